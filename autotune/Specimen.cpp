@@ -1,0 +1,97 @@
+#include "autotune/Specimen.h"
+
+#include "codegen/Program.h"
+#include "ir/Builder.h"
+#include "ir/Evaluator.h"
+#include "ir/Folding.h"
+
+namespace kerf {
+
+/// Ten times the rounding of Winograd's F(4, 3), and far below any real fault.
+static constexpr double tolerance = 1e-4;
+
+Literal randomLiteral(Type elementType, ArrayRef<int64_t> shape,
+                      std::mt19937 &random) {
+  std::vector<float> values(llvm::product_of(shape));
+  for (float &value : values)
+    value = elementType.isFloat() ? float(random() >> 8) * 0x1p-23F - 1
+                                  : float(random() & 1);
+  return Literal::from(elementType, shape, values);
+}
+
+static SmallVector<int64_t> typicalShape(ArrayRef<SymInt> shape) {
+  return llvm::map_to_vector(shape, std::mem_fn(&SymInt::typical));
+}
+
+Expected<Specimen> Specimen::of(KernelOp kernel) {
+  Specimen specimen;
+  Location location = kernel.getLoc();
+  specimen.module = ModuleOp::create(location);
+  GraphBuilder graph(OpBuilder::atBlockEnd(specimen.module->getBody()),
+                     location);
+  auto model = func::FuncOp::create(graph.ops, location, "main",
+                                    graph.ops.getFunctionType({}, {}));
+  Block *body = model.addEntryBlock();
+  graph.ops.setInsertionPointToEnd(body);
+
+  // The kernel's extents are formulas, which inputs cannot have. So empty
+  // inputs carry the dimensions, and the real ones are flat and get reshaped.
+  for (const SymInt &dimension :
+       dimensionsOf(kernel->getParentOfType<func::FuncOp>()))
+    body->addArgument(TensorType::get(graph.ops.getF32Type(), {0, dimension}),
+                      location);
+  IRMapping operands;
+  WeightAnalysis analysis;
+  for (Value input : kernel.getInputs()) {
+    TensorType type = typeOf(input);
+    if (analysis.isConstant(input)) {
+      KERF_TRY(Literal weight, Evaluator().evaluate(input));
+      specimen.weights.push_back(weight);
+      Literal borrowed =
+          Literal::borrow(weight.elementType(), weight.shape(), weight.data());
+      operands.map(input, ConstantOp::create(graph.ops, location, type,
+                                             borrowed.toAttribute()));
+    } else {
+      Value flat = body->addArgument(
+          type.withShape(SymInt(type.getNumElements().typical())), location);
+      operands.map(input, ReshapeOp::create(graph.ops, location, type, flat));
+    }
+  }
+  Operation *copy = graph.ops.clone(*kernel, operands);
+  func::ReturnOp::create(graph.ops, location, copy->getResults());
+  model.setType(graph.ops.getFunctionType(body->getArgumentTypes(),
+                                          copy->getResultTypes()));
+
+  std::mt19937 random;
+  std::vector<Literal> inputs;
+  for (Value input : body->getArguments()) {
+    inputs.push_back(randomLiteral(elementTypeOf(input),
+                                   typicalShape(shapeOf(input)), random));
+    specimen.inputBytes.append(inputs.back().data(), inputs.back().byteSize());
+  }
+  KERF_TRY(std::vector<Literal> outputs, evaluateModel(model, inputs));
+  specimen.expected = outputs.front();
+  return specimen;
+}
+
+OwningOpRef<ModuleOp> Specimen::scheduled(const Schedule &schedule) const {
+  OwningOpRef<ModuleOp> copy = module.get().clone();
+  copy->walk([&](KernelOp kernel) { kernel.setSchedule(schedule.str()); });
+  return copy;
+}
+
+Error Specimen::check(StringRef elements) const {
+  if (std::ssize(elements) != expected.byteSize())
+    return makeError("wrong result: {} bytes for {}", elements.size(),
+                     expected.byteSize());
+  double error =
+      relativeError(Literal::borrow(expected.elementType(), expected.shape(),
+                                    elements.data()),
+                    expected);
+  if (error > tolerance)
+    return makeError("wrong result: off by {0:e1} of the largest element",
+                     error);
+  return Error::success();
+}
+
+} // namespace kerf

@@ -1,0 +1,36 @@
+// A distinct kernel of a model, set up to run by itself.
+
+#pragma once
+
+#include "codegen/Generator.h"
+#include "ir/Literal.h"
+
+#include <random>
+
+namespace kerf {
+
+/// Uniform in [-1, 1) for floats. Integers, which may be indices, are 0 or 1.
+Literal randomLiteral(Type elementType, ArrayRef<int64_t> shape,
+                      std::mt19937 &random);
+
+/// A model of just one kernel, with its real weights, made-up inputs at typical
+/// sizes, and the evaluator's result for them.
+class Specimen {
+public:
+  static Expected<Specimen> of(KernelOp kernel);
+
+  /// A copy of the model, whose kernel has `schedule`.
+  OwningOpRef<ModuleOp> scheduled(const Schedule &schedule) const;
+  /// The elements of all inputs, one after another.
+  StringRef inputs() const { return inputBytes; }
+  /// An error unless `elements` are the right result.
+  Error check(StringRef elements) const;
+
+private:
+  OwningOpRef<ModuleOp> module;
+  std::vector<Literal> weights; // The module points into these.
+  std::string inputBytes;
+  Literal expected;
+};
+
+} // namespace kerf

@@ -1,0 +1,218 @@
+#include "codegen/Anchors.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace kerf {
+namespace {
+
+using Values = Emitter::Values;
+
+Value zeros(Emitter &e, Type elementType, const Lanes &lanes) {
+  return e.spread(e.constant(scalarAttribute(elementType, 0)), lanes.width);
+}
+
+/// The sum over `shape` of the products of the pairs that `factors` gives.
+Value emitDot(Emitter &e, Type elementType, ArrayRef<SymInt> shape,
+              const Lanes &lanes, function_ref<Values(const Index &)> factors) {
+  return e.loops(shape, zeros(e, elementType, lanes),
+                 [&](const Index &i, ValueRange sum) {
+                   Values pair = factors(i);
+                   return Values{emitMultiplyAdd(e, pair[0], pair[1], sum[0])};
+                 })[0];
+}
+
+/// The source's element under `tap`, or `padding`.
+Value emitTap(KernelEmitter &e, const Window &window, const Index &output,
+              ArrayRef<SymInt> tap, const SymInt &channel, TypedAttr padding,
+              const Lanes &lanes) {
+  Value source = e.anchor->getOperand(0);
+  Index position = window.inputIndex(spatialPart(output), tap);
+  return e.guarded(
+      paddingBounds(window, position, source), lanes, padding.getType(),
+      [&](const Lanes &in) {
+        return e.element(source, join(output[0], position, channel), in);
+      },
+      [&](const Lanes &) { return e.constant(padding); });
+}
+
+Value emitConv(KernelEmitter &e, ConvOp op, const Index &index,
+               const Lanes &lanes) {
+  ArrayRef<SymInt> filter = shapeOf(op.getFilter());
+  SymInt inputs = filter.take_back(3)[0];
+  Index output =
+      delinearize(index.back(), filter.take_back(2)); // Group, within.
+  Type type = elementTypeOf(op);
+  return emitDot(e, type, filter.drop_back(2), lanes, [&](const Index &i) {
+    return Values{emitTap(e, op.getWindow(), index, ArrayRef(i).drop_back(),
+                          output[0] * inputs + i.back(),
+                          scalarAttribute(type, 0), lanes),
+                  e.element(op.getFilter(), join(i, output), lanes)};
+  });
+}
+
+Value emitAttention(KernelEmitter &e, AttentionOp op, const Index &index,
+                    const Lanes &lanes) {
+  ArrayRef<SymInt> query = ArrayRef(index).drop_back(),
+                   batch = query.drop_back();
+  ArrayRef<SymInt> keys = shapeOf(op.getKey()).take_back(2);
+  Type type = elementTypeOf(op);
+  auto score = [&](const SymInt &key) {
+    Value product = emitDot(e, type, keys[1], lanes, [&](const Index &k) {
+      return Values{e.element(op.getQuery(), join(query, k), lanes),
+                    e.element(op.getKey(), join(batch, key, k), lanes)};
+    });
+    return Real(e, emitScore(e, product, join(query, key), lanes));
+  };
+  Value largest =
+      emitReduction(e, Combiner::Max, type, keys[0], lanes,
+                    [&](const Index &key) { return score(key[0]); });
+  Value total = emitReduction(
+      e, Combiner::Sum, type, keys[0], lanes,
+      [&](const Index &key) { return (score(key[0]) - largest).exp(); });
+  return emitDot(e, type, keys[0], lanes, [&](const Index &key) {
+    Real weight = (score(key[0]) - largest).exp() / total;
+    return Values{
+        op.getSafe()
+            ? emitSelect(e, weight.isNaN(), zeros(e, type, lanes), weight)
+            : weight,
+        e.element(op.getValue(), join(batch, key, index.back()), lanes)};
+  });
+}
+
+} // namespace
+
+Value emitReduction(Emitter &e, Combiner combiner, Type elementType,
+                    ArrayRef<SymInt> shape, const Lanes &lanes,
+                    function_ref<Value(const Index &)> element) {
+  Value identity =
+      e.spread(e.constant(identityOf(combiner, elementType)), lanes.width);
+  return e.loops(shape, identity, [&](const Index &i, ValueRange total) {
+    return Values{emitCombine(e, combiner, elementType, total[0], element(i))};
+  })[0];
+}
+
+Value emitRowReduction(
+    Emitter &e, Combiner combiner, Type elementType, const SymInt &count,
+    int64_t width, function_ref<Value(const SymInt &, const Lanes &)> element) {
+  Value identity =
+      e.spread(e.constant(identityOf(combiner, elementType)), width);
+  return e.vectors(
+      count, width, identity,
+      [&](const SymInt &i, const Lanes &lanes, ValueRange total) {
+        Value term = element(i, lanes);
+        if (Value mask =
+                lanes.width == width ? lanes.mask : e.firstLanes(width, 1))
+          term = emitSelect(e, mask, term, identity);
+        return Values{emitCombine(e, combiner, elementType, total[0], term)};
+      })[0];
+}
+
+Value emitScore(KernelEmitter &e, Value product, const Index &index,
+                const Lanes &lanes) {
+  auto op = cast<AttentionOp>(e.anchor);
+  Values arguments{product};
+  for (Value extra : op.getExtras())
+    arguments.push_back(e.element(extra, index, lanes));
+  return emitBody(e, *op.getBody(), arguments);
+}
+
+Value emitAnchorElement(KernelEmitter &e, const Index &index,
+                        const Lanes &lanes) {
+  Value source = e.anchor->getOperand(0);
+  Type type = elementTypeOf(source);
+  return TypeSwitch<Operation *, Value>(e.anchor)
+      .Case([&](ReduceOp op) {
+        ArrayRef<int64_t> axes = op.getAxes();
+        return emitReduction(
+            e, op.getCombiner(), type, select(shapeOf(source), axes), lanes,
+            [&](const Index &i) {
+              return e.element(source, mergeAxes(without(index, axes), i, axes),
+                               lanes);
+            });
+      })
+      .Case([&](PoolOp op) {
+        Window window = op.getWindow();
+        return emitReduction(e, op.getCombiner(), type, window.tapShape(),
+                             lanes, [&](const Index &tap) {
+                               return emitTap(
+                                   e, window, index, tap, index.back(),
+                                   identityOf(op.getCombiner(), type), lanes);
+                             });
+      })
+      .Case([&](MatmulOp op) {
+        ArrayRef<SymInt> at = index;
+        return emitDot(
+            e, type, shapeOf(source).back(), lanes, [&](const Index &k) {
+              return Values{e.element(source, join(at.drop_back(), k), lanes),
+                            e.element(op.getRhs(),
+                                      join(at.drop_back(2), k, at.back()),
+                                      lanes)};
+            });
+      })
+      .Case([&](ConvOp op) { return emitConv(e, op, index, lanes); })
+      .Case([&](AttentionOp op) { return emitAttention(e, op, index, lanes); })
+      .DefaultUnreachable("the anchor has no element-by-element form");
+}
+
+ElementFunction emitNormalizer(KernelEmitter &e, SliceReduction reduce) {
+  ElementFunction same = [](Real x) { return x; };
+  if (auto softmax = dyn_cast<SoftmaxOp>(e.anchor)) {
+    Real largest = reduce(Combiner::Max, same);
+    Real total =
+        reduce(Combiner::Sum, [&](Real x) { return (x - largest).exp(); });
+    if (softmax.getLog())
+      return [largest, shift = total.log()](Real x) {
+        return x - largest - shift;
+      };
+    return [largest, scale = total.reciprocal()](Real x) {
+      return (x - largest).exp() * scale;
+    };
+  }
+  // Two passes: the mean of squares less the squared mean would cancel.
+  auto norm = cast<NormOp>(e.anchor);
+  Real count(e, elementTypeOf(norm),
+             numElements(select(shapeOf(norm), norm.getAxes())));
+  ElementFunction deviation = same;
+  if (norm.getCentered())
+    deviation = [mean = reduce(Combiner::Sum, same) / count](Real x) {
+      return x - mean;
+    };
+  Real squares = reduce(Combiner::Sum, [&](Real x) {
+    Real d = deviation(x);
+    return d * d;
+  });
+  Real scale = (squares / count + norm.getEpsilon().convertToDouble())
+                   .sqrt()
+                   .reciprocal();
+  return [deviation, scale](Real x) { return deviation(x) * scale; };
+}
+
+ArrayRef<int64_t> reducedAxes(Operation *anchor) {
+  if (!anchor)
+    return {};
+  return TypeSwitch<Operation *, ArrayRef<int64_t>>(anchor)
+      .Case<ReduceOp, SoftmaxOp, NormOp>([](auto op) { return op.getAxes(); })
+      .Default(ArrayRef<int64_t>());
+}
+
+SymInt workPerElement(Operation *anchor) {
+  if (!anchor)
+    return 1;
+  ArrayRef<SymInt> source = shapeOf(anchor->getOperand(0));
+  return TypeSwitch<Operation *, SymInt>(anchor)
+      .Case([&](ReduceOp op) {
+        return numElements(select(source, op.getAxes()));
+      })
+      .Case([&](PoolOp op) { return llvm::product_of(op.getTaps()); })
+      .Case([&](MatmulOp) { return source.back(); })
+      .Case([&](ConvOp op) {
+        return numElements(shapeOf(op.getFilter()).drop_back(2));
+      })
+      .Case([&](WinogradOp) { return 9 * source.back(); })
+      .Case([&](AttentionOp op) {
+        return 2 * shapeOf(op.getKey()).take_back(2)[0];
+      })
+      .Default(SymInt(3)); // The passes of a softmax or a norm.
+}
+
+} // namespace kerf

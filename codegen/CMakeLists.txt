@@ -1,0 +1,32 @@
+find_library(LLD_ELF lldELF REQUIRED HINTS ${LLVM_LIBRARY_DIR})
+find_library(LLD_COMMON lldCommon REQUIRED HINTS ${LLVM_LIBRARY_DIR})
+
+kerf_library(KerfCodegen USES KerfIR ${LLD_ELF} ${LLD_COMMON} z zstd SOURCES
+  Anchors.cpp
+  Description.cpp
+  Embedded.cpp
+  Emitter.cpp
+  Generator.cpp
+  KernelEmitter.cpp
+  Link.cpp
+  Lowering.cpp
+  Memory.cpp
+  Program.cpp
+  Scalars.cpp
+  Tables.cpp
+  cpu/Attention.cpp
+  cpu/Loops.cpp
+  cpu/Partition.cpp
+  cpu/Product.cpp
+  cpu/Rows.cpp
+  cpu/Tile.cpp
+  cpu/Tiled.cpp
+  cpu/Tiling.cpp
+  cpu/Winograd.cpp)
+
+add_dependencies(KerfCodegen KerfRuntime)
+set_source_files_properties(Embedded.cpp PROPERTIES
+  OBJECT_DEPENDS "${KERF_RUNTIME_PARTS}"
+  SKIP_PRECOMPILE_HEADERS ON
+  COMPILE_DEFINITIONS
+    "KERF_BINARY_DIR=\"${PROJECT_BINARY_DIR}\";KERF_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"")

@@ -1,0 +1,162 @@
+#include "codegen/Description.h"
+
+#include "codegen/Anchors.h"
+#include "codegen/Embedded.h"
+#include "codegen/Program.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace kerf {
+namespace {
+
+namespace json = llvm::json;
+
+json::Object describeTensor(TensorType type) {
+  json::Array shape;
+  for (const SymInt &extent : type.getShape())
+    shape.push_back(extent.isConstant() ? json::Value(extent.constantTerm())
+                                        : toJsonText(formatText("{}", extent)));
+  return json::Object{{"dtype", dtypeName(type.getElementType())},
+                      {"shape", std::move(shape)}};
+}
+
+json::Array describeTensors(func::FuncOp model, TypeRange types,
+                            std::string (*nameOf)(func::FuncOp, unsigned)) {
+  json::Array tensors;
+  for (auto [position, type] : llvm::enumerate(types)) {
+    json::Object tensor = describeTensor(cast<TensorType>(type));
+    tensor["name"] = toJsonText(nameOf(model, position));
+    tensors.push_back(std::move(tensor));
+  }
+  return tensors;
+}
+
+/// Of the direct algorithm, at typical sizes. Only products are counted.
+int64_t flopsOf(Operation *anchor) {
+  if (!isa_and_present<MatmulOp, ConvOp, WinogradOp, AttentionOp>(anchor))
+    return 0;
+  return 2 * (workPerElement(anchor) *
+              typeOf(anchor->getResult(0)).getNumElements())
+                 .typical();
+}
+
+json::Object describeKernel(KernelOp kernel) {
+  json::Object described = describeTensor(kernel.getType());
+  described["label"] = labelOf(kernel);
+  described["nodes"] =
+      json::Array(llvm::map_range(nodeNames(kernel.getLoc()), toJsonText));
+  described["schedule"] = kernel.getSchedule().value_or("").str();
+  described["tuned"] = kernel->hasAttr(tunedAttribute);
+  described["flops"] = flopsOf(kernel.getAnchor());
+  return described;
+}
+
+std::string wordFor(Operation *op) {
+  auto sizeOf = [](const Window &window) {
+    return formatText("{0:$[x]}",
+                      llvm::make_range(window.taps.begin(), window.taps.end()));
+  };
+  return TypeSwitch<Operation *, std::string>(op)
+      .Case<ConvOp, WinogradOp>(
+          [&](auto conv) { return "conv " + sizeOf(conv.getWindow()); })
+      .Case([&](PoolOp pool) {
+        return formatText("{} pool {}", stringifyEnum(pool.getCombiner()),
+                          sizeOf(pool.getWindow()));
+      })
+      .Case([](ReduceOp reduce) {
+        return formatText("reduce {}", stringifyEnum(reduce.getCombiner()));
+      })
+      .Case([](MapOp map) -> std::string {
+        Operation *scalar = map.getSoleOperation();
+        if (!scalar)
+          return map.getOps<math::ErfOp>().empty() ? "map" : "gelu";
+        StringRef name = scalar->getName().stripDialect();
+        if (isa<arith::ArithDialect>(scalar->getDialect()))
+          name.consume_back("f") || name.consume_back("i");
+        return name.str();
+      })
+      .Case(
+          [](ViewOp view) { return view.getPermutation() ? "transpose" : ""; })
+      .Case<ReshapeOp, FillOp, SizesOp, YieldOp>([](auto) { return ""; })
+      .Default([](Operation *other) {
+        return other->getName().stripDialect().str();
+      });
+}
+
+/// `text` in a form that cannot end a C comment, or its line.
+std::string inComment(StringRef text) {
+  std::string safe;
+  for (char c : text)
+    safe += llvm::isPrint(c) && c != '\\' && c != '?' &&
+                    !llvm::is_contained({"*/", "/*"},
+                                        StringRef(safe).take_back().str() + c)
+                ? c
+                : '_';
+  return safe;
+}
+
+} // namespace
+
+std::string toJsonText(StringRef text) {
+  return json::isUTF8(text) ? text.str() : json::fixUTF8(text);
+}
+
+std::string labelOf(KernelOp kernel) {
+  SmallVector<std::string> words;
+  for (Operation &op : *kernel.getBody())
+    if (std::string word = wordFor(&op); !word.empty())
+      words.push_back(word);
+  return words.empty() ? "copy" : llvm::join(words, " + ");
+}
+
+json::Object describeModel(func::FuncOp model, const Target &target) {
+  json::Array dimensions, kernels;
+  for (KernelOp kernel : model.getOps<KernelOp>())
+    kernels.push_back(describeKernel(kernel));
+  for (const SymInt &dimension : dimensionsOf(model)) {
+    const Atom &symbol = *dimension.asAtom();
+    dimensions.push_back(json::Object{{"name", toJsonText(symbol.name)},
+                                      {"min", symbol.sizes.min},
+                                      {"typical", symbol.sizes.typical},
+                                      {"max", symbol.sizes.max}});
+  }
+  return json::Object{
+      {"inputs", describeTensors(model, model.getArgumentTypes(), inputName)},
+      {"outputs", describeTensors(model, model.getResultTypes(), outputName)},
+      {"dimensions", std::move(dimensions)},
+      {"target", json::Object{{"triple", target.triple},
+                              {"cpu", target.cpu},
+                              {"features", json::Array(target.features)},
+                              {"threads", target.threads}}},
+      {"kernels", std::move(kernels)},
+      {"memory", json::Object{{"arena_bytes", arenaBytesOf(model).typical()},
+                              {"weight_bytes", WeightLayout(model).bytes}}}};
+}
+
+std::string headerFor(func::FuncOp model, StringRef name) {
+  std::string tensors;
+  auto list = [&](StringRef role, TypeRange types, auto nameOf) {
+    for (auto [position, type] : llvm::enumerate(types))
+      tensors += formatText(" *   {} {}: {}\n", role, position,
+                            inComment(nameOf(model, position) + " " +
+                                      toString(cast<TensorType>(type))));
+  };
+  list("input", model.getArgumentTypes(), inputName);
+  list("output", model.getResultTypes(), outputName);
+  return formatText(R"(/* The model "{0}", compiled by Kerf.
+ *
+{1} */
+
+{2}
+/* Opens this model, whichever others the program links. */
+#ifdef __cplusplus
+extern "C"
+#endif
+KERF_API kerf_status kerf_open_{0}(uint32_t abi_version,
+    const kerf_options *options, kerf_model **model, kerf_error *error);
+)",
+                    name, tensors, apiHeader());
+}
+
+} // namespace kerf

@@ -1,0 +1,25 @@
+// What a library says of itself: the JSON that `kerf inspect` shows, and the
+// header.
+
+#pragma once
+
+#include "ir/Dialect.h"
+#include "ir/Target.h"
+
+#include "llvm/Support/JSON.h"
+
+namespace kerf {
+
+/// `model` has been scheduled and planned.
+llvm::json::Object describeModel(func::FuncOp model, const Target &target);
+
+/// What a kernel does, such as "conv 3x3 + add + max".
+std::string labelOf(KernelOp kernel);
+
+/// A JSON string. Names from a model need not be UTF-8, but JSON must.
+std::string toJsonText(StringRef text);
+
+/// The C header of the library whose entry is `kerf_open_<name>`.
+std::string headerFor(func::FuncOp model, StringRef name);
+
+} // namespace kerf

@@ -1,0 +1,19 @@
+// The files that the compiler carries inside itself, so that it needs no
+// toolchain.
+
+#pragma once
+
+#include "ir/Target.h"
+
+namespace kerf {
+
+/// What each model library is linked with.
+struct RuntimeFiles {
+  StringRef object, libcStub, libmStub;
+};
+RuntimeFiles runtimeFilesFor(const Target &target);
+
+/// The text of runtime/kerf.h.
+StringRef apiHeader();
+
+} // namespace kerf

@@ -1,0 +1,361 @@
+// Integers and control flow.
+
+#include "codegen/Emitter.h"
+
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "llvm/Support/xxhash.h"
+
+namespace kerf {
+
+using Values = Emitter::Values;
+
+/// Fewer vectors than this are cheaper written out than looped over.
+static constexpr int64_t minVectorLoop = 4;
+
+int64_t widthOf(Value value) {
+  auto vector = dyn_cast<VectorType>(value.getType());
+  return vector ? vector.getNumElements() : 1;
+}
+
+Type widen(Type scalar, int64_t width) {
+  return width == 1 ? scalar : VectorType::get(width, scalar);
+}
+
+SmallVector<Bound> boundsOf(ArrayRef<SymInt> index, ArrayRef<SymInt> shape) {
+  SmallVector<Bound> bounds;
+  for (auto [coordinate, extent] : llvm::zip_equal(index, shape))
+    bounds.push_back({coordinate, extent});
+  return bounds;
+}
+
+SmallVector<Bound> paddingBounds(const Window &window,
+                                 ArrayRef<SymInt> position, Value source) {
+  SmallVector<Bound> bounds;
+  for (int64_t axis = 0; axis < window.rank(); ++axis)
+    if (window.before[axis] != 0 || window.after[axis] != 0)
+      bounds.push_back({position[axis], shapeOf(source)[axis + 1]});
+  return bounds;
+}
+
+Span evenPart(const SymInt &total, const SymInt &parts, const SymInt &part) {
+  SymInt first = floorDiv(total * part, parts);
+  return {first, floorDiv(total * (part + 1), parts) - first};
+}
+
+LLVM::LLVMFuncOp ModuleContext::function(StringRef name, Type result,
+                                         ArrayRef<Type> arguments) {
+  if (auto existing = module.lookupSymbol<LLVM::LLVMFuncOp>(name))
+    return existing;
+  OpBuilder builder = OpBuilder::atBlockEnd(module.getBody());
+  Type returned =
+      result ? result : LLVM::LLVMVoidType::get(module.getContext());
+  return LLVM::LLVMFuncOp::create(
+      builder, module.getLoc(), name,
+      LLVM::LLVMFunctionType::get(returned, arguments));
+}
+
+Emitter::Emitter(ModuleContext &context, LLVM::LLVMFuncOp function,
+                 unsigned dimensionsAt)
+    : context(context), builder(function.getContext()),
+      f32(builder.getF32Type()), i64(builder.getI64Type()),
+      pointerType(LLVM::LLVMPointerType::get(function.getContext())),
+      function(function), location(builder.getUnknownLoc()) {
+  function.setLinkage(LLVM::Linkage::Internal);
+  builder.setInsertionPointToEnd(function.addEntryBlock(builder));
+  dimensions = argument(dimensionsAt);
+  for (auto [slot, dimension] : llvm::enumerate(context.dimensions))
+    known.push_back({dimension.terms()[0].factors[0],
+                     load({dimensions, i64, int64_t(slot)})});
+}
+
+Value Emitter::constantLike(Value like, double value) {
+  return spread(constant(scalarAttribute(getElementTypeOrSelf(like), value)),
+                widthOf(like));
+}
+
+Value Emitter::text(StringRef contents) {
+  std::string name = formatText("text.{:x}", llvm::xxh3_64bits(contents));
+  if (!context.module.lookupSymbol(name)) {
+    OpBuilder top = OpBuilder::atBlockBegin(context.module.getBody());
+    LLVM::GlobalOp::create(
+        top, location,
+        LLVM::LLVMArrayType::get(top.getI8Type(), contents.size() + 1),
+        /*isConstant=*/true, LLVM::Linkage::Private, name,
+        top.getStringAttr(contents.str() + '\0'));
+  }
+  return create<LLVM::AddressOfOp>(pointerType, name);
+}
+
+Value Emitter::spread(Value value, int64_t width) {
+  if (widthOf(value) >= width)
+    return value;
+  return create<vector::BroadcastOp>(widen(value.getType(), width), value);
+}
+
+//===- Integers -----------------------------------------------------------===//
+
+Value Emitter::divide(const Atom &atom) {
+  // Only an empty tensor has a divisor of 0, but the division must not trap.
+  Value divisor = integer(max(atom.rhs, 1)), dividend = integer(atom.lhs);
+  bool isQuotient = atom.kind == Atom::Kind::FloorDiv;
+  if (provablyLessEqual(0, atom.lhs))
+    return isQuotient ? combine<arith::DivUIOp>(dividend, divisor)
+                      : combine<arith::RemUIOp>(dividend, divisor);
+  // A negative x has the quotient ~(~x / d).
+  Value sign = combine<arith::ShRSIOp>(dividend, integer(63));
+  Value quotient = combine<arith::XOrIOp>(
+      combine<arith::DivUIOp>(combine<arith::XOrIOp>(dividend, sign), divisor),
+      sign);
+  return isQuotient ? quotient
+                    : combine<arith::SubIOp>(
+                          dividend, combine<arith::MulIOp>(quotient, divisor));
+}
+
+Value Emitter::atomValue(const AtomRef &atom) {
+  for (const Known &entry : llvm::reverse(known))
+    if (compare(*entry.atom, *atom) == 0)
+      return entry.value;
+  assert(!atom->isSymbol() && "an index is used outside its loop");
+  Value value;
+  if (atom->kind == Atom::Kind::FloorDiv || atom->kind == Atom::Kind::Mod) {
+    value = divide(*atom);
+  } else {
+    Value lhs = integer(atom->lhs), rhs = integer(atom->rhs);
+    value = atom->kind == Atom::Kind::Min ? combine<arith::MinSIOp>(lhs, rhs)
+                                          : combine<arith::MaxSIOp>(lhs, rhs);
+  }
+  known.push_back({atom, value});
+  return value;
+}
+
+Value Emitter::integer(const SymInt &value) {
+  auto number = [&](int64_t n) {
+    return constant(builder.getI64IntegerAttr(n));
+  };
+  // Outer loops' terms come first, so that their sum can be hoisted, and the
+  // constant comes last, where an addressing mode can take it.
+  SmallVector<SymInt::Term> terms(value.terms());
+  llvm::stable_sort(terms, [](const SymInt::Term &a, const SymInt::Term &b) {
+    return innermostIndex(SymInt(a)) < innermostIndex(SymInt(b));
+  });
+  Value sum;
+  for (const SymInt::Term &term : terms) {
+    Value product = term.coefficient == 1 ? Value() : number(term.coefficient);
+    for (const AtomRef &atom : term.factors)
+      product = combine<arith::MulIOp>(product, atomValue(atom));
+    sum = combine<arith::AddIOp>(sum, product);
+  }
+  if (sum && value.constantTerm() == 0)
+    return sum;
+  return combine<arith::AddIOp>(sum, number(value.constantTerm()));
+}
+
+SymInt Emitter::bind(Value value, const SymInt &extent) {
+  if (widthOf(value) > 1)
+    varyingIndices.insert(nextIndex);
+  SymInt index = probe(extent);
+  if (!index.isConstant())
+    known.push_back({index.terms()[0].factors[0], value});
+  return index;
+}
+
+SymInt Emitter::assume(const SymInt &value, const SymInt &extent) {
+  bool isSimple =
+      value.isConstant() || (value.asAtom() && value.asAtom()->isSymbol() &&
+                             provablyLess(value, extent));
+  return isSimple ? value : bind(integer(value), extent);
+}
+
+bool Emitter::isVarying(const SymInt &value) const {
+  return value.anySymbol([&](const Atom &symbol) {
+    return symbol.kind == Atom::Kind::Index &&
+           varyingIndices.contains(symbol.id);
+  });
+}
+
+Value Emitter::holds(ArrayRef<Bound> bounds, const Lanes &lanes) {
+  Value all;
+  for (const Bound &bound : bounds) {
+    for (SymInt slack : {bound.index, bound.extent - 1 - bound.index}) {
+      if (provablyLessEqual(0, slack))
+        continue;
+      // A border that falls between vectors is one test for all lanes.
+      for (const SymInt &coarse : {floorDiv(slack, lanes.width),
+                                   -1 - floorDiv(-1 - slack, lanes.width)})
+        if (isVarying(slack) && !isVarying(coarse))
+          slack = coarse;
+      Value value = integer(slack);
+      all = combine<arith::AndIOp>(
+          all, create<arith::CmpIOp>(arith::CmpIPredicate::sge, value,
+                                     constantLike(value, 0)));
+    }
+  }
+  return all;
+}
+
+//===- Control ------------------------------------------------------------===//
+
+void Emitter::inBlock(Block *block, function_ref<Values()> body) {
+  OpBuilder::InsertionGuard guard(builder);
+  size_t outer = known.size();
+  block->clear();
+  builder.setInsertionPointToEnd(block);
+  create<scf::YieldOp>(body());
+  known.truncate(outer);
+}
+
+Values Emitter::loop(const SymInt &count, ValueRange initial,
+                     function_ref<Values(SymInt, ValueRange)> body) {
+  if (count.range().max <= 0)
+    return initial;
+  if (count == 1)
+    return body(0, initial);
+  Value zero = integer(0), one = integer(1);
+  auto op = create<scf::ForOp>(zero, integer(count), one, initial);
+  inBlock(op.getBody(), [&] {
+    return body(bind(op.getInductionVar(), count), op.getRegionIterArgs());
+  });
+  return op.getResults();
+}
+
+void Emitter::loop(const SymInt &count, function_ref<void(SymInt)> body) {
+  loop(count, {},
+       [&](const SymInt &i, ValueRange) { return body(i), Values(); });
+}
+
+Values Emitter::loops(ArrayRef<SymInt> shape, ValueRange initial,
+                      function_ref<Values(const Index &, ValueRange)> body) {
+  if (shape.empty())
+    return body({}, initial);
+  return loops(
+      shape.drop_back(), initial, [&](const Index &outer, ValueRange so) {
+        return loop(shape.back(), so, [&](const SymInt &i, ValueRange carried) {
+          return body(join(outer, i), carried);
+        });
+      });
+}
+
+void Emitter::loops(ArrayRef<SymInt> shape,
+                    function_ref<void(const Index &)> body) {
+  loops(shape, {},
+        [&](const Index &i, ValueRange) { return body(i), Values(); });
+}
+
+Values Emitter::branch(Value condition, TypeRange results,
+                       function_ref<Values()> then,
+                       function_ref<Values()> otherwise) {
+  auto op = create<scf::IfOp>(results, condition, /*withElseRegion=*/true);
+  inBlock(op.thenBlock(), then);
+  inBlock(op.elseBlock(), otherwise);
+  return op.getResults();
+}
+
+void Emitter::whenLess(const SymInt &a, const SymInt &b,
+                       function_ref<void()> body) {
+  if (provablyLess(a, b))
+    return body();
+  if (provablyLessEqual(b, a))
+    return;
+  Value lhs = integer(a);
+  branch(
+      create<arith::CmpIOp>(arith::CmpIPredicate::slt, lhs, integer(b)), {},
+      [&] { return body(), Values(); }, [] { return Values(); });
+}
+
+Lanes Emitter::makeLanes(int64_t width, const SymInt &active) {
+  if (active.range().max <= 1)
+    return {};
+  Value numbers = constant(builder.getI64VectorAttr(axisRange(0, width)));
+  return {width, bind(numbers, active),
+          active == width ? Value() : firstLanes(width, active)};
+}
+
+Value Emitter::firstLanes(int64_t width, const SymInt &active) {
+  Value numbers = constant(
+      builder.getI32VectorAttr(llvm::to_vector(llvm::seq(int32_t(width)))));
+  Value limit = create<arith::TruncIOp>(builder.getI32Type(), integer(active));
+  return create<arith::CmpIOp>(arith::CmpIPredicate::slt, numbers,
+                               spread(limit, width));
+}
+
+void Emitter::vectors(const Span &span, const SymInt &total, int64_t width,
+                      function_ref<void(SymInt, const Lanes &)> body) {
+  SymInt whole = floorDiv(total, width), rest = mod(total, width);
+  SymInt count =
+      min(floorDiv(span.size, width), whole - floorDiv(span.first, width));
+  auto emitWhole = [&](const SymInt &i) {
+    Lanes lanes = makeLanes(width, width);
+    body(span.first + i * width + lanes.id, lanes);
+  };
+  if (count.isConstant() && count.constantTerm() < minVectorLoop)
+    llvm::for_each(axisRange(0, count.constantTerm()), emitWhole);
+  else
+    loop(count, emitWhole);
+  whenLess(0, rest, [&] {
+    whenLess(total, span.first + span.size, [&] {
+      Lanes lanes = makeLanes(width, rest);
+      body(whole * width + lanes.id, lanes);
+    });
+  });
+}
+
+void Emitter::vectors(const SymInt &total, int64_t width,
+                      function_ref<void(SymInt, const Lanes &)> body) {
+  vectors({0, roundUp(total, width)}, total, width, body);
+}
+
+Values
+Emitter::vectors(const SymInt &total, int64_t width, ValueRange initial,
+                 function_ref<Values(SymInt, const Lanes &, ValueRange)> body) {
+  SymInt whole = floorDiv(total, width), rest = mod(total, width);
+  Values carried = loop(whole, initial, [&](const SymInt &i, ValueRange so) {
+    Lanes lanes = makeLanes(width, width);
+    return body(i * width + lanes.id, lanes, so);
+  });
+  return loop(min(rest, 1), carried, [&](const SymInt &, ValueRange so) {
+    Lanes lanes = makeLanes(width, rest);
+    return body(whole * width + lanes.id, lanes, so);
+  });
+}
+
+Value Emitter::anyLane(Value condition, const Lanes &lanes) {
+  if (widthOf(condition) == 1)
+    return condition;
+  return create<vector::ReductionOp>(
+      vector::CombiningKind::OR, combine<arith::AndIOp>(condition, lanes.mask));
+}
+
+Value Emitter::guarded(ArrayRef<Bound> bounds, const Lanes &lanes, Type scalar,
+                       function_ref<Value(const Lanes &)> inside,
+                       function_ref<Value(const Lanes &)> outside) {
+  if (llvm::any_of(bounds, [](const Bound &bound) {
+        return provablyLess(bound.index, 0) ||
+               provablyLessEqual(bound.extent, bound.index);
+      }))
+    return outside(lanes);
+  Value condition = holds(bounds, lanes);
+  if (!condition)
+    return inside(lanes);
+  Type type = widen(scalar, lanes.width);
+  if (widthOf(condition) == 1)
+    return branch(
+        condition, type,
+        [&] { return Values{spread(inside(lanes), lanes.width)}; },
+        [&] { return Values{spread(outside(lanes), lanes.width)}; })[0];
+
+  auto where = [&](Value these, function_ref<Value(const Lanes &)> compute) {
+    Lanes some{lanes.width, lanes.id,
+               combine<arith::AndIOp>(these, lanes.mask)};
+    return branch(
+        anyLane(these, lanes), type,
+        [&] { return Values{spread(compute(some), lanes.width)}; },
+        [&] { return Values{constant(builder.getZeroAttr(type))}; })[0];
+  };
+  Value ifTrue = where(condition, inside);
+  Value ifFalse = where(
+      create<arith::XOrIOp>(condition, constantLike(condition, 1)), outside);
+  return create<arith::SelectOp>(condition, ifTrue, ifFalse);
+}
+
+} // namespace kerf

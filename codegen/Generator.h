@@ -1,0 +1,71 @@
+// A way to turn kernels of some kind into loop nests, with the choices it
+// leaves open. A schedule names a generator and makes its choices.
+
+#pragma once
+
+#include "codegen/KernelEmitter.h"
+#include "ir/Schedule.h"
+#include "ir/Target.h"
+
+namespace kerf {
+
+/// Stored timings hold for one version. Raise it with any change that makes a
+/// schedule mean, or perform, differently.
+inline constexpr int64_t generatorVersion = 1;
+
+/// A kernel that needs a schedule, and what may be assumed of it.
+struct Problem {
+  KernelOp kernel;
+  Target target;
+  /// Whether the anchor's second operand is a weight that passes may repack,
+  /// and that they may transform.
+  bool mayPack = false, mayTransform = false;
+
+  Operation *anchor() const { return KernelOp(kernel).getAnchor(); }
+};
+
+struct Choice {
+  StringRef name;
+  /// Neighbours behave alike, which a search may rely on.
+  SmallVector<int64_t> values;
+
+  /// The largest value that is at most `limit`; else the first.
+  int64_t atMost(int64_t limit) const;
+  /// The smallest value that is at least `limit`; else the last.
+  int64_t atLeast(int64_t limit) const;
+};
+
+class Generator {
+public:
+  virtual ~Generator() = default;
+
+  virtual StringRef name() const = 0;
+  virtual bool accepts(const Problem &problem) const = 0;
+  /// Whether it is likely to beat the less specialised generators.
+  virtual bool isPreferred(const Problem &) const { return true; }
+  virtual SmallVector<Choice> choices(const Problem &problem) const = 0;
+  /// Whether values that are each on offer also go together.
+  virtual bool allows(const Problem &, const Schedule &) const { return true; }
+  /// Brings the other choices in line after the one named was changed.
+  virtual Schedule adjust(const Problem &, Schedule schedule, StringRef) const {
+    return schedule;
+  }
+  /// A good schedule, from reasoning alone. The first is the best guess; others
+  /// are different starting points for a search.
+  virtual SmallVector<Schedule> suggest(const Problem &problem) const = 0;
+  virtual void emit(KernelEmitter &e, const Schedule &schedule,
+                    const Target &target) const = 0;
+};
+
+/// Null if there is none of that name.
+const Generator *findGenerator(StringRef name);
+bool isLegal(const Problem &problem, const Schedule &schedule);
+/// The default schedule, and then other starting points for a search.
+SmallVector<Schedule> suggestSchedules(const Problem &problem);
+/// Scalar loops, which compile any kernel.
+Schedule plainSchedule();
+
+/// Text that is the same for two kernels just if their code can be.
+std::string signatureOf(KernelOp kernel);
+
+} // namespace kerf

@@ -1,0 +1,218 @@
+#include "codegen/KernelEmitter.h"
+
+#include "runtime/Program.h"
+
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/SaveAndRestore.h"
+
+namespace kerf {
+
+enum KernelArgument : uint8_t { Buffers, Dimensions, Scratch, Task };
+static constexpr int64_t cacheLine = 64;
+
+std::optional<Access> findAccess(Value tensor, ArrayRef<SymInt> index) {
+  if (auto input = dyn_cast<BlockArgument>(tensor))
+    return Access{input, linearize(index, shapeOf(input))};
+  Operation *op = tensor.getDefiningOp();
+  if (!isa<ViewOp, ReshapeOp>(op))
+    return std::nullopt;
+  // Spares splitting an index that would only be joined again.
+  if (auto input = dyn_cast<BlockArgument>(op->getOperand(0));
+      input && isa<ReshapeOp>(op))
+    return Access{input, linearize(index, shapeOf(tensor))};
+  return findAccess(op->getOperand(0), sourceIndex(op, index));
+}
+
+Index destinationOf(KernelOp kernel, ArrayRef<SymInt> index) {
+  // Fusion made sure that all ways from the anchor agree, so any will do.
+  Index destination(index);
+  Operation *op = kernel.getAnchor();
+  while (op && !isa<YieldOp>(op = *op->user_begin()))
+    destination = resultIndex(op, destination).value_or(destination);
+  return destination;
+}
+
+KernelEmitter::KernelEmitter(ModuleContext &context, LLVM::LLVMFuncOp function,
+                             KernelOp kernel)
+    : Emitter(context, function, Dimensions), kernel(kernel),
+      anchor(kernel.getAnchor()), scratchEnd(ScratchHeaderBytes) {
+  for (int64_t position = 0; position <= kernel.getNumOperands(); ++position)
+    buffers.push_back(load({argument(Buffers), pointerType, position}));
+}
+
+Index KernelEmitter::beginTasks(ArrayRef<SymInt> grid) {
+  tasks = numElements(grid);
+  Index place = delinearize(bind(argument(Task), tasks), grid);
+  for (auto [coordinate, extent] : llvm::zip(place, grid))
+    coordinate = assume(coordinate, extent);
+  return place;
+}
+
+Pointer KernelEmitter::allocate(Type element, const SymInt &count) {
+  Value start = address({argument(Scratch), builder.getI8Type(), scratchEnd});
+  int64_t bytes =
+      element == pointerType ? sizeof(void *) : byteWidthOf(element);
+  scratchEnd += roundUp(count * bytes, cacheLine);
+  return {start, element, 0};
+}
+
+Pointer KernelEmitter::pointerTo(const Access &access) {
+  return {buffers[access.input.getArgNumber()], elementTypeOf(access.input),
+          access.offset};
+}
+
+Pointer KernelEmitter::pointerTo(Value tensor, const Index &index) {
+  std::optional<Access> access = findAccess(tensor, index);
+  assert(access && "the tensor is computed, not stored");
+  return pointerTo(*access);
+}
+
+Value KernelEmitter::element(Value tensor, const Index &index,
+                             const Lanes &lanes) {
+  llvm::SaveAndRestore outer(computed, {});
+  return compute(tensor, index, lanes);
+}
+
+void KernelEmitter::finish(Value value, const Index &index,
+                           const Lanes &lanes) {
+  Value result = kernel.getYielded();
+  Index destination = destinationOf(kernel, index);
+  llvm::SaveAndRestore bound(anchorValue, value);
+  store(element(result, destination, lanes),
+        {buffers.back(), elementTypeOf(result),
+         linearize(destination, shapeOf(result))},
+        lanes);
+}
+
+Value KernelEmitter::compute(Value tensor, const Index &index,
+                             const Lanes &lanes) {
+  if (anchor && tensor.getDefiningOp() == anchor)
+    return anchorValue;
+  for (const Computed &earlier : computed)
+    if (earlier.tensor == tensor && earlier.index == index)
+      return earlier.value;
+  std::optional<Access> access = findAccess(tensor, index);
+  Value value = access ? load(pointerTo(*access), lanes)
+                       : computeFresh(tensor.getDefiningOp(), index, lanes);
+  computed.push_back({tensor, index, value});
+  return value;
+}
+
+Value KernelEmitter::computeFresh(Operation *op, const Index &index,
+                                  const Lanes &lanes) {
+  ArrayRef<SymInt> shape = shapeOf(op->getResult(0));
+  Type scalar = scalarTypeOf(elementTypeOf(op->getResult(0)));
+  return TypeSwitch<Operation *, Value>(op)
+      .Case([&](FillOp fill) { return constant(fill.getValue()); })
+      .Case([&](IotaOp iota) { return integer(iota.valueAt(index)); })
+      .Case([&](SizesOp sizes) {
+        Value position = integer(linearize(index, shape)), value = integer(0);
+        for (auto [number, size] : llvm::enumerate(sizes.getValues())) {
+          Value isThis =
+              create<arith::CmpIOp>(arith::CmpIPredicate::eq, position,
+                                    constantLike(position, double(number)));
+          value = emitSelect(*this, isThis, integer(size), value);
+        }
+        return scalar == i64 ? value
+                             : create<arith::TruncIOp>(
+                                   widen(scalar, widthOf(value)), value);
+      })
+      .Case<ViewOp, ReshapeOp>([&](auto moved) {
+        return compute(moved.getSource(), sourceIndex(op, index), lanes);
+      })
+      .Case([&](MapOp map) {
+        Values inputs;
+        for (Value input : map.getInputs())
+          inputs.push_back(compute(input, index, lanes));
+        return emitBody(*this, *map.getBody(), inputs);
+      })
+      .Case([&](PadOp pad) {
+        Index from = index;
+        SmallVector<Bound> bounds;
+        for (auto [coordinate, extent, before, after] :
+             llvm::zip(from, shapeOf(pad.getSource()), pad.getBefore(),
+                       pad.getAfter())) {
+          coordinate = coordinate - before;
+          if (before != 0 || after != 0)
+            bounds.push_back({coordinate, extent});
+        }
+        return guarded(
+            bounds, lanes, scalar,
+            [&](const Lanes &in) { return element(pad.getSource(), from, in); },
+            [&](const Lanes &) { return constant(pad.getValue()); });
+      })
+      .Case([&](ConcatOp concat) {
+        return concatenate(concat.getParts(), int64_t(concat.getAxis()), index,
+                           lanes);
+      })
+      .Case([&](GatherOp pick) { return gather(pick, index, lanes); })
+      .DefaultUnreachable("not an operation that a kernel can hold");
+}
+
+/// Finds the part by bisection.
+Value KernelEmitter::concatenate(ValueRange parts, int64_t axis, Index index,
+                                 const Lanes &lanes) {
+  if (parts.size() == 1)
+    return element(parts[0], index, lanes);
+  ValueRange front = parts.take_front(parts.size() / 2);
+  SymInt middle;
+  for (Value part : front)
+    middle += shapeOf(part)[axis];
+  return guarded(
+      Bound{index[axis], middle}, lanes, scalarTypeOf(elementTypeOf(parts[0])),
+      [&](const Lanes &in) { return concatenate(front, axis, index, in); },
+      [&](const Lanes &in) {
+        Index shifted = index;
+        shifted[axis] = shifted[axis] - middle;
+        return concatenate(parts.drop_front(front.size()), axis, shifted, in);
+      });
+}
+
+Value KernelEmitter::gather(GatherOp op, const Index &index,
+                            const Lanes &lanes) {
+  auto axis = int64_t(op.getAxis());
+  SymInt extent = shapeOf(op.getSource())[axis];
+  Value given = compute(op.getIndices(), index, lanes);
+  Value limit = spread(integer(extent), widthOf(given)),
+        zero = constantLike(given, 0);
+  Value isNegative =
+      create<arith::CmpIOp>(arith::CmpIPredicate::slt, given, zero);
+  Value pick =
+      emitSelect(*this, isNegative, create<arith::AddIOp>(given, limit), given);
+  Value isBad = create<arith::CmpIOp>(arith::CmpIPredicate::uge, pick, limit);
+  reportFault(op, isBad, given, extent, lanes);
+
+  Index from =
+      mergeAxes(applyMap(op.getMap(), index),
+                bind(emitSelect(*this, isBad, zero, pick), extent), axis);
+  Type scalar = scalarTypeOf(elementTypeOf(op));
+  return guarded( // An empty source has no element to fall back on.
+      Bound{0, extent}, lanes, scalar,
+      [&](const Lanes &in) { return element(op.getSource(), from, in); },
+      [&](const Lanes &) { return constant(scalarAttribute(scalar, 0)); });
+}
+
+void KernelEmitter::reportFault(GatherOp op, Value isBad, Value picks,
+                                const SymInt &extent, const Lanes &lanes) {
+  auto report = [&] {
+    Value culprit = picks;
+    if (widthOf(picks) > 1) {
+      Value lowest = constant(identityOf(Combiner::Max, i64));
+      Value candidates = emitSelect(
+          *this, combine<arith::AndIOp>(isBad, lanes.mask), picks, lowest);
+      culprit = emitCombineLanes(*this, Combiner::Max, i64, candidates);
+    }
+    SmallVector<std::string> nodes = nodeNames(op.getLoc());
+    Value fault = argument(Scratch);
+    store(text(nodes.empty() ? "a gather" : formatText("node '{}'", nodes[0])),
+          {fault, pointerType, 0});
+    store(culprit, {fault, i64, offsetof(Fault, index) / sizeof(int64_t)});
+    store(integer(extent),
+          {fault, i64, offsetof(Fault, extent) / sizeof(int64_t)});
+    return Values();
+  };
+  branch(anyLane(isBad, lanes), {}, report, [] { return Values(); });
+}
+
+} // namespace kerf

@@ -1,0 +1,16 @@
+// Makes the shared library.
+
+#pragma once
+
+#include "ir/Dialect.h"
+#include "ir/Files.h"
+#include "ir/Target.h"
+
+namespace kerf {
+
+/// Generates the planned `model`, and links it with its weights and the
+/// runtime. The library also exports its `kerf_open` as `kerf_open_<name>`.
+Error writeLibrary(func::FuncOp model, const Target &target, StringRef name,
+                   PendingFile &library);
+
+} // namespace kerf

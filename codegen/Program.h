@@ -1,0 +1,41 @@
+// Generates the code of a whole model: its kernels, the host functions that
+// size and launch them, and the tables that describe it to the runtime.
+
+#pragma once
+
+#include "codegen/Generator.h"
+
+#include "llvm/ADT/MapVector.h"
+#include "llvm/IR/Module.h"
+
+namespace kerf {
+
+/// Where each weight of a planned model is in the library's one block of them.
+class WeightLayout {
+public:
+  explicit WeightLayout(func::FuncOp model);
+
+  static constexpr StringLiteral symbol = "kerfWeights";
+  /// A page, so that a stream of weights touches as few as it can.
+  static constexpr int64_t alignment = 4096;
+
+  llvm::MapVector<Value, int64_t> offsets;
+  int64_t bytes = 0;
+};
+
+/// The symbolic dimensions of the model's inputs, in order of appearance.
+SmallVector<SymInt> dimensionsOf(func::FuncOp model);
+
+/// `model` has been scheduled and planned.
+Expected<std::unique_ptr<llvm::Module>>
+generateProgram(func::FuncOp model, const Target &target,
+                llvm::LLVMContext &context);
+
+/// Defines `kerfProgram` of runtime/Program.h, and the description section.
+void addProgramTables(llvm::Module &module, func::FuncOp model,
+                      const Target &target);
+
+/// The value of `kerf_dtype` for an element type.
+int32_t dtypeCode(Type elementType);
+
+} // namespace kerf

@@ -1,0 +1,228 @@
+// Attention. A task is a block of one head's queries:
+//
+//     copy the head's keys, transposed, and its values into panels
+//     for each tile of queries
+//       scores = queries * keys; scale, mask and exponentiate each row in place
+//       outputs = scores * values; divide by each row's sum, finish and store
+//
+// So only one tile's scores ever exist, and they stay in the cache.
+
+#include "codegen/Anchors.h"
+#include "codegen/cpu/Generators.h"
+#include "codegen/cpu/Tile.h"
+
+namespace kerf::cpu {
+namespace {
+
+class AttentionEmitter {
+public:
+  AttentionEmitter(KernelEmitter &e, const Schedule &schedule,
+                   const Target &target)
+      : e(e), op(cast<AttentionOp>(e.anchor)), lanes(target.lanes()),
+        height(schedule["rows"]), width(schedule[Schedule::panel]),
+        queryCount(shapeOf(op).take_back(2)[0]),
+        keyCount(shapeOf(op.getKey()).take_back(2)[0]),
+        depth(shapeOf(op.getKey()).back()), rowLength(roundUp(keyCount, width)),
+        rowTiling(queryCount, height, schedule["row_block"]),
+        keyPanels(keyCount, width, 1),
+        valuePanels(shapeOf(op).back(), width, 1) {}
+
+  void emit() {
+    head = e.beginTasks(join(shapeOf(op).drop_back(2), rowTiling.blockCount()));
+    RowTiling::Block block = rowTiling.block(e, head.pop_back_val());
+    keys = stage(keyPanels, depth,
+                 [&](const SymInt &k, const SymInt &key, const Lanes &these) {
+                   return e.element(op.getKey(), join(head, key, k), these);
+                 });
+    values = stage(valuePanels, keyCount,
+                   [&](const SymInt &key, const SymInt &i, const Lanes &these) {
+                     return e.element(op.getValue(), join(head, key, i), these);
+                   });
+    queries = allocateRows(roundUp(depth, lanes));
+    scores = allocateRows(rowLength);
+    scales = e.allocate(e.f32, height);
+
+    rowTiling.forEachTile(e, block, [&](const SymInt &, const Span &inBlock) {
+      Span rows{block.rows.first + inBlock.first, inBlock.size};
+      computeScores(rows);
+      forEachRow(rows, [&](const SymInt &i, const Index &query) {
+        exponentiate(i, query);
+      });
+      computeOutputs(rows);
+    });
+  }
+
+private:
+  /// A tile's worth of rows in scratch memory, and the table that points at
+  /// them.
+  struct Rows {
+    Pointer data, table;
+    SymInt step;
+    Pointer operator[](const SymInt &row) const { return data + row * step; }
+  };
+
+  Rows allocateRows(const SymInt &length) {
+    Rows rows{e.allocate(e.f32, height * length),
+              e.allocate(e.pointerType, height), length};
+    e.loop(height, [&](const SymInt &i) {
+      e.store(e.address(rows[i]), rows.table + i);
+    });
+    return rows;
+  }
+
+  Pointer
+  stage(const PanelTiling &panels, const SymInt &lines,
+        function_ref<Value(const SymInt &, const SymInt &, const Lanes &)>
+            element) {
+    Pointer copy = e.allocate(e.f32, panels.panelCount() * lines * width);
+    e.loop(panels.panelCount(), [&](const SymInt &panel) {
+      panels.stage(e, panel, lanes, lines, copy + panel * lines * width,
+                   element);
+    });
+    return copy;
+  }
+
+  void forEachRow(const Span &rows,
+                  function_ref<void(const SymInt &, const Index &)> body) {
+    e.loop(rows.size, [&](const SymInt &i) {
+      body(i, join(head, e.assume(rows.first + i, queryCount)));
+    });
+  }
+
+  void computeScores(const Span &rows) {
+    forEachRow(rows, [&](const SymInt &i, const Index &query) {
+      e.vectors(depth, lanes, [&](const SymInt &k, const Lanes &these) {
+        e.store(e.element(op.getQuery(), join(query, k), these), queries[i] + k,
+                these);
+      });
+    });
+    Tile tile{.lanes = lanes,
+              .columns = width,
+              .rhsStep = width,
+              .outStep = rowLength};
+    e.loop(keyPanels.panelCount(), [&](const SymInt &panel) {
+      rowTiling.multiply(e, tile, rows.size,
+                         {.table = queries.table,
+                          .depth = depth,
+                          .rhs = keys + panel * depth * width,
+                          .out = scores.data + panel * width});
+    });
+  }
+
+  void exponentiate(const SymInt &i, const Index &query) {
+    // Replaces each score of the row, and combines the new ones.
+    auto rewrite =
+        [&](Combiner combiner,
+            function_ref<Value(Real, const SymInt &, const Lanes &)> to) {
+          Value totals = emitRowReduction(
+              e, combiner, e.f32, keyCount, lanes,
+              [&](const SymInt &key, const Lanes &these) {
+                Value value =
+                    to(Real(e, e.load(scores[i] + key, these)), key, these);
+                e.store(value, scores[i] + key, these);
+                return value;
+              });
+          return Real(e, emitCombineLanes(e, combiner, e.f32, totals));
+        };
+    Real largest = rewrite(Combiner::Max, [&](Real product, const SymInt &key,
+                                              const Lanes &these) {
+      return emitScore(e, product, join(query, key), these);
+    });
+    // The softmax is NaN just if the largest score is not finite.
+    Value isVoid = op.getSafe() ? (largest - largest).isNaN() : Value();
+    Real total = rewrite(
+        Combiner::Sum, [&](Real score, const SymInt &, const Lanes &) -> Value {
+          Real weight = (score - largest).exp();
+          return isVoid
+                     ? emitSelect(e, isVoid, e.constantLike(weight, 0), weight)
+                     : weight;
+        });
+    // A sum is at least 1, but for rows of no weight at all.
+    Value one = e.constantLike(total, 1);
+    e.store(
+        Real(e, emitCombine(e, Combiner::Max, e.f32, total, one)).reciprocal(),
+        scales + i);
+  }
+
+  void computeOutputs(const Span &rows) {
+    Tile tile{
+        .lanes = lanes, .columns = width, .rhsStep = width, .outStep = width};
+    Pointer sums = e.allocate(e.f32, height * width);
+    e.loop(valuePanels.panelCount(), [&](const SymInt &panel) {
+      rowTiling.multiply(e, tile, rows.size,
+                         {.table = scores.table,
+                          .depth = keyCount,
+                          .rhs = values + panel * keyCount * width,
+                          .out = sums});
+      forEachRow(rows, [&](const SymInt &i, const Index &query) {
+        Real scale(e, e.load(scales + i));
+        valuePanels.forEachVector(
+            e, panel, lanes,
+            [&](const SymInt &column, const SymInt &offset,
+                const Lanes &these) {
+              e.finish(scale * e.load(sums + (i * width + offset), these),
+                       join(query, column), these);
+            });
+      });
+    });
+  }
+
+  KernelEmitter &e;
+  AttentionOp op;
+  int64_t lanes, height, width;
+  SymInt queryCount, keyCount, depth, rowLength;
+  RowTiling rowTiling;
+  PanelTiling keyPanels, valuePanels;
+
+  // Of this task.
+  Index head;
+  Pointer keys, values, scales;
+  Rows queries, scores;
+};
+
+class Attention final : public TileGenerator {
+  StringRef name() const override { return "attention"; }
+
+  bool accepts(const Problem &problem) const override {
+    auto op = dyn_cast_if_present<AttentionOp>(problem.anchor());
+    return op && elementTypeOf(op).isF32();
+  }
+
+  SmallVector<Choice> choices(const Problem &problem) const override {
+    return {tileRowsChoice(), panelChoice(problem.target),
+            blockChoice("row_block")};
+  }
+
+  SmallVector<Schedule> suggest(const Problem &problem) const override {
+    ArrayRef<SymInt> shape = shapeOf(problem.anchor()->getResult(0));
+    int64_t queries = shape.take_back(2)[0].typical();
+    TileShape tile =
+        bestTileShape(problem.target, queries, shape.back().typical());
+    // Each task copies the keys and values, so a head is split only to feed
+    // threads.
+    int64_t heads =
+        std::max<int64_t>(numElements(shape.drop_back(2)).typical(), 1);
+    int64_t tiles = llvm::divideCeilSigned(queries, tile.rows);
+    int64_t splits = llvm::divideCeilSigned(problem.target.threads, heads);
+    int64_t block =
+        blockChoice("row_block").atLeast(llvm::divideCeilSigned(tiles, splits));
+    return {{"attention",
+             {{"rows", tile.rows},
+              {Schedule::panel, tile.columns},
+              {"row_block", block}}}};
+  }
+
+  void emit(KernelEmitter &e, const Schedule &schedule,
+            const Target &target) const override {
+    AttentionEmitter(e, schedule, target).emit();
+  }
+};
+
+} // namespace
+
+const Generator &attention() {
+  static const Attention generator;
+  return generator;
+}
+
+} // namespace kerf::cpu

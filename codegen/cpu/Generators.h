@@ -1,0 +1,45 @@
+// The generators for CPUs.
+
+#pragma once
+
+#include "codegen/Generator.h"
+
+namespace kerf::cpu {
+
+/// 3x3 convs, with fewer multiplications.
+const Generator &winograd();
+/// Matmuls and convs, a register tile at a time.
+const Generator &tiled();
+/// Attention, with only a few rows of scores in memory.
+const Generator &attention();
+/// Reductions, softmax and norms along the last axis.
+const Generator &rows();
+/// Any kernel, an element or a vector of elements at a time.
+const Generator &loops();
+
+Schedule scalarLoops();
+
+/// The elements, or multiply-adds, that make a task worth handing to a thread:
+/// a few microseconds' work.
+inline const Choice grainChoice{"grain", {2048, 8192, 32768, 131072, 524288}};
+inline constexpr int64_t defaultGrain = 32768;
+
+/// Cuts `shape` into tasks of about `grain` elements. Each is a span of one
+/// axis, with all that lies inside it.
+struct Partition {
+  /// `lanes` is the multiple that the last axis is cut at.
+  Partition(KernelEmitter &e, ArrayRef<SymInt> shape, int64_t grain,
+            int64_t lanes);
+
+  /// Visits this task's elements, with vectors along the last axis.
+  void forEach(function_ref<void(const Index &, const Lanes &)> body) const;
+
+private:
+  KernelEmitter &e;
+  Shape shape;
+  int64_t lanes;
+  Index outer; // The coordinates before the axis that is cut.
+  Span span;
+};
+
+} // namespace kerf::cpu

@@ -1,0 +1,383 @@
+// Matmuls and convs. A task is a block of row tiles times a block of panels:
+//
+//     point a table at the block's rows of lhs     (copied first, if need be)
+//     for each pass over the depth                 (so that a part of rhs fits
+//     L1)
+//       for each panel, for each tile              (or the other way round)
+//         multiply; after the last pass, finish and store the tile
+//
+// An operand is read in place if its address is linear along the depth, as
+// packed weights' is. Any other is computed into scratch memory, once a task.
+
+#include "codegen/cpu/Generators.h"
+#include "codegen/cpu/Product.h"
+#include "codegen/cpu/Tile.h"
+
+namespace kerf::cpu {
+namespace {
+
+/// A product's depth, cut into passes of some whole segments or of part of one.
+struct Passes {
+  Passes(const Product &product, int64_t limit)
+      : depth(product.depth), length(product.depth) {
+    if (!provablyLessEqual(depth, limit)) {
+      parts = ceilDiv(depth, limit);
+      length = depth.isConstant() ? ceilDiv(depth, parts) : limit;
+    }
+    for (int64_t count = 2; count <= product.segments; ++count)
+      if (product.segments % count == 0 &&
+          provablyLessEqual(depth * count, limit))
+        segments = count;
+    // With no depth there is still a pass, which makes the zeros.
+    parts = max(parts, 1);
+    count = parts * (product.segments / segments);
+  }
+
+  SymInt firstSegment(const SymInt &pass) const {
+    return floorDiv(pass, parts) * segments;
+  }
+  Span span(const SymInt &pass) const {
+    SymInt first = mod(pass, parts) * length;
+    return {first, min(length, depth - first)};
+  }
+
+  SymInt depth, length, parts = 1, count;
+  int64_t segments = 1;
+};
+
+class TiledEmitter {
+public:
+  TiledEmitter(KernelEmitter &e, const Schedule &schedule, const Target &target)
+      : e(e), schedule(schedule), product(e.anchor), lanes(target.lanes()),
+        width(schedule[Schedule::panel]), passes(product, schedule["depth"]),
+        rowTiling(product.rows, schedule["rows"], schedule["row_block"]),
+        panelTiling(product.columns, width, schedule["panel_block"]) {}
+
+  void emit() {
+    beginTask();
+    tile = {.lanes = lanes,
+            .columns = width,
+            .segments = passes.segments,
+            .tableStep = rowTiling.maxBlockRows(),
+            .outStep = width};
+    table = e.allocate(e.pointerType, product.segments * tile.tableStep);
+    if (!pointAtLhs())
+      stageLhs();
+    if (!findRhs())
+      stageRhs();
+
+    // With one pass, each tile is finished before the next begins.
+    bool keepsSums = passes.count != 1;
+    int64_t panelSums = keepsSums ? rowTiling.maxBlockRows() * width : 0;
+    Pointer sums =
+        e.allocate(e.f32, std::max(panelSums * panelTiling.maxBlockPanels(),
+                                   schedule["rows"] * width));
+    e.loop(passes.count, [&](const SymInt &pass) {
+      auto visit = [&](const SymInt &number, const Span &rows,
+                       const SymInt &within, const SymInt &panel) {
+        Pointer out =
+            keepsSums ? sums + (within * panelSums + rows.first * width) : sums;
+        multiply(pass, number, rows, within, panel, out);
+        e.whenLess(passes.count - 2, pass, [&] { finish(rows, panel, out); });
+      };
+      if (schedule["tile_outer"])
+        return rowTiling.forEachTile(
+            e, rowBlock, [&](const SymInt &number, const Span &rows) {
+              panelTiling.forEachPanel(
+                  e, panels, [&](const SymInt &within, const SymInt &panel) {
+                    visit(number, rows, within, panel);
+                  });
+            });
+      panelTiling.forEachPanel(
+          e, panels, [&](const SymInt &within, const SymInt &panel) {
+            rowTiling.forEachTile(e, rowBlock,
+                                  [&](const SymInt &number, const Span &rows) {
+                                    visit(number, rows, within, panel);
+                                  });
+          });
+    });
+  }
+
+private:
+  /// A thread gets consecutive tasks, so the outer axis is the one they split.
+  void beginTask() {
+    Shape grid{rowTiling.blockCount(), panelTiling.blockCount()};
+    bool swap = schedule["split_columns"];
+    batch = e.beginTasks(join(product.batch, grid[swap], grid[!swap]));
+    Index blocks = {batch.pop_back_val(), batch.pop_back_val()};
+    rowBlock = rowTiling.block(e, blocks[!swap]);
+    panels = panelTiling.block(e, blocks[swap]);
+  }
+
+  SymInt rowAt(const SymInt &inBlock) {
+    return e.assume(rowBlock.rows.first + inBlock, product.rows);
+  }
+
+  /// The step of `offset` in `symbol`, if that is the same for all tasks.
+  static std::optional<SymInt> fixedStride(const SymInt &offset,
+                                           const SymInt &symbol) {
+    std::optional<SymInt> stride = strideOf(offset, symbol);
+    return stride && innermostIndex(*stride) == 0 ? stride : std::nullopt;
+  }
+
+  void fillTable(function_ref<Value(const SymInt &inBlock, const SymInt &row,
+                                    const SymInt &segment)>
+                     entry) {
+    e.loop(rowBlock.rows.size, [&](const SymInt &inBlock) {
+      SymInt row = rowAt(inBlock);
+      e.loop(product.segments, [&](const SymInt &segment) {
+        e.store(entry(inBlock, row, segment),
+                table + (segment * tile.tableStep + inBlock));
+      });
+    });
+  }
+
+  bool pointAtLhs() {
+    SymInt k = e.probe(product.depth);
+    std::optional<Access> any =
+        findAccess(product.lhs, product
+                                    .lhsAt(batch, e.probe(product.rows),
+                                           e.probe(product.segments), k)
+                                    .index);
+    std::optional<SymInt> step =
+        any ? fixedStride(any->offset, k) : std::nullopt;
+    if (!step || (product.isPadded() && !provablyInRange(*step, 2)))
+      return false;
+    tile.lhsStep = *step;
+    Pointer zeros =
+        product.isPadded() ? allocateZeros(e, product.depth, lanes) : Pointer();
+    fillTable([&](const SymInt &, const SymInt &row, const SymInt &segment) {
+      Product::Element first = product.lhsAt(batch, row, segment, 0);
+      return rowOrZeros(e, first.bounds, e.pointerTo(product.lhs, first.index),
+                        zeros);
+    });
+    return true;
+  }
+
+  void stageLhs() {
+    SymInt length = roundUp(product.depth, lanes);
+    Pointer copy =
+        e.allocate(e.f32, tile.tableStep * product.segments * length);
+    fillTable([&](const SymInt &inBlock, const SymInt &row,
+                  const SymInt &segment) {
+      Pointer run = copy + (inBlock * product.segments + segment) * length;
+      e.vectors(product.depth, lanes, [&](const SymInt &k, const Lanes &these) {
+        Product::Element from = product.lhsAt(batch, row, segment, k);
+        Value value = e.guarded(
+            from.bounds, these, e.f32,
+            [&](const Lanes &in) {
+              return e.element(product.lhs, from.index, in);
+            },
+            [&](const Lanes &) {
+              return e.constant(scalarAttribute(e.f32, 0));
+            });
+        e.store(value, run + k, these);
+      });
+      return e.address(run);
+    });
+  }
+
+  /// A tile reads whole panels, so the last one must not run past the buffer.
+  bool findRhs() {
+    SymInt k = e.probe(product.segments * product.depth),
+           column = e.probe(width);
+    Index tap = delinearize(k, {product.segments, product.depth});
+    std::optional<Access> any = findAccess(
+        product.rhs,
+        product.rhsAt(batch, tap[0], tap[1],
+                      e.probe(panelTiling.panelCount()) * width + column));
+    std::optional<SymInt> step =
+        any ? fixedStride(any->offset, k) : std::nullopt;
+    if (!step || strideOf(any->offset, column) != 1 ||
+        !provablyInRange(any->offset, typeOf(any->input).getNumElements()))
+      return false;
+    // Lines that lie far apart evict each other, so many tiles pay for a copy.
+    bool isPacked = provablyLessEqual(*step, width);
+    if (!isPacked && rowTiling.typicalBlockTiles() >= minTilesToStage)
+      return false;
+    tile.rhsStep = *step;
+    if (isPacked && !schedule["tile_outer"])
+      tile.prefetchers = rowTiling.typicalBlockTiles();
+    panelStart = [this](const SymInt &, const SymInt &panel) {
+      return e.pointerTo(product.rhs,
+                         product.rhsAt(batch, 0, 0, panel * width));
+    };
+    return true;
+  }
+
+  void stageRhs() {
+    SymInt depth = product.segments * product.depth;
+    Pointer copy =
+        e.allocate(e.f32, panelTiling.maxBlockPanels() * depth * width);
+    tile.rhsStep = width;
+    panelStart = [=, this](const SymInt &within, const SymInt &) {
+      return copy + within * depth * width;
+    };
+    panelTiling.forEachPanel(
+        e, panels, [&](const SymInt &within, const SymInt &panel) {
+          panelTiling.stage(
+              e, panel, lanes, depth, panelStart(within, panel),
+              [&](const SymInt &k, const SymInt &column, const Lanes &these) {
+                Index tap = delinearize(k, {product.segments, product.depth});
+                return e.element(product.rhs,
+                                 product.rhsAt(batch, tap[0], tap[1], column),
+                                 these);
+              });
+        });
+  }
+
+  Pointer rhsOf(const SymInt &pass, const SymInt &within, const SymInt &panel) {
+    SymInt line =
+        passes.firstSegment(pass) * product.depth + passes.span(pass).first;
+    return panelStart(within, panel) + line * tile.rhsStep;
+  }
+
+  /// What follows a part of rhs: the next panel, the block's first in the next
+  /// pass, or the first of the next block.
+  Pointer upcoming(const SymInt &pass, const SymInt &within,
+                   const SymInt &panel) {
+    SymInt stays = min(panels.size - 1 - within, 1); // 0 or 1
+    SymInt returns = (1 - stays) * min(passes.count - 1 - pass, 1);
+    SymInt nextPass =
+        e.assume(stays * pass + returns * (pass + 1), passes.count);
+    SymInt nextPanel =
+        min(panel + 1 - returns * panels.size, panelTiling.panelCount() - 1);
+    return rhsOf(nextPass, 0, e.assume(nextPanel, panelTiling.panelCount()));
+  }
+
+  void multiply(const SymInt &pass, const SymInt &number, const Span &rows,
+                const SymInt &within, const SymInt &panel, const Pointer &out) {
+    Span part = passes.span(pass);
+    rowTiling.multiply(
+        e, tile, rows.size,
+        {.table =
+             table + (passes.firstSegment(pass) * tile.tableStep + rows.first),
+         .lhsOffset = part.first * tile.lhsStep,
+         .depth = part.size,
+         .rhs = rhsOf(pass, within, panel),
+         .out = out,
+         .pass = pass,
+         .upcoming =
+             tile.prefetchers ? upcoming(pass, within, panel) : Pointer(),
+         .prefetcher = number});
+  }
+
+  void finish(const Span &rows, const SymInt &panel, const Pointer &sums) {
+    e.loop(rows.size, [&](const SymInt &i) {
+      SymInt row = rowAt(rows.first + i);
+      panelTiling.forEachVector(
+          e, panel, lanes,
+          [&](const SymInt &column, const SymInt &offset, const Lanes &these) {
+            e.finish(e.load(sums + (i * width + offset), these),
+                     product.resultAt(batch, row, column), these);
+          });
+    });
+  }
+
+  static constexpr int64_t minTilesToStage = 4;
+
+  KernelEmitter &e;
+  const Schedule &schedule;
+  Product product;
+  int64_t lanes, width;
+  Passes passes;
+  RowTiling rowTiling;
+  PanelTiling panelTiling;
+
+  // Of this task.
+  Index batch;
+  RowTiling::Block rowBlock;
+  Span panels;
+  Tile tile;
+  Pointer table;
+  std::function<Pointer(const SymInt &within, const SymInt &panel)> panelStart;
+};
+
+class Tiled final : public TileGenerator {
+  StringRef name() const override { return "tiled"; }
+
+  bool accepts(const Problem &problem) const override {
+    return isa_and_present<MatmulOp, ConvOp>(problem.anchor()) &&
+           elementTypeOf(problem.anchor()->getResult(0)).isF32();
+  }
+
+  /// Depthwise convs have one column a group, and vectorise across groups.
+  bool isPreferred(const Problem &problem) const override {
+    Product product(problem.anchor());
+    return !isa<ConvOp>(problem.anchor()) || product.batch[0] == 1 ||
+           product.columns * product.depth != 1;
+  }
+
+  static Choice depthChoice() {
+    return {"depth", {64, 128, 192, 256, 384, 512, 768, 1024, 2048}};
+  }
+
+  SmallVector<Choice> choices(const Problem &problem) const override {
+    return {tileRowsChoice(),
+            panelChoice(problem.target),
+            depthChoice(),
+            blockChoice("row_block"),
+            blockChoice("panel_block"),
+            {"tile_outer", {0, 1}},
+            {"split_columns", {0, 1}}};
+  }
+
+  SmallVector<Schedule> suggest(const Problem &problem) const override {
+    constexpr int64_t bytes = sizeof(float);
+    const Target &target = problem.target;
+    Product product(problem.anchor());
+    int64_t rows = product.rows.typical(), columns = product.columns.typical();
+    int64_t depth =
+        std::max<int64_t>(product.segments * product.depth.typical(), 1);
+    TileShape tile = bestTileShape(target, rows, columns);
+
+    // One pass's part of a panel takes half of L1. Its part of the block's
+    // rows, and the block's sums, each take a quarter of L2.
+    int64_t pass =
+        depthChoice().atMost(target.l1Bytes / 2 / (tile.columns * bytes));
+    int64_t blockRows = target.l2Bytes / 4 / (std::min(pass, depth) * bytes);
+    int64_t blockColumns =
+        target.l2Bytes / 4 / (std::clamp<int64_t>(rows, 1, blockRows) * bytes);
+    // If all of rhs stays in L2, it is better to write whole rows of the
+    // result.
+    bool rhsStays = depth * columns * bytes <= target.l2Bytes / 2;
+    Blocking blocking = balanceBlocks(
+        target, tile, rows, columns,
+        {blockRows / tile.rows,
+         rhsStays ? INT32_MAX : blockColumns / tile.columns,
+         /*splitColumns=*/!rhsStays && rows < columns},
+        tasksPerThread(rows * columns * depth,
+                       numElements(product.batch).typical(), target));
+    return {{"tiled",
+             {{"rows", tile.rows},
+              {Schedule::panel, tile.columns},
+              {"depth", pass},
+              {"row_block", blocking.tiles},
+              {"panel_block", blocking.panels},
+              {"tile_outer", rhsStays},
+              {"split_columns", blocking.splitColumns}}}};
+  }
+
+  /// Several tasks a thread even out the threads' speeds. Tiny products are not
+  /// worth splitting, and neither are those of a large batch.
+  static int64_t tasksPerThread(int64_t work, int64_t batch,
+                                const Target &target) {
+    constexpr int64_t wanted = 4, minTaskWork = 1 << 16;
+    return std::min(wanted / std::max<int64_t>(batch, 1),
+                    work / (minTaskWork * target.threads));
+  }
+
+  void emit(KernelEmitter &e, const Schedule &schedule,
+            const Target &target) const override {
+    TiledEmitter(e, schedule, target).emit();
+  }
+};
+
+} // namespace
+
+const Generator &tiled() {
+  static const Tiled generator;
+  return generator;
+}
+
+} // namespace kerf::cpu

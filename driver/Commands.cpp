@@ -1,0 +1,89 @@
+// What the commands share.
+
+#include "driver/Commands.h"
+
+#include "driver/TensorFiles.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+namespace kerf {
+
+/// A library's dimensions can still be given sizes, but nothing else can
+/// change.
+static Expected<DimensionSizes> sizesForLibrary(const Invocation &invocation) {
+  const CompileOptions &options = invocation.compile;
+  const CompileOptions defaults;
+  if (!options.constants.empty() || !options.inputLayouts.empty() ||
+      !options.disabledPasses.empty() || options.arch != defaults.arch ||
+      options.precision != defaults.precision ||
+      options.target != defaults.target)
+    return makeError(
+        "{}: this is a compiled library, but options were given that "
+        "apply to compiling a model",
+        invocation.file);
+  DimensionSizes sizes;
+  for (const auto &[name, range] : options.dimensions)
+    sizes[name] = range.typical;
+  return sizes;
+}
+
+Expected<Workload> Workload::open(const Invocation &invocation,
+                                  MissingInputs missing) {
+  Workload work;
+  DimensionSizes sizes;
+  if (isLibraryFile(invocation.file)) {
+    KERF_TRY(sizes, sizesForLibrary(invocation));
+    work.ownContext =
+        std::make_unique<MLIRContext>(MLIRContext::Threading::DISABLED);
+    work.ownContext->loadDialect<KerfDialect>();
+  } else {
+    KERF_TRY(work.compilation,
+             Compilation::open(invocation.file, invocation.compile));
+  }
+  MLIRContext *context =
+      work.compilation ? work.compilation->context() : work.ownContext.get();
+  std::map<std::string, Literal> given;
+  for (const auto &[name, path] : invocation.inputs) {
+    KERF_TRY(given[name], readTensor(path, context));
+  }
+
+  int64_t threads = invocation.compile.threads;
+  KERF_TRY(work.library, work.compilation
+                             ? Library::open(*work.compilation, threads)
+                             : Library::open(invocation.file, threads));
+  if (missing == MissingInputs::Refuse)
+    KERF_CHECK(within(invocation.file,
+                      work.library->checkInputNames(
+                          llvm::to_vector(llvm::make_first_range(given)))));
+  KERF_CHECK(within(invocation.file,
+                    prepareSampleCall(*work.library, given, sizes, context)
+                        .moveInto(work.call)));
+  return work;
+}
+
+std::string durationText(double seconds) {
+  return seconds < 1e-3 ? formatText("{0:f1} us", seconds * 1e6)
+                        : formatText("{0:f2} ms", seconds * 1e3);
+}
+
+std::string typeText(const llvm::json::Object &tensor) {
+  SmallVector<std::string> extents;
+  if (const llvm::json::Array *shape = tensor.getArray("shape"))
+    for (const llvm::json::Value &extent : *shape)
+      extents.push_back(
+          extent.getAsString().value_or(formatText("{}", extent)).str());
+  return formatText("{}[{}]", tensor.getString("dtype").value_or("?"),
+                    llvm::join(extents, ", "));
+}
+
+SmallVector<const llvm::json::Object *>
+objectsIn(const llvm::json::Value &description, StringRef key) {
+  SmallVector<const llvm::json::Object *> objects;
+  if (const llvm::json::Array *list = description.getAsObject()->getArray(key))
+    for (const llvm::json::Value &item : *list)
+      if (const llvm::json::Object *object = item.getAsObject())
+        objects.push_back(object);
+  return objects;
+}
+
+} // namespace kerf

@@ -1,0 +1,52 @@
+// The commands of `kerf`. Results go to standard output, and messages to
+// standard error.
+
+#pragma once
+
+#include "driver/Library.h"
+#include "driver/Pipeline.h"
+
+namespace kerf {
+
+/// The command line. Each command reads the parts that it has options for.
+struct Invocation {
+  std::string file; // A model or a library.
+  CompileOptions compile;
+  std::string output, emit;
+  std::map<std::string, std::string> inputs; // Names to tensor files.
+  double seconds = 0, tolerance = 1e-4;
+  int64_t top = 0;
+  bool json = false;
+  std::string runner; // The path of kerf-runner.
+};
+
+Error compileCommand(const Invocation &invocation);
+Error tuneCommand(const Invocation &invocation);
+Error runCommand(const Invocation &invocation);
+Error benchCommand(const Invocation &invocation);
+Error profileCommand(const Invocation &invocation);
+Error verifyCommand(const Invocation &invocation);
+Error inspectCommand(const Invocation &invocation);
+
+/// A model that is compiled if need be, loaded, and ready to be called on the
+/// command line's inputs.
+struct Workload {
+  enum class MissingInputs : uint8_t { Refuse, MakeUp };
+  static Expected<Workload> open(const Invocation &invocation,
+                                 MissingInputs missing);
+
+  std::unique_ptr<Compilation> compilation; // Null if a library was given.
+  std::unique_ptr<MLIRContext> ownContext;
+  std::unique_ptr<Library> library;
+  Call call;
+};
+
+/// `12.3 ms`, `45.6 us`
+std::string durationText(double seconds);
+/// `float32[N, 3]`, for a tensor of a description.
+std::string typeText(const llvm::json::Object &tensor);
+/// The objects in a description's list `key`.
+SmallVector<const llvm::json::Object *>
+objectsIn(const llvm::json::Value &description, StringRef key);
+
+} // namespace kerf

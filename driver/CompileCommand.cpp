@@ -1,0 +1,31 @@
+#include "driver/Commands.h"
+
+#include "llvm/Support/FileSystem.h"
+
+namespace kerf {
+
+Error compileCommand(const Invocation &invocation) {
+  if (llvm::sys::fs::equivalent(invocation.output, invocation.file))
+    return makeError("{}: the output would replace the model",
+                     invocation.output);
+  KERF_TRY(auto compilation,
+           Compilation::open(invocation.file, invocation.compile));
+  if (!invocation.emit.empty()) {
+    KERF_TRY(std::string text, compilation->text(invocation.emit));
+    if (invocation.output != "-")
+      return writeFile(invocation.output, text);
+    llvm::outs() << text;
+    return Error::success();
+  }
+  KERF_CHECK(compilation->writeLibraryAndHeader(invocation.output));
+  KERF_TRY(func::FuncOp model, compilation->planned());
+  auto kernels = llvm::to_vector(model.getOps<KernelOp>());
+  size_t tuned = llvm::count_if(
+      kernels, [](KernelOp op) { return op->hasAttr(tunedAttribute); });
+  llvm::errs() << formatText(
+      "wrote {}: {} kernels, {} tuned and {} with default schedules\n",
+      invocation.output, kernels.size(), tuned, kernels.size() - tuned);
+  return Error::success();
+}
+
+} // namespace kerf

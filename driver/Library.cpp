@@ -1,0 +1,181 @@
+#include "driver/Library.h"
+
+#include "autotune/Specimen.h"
+#include "codegen/Program.h"
+#include "driver/Pipeline.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+namespace kerf {
+
+static Error toError(kerf_status status, const kerf_error &error) {
+  return status == KERF_OK ? Error::success()
+                           : makeError("{}", StringRef(error.message));
+}
+
+bool isLibraryFile(StringRef path) {
+  auto file = llvm::expectedToOptional(mapFile(path));
+  return path.ends_with(".so") ||
+         (file && (*file)->getBuffer().starts_with("\177ELF"));
+}
+
+Expected<llvm::json::Value> readDescription(StringRef path) {
+  KERF_TRY(auto file, mapFile(path));
+  const char *text = nullptr;
+  size_t length = 0;
+  kerf_error error;
+  KERF_CHECK(within(path, toError(kerfFindDescription(file->getBufferStart(),
+                                                      file->getBufferSize(),
+                                                      &text, &length, &error),
+                                  error)));
+  auto description =
+      llvm::expectedToOptional(llvm::json::parse({text, length}));
+  if (!description || !description->getAsObject())
+    return makeError("{}: the library's description is damaged", path);
+  return std::move(*description);
+}
+
+Expected<std::unique_ptr<Library>> Library::open(StringRef path,
+                                                 int64_t threads) {
+  std::unique_ptr<Library> library(new Library());
+  KERF_TRY(library->described, readDescription(path));
+  kerf_options options{
+      .threads = int32_t(std::clamp<int64_t>(threads, INT32_MIN, INT32_MAX))};
+  kerf_error error;
+  KERF_CHECK(within(path, toError(kerfLoad(path.str().c_str(), &options,
+                                           &library->loaded, &error),
+                                  error)));
+  const kerf_model *model = library->loaded.model;
+  for (size_t i = 0; i < kerf_input_count(model); ++i)
+    library->inputInfos.push_back(*kerf_input_info(model, i));
+  for (size_t i = 0; i < kerf_output_count(model); ++i)
+    library->outputInfos.push_back(*kerf_output_info(model, i));
+  return library;
+}
+
+Expected<std::unique_ptr<Library>> Library::open(Compilation &compilation,
+                                                 int64_t threads) {
+  KERF_TRY(PendingFile file, PendingFile::temporary("so"));
+  KERF_CHECK(compilation.writeLibrary(file));
+  return open(file.path(), threads);
+}
+
+Library::~Library() {
+  llvm::for_each(idleContexts, kerf_context_close);
+  kerfUnload(&loaded);
+}
+
+Error Library::checkInputNames(ArrayRef<std::string> names) const {
+  auto known = llvm::map_to_vector(
+      inputs(), [](const auto &input) { return StringRef(input.name); });
+  std::string list = known.empty() ? "none" : llvm::join(known, ", ");
+  for (StringRef name : names)
+    if (!llvm::is_contained(known, name))
+      return makeError("the model has no input '{}'; it has: {}", name, list);
+  for (StringRef name : known)
+    if (!llvm::is_contained(names, name))
+      return makeError("input '{}' is missing; the model has: {}", name, list);
+  return Error::success();
+}
+
+Error Library::describeOutputs(ArrayRef<kerf_tensor> inputs,
+                               MutableArrayRef<kerf_tensor> outputs) const {
+  kerf_error error;
+  return toError(kerf_output_shapes(loaded.model, inputs.data(), inputs.size(),
+                                    outputs.data(), outputs.size(), &error),
+                 error);
+}
+
+Error Library::run(ArrayRef<kerf_tensor> inputs,
+                   MutableArrayRef<kerf_tensor> outputs, Observer observer) {
+  kerf_error error;
+  kerf_context *context = nullptr;
+  if (std::scoped_lock lock(mutex); !idleContexts.empty()) {
+    context = idleContexts.back();
+    idleContexts.pop_back();
+  }
+  if (!context)
+    KERF_CHECK(
+        toError(kerf_context_open(loaded.model, &context, &error), error));
+  kerf_observer *forward = [](void *user, size_t kernel, const void *result) {
+    (*static_cast<Observer *>(user))(kernel, result);
+  };
+  kerf_observe(context, observer ? forward : nullptr, &observer);
+  kerf_status status = kerf_run(context, inputs.data(), inputs.size(),
+                                outputs.data(), outputs.size(), &error);
+  std::scoped_lock lock(mutex);
+  idleContexts.push_back(context);
+  return toError(status, error);
+}
+
+Expected<Call> Call::prepare(Library &library, std::vector<Literal> inputs,
+                             MLIRContext *context) {
+  Call call{&library, std::move(inputs)};
+  for (const Literal &input : call.inputs) {
+    kerf_tensor tensor{input.data(), size_t(input.byteSize()),
+                       dtypeCode(input.elementType()),
+                       int32_t(input.shape().size())};
+    llvm::copy(input.shape().take_front(KERF_MAX_RANK), tensor.shape);
+    call.inputTensors.push_back(tensor);
+  }
+  call.outputTensors.resize(library.outputs().size());
+  KERF_CHECK(library.describeOutputs(call.inputTensors, call.outputTensors));
+  for (kerf_tensor &tensor : call.outputTensors) {
+    call.outputs.emplace_back(
+        elementTypeNamed(kerf_dtype_name(tensor.dtype), context),
+        ArrayRef(tensor.shape, tensor.rank));
+    tensor.data = call.outputs.back().data();
+  }
+  return call;
+}
+
+Expected<Call> prepareSampleCall(Library &library,
+                                 const std::map<std::string, Literal> &given,
+                                 DimensionSizes sizes, MLIRContext *context) {
+  std::set<std::string> names, dimensions;
+  for (const kerf_tensor_info &input : library.inputs()) {
+    names.insert(input.name);
+    auto found = given.find(input.name);
+    for (int32_t axis = 0; axis < input.rank; ++axis) {
+      if (!input.symbols[axis])
+        continue;
+      dimensions.insert(input.symbols[axis]);
+      if (found != given.end() && axis < std::ssize(found->second.shape()))
+        sizes.emplace(input.symbols[axis], found->second.shape()[axis]);
+    }
+  }
+  for (const auto &[name, tensor] : given)
+    names.insert(name);
+  KERF_CHECK(library.checkInputNames(llvm::to_vector(names)));
+  for (const auto &[name, size] : sizes)
+    if (!dimensions.contains(name))
+      return makeError(
+          "the model has no symbolic dimension '{}'; it has: {}", name,
+          dimensions.empty() ? "none" : llvm::join(dimensions, ", "));
+
+  std::mt19937 random;
+  std::vector<Literal> inputs, madeUpIntegers;
+  for (const kerf_tensor_info &input : library.inputs()) {
+    if (auto found = given.find(input.name); found != given.end()) {
+      inputs.push_back(found->second);
+      continue;
+    }
+    SmallVector<int64_t> shape(ArrayRef(input.typical_shape, input.rank));
+    for (auto [axis, extent] : llvm::enumerate(shape))
+      if (input.symbols[axis])
+        extent = sizes.emplace(input.symbols[axis], extent).first->second;
+    KERF_CHECK(checkExtents(join(shape)));
+    Type type = elementTypeNamed(kerf_dtype_name(input.dtype), context);
+    inputs.push_back(randomLiteral(type, shape, random));
+    if (type.isInteger())
+      madeUpIntegers.push_back(inputs.back());
+  }
+  KERF_TRY(Call call, Call::prepare(library, std::move(inputs), context));
+  // Where even 1 is too large an index, 0 is not.
+  if (!madeUpIntegers.empty() && llvm::errorToBool(call.run()))
+    for (const Literal &integers : madeUpIntegers)
+      std::memset(integers.data(), 0, integers.byteSize());
+  return call;
+}
+
+} // namespace kerf

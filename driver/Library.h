@@ -1,0 +1,76 @@
+// A compiled model, loaded into this process and called through its C API.
+
+#pragma once
+
+#include "ir/Evaluator.h"
+#include "runtime/Loader.h"
+
+#include "llvm/Support/JSON.h"
+
+#include <mutex>
+
+namespace kerf {
+
+class Compilation;
+
+/// Any number of threads may run one library at once.
+class Library {
+public:
+  static Expected<std::unique_ptr<Library>> open(StringRef path,
+                                                 int64_t threads);
+  /// Compiles to a temporary file, and loads that.
+  static Expected<std::unique_ptr<Library>> open(Compilation &compilation,
+                                                 int64_t threads);
+  ~Library();
+
+  ArrayRef<kerf_tensor_info> inputs() const { return inputInfos; }
+  ArrayRef<kerf_tensor_info> outputs() const { return outputInfos; }
+  int64_t threads() const { return kerf_thread_count(loaded.model); }
+  const llvm::json::Value &description() const { return described; }
+
+  /// An error that lists the inputs, unless `names` are just those.
+  Error checkInputNames(ArrayRef<std::string> names) const;
+
+  using Observer = function_ref<void(size_t kernel, const void *result)>;
+  /// Sets all of each output but its `data`.
+  Error describeOutputs(ArrayRef<kerf_tensor> inputs,
+                        MutableArrayRef<kerf_tensor> outputs) const;
+  Error run(ArrayRef<kerf_tensor> inputs, MutableArrayRef<kerf_tensor> outputs,
+            Observer observer = nullptr);
+
+private:
+  Library() = default;
+
+  LoadedLibrary loaded{};
+  llvm::json::Value described = nullptr;
+  std::vector<kerf_tensor_info> inputInfos, outputInfos;
+  std::mutex mutex;
+  std::vector<kerf_context *> idleContexts;
+};
+
+/// Whether the file is a library rather than a model, judging by how it starts.
+bool isLibraryFile(StringRef path);
+/// Reads a library's description without loading it, so it may be for any CPU.
+Expected<llvm::json::Value> readDescription(StringRef path);
+
+/// A library's inputs and outputs, ready for any number of runs.
+struct Call {
+  static Expected<Call> prepare(Library &library, std::vector<Literal> inputs,
+                                MLIRContext *context);
+  Error run(Library::Observer observer = nullptr) {
+    return library->run(inputTensors, outputTensors, observer);
+  }
+
+  Library *library;
+  std::vector<Literal> inputs, outputs;
+  std::vector<kerf_tensor> inputTensors, outputTensors;
+};
+
+/// Prepares a call on `given`, with random elements for the inputs that it
+/// lacks. A dimension that neither `sizes` nor a given input fixes has its
+/// typical size.
+Expected<Call> prepareSampleCall(Library &library,
+                                 const std::map<std::string, Literal> &given,
+                                 DimensionSizes sizes, MLIRContext *context);
+
+} // namespace kerf

@@ -1,0 +1,310 @@
+//     import -> optimise -> fuse -> schedule -> plan -> generate and link
+
+#include "driver/Pipeline.h"
+
+#include "codegen/Description.h"
+#include "codegen/Link.h"
+#include "codegen/Lowering.h"
+#include "codegen/Program.h"
+#include "driver/TensorFiles.h"
+#include "ir/Folding.h"
+#include "passes/Passes.h"
+#include "runtime/Cpu.h"
+#include "runtime/kerf.h"
+
+#include "mlir/Pass/PassManager.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Path.h"
+
+namespace kerf {
+
+static func::FuncOp modelIn(ModuleOp module) {
+  return *module.getOps<func::FuncOp>().begin();
+}
+
+/// Runs those of `passes` that are not disabled, and verifies after each.
+template <typename... Passes>
+static Error runPasses(ModuleOp module, const CompileOptions &options,
+                       Passes... passes) {
+  PassManager manager(module.getContext());
+  auto add = [&](std::unique_ptr<Pass> pass) {
+    // These two cannot be left out; their own options turn them down.
+    bool isEssential =
+        llvm::is_contained({"fuse", "plan-memory"}, pass->getArgument());
+    if (isEssential ||
+        !options.disabledPasses.contains(pass->getArgument().str()))
+      manager.addNestedPass<func::FuncOp>(std::move(pass));
+  };
+  (add(std::move(passes)), ...);
+  return expectSuccess(module.getContext(),
+                       [&] { return manager.run(module); });
+}
+
+//===- The stages ---------------------------------------------------------===//
+
+Error Compilation::optimize() {
+  module = imported->clone();
+  return runPasses(*module, options,
+                   createSimplifyPass(),      //
+                   createRecomposePass(),     //
+                   createChannelsLastPass(),  //
+                   createFoldBatchNormPass(), //
+                   createPlacePaddingPass(),  //
+                   createSimplifyPass());
+}
+
+Error Compilation::fuse() {
+  return runPasses(*module, options,
+                   createFusePass({.merge = isEnabled("fuse")}));
+}
+
+/// Takes each kernel's schedule from the database, or else the default one.
+Error Compilation::schedule() {
+  KERF_TRY(Database database, Database::openToRead(options.database));
+  std::string device = localDeviceName();
+  for (Problem &problem : problems()) {
+    if (!isEnabled("schedule")) {
+      problem.kernel.setSchedule(plainSchedule().str());
+      continue;
+    }
+    KERF_TRY(std::optional<Schedule> tuned,
+             database.winner(TuningKey::of(problem, device)));
+    if (tuned && isLegal(problem, *tuned)) {
+      problem.kernel.setSchedule(tuned->str());
+      problem.kernel->setAttr(tunedAttribute, UnitAttr::get(&mlir));
+    } else {
+      problem.kernel.setSchedule(suggestSchedules(problem).front().str());
+    }
+  }
+  return Error::success();
+}
+
+Error Compilation::plan(ModuleOp scheduled) {
+  return runPasses(scheduled, options, createWinogradPass(), createPackPass(),
+                   createPlanMemoryPass({.reuse = isEnabled("plan-memory")}));
+}
+
+Error Compilation::advanceTo(Stage wanted) {
+  auto reaches = [&](Stage next) {
+    return stage < next && next <= wanted && (stage = next, true);
+  };
+  if (reaches(Stage::Optimized))
+    KERF_CHECK(optimize());
+  if (reaches(Stage::Fused))
+    KERF_CHECK(fuse());
+  if (reaches(Stage::Planned)) {
+    KERF_CHECK(schedule());
+    KERF_CHECK(plan(*module));
+  }
+  return Error::success();
+}
+
+ArrayRef<StringLiteral> optionalPasses() {
+  static constexpr StringLiteral names[] = {
+      "simplify",      "recompose",  "channels-last", "fold-batch-norm",
+      "place-padding", "fuse",       "schedule",      "winograd",
+      "pack",          "plan-memory"};
+  return names;
+}
+
+bool Compilation::isEnabled(StringRef pass) const {
+  return !options.disabledPasses.contains(pass.str());
+}
+
+std::vector<Problem> Compilation::problems() const {
+  WeightAnalysis weights;
+  std::vector<Problem> problems;
+  for (KernelOp kernel : modelIn(*module).getOps<KernelOp>()) {
+    Operation *anchor = kernel.getAnchor();
+    Value rhs = isa_and_present<MatmulOp, ConvOp>(anchor)
+                    ? kernel.getOutside(anchor->getOperand(1))
+                    : Value();
+    bool isWeight = rhs && weights.isWeight(rhs);
+    problems.push_back({kernel, machine, isWeight && isEnabled("pack"),
+                        isWeight && isEnabled("winograd")});
+  }
+  return problems;
+}
+
+//===- Opening ------------------------------------------------------------===//
+
+Expected<DimensionRange> parseDimensionRange(StringRef text) {
+  SmallVector<StringRef> parts;
+  text.split(parts, ':');
+  if (parts.size() == 1)
+    parts.assign(3, text);
+  DimensionRange range;
+  if (parts.size() != 3 || parts[0].getAsInteger(10, range.min) ||
+      parts[1].getAsInteger(10, range.typical) ||
+      parts[2].getAsInteger(10, range.max) ||
+      !std::ranges::is_sorted(std::array<int64_t, 5>{
+          0, range.min, range.typical, range.max, INT32_MAX}))
+    return makeError("size '{}' must be N or MIN:TYPICAL:MAX, in ascending "
+                     "order from 0 to {}",
+                     text, INT32_MAX);
+  return range;
+}
+
+static Expected<Target> targetFor(const CompileOptions &options) {
+  if (options.target != "cpu")
+    return makeError("target '{}' is not supported; wanted cpu",
+                     options.target);
+  if (options.precision != "f32")
+    return makeError("precision '{}' is not supported; wanted f32",
+                     options.precision);
+  if (options.threads < 0 || options.threads > KERF_MAX_THREADS)
+    return makeError("threads is {}, but must be from 0 to {}", options.threads,
+                     KERF_MAX_THREADS);
+  for (StringRef pass : options.disabledPasses)
+    if (!llvm::is_contained(optionalPasses(), pass))
+      return makeError("there is no pass '{}'; wanted one of {}", pass,
+                       llvm::join(optionalPasses(), ", "));
+  KERF_TRY(Target target, Target::forArch(options.arch));
+  target.threads = options.threads > 0 ? options.threads : kerfCpuCount();
+  return target;
+}
+
+static Expected<ImportOptions> importOptionsFor(const CompileOptions &options,
+                                                MLIRContext *context) {
+  ImportOptions import{.dimensions = options.dimensions};
+  for (const auto &[name, path] : options.constants) {
+    KERF_TRY(import.constants[name], readTensor(path, context));
+  }
+  for (const auto &[name, layout] : options.inputLayouts) {
+    if (layout != "nhwc" && layout != "nchw")
+      return makeError("input '{}' has layout '{}'; wanted nhwc or nchw", name,
+                       layout);
+    if (layout == "nhwc")
+      import.channelsLast.insert(name);
+  }
+  return import;
+}
+
+Compilation::Compilation(onnx::Model file, CompileOptions options,
+                         Target machine)
+    : file(std::move(file)), options(std::move(options)),
+      machine(std::move(machine)), mlir(MLIRContext::Threading::DISABLED) {
+  mlir.loadDialect<KerfDialect>();
+}
+
+Expected<std::unique_ptr<Compilation>>
+Compilation::open(StringRef path, CompileOptions options) {
+  KERF_TRY(Target target, targetFor(options));
+  KERF_TRY(onnx::Model file, onnx::Model::read(path));
+  std::unique_ptr<Compilation> self(
+      new Compilation(std::move(file), std::move(options), target));
+  KERF_TRY(ImportOptions import, importOptionsFor(self->options, &self->mlir));
+  KERF_TRY(self->imported, importModel(self->file, import, &self->mlir));
+  FunctionType type = self->source().getFunctionType();
+  for (Type tensor :
+       llvm::concat<const Type>(type.getInputs(), type.getResults()))
+    if (cast<TensorType>(tensor).getRank() > KERF_MAX_RANK)
+      return makeError(
+          "{}: an input or output is {}, but may have at most {} axes", path,
+          toString(cast<TensorType>(tensor)), KERF_MAX_RANK);
+  return self;
+}
+
+//===- Results ------------------------------------------------------------===//
+
+func::FuncOp Compilation::source() const { return modelIn(*imported); }
+
+Expected<func::FuncOp> Compilation::planned() {
+  KERF_CHECK(advanceTo(Stage::Planned));
+  return modelIn(*module);
+}
+
+ArrayRef<StringLiteral> textStages() {
+  static constexpr StringLiteral names[] = {"imported", "graph", "kernels",
+                                            "llvm", "asm"};
+  return names;
+}
+
+Expected<std::string> Compilation::text(StringRef wanted) {
+  if (!llvm::is_contained(textStages(), wanted))
+    return makeError("stage '{}' is not one of the cpu target's: {}", wanted,
+                     llvm::join(textStages(), ", "));
+  KERF_CHECK(advanceTo(wanted == "imported" ? Stage::Imported
+                       : wanted == "graph"  ? Stage::Optimized
+                                            : Stage::Planned));
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  if (wanted != "llvm" && wanted != "asm") {
+    // Weights would be megabytes of hexadecimal.
+    (wanted == "imported" ? *imported : *module)
+        .print(stream, OpPrintingFlags().elideLargeResourceString(0));
+    return text;
+  }
+  llvm::LLVMContext context;
+  KERF_TRY(auto code, generateProgram(modelIn(*module), machine, context));
+  if (wanted == "asm")
+    return emitMachineCode(*code, machine, llvm::CodeGenFileType::AssemblyFile);
+  stream << *code;
+  return text;
+}
+
+std::string Compilation::symbolName() const {
+  std::string name = options.name.empty()
+                         ? llvm::sys::path::stem(file.path).str()
+                         : options.name;
+  std::ranges::replace_if(name, [](char c) { return !llvm::isAlnum(c); }, '_');
+  return name;
+}
+
+Error Compilation::writeLibrary(PendingFile &library) {
+  KERF_TRY(func::FuncOp model, planned());
+  return within(file.path,
+                kerf::writeLibrary(model, machine, symbolName(), library));
+}
+
+Error Compilation::writeLibraryAndHeader(StringRef path) {
+  SmallString<128> headerPath(path);
+  llvm::sys::path::replace_extension(headerPath, "h");
+  if (headerPath == path || llvm::sys::fs::equivalent(path, file.path))
+    return makeError("{}: the library would replace its own header or model",
+                     path);
+  KERF_TRY(PendingFile library, PendingFile::create(path));
+  KERF_TRY(PendingFile header, PendingFile::create(headerPath));
+  KERF_CHECK(writeLibrary(library));
+  KERF_CHECK(header.write(headerFor(source(), symbolName())));
+  KERF_CHECK(library.commit());
+  return header.commit();
+}
+
+Expected<TuningReport>
+Compilation::tune(double seconds, StringRef runnerProgram,
+                  std::function<Error(const TuningReport &)> onProgress) {
+  // A shared last-level cache seldom keeps more than this from one run to the
+  // next.
+  constexpr int64_t cachedWeightBytes = 8 << 20;
+  if (options.database.empty() || !isEnabled("schedule"))
+    return makeError("tuning needs a database, and the schedule pass");
+  if (!(seconds > 0))
+    return makeError("the time to tune for is {} s, but must be positive",
+                     seconds);
+  if (!machine.runsHere())
+    return makeError(
+        "this CPU cannot run code for '{}', so it cannot tune for it",
+        options.arch);
+
+  assert(stage <= Stage::Fused && "planning has changed the kernels");
+  KERF_CHECK(advanceTo(Stage::Fused));
+  KERF_TRY(Database database, Database::openToWrite(options.database));
+  TuningSetup setup{.budgetSeconds = seconds,
+                    .hasColdWeights = WeightLayout(modelIn(*module)).bytes >
+                                      cachedWeightBytes,
+                    .build = [&](ModuleOp candidate) -> Expected<std::string> {
+                      KERF_CHECK(plan(candidate));
+                      KERF_TRY(PendingFile library,
+                               PendingFile::temporary("so"));
+                      KERF_CHECK(kerf::writeLibrary(modelIn(candidate), machine,
+                                                    "candidate", library));
+                      KERF_TRY(auto bytes, mapFile(library.path()));
+                      return bytes->getBuffer().str();
+                    },
+                    .onProgress = std::move(onProgress)};
+  Runner runner(runnerProgram.str(), machine.threads);
+  return tuneKernels(problems(), setup, runner, database);
+}
+
+} // namespace kerf

@@ -1,0 +1,80 @@
+// The one way from a model file to a library.
+
+#pragma once
+
+#include "autotune/Tuner.h"
+#include "frontend/Import.h"
+#include "ir/Files.h"
+
+namespace kerf {
+
+struct CompileOptions {
+  std::string target = "cpu", arch = "native", precision = "f32";
+  std::map<std::string, DimensionRange> dimensions;
+  /// Input names to tensor files.
+  std::map<std::string, std::string> constants;
+  /// Input names to "nchw" or "nhwc".
+  std::map<std::string, std::string> inputLayouts;
+  /// What to schedule for; 0 is all CPUs of this machine.
+  int64_t threads = 0;
+  /// The tuning database; empty for none.
+  std::string database = Database::defaultPath();
+  std::set<std::string> disabledPasses;
+  /// For `kerf_open_<name>`; by default the model file's.
+  std::string name;
+};
+
+/// The passes that may be disabled, in the order that they run.
+ArrayRef<StringLiteral> optionalPasses();
+/// The stages that can be written as text.
+ArrayRef<StringLiteral> textStages();
+
+/// Parses `N` or `MIN:TYPICAL:MAX`.
+Expected<DimensionRange> parseDimensionRange(StringRef text);
+
+/// A model on its way through the compiler. Each request takes it as far as
+/// that needs; it never goes back.
+class Compilation {
+public:
+  static Expected<std::unique_ptr<Compilation>> open(StringRef path,
+                                                     CompileOptions options);
+
+  /// The graph as imported, which no pass has touched.
+  func::FuncOp source() const;
+  /// The graph of kernels with their schedules and places in memory.
+  Expected<func::FuncOp> planned();
+  const Target &target() const { return machine; }
+  MLIRContext *context() { return &mlir; }
+
+  Expected<std::string> text(StringRef stage);
+  Error writeLibrary(PendingFile &library);
+  /// Writes the library and its header, both or neither.
+  Error writeLibraryAndHeader(StringRef path);
+
+  Expected<TuningReport>
+  tune(double seconds, StringRef runnerProgram,
+       std::function<Error(const TuningReport &)> onProgress);
+
+private:
+  enum class Stage : uint8_t { Imported, Optimized, Fused, Planned };
+
+  Compilation(onnx::Model file, CompileOptions options, Target machine);
+  Error advanceTo(Stage wanted);
+  Error optimize();
+  Error fuse();
+  Error schedule();
+  Error plan(ModuleOp scheduled);
+
+  bool isEnabled(StringRef pass) const;
+  std::vector<Problem> problems() const;
+  std::string symbolName() const;
+
+  onnx::Model file;
+  CompileOptions options;
+  Target machine;
+  MLIRContext mlir;
+  OwningOpRef<ModuleOp> imported, module;
+  Stage stage = Stage::Imported;
+};
+
+} // namespace kerf

@@ -1,0 +1,116 @@
+// `kerf bench` and `kerf profile`.
+
+#include "codegen/Description.h"
+#include "driver/Commands.h"
+
+#include <chrono>
+
+namespace kerf {
+namespace {
+
+namespace json = llvm::json;
+
+double now() {
+  return std::chrono::duration<double>(
+             std::chrono::steady_clock::now().time_since_epoch())
+      .count();
+}
+
+/// Times runs for about `seconds`, after some that fault in the weights and the
+/// arena.
+Expected<std::vector<double>> timeRuns(double seconds,
+                                       function_ref<Error()> run) {
+  constexpr size_t warmUpRuns = 2, minRuns = 5;
+  for (size_t i = 0; i < warmUpRuns; ++i)
+    KERF_CHECK(run());
+  std::vector<double> times;
+  for (double begin = now(), last = begin;
+       times.size() < minRuns || last < begin + seconds;) {
+    KERF_CHECK(run());
+    times.push_back(now() - last);
+    last = now();
+  }
+  return times;
+}
+
+double percentile(std::vector<double> times, size_t percent) {
+  llvm::sort(times);
+  return times[(times.size() - 1) * percent / 100];
+}
+
+} // namespace
+
+Error benchCommand(const Invocation &invocation) {
+  KERF_TRY(Workload work,
+           Workload::open(invocation, Workload::MissingInputs::MakeUp));
+  KERF_TRY(auto times,
+           timeRuns(invocation.seconds, [&] { return work.call.run(); }));
+  double median = percentile(times, 50), least = percentile(times, 0),
+         slow = percentile(times, 90);
+  if (!invocation.json) {
+    llvm::outs() << formatText(
+        "median {}, best {}, 90th percentile {} ({} runs, {} threads)\n",
+        durationText(median), durationText(least), durationText(slow),
+        times.size(), work.library->threads());
+    return Error::success();
+  }
+  json::Object shapes;
+  for (auto [info, tensor] :
+       llvm::zip(work.library->inputs(), work.call.inputs))
+    shapes[toJsonText(info.name)] = json::Array(tensor.shape());
+  llvm::outs() << formatText(
+      "{0:2}\n", json::Value(json::Object{{"median_ms", median * 1e3},
+                                          {"min_ms", least * 1e3},
+                                          {"p90_ms", slow * 1e3},
+                                          {"runs", times.size()},
+                                          {"threads", work.library->threads()},
+                                          {"inputs", std::move(shapes)}}));
+  return Error::success();
+}
+
+Error profileCommand(const Invocation &invocation) {
+  KERF_TRY(Workload work,
+           Workload::open(invocation, Workload::MissingInputs::MakeUp));
+  auto kernels = objectsIn(work.library->description(), "kernels");
+  std::vector<std::vector<double>> times(kernels.size());
+  KERF_CHECK(timeRuns(invocation.seconds, [&] {
+               double last = now();
+               return work.call.run([&](size_t kernel, const void *) {
+                 times.at(kernel).push_back(now() - last);
+                 last = now();
+               });
+             }).takeError());
+
+  // The description counts the operations at typical sizes.
+  bool isTypical = true;
+  for (auto [info, tensor] :
+       llvm::zip(work.library->inputs(), work.call.inputs))
+    isTypical &= tensor.shape() == ArrayRef(info.typical_shape, info.rank);
+
+  constexpr const char *row = "{0,4} {1,10} {2,8}  {3} {4}\n";
+  std::string table = formatText(row, "", "median", "GFLOP/s", "kernel", "");
+  json::Array list;
+  double total = 0;
+  for (auto [number, kernel] : llvm::enumerate(kernels)) {
+    double seconds = percentile(times[number], 50);
+    double rate =
+        isTypical ? kernel->getNumber("flops").value_or(0) / seconds * 1e-9 : 0;
+    total += seconds;
+    table +=
+        formatText(row, number, durationText(seconds),
+                   rate > 0 ? formatText("{0:f1}", rate) : "",
+                   kernel->getString("label").value_or(""), typeText(*kernel));
+    json::Object entry = *kernel;
+    entry["median_ms"] = seconds * 1e3;
+    list.push_back(std::move(entry));
+  }
+  table += formatText(row, "", durationText(total), "", "in all", "");
+  llvm::outs() << (invocation.json
+                       ? formatText("{0:2}\n", json::Value(json::Object{
+                                                   {"kernels", std::move(list)},
+                                                   {"total_ms", total * 1e3}}))
+                       : table);
+  return Error::success();
+}
+
+} // namespace kerf

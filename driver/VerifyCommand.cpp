@@ -1,0 +1,69 @@
+// Compares the library's outputs with the evaluator's, for the graph as it was
+// imported. If they differ, runs again and evaluates each kernel on the very
+// inputs that the library gave it, so that an error is pinned where it arises.
+
+#include "codegen/Description.h"
+#include "driver/Commands.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+namespace kerf {
+
+static Expected<std::string> findCulprit(Workload &work, double tolerance) {
+  KERF_TRY(func::FuncOp model, work.compilation->planned());
+  Evaluator evaluator;
+  for (auto [argument, input] :
+       llvm::zip(model.getArguments(), work.call.inputs))
+    KERF_CHECK(evaluator.bind(argument, input));
+  auto kernels = llvm::to_vector(model.getOps<KernelOp>());
+  std::vector<Literal> results;
+  KERF_CHECK(work.call.run([&](size_t number, const void *elements) {
+    TensorType type = kernels[number].getType();
+    results.push_back(Literal::borrow(type.getElementType(),
+                                      evaluator.resolve(type.getShape()),
+                                      elements)
+                          .copy());
+  }));
+
+  for (auto [number, kernel, result] : llvm::enumerate(kernels, results)) {
+    KERF_TRY(Literal expected, evaluator.evaluate(kernel.getResult()));
+    if (double error = relativeError(result, expected); error > tolerance)
+      return formatText(
+          "the first kernel that differs is number {0}, by {1:e1}: {2}, from "
+          "nodes '{3}', with schedule '{4}'",
+          number, error, labelOf(kernel),
+          llvm::join(nodeNames(kernel.getLoc()), "', '"),
+          kernel.getSchedule().value_or(""));
+    KERF_CHECK(evaluator.bind(kernel, result));
+  }
+  return "no kernel differs by itself; rounding has added up, or a pass is at "
+         "fault "
+         "(try --disable-pass)";
+}
+
+Error verifyCommand(const Invocation &invocation) {
+  if (isLibraryFile(invocation.file))
+    return makeError("{}: this is a library, but verify needs the model",
+                     invocation.file);
+  KERF_TRY(Workload work,
+           Workload::open(invocation, Workload::MissingInputs::MakeUp));
+  KERF_CHECK(within(invocation.file, work.call.run()));
+  KERF_TRY(std::vector<Literal> expected,
+           evaluateModel(work.compilation->source(), work.call.inputs));
+  bool agrees = true;
+  for (auto [info, actual, wanted] :
+       llvm::zip(work.library->outputs(), work.call.outputs, expected)) {
+    double error = relativeError(actual, wanted);
+    agrees &= error <= invocation.tolerance;
+    llvm::outs() << formatText(
+        "{0}: {1} the evaluator; the error is {2:e1} of the largest element\n",
+        info.name, error <= invocation.tolerance ? "matches" : "DIFFERS from",
+        error);
+  }
+  if (agrees)
+    return Error::success();
+  KERF_TRY(std::string culprit, findCulprit(work, invocation.tolerance));
+  return makeError("{}: {}", invocation.file, culprit);
+}
+
+} // namespace kerf

@@ -1,0 +1,204 @@
+// The `kerf` command: reads the command line, and calls one of Commands.h.
+
+#include "driver/Commands.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
+
+#include <CLI/CLI.hpp>
+
+using namespace kerf;
+
+namespace {
+
+enum ExitStatus : uint8_t { Done, Failed, BadUsage };
+
+/// An option that may be repeated, and whose values are `NAME=VALUE`.
+void addPairs(
+    CLI::App *command, const std::string &flag, const std::string &form,
+    const std::string &help,
+    std::function<void(const std::string &, const std::string &)> take) {
+  auto takeAll = [=](const std::vector<std::string> &pairs) {
+    std::set<StringRef> names;
+    for (StringRef pair : pairs) {
+      auto [name, value] = pair.split('=');
+      if (name.empty() || value.empty())
+        throw CLI::ValidationError(
+            flag, formatText("got '{}', but wanted {}", pair, form));
+      if (!names.insert(name).second)
+        throw CLI::ValidationError(flag,
+                                   formatText("'{}' is given twice", name));
+      take(name.str(), value.str());
+    }
+  };
+  command->add_option_function<std::vector<std::string>>(flag, takeAll, help)
+      ->type_name(form)
+      ->allow_extra_args(false);
+}
+
+CLI::Validator oneOf(ArrayRef<StringLiteral> names) {
+  return CLI::IsMember(std::vector<std::string>(names.begin(), names.end()));
+}
+
+void addCompileOptions(CLI::App *command, CompileOptions &options) {
+  command->add_option("--target", options.target, "The kind of device")
+      ->check(oneOf({"cpu", "cuda"}));
+  command->add_option(
+      "--arch", options.arch,
+      "native (default), x86-64-v3, x86-64-v4, aarch64 or an LLVM CPU name");
+  command
+      ->add_option("--precision", options.precision,
+                   "The arithmetic of contractions")
+      ->check(oneOf({"f32", "tf32", "bf16", "f16"}));
+  addPairs(
+      command, "--dim", "NAME=N|NAME=MIN:TYPICAL:MAX",
+      "Fix or bound a symbolic dimension",
+      [&](const std::string &name, const std::string &size) {
+        if (Error error =
+                parseDimensionRange(size).moveInto(options.dimensions[name]))
+          throw CLI::ValidationError("--dim", llvm::toString(std::move(error)));
+      });
+  addPairs(command, "--const", "INPUT=FILE.npy",
+           "Turn an input into a constant",
+           [&](auto name, auto path) { options.constants[name] = path; });
+  addPairs(command, "--input-layout", "NAME=nhwc",
+           "Take an image input channels-last", [&](auto name, auto layout) {
+             options.inputLayouts[name] = layout;
+           });
+  command
+      ->add_option("--threads", options.threads,
+                   "Threads to tune for or run with (default: all)")
+      ->check(CLI::Range(1, KERF_MAX_THREADS));
+  CLI::Option *database = command->add_option(
+      "--db", options.database,
+      "The tuning database (default: $KERF_DB, else in the cache folder)");
+  command
+      ->add_flag_callback(
+          "--no-db", [&] { options.database.clear(); }, "Use default schedules")
+      ->excludes(database);
+  command
+      ->add_option("--disable-pass", options.disabledPasses,
+                   "Leave out an optimisation")
+      ->allow_extra_args(false)
+      ->check(oneOf(optionalPasses()));
+}
+
+void addTime(CLI::App *command, Invocation &invocation, double seconds,
+             const std::string &help) {
+  command->preparse_callback(
+      [&invocation, seconds](size_t) { invocation.seconds = seconds; });
+  auto take = [&](const std::string &text) {
+    StringRef number = text;
+    double unit = number.consume_back("ms")  ? 1e-3
+                  : number.consume_back("m") ? 60
+                  : number.consume_back("h") ? 3600
+                                             : (number.consume_back("s"), 1);
+    if (number.getAsDouble(invocation.seconds) || !(invocation.seconds > 0))
+      throw CLI::ValidationError(
+          "--time",
+          formatText("got '{}', but wanted a time such as 60s or 5m", text));
+    invocation.seconds *= unit;
+  };
+  command->add_option_function<std::string>(
+      "--time", take, formatText("{0} (default: {1:f0}s)", help, seconds));
+}
+
+ExitStatus run(int argc, char **argv) {
+  Invocation invocation;
+  Error (*chosen)(const Invocation &) = nullptr;
+  CLI::App app(
+      "Kerf compiles ONNX models into self-contained native libraries.",
+      "kerf");
+  app.set_version_flag("--version", "kerf " KERF_VERSION);
+  app.require_subcommand(1);
+
+  auto add = [&](const char *name, const char *file,
+                 Error (*function)(const Invocation &), const char *help,
+                 const char *example) {
+    CLI::App *command = app.add_subcommand(name, help);
+    command->add_option(file, invocation.file, "The file to read")->required();
+    command->footer(formatText("Example: kerf {} {}", name, example));
+    command->callback([&chosen, function] { chosen = function; });
+    addCompileOptions(command, invocation.compile);
+    return command;
+  };
+  CLI::App *compile = add("compile", "MODEL", compileCommand,
+                          "Write a library and its C header",
+                          "model.onnx -o model.so --dim batch=1");
+  CLI::App *tune =
+      add("tune", "MODEL", tuneCommand, "Time schedules, and store the best",
+          "model.onnx --time 60s");
+  CLI::App *execute =
+      add("run", "MODEL_OR_LIB", runCommand, "Run once on tensor files",
+          "model.so --input x=x.npy --output-dir out");
+  CLI::App *bench = add("bench", "MODEL_OR_LIB", benchCommand,
+                        "Time whole runs", "model.so --threads 2");
+  CLI::App *profile = add("profile", "MODEL_OR_LIB", profileCommand,
+                          "Time each kernel", "model.onnx");
+  CLI::App *verify = add("verify", "MODEL", verifyCommand,
+                         "Check compiled code against the evaluator",
+                         "model.onnx --input x=x.npy");
+  CLI::App *inspect =
+      add("inspect", "MODEL_OR_LIB", inspectCommand,
+          "Show inputs, outputs, kernels and memory", "model.so --json");
+
+  compile
+      ->add_option("-o,--output", invocation.output,
+                   "The library; with --emit, a file or -")
+      ->required();
+  compile
+      ->add_option("--emit", invocation.emit,
+                   "Write a stage as text in place of a library")
+      ->check(oneOf(textStages()) | oneOf({"cuda", "ptx"}));
+  compile->add_option(
+      "--name", invocation.compile.name,
+      "For the library's kerf_open_NAME (default: the model file's)");
+  addTime(tune, invocation, 60, "How long to tune");
+  execute->add_option("--output-dir", invocation.output,
+                      "Where to write each output as NAME.npy");
+  execute
+      ->add_option("--top", invocation.top,
+                   "Print the largest elements of each output row")
+      ->check(CLI::PositiveNumber);
+  verify
+      ->add_option("--tolerance", invocation.tolerance,
+                   "The error allowed, as a share of the largest element "
+                   "(default: 1e-4)")
+      ->check(CLI::NonNegativeNumber);
+  for (CLI::App *command : {execute, bench, profile, verify})
+    addPairs(command, "--input", "NAME=FILE", "An input, as .npy or .pb",
+             [&](auto name, auto path) { invocation.inputs[name] = path; });
+  for (CLI::App *command : {bench, profile})
+    addTime(command, invocation, 2, "How long to measure");
+  for (CLI::App *command : {bench, profile, inspect})
+    command->add_flag("--json", invocation.json, "Print JSON");
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError &error) {
+    return app.exit(error) == 0 ? Done : BadUsage;
+  }
+  std::string self =
+      llvm::sys::fs::getMainExecutable(argv[0], reinterpret_cast<void *>(run));
+  invocation.runner =
+      formatText("{}/kerf-runner", llvm::sys::path::parent_path(self));
+  if (Error error = chosen(invocation)) {
+    llvm::outs().flush();
+    llvm::errs() << "kerf: error: " << llvm::toString(std::move(error)) << '\n';
+    return Failed;
+  }
+  return Done;
+}
+
+} // namespace
+
+int main(int argc, char **argv) {
+  try {
+    return run(argc, argv);
+  } catch (
+      const std::exception &error) { // From the standard library: no memory.
+    llvm::errs() << "kerf: error: " << error.what() << '\n';
+    return Failed;
+  }
+}

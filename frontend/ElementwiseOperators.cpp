@@ -1,0 +1,169 @@
+// Arithmetic, logic, casts and activations.
+
+#include "frontend/Operators.h"
+
+#include <cfloat>
+#include <numbers>
+
+namespace kerf {
+namespace {
+
+Tensor clamp(Tensor x, Operand low, Operand high) {
+  return minimum(maximum(x, low), high);
+}
+
+Tensor sigmoid(Tensor x) { return 1 / (1 + exp(-x)); }
+
+/// log(1 + exp(x)), in a form that does not overflow.
+Tensor softplus(Tensor x) {
+  return maximum(x, 0) + applyReal<math::Log1pOp>(exp(-abs(x)));
+}
+
+Tensor elu(Tensor x, double alpha) {
+  return where(x < 0, alpha * applyReal<math::ExpM1Op>(x), x);
+}
+
+Tensor foldInputs(Node &n, Tensor (*combine)(Operand, Operand)) {
+  SmallVector<Tensor> inputs = n.inputs();
+  return llvm::accumulate(llvm::drop_begin(inputs), inputs.front(), combine);
+}
+
+Tensor importPow(Node &n) {
+  Type type = n[0].elementType();
+  if (type.isFloat() || n[1].elementType().isInteger())
+    return pow(n[0], convert(n[1], type));
+  Type wide = n.graph.ops.getF64Type();
+  return convert(pow(convert(n[0], wide), convert(n[1], wide)), type);
+}
+
+Tensor importMod(Node &n) {
+  Tensor rest = n[0] % n[1];
+  if (n.integer("fmod", 0))
+    return rest;
+  // The result takes the divisor's sign.
+  return where(notEqual(rest, 0) & ((rest < 0) ^ (n[1] < 0)), rest + n[1],
+               rest);
+}
+
+Tensor importClip(Node &n) {
+  if (n.opset < 11)
+    return clamp(n[0], n.real("min", -FLT_MAX), n.real("max", FLT_MAX));
+  Tensor x = n.optional(1) ? maximum(n[0], n[1]) : n[0];
+  return n.optional(2) ? minimum(x, n[2]) : x;
+}
+
+Tensor importGelu(Node &n) {
+  Tensor x = n[0];
+  StringRef form = n.text("approximate", "none");
+  if (form == "none")
+    return gelu(x);
+  if (form != "tanh")
+    return n.graph.fail("approximate is '{}'; wanted none or tanh", form);
+  double scale = std::sqrt(2 / std::numbers::pi);
+  return 0.5 * x * (1 + tanh(scale * (x + 0.044715 * x * x * x)));
+}
+
+Tensor importIsInf(Node &n) {
+  bool negative = n.integer("detect_negative", 1);
+  bool positive = n.integer("detect_positive", 1);
+  // Nothing is equal to NaN.
+  return equal(n[0], negative ? -INFINITY : NAN) |
+         equal(n[0], positive ? INFINITY : NAN);
+}
+
+Outputs importDropout(Node &n) {
+  n.ignore({"ratio", "seed"});
+  if (n.optional(2) && llvm::is_contained(n.constants(2), 1))
+    return n.graph.fail("training mode is not supported");
+  Type mask = n.opset < 10 ? n[0].elementType() : n.graph.ops.getI1Type();
+  return {n[0], n.graph.fill(mask, n[0].shape(), 1.0)};
+}
+
+} // namespace
+
+void addElementwiseOperators(OperatorTable &table) {
+  table["Add"] = [](Node &n) { return n[0] + n[1]; };
+  table["Sub"] = [](Node &n) { return n[0] - n[1]; };
+  table["Mul"] = [](Node &n) { return n[0] * n[1]; };
+  table["Div"] = [](Node &n) { return n[0] / n[1]; };
+  table["Mod"] = importMod;
+  table["Pow"] = importPow;
+  table["Min"] = [](Node &n) { return foldInputs(n, minimum); };
+  table["Max"] = [](Node &n) { return foldInputs(n, maximum); };
+  table["Sum"] = [](Node &n) { return foldInputs(n, operator+); };
+  table["Mean"] = [](Node &n) {
+    return foldInputs(n, operator+) / double(n.inputs().size());
+  };
+
+  table["Neg"] = [](Node &n) { return -n[0]; };
+  table["Abs"] = [](Node &n) { return abs(n[0]); };
+  table["Reciprocal"] = [](Node &n) { return 1 / n[0]; };
+  table["Sign"] = [](Node &n) {
+    return where(n[0] < 0, -1, where(n[0] > 0, 1, n[0]));
+  };
+  for (auto [onnxName, name] : {std::pair{"Ceil", "math.ceil"},
+                                {"Cos", "math.cos"},
+                                {"Erf", "math.erf"},
+                                {"Exp", "math.exp"},
+                                {"Floor", "math.floor"},
+                                {"Log", "math.log"},
+                                {"Round", "math.roundeven"},
+                                {"Sin", "math.sin"},
+                                {"Sqrt", "math.sqrt"},
+                                {"Tan", "math.tan"},
+                                {"Tanh", "math.tanh"}})
+    table[onnxName] = [name](Node &n) { return applyReal(name, n[0]); };
+
+  table["Equal"] = [](Node &n) { return equal(n[0], n[1]); };
+  table["Less"] = [](Node &n) { return n[0] < n[1]; };
+  table["LessOrEqual"] = [](Node &n) { return n[0] <= n[1]; };
+  table["Greater"] = [](Node &n) { return n[0] > n[1]; };
+  table["GreaterOrEqual"] = [](Node &n) { return n[0] >= n[1]; };
+  table["IsNaN"] = [](Node &n) { return notEqual(n[0], n[0]); };
+  table["IsInf"] = importIsInf;
+  table["And"] = table["BitwiseAnd"] = [](Node &n) { return n[0] & n[1]; };
+  table["Or"] = table["BitwiseOr"] = [](Node &n) { return n[0] | n[1]; };
+  table["Xor"] = table["BitwiseXor"] = [](Node &n) { return n[0] ^ n[1]; };
+  table["Not"] = table["BitwiseNot"] = [](Node &n) { return n[0] ^ -1; };
+  table["Where"] = [](Node &n) { return where(n[0], n[1], n[2]); };
+
+  table["Identity"] = [](Node &n) { return n[0]; };
+  table["Dropout"] = importDropout;
+  // The ignored attributes apply to 8-bit floats alone.
+  table["Cast"] = [](Node &n) {
+    n.ignore({"saturate", "round_mode"});
+    return convert(n[0], n.elementType("to"));
+  };
+  table["CastLike"] = [](Node &n) {
+    n.ignore({"saturate", "round_mode"});
+    return convert(n[0], n[1].elementType());
+  };
+
+  table["Relu"] = [](Node &n) { return maximum(n[0], 0); };
+  table["LeakyRelu"] = [](Node &n) {
+    return where(n[0] < 0, n[0] * n.real("alpha", 0.01), n[0]);
+  };
+  table["PRelu"] = [](Node &n) { return where(n[0] < 0, n[0] * n[1], n[0]); };
+  table["Clip"] = importClip;
+  table["Elu"] = [](Node &n) { return elu(n[0], n.real("alpha", 1)); };
+  table["Selu"] = [](Node &n) {
+    return n.real("gamma", 1.05070102214813232421875) *
+           elu(n[0], n.real("alpha", 1.67326319217681884765625));
+  };
+  table["Gelu"] = importGelu;
+  table["Sigmoid"] = [](Node &n) { return sigmoid(n[0]); };
+  table["Swish"] = [](Node &n) {
+    return n[0] * sigmoid(n.real("alpha", 1) * n[0]);
+  };
+  table["HardSigmoid"] = [](Node &n) {
+    return clamp(n.real("alpha", 0.2) * n[0] + n.real("beta", 0.5), 0, 1);
+  };
+  table["HardSwish"] = [](Node &n) {
+    return n[0] * clamp(n[0] * (1.0 / 6) + 0.5, 0, 1);
+  };
+  table["Softplus"] = [](Node &n) { return softplus(n[0]); };
+  table["Softsign"] = [](Node &n) { return n[0] / (1 + abs(n[0])); };
+  table["Mish"] = [](Node &n) { return n[0] * tanh(softplus(n[0])); };
+}
+
+} // namespace kerf

@@ -1,0 +1,38 @@
+// Turns an ONNX model into a function of the kerf dialect.
+
+#pragma once
+
+#include "frontend/Onnx.h"
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/OwningOpRef.h"
+
+#include <set>
+
+namespace kerf {
+
+struct ImportOptions {
+  /// Sizes for symbolic dimensions, by name.
+  std::map<std::string, DimensionRange> dimensions;
+  /// Inputs to turn into constants.
+  std::map<std::string, Literal> constants;
+  /// Image inputs that the caller passes channels-last.
+  std::set<std::string> channelsLast;
+};
+
+/// The operators that Kerf lacks, each with the nodes that need it.
+std::map<std::string, std::vector<std::string>>
+unsupportedOperators(const onnx::Model &model);
+
+/// The names of all operators that Kerf has, sorted.
+std::vector<std::string> supportedOperators();
+
+/// The graph's inputs that have no initializer.
+std::vector<onnx::ValueInfo> callerInputs(const onnx::Model &model);
+
+/// The result holds one function, and points into `model` for its weights.
+Expected<OwningOpRef<ModuleOp>> importModel(onnx::Model &model,
+                                            const ImportOptions &options,
+                                            MLIRContext *context);
+
+} // namespace kerf

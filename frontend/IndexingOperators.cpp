@@ -1,0 +1,203 @@
+// Operators that take parts of tensors, or join them.
+
+#include "frontend/Operators.h"
+
+#include "ir/Folding.h"
+
+namespace kerf {
+namespace {
+
+/// Exporters write "to the end" as INT64_MAX, which leaves no room to add.
+int64_t tame(int64_t number) {
+  constexpr int64_t beyondAnyExtent = int64_t(1) << 48;
+  return std::clamp(number, -beyondAnyExtent, beyondAnyExtent);
+}
+
+/// `position` counted from the front, and clamped to [low, high].
+SymInt resolve(Node &n, SymInt position, const SymInt &extent,
+               const SymInt &low, const SymInt &high) {
+  if (std::optional<int64_t> constant = position.constant()) {
+    if (tame(*constant) != *constant)
+      return *constant < 0 ? min(low, high) : high;
+  }
+  if (provablyLess(position, 0))
+    position += extent;
+  else
+    n.graph.require(Relation::Ordered, 0, position, "a slice's bound");
+  return min(max(position, low), high);
+}
+
+Tensor importSlice(Node &n) {
+  Shape starts = n.sizes("starts", 1, 10).value_or(Shape());
+  Shape ends = n.sizes("ends", 2, 10).value_or(Shape());
+  Axes axes =
+      n.constants("axes", 3, 10).value_or(axisRange(0, std::ssize(starts)));
+  Axes steps = n.optional(4) ? n.constants(4) : Axes(starts.size(), 1);
+  if (!llvm::all_equal({starts.size(), ends.size(), axes.size(), steps.size()}))
+    return n.graph.fail("starts, ends, axes and steps must have one length");
+  if (llvm::is_contained(steps, 0))
+    return n.graph.fail("a step must not be 0");
+
+  Tensor x = n[0];
+  for (auto [start, end, axis, step] : llvm::zip(starts, ends, axes, steps)) {
+    SymInt extent = x.extent(axis), high = step > 0 ? extent : extent - 1;
+    SymInt first = resolve(n, start, extent, 0, high);
+    SymInt limit = resolve(n, end, extent, step > 0 ? 0 : -1, high);
+    SymInt distance = step > 0 ? limit - first : first - limit;
+    x = slice(x, axis, first, max(ceilDiv(distance, std::abs(tame(step))), 0),
+              tame(step));
+  }
+  return x;
+}
+
+Outputs importSplit(Node &n) {
+  n.ignore({"num_outputs"});
+  int64_t axis = n.integer("axis", 0);
+  auto count = int64_t(n.outputCount());
+  SymInt extent = n[0].extent(axis), start;
+  SymInt share = ceilDiv(extent, count);
+  Shape even(std::max<int64_t>(count - 1, 0), share);
+  even.push_back(extent - share * (count - 1));
+  Shape lengths = n.sizes("split", 1, 13).value_or(even);
+  if (std::ssize(lengths) != count)
+    return n.graph.fail("{} lengths for {} outputs", lengths.size(), count);
+  Outputs parts;
+  for (const SymInt &length : lengths) {
+    n.graph.require(Relation::Ordered, 0, length, "a part's length");
+    parts.push_back(slice(n[0], axis, start, length));
+    start += length;
+  }
+  n.graph.require(Relation::Equal, start, extent, "the sum of the parts");
+  return parts;
+}
+
+/// Pads `axis` with the tensor's own elements.
+Tensor padFromInside(Node &n, Tensor x, StringRef mode, int64_t axis,
+                     const SymInt &before, const SymInt &after) {
+  if (before == 0 && after == 0)
+    return x;
+  Shape shape(x.shape());
+  SymInt extent = x.extent(axis), last = extent - 1;
+  n.graph.require(Relation::Ordered, 1, extent, "padding");
+  shape[axis] += before + after;
+  return view(x, shape, [&](Index index) {
+    SymInt i = index[axis] - before, phase = mod(i, 2 * last);
+    index[axis] = mode == "edge"   ? min(max(i, 0), last)
+                  : mode == "wrap" ? mod(i, extent)
+                                   : min(phase, 2 * last - phase);
+    return index;
+  });
+}
+
+Tensor importPad(Node &n) {
+  Tensor x = n[0];
+  StringRef mode = n.text("mode", "constant");
+  if (!llvm::is_contained({"constant", "reflect", "edge", "wrap"}, mode))
+    return n.graph.fail("mode '{}' is not supported", mode);
+  Shape pads = n.sizes("pads", 1, 11).value_or(Shape());
+  Axes axes = n.optional(3) ? n.constants(3) : axisRange(0, x.rank());
+  if (pads.size() != 2 * axes.size() || x.axes(axes).size() != axes.size())
+    return n.graph.fail("{} pads for {} axes", pads.size(), axes.size());
+  Tensor value = n.optional(2)
+                     ? reshape(n[2], {})
+                     : n.graph.fill(x.elementType(), {}, n.real("value", 0));
+
+  // Negative padding crops.
+  Shape before(x.rank()), after(x.rank());
+  for (auto [position, given] : llvm::enumerate(axes)) {
+    int64_t axis = x.axis(given);
+    SymInt low = pads[position], high = pads[position + axes.size()];
+    SymInt kept = x.extent(axis) + min(low, 0) + min(high, 0);
+    n.graph.require(Relation::Ordered, 0, kept, "cropping");
+    x = slice(x, axis, -min(low, 0), kept);
+    before[axis] = max(low, 0);
+    after[axis] = max(high, 0);
+    if (mode != "constant")
+      x = padFromInside(n, x, mode, axis, before[axis], after[axis]);
+  }
+  if (mode != "constant" || n.graph.failed())
+    return x;
+  if (auto constant = value.value().getDefiningOp<FillOp>())
+    return pad(x, before, after, constant.getValue());
+  Type i1 = n.graph.ops.getI1Type();
+  return where(pad(n.graph.fill(i1, x.shape(), 1.0), before, after,
+                   scalarAttribute(i1, 0)),
+               pad(x, before, after, scalarAttribute(x.elementType(), 0)),
+               value);
+}
+
+Tensor importGather(Node &n) {
+  int64_t axis = n.integer("axis", 0);
+  // One known index is a slice, which every kernel can read in place.
+  std::optional<Shape> only =
+      n[1].rank() == 0 ? knownIntegers(n[1].value()) : std::nullopt;
+  if (!only)
+    return take(n[0], n[1], axis);
+  SymInt extent = n[0].extent(axis), index = only->front();
+  if (provablyLess(index, 0))
+    index += extent;
+  n.graph.require(Relation::Ordered, 0, index, "the index");
+  n.graph.require(Relation::Ordered, index + 1, extent, "the index");
+  return squeeze(slice(n[0], axis, index, 1), axis);
+}
+
+/// Gathers from the indexed axes flattened into one.
+Tensor importGatherND(Node &n) {
+  Tensor data = n[0], indices = convert(n[1], n.graph.ops.getI64Type());
+  int64_t batch = n.integer("batch_dims", 0);
+  int64_t depth = indices.extent(-1).constant().value_or(-1);
+  if (batch < 0 || batch >= indices.rank() || depth < 1 ||
+      depth > data.rank() - batch)
+    return n.graph.fail("indices {} do not fit data {}",
+                        toString(indices.shape()), toString(data.shape()));
+  for (int64_t axis = 0; axis < batch; ++axis)
+    indices = withExtent(indices, axis, data.extent(axis));
+  if (n.graph.failed())
+    return data;
+
+  ArrayRef<SymInt> indexed = data.shape().take_front(batch + depth);
+  SymInt rows = numElements(indexed);
+  Tensor position =
+      n.graph.iota(indices.shape().drop_back(), [&](const Index &i) {
+        return linearize(ArrayRef(i).take_front(batch),
+                         indexed.take_front(batch));
+      });
+  Tensor isValid = equal(position, position);
+  for (int64_t k = 0; k < depth; ++k) {
+    Tensor extent = n.graph.sizes(indexed[batch + k], {});
+    Tensor index = squeeze(slice(indices, -1, k, 1), -1);
+    index = where(index < 0, index + extent, index);
+    isValid = isValid & (index >= 0) & (index < extent);
+    position = position * extent + index;
+  }
+  // One bad coordinate must put the whole position out of range.
+  position = where(isValid, position, n.graph.sizes(rows, {}));
+  return take(reshape(data, join(rows, data.shape().drop_front(batch + depth))),
+              position, 0);
+}
+
+Tensor importTrilu(Node &n) {
+  Tensor diagonal = n.graph.iota({n[0].extent(-2), n[0].extent(-1)},
+                                 [](const Index &i) { return i[1] - i[0]; });
+  Operand k = n.optional(1) ? Operand(reshape(n[1], {})) : Operand(0.0);
+  return where(n.integer("upper", 1) ? diagonal >= k : diagonal <= k, n[0], 0);
+}
+
+} // namespace
+
+void addIndexingOperators(OperatorTable &table) {
+  table["Slice"] = importSlice;
+  table["Split"] = importSplit;
+  table["Concat"] = [](Node &n) {
+    return concat(n.inputs(), n.integer("axis"));
+  };
+  table["Pad"] = importPad;
+  table["Gather"] = importGather;
+  table["GatherElements"] = [](Node &n) {
+    return takeAlongAxis(n[0], n[1], n.integer("axis", 0));
+  };
+  table["GatherND"] = importGatherND;
+  table["Trilu"] = importTrilu;
+}
+
+} // namespace kerf

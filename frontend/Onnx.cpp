@@ -1,0 +1,123 @@
+// Opens ONNX files, and finds their tensors' elements.
+
+#include "frontend/Onnx.h"
+
+#include "ir/Files.h"
+
+#include "llvm/Support/MathExtras.h"
+#include "llvm/Support/Path.h"
+
+namespace kerf::onnx {
+
+/// By their numbers in TensorProto.DataType.
+static constexpr StringLiteral dataTypeNames[] = {
+    "undefined", "float32", "uint8",     "int8",       "uint16",  "int16",
+    "int32",     "int64",   "string",    "bool",       "float16", "float64",
+    "uint32",    "uint64",  "complex64", "complex128", "bfloat16"};
+
+std::string dataTypeName(int64_t dataType) {
+  if (dataType >= 0 && dataType < std::ssize(dataTypeNames))
+    return dataTypeNames[dataType].str();
+  return formatText("number {}", dataType);
+}
+
+Expected<Type> elementType(int64_t dataType, MLIRContext *context) {
+  std::string name = dataTypeName(dataType);
+  if (Type type = elementTypeNamed(name, context))
+    return type;
+  return makeError("element type {} is not supported", name);
+}
+
+Expected<Model> Model::read(StringRef path) {
+  Model model;
+  model.path = path;
+  KERF_TRY(model.file, mapFile(path));
+  StringRef bytes = model.file->getBuffer();
+  if (bytes.empty())
+    return makeError("{}: the file is empty; wanted an ONNX model", path);
+  if (bytes.starts_with("version https://git-lfs"))
+    return makeError("{}: this is a Git LFS pointer, not the model itself; "
+                     "fetch it with `git lfs pull`",
+                     path);
+  if (bytes.starts_with("PK\3\4"))
+    return makeError("{}: this is a zip archive, such as a PyTorch checkpoint; "
+                     "export it with torch.onnx.export",
+                     path);
+  KERF_CHECK(within(path, decode(bytes, model)));
+  if (model.graph.outputs.empty() || model.opset == 0)
+    return makeError("{}: found no {}; the file is cut off, or is not an ONNX "
+                     "model",
+                     path, model.opset == 0 ? "opset" : "graph outputs");
+  return model;
+}
+
+Expected<StringRef> Model::externalBytes(const Tensor &tensor, int64_t size) {
+  namespace paths = llvm::sys::path;
+  auto entry = [&](StringRef key, StringRef otherwise) {
+    auto found = tensor.external.find(key);
+    return found == tensor.external.end() ? otherwise : found->second;
+  };
+  // The test is on the name alone: in a download cache, the data is a symbolic
+  // link that leads elsewhere.
+  StringRef location = entry("location", "");
+  if (location.empty() || paths::is_absolute(location) ||
+      std::find(paths::begin(location), paths::end(location), "..") !=
+          paths::end(location))
+    return makeError("its data is at '{}', outside the model's folder",
+                     location);
+
+  SmallString<128> full(paths::parent_path(path));
+  paths::append(full, location);
+  std::unique_ptr<llvm::MemoryBuffer> &mapped = externalFiles[location];
+  if (!mapped) {
+    KERF_TRY(mapped, mapFile(full));
+  }
+  uint64_t offset = 0, length = size;
+  if (entry("offset", "0").getAsInteger(10, offset) ||
+      entry("length", std::to_string(size)).getAsInteger(10, length))
+    return makeError("its offset and length must be numbers");
+  StringRef bytes = mapped->getBuffer().substr(offset, length);
+  if (bytes.size() != length)
+    return makeError("{} is cut off: it has {} bytes, but {} are wanted at "
+                     "offset {}",
+                     full, mapped->getBufferSize(), length, offset);
+  return bytes;
+}
+
+Expected<Literal> Model::load(const Tensor &tensor, MLIRContext *context) {
+  KERF_TRY(Type type, elementType(tensor.dataType, context));
+  int64_t count = 1, size = byteWidthOf(type);
+  for (int64_t extent : tensor.dims) {
+    if (extent < 0 || llvm::MulOverflow(size, extent, size))
+      return makeError("shape {} is not possible", toString(join(tensor.dims)));
+    count *= extent;
+  }
+  std::optional<StringRef> bytes = tensor.raw;
+  if (!tensor.external.empty()) {
+    KERF_TRY(bytes, externalBytes(tensor, size));
+  }
+  if (bytes && std::ssize(*bytes) == size)
+    return Literal::borrow(type, tensor.dims, bytes->data());
+  if (bytes)
+    return makeError("has {} bytes, but its shape needs {}", bytes->size(),
+                     size);
+  size_t found = type.isFloat() ? tensor.reals.size() : tensor.integers.size();
+  if (int64_t(found) != count)
+    return makeError("has {} elements, but its shape needs {}", found, count);
+  return type.isFloat() ? Literal::from(type, tensor.dims, tensor.reals)
+                        : Literal::from(type, tensor.dims, tensor.integers);
+}
+
+Expected<Literal> readTensorFile(StringRef path, MLIRContext *context) {
+  KERF_TRY(auto file, mapFile(path));
+  Tensor tensor;
+  KERF_CHECK(within(path, decode(file->getBuffer(), tensor)));
+  Model folder;
+  folder.path = path;
+  Expected<Literal> literal = folder.load(tensor, context);
+  if (!literal)
+    return within(path, literal.takeError());
+  return literal->copy();
+}
+
+} // namespace kerf::onnx

@@ -1,0 +1,97 @@
+// The parts of an ONNX file that the importer needs. Names and weights point
+// into the mapped file.
+
+#pragma once
+
+#include "ir/Literal.h"
+
+#include "llvm/ADT/StringMap.h"
+#include "llvm/Support/MemoryBuffer.h"
+
+#include <map>
+
+namespace kerf::onnx {
+
+struct Tensor {
+  StringRef name;
+  int64_t dataType = 0;
+  std::vector<int64_t> dims;
+  // The elements are in one of these.
+  std::optional<StringRef> raw;
+  std::vector<double> reals;
+  std::vector<int64_t> integers;
+  std::map<StringRef, StringRef> external;
+};
+
+struct Attribute {
+  enum Kind { Float = 1, Int, String, Tensor, Floats = 6, Ints };
+
+  StringRef name;
+  int64_t kind = 0;
+  // A single number is a list of one.
+  std::vector<double> reals;
+  std::vector<int64_t> integers;
+  StringRef text;
+  onnx::Tensor tensor;
+};
+
+struct Node {
+  StringRef name, opType, domain;
+  std::vector<StringRef> inputs, outputs; // An omitted one is "".
+  std::vector<Attribute> attributes;
+
+  /// The name for messages; a node need not have its own.
+  StringRef label() const {
+    return name.empty() && !outputs.empty() ? outputs.front() : name;
+  }
+};
+
+struct Dimension {
+  int64_t size = -1; // Negative if symbolic.
+  StringRef name;
+};
+
+struct ValueInfo {
+  StringRef name;
+  int64_t dataType = 0; // 0 if it is not a tensor.
+  std::optional<std::vector<Dimension>> shape;
+};
+
+struct Graph {
+  std::vector<Node> nodes;
+  std::vector<Tensor> initializers;
+  std::vector<ValueInfo> inputs, outputs;
+};
+
+/// Must outlive any IR that is imported from it.
+class Model {
+public:
+  static Expected<Model> read(StringRef path);
+
+  std::string path;
+  int64_t opset = 0;
+  Graph graph;
+
+  /// The elements of `tensor`. Maps its external file, if it has one.
+  Expected<Literal> load(const Tensor &tensor, MLIRContext *context);
+
+private:
+  Expected<StringRef> externalBytes(const Tensor &tensor, int64_t size);
+
+  std::unique_ptr<llvm::MemoryBuffer> file;
+  llvm::StringMap<std::unique_ptr<llvm::MemoryBuffer>> externalFiles;
+};
+
+/// Reads a `.pb` file that holds one tensor.
+Expected<Literal> readTensorFile(StringRef path, MLIRContext *context);
+
+Expected<Type> elementType(int64_t dataType, MLIRContext *context);
+/// NumPy's name for `dataType`, whether or not it is supported.
+std::string dataTypeName(int64_t dataType);
+
+// The wire format, in Protobuf.cpp. `model` is left with no graph outputs or no
+// opset if the file has none.
+Error decode(StringRef bytes, Model &model);
+Error decode(StringRef bytes, Tensor &tensor);
+
+} // namespace kerf::onnx

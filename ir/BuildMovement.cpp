@@ -1,0 +1,178 @@
+// The builder's operations that move elements.
+
+#include "ir/Builder.h"
+
+namespace kerf {
+
+Tensor view(Tensor source, ArrayRef<SymInt> shape,
+            function_ref<Index(const Index &)> map) {
+  if (source.graph().failed())
+    return source;
+  return source.graph().create<ViewOp>(source.type().withShape(shape),
+                                       source.value(),
+                                       makeMap(map(coordinatesOf(shape))));
+}
+
+Tensor reshape(Tensor source, ArrayRef<SymInt> shape) {
+  GraphBuilder &graph = source.graph();
+  Tensor result =
+      graph.create<ReshapeOp>(source.type().withShape(shape), source.value());
+  graph.require(Relation::Equal, numElements(source.shape()),
+                numElements(shape), "the reshape");
+  return result;
+}
+
+Tensor transpose(Tensor source, ArrayRef<int64_t> order) {
+  if (!std::ranges::is_permutation(order, axisRange(0, source.rank())))
+    return source.graph().fail("[{}] is not an order of the axes of {}",
+                               llvm::make_range(order.begin(), order.end()),
+                               toString(source.type()));
+  return view(source, select(source.shape(), order), [&](const Index &index) {
+    return select(index, inversePermutation(order));
+  });
+}
+
+Tensor moveAxis(Tensor source, int64_t from, int64_t to) {
+  from = source.axis(from);
+  to = source.axis(to);
+  if (source.graph().failed())
+    return source;
+  Axes order = axisRange(0, source.rank());
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + to, from);
+  return transpose(source, order);
+}
+
+Tensor slice(Tensor source, int64_t axis, const SymInt &start,
+             const SymInt &count, int64_t step) {
+  axis = source.axis(axis);
+  if (source.graph().failed())
+    return source;
+  Shape shape(source.shape());
+  shape[axis] = count;
+  return view(source, shape, [&](Index index) {
+    index[axis] = start + index[axis] * step;
+    return index;
+  });
+}
+
+Tensor unsqueeze(Tensor source, ArrayRef<int64_t> axes) {
+  GraphBuilder &graph = source.graph();
+  Shape ones(source.rank() + axes.size(), 1);
+  Axes sorted = graph.fill(source.elementType(), ones, 0.0).axes(axes);
+  return reshape(source,
+                 mergeAxes(source.shape(), Shape(sorted.size(), 1), sorted));
+}
+
+Tensor squeeze(Tensor source, ArrayRef<int64_t> axes) {
+  Axes sorted = source.axes(axes);
+  for (int64_t axis : sorted)
+    source.graph().require(Relation::Equal, source.extent(axis), 1,
+                           "removing an axis");
+  return reshape(source, without(source.shape(), sorted));
+}
+
+Shape broadcastShapes(GraphBuilder &graph, ArrayRef<SymInt> a,
+                      ArrayRef<SymInt> b) {
+  if (a.size() < b.size())
+    return broadcastShapes(graph, b, a);
+  Shape shape(a);
+  for (auto [extent, other] :
+       llvm::zip(llvm::reverse(shape), llvm::reverse(b))) {
+    if (other == 1)
+      continue;
+    if (extent != 1 &&
+        (provablyLess(extent, other) || provablyLess(other, extent)))
+      graph.fail("shapes {} and {} do not broadcast", toString(a), toString(b));
+    // Of two that must turn out equal, keep the simpler.
+    auto rank = [](const SymInt &x) {
+      return x.isConstant() ? 0 : x.asAtom() && x.asAtom()->isSymbol() ? 1 : 2;
+    };
+    if (extent == 1 || rank(other) < rank(extent))
+      extent = other;
+  }
+  return shape;
+}
+
+Tensor broadcastTo(Tensor source, ArrayRef<SymInt> shape) {
+  GraphBuilder &graph = source.graph();
+  if (source.rank() > std::ssize(shape))
+    return graph.fail("{} does not broadcast to {}", toString(source.shape()),
+                      toString(shape));
+  // Only an extent that is known to be 1 stretches. Any other must match.
+  for (auto [from, to] :
+       llvm::zip(source.shape(), shape.take_back(source.rank())))
+    if (from != 1)
+      graph.require(Relation::Equal, from, to, "broadcasting");
+  return view(source, shape, [&](const Index &index) {
+    Index from(ArrayRef(index).take_back(source.rank()));
+    for (auto [coordinate, extent] : llvm::zip(from, source.shape()))
+      coordinate = extent == 1 ? 0 : coordinate;
+    return from;
+  });
+}
+
+Tensor withExtent(Tensor source, int64_t axis, const SymInt &extent) {
+  source.graph().require(
+      Relation::Equal, source.extent(axis), extent,
+      formatText("axis {} of {}", axis, toString(source.shape())));
+  return slice(source, axis, 0, extent);
+}
+
+Tensor concat(ArrayRef<Tensor> parts, int64_t axis) {
+  Tensor first = parts.front();
+  axis = first.axis(axis);
+  SmallVector<Value> values;
+  for (Tensor part : parts) {
+    for (int64_t other = 0; other < std::min(first.rank(), part.rank());
+         ++other)
+      if (other != axis && part.extent(other) != first.extent(other))
+        part = withExtent(part, other, first.extent(other));
+    if (part.extent(axis) != 0)
+      values.push_back(part.value());
+  }
+  return values.empty() ? first : first.graph().infer<ConcatOp>(values, axis);
+}
+
+Tensor pad(Tensor source, ArrayRef<SymInt> before, ArrayRef<SymInt> after,
+           TypedAttr value) {
+  for (const SymInt &amount : join(before, after))
+    source.graph().require(Relation::Ordered, 0, amount, "padding");
+  return source.graph().infer<PadOp>(source.value(), before, after, value);
+}
+
+static Tensor gather(Tensor source, Tensor indices, int64_t axis,
+                     ArrayRef<SymInt> map) {
+  GraphBuilder &graph = source.graph();
+  if (!indices.elementType().isInteger())
+    return graph.fail("indices are {}, but must be integers",
+                      dtypeName(indices.elementType()));
+  return graph.infer<GatherOp>(source.value(),
+                               convert(indices, graph.ops.getI64Type()).value(),
+                               makeMap(map), axis);
+}
+
+Tensor take(Tensor source, Tensor indices, int64_t axis) {
+  axis = source.axis(axis);
+  if (source.graph().failed())
+    return source;
+  Shape shape = join(source.shape().take_front(axis), indices.shape(),
+                     source.shape().drop_front(axis + 1));
+  Axes picked = axisRange(axis, axis + indices.rank());
+  Tensor spread = view(indices, shape, [&](const Index &index) {
+    return select(index, picked);
+  });
+  return gather(source, spread, axis, without(coordinatesOf(shape), picked));
+}
+
+Tensor takeAlongAxis(Tensor source, Tensor indices, int64_t axis) {
+  axis = source.axis(axis);
+  for (int64_t other = 0; other < source.rank(); ++other)
+    if (other != axis)
+      source.graph().require(Relation::Ordered, indices.extent(other),
+                             source.extent(other), "the indices' shape");
+  return gather(source, indices, axis,
+                without(coordinatesOf(indices.shape()), axis));
+}
+
+} // namespace kerf

@@ -1,0 +1,167 @@
+// The builder's core, and its anchors.
+
+#include "ir/Builder.h"
+
+#include "ir/Folding.h"
+
+namespace kerf {
+
+int64_t Tensor::axis(int64_t axis) const {
+  if (axis >= -rank() && axis < rank())
+    return axis < 0 ? axis + rank() : axis;
+  builder->fail("axis {} is out of range for {}", axis, toString(type()));
+  return 0;
+}
+
+Axes Tensor::axes(ArrayRef<int64_t> axes) const {
+  Axes sorted = llvm::map_to_vector<4>(axes, [&](auto a) { return axis(a); });
+  llvm::sort(sorted);
+  if (llvm::adjacent_find(sorted) != sorted.end())
+    builder->fail("an axis is named twice");
+  return builder->failed() ? Axes() : sorted;
+}
+
+SymInt Tensor::extent(int64_t which) const {
+  int64_t position = axis(which);
+  return position < rank() ? shape()[position] : 1;
+}
+
+Tensor GraphBuilder::constant(const Literal &literal) {
+  return {*this, materialize(ops, location, literal)};
+}
+
+Tensor GraphBuilder::fill(Type elementType, ArrayRef<SymInt> shape,
+                          TypedAttr value) {
+  TensorType type = TensorType::get(elementType, shape);
+  auto op = FillOp::create(ops, location, type, value);
+  return shape.empty() ? Tensor(*this, op) : finish(op);
+}
+
+Tensor GraphBuilder::fill(Type elementType, ArrayRef<SymInt> shape,
+                          double value) {
+  return fill(elementType, shape, scalarAttribute(elementType, value));
+}
+
+Tensor GraphBuilder::iota(ArrayRef<SymInt> shape,
+                          function_ref<SymInt(const Index &)> formula) {
+  return create<IotaOp>(TensorType::get(ops.getI64Type(), shape),
+                        makeMap(formula(coordinatesOf(shape))));
+}
+
+Tensor GraphBuilder::sizes(ArrayRef<SymInt> values, ArrayRef<SymInt> shape) {
+  return create<SizesOp>(TensorType::get(ops.getI64Type(), shape), values);
+}
+
+Tensor GraphBuilder::finish(Operation *op) {
+  Expected<TensorType> type = cast<GraphOp>(op).inferType();
+  if (Error problem = type ? checkExtents(type->getShape()) : type.takeError())
+    fail("{}", llvm::toString(std::move(problem)));
+  if (failed()) {
+    op->erase();
+    return fail("");
+  }
+  Value result = op->getResult(0);
+  result.setType(*type);
+  while (Operation *producer = result.getDefiningOp()) {
+    Value folded = fold(ops, producer);
+    if (!folded)
+      break;
+    result = folded;
+  }
+  if (result != op->getResult(0))
+    op->erase();
+  return {*this, result};
+}
+
+void GraphBuilder::require(Relation relation, const SymInt &a, const SymInt &b,
+                           StringRef purpose) {
+  bool isEquality = relation == Relation::Equal;
+  if (isEquality ? provablyEqual(a, b) : provablyLessEqual(a, b))
+    return;
+  if (provablyLess(b, a) || (isEquality && provablyLess(a, b))) {
+    fail("{} needs {} {} {}", purpose, a, isEquality ? "==" : "<=", b);
+    return;
+  }
+  SmallVector<std::string> nodes = nodeNames(location);
+  std::string subject = nodes.empty()
+                            ? purpose.str()
+                            : formatText("node '{}': {}", nodes[0], purpose);
+  RequireOp::create(ops, location, relation, join(a, b), subject);
+}
+
+Error GraphBuilder::takeError() {
+  return failed() ? makeError("{}", std::exchange(error, ""))
+                  : Error::success();
+}
+
+//===- Anchors ------------------------------------------------------------===//
+
+Tensor reduce(Combiner combiner, Tensor source, ArrayRef<int64_t> axes) {
+  return source.graph().infer<ReduceOp>(combiner, source.value(),
+                                        source.axes(axes));
+}
+
+Tensor mean(Tensor source, ArrayRef<int64_t> axes) {
+  SymInt count = numElements(select(source.shape(), source.axes(axes)));
+  return reduce(Combiner::Sum, source, axes) /
+         convert(source.graph().sizes(count, {}), source.elementType());
+}
+
+Tensor softmax(Tensor source, ArrayRef<int64_t> axes, bool log) {
+  return source.graph().infer<SoftmaxOp>(source.value(), source.axes(axes),
+                                         log);
+}
+
+Tensor normalize(Tensor source, ArrayRef<int64_t> axes, double epsilon,
+                 bool centered) {
+  return source.graph().infer<NormOp>(source.value(), source.axes(axes),
+                                      APFloat(epsilon), centered);
+}
+
+Tensor matmul(Tensor lhs, Tensor rhs) {
+  GraphBuilder &graph = lhs.graph();
+  if (graph.failed() || lhs.rank() == 0 || rhs.rank() == 0)
+    return graph.fail("cannot multiply a scalar as a matrix");
+  if (rhs.rank() == 1)
+    return squeeze(matmul(lhs, unsqueeze(rhs, -1)), -1);
+  if (lhs.rank() == 1)
+    return squeeze(matmul(unsqueeze(lhs, 0), rhs), -2);
+
+  SymInt depth = rhs.extent(-2);
+  if (provablyLess(depth, lhs.extent(-1)) ||
+      provablyLess(lhs.extent(-1), depth))
+    return graph.fail("cannot multiply {} by {}", toString(lhs.shape()),
+                      toString(rhs.shape()));
+  lhs = withExtent(lhs, -1, depth);
+  if (rhs.rank() == 2) { // One tall product is better than many short ones.
+    ArrayRef<SymInt> rows = lhs.shape().drop_back();
+    Tensor tall = reshape(lhs, {numElements(rows), depth});
+    return reshape(graph.infer<MatmulOp>(tall.value(), rhs.value()),
+                   join(rows, rhs.extent(-1)));
+  }
+  Shape batch = broadcastShapes(graph, lhs.shape().drop_back(2),
+                                rhs.shape().drop_back(2));
+  lhs = broadcastTo(lhs, join(batch, lhs.shape().take_back(2)));
+  rhs = broadcastTo(rhs, join(batch, rhs.shape().take_back(2)));
+  return graph.infer<MatmulOp>(lhs.value(), rhs.value());
+}
+
+static Tensor requireWindowFits(Tensor result) {
+  for (const SymInt &extent : result.shape())
+    result.graph().require(Relation::Ordered, 0, extent, "the window");
+  return result;
+}
+
+Tensor conv(Tensor source, Tensor filter, const Window &window) {
+  return requireWindowFits(source.graph().infer<ConvOp>(
+      source.value(), filter.value(), window.strides, window.dilations,
+      window.before, window.after));
+}
+
+Tensor pool(Combiner combiner, Tensor source, const Window &window) {
+  return requireWindowFits(source.graph().infer<PoolOp>(
+      combiner, source.value(), window.taps, window.strides, window.dilations,
+      window.before, window.after));
+}
+
+} // namespace kerf

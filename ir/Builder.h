@@ -1,0 +1,178 @@
+// Builds graphs as NumPy would: operands broadcast, negative axes count from
+// the end, and arithmetic is written with operators.
+//
+// A bad operand does not stop the caller. The builder keeps the first error and
+// goes on with placeholders, so that an importer entry reads as its formula.
+
+#pragma once
+
+#include "ir/Literal.h"
+
+namespace kerf {
+
+class GraphBuilder;
+
+/// A value in the graph that is being built.
+class Tensor {
+public:
+  Tensor() = default;
+  Tensor(GraphBuilder &builder, Value value) : builder(&builder), ir(value) {}
+
+  explicit operator bool() const { return bool(ir); }
+  Value value() const { return ir; }
+  GraphBuilder &graph() const { return *builder; }
+  TensorType type() const { return typeOf(ir); }
+  Type elementType() const { return elementTypeOf(ir); }
+  ArrayRef<SymInt> shape() const { return shapeOf(ir); }
+  int64_t rank() const { return type().getRank(); }
+
+  /// `axis` counted from the front. An error, and 0, if there is no such axis.
+  int64_t axis(int64_t axis) const;
+  /// The same for several, sorted.
+  Axes axes(ArrayRef<int64_t> axes) const;
+  SymInt extent(int64_t axis) const;
+
+private:
+  GraphBuilder *builder = nullptr;
+  Value ir;
+};
+
+class GraphBuilder {
+public:
+  GraphBuilder(OpBuilder ops, Location location)
+      : ops(ops), location(location) {}
+  /// Inserts before `op`, with its location.
+  explicit GraphBuilder(Operation *op) : ops(op), location(op->getLoc()) {}
+
+  OpBuilder ops;
+  Location location;
+
+  Tensor operator()(Value value) { return {*this, value}; }
+
+  Tensor constant(const Literal &literal);
+  Tensor fill(Type elementType, ArrayRef<SymInt> shape, TypedAttr value);
+  Tensor fill(Type elementType, ArrayRef<SymInt> shape, double value);
+  /// An int64 tensor whose elements are a formula of their coordinates.
+  Tensor iota(ArrayRef<SymInt> shape,
+              function_ref<SymInt(const Index &)> formula);
+  /// An int64 tensor of `values`.
+  Tensor sizes(ArrayRef<SymInt> values, ArrayRef<SymInt> shape);
+
+  /// Creates an operation whose type follows from its operands.
+  template <typename Op, typename... Args> Tensor infer(Args &&...args) {
+    return create<Op>(TensorType::get(ops.getF32Type(), {}),
+                      std::forward<Args>(args)...);
+  }
+  template <typename Op, typename... Args> Tensor create(Args &&...args) {
+    return finish(Op::create(ops, location, std::forward<Args>(args)...));
+  }
+  /// Gives the new `op` its type, and folds it.
+  Tensor finish(Operation *op);
+
+  /// An error if the relation cannot hold, and a run-time check if it may not.
+  void require(Relation relation, const SymInt &a, const SymInt &b,
+               StringRef purpose);
+
+  /// Keeps the error if it is the first, and returns a placeholder.
+  template <typename... Args>
+  Tensor fail(const char *pattern, const Args &...args) {
+    if (!failed())
+      error = kerf::formatText(pattern, args...);
+    return fill(ops.getF32Type(), {}, 0.0);
+  }
+  bool failed() const { return !error.empty(); }
+  Error takeError();
+
+private:
+  std::string error;
+};
+
+//===- Movement -----------------------------------------------------------===//
+
+/// result[i] = source[map(i)]
+Tensor view(Tensor source, ArrayRef<SymInt> shape,
+            function_ref<Index(const Index &)> map);
+Tensor reshape(Tensor source, ArrayRef<SymInt> shape);
+/// Axis `i` of the result is axis `order[i]` of the source.
+Tensor transpose(Tensor source, ArrayRef<int64_t> order);
+Tensor moveAxis(Tensor source, int64_t from, int64_t to);
+/// `count` elements of `axis`, which are known to be there.
+Tensor slice(Tensor source, int64_t axis, const SymInt &start,
+             const SymInt &count, int64_t step = 1);
+/// `axes` are those of the result.
+Tensor unsqueeze(Tensor source, ArrayRef<int64_t> axes);
+Tensor squeeze(Tensor source, ArrayRef<int64_t> axes);
+Tensor broadcastTo(Tensor source, ArrayRef<SymInt> shape);
+Shape broadcastShapes(GraphBuilder &graph, ArrayRef<SymInt> a,
+                      ArrayRef<SymInt> b);
+/// `source`, whose `axis` must turn out to have `extent`.
+Tensor withExtent(Tensor source, int64_t axis, const SymInt &extent);
+Tensor concat(ArrayRef<Tensor> parts, int64_t axis);
+Tensor pad(Tensor source, ArrayRef<SymInt> before, ArrayRef<SymInt> after,
+           TypedAttr value);
+/// Replaces `axis` by the axes of `indices`, as numpy.take does.
+Tensor take(Tensor source, Tensor indices, int64_t axis);
+Tensor takeAlongAxis(Tensor source, Tensor indices, int64_t axis);
+
+//===- Elementwise --------------------------------------------------------===//
+
+using ScalarBody = function_ref<Value(OpBuilder &, Location, ValueRange)>;
+Tensor map(ArrayRef<Tensor> inputs, Type resultType, ScalarBody body);
+
+/// Either side of a binary operation may be a number.
+struct Operand {
+  Operand(Tensor tensor) : tensor(tensor) {}
+  Operand(double number) : number(number) {}
+  Tensor tensor;
+  double number = 0;
+};
+
+Tensor operator+(Operand a, Operand b);
+Tensor operator-(Operand a, Operand b);
+Tensor operator*(Operand a, Operand b);
+/// Integers round towards zero, and a remainder has the dividend's sign.
+Tensor operator/(Operand a, Operand b);
+Tensor operator%(Operand a, Operand b);
+Tensor operator&(Operand a, Operand b);
+Tensor operator|(Operand a, Operand b);
+Tensor operator^(Operand a, Operand b);
+Tensor operator<(Operand a, Operand b);
+Tensor operator<=(Operand a, Operand b);
+inline Tensor operator>(Operand a, Operand b) { return b < a; }
+inline Tensor operator>=(Operand a, Operand b) { return b <= a; }
+Tensor equal(Operand a, Operand b);
+Tensor notEqual(Operand a, Operand b);
+Tensor maximum(Operand a, Operand b);
+Tensor minimum(Operand a, Operand b);
+Tensor pow(Operand base, Operand exponent);
+Tensor where(Tensor condition, Operand ifTrue, Operand ifFalse);
+Tensor operator-(Tensor x);
+Tensor abs(Tensor x);
+Tensor convert(Tensor x, Type elementType);
+
+/// Applies the floating-point function `name` of the math dialect.
+Tensor applyReal(StringRef name, Tensor x);
+template <typename Op> Tensor applyReal(Tensor x) {
+  return applyReal(Op::getOperationName(), x);
+}
+inline Tensor exp(Tensor x) { return applyReal<math::ExpOp>(x); }
+inline Tensor log(Tensor x) { return applyReal<math::LogOp>(x); }
+inline Tensor sqrt(Tensor x) { return applyReal<math::SqrtOp>(x); }
+inline Tensor tanh(Tensor x) { return applyReal<math::TanhOp>(x); }
+/// The exact GELU, x * Phi(x), as one map.
+Tensor gelu(Tensor x);
+
+//===- Anchors ------------------------------------------------------------===//
+
+/// The reduced axes stay, with extent 1.
+Tensor reduce(Combiner combiner, Tensor source, ArrayRef<int64_t> axes);
+Tensor mean(Tensor source, ArrayRef<int64_t> axes);
+Tensor softmax(Tensor source, ArrayRef<int64_t> axes, bool log = false);
+Tensor normalize(Tensor source, ArrayRef<int64_t> axes, double epsilon,
+                 bool centered = true);
+Tensor matmul(Tensor lhs, Tensor rhs);
+/// These two take and give channels-last tensors.
+Tensor conv(Tensor source, Tensor filter, const Window &window);
+Tensor pool(Combiner combiner, Tensor source, const Window &window);
+
+} // namespace kerf

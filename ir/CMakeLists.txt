@@ -1,0 +1,34 @@
+kerf_tablegen(Dialect.h.inc Ops.td -gen-dialect-decls -dialect=kerf)
+kerf_tablegen(Dialect.cpp.inc Ops.td -gen-dialect-defs -dialect=kerf)
+kerf_tablegen(Enums.h.inc Dialect.td -gen-enum-decls)
+kerf_tablegen(Enums.cpp.inc Dialect.td -gen-enum-defs)
+kerf_tablegen(Types.h.inc Dialect.td -gen-typedef-decls)
+kerf_tablegen(Types.cpp.inc Dialect.td -gen-typedef-defs)
+kerf_tablegen(Attributes.h.inc Dialect.td -gen-attrdef-decls)
+kerf_tablegen(Attributes.cpp.inc Dialect.td -gen-attrdef-defs)
+kerf_tablegen(Interfaces.h.inc Dialect.td -gen-op-interface-decls)
+kerf_tablegen(Interfaces.cpp.inc Dialect.td -gen-op-interface-defs)
+kerf_tablegen(Ops.h.inc Ops.td -gen-op-decls)
+kerf_tablegen(Ops.cpp.inc Ops.td -gen-op-defs)
+
+kerf_library(KerfIR SOURCES
+  BuildElementwise.cpp
+  BuildMovement.cpp
+  Builder.cpp
+  Dialect.cpp
+  EvaluateAnchors.cpp
+  EvaluateScalars.cpp
+  Evaluator.cpp
+  Files.cpp
+  Folding.cpp
+  Literal.cpp
+  Schedule.cpp
+  Shape.cpp
+  SymInt.cpp
+  SymIntBounds.cpp
+  SymIntDivision.cpp
+  Syntax.cpp
+  Target.cpp
+  TypeRules.cpp
+  Winograd.cpp
+  ${generated})

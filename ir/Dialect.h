@@ -1,0 +1,103 @@
+// The kerf dialect. Ops.td gives each operation's meaning.
+
+#pragma once
+
+#include "ir/Shape.h"
+
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+namespace kerf {
+
+/// How a window slides over the spatial axes of a conv or a pool.
+struct Window {
+  Axes taps, strides, dilations;
+  Shape before, after; // Padding.
+
+  int64_t rank() const { return std::ssize(taps); }
+  Shape tapShape() const { return {taps.begin(), taps.end()}; }
+  bool isPadded() const;
+  /// The extent that one placement of the window covers.
+  int64_t span(int64_t axis) const {
+    return (taps[axis] - 1) * dilations[axis] + 1;
+  }
+  Shape outputShape(ArrayRef<SymInt> input) const;
+  /// The input position under `tap`. It is out of range within the padding.
+  Index inputIndex(ArrayRef<SymInt> output, ArrayRef<SymInt> tap) const;
+};
+
+LogicalResult verifyInferredType(Operation *op);
+
+} // namespace kerf
+
+#include "ir/Dialect.h.inc"
+#include "ir/Enums.h.inc"
+#define GET_TYPEDEF_CLASSES
+#include "ir/Types.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "ir/Attributes.h.inc"
+#include "ir/Interfaces.h.inc"
+#define GET_OP_CLASSES
+#include "ir/Ops.h.inc"
+
+namespace kerf {
+
+/// The attribute that names an argument or a result of a model.
+inline constexpr StringLiteral nameAttribute = "kerf.name";
+
+/// The attribute that gives the bytes of a model's arena.
+inline constexpr StringLiteral arenaAttribute = "kerf.arena";
+/// Marks a kernel whose schedule was measured.
+inline constexpr StringLiteral tunedAttribute = "kerf.tuned";
+
+inline TensorType typeOf(Value value) {
+  return cast<TensorType>(value.getType());
+}
+inline ArrayRef<SymInt> shapeOf(Value value) {
+  return typeOf(value).getShape();
+}
+inline Type elementTypeOf(Value value) {
+  return typeOf(value).getElementType();
+}
+/// The axes between the batch and the channels.
+inline ArrayRef<SymInt> spatialPart(ArrayRef<SymInt> shapeOrIndex) {
+  return shapeOrIndex.drop_front().drop_back();
+}
+
+/// An element's type as scalar operations see it: without signedness.
+Type scalarTypeOf(Type elementType);
+int64_t byteWidthOf(Type elementType);
+/// NumPy's name for an element type, as users read it.
+std::string dtypeName(Type elementType);
+/// The inverse; null for a type that kernels cannot compute with.
+Type elementTypeNamed(StringRef name, MLIRContext *context);
+/// `float32[N, 3]`, for messages.
+std::string toString(TensorType type);
+/// `value` as an attribute of `elementType`'s scalar type.
+TypedAttr scalarAttribute(Type elementType, double value);
+/// The element that `combiner` leaves others unchanged by.
+TypedAttr identityOf(Combiner combiner, Type elementType);
+
+/// Whether `op` combines many elements into each of its own.
+bool isAnchor(Operation *op);
+/// For a view or a reshape: where the element at `index` comes from.
+Index sourceIndex(Operation *op, ArrayRef<SymInt> index);
+/// For a reshape or a permutation: where the element at `index` goes.
+std::optional<Index> resultIndex(Operation *op, ArrayRef<SymInt> index);
+
+/// Runs `step`, which only a bug of ours can make fail, and turns the
+/// diagnostics of a failure into an error.
+Error expectSuccess(MLIRContext *context, function_ref<LogicalResult()> step);
+
+SymInt arenaBytesOf(func::FuncOp plannedModel);
+std::string inputName(func::FuncOp model, unsigned position);
+std::string outputName(func::FuncOp model, unsigned position);
+/// The names of the model's nodes that `location` stands for.
+SmallVector<std::string> nodeNames(Location location);
+
+} // namespace kerf

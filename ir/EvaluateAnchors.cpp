@@ -1,0 +1,276 @@
+// The meaning of the operations that combine many elements.
+
+#include "ir/Evaluator.h"
+#include "ir/Winograd.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <cmath>
+#include <numeric>
+
+namespace kerf {
+namespace {
+
+using Extents = SmallVector<int64_t, 4>;
+using Reals = std::vector<double>;
+
+/// Calls `body` with a value of the widest type of `elementType`'s family.
+template <typename Body> Literal withWideType(Type elementType, Body &&body) {
+  if (elementType.isFloat())
+    return body(double());
+  return elementType.isUnsignedInteger() ? body(uint64_t()) : body(int64_t());
+}
+
+template <typename T> T combine(Combiner combiner, T a, T b) {
+  // Integers wrap.
+  using Ring = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
+  bool isNaN = std::isnan(double(a));
+  switch (combiner) {
+  case Combiner::Sum:
+    return T(Ring(a) + Ring(b));
+  case Combiner::Product:
+    return T(Ring(a) * Ring(b));
+  case Combiner::Max:
+    return a > b || isNaN ? a : b;
+  case Combiner::Min:
+    return a < b || isNaN ? a : b;
+  }
+  llvm_unreachable("unknown combiner");
+}
+
+template <typename T>
+std::vector<T> identities(Combiner combiner, Type type,
+                          ArrayRef<int64_t> shape) {
+  return Literal::splat(type, shape, identityOf(combiner, type)).values<T>();
+}
+
+/// For each element of `shape`, the number of its slice along `axes`.
+std::vector<int64_t> sliceNumbers(ArrayRef<int64_t> shape,
+                                  ArrayRef<int64_t> axes) {
+  std::vector<int64_t> numbers;
+  forEachIndex(shape, [&](ArrayRef<int64_t> index) {
+    int64_t number = 0;
+    for (int64_t axis = 0; axis < std::ssize(shape); ++axis)
+      if (!llvm::is_contained(axes, axis))
+        number = number * shape[axis] + index[axis];
+    numbers.push_back(number);
+  });
+  return numbers;
+}
+
+Literal reduce(ReduceOp op, const Literal &source, ArrayRef<int64_t> shape) {
+  Type type = source.elementType();
+  return withWideType(type, [&]<typename T>(T) {
+    std::vector<T> totals = identities<T>(op.getCombiner(), type, shape);
+    for (auto [value, slice] : llvm::zip(
+             source.values<T>(), sliceNumbers(source.shape(), op.getAxes())))
+      totals[slice] = combine(op.getCombiner(), totals[slice], value);
+    return Literal::from(type, shape, totals);
+  });
+}
+
+/// Replaces each slice of `source` along `axes` by what `rewrite` makes of it.
+Literal rewriteSlices(const Literal &source, ArrayRef<int64_t> axes,
+                      function_ref<void(Reals &)> rewrite) {
+  Reals values = source.values<double>();
+  std::vector<int64_t> numbers = sliceNumbers(source.shape(), axes);
+  std::vector<Reals> slices(numbers.empty() ? 0 : numbers.back() + 1);
+  for (auto [value, number] : llvm::zip(values, numbers))
+    slices[number].push_back(value);
+  for (Reals &slice : slices)
+    rewrite(slice);
+  std::vector<int64_t> taken(slices.size());
+  for (auto [value, number] : llvm::zip(values, numbers))
+    value = slices[number][taken[number]++];
+  return Literal::from(source.elementType(), source.shape(), values);
+}
+
+void softmax(Reals &slice, bool log) {
+  double largest = *llvm::max_element(slice), sum = 0;
+  for (double value : slice)
+    sum += std::exp(value - largest);
+  for (double &value : slice)
+    value =
+        log ? value - largest - std::log(sum) : std::exp(value - largest) / sum;
+}
+
+void normalize(Reals &slice, bool centered, double epsilon) {
+  auto count = double(slice.size());
+  double mean = centered ? llvm::sum_of(slice) / count : 0, variance = 0;
+  for (double value : slice)
+    variance += (value - mean) * (value - mean) / count;
+  for (double &value : slice)
+    value = (value - mean) / std::sqrt(variance + epsilon);
+}
+
+/// result += lhs * rhs, for one row of lhs and rows of rhs `stride` apart.
+template <typename T>
+void accumulateRow(const T *lhs, const T *rhs, T *result, int64_t depth,
+                   int64_t columns, int64_t stride) {
+  for (int64_t k = 0; k < depth; ++k)
+    for (int64_t column = 0; column < columns; ++column)
+      result[column] += lhs[k] * rhs[k * stride + column];
+}
+
+Literal matmul(const Literal &lhs, const Literal &rhs) {
+  // A strip of rhs this wide stays in the cache while the rows pass over it.
+  constexpr int64_t strip = 256;
+  int64_t rows = lhs.shape().drop_back().back(), depth = lhs.shape().back();
+  int64_t columns = rhs.shape().back();
+  int64_t batches = llvm::product_of(lhs.shape().drop_back(2));
+  Extents shape(lhs.shape());
+  shape.back() = columns;
+  Literal result(lhs.elementType(), shape);
+  auto multiply = [&]<typename T>(T) {
+    std::vector<T> a = lhs.values<T>(), b(depth * strip), sums;
+    for (int64_t batch = 0; batch < batches; ++batch) {
+      for (int64_t first = 0; first < columns; first += strip) {
+        int64_t width = std::min(strip, columns - first);
+        for (int64_t k = 0; k < depth; ++k)
+          rhs.read<T>((batch * depth + k) * columns + first,
+                      {&b[k * strip], size_t(width)});
+        for (int64_t row = batch * rows; row < (batch + 1) * rows; ++row) {
+          sums.assign(width, 0);
+          accumulateRow(a.data() + row * depth, b.data(), sums.data(), depth,
+                        width, strip);
+          result.write<T>(row * columns + first, sums);
+        }
+      }
+    }
+  };
+  lhs.elementType().isFloat() ? multiply(double()) : multiply(uint64_t());
+  return result;
+}
+
+Literal swapLastAxes(const Literal &source) {
+  Extents shape(source.shape());
+  int64_t rows = shape[shape.size() - 2], columns = shape.back();
+  std::swap(shape[shape.size() - 2], shape.back());
+  Reals from = source.values<double>(), to(from.size());
+  for (int64_t i = 0; i < source.size(); ++i) {
+    int64_t within = i % (rows * columns);
+    to[i - within + within % columns * rows + within / columns] = from[i];
+  }
+  return Literal::from(source.elementType(), shape, to);
+}
+
+Expected<Literal> attention(AttentionOp op, ArrayRef<Literal> operands) {
+  SmallVector<Literal> arguments{
+      matmul(operands[0], swapLastAxes(operands[1]))};
+  llvm::append_range(arguments, operands.drop_front(3));
+  KERF_TRY(Literal scores,
+           evaluateBody(*op.getBody(), arguments, operands[0].elementType(),
+                        arguments.front().shape()));
+  Literal weights =
+      rewriteSlices(scores, std::ssize(scores.shape()) - 1, [&](Reals &row) {
+        softmax(row, /*log=*/false);
+        if (op.getSafe() && std::isnan(row.front()))
+          llvm::fill(row, 0);
+      });
+  return matmul(weights, operands[2]);
+}
+
+/// Calls `body` with the numbers of an output pixel, a tap, and the input pixel
+/// under that tap, which is -1 within the padding.
+void slide(const Window &window, ArrayRef<int64_t> before,
+           ArrayRef<int64_t> input, ArrayRef<int64_t> output,
+           function_ref<void(int64_t, int64_t, int64_t)> body) {
+  int64_t pixel = 0;
+  forEachIndex(output.drop_back(), [&](ArrayRef<int64_t> place) {
+    int64_t tapNumber = 0;
+    forEachIndex(window.taps, [&](ArrayRef<int64_t> tap) {
+      int64_t source = place[0];
+      for (int64_t axis = 0; axis < window.rank() && source >= 0; ++axis) {
+        int64_t at = place[axis + 1] * window.strides[axis] +
+                     tap[axis] * window.dilations[axis] - before[axis];
+        int64_t extent = input[axis + 1];
+        source = at >= 0 && at < extent ? source * extent + at : -1;
+      }
+      body(pixel, tapNumber++, source);
+    });
+    ++pixel;
+  });
+}
+
+Literal conv(const Window &window, ArrayRef<int64_t> before,
+             const Literal &source, const Literal &filter,
+             ArrayRef<int64_t> shape) {
+  ArrayRef<int64_t> channels = filter.shape().take_back(3);
+  int64_t inputs = channels[0], groups = channels[1], outputs = channels[2];
+  Reals x = source.values<double>(), w = filter.values<double>();
+  Reals y(llvm::product_of(shape)), zeros(inputs * groups);
+  slide(window, before, source.shape(), shape,
+        [&](int64_t pixel, int64_t tap, int64_t from) {
+          const double *row =
+              from < 0 ? zeros.data() : x.data() + from * inputs * groups;
+          for (int64_t group = 0; group < groups; ++group)
+            accumulateRow(row + group * inputs,
+                          w.data() + (tap * inputs * groups + group) * outputs,
+                          y.data() + (pixel * groups + group) * outputs, inputs,
+                          outputs, groups * outputs);
+        });
+  return Literal::from(source.elementType(), shape, y);
+}
+
+/// The 3x3 filter whose Winograd transform is `transformed`.
+Literal recoverFilter(const Literal &transformed) {
+  ArrayRef<int64_t> shape = transformed.shape();
+  int64_t points = shape[0] * shape[1];
+  Literal recover = Literal::from(
+      transformed.elementType(), {9, points},
+      kroneckerSquare(WinogradMatrices::get(shape[0] - 2).recover));
+  return matmul(recover, transformed.reshaped({points, shape[2] * shape[3]}))
+      .reshaped({3, 3, shape[2], 1, shape[3]});
+}
+
+Literal pool(PoolOp op, ArrayRef<int64_t> before, const Literal &source,
+             ArrayRef<int64_t> shape) {
+  Type type = source.elementType();
+  Combiner combiner = op.getCombiner();
+  int64_t channels = shape.back();
+  return withWideType(type, [&]<typename T>(T) {
+    std::vector<T> x = source.values<T>();
+    std::vector<T> y = identities<T>(combiner, type, shape);
+    slide(op.getWindow(), before, source.shape(), shape,
+          [&](int64_t pixel, int64_t, int64_t from) {
+            for (int64_t c = 0; c < channels && from >= 0; ++c) {
+              T &total = y[pixel * channels + c];
+              total = combine(combiner, total, x[from * channels + c]);
+            }
+          });
+    return Literal::from(type, shape, y);
+  });
+}
+
+} // namespace
+
+Expected<Literal> evaluateAnchor(Operation *op, ArrayRef<Literal> operands,
+                                 ArrayRef<int64_t> shape,
+                                 ArrayRef<int64_t> before) {
+  const Literal &source = operands.front();
+  return TypeSwitch<Operation *, Expected<Literal>>(op)
+      .Case([&](ReduceOp op) { return reduce(op, source, shape); })
+      .Case([&](SoftmaxOp op) {
+        return rewriteSlices(source, op.getAxes(), [&](Reals &slice) {
+          softmax(slice, op.getLog());
+        });
+      })
+      .Case([&](NormOp op) {
+        return rewriteSlices(source, op.getAxes(), [&](Reals &slice) {
+          normalize(slice, op.getCentered(), op.getEpsilon().convertToDouble());
+        });
+      })
+      .Case([&](MatmulOp) { return matmul(source, operands[1]); })
+      .Case([&](AttentionOp op) { return attention(op, operands); })
+      .Case([&](ConvOp op) {
+        return conv(op.getWindow(), before, source, operands[1], shape);
+      })
+      .Case([&](WinogradOp op) {
+        return conv(op.getWindow(), before, source, recoverFilter(operands[1]),
+                    shape);
+      })
+      .Case([&](PoolOp op) { return pool(op, before, source, shape); })
+      .DefaultUnreachable("not an anchor");
+}
+
+} // namespace kerf

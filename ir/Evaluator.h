@@ -1,0 +1,59 @@
+// The naive evaluator, which gives each operation its meaning. It folds
+// constants, prepares weights, and is the oracle for passes and generated code.
+
+#pragma once
+
+#include "ir/Literal.h"
+
+#include "llvm/ADT/DenseMap.h"
+
+#include <map>
+
+namespace kerf {
+
+/// The size of each symbolic dimension, by name.
+using DimensionSizes = std::map<std::string, int64_t>;
+
+/// `value` with the dimensions that `sizes` names made constant.
+SymInt bindDimensions(const SymInt &value, const DimensionSizes &sizes);
+
+/// Evaluates values on demand. Sums are taken in double precision.
+class Evaluator {
+public:
+  explicit Evaluator(DimensionSizes sizes = {}) : sizes(std::move(sizes)) {}
+
+  /// Gives `value` its elements, and learns dimensions from their shape.
+  Error bind(Value value, Literal literal);
+  /// Computes `values`. Only what was bound stays in memory afterwards.
+  Expected<std::vector<Literal>> evaluate(ValueRange values);
+  Expected<Literal> evaluate(Value value);
+
+  /// The extents of `shape`, all of whose dimensions must be known.
+  SmallVector<int64_t, 4> resolve(ArrayRef<SymInt> shape) const;
+  const DimensionSizes &dimensions() const { return sizes; }
+
+private:
+  Expected<Literal> apply(Operation *op, ArrayRef<Literal> operands) const;
+
+  DimensionSizes sizes;
+  DenseMap<Value, Literal> bound;
+};
+
+/// Runs a whole model, and checks its requirements.
+Expected<std::vector<Literal>> evaluateModel(func::FuncOp model,
+                                             ArrayRef<Literal> inputs);
+
+/// Applies the scalar `body` to corresponding elements of `operands`.
+Expected<Literal> evaluateBody(Block &body, ArrayRef<Literal> operands,
+                               Type resultType, ArrayRef<int64_t> shape);
+
+/// Evaluates an anchor, whose window has the padding `before`.
+Expected<Literal> evaluateAnchor(Operation *op, ArrayRef<Literal> operands,
+                                 ArrayRef<int64_t> shape,
+                                 ArrayRef<int64_t> before);
+
+/// Calls `body` with each index of `shape`, in row-major order.
+void forEachIndex(ArrayRef<int64_t> shape,
+                  function_ref<void(ArrayRef<int64_t>)> body);
+
+} // namespace kerf

@@ -1,0 +1,318 @@
+#ifndef KERF_OPS_TD
+#define KERF_OPS_TD
+
+include "ir/Dialect.td"
+include "mlir/IR/BuiltinAttributeInterfaces.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+/// Prints as `syntax`, then the types of `operands` and the result.
+class GraphOp<string mnemonic, string syntax,
+              list<string> operands = ["source"], list<Trait> traits = []>
+    : Op<Kerf_Dialect, mnemonic,
+         traits # [Pure, DeclareOpInterfaceMethods<Kerf_GraphOp>]> {
+  let results = (outs Kerf_Tensor:$result);
+  string header = syntax # " attr-dict `:` custom<Signature>(type($result), " #
+      !interleave(!foreach(name, operands, "type($" # name # ")"), ", ") # ")";
+  let assemblyFormat = header;
+}
+
+class SourceOp<string mnemonic, string syntax> : GraphOp<mnemonic, ""> {
+  let assemblyFormat = syntax # " attr-dict `:` custom<Tensor>(type($result))";
+}
+
+class RegionOp<string mnemonic, string syntax, list<string> operands>
+    : GraphOp<mnemonic, syntax, operands, [IsolatedFromAbove, SingleBlock]> {
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = header # " $region";
+}
+
+//===- Sources ------------------------------------------------------------===//
+
+def ConstantOp : SourceOp<"constant", "$value"> {
+  let summary = "Given elements";
+  let description = [{
+    Weights are a `dense_resource` that points into the mapped model file.
+
+        %c = kerf.constant dense<[1.0, 2.0]> : tensor<2xf32> : f32[2]
+  }];
+  let arguments = (ins ElementsAttr:$value);
+}
+
+def FillOp : SourceOp<"fill", "`(` $value `)`"> {
+  let summary = "One value everywhere";
+  let description = [{
+        %half = kerf.fill(0.5 : f32) : f32[N, 768]
+  }];
+  let arguments = (ins TypedAttrInterface:$value);
+}
+
+def IotaOp : SourceOp<"iota", "$formula"> {
+  let summary = "Each element is a formula of its own coordinates";
+  let description = [{
+        %odd = kerf.iota [2*i1 + 1] : i64[N, T]
+  }];
+  let arguments = (ins Kerf_SymIntsAttr:$formula);
+  let extraClassDeclaration = [{
+    SymInt valueAt(ArrayRef<SymInt> index) {
+      return applyMap(getFormula(), index).front();
+    }
+  }];
+}
+
+def SizesOp : SourceOp<"sizes", "$values"> {
+  let summary = "A small tensor of symbolic integers";
+  let description = [{
+    Arithmetic on shapes folds into these, so that a reshape sees its target.
+
+        %shape = kerf.sizes [N, T, 12, 64] : i64[4]
+  }];
+  let arguments = (ins Kerf_SymIntsAttr:$values);
+}
+
+//===- Movement -----------------------------------------------------------===//
+
+def ReshapeOp : GraphOp<"reshape", "$source"> {
+  let summary = "The same elements in the same order, under another shape";
+  let description = [{
+        %rows = kerf.reshape %x : f32[N, T, 768] -> f32[N*T, 768]
+  }];
+  let arguments = (ins Kerf_Tensor:$source);
+}
+
+def ViewOp : GraphOp<"view", "$source $map"> {
+  let summary = "Transpose, slice, broadcast and reverse, as one index map";
+  let description = [{
+    `result[i0, i1, ...] = source[map]`. The map stays within the source.
+
+        %t = kerf.view %x [i1, 2*i0] : f32[3, 8] -> f32[4, 3]
+  }];
+  let arguments = (ins Kerf_Tensor:$source, Kerf_SymIntsAttr:$map);
+  let extraClassDeclaration = [{
+    /// If this only reorders axes: the source axis of each result axis.
+    std::optional<Axes> getPermutation();
+    /// Whether the result may have more elements than the source.
+    bool isBroadcast();
+  }];
+}
+
+def ConcatOp : GraphOp<"concat", "$parts `axis` $axis", ["parts"]> {
+  let summary = "Joins tensors along an axis";
+  let description = [{
+        %c = kerf.concat %a, %b axis 1 : f32[N, 2], f32[N, 3] -> f32[N, 5]
+  }];
+  let arguments = (ins Variadic<Kerf_Tensor>:$parts, I64Attr:$axis);
+}
+
+def PadOp : GraphOp<"pad",
+    "$source `before` $before `after` $after `with` `(` $value `)`"> {
+  let summary = "Surrounds a tensor with one value";
+  let description = [{
+        %p = kerf.pad %x before [1] after [2] with (0.0 : f32) : f32[4] -> f32[7]
+  }];
+  let arguments = (ins Kerf_Tensor:$source, Kerf_SymIntsAttr:$before,
+                       Kerf_SymIntsAttr:$after, TypedAttrInterface:$value);
+}
+
+def GatherOp : GraphOp<"gather", "$source $map `axis` $axis `at` $indices",
+                       ["source", "indices"]> {
+  let summary = "A view with one coordinate read from a tensor";
+  let description = [{
+    `result[i] = source[map(i)]`, with `indices[i]` inserted into the map at
+    `axis`. A negative index counts from the end. One that is out of range
+    makes the run fail.
+
+        %e = kerf.gather %table [i1] axis 0 at %ids
+            : f32[1000, 64], i64[T, 64] -> f32[T, 64]
+  }];
+  let arguments = (ins Kerf_Tensor:$source, Kerf_Tensor:$indices,
+                       Kerf_SymIntsAttr:$map, I64Attr:$axis);
+}
+
+//===- Arithmetic ---------------------------------------------------------===//
+
+def MapOp : RegionOp<"map", "$inputs", ["inputs"]> {
+  let summary = "A scalar function of corresponding elements";
+  let description = [{
+    The body sees integers as signless. One that only applies a plain operation
+    to its arguments is printed as that operation's name. Integer division by
+    zero gives 0. Conversion to an integer saturates, and takes NaN to 0.
+
+        %sum = kerf.map %a, %b : f32[N], f32[N] -> f32[N] "arith.addf"
+  }];
+  let arguments = (ins Variadic<Kerf_Tensor>:$inputs);
+  let assemblyFormat = header # [{
+    custom<ScalarBody>($region, ref(type($inputs)), ref(type($result)))
+  }];
+  let extraClassDeclaration = [{
+    /// The body's one operation, if it takes the arguments in order.
+    Operation *getSoleOperation();
+  }];
+}
+
+def ReduceOp : GraphOp<"reduce", "$combiner $source `over` $axes"> {
+  let summary = "Combines the elements along axes, which keep extent 1";
+  let description = [{
+    `max` and `min` propagate NaN. The order of a sum is unspecified.
+
+        %s = kerf.reduce sum %x over [1] : f32[N, 8] -> f32[N, 1]
+  }];
+  let arguments = (ins Kerf_Combiner:$combiner, Kerf_Tensor:$source,
+                       DenseI64ArrayAttr:$axes);
+}
+
+def SoftmaxOp : GraphOp<"softmax", "(`log` $log^)? $source `over` $axes"> {
+  let summary = "exp(x) / sum(exp(x)), or its logarithm";
+  let description = [{
+        %p = kerf.softmax %x over [1] : f32[N, 10] -> f32[N, 10]
+  }];
+  let arguments = (ins Kerf_Tensor:$source, DenseI64ArrayAttr:$axes,
+                       UnitAttr:$log);
+}
+
+def NormOp : GraphOp<"norm",
+    "(`centered` $centered^)? $source `over` $axes `epsilon` $epsilon"> {
+  let summary = "d / sqrt(mean(d * d) + epsilon)";
+  let description = [{
+    `d` is `x - mean(x)` if centered (layer, instance and group norm), and `x`
+    otherwise (RMS norm). Scale and shift are maps of their own.
+
+        %n = kerf.norm centered %x over [1] epsilon 1.0e-5 : f32[T, 64] -> f32[T, 64]
+  }];
+  let arguments = (ins Kerf_Tensor:$source, DenseI64ArrayAttr:$axes,
+                       F64Attr:$epsilon, UnitAttr:$centered);
+}
+
+def MatmulOp : GraphOp<"matmul", "$lhs `,` $rhs", ["lhs", "rhs"]> {
+  let summary = "[batch..., M, K] times [batch..., K, N]";
+  let description = [{
+        %y = kerf.matmul %x, %w : f32[T, 64], f32[64, 10] -> f32[T, 10]
+  }];
+  let arguments = (ins Kerf_Tensor:$lhs, Kerf_Tensor:$rhs);
+}
+
+def AttentionOp : RegionOp<"attention", [{
+    (`safe` $safe^)? $query `,` $key `,` $value (`with` $extras^)?
+  }], ["query", "key", "value", "extras"]> {
+  let summary = "softmax(body(query * key', extras...)) * value";
+  let description = [{
+    Query is [batch..., M, D], key [batch..., T, D], value [batch..., T, E] and
+    each extra [batch..., M, T]. The body scales and masks one score. If `safe`,
+    a row whose softmax would be NaN, as when all is masked, has zero weights.
+
+        %o = kerf.attention %q, %k, %v with %mask
+            : f32[T, 8], f32[T, 8], f32[T, 8], f32[T, T] -> f32[T, 8] {
+        ^bb0(%score: f32, %bias: f32):
+          %masked = arith.addf %score, %bias : f32
+          kerf.yield %masked : f32
+        }
+  }];
+  let arguments = (ins Kerf_Tensor:$query, Kerf_Tensor:$key, Kerf_Tensor:$value,
+                       Variadic<Kerf_Tensor>:$extras, UnitAttr:$safe);
+}
+
+//===- Sliding windows, all over [batch, spatial..., channels] ------------===//
+
+defvar windowArguments = (ins DenseI64ArrayAttr:$strides,
+    DenseI64ArrayAttr:$dilations, Kerf_SymIntsAttr:$before,
+    Kerf_SymIntsAttr:$after);
+defvar windowSyntax = [{
+  `strides` $strides `dilations` $dilations `before` $before `after` $after
+}];
+
+def ConvOp : GraphOp<"conv", !strconcat("$source `,` $filter", windowSyntax),
+                     ["source", "filter"]> {
+  let summary = "Grouped N-dimensional cross-correlation, padded with zeros";
+  let description = [{
+    The filter is [taps..., inputs per group, groups, outputs per group].
+
+        %y = kerf.conv %x, %w strides [2] dilations [1] before [1] after [1]
+            : f32[N, 8, 3], f32[3, 3, 1, 16] -> f32[N, 4, 16]
+  }];
+  let arguments = !con((ins Kerf_Tensor:$source, Kerf_Tensor:$filter),
+                       windowArguments);
+  let extraClassDeclaration = "Window getWindow();";
+}
+
+def WinogradOp : GraphOp<"winograd",
+    "$source `,` $filter `before` $before `after` $after",
+    ["source", "filter"]> {
+  let summary = "A dense 3x3 conv of stride 1, given its transformed filter";
+  let description = [{
+    The filter is `G w G'` of F(m, 3), as [m + 2, m + 2, inputs, outputs], for m
+    of 2 or 4. The result is that of `kerf.conv` with `w`, up to rounding.
+
+        %y = kerf.winograd %x, %u before [1, 1] after [1, 1]
+            : f32[N, 8, 8, 16], f32[6, 6, 16, 32] -> f32[N, 8, 8, 32]
+  }];
+  let arguments = (ins Kerf_Tensor:$source, Kerf_Tensor:$filter,
+                       Kerf_SymIntsAttr:$before, Kerf_SymIntsAttr:$after);
+  let extraClassDeclaration = "Window getWindow();";
+}
+
+def PoolOp : GraphOp<"pool",
+    !strconcat("$combiner $source `taps` $taps", windowSyntax)> {
+  let summary = "Combines each window, per channel; padding takes no part";
+  let description = [{
+        %y = kerf.pool max %x taps [2] strides [2] dilations [1]
+            before [0] after [0] : f32[N, 8, 3] -> f32[N, 4, 3]
+  }];
+  let arguments = !con((ins Kerf_Combiner:$combiner, Kerf_Tensor:$source,
+                            DenseI64ArrayAttr:$taps), windowArguments);
+  let extraClassDeclaration = "Window getWindow();";
+}
+
+//===- Structure ----------------------------------------------------------===//
+
+def KernelOp : RegionOp<"kernel", "(`schedule` $schedule^)? `(` $inputs `)`",
+                        ["inputs"]> {
+  let summary = "Operations that run as one loop nest";
+  let description = [{
+    Only the inputs and the result are in memory. The body has at most one
+    anchor: an operation that combines many elements. What feeds the anchor is
+    computed as it is loaded, and what follows it as it is stored.
+
+    `schedule` names a generator and its choices. `offset` places the result in
+    the arena; a result of the model has none.
+
+        %y = kerf.kernel (%x) : f32[N] -> f32[N] {
+        ^bb0(%a: !kerf.tensor<f32[N]>):
+          %e = kerf.map %a : f32[N] -> f32[N] "math.exp"
+          kerf.yield %e : !kerf.tensor<f32[N]>
+        }
+  }];
+  let arguments = (ins Variadic<Kerf_Tensor>:$inputs,
+                       OptionalAttr<StrAttr>:$schedule,
+                       OptionalAttr<Kerf_SymIntsAttr>:$offset);
+  let extraClassDeclaration = [{
+    Operation *getAnchor();
+    Value getYielded();
+    /// The input that `inside` stands for; null if the body computes it.
+    Value getOutside(Value inside);
+  }];
+}
+
+def YieldOp : Op<Kerf_Dialect, "yield", [Pure, Terminator,
+    ParentOneOf<["MapOp", "AttentionOp", "KernelOp"]>]> {
+  let summary = "The value of a body";
+  let arguments = (ins AnyType:$value);
+  let assemblyFormat = "$value attr-dict `:` type($value)";
+}
+
+def RequireOp : Op<Kerf_Dialect, "require"> {
+  let summary = "A relation between two sizes that the graph relies on";
+  let description = [{
+    It is checked before anything runs. `ordered` means less or equal.
+
+        kerf.require ordered [T, 512] "the position table"
+  }];
+  let arguments = (ins Kerf_Relation:$relation, Kerf_SymIntsAttr:$sizes,
+                       StrAttr:$purpose);
+  let assemblyFormat = "$relation $sizes $purpose attr-dict";
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// What to tell the user if it does not hold.
+    std::string getMessage();
+  }];
+}
+
+#endif

@@ -1,0 +1,82 @@
+#include "ir/Target.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/TargetParser/AArch64TargetParser.h"
+#include "llvm/TargetParser/Host.h"
+#include "llvm/TargetParser/Triple.h"
+#include "llvm/TargetParser/X86TargetParser.h"
+
+#include <unistd.h>
+
+namespace kerf {
+
+/// The x86 extensions that kernels gain from. Code is limited to these,
+/// whatever else the CPU has, so that the runtime's check of them is complete.
+static constexpr StringLiteral usefulX86Features[] = {
+    "sse3", "ssse3", "sse4.1",  "sse4.2",   "avx",      "avx2",    "fma",
+    "bmi",  "bmi2",  "avx512f", "avx512dq", "avx512bw", "avx512vl"};
+
+static Target x86Target(StringRef cpu, function_ref<bool(StringRef)> has) {
+  Target target{.triple = "x86_64-unknown-linux-gnu", .cpu = cpu.str()};
+  for (StringRef feature : usefulX86Features)
+    if (has(feature))
+      target.features.push_back(feature.str());
+  if (target.has("avx512vl")) {
+    target.vectorBytes = 64;
+    target.vectorRegisters = 32;
+    target.l2Bytes = 1 << 20;
+  } else if (target.has("avx")) {
+    target.vectorBytes = 32;
+  }
+  return target;
+}
+
+static Target armTarget(StringRef cpu) {
+  return {.triple = "aarch64-unknown-linux-gnu",
+          .cpu = cpu.str(),
+          .features = {"neon"},
+          .vectorRegisters = 32};
+}
+
+static Target hostTarget() {
+  StringRef cpu = llvm::sys::getHostCPUName();
+  llvm::StringMap<bool> features = llvm::sys::getHostCPUFeatures();
+  Target target =
+      llvm::Triple(llvm::sys::getProcessTriple()).isAArch64()
+          ? armTarget(cpu)
+          : x86Target(cpu, [&](StringRef f) { return features.lookup(f); });
+  if (long bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0)
+    target.l1Bytes = bytes;
+  if (long bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0)
+    target.l2Bytes = bytes;
+  return target;
+}
+
+Expected<Target> Target::forArch(StringRef arch) {
+  if (arch == "native")
+    return hostTarget();
+  if (llvm::X86::parseArchX86(arch, /*Only64Bit=*/true) != llvm::X86::CK_None) {
+    SmallVector<StringRef> features;
+    llvm::X86::getFeaturesForCPU(arch, features);
+    return x86Target(
+        arch, [&](StringRef f) { return llvm::is_contained(features, f); });
+  }
+  if (arch == "aarch64" || llvm::AArch64::parseCpu(arch))
+    return armTarget(arch == "aarch64" ? "generic" : arch);
+  return makeError("unknown architecture '{}'; wanted native, x86-64-v3, "
+                   "x86-64-v4, aarch64 or an LLVM CPU name",
+                   arch);
+}
+
+bool Target::runsHere() const {
+  Target host = hostTarget();
+  return host.triple == triple &&
+         llvm::all_of(features,
+                      [&](StringRef feature) { return host.has(feature); });
+}
+
+bool Target::has(StringRef feature) const {
+  return llvm::is_contained(features, feature);
+}
+
+} // namespace kerf

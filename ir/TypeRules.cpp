@@ -1,0 +1,313 @@
+// The type of each operation's result. The messages are for users: the builder
+// reports them against the node of the model that it is importing.
+
+#include "ir/Dialect.h"
+
+namespace kerf {
+namespace {
+
+using Result = Expected<TensorType>;
+
+Error sameElements(ValueRange operands) {
+  for (Value operand : operands.drop_front())
+    if (elementTypeOf(operand) != elementTypeOf(operands.front()))
+      return makeError("operands are {} and {}, but must have one type",
+                       dtypeName(elementTypeOf(operands.front())),
+                       dtypeName(elementTypeOf(operand)));
+  return Error::success();
+}
+
+Error isFloating(Value operand) {
+  if (elementTypeOf(operand).isFloat())
+    return Error::success();
+  return makeError("operand is {}, but must be floating-point",
+                   dtypeName(elementTypeOf(operand)));
+}
+
+Error hasType(TypedAttr value, Type elementType) {
+  if (isa<IntegerAttr, FloatAttr>(value) &&
+      value.getType() == scalarTypeOf(elementType))
+    return Error::success();
+  return makeError("value is {}, but elements are {}", value.getType(),
+                   elementType);
+}
+
+Error validAxes(ArrayRef<int64_t> axes, Value source) {
+  int64_t rank = typeOf(source).getRank(), previous = -1;
+  for (int64_t axis : axes)
+    if (std::exchange(previous, axis) >= axis || axis >= rank)
+      return makeError("axes [{}] must be ascending and below the rank, {}",
+                       llvm::make_range(axes.begin(), axes.end()), rank);
+  return Error::success();
+}
+
+Error validMap(ArrayRef<SymInt> map, size_t size, ArrayRef<SymInt> domain) {
+  if (map.size() != size)
+    return makeError("map has {} coordinates, but needs {}", map.size(), size);
+  for (const SymInt &coordinate : map)
+    if (coordinate.anySymbol([&](const Atom &symbol) {
+          return symbol.kind == Atom::Kind::Index && symbol.id >= domain.size();
+        }))
+      return makeError("{} names an axis that the result lacks", coordinate);
+  return Error::success();
+}
+
+/// Symbolic maps may rely on a `kerf.require`, so only certain faults count.
+Error staysWithin(ArrayRef<SymInt> map, ArrayRef<SymInt> domain,
+                  ArrayRef<SymInt> source) {
+  KERF_CHECK(validMap(map, source.size(), domain));
+  if (!isStatic(domain) || numElements(domain) == 0)
+    return Error::success();
+  Index last = llvm::map_to_vector<4>(domain, [](auto &n) { return n - 1; });
+  for (const Index &corner : {Index(domain.size()), last})
+    for (auto [position, extent] : llvm::zip(applyMap(map, corner), source))
+      if (provablyLess(position, 0) || provablyLessEqual(extent, position))
+        return makeError("map reads position {} of an axis of extent {}",
+                         position, extent);
+  return Error::success();
+}
+
+Error validScalarBody(Block &body, TypeRange arguments, Type result) {
+  auto scalars = llvm::map_to_vector(arguments, scalarTypeOf);
+  if (!llvm::equal(body.getArgumentTypes(), scalars))
+    return makeError("body must take one element of each operand");
+  if (!isa<YieldOp>(body.back()) ||
+      body.back().getOperand(0).getType() != scalarTypeOf(result))
+    return makeError("body must yield {}", scalarTypeOf(result));
+  for (Operation &op : body.without_terminator())
+    if (!isa<arith::ArithDialect, math::MathDialect>(op.getDialect()))
+      return makeError("body holds {}, which is not scalar", op.getName());
+  return Error::success();
+}
+
+Result slide(Value source, const Window &window, const SymInt &channels) {
+  ArrayRef<SymInt> shape = shapeOf(source);
+  size_t rank = window.taps.size();
+  if (shape.size() != rank + 2)
+    return makeError("input has rank {}, but a {}-d window needs rank {}",
+                     shape.size(), rank, rank + 2);
+  if (!llvm::all_equal({rank, window.strides.size(), window.dilations.size(),
+                        window.before.size(), window.after.size()}))
+    return makeError("strides, dilations and padding must have {} axes", rank);
+  for (const SymInt &step : join(window.taps, window.strides, window.dilations))
+    if (step.range().min < 1 || step.range().max > INT32_MAX)
+      return makeError("window sizes, strides and dilations must be positive "
+                       "32-bit numbers, not {}",
+                       step);
+  for (const SymInt &padding : join(window.before, window.after))
+    if (provablyLess(padding, 0))
+      return makeError("padding must not be negative, but is {}", padding);
+  Shape output = window.outputShape(spatialPart(shape));
+  for (const SymInt &extent : output)
+    if (provablyLess(extent, 0))
+      return makeError("a window of {} does not fit an input of {}",
+                       toString(window.tapShape()),
+                       toString(spatialPart(shape)));
+  return typeOf(source).withShape(join(shape.front(), output, channels));
+}
+
+Error hasChannels(Value source, const SymInt &wanted) {
+  if (shapeOf(source).empty() || shapeOf(source).back() == wanted)
+    return Error::success();
+  return makeError("input has {} channels, but the filter takes {}",
+                   shapeOf(source).back(), wanted);
+}
+
+} // namespace
+
+LogicalResult verifyInferredType(Operation *op) {
+  Result inferred = cast<GraphOp>(op).inferType();
+  if (!inferred)
+    return op->emitOpError(llvm::toString(inferred.takeError()));
+  if (*inferred != op->getResult(0).getType())
+    return op->emitOpError("result must be ") << toString(*inferred);
+  return success();
+}
+
+Result ConstantOp::inferType() {
+  ShapedType type = getValue().getShapedType();
+  return TensorType::get(type.getElementType(), join(type.getShape()));
+}
+
+Result FillOp::inferType() {
+  KERF_CHECK(hasType(getValue(), getType().getElementType()));
+  return getType();
+}
+
+Result IotaOp::inferType() {
+  KERF_CHECK(validMap(getFormula(), 1, getType().getShape()));
+  return TensorType::get(IntegerType::get(getContext(), 64),
+                         getType().getShape());
+}
+
+Result SizesOp::inferType() {
+  if (getType().getNumElements() != std::ssize(getValues()))
+    return makeError("has {} values for {} elements", getValues().size(),
+                     getType().getNumElements());
+  if (!getType().getElementType().isInteger())
+    return makeError("elements must be integers");
+  return getType();
+}
+
+Result ReshapeOp::inferType() {
+  SymInt from = typeOf(getSource()).getNumElements();
+  SymInt to = getType().getNumElements();
+  if (provablyLess(from, to) || provablyLess(to, from))
+    return makeError("cannot reshape {} elements into {}", from,
+                     toString(getType().getShape()));
+  return typeOf(getSource()).withShape(getType().getShape());
+}
+
+Result ViewOp::inferType() {
+  KERF_CHECK(staysWithin(getMap(), getType().getShape(), shapeOf(getSource())));
+  return typeOf(getSource()).withShape(getType().getShape());
+}
+
+Result ConcatOp::inferType() {
+  if (getParts().empty())
+    return makeError("needs at least one operand");
+  Value first = getParts().front();
+  auto axis = int64_t(getAxis());
+  KERF_CHECK(sameElements(getParts()));
+  KERF_CHECK(validAxes(axis, first));
+  Shape shape(shapeOf(first));
+  for (Value part : getParts().drop_front()) {
+    if (shapeOf(part).size() != shape.size() ||
+        without(shapeOf(part), axis) != without(shape, axis))
+      return makeError("shapes {} and {} differ outside axis {}",
+                       toString(shapeOf(first)), toString(shapeOf(part)), axis);
+    shape[axis] += shapeOf(part)[axis];
+  }
+  return typeOf(first).withShape(shape);
+}
+
+Result PadOp::inferType() {
+  Shape shape(shapeOf(getSource()));
+  KERF_CHECK(hasType(getValue(), elementTypeOf(getSource())));
+  if (getBefore().size() != shape.size() || getAfter().size() != shape.size())
+    return makeError("padding must have {} axes", shape.size());
+  for (auto [extent, before, after] : llvm::zip(shape, getBefore(), getAfter()))
+    extent += before + after;
+  return typeOf(getSource()).withShape(shape);
+}
+
+Result GatherOp::inferType() {
+  auto axis = int64_t(getAxis());
+  KERF_CHECK(validAxes(axis, getSource()));
+  Type type = elementTypeOf(getIndices());
+  if (!type.isSignlessInteger(64))
+    return makeError("indices are {}, but must be int64", dtypeName(type));
+  KERF_CHECK(staysWithin(getMap(), shapeOf(getIndices()),
+                         without(shapeOf(getSource()), axis)));
+  return typeOf(getSource()).withShape(shapeOf(getIndices()));
+}
+
+Result MapOp::inferType() {
+  for (Value input : getInputs())
+    if (shapeOf(input) != getType().getShape())
+      return makeError("operand has shape {}, but the result has {}",
+                       toString(shapeOf(input)),
+                       toString(getType().getShape()));
+  KERF_CHECK(validScalarBody(*getBody(),
+                             llvm::map_to_vector(getInputs(), elementTypeOf),
+                             getType().getElementType()));
+  return getType();
+}
+
+Result ReduceOp::inferType() {
+  KERF_CHECK(validAxes(getAxes(), getSource()));
+  Shape shape(shapeOf(getSource()));
+  for (int64_t axis : getAxes())
+    shape[axis] = 1;
+  return typeOf(getSource()).withShape(shape);
+}
+
+Result SoftmaxOp::inferType() {
+  KERF_CHECK(validAxes(getAxes(), getSource()));
+  KERF_CHECK(isFloating(getSource()));
+  return typeOf(getSource());
+}
+
+Result NormOp::inferType() {
+  KERF_CHECK(validAxes(getAxes(), getSource()));
+  KERF_CHECK(isFloating(getSource()));
+  return typeOf(getSource());
+}
+
+Result MatmulOp::inferType() {
+  ArrayRef<SymInt> lhs = shapeOf(getLhs()), rhs = shapeOf(getRhs());
+  KERF_CHECK(sameElements(getOperands()));
+  if (lhs.size() < 2 || rhs.size() < 2 ||
+      rhs.drop_back() != ArrayRef<SymInt>(join(lhs.drop_back(2), lhs.back())))
+    return makeError("cannot multiply {} by {}", toString(lhs), toString(rhs));
+  return typeOf(getLhs()).withShape(join(lhs.drop_back(), rhs.back()));
+}
+
+Result AttentionOp::inferType() {
+  ArrayRef<SymInt> query = shapeOf(getQuery()), key = shapeOf(getKey()),
+                   value = shapeOf(getValue());
+  KERF_CHECK(sameElements(getOperands().take_front(3)));
+  KERF_CHECK(isFloating(getQuery()));
+  if (query.size() < 2 || key.size() != query.size() ||
+      value.size() != query.size() || key.back() != query.back() ||
+      key.drop_back(2) != query.drop_back(2) ||
+      key.drop_back() != value.drop_back())
+    return makeError("query {}, key {} and value {} do not fit together",
+                     toString(query), toString(key), toString(value));
+  Shape scores = join(query.drop_back(), key.drop_back().back());
+  SmallVector<Type> arguments{elementTypeOf(getQuery())};
+  for (Value extra : getExtras()) {
+    if (shapeOf(extra) != ArrayRef<SymInt>(scores))
+      return makeError("extra has shape {}, but the scores have {}",
+                       toString(shapeOf(extra)), toString(scores));
+    arguments.push_back(elementTypeOf(extra));
+  }
+  KERF_CHECK(validScalarBody(*getBody(), arguments, arguments.front()));
+  return typeOf(getQuery()).withShape(join(query.drop_back(), value.back()));
+}
+
+Result ConvOp::inferType() {
+  ArrayRef<SymInt> filter = shapeOf(getFilter());
+  KERF_CHECK(sameElements(getOperands()));
+  KERF_CHECK(isFloating(getSource()));
+  if (filter.size() < 4 || !isStatic(filter))
+    return makeError("filter must have taps and a fixed shape, not {}",
+                     toString(filter));
+  ArrayRef<SymInt> channels = filter.take_back(3);
+  KERF_CHECK(hasChannels(getSource(), channels[0] * channels[1]));
+  return slide(getSource(), getWindow(), channels[1] * channels[2]);
+}
+
+Result WinogradOp::inferType() {
+  ArrayRef<SymInt> filter = shapeOf(getFilter());
+  KERF_CHECK(sameElements(getOperands()));
+  KERF_CHECK(isFloating(getSource()));
+  if (filter.size() != 4 || !isStatic(filter) || filter[0] != filter[1] ||
+      (filter[0] != 4 && filter[0] != 6))
+    return makeError("filter must be [4, 4, C, O] or [6, 6, C, O], not {}",
+                     toString(filter));
+  KERF_CHECK(hasChannels(getSource(), filter[2]));
+  return slide(getSource(), getWindow(), filter[3]);
+}
+
+Result PoolOp::inferType() {
+  ArrayRef<SymInt> shape = shapeOf(getSource());
+  return slide(getSource(), getWindow(), shape.empty() ? 0 : shape.back());
+}
+
+Result KernelOp::inferType() {
+  Block &body = *getBody();
+  if (!llvm::equal(body.getArgumentTypes(), getInputs().getTypes()))
+    return makeError("body must take the kernel's inputs");
+  if (!isa<YieldOp>(body.back()) || !isa<TensorType>(getYielded().getType()))
+    return makeError("body must yield a tensor");
+  if (llvm::count_if(body, [](Operation &op) { return isAnchor(&op); }) > 1)
+    return makeError("body has more than one anchor");
+  return typeOf(getYielded());
+}
+
+LogicalResult RequireOp::verify() {
+  return getSizes().size() == 2 ? success() : emitOpError("needs two sizes");
+}
+
+} // namespace kerf

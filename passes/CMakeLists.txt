@@ -1,0 +1,14 @@
+kerf_tablegen(Passes.h.inc Passes.td -gen-pass-decls -name=Kerf)
+
+kerf_library(KerfPasses USES KerfIR SOURCES
+  ChannelsLast.cpp
+  FoldBatchNorm.cpp
+  Fuse.cpp
+  Pack.cpp
+  PlacePadding.cpp
+  PlanMemory.cpp
+  Recompose.cpp
+  Rewriting.cpp
+  Simplify.cpp
+  Winograd.cpp
+  ${generated})

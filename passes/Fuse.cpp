@@ -1,0 +1,254 @@
+// 1. Forwards: each anchor claims its epilogue, the maps, reshapes and
+//    transposes that can be applied to one element at a time as it is stored.
+// 2. Backwards: each value that is still needed in memory roots a kernel, which
+//    takes in the producers that it can compute as it loads, at no more than
+//    their own cost.
+// Nothing but the root leaves a kernel, and the kernel stands where its root
+// stood, so no cycle can form.
+
+#include "passes/Rewriting.h"
+
+#include "mlir/IR/IRMapping.h"
+
+#include <set>
+
+namespace kerf {
+
+#define GEN_PASS_DEF_FUSEPASS
+#include "passes/Passes.h.inc"
+
+namespace {
+
+/// Beyond this a kernel saves little more traffic, and compiles slowly.
+constexpr size_t maxKernelSize = 96;
+
+struct InBlockOrder {
+  bool operator()(Operation *a, Operation *b) const {
+    return a != b && a->isBeforeInBlock(b);
+  }
+};
+using Group = std::set<Operation *, InBlockOrder>;
+
+/// The longest chain from `anchor` that only its last value escapes from.
+Group findEpilogue(Operation *anchor, const DenseSet<Operation *> &claimed) {
+  // Where each value of the chain has the anchor's element.
+  DenseMap<Value, Index> positions;
+  auto positionOf = [&](Operation *op) -> std::optional<Index> {
+    if (op == anchor)
+      return coordinatesOf(shapeOf(anchor->getResult(0)));
+    if (isa<ViewOp, ReshapeOp>(op))
+      return resultIndex(op, positions[op->getOperand(0)]);
+    SmallVector<Index> found;
+    for (Value operand : op->getOperands())
+      if (positions.contains(operand))
+        found.push_back(positions[operand]);
+    return isa<MapOp>(op) && llvm::all_equal(found) ? std::optional(found[0])
+                                                    : std::nullopt;
+  };
+
+  Group chain, closed, waiting{anchor};
+  while (!waiting.empty() && chain.size() < maxKernelSize) {
+    Operation *op = waiting.extract(waiting.begin()).value();
+    std::optional<Index> position = positionOf(op);
+    if (!position || claimed.contains(op))
+      break;
+    positions[op->getResult(0)] = *position;
+    chain.insert(op);
+    if (waiting.empty())
+      closed = chain;
+    waiting.insert(op->user_begin(), op->user_end());
+  }
+  return closed;
+}
+
+/// How a kernel reads a value, from the most lenient to the least.
+enum class Reading : uint8_t {
+  Once,       // Anything can be computed in place of the load.
+  Repeatedly, // Only index arithmetic is worth repeating.
+  InRuns,     // Runs along the last axis are read straight from memory.
+};
+
+bool isPointwise(ConvOp conv) {
+  return llvm::product_of(conv.getWindow().taps) == 1;
+}
+
+Reading readingOf(OpOperand &use, Reading ofResult) {
+  Operation *user = use.getOwner();
+  bool isFirst = use.getOperandNumber() == 0;
+  if (auto conv = dyn_cast<ConvOp>(user); conv && isFirst)
+    return isPointwise(conv) ? Reading::Once : Reading::InRuns;
+  if (isa<PoolOp>(user))
+    return Reading::InRuns;
+  if (isAnchor(user))
+    return isa<ConvOp>(user) ? Reading::Repeatedly : Reading::Once;
+  auto view = dyn_cast<ViewOp>(user);
+  bool repeats = view ? view.isBroadcast() : isa<GatherOp>(user) && isFirst;
+  return std::max(ofResult, repeats ? Reading::Repeatedly : Reading::Once);
+}
+
+bool keepsRuns(ViewOp view) {
+  if (view.getMap().empty())
+    return false;
+  SymInt last = mapVariable(typeOf(view).getRank() - 1);
+  return strideOf(linearize(view.getMap(), shapeOf(view.getSource())), last) ==
+         1;
+}
+
+class Fusion {
+public:
+  explicit Fusion(bool merge) : merge(merge) {}
+
+  void run(func::FuncOp model) {
+    eraseDeadOperations(model);
+    SmallVector<GraphOp> ops = snapshot(model);
+    WeightAnalysis weights;
+    for (GraphOp op : ops)
+      if (weights.isWeight(op->getResult(0)))
+        stored.insert(op);
+
+    DenseMap<Operation *, Group> epilogues; // By their last operation.
+    for (GraphOp op : ops) {
+      if (!merge || !isAnchor(op) || stored.contains(op))
+        continue;
+      Group epilogue = findEpilogue(op, claimed);
+      claimed.insert_range(epilogue);
+      epilogues[*epilogue.rbegin()] = epilogue;
+    }
+
+    for (GraphOp op : llvm::reverse(ops)) {
+      bool isNeededInMemory = llvm::any_of(op->getUsers(), [](Operation *user) {
+        return isa<KernelOp, func::ReturnOp>(user);
+      });
+      if (isNeededInMemory && !stored.contains(op) && !isa<KernelOp>(op))
+        outline(withProducers(epilogues.lookup_or(op, Group{op})));
+      if (op->use_empty())
+        op->erase();
+    }
+    copyBorrowedResults(model);
+  }
+
+private:
+  struct Member {
+    Reading reading = Reading::Once;
+    /// The nearest operation towards the root that changes the index. Values
+    /// that are read through two of them would be computed twice.
+    Operation *through = nullptr;
+    /// Whether the kernel is its only use, so that it can be erased.
+    bool isExclusive = true;
+  };
+
+  Group withProducers(Group group) {
+    DenseMap<Operation *, Member> members;
+    Group candidates;
+    auto admit = [&](Operation *op, Member member) {
+      group.insert(op);
+      members[op] = member;
+      for (Value operand : op->getOperands())
+        if (Operation *producer = operand.getDefiningOp())
+          candidates.insert(producer);
+    };
+    for (Operation *op : Group(group))
+      admit(op, {});
+    // From the last, so that all of a candidate's users are decided.
+    while (!candidates.empty()) {
+      Operation *op = candidates.extract(std::prev(candidates.end())).value();
+      if (group.contains(op) || claimed.contains(op) || stored.contains(op))
+        continue;
+      Member member = describe(op, members);
+      if (isa<FillOp, IotaOp, SizesOp>(op) ||
+          (merge && group.size() < maxKernelSize && isWorthFusing(op, member)))
+        admit(op, member);
+    }
+    return group;
+  }
+
+  static Member describe(Operation *op,
+                         DenseMap<Operation *, Member> &members) {
+    Member member;
+    SmallVector<Operation *> routes;
+    for (OpOperand &use : op->getUses()) {
+      auto user = members.find(use.getOwner());
+      member.isExclusive &= user != members.end() && user->second.isExclusive;
+      if (user == members.end())
+        continue;
+      member.reading =
+          std::max(member.reading, readingOf(use, user->second.reading));
+      bool keepsIndex = isa<MapOp>(user->first);
+      routes.push_back(keepsIndex ? user->second.through : user->first);
+      // A concat reads each of its operands at another index.
+      if (!keepsIndex && llvm::count(user->first->getOperands(), use.get()) > 1)
+        member.reading = std::max(member.reading, Reading::Repeatedly);
+    }
+    member.through = routes.front();
+    if (!llvm::all_equal(routes))
+      member.reading = std::max(member.reading, Reading::Repeatedly);
+    return member;
+  }
+
+  static bool isWorthFusing(Operation *op, const Member &member) {
+    if (auto view = dyn_cast<ViewOp>(op))
+      return member.reading != Reading::InRuns || keepsRuns(view);
+    if (isa<ReshapeOp>(op))
+      return true;
+    return isa<MapOp, ConcatOp, PadOp, GatherOp>(op) && member.isExclusive &&
+           member.reading == Reading::Once;
+  }
+
+  /// Copies `group` into a kernel, which takes over the uses of its root.
+  static void outline(const Group &group) {
+    Operation *root = *group.rbegin();
+    OpBuilder builder(root);
+    SmallVector<Location> locations;
+    for (Operation *op : group)
+      if (!isa<FillOp>(op))
+        locations.push_back(op->getLoc());
+    KernelOp kernel = beginKernel(builder, builder.getFusedLoc(locations),
+                                  root->getResult(0).getType());
+    IRMapping inside;
+    for (Operation *op : group) {
+      for (Value operand : op->getOperands())
+        if (!inside.contains(operand))
+          inside.map(operand, addInput(kernel, operand));
+      builder.clone(*op, inside);
+    }
+    YieldOp::create(builder, root->getLoc(), inside.lookup(root->getResult(0)));
+    // A weight that is computed from the root keeps reading the root.
+    root->getResult(0).replaceUsesWithIf(kernel, [](OpOperand &use) {
+      return isa<KernelOp, func::ReturnOp>(use.getOwner());
+    });
+  }
+
+  static KernelOp beginKernel(OpBuilder &builder, Location location,
+                              Type type) {
+    auto kernel = KernelOp::create(builder, location, type, ValueRange());
+    builder.createBlock(&kernel.getRegion());
+    return kernel;
+  }
+
+  /// Each result has a buffer of its own, which some kernel must write.
+  static void copyBorrowedResults(func::FuncOp model) {
+    Operation *end = model.front().getTerminator();
+    DenseSet<Value> seen;
+    for (OpOperand &result : end->getOpOperands()) {
+      Value value = result.get();
+      if (value.getDefiningOp<KernelOp>() && seen.insert(value).second)
+        continue;
+      OpBuilder builder(end);
+      KernelOp copy = beginKernel(builder, value.getLoc(), value.getType());
+      YieldOp::create(builder, value.getLoc(), addInput(copy, value));
+      result.set(copy);
+    }
+  }
+
+  bool merge;
+  DenseSet<Operation *> claimed; // By an anchor.
+  DenseSet<Operation *> stored;  // As a weight.
+};
+
+struct FusePass : impl::FusePassBase<FusePass> {
+  using Base::Base;
+  void runOnOperation() override { Fusion(merge).run(getOperation()); }
+};
+
+} // namespace
+} // namespace kerf

@@ -1,0 +1,58 @@
+#include "passes/Rewriting.h"
+
+namespace kerf {
+
+#define GEN_PASS_DEF_PLACEPADDINGPASS
+#include "passes/Passes.h.inc"
+
+namespace {
+
+/// Below this many channels, moving on to the next tap costs as much as the
+/// arithmetic of one.
+constexpr int64_t narrowChannels = 8;
+
+bool isNarrow(ConvOp conv) {
+  ArrayRef<SymInt> channels = shapeOf(conv.getFilter()).take_back(3);
+  return channels[0].constantTerm() < narrowChannels && channels[1] == 1 &&
+         conv.getDilations().back() == 1;
+}
+
+void exposePadding(ConvOp op) {
+  Window window = op.getWindow();
+  if (!window.isPadded())
+    return;
+  GraphBuilder graph(op);
+  Tensor padded =
+      pad(graph(op.getSource()), join(0, window.before, 0),
+          join(0, window.after, 0), scalarAttribute(elementTypeOf(op), 0));
+  window.before = window.after = Shape(window.rank());
+  replace(op, conv(padded, graph(op.getFilter()), window));
+}
+
+void absorbPadding(ConvOp op) {
+  auto pad = op.getSource().getDefiningOp<PadOp>();
+  if (!pad || pad.getValue() != scalarAttribute(elementTypeOf(op), 0))
+    return;
+  ArrayRef<SymInt> before = pad.getBefore(), after = pad.getAfter();
+  if (join(before.front(), before.back(), after.front(), after.back()) !=
+      Shape(4))
+    return;
+  Window window = op.getWindow();
+  for (int64_t axis = 0; axis < window.rank(); ++axis) {
+    window.before[axis] += before[axis + 1];
+    window.after[axis] += after[axis + 1];
+  }
+  GraphBuilder graph(op);
+  replace(op, conv(graph(pad.getSource()), graph(op.getFilter()), window));
+}
+
+struct PlacePaddingPass : impl::PlacePaddingPassBase<PlacePaddingPass> {
+  void runOnOperation() override {
+    for (ConvOp conv : snapshot<ConvOp>(getOperation()))
+      isNarrow(conv) ? exposePadding(conv) : absorbPadding(conv);
+    eraseDeadOperations(getOperation());
+  }
+};
+
+} // namespace
+} // namespace kerf

@@ -1,0 +1,111 @@
+#include "passes/Rewriting.h"
+
+#include "mlir/IR/IRMapping.h"
+
+#include <unordered_map>
+
+namespace kerf {
+
+#define GEN_PASS_DEF_SIMPLIFYPASS
+#include "passes/Passes.h.inc"
+
+namespace {
+
+/// `x`, if `map` is `x op neutral`, or also `neutral op x` if it commutes.
+template <typename Op> Value withoutNeutral(MapOp map, double neutral) {
+  ValueRange operands = operandsOfMap<Op>(map);
+  if (operands.empty())
+    return {};
+  if (knownReal(operands[1]) == neutral)
+    return operands[0];
+  bool commutes = Op::template hasTrait<OpTrait::IsCommutative>();
+  return commutes && knownReal(operands[0]) == neutral ? operands[1] : Value();
+}
+
+Value dropNeutral(MapOp map) {
+  for (Value kept : {withoutNeutral<arith::AddFOp>(map, 0),
+                     withoutNeutral<arith::SubFOp>(map, 0),
+                     withoutNeutral<arith::MulFOp>(map, 1),
+                     withoutNeutral<arith::DivFOp>(map, 1)})
+    if (kept)
+      return kept;
+  return {};
+}
+
+/// Computes `map` once along the axes that none of its operands varies on.
+Value broadcastAfterwards(MapOp map) {
+  Shape shape(shapeOf(map));
+  for (auto [axis, extent] : llvm::enumerate(shape))
+    if (provablyLess(0, extent) &&
+        llvm::all_of(map.getInputs(), [&](Value input) {
+          return isUniformAlong(input, int64_t(axis));
+        }))
+      extent = 1;
+  if (ArrayRef(shape) == shapeOf(map))
+    return {};
+
+  GraphBuilder graph(map);
+  IRMapping operands;
+  for (Value input : map.getInputs())
+    operands.map(input, view(graph(input), shape, llvm::identity()).value());
+  Operation *smaller = graph.ops.clone(*map, operands);
+  smaller->getResult(0).setType(map.getType().withShape(shape));
+  return broadcastTo(graph.finish(smaller), shapeOf(map)).value();
+}
+
+Value simplify(Operation *op) {
+  OpBuilder builder(op);
+  if (Value folded = fold(builder, op))
+    return folded;
+  auto map = dyn_cast<MapOp>(op);
+  if (!map)
+    return {};
+  Value kept = dropNeutral(map);
+  return kept ? kept : broadcastAfterwards(map);
+}
+
+/// Replaces each operation by an equal earlier one. MLIR's own pass would keep
+/// repeated requirements, which have no result.
+void shareEqualOperations(func::FuncOp model) {
+  using Equivalence = OperationEquivalence;
+  std::unordered_multimap<size_t, Operation *> seen;
+  for (Operation &op : llvm::make_early_inc_range(model.front())) {
+    size_t hash = Equivalence::computeHash(&op, Equivalence::directHashValue,
+                                           Equivalence::ignoreHashValue,
+                                           Equivalence::IgnoreLocations);
+    auto candidates =
+        llvm::make_second_range(llvm::make_range(seen.equal_range(hash)));
+    auto equal = llvm::find_if(candidates, [&](Operation *earlier) {
+      return Equivalence::isEquivalentTo(earlier, &op,
+                                         Equivalence::IgnoreLocations);
+    });
+    if (equal == candidates.end()) {
+      seen.emplace(hash, &op);
+      continue;
+    }
+    op.replaceAllUsesWith(*equal);
+    op.erase();
+  }
+}
+
+struct SimplifyPass : impl::SimplifyPassBase<SimplifyPass> {
+  void runOnOperation() override {
+    // Operands come first, so one sweep sees them all in their final form.
+    for (GraphOp op : snapshot(getOperation())) {
+      Value value = op->getResult(0);
+      while (Operation *producer = value.getDefiningOp()) {
+        Value simpler = simplify(producer);
+        if (!simpler)
+          break;
+        value = simpler;
+      }
+      if (value != op->getResult(0))
+        op->getResult(0).replaceAllUsesWith(value);
+    }
+    eraseDeadOperations(getOperation());
+    shareEqualOperations(getOperation());
+  }
+};
+
+} // namespace
+} // namespace kerf

@@ -1,0 +1,110 @@
+"""Compiling, tuning and loading."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypedDict, Unpack
+
+import numpy as np
+import numpy.typing as npt
+
+from kerf import _native
+from kerf._model import Model
+from kerf._native import Error
+
+PathLike = str | os.PathLike[str]
+PROGRAMS = Path(__file__).parent / "bin"
+
+
+class Options(TypedDict, total=False):
+    """The options of the command line, under the same names."""
+
+    target: str
+    arch: str
+    precision: str
+    dims: Mapping[str, int | tuple[int, int, int] | str]
+    """A size, or (min, typical, max), for each symbolic dimension to fix or bound."""
+    const: Mapping[str, npt.ArrayLike | PathLike]
+    """An array, or a tensor file, for each input to turn into a constant."""
+    input_layout: Mapping[str, str]
+    threads: int | None
+    db: PathLike | None
+    no_db: bool
+    disable_pass: Iterable[str]
+    name: str
+
+
+@contextmanager
+def _native_options(given: Options) -> Iterator[_native.Options]:
+    if unknown := given.keys() - Options.__annotations__.keys():
+        raise Error(f"there is no option {min(unknown)}; wanted {', '.join(Options.__annotations__)}")
+    options = _native.Options()
+    options.target = given.get("target", options.target)
+    options.arch = given.get("arch", options.arch)
+    options.precision = given.get("precision", options.precision)
+    options.name = given.get("name", options.name)
+    options.threads = given.get("threads") or 0
+    options.input_layouts = dict(given.get("input_layout") or {})
+    options.database = "" if given.get("no_db") else os.fspath(given.get("db") or options.database)
+    passes = given.get("disable_pass") or ()
+    options.disabled_passes = {passes} if isinstance(passes, str) else set(passes)
+    for name, size in (given.get("dims") or {}).items():
+        is_range = isinstance(size, tuple | list)
+        options.set_dimension(name, ":".join(map(str, np.ravel(size))) if is_range else str(size))
+
+    with ExitStack() as files:
+        constants = {}
+        for name, value in (given.get("const") or {}).items():
+            if isinstance(value, str | os.PathLike):
+                constants[name] = os.fspath(value)
+            else:
+                constants[name] = files.enter_context(tempfile.NamedTemporaryFile(suffix=".npy")).name
+                np.save(constants[name], value)
+        options.constants = constants
+        yield options
+
+
+def _path(file: PathLike) -> str:
+    if not isinstance(file, str | os.PathLike):
+        raise Error(f"got a {type(file).__name__}, but wanted the path of a file")
+    return os.fspath(file)
+
+
+def compile(
+    model: PathLike, output: PathLike | None = None, **options: Unpack[Options]
+) -> Model | None:
+    """Compiles an ONNX file, with the tuning database's schedules where it has them.
+
+    With `output`, also writes that library and its C header. Returns the loaded model, or
+    None if the library was written for a CPU that this one cannot stand in for.
+    """
+    with _native_options(options) as native:
+        library = _native.compile(_path(model), native, None if output is None else _path(output))
+    return None if library is None else Model(library)
+
+
+def load(library: PathLike, threads: int | None = None) -> Model:
+    """Loads a compiled library, which runs its code. By default it uses all CPUs."""
+    return Model(_native.load(_path(library), threads or 0))
+
+
+@dataclass(frozen=True)
+class TuningResult:
+    """The last two are sums over the kernels that were measured, each run by itself."""
+
+    trials: int
+    elapsed_seconds: float
+    default_seconds: float
+    best_seconds: float
+
+
+def tune(model: PathLike, time: float = 60, **options: Unpack[Options]) -> TuningResult:
+    """Times schedules for up to `time` seconds, and stores the best for `compile` to use."""
+    with _native_options(options) as native:
+        report = _native.tune(_path(model), native, time, str(PROGRAMS / "kerf-runner"))
+    return TuningResult(
+        report.trials, report.elapsed_seconds, report.default_seconds, report.best_seconds
+    )

@@ -1,0 +1,34 @@
+from typing import Any
+
+import numpy.typing as npt
+
+class Error(Exception): ...
+
+class Options:
+    target: str
+    arch: str
+    precision: str
+    constants: dict[str, str]
+    input_layouts: dict[str, str]
+    threads: int
+    database: str
+    disabled_passes: set[str]
+    name: str
+    def set_dimension(self, name: str, size: str, /) -> None: ...
+
+class Library:
+    threads: int
+    description: str
+    def check_input_names(self, names: list[str], /) -> None: ...
+    def run(self, inputs: tuple[object, ...], /) -> list[npt.NDArray[Any]] | None: ...
+
+class TuningReport:
+    elapsed_seconds: float
+    trials: int
+    default_seconds: float
+    best_seconds: float
+
+def compile(model: str, options: Options, output: str | None, /) -> Library | None: ...
+def tune(model: str, options: Options, seconds: float, runner: str, /) -> TuningReport: ...
+def load(path: str, threads: int, /) -> Library: ...
+def operators() -> list[str]: ...

@@ -1,0 +1,181 @@
+// Runs the model: owns the working memory, and deals out each kernel's tasks.
+
+#include "runtime/Model.h"
+
+#include <inttypes.h>
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum { CacheLine = 64, HugePage = 2 << 20 };
+
+/// One thread's part of a kernel. A thread that gets the same part of each
+/// kernel finds its inputs in its own cache.
+typedef struct Share {
+  alignas(CacheLine) atomic_int_fast64_t next;
+  int64_t end;
+} Share;
+
+struct kerf_context {
+  const Implementation *implementation;
+  const kerf_model *model;
+  kerf_observer *observer;
+  void *observerUser;
+  char *memory; // Each thread's scratch, and then the arena.
+  size_t capacity;
+
+  // Of the run in progress.
+  const int64_t *dimensions;
+  size_t scratchBytes, kernelsDone;
+  int32_t threads;
+  Kernel *kernel;
+  void *const *buffers;
+  Share shares[];
+};
+
+kerf_status kerfContextOpen(const kerf_model *model, kerf_context **context,
+                            kerf_error *error) {
+  size_t bytes = sizeof(kerf_context) + model->options.threads * sizeof(Share);
+  *context = aligned_alloc(alignof(kerf_context), bytes);
+  if (!*context)
+    return kerfFail(error, KERF_OUT_OF_MEMORY, "no memory for the context");
+  memset(*context, 0, bytes);
+  (*context)->implementation = model->implementation;
+  (*context)->model = model;
+  return KERF_OK;
+}
+
+void kerfContextClose(kerf_context *context) {
+  free(context->memory);
+  free(context);
+}
+
+void kerfObserve(kerf_context *context, kerf_observer *observer, void *user) {
+  context->observer = observer;
+  context->observerUser = user;
+}
+
+static kerf_status reserve(kerf_context *context, const int64_t *sizes,
+                           kerf_error *error) {
+  size_t bytes = 0;
+  bool overflows =
+      sizes[ScratchBytesSlot] < 0 || sizes[ArenaBytesSlot] < 0 ||
+      __builtin_mul_overflow(sizes[ScratchBytesSlot],
+                             context->model->options.threads, &bytes) ||
+      __builtin_add_overflow(bytes, (size_t)sizes[ArenaBytesSlot], &bytes) ||
+      bytes > PTRDIFF_MAX;
+  if (overflows)
+    return kerfFail(error, KERF_OUT_OF_MEMORY,
+                    "inputs of these shapes are too large");
+  context->scratchBytes = sizes[ScratchBytesSlot];
+  if (bytes <= context->capacity)
+    return KERF_OK;
+
+  // Rows of a tile lie a page or more apart, which small pages make costly.
+  size_t alignment = bytes >= HugePage / 4 ? HugePage : CacheLine;
+  bytes = (bytes + alignment - 1) / alignment * alignment;
+  free(context->memory);
+  context->memory = aligned_alloc(alignment, bytes);
+  context->capacity = context->memory ? bytes : 0;
+  if (!context->memory)
+    return kerfFail(error, KERF_OUT_OF_MEMORY,
+                    "cannot allocate %zu bytes of working memory", bytes);
+  if (alignment == HugePage)
+    madvise(context->memory, bytes, MADV_HUGEPAGE);
+  return KERF_OK;
+}
+
+static void *scratchOf(const kerf_context *context, int32_t thread) {
+  return context->memory + thread * context->scratchBytes;
+}
+
+/// Does this thread's share of the tasks, and then what is left of the others'.
+static void work(void *argument, int32_t thread) {
+  kerf_context *context = argument;
+  void *scratch = scratchOf(context, thread);
+  for (int32_t i = 0; i < context->threads; ++i) {
+    Share *share = &context->shares[(thread + i) % context->threads];
+    while (atomic_load_explicit(&share->next, memory_order_relaxed) <
+           share->end) {
+      int64_t task =
+          atomic_fetch_add_explicit(&share->next, 1, memory_order_relaxed);
+      if (task < share->end)
+        context->kernel(context->buffers, context->dimensions, scratch, task);
+    }
+  }
+}
+
+void kerfLaunch(kerf_context *context, Kernel *kernel, void *const *buffers,
+                int64_t taskCount, const void *result) {
+  int32_t threads = context->threads;
+  if (threads == 1 || taskCount <= 1) {
+    for (int64_t task = 0; task < taskCount; ++task)
+      kernel(buffers, context->dimensions, scratchOf(context, 0), task);
+  } else {
+    context->kernel = kernel;
+    context->buffers = buffers;
+    for (int32_t i = 0; i < threads; ++i) {
+      atomic_store_explicit(&context->shares[i].next, taskCount * i / threads,
+                            memory_order_relaxed);
+      context->shares[i].end = taskCount * (i + 1) / threads;
+    }
+    const kerf_model *model = context->model;
+    if (model->pool)
+      kerfPoolRun(model->pool, work, context);
+    else
+      model->options.parallel_for(model->options.user, work, context, threads);
+  }
+  if (context->observer)
+    context->observer(context->observerUser, context->kernelsDone++, result);
+}
+
+static kerf_status execute(kerf_context *context, void *const *tensors,
+                           kerf_error *error) {
+  const kerf_model *model = context->model;
+  bool hasPool = model->pool && kerfPoolAcquire(model->pool);
+  context->threads = hasPool || !model->pool ? model->options.threads : 1;
+  context->kernelsDone = 0;
+  for (int32_t thread = 0; thread < context->threads; ++thread)
+    ((Fault *)scratchOf(context, thread))->place = NULL;
+
+  kerfProgram.execute(context, tensors, context->dimensions,
+                      scratchOf(context, model->options.threads));
+  if (hasPool)
+    kerfPoolRelease(model->pool);
+
+  for (int32_t thread = 0; thread < context->threads; ++thread) {
+    const Fault *fault = scratchOf(context, thread);
+    if (fault->place)
+      return kerfFail(error, KERF_INDEX_OUT_OF_RANGE,
+                      "%s: index %" PRId64
+                      " is out of range for an axis of extent %" PRId64,
+                      fault->place, fault->index, fault->extent);
+  }
+  return KERF_OK;
+}
+
+kerf_status kerfRun(kerf_context *context, const kerf_tensor *inputs,
+                    size_t inputCount, kerf_tensor *outputs, size_t outputCount,
+                    kerf_error *error) {
+  int64_t dimensions[kerfProgram.dimensionCount + 1], sizes[kerfSizeCount()];
+  kerf_status status = kerfMeasure(inputs, inputCount, outputs, outputCount,
+                                   dimensions, sizes, error);
+  if (status != KERF_OK)
+    return status;
+  kerfDescribeOutputs(sizes, outputs);
+  if ((status = kerfCheckBuffers(inputs, outputs, error)) != KERF_OK ||
+      (status = reserve(context, sizes, error)) != KERF_OK)
+    return status;
+
+  void *tensors[inputCount + outputCount];
+  for (size_t i = 0; i < inputCount; ++i)
+    tensors[i] = inputs[i].data;
+  for (size_t i = 0; i < outputCount; ++i)
+    tensors[inputCount + i] = outputs[i].data;
+  context->dimensions = dimensions;
+  status = execute(context, tensors, error);
+  context->dimensions = NULL;
+  return status;
+}

@@ -1,0 +1,19 @@
+// What the machine offers.
+
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/// Whether both the CPU and the system support `feature`, by LLVM's name.
+bool kerfCpuHas(const char *feature);
+/// The number of CPUs that this process may run on.
+int32_t kerfCpuCount(void);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,186 @@
+// Checks the caller's tensors against the model.
+
+#include "runtime/Model.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+typedef struct Text {
+  char characters[160];
+} Text;
+
+/// `float32[batch, 3]`, cut short if need be.
+static Text describe(int32_t dtype, int32_t rank, const int64_t *shape,
+                     const char *const *symbols) {
+  Text text;
+  const char *name = kerf_dtype_name(dtype);
+  size_t room = sizeof text.characters;
+  size_t used = snprintf(text.characters, room, "%s[", name ? name : "unknown");
+  for (int32_t axis = 0; axis < rank && axis < KERF_MAX_RANK && used < room;
+       ++axis) {
+    char *end = text.characters + used;
+    const char *comma = axis > 0 ? ", " : "";
+    used += symbols && symbols[axis]
+                ? snprintf(end, room - used, "%s%s", comma, symbols[axis])
+                : snprintf(end, room - used, "%s%" PRId64, comma, shape[axis]);
+  }
+  if (used < room)
+    snprintf(text.characters + used, room - used, "]");
+  return text;
+}
+
+static kerf_status bindDimension(const kerf_tensor_info *input,
+                                 const char *name, int64_t size,
+                                 int64_t *dimensions, kerf_error *error) {
+  int64_t slot = 0;
+  while (strcmp(kerfProgram.dimensions[slot].name, name) != 0)
+    ++slot;
+  const Dimension *dimension = &kerfProgram.dimensions[slot];
+  if (size < dimension->min || size > dimension->max)
+    return kerfFail(error, KERF_INVALID_ARGUMENT,
+                    "input '%s' has %s = %" PRId64
+                    ", but it must be from %" PRId64 " to %" PRId64,
+                    input->name, name, size, dimension->min, dimension->max);
+  if (dimensions[slot] >= 0 && dimensions[slot] != size)
+    return kerfFail(error, KERF_INVALID_ARGUMENT,
+                    "input '%s' has %s = %" PRId64 ", but it was %" PRId64
+                    " before",
+                    input->name, name, size, dimensions[slot]);
+  dimensions[slot] = size;
+  return KERF_OK;
+}
+
+static kerf_status bindInput(const kerf_tensor *given,
+                             const kerf_tensor_info *wanted,
+                             int64_t *dimensions, kerf_error *error) {
+  bool fits = given->dtype == wanted->dtype && given->rank == wanted->rank;
+  for (int32_t axis = 0; fits && axis < wanted->rank; ++axis)
+    fits = wanted->symbols[axis] || given->shape[axis] == wanted->shape[axis];
+  if (!fits)
+    return kerfFail(
+        error, KERF_INVALID_ARGUMENT, "input '%s' is %s, but must be %s",
+        wanted->name,
+        describe(given->dtype, given->rank, given->shape, NULL).characters,
+        describe(wanted->dtype, wanted->rank, wanted->shape, wanted->symbols)
+            .characters);
+  kerf_status status = KERF_OK;
+  for (int32_t axis = 0; status == KERF_OK && axis < wanted->rank; ++axis)
+    if (wanted->symbols[axis])
+      status = bindDimension(wanted, wanted->symbols[axis], given->shape[axis],
+                             dimensions, error);
+  return status;
+}
+
+/// Says which `requirement` the `dimensions` fail.
+static kerf_status refuse(const char *requirement, const int64_t *dimensions,
+                          kerf_error *error) {
+  kerfFail(error, KERF_INVALID_ARGUMENT, "%s", requirement);
+  for (int64_t slot = 0; error && slot < kerfProgram.dimensionCount; ++slot) {
+    size_t used = strlen(error->message);
+    snprintf(error->message + used, sizeof error->message - used,
+             "%s %s = %" PRId64, slot == 0 ? ", but" : ",",
+             kerfProgram.dimensions[slot].name, dimensions[slot]);
+  }
+  return KERF_INVALID_ARGUMENT;
+}
+
+size_t kerfSizeCount(void) {
+  size_t count = FirstExtentSlot;
+  for (int64_t i = 0; i < kerfProgram.outputCount; ++i)
+    count += kerfProgram.outputs[i].rank;
+  return count;
+}
+
+kerf_status kerfMeasure(const kerf_tensor *inputs, size_t inputCount,
+                        const kerf_tensor *outputs, size_t outputCount,
+                        int64_t *dimensions, int64_t *sizes,
+                        kerf_error *error) {
+  if ((int64_t)inputCount != kerfProgram.inputCount ||
+      (int64_t)outputCount != kerfProgram.outputCount)
+    return kerfFail(error, KERF_INVALID_ARGUMENT,
+                    "got %zu inputs and %zu outputs, but the model has %" PRId64
+                    " and %" PRId64,
+                    inputCount, outputCount, kerfProgram.inputCount,
+                    kerfProgram.outputCount);
+  if ((inputCount > 0 && !inputs) || !outputs)
+    return kerfFail(error, KERF_INVALID_ARGUMENT, "the list of %s is NULL",
+                    outputs ? "inputs" : "outputs");
+
+  for (int64_t slot = 0; slot < kerfProgram.dimensionCount; ++slot)
+    dimensions[slot] = -1;
+  for (size_t i = 0; i < inputCount; ++i) {
+    kerf_status status =
+        bindInput(&inputs[i], &kerfProgram.inputs[i], dimensions, error);
+    if (status != KERF_OK)
+      return status;
+  }
+  const char *unmet = kerfProgram.measure(dimensions, sizes);
+  return unmet ? refuse(unmet, dimensions, error) : KERF_OK;
+}
+
+void kerfDescribeOutputs(const int64_t *sizes, kerf_tensor *outputs) {
+  const int64_t *extent = sizes + FirstExtentSlot;
+  for (int64_t i = 0; i < kerfProgram.outputCount; ++i) {
+    outputs[i].dtype = kerfProgram.outputs[i].dtype;
+    outputs[i].rank = kerfProgram.outputs[i].rank;
+    for (int32_t axis = 0; axis < outputs[i].rank; ++axis)
+      outputs[i].shape[axis] = *extent++;
+  }
+}
+
+size_t kerfBytesOf(const kerf_tensor *tensor) {
+  size_t bytes = kerf_dtype_bytes(tensor->dtype);
+  for (int32_t axis = 0; axis < tensor->rank; ++axis)
+    if (__builtin_mul_overflow(bytes, tensor->shape[axis], &bytes))
+      return SIZE_MAX;
+  return bytes;
+}
+
+static kerf_status checkBuffer(const char *role, const char *name,
+                               const kerf_tensor *tensor, kerf_error *error) {
+  size_t needed = kerfBytesOf(tensor);
+  if (needed == 0)
+    return KERF_OK;
+  if (!tensor->data)
+    return kerfFail(error, KERF_INVALID_ARGUMENT, "%s '%s' has NULL data", role,
+                    name);
+  if (tensor->bytes < needed || needed == SIZE_MAX)
+    return kerfFail(error, KERF_INVALID_ARGUMENT,
+                    "%s '%s' has %zu bytes, but its shape needs %zu", role,
+                    name, tensor->bytes, needed);
+  if ((uintptr_t)tensor->data & (kerf_dtype_bytes(tensor->dtype) - 1))
+    return kerfFail(error, KERF_INVALID_ARGUMENT,
+                    "%s '%s' is not aligned for %s", role, name,
+                    kerf_dtype_name(tensor->dtype));
+  return KERF_OK;
+}
+
+static bool overlapsAny(const kerf_tensor *tensor, const kerf_tensor *others,
+                        int64_t count) {
+  uintptr_t begin = (uintptr_t)tensor->data, end = begin + kerfBytesOf(tensor);
+  for (const kerf_tensor *other = others; count-- > 0; ++other) {
+    uintptr_t from = (uintptr_t)other->data, to = from + kerfBytesOf(other);
+    if (begin < end && from < to && begin < to && from < end)
+      return true;
+  }
+  return false;
+}
+
+kerf_status kerfCheckBuffers(const kerf_tensor *inputs,
+                             const kerf_tensor *outputs, kerf_error *error) {
+  kerf_status status = KERF_OK;
+  for (int64_t i = 0; status == KERF_OK && i < kerfProgram.inputCount; ++i)
+    status =
+        checkBuffer("input", kerfProgram.inputs[i].name, &inputs[i], error);
+  for (int64_t i = 0; status == KERF_OK && i < kerfProgram.outputCount; ++i) {
+    const char *name = kerfProgram.outputs[i].name;
+    status = checkBuffer("output", name, &outputs[i], error);
+    if (status == KERF_OK &&
+        (overlapsAny(&outputs[i], inputs, kerfProgram.inputCount) ||
+         overlapsAny(&outputs[i], outputs, i)))
+      status = kerfFail(error, KERF_INVALID_ARGUMENT,
+                        "output '%s' overlaps another tensor", name);
+  }
+  return status;
+}
