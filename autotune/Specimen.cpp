@@ -5,6 +5,8 @@
 #include "ir/Evaluator.h"
 #include "ir/Folding.h"
 
+#include "mlir/IR/IRMapping.h"
+
 namespace kerf {
 
 /// Ten times the rounding of Winograd's F(4, 3), and far below any real fault.

@@ -95,9 +95,11 @@ static bool reply(uint32_t code, const void *bytes, size_t length) {
 }
 
 static bool start(uint32_t threads) {
-  if (pool || threads == 0 || threads > UINT16_MAX ||
-      !(pool = kerfPoolOpen((int32_t)threads)))
-    return fail("cannot start the threads");
+  if (pool || threads == 0 || threads > KERF_MAX_THREADS)
+    return fail("already started, or the number of threads is out of range");
+  pool = kerfPoolOpen((int32_t)threads);
+  if (!pool)
+    return fail("out of memory");
   options = (kerf_options){(int32_t)threads, parallelFor, NULL};
   char name[128];
   kerfDeviceName(name, sizeof name);

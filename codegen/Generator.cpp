@@ -14,6 +14,16 @@ static ArrayRef<const Generator *> generators() {
   return all;
 }
 
+Problem Problem::of(KernelOp kernel, const Target &target,
+                    WeightAnalysis &weights) {
+  Operation *anchor = kernel.getAnchor();
+  Value rhs = isa_and_present<MatmulOp, ConvOp>(anchor)
+                  ? kernel.getOutside(anchor->getOperand(1))
+                  : Value();
+  bool isWeight = rhs && weights.isWeight(rhs);
+  return {kernel, target, isWeight, isWeight};
+}
+
 int64_t Choice::atMost(int64_t limit) const {
   const int64_t *above = llvm::upper_bound(values, limit);
   return above == values.begin() ? values.front() : above[-1];

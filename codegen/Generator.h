@@ -4,6 +4,7 @@
 #pragma once
 
 #include "codegen/KernelEmitter.h"
+#include "ir/Folding.h"
 #include "ir/Schedule.h"
 #include "ir/Target.h"
 
@@ -21,6 +22,9 @@ struct Problem {
   /// and that they may transform.
   bool mayPack = false, mayTransform = false;
 
+  /// Allows both wherever `weights` finds a weight.
+  static Problem of(KernelOp kernel, const Target &target,
+                    WeightAnalysis &weights);
   Operation *anchor() const { return KernelOp(kernel).getAnchor(); }
 };
 

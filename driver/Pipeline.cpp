@@ -115,13 +115,9 @@ std::vector<Problem> Compilation::problems() const {
   WeightAnalysis weights;
   std::vector<Problem> problems;
   for (KernelOp kernel : modelIn(*module).getOps<KernelOp>()) {
-    Operation *anchor = kernel.getAnchor();
-    Value rhs = isa_and_present<MatmulOp, ConvOp>(anchor)
-                    ? kernel.getOutside(anchor->getOperand(1))
-                    : Value();
-    bool isWeight = rhs && weights.isWeight(rhs);
-    problems.push_back({kernel, machine, isWeight && isEnabled("pack"),
-                        isWeight && isEnabled("winograd")});
+    problems.push_back(Problem::of(kernel, machine, weights));
+    problems.back().mayPack &= isEnabled("pack");
+    problems.back().mayTransform &= isEnabled("winograd");
   }
   return problems;
 }

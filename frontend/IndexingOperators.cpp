@@ -106,12 +106,13 @@ Tensor importPad(Node &n) {
   Shape before(x.rank()), after(x.rank());
   for (auto [position, given] : llvm::enumerate(axes)) {
     int64_t axis = x.axis(given);
-    SymInt low = pads[position], high = pads[position + axes.size()];
-    SymInt kept = x.extent(axis) + min(low, 0) + min(high, 0);
-    n.graph.require(Relation::Ordered, 0, kept, "cropping");
+    const SymInt &low = pads[position], &high = pads[position + axes.size()];
+    SymInt total = x.extent(axis) + low + high;
+    SymInt kept = max(x.extent(axis) + min(low, 0) + min(high, 0), 0);
+    n.graph.require(Relation::Ordered, 0, total, "cropping");
     x = slice(x, axis, -min(low, 0), kept);
-    before[axis] = max(low, 0);
-    after[axis] = max(high, 0);
+    before[axis] = min(max(low, 0), total);
+    after[axis] = total - kept - before[axis];
     if (mode != "constant")
       x = padFromInside(n, x, mode, axis, before[axis], after[axis]);
   }

@@ -120,8 +120,11 @@ Tensor importAveragePool(Node &n) {
 }
 
 Tensor importGemm(Node &n) {
+  if (n[1].rank() != 2)
+    return n.graph.fail("B is {}, but must be a matrix", toString(n[1].type()));
   auto operand = [&](size_t input, StringRef flag) {
-    return transpose(n[input], n.integer(flag, 0) ? Axes{1, 0} : Axes{0, 1});
+    bool flips = n.integer(flag, 0) && n[input].rank() > 1;
+    return flips ? moveAxis(n[input], -1, -2) : n[input];
   };
   auto scaled = [](Tensor x, double by) { return by == 1 ? x : x * by; };
   Tensor a = operand(0, "transA"), b = operand(1, "transB");

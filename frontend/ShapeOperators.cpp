@@ -125,12 +125,19 @@ Tensor importTile(Node &n) {
   });
 }
 
+bool isDepthFirst(Node &n) {
+  StringRef mode = n.text("mode", "DCR");
+  if (mode != "DCR" && mode != "CRD")
+    n.graph.fail("mode is '{}'; wanted DCR or CRD", mode);
+  return mode == "DCR";
+}
+
 Tensor importDepthToSpace(Node &n) {
   Tensor x = n[0];
   SymInt b = std::max<int64_t>(n.integer("blocksize"), 1);
   SymInt batch = x.extent(0), c = floorDiv(x.extent(1), b * b);
   SymInt h = x.extent(2), w = x.extent(3);
-  x = n.text("mode", "DCR") == "DCR"
+  x = isDepthFirst(n)
           ? transpose(reshape(x, {batch, b, b, c, h, w}), {0, 3, 4, 1, 5, 2})
           : transpose(reshape(x, {batch, c, b, b, h, w}), {0, 1, 4, 2, 5, 3});
   return reshape(x, {batch, c, h * b, w * b});
@@ -141,7 +148,9 @@ Tensor importSpaceToDepth(Node &n) {
   SymInt b = std::max<int64_t>(n.integer("blocksize"), 1);
   SymInt batch = x.extent(0), c = x.extent(1);
   SymInt h = floorDiv(x.extent(2), b), w = floorDiv(x.extent(3), b);
-  x = transpose(reshape(x, {batch, c, h, b, w, b}), {0, 3, 5, 1, 2, 4});
+  x = transpose(reshape(x, {batch, c, h, b, w, b}),
+                isDepthFirst(n) ? Axes{0, 3, 5, 1, 2, 4}
+                                : Axes{0, 1, 3, 5, 2, 4});
   return reshape(x, {batch, c * b * b, h, w});
 }
 

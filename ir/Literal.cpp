@@ -87,8 +87,8 @@ ElementsAttr Literal::toAttribute() const {
         UnmanagedAsmResourceBlob::allocateWithAlign(bytes, 1));
   if (!type.isInteger(1))
     return DenseElementsAttr::getFromRawBuffer(shaped, bytes);
-  return DenseElementsAttr::get(shaped,
-                                ArrayRef(llvm::to_vector_of<bool>(bytes)));
+  SmallVector<bool> bits(bytes.begin(), bytes.end());
+  return DenseElementsAttr::get(shaped, ArrayRef(bits));
 }
 
 TypedAttr Literal::splatValue() const {

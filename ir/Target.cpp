@@ -56,10 +56,14 @@ Expected<Target> Target::forArch(StringRef arch) {
   if (arch == "native")
     return hostTarget();
   if (llvm::X86::parseArchX86(arch, /*Only64Bit=*/true) != llvm::X86::CK_None) {
-    SmallVector<StringRef> features;
-    llvm::X86::getFeaturesForCPU(arch, features);
-    return x86Target(
-        arch, [&](StringRef f) { return llvm::is_contained(features, f); });
+    SmallVector<StringRef> named;
+    llvm::X86::getFeaturesForCPU(arch, named);
+    llvm::StringMap<bool> features;
+    for (StringRef feature : named) {
+      features[feature] = true;
+      llvm::X86::updateImpliedFeatures(feature, /*Enabled=*/true, features);
+    }
+    return x86Target(arch, [&](StringRef f) { return features.lookup(f); });
   }
   if (arch == "aarch64" || llvm::AArch64::parseCpu(arch))
     return armTarget(arch == "aarch64" ? "generic" : arch);

@@ -66,9 +66,10 @@ nb::object run(Library &library, const nb::tuple &arguments) {
   SmallVector<kerf_tensor, 8> inputs, outputs(library.outputs().size());
   for (auto [position, array, wanted] :
        llvm::enumerate(arrays, library.inputs())) {
-    std::optional<kerf_tensor> tensor;
-    if (!nb::try_cast(arguments[position], array, /*convert=*/false) ||
-        !(tensor = tensorOf(array, wanted)))
+    if (!nb::try_cast(arguments[position], array, /*convert=*/false))
+      return nb::none();
+    std::optional<kerf_tensor> tensor = tensorOf(array, wanted);
+    if (!tensor)
       return nb::none();
     inputs.push_back(*tensor);
   }

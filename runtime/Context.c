@@ -165,8 +165,10 @@ kerf_status kerfRun(kerf_context *context, const kerf_tensor *inputs,
   if (status != KERF_OK)
     return status;
   kerfDescribeOutputs(sizes, outputs);
-  if ((status = kerfCheckBuffers(inputs, outputs, error)) != KERF_OK ||
-      (status = reserve(context, sizes, error)) != KERF_OK)
+  status = kerfCheckBuffers(inputs, outputs, error);
+  if (status == KERF_OK)
+    status = reserve(context, sizes, error);
+  if (status != KERF_OK)
     return status;
 
   void *tensors[inputCount + outputCount];

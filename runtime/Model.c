@@ -97,7 +97,9 @@ kerf_status kerf_open(uint32_t abi_version, const kerf_options *options,
   bool needsPool = *threads > 1 && !opened.options.parallel_for;
   if (needsPool)
     opened.pool = kerfPoolOpen(*threads);
-  if ((needsPool && !opened.pool) || !(*model = malloc(sizeof opened))) {
+  if (opened.pool || !needsPool)
+    *model = malloc(sizeof opened);
+  if (!*model) {
     kerfPoolClose(opened.pool);
     return kerfFail(error, KERF_OUT_OF_MEMORY, "no memory for the model");
   }

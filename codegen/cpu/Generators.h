@@ -21,7 +21,9 @@ Schedule scalarLoops();
 
 /// The elements, or multiply-adds, that make a task worth handing to a thread:
 /// a few microseconds' work.
-inline const Choice grainChoice{"grain", {2048, 8192, 32768, 131072, 524288}};
+inline Choice grainChoice() {
+  return {"grain", {2048, 8192, 32768, 131072, 524288}};
+}
 inline constexpr int64_t defaultGrain = 32768;
 
 /// Cuts `shape` into tasks of about `grain` elements. Each is a span of one

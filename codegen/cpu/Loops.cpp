@@ -91,7 +91,7 @@ class Loops final : public Generator {
     Choice lanes{"lanes", {1}};
     for (int64_t width = 4; width <= 4 * problem.target.lanes(); width *= 2)
       lanes.values.push_back(width);
-    return {lanes, grainChoice};
+    return {lanes, grainChoice()};
   }
 
   SmallVector<Schedule> suggest(const Problem &problem) const override {

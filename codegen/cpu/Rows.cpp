@@ -92,7 +92,7 @@ class Rows final : public Generator {
 
   SmallVector<Choice> choices(const Problem &problem) const override {
     int64_t native = problem.target.lanes();
-    return {{"lanes", {native, 2 * native, 4 * native}}, grainChoice};
+    return {{"lanes", {native, 2 * native, 4 * native}}, grainChoice()};
   }
 
   SmallVector<Schedule> suggest(const Problem &problem) const override {

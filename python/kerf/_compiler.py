@@ -40,7 +40,9 @@ class Options(TypedDict, total=False):
 @contextmanager
 def _native_options(given: Options) -> Iterator[_native.Options]:
     if unknown := given.keys() - Options.__annotations__.keys():
-        raise Error(f"there is no option {min(unknown)}; wanted {', '.join(Options.__annotations__)}")
+        raise Error(
+            f"there is no option {min(unknown)}; wanted {', '.join(Options.__annotations__)}"
+        )
     options = _native.Options()
     options.target = given.get("target", options.target)
     options.arch = given.get("arch", options.arch)
@@ -61,7 +63,9 @@ def _native_options(given: Options) -> Iterator[_native.Options]:
             if isinstance(value, str | os.PathLike):
                 constants[name] = os.fspath(value)
             else:
-                constants[name] = files.enter_context(tempfile.NamedTemporaryFile(suffix=".npy")).name
+                constants[name] = files.enter_context(
+                    tempfile.NamedTemporaryFile(suffix=".npy")
+                ).name
                 np.save(constants[name], value)
         options.constants = constants
         yield options

@@ -1,0 +1,14 @@
+find_package(GTest REQUIRED CONFIG)
+
+add_executable(kerf-tests
+  unit/EvaluatorTest.cpp
+  unit/GeneratorTest.cpp
+  unit/SymIntTest.cpp
+  unit/TunerTest.cpp)
+target_link_libraries(kerf-tests PRIVATE KerfDriver GTest::gmock_main)
+add_dependencies(kerf-tests kerf-runner)
+kerf_use_precompiled_header(kerf-tests)
+set_source_files_properties(unit/TunerTest.cpp PROPERTIES
+  COMPILE_DEFINITIONS KERF_BINARY_DIR="${PROJECT_BINARY_DIR}")
+
+configure_file(lit/lit.site.cfg.in lit/lit.site.cfg @ONLY)

@@ -1,0 +1,68 @@
+"""What the end-to-end tests share."""
+
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime
+
+ROOT = Path(__file__).parents[2]
+KERF = ROOT / "build/bin/kerf"
+DIGITS = ROOT / "examples/digits/digits.onnx"
+IMAGES = ROOT / "examples/digits/images.npy"
+
+
+def kerf_command(*arguments, status=0):
+    result = subprocess.run([KERF, *map(str, arguments)], capture_output=True, text=True)
+    assert result.returncode == status, result.stderr
+    return result
+
+
+def write_model(folder, text, weights=None, opset=20, name="model"):
+    """Saves a graph in ONNX's text syntax. A weight is an array, or the shape of a random one."""
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": {opset}]> graph {text}')
+    random = np.random.default_rng(1)
+    for key, value in (weights or {}).items():
+        if isinstance(value, tuple):
+            value = random.standard_normal(value, np.float32)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), key))
+    path = folder / f"{name}.onnx"
+    onnx.save(model, path)
+    return path
+
+
+def random_inputs(model, **sizes):
+    random = np.random.default_rng(0)
+    inputs = {}
+    for info in model.inputs:
+        shape = [sizes.get(extent, extent) for extent in info.shape]
+        real = info.dtype.kind == "f"
+        values = random.standard_normal(shape) if real else random.integers(0, 2, shape)
+        inputs[info.name] = values.astype(info.dtype)
+    return inputs
+
+
+def reference(path):
+    """ONNX Runtime, as a function of the inputs."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(path, options)
+    return lambda inputs: session.run(None, inputs)
+
+
+def assert_close(actual, expected, least_scale=0):
+    """Lists of outputs agree, to within 1e-4 of each one's largest element."""
+    for got, wanted in zip(actual, map(np.asarray, expected), strict=True):
+        assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
+        if wanted.dtype.kind == "f":
+            largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=least_scale)
+            np.testing.assert_allclose(got, wanted, rtol=0, atol=1e-4 * largest)
+        else:
+            np.testing.assert_array_equal(got, wanted)
+
+
+def labels(model):
+    return [kernel["label"] for kernel in model.description["kernels"]]

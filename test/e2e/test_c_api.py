@@ -1,0 +1,64 @@
+"""C programs that link compiled models, on this CPU and under emulation."""
+
+import platform
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support import DIGITS, IMAGES, ROOT, assert_close, kerf_command, reference, write_model
+
+needs_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="emulates from an x86 host")
+STRICT = ["-std=c11", "-Wall", "-Werror", "-pedantic"]
+
+
+def run_client(folder, arch, flags=(), emulator=()):
+    square = write_model(folder, "(float[N] x) => (float[N] y) { y = Mul(x, x) }", name="square")
+    libraries = [folder / "digits.so", folder / "square.so"]
+    for model, library in zip((DIGITS, square), libraries, strict=True):
+        kerf_command("compile", model, "-o", library, "--arch", arch)
+    source, client = Path(__file__).with_name("client.c"), folder / "client"
+    subprocess.run(
+        ["clang-22", *STRICT, *flags, "-I", folder, source, *libraries, "-o", client], check=True
+    )
+    return subprocess.run([*emulator, client], input=np.load(IMAGES).tobytes(), capture_output=True)
+
+
+def assert_classified(result):
+    assert result.returncode == 0, result.stderr
+    probabilities = np.frombuffer(result.stdout, np.float32).reshape(-1, 10)
+    assert_close([probabilities], reference(DIGITS)({"images": np.load(IMAGES)}))
+
+
+def test_the_example(tmp_path):
+    kerf_command("compile", DIGITS, "-o", tmp_path / "libdigits.so")
+    command = ["clang-22", *STRICT, ROOT / "examples/c/classify.c", "-I.", "-L.", "-ldigits"]
+    subprocess.run([*command, "-Wl,-rpath,.", "-o", "classify"], cwd=tmp_path, check=True)
+    assert subprocess.check_output("./classify", cwd=tmp_path, text=True).startswith("This is a 7")
+
+
+def test_a_library_needs_libc_and_libm_alone(tmp_path):
+    kerf_command("compile", DIGITS, "-o", tmp_path / "m.so")
+    dynamic = subprocess.check_output(["llvm-readelf-22", "-d", tmp_path / "m.so"], text=True)
+    assert re.findall(r"NEEDED.*\[(.*)\]", dynamic) == ["libc.so.6", "libm.so.6"]
+
+
+def test_two_models_in_one_program(tmp_path):
+    assert_classified(run_client(tmp_path, "native"))
+
+
+@needs_x86
+def test_neon(tmp_path):
+    flags = ["--target=aarch64-linux-gnu", "-fuse-ld=lld"]
+    assert_classified(
+        run_client(tmp_path, "aarch64", flags, ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"])
+    )
+    assert "another architecture" in kerf_command("bench", tmp_path / "digits.so", status=1).stderr
+
+
+@needs_x86
+def test_a_cpu_that_lacks_the_instructions_gets_a_status(tmp_path):
+    result = run_client(tmp_path, "x86-64-v4", emulator=["qemu-x86_64", "-cpu", "Haswell"])
+    assert result.returncode == 3 and b"needs avx512f" in result.stderr

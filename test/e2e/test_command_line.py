@@ -1,0 +1,233 @@
+"""The `kerf` command, on good input and bad."""
+
+import json
+import subprocess
+
+import numpy as np
+import onnx
+import pytest
+
+from support import DIGITS, IMAGES, ROOT, assert_close, kerf_command, reference, write_model
+
+SQUARE = "(float[2,3] x) => (float[2,3] y) { y = Mul(x, x) }"
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    path = tmp_path_factory.mktemp("a folder") / "digits.so"
+    kerf_command("compile", DIGITS, "-o", path, "--no-db")
+    return path
+
+
+def refusal(*arguments):
+    result = kerf_command(*arguments, status=1)
+    assert result.stdout == ""
+    return result.stderr
+
+
+def test_the_demo_reads_the_digits():
+    output = subprocess.run(
+        [ROOT / "scripts/demo"], capture_output=True, text=True, check=True
+    ).stdout
+    predictions = [line.split()[2] for line in output.splitlines() if line.startswith("  row")]
+    assert predictions == DIGITS.with_name("labels.txt").read_text().split()
+    assert all(
+        text in output for text in ("matches the evaluator", "untuned: median", "tuned:   median")
+    )
+
+
+def test_run_takes_a_model_or_a_library(library, tmp_path):
+    expected = reference(DIGITS)({"images": np.load(IMAGES)})
+    for source in (DIGITS, library):
+        folder = tmp_path / source.name / "new"
+        kerf_command("run", source, "--input", f"images={IMAGES}", "--output-dir", folder)
+        assert_close([np.load(folder / "probabilities.npy")], expected)
+
+
+@pytest.mark.parametrize("form", ["fortran", "big-endian", "version 3", "pb"])
+def test_tensor_file_forms(form, tmp_path):
+    x = np.arange(6, dtype=np.float32).reshape(2, 3)
+    path = tmp_path / ("x.pb" if form == "pb" else "x.npy")
+    if form == "pb":
+        onnx.save_tensor(onnx.numpy_helper.from_array(x), path)
+    else:
+        stored = {"fortran": np.asfortranarray(x), "big-endian": x.astype(">f4")}.get(form, x)
+        with path.open("wb") as file:
+            np.lib.format.write_array(file, stored, (3, 0) if form == "version 3" else None)
+    kerf_command(
+        "run", write_model(tmp_path, SQUARE), "--input", f"x={path}", "--output-dir", tmp_path
+    )
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), x * x)
+
+
+def test_names_stay_text(tmp_path):
+    model = onnx.load(write_model(tmp_path, SQUARE))
+    model.graph.output[0].name = model.graph.node[0].output[0] = '../*/ "y"'
+    onnx.save(model, tmp_path / "odd name.onnx")
+    np.save(tmp_path / "x.npy", np.ones((2, 3), np.float32))
+    kerf_command("compile", tmp_path / "odd name.onnx", "-o", tmp_path / "m.so")
+    subprocess.run(["clang-22", "-fsyntax-only", "-Wall", "-Werror", tmp_path / "m.h"], check=True)
+    kerf_command(
+        "run", tmp_path / "m.so", "--input", f"x={tmp_path}/x.npy", "--output-dir", tmp_path / "out"
+    )
+    assert [file.name for file in (tmp_path / "out").iterdir()] == ['.._*_ "y".npy']
+
+
+def test_inspect_bench_and_profile(library):
+    described = json.loads(kerf_command("inspect", library, "--json").stdout)
+    assert described["inputs"] == [
+        {"name": "images", "dtype": "float32", "shape": ["batch", 1, 8, 8]}
+    ]
+    assert (
+        json.loads(kerf_command("inspect", DIGITS, "--json").stdout)["kernels"]
+        == described["kernels"]
+    )
+    options = ["--json", "--time", "10ms", "--threads", 3, "--dim", "batch=5"]
+    timed = json.loads(kerf_command("bench", library, *options).stdout)
+    assert (timed["threads"], timed["inputs"]) == (3, {"images": [5, 1, 8, 8]})
+    assert len(json.loads(kerf_command("profile", library, *options).stdout)["kernels"]) == len(
+        described["kernels"]
+    )
+
+
+def test_verify_names_the_first_kernel_that_differs(tmp_path):
+    text = "(float[9,99] x) => (float[9,9] z) { y = Softmax(x) z = MatMul(y, w) }"
+    path = write_model(tmp_path, text, {"w": (99, 9)})
+    assert "matches" in kerf_command("verify", path).stdout
+    assert "number 0" in kerf_command("verify", path, "--tolerance", 0, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    "stage, word",
+    [("graph", "kerf.conv"), ("kernels", "kerf.kernel"), ("llvm", "define "), ("asm", ".text")],
+)
+def test_emit(stage, word, tmp_path):
+    kerf_command("compile", DIGITS, "--emit", stage, "-o", tmp_path / "out")
+    assert word in (tmp_path / "out").read_text()
+    if word.startswith("kerf."):
+        subprocess.run(
+            [ROOT / "build/bin/kerf-opt", tmp_path / "out", "-o", tmp_path / "again"], check=True
+        )
+
+
+@pytest.mark.parametrize("arch, register", [("x86-64-v3", "%ymm1"), ("x86-64-v4", "%zmm2")])
+def test_code_uses_the_widest_registers(arch, register):
+    assembly = kerf_command(
+        "compile", DIGITS, "--arch", arch, "--emit", "asm", "-o", "-"
+    ).stdout
+    assert any("vfmadd" in line and register in line for line in assembly.splitlines())
+
+
+def test_compiling_twice_gives_the_same_bytes(library, tmp_path):
+    kerf_command("compile", DIGITS, "-o", tmp_path / "again.so", "--no-db")
+    assert (tmp_path / "again.so").read_bytes() == library.read_bytes()
+
+
+@pytest.mark.parametrize(
+    "contents, cause",
+    [
+        (None, "No such file"),
+        (b"", "empty"),
+        (DIGITS.read_bytes()[:5000], "cut off"),
+        (DIGITS.read_bytes()[:2], "cut off"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+        (b"PK\3\4", "checkpoint"),
+        (b"\xff" * 99, "ONNX's format"),
+    ],
+    ids=["missing", "empty", "cut", "header", "pointer", "zip", "noise"],
+)
+def test_a_bad_model_leaves_earlier_output_alone(contents, cause, tmp_path):
+    model, folder = tmp_path / "bad.onnx", tmp_path / "out"
+    if contents is not None:
+        model.write_bytes(contents)
+    folder.mkdir()
+    (folder / "m.so").write_text("earlier")
+    message = refusal("compile", model, "-o", folder / "m.so")
+    assert cause in message.removeprefix(f"kerf: error: {model}: ")
+    assert [(file.name, file.read_text()) for file in folder.iterdir()] == [("m.so", "earlier")]
+
+
+def test_all_unsupported_operators_are_listed(tmp_path):
+    path = write_model(
+        tmp_path, "(float[2] x) => (float[2] c) { a = Frob(x) b = my.Relu(a) c = Frob(b) }"
+    )
+    message = refusal("compile", path, "-o", tmp_path / "m.so")
+    assert "Frob, in 'a', 'c'" in message and "my.Relu, in 'b'" in message
+    listed = json.loads(kerf_command("inspect", path, "--json").stdout)["unsupported_operators"]
+    assert listed[0] == {"operator": "Frob", "nodes": ["a", "c"]}
+
+
+@pytest.mark.parametrize(
+    "body, cause",
+    [
+        ("y = Add(x, w)", "node 'y' (Add): shapes [2, 3] and [4] do not broadcast"),
+        ("y = Relu(nothing)", "nothing in the graph produces 'nothing'"),
+        ("y = Relu(z) z = Relu(y)", "cycle"),
+        ("y = Relu<slope = 2>(x)", "attribute 'slope' is not supported"),
+        ("y = Softmax<axis = 2>(x)", "axis 2 is out of range"),
+        ("y = Conv(x)", "input 1 is missing"),
+        ("y = Cast<to = 8>(x)", "string is not supported"),
+        ("s = ArgMax(x) y = Reshape(x, s)", "not from the model's data"),
+    ],
+)
+def test_a_bad_graph_names_its_cause(body, cause, tmp_path):
+    path = write_model(tmp_path, f"(float[2,3] x) => (float[2,3] y) {{ {body} }}", {"w": (4,)})
+    assert cause in refusal("compile", path, "-o", tmp_path / "m.so")
+
+
+def test_external_data_must_be_whole(tmp_path):
+    path, data = tmp_path / "m.onnx", tmp_path / "m.data"
+    onnx.save(onnx.load(DIGITS), path, save_as_external_data=True, location=data.name)
+    kerf_command("verify", path)
+    data.write_bytes(data.read_bytes()[:-9])
+    assert "m.data is cut off" in refusal("verify", path)
+    data.unlink()
+    assert "m.data: cannot read" in refusal("verify", path)
+
+
+@pytest.mark.parametrize(
+    "name, array, cause",
+    [
+        ("image", np.zeros((1, 1, 8, 8), np.float32), "no input 'image'; it has: images"),
+        (
+            "images",
+            np.zeros((1, 1, 8, 9), np.float32),
+            "is float32[1, 1, 8, 9], but must be float32[batch, 1, 8, 8]",
+        ),
+        ("images", np.zeros((1, 1, 8, 8)), "is float64[1, 1, 8, 8], but must be float32"),
+        ("images", np.zeros((0, 1, 8, 8), np.float32), "batch = 0"),
+        ("images", np.array(["text"]), "is not supported"),
+    ],
+)
+def test_a_wrong_input_is_refused(library, name, array, cause, tmp_path):
+    np.save(tmp_path / "x.npy", array)
+    assert cause in refusal(
+        "run", library, "--input", f"{name}={tmp_path}/x.npy", "--output-dir", tmp_path / "out"
+    )
+    assert not (tmp_path / "out").exists()
+
+
+def test_cut_off_libraries_and_tensors_are_refused(library, tmp_path):
+    (tmp_path / "cut.so").write_bytes(library.read_bytes()[:9000])
+    (tmp_path / "cut.npy").write_bytes(IMAGES.read_bytes()[:-1])
+    assert "cut off" in refusal("bench", tmp_path / "cut.so")
+    assert "cut off" in refusal("run", library, "--input", f"images={tmp_path}/cut.npy")
+    assert "'images' is missing" in refusal("run", library)
+
+
+@pytest.mark.parametrize(
+    "options, status, cause",
+    [
+        (["--dim", "bacth=1"], 1, "no symbolic dimension 'bacth'; it has: batch"),
+        (["--arch", "z80"], 1, "unknown architecture 'z80'"),
+        (["--target", "cuda"], 1, "not supported"),
+        (["--dim", "batch=4:2:8"], 2, "ascending"),
+        (["--disable-pass", "nothing"], 2, "channels-last"),
+        (["--frobnicate"], 2, "--frobnicate"),
+    ],
+)
+def test_bad_options(options, status, cause, tmp_path):
+    assert (
+        cause
+        in kerf_command("compile", DIGITS, "-o", tmp_path / "m.so", *options, status=status).stderr
+    )

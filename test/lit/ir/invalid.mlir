@@ -1,0 +1,307 @@
+// RUN: kerf-opt %s --split-input-file --verify-diagnostics
+
+func.func @bad() {
+  // expected-error @+1 {{result must be float32[2]}}
+  %0 = kerf.constant dense<1.0> : tensor<2xf32> : f32[3]
+  return
+}
+
+// -----
+
+func.func @bad() {
+  // expected-error @+1 {{value is i32, but elements are f32}}
+  %0 = kerf.fill(1 : i32) : f32[3]
+  return
+}
+
+// -----
+
+func.func @bad() {
+  // expected-error @+1 {{i1 names an axis that the result lacks}}
+  %0 = kerf.iota [i1] : i64[3]
+  return
+}
+
+// -----
+
+func.func @bad() {
+  // expected-error @+1 {{has 1 values for 2 elements}}
+  %0 = kerf.sizes [N] : i64[2]
+  return
+}
+
+// -----
+
+func.func @bad() {
+  // expected-error @+1 {{elements must be integers}}
+  %0 = kerf.sizes [N] : f32[1]
+  return
+}
+
+// -----
+
+func.func @bad() {
+  // expected-error @+1 {{needs two sizes}}
+  kerf.require equal [N] "x"
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[6]>) {
+  // expected-error @+1 {{cannot reshape 6 elements into [2, 4]}}
+  %0 = kerf.reshape %a : f32[6] -> f32[2, 4]
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[6]>) {
+  // expected-error @+1 {{map has 2 coordinates, but needs 1}}
+  %0 = kerf.view %a [i0, i0] : f32[6] -> f32[6]
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[6]>) {
+  // expected-error @+1 {{map reads position 6 of an axis of extent 6}}
+  %0 = kerf.view %a [2*i0] : f32[6] -> f32[4]
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[6]>, %b: !kerf.tensor<i64[6]>) {
+  // expected-error @+1 {{operands are float32 and int64, but must have one type}}
+  %0 = kerf.concat %a, %b axis 0 : f32[6], i64[6] -> f32[12]
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[2, 3]>, %b: !kerf.tensor<f32[2, 4]>) {
+  // expected-error @+1 {{differ outside axis 0}}
+  %0 = kerf.concat %a, %b axis 0 : f32[2, 3], f32[2, 4] -> f32[4, 3]
+  return
+}
+
+// -----
+
+func.func @bad() {
+  // expected-error @+1 {{needs at least one operand}}
+  %0 = kerf.concat axis 0 : -> f32[0]
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[6]>) {
+  // expected-error @+1 {{padding must have 1 axes}}
+  %0 = kerf.pad %a before [] after [] with(0.0 : f32) : f32[6] -> f32[6]
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[6]>, %b: !kerf.tensor<i32[2]>) {
+  // expected-error @+1 {{indices are int32, but must be int64}}
+  %0 = kerf.gather %a [] axis 0 at %b : f32[6], i32[2] -> f32[2]
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[6]>) {
+  // expected-error @+1 {{operand has shape [6], but the result has [N]}}
+  %0 = kerf.map %a : f32[6] -> f32[N] "math.exp"
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[6]>) {
+  // expected-error @+1 {{body must take one element of each operand}}
+  %0 = kerf.map %a : f32[6] -> f32[6] {
+  ^bb0(%x: f64):
+    kerf.yield %x : f64
+  }
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[6]>) {
+  // expected-error @+1 {{body must yield f64}}
+  %0 = kerf.map %a : f32[6] -> f64[6] {
+  ^bb0(%x: f32):
+    kerf.yield %x : f32
+  }
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[6]>) {
+  // expected-error @+1 {{body holds kerf.iota, which is not scalar}}
+  %0 = kerf.map %a : f32[6] -> f32[6] {
+  ^bb0(%x: f32):
+    %i = kerf.iota [i0] : i64[2]
+    kerf.yield %x : f32
+  }
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[2, 3]>) {
+  // expected-error @+1 {{must be ascending and below the rank, 2}}
+  %0 = kerf.reduce sum %a over [1, 0] : f32[2, 3] -> f32[1, 1]
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<i32[6]>) {
+  // expected-error @+1 {{operand is int32, but must be floating-point}}
+  %0 = kerf.softmax %a over [0] : i32[6] -> i32[6]
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[2, 3]>) {
+  // expected-error @+1 {{cannot multiply [2, 3] by [2, 3]}}
+  %0 = kerf.matmul %a, %a : f32[2, 3], f32[2, 3] -> f32[2, 3]
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[2, 3]>, %b: !kerf.tensor<f32[2, 4]>) {
+  // expected-error @+1 {{do not fit together}}
+  %0 = kerf.attention %a, %b, %b : f32[2, 3], f32[2, 4], f32[2, 4] -> f32[2, 4] {
+  ^bb0(%s: f32):
+    kerf.yield %s : f32
+  }
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[2, 3]>) {
+  // expected-error @+1 {{extra has shape [2, 3], but the scores have [2, 2]}}
+  %0 = kerf.attention %a, %a, %a with %a
+      : f32[2, 3], f32[2, 3], f32[2, 3], f32[2, 3] -> f32[2, 3] {
+  ^bb0(%s: f32):
+    kerf.yield %s : f32
+  }
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[1, 8, 3]>, %b: !kerf.tensor<f32[K, 3, 1, 4]>) {
+  // expected-error @+1 {{filter must have taps and a fixed shape}}
+  %0 = kerf.conv %a, %b strides [1] dilations [1] before [0] after [0]
+      : f32[1, 8, 3], f32[K, 3, 1, 4] -> f32[1, 8, 4]
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[1, 8, 3]>, %b: !kerf.tensor<f32[1, 2, 1, 4]>) {
+  // expected-error @+1 {{input has 3 channels, but the filter takes 2}}
+  %0 = kerf.conv %a, %b strides [1] dilations [1] before [0] after [0]
+      : f32[1, 8, 3], f32[1, 2, 1, 4] -> f32[1, 8, 4]
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[1, 8, 8, 3]>, %b: !kerf.tensor<f32[5, 5, 3, 4]>) {
+  // expected-error @+1 {{filter must be [4, 4, C, O] or [6, 6, C, O]}}
+  %0 = kerf.winograd %a, %b before [1, 1] after [1, 1]
+      : f32[1, 8, 8, 3], f32[5, 5, 3, 4] -> f32[1, 8, 8, 4]
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[8, 3]>) {
+  // expected-error @+1 {{input has rank 2, but a 1-d window needs rank 3}}
+  %0 = kerf.pool max %a taps [2] strides [1] dilations [1] before [0] after [0]
+      : f32[8, 3] -> f32[7, 3]
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[1, 8, 3]>) {
+  // expected-error @+1 {{strides, dilations and padding must have 1 axes}}
+  %0 = kerf.pool max %a taps [2] strides [1, 1] dilations [1] before [0] after [0]
+      : f32[1, 8, 3] -> f32[1, 7, 3]
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[1, 8, 3]>) {
+  // expected-error @+1 {{must be positive}}
+  %0 = kerf.pool max %a taps [0] strides [1] dilations [1] before [0] after [0]
+      : f32[1, 8, 3] -> f32[1, 9, 3]
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[1, 8, 3]>) {
+  // expected-error @+1 {{padding must not be negative}}
+  %0 = kerf.pool max %a taps [1] strides [1] dilations [1] before [0] after [-1]
+      : f32[1, 8, 3] -> f32[1, 7, 3]
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[1, 8, 3]>) {
+  // expected-error @+1 {{a window of [12] does not fit an input of [8]}}
+  %0 = kerf.pool max %a taps [12] strides [1] dilations [1] before [0] after [0]
+      : f32[1, 8, 3] -> f32[1, 1, 3]
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[6]>) {
+  // expected-error @+1 {{body must take the kernel's inputs}}
+  %0 = kerf.kernel (%a) : f32[6] -> i64[6] {
+    %i = kerf.iota [i0] : i64[6]
+    kerf.yield %i : !kerf.tensor<i64[6]>
+  }
+  return
+}
+
+// -----
+
+func.func @bad() {
+  // expected-error @+1 {{body must yield a tensor}}
+  %0 = kerf.kernel () : -> f32[] {
+    %c = arith.constant 1.0 : f32
+    kerf.yield %c : f32
+  }
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[6]>) {
+  // expected-error @+1 {{body has more than one anchor}}
+  %0 = kerf.kernel (%a) : f32[6] -> f32[6] {
+  ^bb0(%x: !kerf.tensor<f32[6]>):
+    %p = kerf.softmax %x over [0] : f32[6] -> f32[6]
+    %q = kerf.softmax %p over [0] : f32[6] -> f32[6]
+    kerf.yield %q : !kerf.tensor<f32[6]>
+  }
+  return
+}

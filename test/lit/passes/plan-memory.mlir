@@ -1,0 +1,16 @@
+// RUN: kerf-opt %s --fuse=merge=false --plan-memory | FileCheck %s
+// RUN: kerf-opt %s --fuse=merge=false --plan-memory=reuse=false | FileCheck %s --check-prefix=APART
+
+// CHECK: kerf.arena = #kerf<ints[128*N]>
+// CHECK: offset = #kerf<ints[0]>
+// CHECK: offset = #kerf<ints[64*N]>
+// CHECK: offset = #kerf<ints[0]>
+// CHECK-NOT: offset
+// APART: kerf.arena = #kerf<ints[192*N]>
+func.func @a_chain_takes_turns(%x: !kerf.tensor<f32[N, 16]>) -> !kerf.tensor<f32[N, 16]> {
+  %0 = kerf.map %x : f32[N, 16] -> f32[N, 16] "math.exp"
+  %1 = kerf.map %0 : f32[N, 16] -> f32[N, 16] "math.exp"
+  %2 = kerf.map %1 : f32[N, 16] -> f32[N, 16] "math.exp"
+  %3 = kerf.map %2 : f32[N, 16] -> f32[N, 16] "math.exp"
+  return %3 : !kerf.tensor<f32[N, 16]>
+}
