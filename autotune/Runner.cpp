@@ -30,9 +30,14 @@ Expected<std::string> Runner::connect() {
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
   posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+  // In a group of its own, or Ctrl-C would look like a candidate's crash.
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
   char *arguments[] = {program.data(), nullptr};
-  int failure = posix_spawn(&process, program.c_str(), &actions, nullptr,
+  int failure = posix_spawn(&process, program.c_str(), &actions, &attributes,
                             arguments, environ);
+  posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   close(ends[1]);
   socket = ends[0];
@@ -62,7 +67,7 @@ Error Runner::transfer(char *bytes, size_t length, bool isSending) {
   constexpr int flags = MSG_NOSIGNAL | MSG_DONTWAIT;
   while (length > 0) {
     pollfd wanted{socket, short(isSending ? POLLOUT : POLLIN), 0};
-    if (poll(&wanted, 1, int(patienceSeconds * 1000)) == 0) {
+    if (poll(&wanted, 1, patienceSeconds * 1000) == 0) {
       stop();
       return makeError("the runner hung for {} s", patienceSeconds);
     }

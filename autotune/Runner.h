@@ -30,10 +30,10 @@ public:
   using Round = std::array<double, RunnerSlots>;
   Expected<std::vector<Round>> time(unsigned rounds, bool isCold);
 
-  /// How long a request may take before the runner counts as hung.
-  double patienceSeconds = 30;
-
 private:
+  /// How long a request may take before the runner counts as hung.
+  static constexpr int patienceSeconds = 30;
+
   Expected<std::string> request(RunnerRequest code, uint32_t argument,
                                 StringRef bytes);
   Error transfer(char *bytes, size_t length, bool isSending);

@@ -174,23 +174,25 @@ private:
   }
 
   struct Verdict {
-    double ratio;
+    double ratio, incumbentSeconds;
     bool wins;
   };
 
   Expected<Verdict> race(Task &task, StringRef library, bool isChampion) {
     KERF_CHECK(enter(task, library));
-    std::vector<double> ratios;
+    std::vector<double> ratios, incumbent;
     for (const Stage &stage : stages) {
       KERF_TRY(auto rounds, runner.time(stage.rounds, setup.hasColdWeights));
-      for (const Runner::Round &round : rounds)
+      for (const Runner::Round &round : rounds) {
         ratios.push_back(round[Candidate] / round[Incumbent]);
+        incumbent.push_back(round[Incumbent]);
+      }
       // A champion has shown its margin once, and keeps its title unless it is
       // slower.
       if (median(ratios) > (isChampion ? stages[0].limit : stage.limit))
-        return Verdict{median(ratios), false};
+        return Verdict{median(ratios), median(incumbent), false};
     }
-    return Verdict{median(ratios), true};
+    return Verdict{median(ratios), median(incumbent), true};
   }
 
   Error challenge(Task &task, TaskReport &state, const Schedule &candidate,
@@ -202,6 +204,10 @@ private:
       return conclude(task, state,
                       {candidate, 0, llvm::toString(verdict.takeError())},
                       false);
+    // Times are scaled to the machine's quietest moment, keeping their ratios.
+    double scale = std::min(verdict->incumbentSeconds / state.bestSeconds, 1.0);
+    state.defaultSeconds *= scale;
+    state.bestSeconds *= scale;
     if (verdict->wins) {
       task.library = std::move(library);
       loaded = nullptr;

@@ -4,6 +4,8 @@
 #include "ir/Evaluator.h"
 #include "ir/Files.h"
 
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/Endian.h"
 #include "llvm/Support/Regex.h"
 

@@ -196,8 +196,11 @@ ExitStatus run(int argc, char **argv) {
 int main(int argc, char **argv) {
   try {
     return run(argc, argv);
-  } catch (
-      const std::exception &error) { // From the standard library: no memory.
+  } catch (const std::bad_alloc &) {
+    llvm::errs() << "kerf: error: out of memory; a tensor is too large for "
+                    "this machine\n";
+    return Failed;
+  } catch (const std::exception &error) {
     llvm::errs() << "kerf: error: " << error.what() << '\n';
     return Failed;
   }

@@ -13,7 +13,9 @@ static constexpr int64_t maxInlineElements = 256;
 Literal::Literal(Type elementType, ArrayRef<int64_t> shape)
     : type(elementType), extents(shape) {
   // calloc leaves large blocks untouched until they are written.
-  void *bytes = llvm::safe_calloc(byteSize(), 1);
+  void *bytes = std::calloc(byteSize() + 1, 1);
+  if (!bytes) // As any container would.
+    throw std::bad_alloc();
   storage = {static_cast<char *>(bytes), std::free};
 }
 

@@ -331,10 +331,10 @@ class Tiled final : public TileGenerator {
         std::max<int64_t>(product.segments * product.depth.typical(), 1);
     TileShape tile = bestTileShape(target, rows, columns);
 
-    // One pass's part of a panel takes half of L1. Its part of the block's
+    // One pass's part of a panel takes most of L1. Its part of the block's
     // rows, and the block's sums, each take a quarter of L2.
     int64_t pass =
-        depthChoice().atMost(target.l1Bytes / 2 / (tile.columns * bytes));
+        depthChoice().atMost(target.l1Bytes * 2 / 3 / (tile.columns * bytes));
     int64_t blockRows = target.l2Bytes / 4 / (std::min(pass, depth) * bytes);
     int64_t blockColumns =
         target.l2Bytes / 4 / (std::clamp<int64_t>(rows, 1, blockRows) * bytes);

@@ -112,9 +112,7 @@ def test_emit(stage, word, tmp_path):
 
 @pytest.mark.parametrize("arch, register", [("x86-64-v3", "%ymm1"), ("x86-64-v4", "%zmm2")])
 def test_code_uses_the_widest_registers(arch, register):
-    assembly = kerf_command(
-        "compile", DIGITS, "--arch", arch, "--emit", "asm", "-o", "-"
-    ).stdout
+    assembly = kerf_command("compile", DIGITS, "--arch", arch, "--emit", "asm", "-o", "-").stdout
     assert any("vfmadd" in line and register in line for line in assembly.splitlines())
 
 
@@ -173,6 +171,11 @@ def test_all_unsupported_operators_are_listed(tmp_path):
 def test_a_bad_graph_names_its_cause(body, cause, tmp_path):
     path = write_model(tmp_path, f"(float[2,3] x) => (float[2,3] y) {{ {body} }}", {"w": (4,)})
     assert cause in refusal("compile", path, "-o", tmp_path / "m.so")
+
+
+def test_a_tensor_beyond_any_memory_is_an_error(tmp_path):
+    text = "(float[1] x) => (float[] y) { y = Expand(x, w) }"
+    assert "out of memory" in refusal("bench", write_model(tmp_path, text, {"w": [2**47]}))
 
 
 def test_external_data_must_be_whole(tmp_path):
