@@ -44,7 +44,7 @@ install_test_tools() {
 build_command() {
   install_build_tools
   say "Building"
-  [[ -f $root/build/build.ninja ]] || cmake -S "$root" -B "$root/build" -G Ninja --log-level=WARNING
+  [[ -f $root/build/build.ninja ]] || cmake -S "$root" -B "$root/build" -G Ninja >&2
   ninja -C "$root/build" kerf >&2
 }
 
@@ -52,7 +52,7 @@ build_everything() {
   install_build_tools
   install_test_tools
   say "Building"
-  cmake -S "$root" -B "$root/build" -G Ninja --log-level=WARNING \
-    -DKERF_TESTS=ON -DKERF_PYTHON=ON -DPython_EXECUTABLE="$venv/bin/python"
+  cmake -S "$root" -B "$root/build" -G Ninja \
+    -DKERF_TESTS=ON -DKERF_PYTHON=ON -DPython_EXECUTABLE="$venv/bin/python" >&2
   ninja -C "$root/build" >&2
 }
