@@ -9,6 +9,8 @@ project(Kerf VERSION 0.1.0 LANGUAGES C CXX)
 
 option(KERF_PYTHON "Build the Python module" OFF)
 option(KERF_TESTS "Build the tests" OFF)
+set(KERF_CUDA_PACKAGES "" CACHE PATH
+    "Where NVIDIA's header packages are. If given, build the CUDA simulator")
 
 include(cmake/Toolchain.cmake)
 
@@ -21,6 +23,9 @@ add_subdirectory(autotune)
 add_subdirectory(driver)
 if(KERF_PYTHON)
   add_subdirectory(python)
+endif()
+if(KERF_CUDA_PACKAGES)
+  add_subdirectory(test/cuda)
 endif()
 if(KERF_TESTS)
   add_subdirectory(test)

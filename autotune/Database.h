@@ -13,7 +13,7 @@ namespace kerf {
 /// All that a timing depends on. A record applies only under its own key.
 struct TuningKey {
   std::string kernel; // Its signature, and what may be assumed of its weights.
-  std::string device; // The CPU, and the instructions that code may use.
+  std::string device; // Its name, and the instructions that code may use.
   int64_t threads = 0;
   int64_t generator = generatorVersion;
 

@@ -7,10 +7,11 @@
 
 #include <stdint.h>
 
-enum { RunnerSlots = 2 };
+enum { RunnerSlots = 2, RunnerOnGpu = 0 };
 
 enum RunnerRequest {
-  /// Starts `argument` threads. Replies with the device's name.
+  /// Starts `argument` threads, or else is `RunnerOnGpu`. Replies with the
+  /// device's name.
   RunnerStart,
   /// Loads a library into slot `argument`. All slots hold one kernel.
   RunnerLoad,
@@ -19,8 +20,7 @@ enum RunnerRequest {
   /// Runs slot `argument`, and replies with the elements of its one output.
   RunnerRun,
   /// Takes a `RunnerTiming`. Each round runs every slot in turn. Replies with
-  /// the
-  /// seconds of each run, as doubles.
+  /// the seconds of each run, as doubles.
   RunnerTime,
 };
 

@@ -1,6 +1,7 @@
 #include "autotune/Runner.h"
 
 #include "autotune/Device.h"
+#include "runtime/cuda/Driver.h"
 
 #include <csignal>
 #include <cstring>
@@ -16,6 +17,14 @@ std::string localDeviceName() {
   char name[128];
   kerfDeviceName(name, sizeof name);
   return name;
+}
+
+Expected<LocalGpu> LocalGpu::find() {
+  Driver driver;
+  kerf_error error;
+  if (kerfDriverOpen(&driver, 0, &error) != KERF_OK)
+    return makeError("{}", StringRef(error.message));
+  return LocalGpu{driver.name, driver.capability};
 }
 
 Expected<std::string> Runner::connect() {
@@ -96,9 +105,12 @@ Expected<std::string> Runner::request(RunnerRequest code, uint32_t argument,
   }
   std::string reply(header.length, '\0');
   KERF_CHECK(transfer(reply.data(), reply.size(), false));
-  if (header.code != 0)
-    return makeError("{}", reply);
-  return reply;
+  if (header.code == 0)
+    return reply;
+  // After a kernel's fault, a GPU is of no more use to the process.
+  if (threads == RunnerOnGpu)
+    stop();
+  return makeError("{}", reply);
 }
 
 Error Runner::load(unsigned slot, StringRef library) {

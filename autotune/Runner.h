@@ -3,7 +3,7 @@
 #pragma once
 
 #include "autotune/Protocol.h"
-#include "ir/Support.h"
+#include "ir/Target.h"
 
 #include <array>
 #include <sys/types.h>
@@ -15,8 +15,9 @@ namespace kerf {
 /// slots.
 class Runner {
 public:
-  Runner(std::string program, int64_t threads)
-      : program(std::move(program)), threads(threads) {}
+  Runner(std::string program, const Target &target)
+      : program(std::move(program)),
+        threads(target.gpu ? RunnerOnGpu : target.threads) {}
   Runner(const Runner &) = delete;
   ~Runner() { stop(); }
 
@@ -48,5 +49,15 @@ private:
 
 /// The name that a runner on this machine would give.
 std::string localDeviceName();
+
+/// The GPU that a runner on this machine would use.
+struct LocalGpu {
+  static Expected<LocalGpu> find();
+  /// Its timings say nothing of any real device.
+  bool isSimulated() const { return name == "Kerf simulator"; }
+
+  std::string name;
+  int64_t capability;
+};
 
 } // namespace kerf

@@ -9,9 +9,6 @@
 
 namespace kerf {
 
-/// Ten times the rounding of Winograd's F(4, 3), and far below any real fault.
-static constexpr double tolerance = 1e-4;
-
 Literal randomLiteral(Type elementType, ArrayRef<int64_t> shape,
                       std::mt19937 &random) {
   std::vector<float> values(llvm::product_of(shape));
@@ -21,11 +18,25 @@ Literal randomLiteral(Type elementType, ArrayRef<int64_t> shape,
   return Literal::from(elementType, shape, values);
 }
 
+double toleranceFor(func::FuncOp model, const Target &target) {
+  // Ten times the rounding of Winograd's F(4, 3), and four steps of each narrow
+  // format: far below any real fault.
+  constexpr double ofF32 = 1e-4, ofF16 = 0x1p-8, ofBF16 = 0x1p-5;
+  double tolerance = target.precision == Precision::TF32 ? ofF16 : ofF32;
+  model.walk([&](GraphOp op) {
+    for (Value value : llvm::concat<Value>(op->getOperands(), op->getResults()))
+      if (Type type = elementTypeOf(value); isNarrowFloat(type))
+        tolerance = std::max(tolerance, type.isF16() ? ofF16 : ofBF16);
+  });
+  return tolerance;
+}
+
 static SmallVector<int64_t> typicalShape(ArrayRef<SymInt> shape) {
   return llvm::map_to_vector(shape, std::mem_fn(&SymInt::typical));
 }
 
-Expected<Specimen> Specimen::of(KernelOp kernel) {
+Expected<Specimen> Specimen::of(const Problem &problem) {
+  KernelOp kernel = problem.kernel;
   Specimen specimen;
   Location location = kernel.getLoc();
   specimen.module = ModuleOp::create(location);
@@ -72,6 +83,7 @@ Expected<Specimen> Specimen::of(KernelOp kernel) {
     specimen.inputBytes.append(inputs.back().data(), inputs.back().byteSize());
   }
   KERF_TRY(std::vector<Literal> outputs, evaluateModel(model, inputs));
+  specimen.tolerance = toleranceFor(model, problem.target);
   specimen.expected = outputs.front();
   return specimen;
 }

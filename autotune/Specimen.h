@@ -13,11 +13,14 @@ namespace kerf {
 Literal randomLiteral(Type elementType, ArrayRef<int64_t> shape,
                       std::mt19937 &random);
 
+/// The `relativeError` that rounding explains in any one kernel of `model`.
+double toleranceFor(func::FuncOp model, const Target &target);
+
 /// A model of just one kernel, with its real weights, made-up inputs at typical
 /// sizes, and the evaluator's result for them.
 class Specimen {
 public:
-  static Expected<Specimen> of(KernelOp kernel);
+  static Expected<Specimen> of(const Problem &problem);
 
   /// A copy of the model, whose kernel has `schedule`.
   OwningOpRef<ModuleOp> scheduled(const Schedule &schedule) const;
@@ -31,6 +34,7 @@ private:
   std::vector<Literal> weights; // The module points into these.
   std::string inputBytes;
   Literal expected;
+  double tolerance = 0;
 };
 
 } // namespace kerf

@@ -147,7 +147,7 @@ private:
   }
 
   Error measureDefault(Task &task, TaskReport &state) {
-    KERF_TRY(task.specimen, Specimen::of(task.problem.kernel));
+    KERF_TRY(task.specimen, Specimen::of(task.problem));
     KERF_TRY(task.library, setup.build(*task.specimen->scheduled(state.best)));
     KERF_CHECK(enter(task, task.library));
     KERF_TRY(auto rounds, runner.time(stages[0].rounds, setup.hasColdWeights));
@@ -197,9 +197,8 @@ private:
 
   Error challenge(Task &task, TaskReport &state, const Schedule &candidate,
                   bool isChampion = false) {
-    KERF_TRY(std::string library,
-             setup.build(*task.specimen->scheduled(candidate)));
-    Expected<Verdict> verdict = race(task, library, isChampion);
+    Expected<std::string> library = setup.build(*task.specimen->scheduled(candidate));
+    Expected<Verdict> verdict = library ? race(task, *library, isChampion) : library.takeError();
     if (!verdict)
       return conclude(task, state,
                       {candidate, 0, llvm::toString(verdict.takeError())},
@@ -209,7 +208,7 @@ private:
     state.defaultSeconds *= scale;
     state.bestSeconds *= scale;
     if (verdict->wins) {
-      task.library = std::move(library);
+      task.library = std::move(*library);
       loaded = nullptr;
     }
     return conclude(task, state,

@@ -22,6 +22,8 @@ struct TaskReport {
 struct TuningReport {
   std::vector<TaskReport> tasks;
   double elapsedSeconds = 0;
+  /// If so, nothing was stored.
+  bool isSimulated = false;
 
   int64_t trials() const;
   /// The measured kernels' time in one run of the model.
@@ -34,7 +36,8 @@ struct TuningSetup {
   /// Whether the model's weights outgrow the caches, so that each kernel finds
   /// its own in memory.
   bool hasColdWeights;
-  /// Compiles a scheduled model, and returns the library's bytes.
+  /// Compiles a scheduled model, and returns the library's bytes. An error drops
+  /// the candidate.
   std::function<Expected<std::string>(ModuleOp)> build;
   /// Called after each trial. An error stops the tuning.
   std::function<Error(const TuningReport &)> onProgress;

@@ -38,7 +38,7 @@ function(kerf_tablegen output source)
     COMMAND ${LLVM_TOOLS_BINARY_DIR}/mlir-tblgen ${ARGN}
             -I ${PROJECT_SOURCE_DIR} -I ${LLVM_INCLUDE_DIR} --write-if-changed
             -d ${output}.d -o ${output} ${CMAKE_CURRENT_SOURCE_DIR}/${source}
-    DEPFILE ${output}.d)
+    DEPENDS ${source} DEPFILE ${output}.d)
   set(generated ${generated} ${output} PARENT_SCOPE)
 endfunction()
 

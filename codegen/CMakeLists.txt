@@ -11,22 +11,37 @@ kerf_library(KerfCodegen USES KerfIR ${LLD_ELF} ${LLD_COMMON} z zstd SOURCES
   Link.cpp
   Lowering.cpp
   Memory.cpp
+  Places.cpp
+  Product.cpp
   Program.cpp
   Scalars.cpp
   Tables.cpp
   cpu/Attention.cpp
   cpu/Loops.cpp
   cpu/Partition.cpp
-  cpu/Product.cpp
   cpu/Rows.cpp
+  cpu/TaskEmitter.cpp
   cpu/Tile.cpp
   cpu/Tiled.cpp
   cpu/Tiling.cpp
-  cpu/Winograd.cpp)
+  cpu/Winograd.cpp
+  cuda/Attention.cpp
+  cuda/BlockEmitter.cpp
+  cuda/Expressions.cpp
+  cuda/Kernel.cpp
+  cuda/Nvrtc.cpp
+  cuda/Printer.cpp
+  cuda/SharedTile.cpp
+  cuda/Teams.cpp
+  cuda/Threads.cpp
+  cuda/Tiled.cpp
+  cuda/Tiling.cpp
+  cuda/WarpProduct.cpp)
 
+file(GLOB prelude cuda/*.cuh)
 add_dependencies(KerfCodegen KerfRuntime)
 set_source_files_properties(Embedded.cpp PROPERTIES
-  OBJECT_DEPENDS "${KERF_RUNTIME_PARTS}"
+  OBJECT_DEPENDS "${KERF_RUNTIME_PARTS};${prelude}"
   SKIP_PRECOMPILE_HEADERS ON
   COMPILE_DEFINITIONS
     "KERF_BINARY_DIR=\"${PROJECT_BINARY_DIR}\";KERF_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"")

@@ -52,6 +52,27 @@ json::Object describeKernel(KernelOp kernel) {
   return described;
 }
 
+json::Object describeCompiled(const cuda::Kernel &kernel) {
+  return json::Object{{"symbol", kernel.name},
+                      {"blocks", kernel.launch.tasks.typical()},
+                      {"threads", kernel.threads},
+                      {"shared_bytes", kernel.sharedBytes},
+                      {"registers", kernel.registers},
+                      {"spill_bytes", kernel.spillBytes}};
+}
+
+json::Object describeTarget(const Target &target) {
+  json::Object described{{"kind", target.gpu ? "cuda" : "cpu"},
+                         {"precision", precisionName(target.precision)},
+                         {"triple", target.triple},
+                         {"cpu", target.cpu},
+                         {"features", json::Array(target.features)},
+                         {"threads", target.threads}};
+  if (target.gpu)
+    described["architectures"] = json::Array(target.gpu->names());
+  return described;
+}
+
 std::string wordFor(Operation *op) {
   auto sizeOf = [](const Window &window) {
     return formatText("{0:$[x]}",
@@ -69,6 +90,8 @@ std::string wordFor(Operation *op) {
       })
       .Case([](MapOp map) -> std::string {
         Operation *scalar = map.getSoleOperation();
+        if (map.getBody()->without_terminator().empty())
+          return "";
         if (!scalar)
           return map.getOps<math::ErfOp>().empty() ? "map" : "gelu";
         StringRef name = scalar->getName().stripDialect();
@@ -110,10 +133,25 @@ std::string labelOf(KernelOp kernel) {
   return words.empty() ? "copy" : llvm::join(words, " + ");
 }
 
-json::Object describeModel(func::FuncOp model, const Target &target) {
+std::string symbolOf(KernelOp kernel, size_t number) {
+  constexpr size_t maxLength = 48;
+  std::string name = formatText("kernel{}_", number);
+  for (char c : labelOf(kernel).substr(0, maxLength))
+    if (llvm::isAlnum(c) || name.back() != '_')
+      name += llvm::isAlnum(c) ? c : '_';
+  return name;
+}
+
+json::Object describeModel(func::FuncOp model, const Target &target,
+                           ArrayRef<cuda::Kernel> compiled) {
   json::Array dimensions, kernels;
-  for (KernelOp kernel : model.getOps<KernelOp>())
-    kernels.push_back(describeKernel(kernel));
+  for (auto [kernel, number] :
+       llvm::zip(model.getOps<KernelOp>(), DistinctKernels(model).numbers)) {
+    json::Object described = describeKernel(kernel);
+    if (!compiled.empty())
+      described["cuda"] = describeCompiled(compiled[number]);
+    kernels.push_back(std::move(described));
+  }
   for (const SymInt &dimension : dimensionsOf(model)) {
     const Atom &symbol = *dimension.asAtom();
     dimensions.push_back(json::Object{{"name", toJsonText(symbol.name)},
@@ -125,10 +163,7 @@ json::Object describeModel(func::FuncOp model, const Target &target) {
       {"inputs", describeTensors(model, model.getArgumentTypes(), inputName)},
       {"outputs", describeTensors(model, model.getResultTypes(), outputName)},
       {"dimensions", std::move(dimensions)},
-      {"target", json::Object{{"triple", target.triple},
-                              {"cpu", target.cpu},
-                              {"features", json::Array(target.features)},
-                              {"threads", target.threads}}},
+      {"target", describeTarget(target)},
       {"kernels", std::move(kernels)},
       {"memory", json::Object{{"arena_bytes", arenaBytesOf(model).typical()},
                               {"weight_bytes", WeightLayout(model).bytes}}}};

@@ -3,18 +3,22 @@
 
 #pragma once
 
-#include "ir/Dialect.h"
-#include "ir/Target.h"
+#include "codegen/cuda/Kernel.h"
 
 #include "llvm/Support/JSON.h"
 
 namespace kerf {
 
-/// `model` has been scheduled and planned.
-llvm::json::Object describeModel(func::FuncOp model, const Target &target);
+/// `model` has been scheduled and planned. `compiled` are its distinct kernels,
+/// if they have been compiled for a GPU.
+llvm::json::Object describeModel(func::FuncOp model, const Target &target,
+                                 ArrayRef<cuda::Kernel> compiled = {});
 
 /// What a kernel does, such as "conv 3x3 + add + max".
 std::string labelOf(KernelOp kernel);
+
+/// What profilers call the code of distinct kernel `number`.
+std::string symbolOf(KernelOp kernel, size_t number);
 
 /// A JSON string. Names from a model need not be UTF-8, but JSON must.
 std::string toJsonText(StringRef text);

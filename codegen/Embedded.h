@@ -13,6 +13,9 @@ struct RuntimeFiles {
 };
 RuntimeFiles runtimeFilesFor(const Target &target);
 
+/// What each CUDA kernel is compiled with.
+std::string cudaPrelude();
+
 /// The text of runtime/kerf.h.
 StringRef apiHeader();
 

@@ -38,6 +38,12 @@ SmallVector<Bound> paddingBounds(const Window &window,
   return bounds;
 }
 
+int64_t alignmentOf(const SymInt &value, int64_t limit) {
+  while (limit > 1 && mod(value, limit) != 0)
+    limit /= 2;
+  return limit;
+}
+
 Span evenPart(const SymInt &total, const SymInt &parts, const SymInt &part) {
   SymInt first = floorDiv(total * part, parts);
   return {first, floorDiv(total * (part + 1), parts) - first};
@@ -56,17 +62,33 @@ LLVM::LLVMFuncOp ModuleContext::function(StringRef name, Type result,
 }
 
 Emitter::Emitter(ModuleContext &context, LLVM::LLVMFuncOp function,
-                 unsigned dimensionsAt)
+                 Type indexType, std::nullptr_t)
     : context(context), builder(function.getContext()),
-      f32(builder.getF32Type()), i64(builder.getI64Type()),
+      f32(builder.getF32Type()), i32(builder.getI32Type()),
+      i64(builder.getI64Type()),
       pointerType(LLVM::LLVMPointerType::get(function.getContext())),
-      function(function), location(builder.getUnknownLoc()) {
+      indexType(indexType), function(function),
+      location(builder.getUnknownLoc()) {
   function.setLinkage(LLVM::Linkage::Internal);
   builder.setInsertionPointToEnd(function.addEntryBlock(builder));
+}
+
+Emitter::Emitter(ModuleContext &context, LLVM::LLVMFuncOp function,
+                 unsigned dimensionsAt)
+    : Emitter(context, function, IntegerType::get(function.getContext(), 64), nullptr) {
   dimensions = argument(dimensionsAt);
   for (auto [slot, dimension] : llvm::enumerate(context.dimensions))
     known.push_back({dimension.terms()[0].factors[0],
                      load({dimensions, i64, int64_t(slot)})});
+}
+
+Emitter::Emitter(ModuleContext &context, LLVM::LLVMFuncOp function,
+                 Type indexType)
+    : Emitter(context, function, indexType, nullptr) {
+  for (auto [dimension, size] :
+       llvm::zip(context.dimensions,
+                 function.getArguments().take_back(context.dimensions.size())))
+    known.push_back({dimension.terms()[0].factors[0], resize(size, indexType)});
 }
 
 Value Emitter::constantLike(Value like, double value) {
@@ -95,15 +117,24 @@ Value Emitter::spread(Value value, int64_t width) {
 
 //===- Integers -----------------------------------------------------------===//
 
-Value Emitter::divide(const Atom &atom) {
+Value Emitter::resize(Value value, Type scalar) {
+  unsigned from = getElementTypeOrSelf(value).getIntOrFloatBitWidth(),
+           to = scalar.getIntOrFloatBitWidth();
+  Type type = widen(scalar, widthOf(value));
+  if (from < to)
+    return create<arith::ExtSIOp>(type, value);
+  return from > to ? create<arith::TruncIOp>(type, value) : value;
+}
+
+Value Emitter::divide(const Atom &atom, Type type) {
   // Only an empty tensor has a divisor of 0, but the division must not trap.
-  Value divisor = integer(max(atom.rhs, 1)), dividend = integer(atom.lhs);
+  Value divisor = integer(max(atom.rhs, 1), type), dividend = integer(atom.lhs, type);
   bool isQuotient = atom.kind == Atom::Kind::FloorDiv;
   if (provablyLessEqual(0, atom.lhs))
     return isQuotient ? combine<arith::DivUIOp>(dividend, divisor)
                       : combine<arith::RemUIOp>(dividend, divisor);
   // A negative x has the quotient ~(~x / d).
-  Value sign = combine<arith::ShRSIOp>(dividend, integer(63));
+  Value sign = combine<arith::ShRSIOp>(dividend, integer(type.getIntOrFloatBitWidth() - 1, type));
   Value quotient = combine<arith::XOrIOp>(
       combine<arith::DivUIOp>(combine<arith::XOrIOp>(dividend, sign), divisor),
       sign);
@@ -112,16 +143,23 @@ Value Emitter::divide(const Atom &atom) {
                           dividend, combine<arith::MulIOp>(quotient, divisor));
 }
 
-Value Emitter::atomValue(const AtomRef &atom) {
+Value Emitter::lookUp(const Atom &atom, Type type) const {
   for (const Known &entry : llvm::reverse(known))
-    if (compare(*entry.atom, *atom) == 0)
+    if (compare(*entry.atom, atom) == 0 &&
+        (!type || getElementTypeOrSelf(entry.value) == type))
       return entry.value;
+  return {};
+}
+
+Value Emitter::atomValue(const AtomRef &atom, Type type) {
+  Value value = lookUp(*atom, atom->isSymbol() ? Type() : type);
+  if (value)
+    return resize(value, type);
   assert(!atom->isSymbol() && "an index is used outside its loop");
-  Value value;
   if (atom->kind == Atom::Kind::FloorDiv || atom->kind == Atom::Kind::Mod) {
-    value = divide(*atom);
+    value = divide(*atom, type);
   } else {
-    Value lhs = integer(atom->lhs), rhs = integer(atom->rhs);
+    Value lhs = integer(atom->lhs, type), rhs = integer(atom->rhs, type);
     value = atom->kind == Atom::Kind::Min ? combine<arith::MinSIOp>(lhs, rhs)
                                           : combine<arith::MaxSIOp>(lhs, rhs);
   }
@@ -129,9 +167,17 @@ Value Emitter::atomValue(const AtomRef &atom) {
   return value;
 }
 
-Value Emitter::integer(const SymInt &value) {
+Value Emitter::integer(const SymInt &value, Type type) {
   auto number = [&](int64_t n) {
-    return constant(builder.getI64IntegerAttr(n));
+    return constant(builder.getIntegerAttr(
+        type, llvm::SignExtend64(n, type.getIntOrFloatBitWidth())));
+  };
+  // A narrow index does not wrap, so its constant can move into an address.
+  auto accumulate = [&]<typename Op>(Value a, Value b, Op) {
+    Value result = combine<Op>(a, b);
+    if (a && b && type != i64)
+      result.getDefiningOp<Op>().setOverflowFlags(arith::IntegerOverflowFlags::nsw);
+    return result;
   };
   // Outer loops' terms come first, so that their sum can be hoisted, and the
   // constant comes last, where an addressing mode can take it.
@@ -143,12 +189,27 @@ Value Emitter::integer(const SymInt &value) {
   for (const SymInt::Term &term : terms) {
     Value product = term.coefficient == 1 ? Value() : number(term.coefficient);
     for (const AtomRef &atom : term.factors)
-      product = combine<arith::MulIOp>(product, atomValue(atom));
-    sum = combine<arith::AddIOp>(sum, product);
+      product = accumulate(product, atomValue(atom, type), arith::MulIOp());
+    sum = accumulate(sum, product, arith::AddIOp());
   }
   if (sum && value.constantTerm() == 0)
     return sum;
-  return combine<arith::AddIOp>(sum, number(value.constantTerm()));
+  return accumulate(sum, number(value.constantTerm()), arith::AddIOp());
+}
+
+Value Emitter::integer(const SymInt &value) { return integer(value, indexType); }
+
+Value Emitter::wideInteger(const SymInt &value) { return integer(value, i64); }
+
+void Emitter::precompute(const SymInt &value) {
+  for (const SymInt::Term &term : value.terms()) {
+    for (const AtomRef &atom : term.factors) {
+      if (!SymInt(atom).anySymbol([&](const Atom &s) { return !lookUp(s); }))
+        atomValue(atom, indexType);
+      else if (!atom->isSymbol())
+        precompute(atom->lhs);
+    }
+  }
 }
 
 SymInt Emitter::bind(Value value, const SymInt &extent) {
@@ -266,7 +327,9 @@ void Emitter::whenLess(const SymInt &a, const SymInt &b,
 Lanes Emitter::makeLanes(int64_t width, const SymInt &active) {
   if (active.range().max <= 1)
     return {};
-  Value numbers = constant(builder.getI64VectorAttr(axisRange(0, width)));
+  Value numbers = constant(
+      indexType == i64 ? builder.getI64VectorAttr(axisRange(0, width))
+                       : builder.getI32VectorAttr(llvm::to_vector(llvm::seq(int32_t(width)))));
   return {width, bind(numbers, active),
           active == width ? Value() : firstLanes(width, active)};
 }
@@ -274,7 +337,7 @@ Lanes Emitter::makeLanes(int64_t width, const SymInt &active) {
 Value Emitter::firstLanes(int64_t width, const SymInt &active) {
   Value numbers = constant(
       builder.getI32VectorAttr(llvm::to_vector(llvm::seq(int32_t(width)))));
-  Value limit = create<arith::TruncIOp>(builder.getI32Type(), integer(active));
+  Value limit = resize(integer(active), i32);
   return create<arith::CmpIOp>(arith::CmpIPredicate::slt, numbers,
                                spread(limit, width));
 }

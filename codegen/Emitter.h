@@ -27,11 +27,16 @@ struct Pointer {
   Value base;
   Type element;
   SymInt offset; // In elements.
+  /// The bytes that `base` is a multiple of, if that is more than an element.
+  int64_t alignment = 1;
 
   Pointer operator+(const SymInt &elements) const {
-    return {base, element, offset + elements};
+    return {base, element, offset + elements, alignment};
   }
 };
+
+/// The largest power of two, up to `limit`, that `value` is a multiple of.
+int64_t alignmentOf(const SymInt &value, int64_t limit);
 
 /// `size` positions from `first`.
 struct Span {
@@ -66,10 +71,15 @@ public:
   /// of dimensions.
   Emitter(ModuleContext &context, LLVM::LLVMFuncOp function,
           unsigned dimensionsAt);
+  /// Starts the body of `function`, whose last arguments are the dimensions.
+  /// The caller makes sure that `indexType` is wide enough.
+  Emitter(ModuleContext &context, LLVM::LLVMFuncOp function, Type indexType);
+  Emitter(const Emitter &) = delete;
+  virtual ~Emitter() = default;
 
   ModuleContext &context;
   OpBuilder builder;
-  const Type f32, i64, pointerType;
+  const Type f32, i32, i64, pointerType, indexType;
 
   template <typename Op, typename... Args> Op create(Args &&...args) {
     return Op::create(builder, location, std::forward<Args>(args)...);
@@ -84,8 +94,14 @@ public:
 
   //===- Integers ---------------------------------------------------------===//
 
-  /// An i64, or a vector of them if `value` differs between lanes.
+  /// An `indexType`, or a vector of them if `value` differs between lanes.
   Value integer(const SymInt &value);
+  /// The same as an i64, for a value that is data, and so may be of any size.
+  Value wideInteger(const SymInt &value);
+  /// Sign-extends or truncates.
+  Value resize(Value value, Type scalar);
+  /// Computes now those divisions in `value` that can be, to spare a loop them.
+  void precompute(const SymInt &value);
   /// Makes `value`, which must be in [0, extent), an index.
   SymInt bind(Value value, const SymInt &extent);
   /// Computes `value` once, and takes it to be in [0, extent) from here on.
@@ -134,7 +150,11 @@ public:
 
   //===- Memory -----------------------------------------------------------===//
 
+  /// The step of `offset` from lane to lane, if there is just one.
+  std::optional<SymInt> laneStride(const SymInt &offset,
+                                   const Lanes &lanes) const;
   Value address(const Pointer &pointer);
+  /// Gives a scalar type, as `store` takes one: f32 for a narrow float.
   Value load(const Pointer &from, const Lanes &lanes = {});
   void store(Value value, const Pointer &to, const Lanes &lanes = {});
   void prefetch(const Pointer &at);
@@ -155,13 +175,20 @@ private:
     Value value;
   };
 
+  /// Knows no dimensions yet.
+  Emitter(ModuleContext &context, LLVM::LLVMFuncOp function, Type indexType,
+          std::nullptr_t);
+
   /// Emits `body` into `block`, and forgets what it computed afterwards.
   void inBlock(Block *block, function_ref<Values()> body);
-  Value atomValue(const AtomRef &atom);
-  Value divide(const Atom &atom);
-  std::optional<SymInt> laneStride(const SymInt &offset,
-                                   const Lanes &lanes) const;
+  Value integer(const SymInt &value, Type type);
+  Value atomValue(const AtomRef &atom, Type type);
+  Value divide(const Atom &atom, Type type);
+  /// Null unless `atom` has been computed, and in `type` if one is given.
+  Value lookUp(const Atom &atom, Type type = {}) const;
   Value activeMask(const Lanes &lanes);
+  Value loadStored(const Pointer &from, const Lanes &lanes);
+  void storeStored(Value value, const Pointer &to, const Lanes &lanes);
 
   LLVM::LLVMFuncOp function;
   Location location;

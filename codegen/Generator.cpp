@@ -1,17 +1,21 @@
 #include "codegen/Generator.h"
 
 #include "codegen/cpu/Generators.h"
+#include "codegen/cuda/Generators.h"
 
 #include "mlir/IR/AsmState.h"
+#include "llvm/ADT/StringExtras.h"
 
 namespace kerf {
 
 /// From the most specialised to the one that accepts anything.
-static ArrayRef<const Generator *> generators() {
-  static const Generator *const all[] = {&cpu::winograd(), &cpu::tiled(),
-                                         &cpu::attention(), &cpu::rows(),
-                                         &cpu::loops()};
-  return all;
+static ArrayRef<const Generator *> generatorsFor(const Target &target) {
+  static const Generator *const ofCpu[] = {&cpu::winograd(), &cpu::tiled(),
+                                           &cpu::attention(), &cpu::rows(),
+                                           &cpu::loops()};
+  static const Generator *const ofGpu[] = {&cuda::tiled(), &cuda::attention(),
+                                           &cuda::teams(), &cuda::threads()};
+  return target.gpu ? ArrayRef(ofGpu) : ArrayRef(ofCpu);
 }
 
 Problem Problem::of(KernelOp kernel, const Target &target,
@@ -24,6 +28,13 @@ Problem Problem::of(KernelOp kernel, const Target &target,
   return {kernel, target, isWeight, isWeight};
 }
 
+Choice Choice::powersOfTwo(StringRef name, int64_t least, int64_t most) {
+  Choice choice{name, {least}};
+  while (2 * choice.values.back() <= most)
+    choice.values.push_back(2 * choice.values.back());
+  return choice;
+}
+
 int64_t Choice::atMost(int64_t limit) const {
   const int64_t *above = llvm::upper_bound(values, limit);
   return above == values.begin() ? values.front() : above[-1];
@@ -34,15 +45,15 @@ int64_t Choice::atLeast(int64_t limit) const {
   return found == values.end() ? values.back() : *found;
 }
 
-const Generator *findGenerator(StringRef name) {
-  for (const Generator *generator : generators())
+const Generator *findGenerator(const Target &target, StringRef name) {
+  for (const Generator *generator : generatorsFor(target))
     if (generator->name() == name)
       return generator;
   return nullptr;
 }
 
 bool isLegal(const Problem &problem, const Schedule &schedule) {
-  const Generator *generator = findGenerator(schedule.generator);
+  const Generator *generator = findGenerator(problem.target, schedule.generator);
   if (!generator || !generator->accepts(problem))
     return false;
   SmallVector<Choice> choices = generator->choices(problem);
@@ -59,12 +70,13 @@ bool isLegal(const Problem &problem, const Schedule &schedule) {
 
 SmallVector<Schedule> suggestSchedules(const Problem &problem) {
   SmallVector<Schedule> preferred, others;
-  for (const Generator *generator : generators()) {
+  ArrayRef<const Generator *> generators = generatorsFor(problem.target);
+  for (const Generator *generator : generators) {
     if (!generator->accepts(problem))
       continue;
     bool wins = preferred.empty() && generator->isPreferred(problem);
     // Plain loops stand no chance against a generator that wants the kernel.
-    if (wins || generator != &cpu::loops())
+    if (wins || generator != generators.back())
       llvm::append_range(wins ? preferred : others,
                          generator->suggest(problem));
   }
@@ -72,7 +84,7 @@ SmallVector<Schedule> suggestSchedules(const Problem &problem) {
   return preferred;
 }
 
-Schedule plainSchedule() { return cpu::scalarLoops(); }
+Schedule plainSchedule(const Target &target) { return target.gpu ? cuda::scalarThreads() : cpu::scalarLoops(); }
 
 std::string signatureOf(KernelOp kernel) {
   AsmState state(kernel, OpPrintingFlags().useLocalScope().assumeVerified());
@@ -82,6 +94,19 @@ std::string signatureOf(KernelOp kernel) {
   for (Operation &op : *kernel.getBody())
     op.print(stream << '\n', state);
   return text;
+}
+
+DistinctKernels::DistinctKernels(func::FuncOp model) {
+  llvm::StringMap<size_t> seen;
+  for (KernelOp kernel : model.getOps<KernelOp>()) {
+    std::string key = kernel.getSchedule().value_or("").str() + signatureOf(kernel);
+    for (GatherOp gather : kernel.getOps<GatherOp>()) // Its errors name its node.
+      key += llvm::join(nodeNames(gather.getLoc()), "\n");
+    auto [entry, isNew] = seen.try_emplace(key, kernels.size());
+    if (isNew)
+      kernels.push_back(kernel);
+    numbers.push_back(entry->second);
+  }
 }
 
 } // namespace kerf

@@ -33,6 +33,8 @@ struct Choice {
   /// Neighbours behave alike, which a search may rely on.
   SmallVector<int64_t> values;
 
+  /// The powers of two from `least` to `most`; at least the first.
+  static Choice powersOfTwo(StringRef name, int64_t least, int64_t most);
   /// The largest value that is at most `limit`; else the first.
   int64_t atMost(int64_t limit) const;
   /// The smallest value that is at least `limit`; else the last.
@@ -57,19 +59,44 @@ public:
   /// A good schedule, from reasoning alone. The first is the best guess; others
   /// are different starting points for a search.
   virtual SmallVector<Schedule> suggest(const Problem &problem) const = 0;
-  virtual void emit(KernelEmitter &e, const Schedule &schedule,
+};
+
+/// Null if `target` has none of that name.
+const Generator *findGenerator(const Target &target, StringRef name);
+
+/// All generators of a target emit through one kind of emitter.
+template <typename TargetEmitter> class GeneratorFor : public Generator {
+public:
+  /// Emits the whole body of the kernel, which has a legal schedule.
+  static void generate(TargetEmitter &e, const Target &target) {
+    Schedule schedule = *Schedule::of(e.kernel);
+    static_cast<const GeneratorFor *>(findGenerator(target, schedule.generator))
+        ->emit(e, schedule, target);
+    e.template create<LLVM::ReturnOp>(ValueRange());
+  }
+
+private:
+  virtual void emit(TargetEmitter &e, const Schedule &schedule,
                     const Target &target) const = 0;
 };
 
-/// Null if there is none of that name.
-const Generator *findGenerator(StringRef name);
 bool isLegal(const Problem &problem, const Schedule &schedule);
 /// The default schedule, and then other starting points for a search.
 SmallVector<Schedule> suggestSchedules(const Problem &problem);
 /// Scalar loops, which compile any kernel.
-Schedule plainSchedule();
+Schedule plainSchedule(const Target &target);
 
 /// Text that is the same for two kernels just if their code can be.
 std::string signatureOf(KernelOp kernel);
+
+/// The kernels of a scheduled model. Those that differ only in their buffers
+/// share their code.
+struct DistinctKernels {
+  explicit DistinctKernels(func::FuncOp model);
+
+  SmallVector<KernelOp> kernels;
+  /// For each kernel of the model, the one of `kernels` that stands for it.
+  SmallVector<size_t> numbers;
+};
 
 } // namespace kerf

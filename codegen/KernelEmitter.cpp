@@ -1,15 +1,10 @@
 #include "codegen/KernelEmitter.h"
 
-#include "runtime/Program.h"
-
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 namespace kerf {
-
-enum KernelArgument : uint8_t { Buffers, Dimensions, Scratch, Task };
-static constexpr int64_t cacheLine = 64;
 
 std::optional<Access> findAccess(Value tensor, ArrayRef<SymInt> index) {
   if (auto input = dyn_cast<BlockArgument>(tensor))
@@ -33,33 +28,22 @@ Index destinationOf(KernelOp kernel, ArrayRef<SymInt> index) {
   return destination;
 }
 
-KernelEmitter::KernelEmitter(ModuleContext &context, LLVM::LLVMFuncOp function,
-                             KernelOp kernel)
-    : Emitter(context, function, Dimensions), kernel(kernel),
-      anchor(kernel.getAnchor()), scratchEnd(ScratchHeaderBytes) {
-  for (int64_t position = 0; position <= kernel.getNumOperands(); ++position)
-    buffers.push_back(load({argument(Buffers), pointerType, position}));
+SmallVector<Value> tensorsOf(KernelOp kernel) {
+  SmallVector<Value> tensors(kernel.getInputs());
+  tensors.push_back(kernel);
+  return tensors;
 }
 
-Index KernelEmitter::beginTasks(ArrayRef<SymInt> grid) {
-  tasks = numElements(grid);
-  Index place = delinearize(bind(argument(Task), tasks), grid);
+Index KernelEmitter::placeIn(ArrayRef<SymInt> grid, Value task) {
+  launch.tasks = numElements(grid);
+  Index place = delinearize(bind(task, launch.tasks), grid);
   for (auto [coordinate, extent] : llvm::zip(place, grid))
     coordinate = assume(coordinate, extent);
   return place;
 }
 
-Pointer KernelEmitter::allocate(Type element, const SymInt &count) {
-  Value start = address({argument(Scratch), builder.getI8Type(), scratchEnd});
-  int64_t bytes =
-      element == pointerType ? sizeof(void *) : byteWidthOf(element);
-  scratchEnd += roundUp(count * bytes, cacheLine);
-  return {start, element, 0};
-}
-
 Pointer KernelEmitter::pointerTo(const Access &access) {
-  return {buffers[access.input.getArgNumber()], elementTypeOf(access.input),
-          access.offset};
+  return buffers[access.input.getArgNumber()] + access.offset;
 }
 
 Pointer KernelEmitter::pointerTo(Value tensor, const Index &index) {
@@ -80,8 +64,7 @@ void KernelEmitter::finish(Value value, const Index &index,
   Index destination = destinationOf(kernel, index);
   llvm::SaveAndRestore bound(anchorValue, value);
   store(element(result, destination, lanes),
-        {buffers.back(), elementTypeOf(result),
-         linearize(destination, shapeOf(result))},
+        buffers.back() + linearize(destination, shapeOf(result)),
         lanes);
 }
 
@@ -105,18 +88,16 @@ Value KernelEmitter::computeFresh(Operation *op, const Index &index,
   Type scalar = scalarTypeOf(elementTypeOf(op->getResult(0)));
   return TypeSwitch<Operation *, Value>(op)
       .Case([&](FillOp fill) { return constant(fill.getValue()); })
-      .Case([&](IotaOp iota) { return integer(iota.valueAt(index)); })
+      .Case([&](IotaOp iota) { return wideInteger(iota.valueAt(index)); })
       .Case([&](SizesOp sizes) {
-        Value position = integer(linearize(index, shape)), value = integer(0);
+        Value position = integer(linearize(index, shape)), value = wideInteger(0);
         for (auto [number, size] : llvm::enumerate(sizes.getValues())) {
           Value isThis =
               create<arith::CmpIOp>(arith::CmpIPredicate::eq, position,
                                     constantLike(position, double(number)));
-          value = emitSelect(*this, isThis, integer(size), value);
+          value = emitSelect(*this, isThis, wideInteger(size), value);
         }
-        return scalar == i64 ? value
-                             : create<arith::TruncIOp>(
-                                   widen(scalar, widthOf(value)), value);
+        return resize(value, scalar);
       })
       .Case<ViewOp, ReshapeOp>([&](auto moved) {
         return compute(moved.getSource(), sourceIndex(op, index), lanes);
@@ -174,7 +155,7 @@ Value KernelEmitter::gather(GatherOp op, const Index &index,
   auto axis = int64_t(op.getAxis());
   SymInt extent = shapeOf(op.getSource())[axis];
   Value given = compute(op.getIndices(), index, lanes);
-  Value limit = spread(integer(extent), widthOf(given)),
+  Value limit = spread(wideInteger(extent), widthOf(given)),
         zero = constantLike(given, 0);
   Value isNegative =
       create<arith::CmpIOp>(arith::CmpIPredicate::slt, given, zero);
@@ -185,7 +166,7 @@ Value KernelEmitter::gather(GatherOp op, const Index &index,
 
   Index from =
       mergeAxes(applyMap(op.getMap(), index),
-                bind(emitSelect(*this, isBad, zero, pick), extent), axis);
+                bind(resize(emitSelect(*this, isBad, zero, pick), indexType), extent), axis);
   Type scalar = scalarTypeOf(elementTypeOf(op));
   return guarded( // An empty source has no element to fall back on.
       Bound{0, extent}, lanes, scalar,
@@ -204,12 +185,8 @@ void KernelEmitter::reportFault(GatherOp op, Value isBad, Value picks,
       culprit = emitCombineLanes(*this, Combiner::Max, i64, candidates);
     }
     SmallVector<std::string> nodes = nodeNames(op.getLoc());
-    Value fault = argument(Scratch);
-    store(text(nodes.empty() ? "a gather" : formatText("node '{}'", nodes[0])),
-          {fault, pointerType, 0});
-    store(culprit, {fault, i64, offsetof(Fault, index) / sizeof(int64_t)});
-    store(integer(extent),
-          {fault, i64, offsetof(Fault, extent) / sizeof(int64_t)});
+    noteFault(nodes.empty() ? "a gather" : formatText("node '{}'", nodes[0]),
+              culprit, wideInteger(extent));
     return Values();
   };
   branch(anyLane(isBad, lanes), {}, report, [] { return Values(); });

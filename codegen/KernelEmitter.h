@@ -19,21 +19,25 @@ std::optional<Access> findAccess(Value tensor, ArrayRef<SymInt> index);
 /// Where the anchor's element at `index` ends up in the kernel's result.
 Index destinationOf(KernelOp kernel, ArrayRef<SymInt> index);
 
+/// The tensors that `kernel` has in memory: its inputs, and then its result.
+SmallVector<Value> tensorsOf(KernelOp kernel);
+
+/// What the host must provide for a kernel.
+struct Launch {
+  /// The calls on a CPU, or the blocks on a GPU.
+  SymInt tasks;
+  SymInt scratchBytes;
+  /// The sizes that must stay below `maxNarrowIndex`.
+  Shape narrowSizes;
+};
+/// For 32-bit indices. It leaves room for a tile to overhang its tensor.
+inline constexpr int64_t maxNarrowIndex = 1 << 30;
+
 class KernelEmitter : public Emitter {
 public:
-  /// `function` has the type `Kernel` of runtime/Program.h.
-  KernelEmitter(ModuleContext &context, LLVM::LLVMFuncOp function,
-                KernelOp kernel);
-
   KernelOp kernel;
   Operation *const anchor;
-
-  /// Splits the kernel into a grid of tasks, and returns this call's place.
-  Index beginTasks(ArrayRef<SymInt> grid);
-  const SymInt &taskCount() const { return tasks; }
-  /// Memory of this task's own, aligned to a cache line.
-  Pointer allocate(Type element, const SymInt &count);
-  const SymInt &scratchBytes() const { return scratchEnd; }
+  Launch launch;
 
   /// `tensor[index]`, for a tensor that does not depend on the anchor.
   Value element(Value tensor, const Index &index, const Lanes &lanes);
@@ -42,6 +46,19 @@ public:
   /// Stores the result that follows from the anchor's `value` at `index`. With
   /// no anchor, `index` is the result's own and `value` is null.
   void finish(Value value, const Index &index, const Lanes &lanes);
+
+protected:
+  template <typename... Arguments>
+  explicit KernelEmitter(KernelOp kernel, Arguments &&...ofEmitter)
+      : Emitter(std::forward<Arguments>(ofEmitter)...), kernel(kernel),
+        anchor(kernel.getAnchor()) {}
+
+  /// Makes `grid` the kernel's tasks, and returns the place of number `task`.
+  Index placeIn(ArrayRef<SymInt> grid, Value task);
+  /// Makes the run fail, as a gather in `place` has met `index`.
+  virtual void noteFault(StringRef place, Value index, Value extent) = 0;
+
+  SmallVector<Pointer> buffers; // Of `tensorsOf`.
 
 private:
   struct Computed {
@@ -59,8 +76,6 @@ private:
   void reportFault(GatherOp op, Value isBad, Value picks, const SymInt &extent,
                    const Lanes &lanes);
 
-  Values buffers;
-  SymInt tasks, scratchEnd;
   Value anchorValue;
   SmallVector<Computed> computed; // Within the current `element`.
 };

@@ -9,6 +9,7 @@
 #include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVM.h"
+#include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -73,6 +74,7 @@ LogicalResult lower(ModuleOp code) {
   populateMathPolynomialApproximationPatterns(polynomials, [](StringRef name) {
     return llvm::is_contained({"math.exp", "math.erf", "math.tanh"}, name);
   });
+  arith::populateExpandBFloat16Patterns(polynomials); // LLVM would call libgcc.
   walkAndApplyPatterns(code, std::move(polynomials));
 
   LLVMTypeConverter types(context);

@@ -9,19 +9,21 @@ namespace kerf {
 
 /// A bool takes a byte.
 static Type storedType(Type element) {
-  return element.isInteger(1) ? IntegerType::get(element.getContext(), 8)
-                              : scalarTypeOf(element);
+  if (element.isInteger(1))
+    return IntegerType::get(element.getContext(), 8);
+  return element.isInteger() ? scalarTypeOf(element) : element;
 }
 
-/// Callers' buffers have only their elements' alignment.
-static unsigned alignmentOf(Type element) {
-  return element.isIntOrFloat() ? byteWidthOf(element) : sizeof(void *);
+static unsigned alignmentOf(const Pointer &pointer) {
+  if (!pointer.element.isIntOrFloat())
+    return sizeof(void *);
+  int64_t bytes = byteWidthOf(pointer.element);
+  return bytes * alignmentOf(pointer.offset, std::max<int64_t>(pointer.alignment / bytes, 1));
 }
 
-static Pointer atLane(const Pointer &pointer, const Lanes &lanes,
-                      int64_t lane) {
-  return {pointer.base, storedType(pointer.element),
-          pointer.offset.substitute(lanes.id, lane)};
+static Pointer atLane(Pointer pointer, const Lanes &lanes, int64_t lane) {
+  pointer.offset = pointer.offset.substitute(lanes.id, lane);
+  return pointer;
 }
 
 std::optional<SymInt> Emitter::laneStride(const SymInt &offset,
@@ -37,7 +39,7 @@ Value Emitter::address(const Pointer &pointer) {
   if (pointer.offset == 0)
     return pointer.base;
   Value offset = integer(pointer.offset);
-  return create<LLVM::GEPOp>(widen(pointerType, widthOf(offset)),
+  return create<LLVM::GEPOp>(widen(pointer.base.getType(), widthOf(offset)),
                              storedType(pointer.element), pointer.base, offset);
 }
 
@@ -46,56 +48,69 @@ Value Emitter::activeMask(const Lanes &lanes) {
                     : spread(constant(builder.getBoolAttr(true)), lanes.width);
 }
 
-Value Emitter::load(const Pointer &from, const Lanes &lanes) {
+Value Emitter::loadStored(const Pointer &from, const Lanes &lanes) {
   Type scalar = storedType(from.element), type = widen(scalar, lanes.width);
-  unsigned alignment = alignmentOf(scalar);
   std::optional<SymInt> stride = laneStride(from.offset, lanes);
   auto zeros = [&] { return constant(builder.getZeroAttr(type)); };
-  Value value;
-  if (stride == 0) {
-    value = create<LLVM::LoadOp>(scalar, address(from), alignment);
-  } else if (stride == 1) {
-    Value first = address(atLane(from, lanes, 0));
-    value = lanes.mask ? Value(create<LLVM::MaskedLoadOp>(
-                             type, first, lanes.mask, zeros(), alignment))
-                       : create<LLVM::LoadOp>(type, first, alignment);
-  } else if (stride && !lanes.mask) {
-    value = zeros();
-    for (int64_t lane = 0; lane < lanes.width; ++lane)
-      value = create<vector::InsertOp>(load(atLane(from, lanes, lane)), value,
-                                       lane);
-  } else {
-    Value addresses = address(from), mask = activeMask(lanes);
-    value =
-        create<LLVM::masked_gather>(type, addresses, mask, zeros(), alignment);
+  if (stride == 0)
+    return create<LLVM::LoadOp>(scalar, address(from), alignmentOf(from));
+  if (stride == 1) {
+    Pointer first = atLane(from, lanes, 0);
+    Value at = address(first);
+    if (!lanes.mask)
+      return create<LLVM::LoadOp>(type, at, alignmentOf(first));
+    return create<LLVM::MaskedLoadOp>(type, at, lanes.mask, zeros(),
+                                      alignmentOf(first));
   }
-  if (!from.element.isInteger(1))
+  if (stride && !lanes.mask) {
+    Value value = zeros();
+    for (int64_t lane = 0; lane < lanes.width; ++lane)
+      value = create<vector::InsertOp>(loadStored(atLane(from, lanes, lane), {}),
+                                       value, lane);
     return value;
-  return create<arith::CmpIOp>(arith::CmpIPredicate::ne, value,
-                               constantLike(value, 0));
+  }
+  Value addresses = address(from), mask = activeMask(lanes);
+  return create<LLVM::masked_gather>(type, addresses, mask, zeros(),
+                                     alignmentOf(from));
 }
 
-void Emitter::store(Value value, const Pointer &to, const Lanes &lanes) {
-  Type scalar = storedType(to.element);
-  unsigned alignment = alignmentOf(scalar);
-  value = spread(value, lanes.width);
-  if (to.element.isInteger(1))
-    value = create<arith::ExtUIOp>(widen(scalar, lanes.width), value);
+Value Emitter::load(const Pointer &from, const Lanes &lanes) {
+  Value value = loadStored(from, lanes);
+  if (from.element.isInteger(1))
+    return create<arith::CmpIOp>(arith::CmpIPredicate::ne, value,
+                                 constantLike(value, 0));
+  if (isNarrowFloat(from.element))
+    return create<arith::ExtFOp>(widen(f32, widthOf(value)), value);
+  return value;
+}
+
+void Emitter::storeStored(Value value, const Pointer &to, const Lanes &lanes) {
   std::optional<SymInt> stride = laneStride(to.offset, lanes);
   if (lanes.width == 1 || stride == 1) {
-    Value first = address(atLane(to, lanes, 0));
+    Pointer first = atLane(to, lanes, 0);
+    Value at = address(first);
     if (lanes.mask)
-      create<LLVM::MaskedStoreOp>(value, first, lanes.mask, alignment);
+      create<LLVM::MaskedStoreOp>(value, at, lanes.mask, alignmentOf(first));
     else
-      create<LLVM::StoreOp>(value, first, alignment);
+      create<LLVM::StoreOp>(value, at, alignmentOf(first));
   } else if (stride && !lanes.mask) {
     for (int64_t lane = 0; lane < lanes.width; ++lane)
-      store(create<vector::ExtractOp>(value, lane), atLane(to, lanes, lane));
+      storeStored(create<vector::ExtractOp>(value, lane), atLane(to, lanes, lane), {});
   } else {
     Value addresses = spread(address(to), lanes.width);
     create<LLVM::masked_scatter>(value, addresses, activeMask(lanes),
-                                 alignment);
+                                 alignmentOf(to));
   }
+}
+
+void Emitter::store(Value value, const Pointer &to, const Lanes &lanes) {
+  Type type = widen(storedType(to.element), lanes.width);
+  value = spread(value, lanes.width);
+  if (to.element.isInteger(1))
+    value = create<arith::ExtUIOp>(type, value);
+  else if (isNarrowFloat(to.element))
+    value = create<arith::TruncFOp>(type, value);
+  storeStored(value, to, lanes);
 }
 
 void Emitter::prefetch(const Pointer &at) {

@@ -1,56 +1,21 @@
 #include "codegen/Program.h"
 
+#include "codegen/Description.h"
 #include "codegen/Lowering.h"
+#include "codegen/cpu/TaskEmitter.h"
 #include "ir/Folding.h"
 #include "runtime/Program.h"
-
-#include "llvm/ADT/StringExtras.h"
 
 namespace kerf {
 namespace {
 
 class ProgramEmitter {
 public:
-  ProgramEmitter(func::FuncOp model, const Target &target, ModuleOp module)
-      : model(model), target(target), context{module, dimensionsOf(model)},
-        weights(model), pointer(LLVM::LLVMPointerType::get(model.getContext())),
+  ProgramEmitter(func::FuncOp model, ModuleContext &context,
+                 const KernelCode &code)
+      : model(model), context(context), code(code), weights(model),
+        pointer(LLVM::LLVMPointerType::get(model.getContext())),
         i64(IntegerType::get(model.getContext(), 64)) {}
-
-  Error emit() {
-    for (KernelOp kernel : model.getOps<KernelOp>())
-      KERF_CHECK(addKernel(kernel));
-    emitMeasure();
-    emitExecute();
-    return Error::success();
-  }
-
-private:
-  struct Launch {
-    LLVM::LLVMFuncOp function;
-    SymInt tasks, scratchBytes;
-  };
-
-  /// Kernels that differ only in their buffers share their code.
-  Error addKernel(KernelOp kernel) {
-    KERF_TRY(Schedule schedule,
-             Schedule::parse(kernel.getSchedule().value_or("")));
-    std::string key = schedule.str() + signatureOf(kernel);
-    for (GatherOp gather :
-         kernel.getOps<GatherOp>()) // Its errors name its node.
-      key += llvm::join(nodeNames(gather.getLoc()), "\n");
-    auto [entry, isNew] = distinct.try_emplace(key);
-    if (isNew) {
-      LLVM::LLVMFuncOp function = context.function(
-          formatText("kernel.{}.{}", launches.size(), schedule.generator), {},
-          {pointer, pointer, pointer, i64});
-      KernelEmitter e(context, function, kernel);
-      findGenerator(schedule.generator)->emit(e, schedule, target);
-      e.create<LLVM::ReturnOp>(ValueRange());
-      entry->second = {function, e.taskCount(), e.scratchBytes()};
-    }
-    launches.emplace_back(kernel, entry->second);
-    return Error::success();
-  }
 
   void emitMeasure() {
     Emitter e(context, context.function("measure", pointer, {pointer, pointer}),
@@ -58,9 +23,8 @@ private:
     Pointer sizes{e.argument(1), i64, 0};
     e.store(e.integer(arenaBytesOf(model)), sizes + ArenaBytesSlot);
     Value scratch = e.integer(ScratchHeaderBytes);
-    for (const auto &entry : distinct)
-      scratch = e.create<arith::MaxSIOp>(scratch,
-                                         e.integer(entry.second.scratchBytes));
+    for (const Launch &launch : code.launches)
+      scratch = e.create<arith::MaxSIOp>(scratch, e.integer(launch.scratchBytes));
     e.store(scratch, sizes + ScratchBytesSlot);
     int64_t slot = FirstExtentSlot;
     for (Type output : model.getResultTypes())
@@ -68,7 +32,7 @@ private:
         e.store(e.integer(extent), sizes + slot++);
 
     // The first requirement that fails is the cause of any others.
-    Value unmet = e.create<LLVM::ZeroOp>(pointer);
+    Value unmet = checkNarrowSizes(e);
     auto requirements = llvm::to_vector(model.getOps<RequireOp>());
     for (RequireOp require : llvm::reverse(requirements)) {
       Value lhs = e.integer(require.getSizes()[0]),
@@ -82,7 +46,51 @@ private:
     e.create<LLVM::ReturnOp>(unmet);
   }
 
-  enum ExecuteArgument : uint8_t { Context, Tensors, Dimensions, Arena };
+  void emitExecute() {
+    LLVM::LLVMFuncOp launch = context.function(
+        "kerfLaunch", {}, {pointer, i64, i64, pointer, i64, i64});
+    Emitter e(context,
+              context.function("execute", {}, SmallVector<Type>(5, pointer)),
+              Dimensions);
+    int64_t most = 0;
+    for (KernelOp kernel : code.distinct.kernels)
+      most = std::max<int64_t>(most, kernel.getNumOperands() + 1);
+    Value buffers = e.create<LLVM::AllocaOp>(pointer, pointer, e.integer(most));
+    for (auto [kernel, number] :
+         llvm::zip(model.getOps<KernelOp>(), code.distinct.numbers)) {
+      SmallVector<Value> tensors = tensorsOf(kernel);
+      for (auto [position, tensor] : llvm::enumerate(tensors))
+        e.store(bufferOf(e, tensor), {buffers, pointer, int64_t(position)});
+      e.create<LLVM::CallOp>(
+          launch, ValueRange{e.argument(Context), e.integer(number),
+                             e.integer(code.launches[number].tasks), buffers,
+                             e.integer(std::ssize(tensors)),
+                             e.integer(typeOf(tensors.back()).getByteSize())});
+    }
+    e.create<LLVM::ReturnOp>(ValueRange());
+  }
+
+private:
+  enum ExecuteArgument : uint8_t { Context, Tensors, Dimensions, Arena, Weights };
+
+  /// A message if indices would overflow, and else null.
+  Value checkNarrowSizes(Emitter &e) {
+    Value unmet = e.create<LLVM::ZeroOp>(pointer);
+    Shape checked;
+    for (const Launch &launch : code.launches) {
+      for (const SymInt &size : launch.narrowSizes) {
+        if (llvm::is_contained(checked, size))
+          continue;
+        checked.push_back(size);
+        if (Value fits = e.holds(Bound{size, maxNarrowIndex}))
+          unmet = emitSelect(
+              e, fits, unmet,
+              e.text(formatText("kernels that were compiled for smaller typical "
+                                "sizes (see --dim) need {} < {}", size, maxNarrowIndex)));
+      }
+    }
+    return unmet;
+  }
 
   Value bufferOf(Emitter &e, Value value) {
     Type byte = e.builder.getI8Type();
@@ -91,8 +99,7 @@ private:
     if (auto weight = weights.offsets.find(value);
         weight != weights.offsets.end())
       return e.address(
-          {e.create<LLVM::AddressOfOp>(pointer, WeightLayout::symbol), byte,
-           weight->second});
+          {e.argument(Weights), byte, weight->second});
     if (auto alias = value.getDefiningOp<ReshapeOp>())
       return bufferOf(e, alias.getSource());
     if (auto offset = cast<KernelOp>(value.getDefiningOp()).getOffset())
@@ -103,43 +110,25 @@ private:
                        (llvm::find(outputs, value) - outputs.begin())});
   }
 
-  void emitExecute() {
-    OpBuilder top = OpBuilder::atBlockBegin(context.module.getBody());
-    LLVM::GlobalOp::create(top, top.getUnknownLoc(), top.getI8Type(),
-                           /*isConstant=*/true, LLVM::Linkage::External,
-                           WeightLayout::symbol, Attribute())
-        .setVisibility_(LLVM::Visibility::Hidden);
-    LLVM::LLVMFuncOp launch = context.function(
-        "kerfLaunch", {}, {pointer, pointer, pointer, i64, pointer});
-    Emitter e(context,
-              context.function("execute", {}, SmallVector<Type>(4, pointer)),
-              Dimensions);
-
-    int64_t most = 0;
-    for (auto &[kernel, code] : launches)
-      most = std::max<int64_t>(most, kernel.getNumOperands() + 1);
-    Value buffers = e.create<LLVM::AllocaOp>(pointer, pointer, e.integer(most));
-    for (auto &[kernel, code] : launches) {
-      Value result = bufferOf(e, kernel);
-      for (auto [position, input] : llvm::enumerate(kernel.getInputs()))
-        e.store(bufferOf(e, input), {buffers, pointer, int64_t(position)});
-      e.store(result, {buffers, pointer, kernel.getNumOperands()});
-      e.create<LLVM::CallOp>(
-          launch, ValueRange{e.argument(Context),
-                             e.create<LLVM::AddressOfOp>(code.function),
-                             buffers, e.integer(code.tasks), result});
-    }
-    e.create<LLVM::ReturnOp>(ValueRange());
-  }
-
   func::FuncOp model;
-  const Target &target;
-  ModuleContext context;
+  ModuleContext &context;
+  const KernelCode &code;
   WeightLayout weights;
   Type pointer, i64;
-  std::map<std::string, Launch> distinct;
-  SmallVector<std::pair<KernelOp, Launch>> launches;
 };
+
+/// Without F16C, LLVM would convert by calling libgcc.
+Error checkConversions(func::FuncOp model, const Target &target) {
+  bool needsF16C = false;
+  model.walk([&](Operation *op) {
+    for (Type type : op->getOperandTypes())
+      needsF16C |= type.isF16() || (isa<TensorType>(type) &&
+                                    cast<TensorType>(type).getElementType().isF16());
+  });
+  if (needsF16C && target.isX86() && !target.has("f16c"))
+    return makeError("float16 needs F16C, which '{}' lacks; wanted x86-64-v3 or later", target.cpu);
+  return Error::success();
+}
 
 } // namespace
 
@@ -165,12 +154,27 @@ Expected<std::unique_ptr<llvm::Module>>
 generateProgram(func::FuncOp model, const Target &target,
                 llvm::LLVMContext &context) {
   loadCodegenDialects(model.getContext());
-  OwningOpRef<ModuleOp> code =
+  OwningOpRef<ModuleOp> host =
       ModuleOp::create(UnknownLoc::get(model.getContext()));
-  KERF_CHECK(ProgramEmitter(model, target, *code).emit());
+  ModuleContext functions{*host, dimensionsOf(model)};
+  KernelCode code{DistinctKernels(model)};
+  if (target.gpu) {
+    KERF_TRY(code.onDevice, cuda::generateKernels(model, target));
+    KERF_CHECK(cuda::compileKernels(code.onDevice, *target.gpu));
+    for (const cuda::Kernel &kernel : code.onDevice)
+      code.launches.push_back(kernel.launch);
+  } else {
+    KERF_CHECK(checkConversions(model, target));
+    for (auto [number, kernel] : llvm::enumerate(code.distinct.kernels))
+      code.launches.push_back(cpu::generateKernel(
+          functions, kernel, symbolOf(kernel, number), target));
+  }
+  ProgramEmitter program(model, functions, code);
+  program.emitMeasure();
+  program.emitExecute();
   KERF_TRY(std::unique_ptr<llvm::Module> module,
-           translateToLLVM(*code, context));
-  addProgramTables(*module, model, target);
+           translateToLLVM(*host, context));
+  addProgramTables(*module, model, target, code);
   KERF_CHECK(optimizeFor(*module, target));
   return module;
 }

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "codegen/Generator.h"
+#include "codegen/cuda/Kernel.h"
 
 #include "llvm/ADT/MapVector.h"
 #include "llvm/IR/Module.h"
@@ -31,9 +32,16 @@ Expected<std::unique_ptr<llvm::Module>>
 generateProgram(func::FuncOp model, const Target &target,
                 llvm::LLVMContext &context);
 
+/// What was generated for each distinct kernel.
+struct KernelCode {
+  DistinctKernels distinct;
+  SmallVector<Launch> launches;
+  /// Empty for a CPU, whose kernels are functions beside the host's.
+  std::vector<cuda::Kernel> onDevice;
+};
+
 /// Defines `kerfProgram` of runtime/Program.h, and the description section.
-void addProgramTables(llvm::Module &module, func::FuncOp model,
-                      const Target &target);
+void addProgramTables(llvm::Module &module, func::FuncOp model, const Target &target, const KernelCode &code);
 
 /// The value of `kerf_dtype` for an element type.
 int32_t dtypeCode(Type elementType);

@@ -184,6 +184,6 @@ Value emitSelect(Emitter &e, Value condition, Value a, Value b) {
 }
 
 Real::Real(Emitter &e, Type type, const SymInt &integer)
-    : e(&e), value(e.create<arith::SIToFPOp>(type, e.integer(integer))) {}
+    : e(&e), value(e.create<arith::SIToFPOp>(scalarTypeOf(type), e.wideInteger(integer))) {}
 
 } // namespace kerf

@@ -60,6 +60,39 @@ public:
          list(shape, [&](const SymInt &n) { return integer(n.typical()); })});
   }
 
+  Constant *weights() {
+    auto *declared = new llvm::GlobalVariable(
+        module, llvm::Type::getInt8Ty(context), /*isConstant=*/true,
+        llvm::GlobalValue::ExternalLinkage, nullptr, WeightLayout::symbol);
+    declared->setVisibility(llvm::GlobalValue::HiddenVisibility);
+    return declared;
+  }
+
+  /// The `DeviceProgram` of runtime/cuda/Program.h.
+  Constant *deviceProgram(ArrayRef<cuda::Kernel> kernels, const Gpu &gpu) {
+    SmallVector<StringRef> faultPlaces;
+    Constant *records = list(kernels, [&](const cuda::Kernel &kernel) {
+      auto firstFault = std::ssize(faultPlaces);
+      llvm::append_range(faultPlaces, kernel.faultPlaces);
+      Constant *source = text(kernel.source);
+      auto image = [&](StringRef bytes) {
+        llvm::GlobalVariable *image = global(record(
+            {source, integer(std::ssize(bytes)),
+             llvm::ConstantDataArray::getString(context, bytes)}));
+        image->setAlignment(llvm::Align(16));
+        return image;
+      };
+      return record({text(kernel.name), integer(kernel.threads),
+                     integer(kernel.sharedBytes), integer(firstFault),
+                     list(kernel.cubins, image), image(kernel.ptx)});
+    });
+    return global(record(
+        {integer(std::ssize(kernels)), integer(std::ssize(gpu.architectures)),
+         integer(std::ssize(faultPlaces)), records,
+         list(gpu.architectures, [&](int64_t n) { return integer(n); }),
+         list(faultPlaces, [&](StringRef place) { return text(place); })}));
+  }
+
 private:
   llvm::Module &module;
   llvm::LLVMContext &context;
@@ -75,8 +108,7 @@ int32_t dtypeCode(Type elementType) {
   return code;
 }
 
-void addProgramTables(llvm::Module &module, func::FuncOp model,
-                      const Target &target) {
+void addProgramTables(llvm::Module &module, func::FuncOp model, const Target &target, const KernelCode &code) {
   TableBuilder table(module);
   SmallVector<SymInt> dimensions = dimensionsOf(model);
   SmallVector<Constant *> features = llvm::map_to_vector(
@@ -106,6 +138,12 @@ void addProgramTables(llvm::Module &module, func::FuncOp model,
                                         table.integer(symbol.sizes.max)});
                  }),
       table.global(table.record(features)),
+      table.weights(),
+      table.integer(WeightLayout(model).bytes),
+      target.gpu ? table.deviceProgram(code.onDevice, *target.gpu)
+                 : table.list(llvm::enumerate(code.distinct.kernels), [&](auto entry) {
+                     return module.getFunction(symbolOf(entry.value(), entry.index()));
+                   }),
       module.getFunction("measure"),
       module.getFunction("execute"),
   }));
@@ -113,8 +151,8 @@ void addProgramTables(llvm::Module &module, func::FuncOp model,
   program->setLinkage(llvm::GlobalValue::ExternalLinkage);
   program->setVisibility(llvm::GlobalValue::HiddenVisibility);
 
-  std::string json =
-      formatText("{}", llvm::json::Value(describeModel(model, target)));
+  std::string json = formatText(
+      "{}", llvm::json::Value(describeModel(model, target, code.onDevice)));
   llvm::GlobalVariable *description =
       table.global(llvm::ConstantDataArray::getString(module.getContext(), json,
                                                       /*AddNull=*/false));

@@ -76,14 +76,4 @@ std::string typeText(const llvm::json::Object &tensor) {
                     llvm::join(extents, ", "));
 }
 
-SmallVector<const llvm::json::Object *>
-objectsIn(const llvm::json::Value &description, StringRef key) {
-  SmallVector<const llvm::json::Object *> objects;
-  if (const llvm::json::Array *list = description.getAsObject()->getArray(key))
-    for (const llvm::json::Value &item : *list)
-      if (const llvm::json::Object *object = item.getAsObject())
-        objects.push_back(object);
-  return objects;
-}
-
 } // namespace kerf

@@ -14,7 +14,8 @@ struct Invocation {
   CompileOptions compile;
   std::string output, emit;
   std::map<std::string, std::string> inputs; // Names to tensor files.
-  double seconds = 0, tolerance = 1e-4;
+  double seconds = 0;
+  std::optional<double> tolerance;
   int64_t top = 0;
   bool json = false;
   std::string runner; // The path of kerf-runner.
@@ -45,8 +46,5 @@ struct Workload {
 std::string durationText(double seconds);
 /// `float32[N, 3]`, for a tensor of a description.
 std::string typeText(const llvm::json::Object &tensor);
-/// The objects in a description's list `key`.
-SmallVector<const llvm::json::Object *>
-objectsIn(const llvm::json::Value &description, StringRef key);
 
 } // namespace kerf

@@ -75,8 +75,11 @@ void print(const json::Value &description) {
     out << formatText("unsupported operator {}: {}\n",
                       text(lacking, "operator"),
                       joined(lacking->getArray("nodes")));
-  if (const json::Object *target =
-          description.getAsObject()->getObject("target"))
+  const json::Object *target = description.getAsObject()->getObject("target");
+  if (target && text(target, "kind") == "cuda")
+    out << formatText("target: cuda ({}), precision {}\n",
+                      joined(target->getArray("architectures")), text(target, "precision"));
+  else if (target)
     out << formatText("target: {} ({}), scheduled for {} threads\n",
                       text(target, "cpu"), joined(target->getArray("features")),
                       number(target, "threads"));
@@ -86,11 +89,16 @@ void print(const json::Value &description) {
         "memory: {0:N} bytes of weights, {1:N} of arena at typical sizes\n",
         number(memory, "weight_bytes"), number(memory, "arena_bytes"));
   for (auto [position, kernel] :
-       llvm::enumerate(objectsIn(description, "kernels")))
+       llvm::enumerate(objectsIn(description, "kernels"))) {
     out << formatText(
         "kernel {}: {} -> {}\n    {}{}\n", position, text(kernel, "label"),
         typeText(*kernel), text(kernel, "schedule"),
         kernel->getBoolean("tuned").value_or(false) ? " (tuned)" : "");
+    if (const json::Object *code = kernel->getObject("cuda"))
+      out << formatText("    {} blocks of {} threads, {} registers, {} bytes spilled, {} shared\n",
+                        number(code, "blocks"), number(code, "threads"), number(code, "registers"),
+                        number(code, "spill_bytes"), number(code, "shared_bytes"));
+  }
 }
 
 } // namespace

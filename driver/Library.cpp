@@ -35,6 +35,16 @@ Expected<llvm::json::Value> readDescription(StringRef path) {
   return std::move(*description);
 }
 
+SmallVector<const llvm::json::Object *>
+objectsIn(const llvm::json::Value &description, StringRef key) {
+  SmallVector<const llvm::json::Object *> objects;
+  if (const llvm::json::Array *list = description.getAsObject()->getArray(key))
+    for (const llvm::json::Value &item : *list)
+      if (const llvm::json::Object *object = item.getAsObject())
+        objects.push_back(object);
+  return objects;
+}
+
 Expected<std::unique_ptr<Library>> Library::open(StringRef path,
                                                  int64_t threads) {
   std::unique_ptr<Library> library(new Library());
@@ -87,7 +97,7 @@ Error Library::describeOutputs(ArrayRef<kerf_tensor> inputs,
 }
 
 Error Library::run(ArrayRef<kerf_tensor> inputs,
-                   MutableArrayRef<kerf_tensor> outputs, Observer observer) {
+                   MutableArrayRef<kerf_tensor> outputs, Observer observer, double *kernelSeconds) {
   kerf_error error;
   kerf_context *context = nullptr;
   if (std::scoped_lock lock(mutex); !idleContexts.empty()) {
@@ -101,6 +111,7 @@ Error Library::run(ArrayRef<kerf_tensor> inputs,
     (*static_cast<Observer *>(user))(kernel, result);
   };
   kerf_observe(context, observer ? forward : nullptr, &observer);
+  kerf_time_kernels(context, kernelSeconds);
   kerf_status status = kerf_run(context, inputs.data(), inputs.size(),
                                 outputs.data(), outputs.size(), &error);
   std::scoped_lock lock(mutex);

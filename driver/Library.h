@@ -36,7 +36,7 @@ public:
   Error describeOutputs(ArrayRef<kerf_tensor> inputs,
                         MutableArrayRef<kerf_tensor> outputs) const;
   Error run(ArrayRef<kerf_tensor> inputs, MutableArrayRef<kerf_tensor> outputs,
-            Observer observer = nullptr);
+            Observer observer = nullptr, double *kernelSeconds = nullptr);
 
 private:
   Library() = default;
@@ -52,13 +52,16 @@ private:
 bool isLibraryFile(StringRef path);
 /// Reads a library's description without loading it, so it may be for any CPU.
 Expected<llvm::json::Value> readDescription(StringRef path);
+/// The objects in a description's list `key`.
+SmallVector<const llvm::json::Object *>
+objectsIn(const llvm::json::Value &description, StringRef key);
 
 /// A library's inputs and outputs, ready for any number of runs.
 struct Call {
   static Expected<Call> prepare(Library &library, std::vector<Literal> inputs,
                                 MLIRContext *context);
-  Error run(Library::Observer observer = nullptr) {
-    return library->run(inputTensors, outputTensors, observer);
+  Error run(Library::Observer observer = nullptr, double *kernelSeconds = nullptr) {
+    return library->run(inputTensors, outputTensors, observer, kernelSeconds);
   }
 
   Library *library;

@@ -3,9 +3,12 @@
 #include "driver/Pipeline.h"
 
 #include "codegen/Description.h"
+#include "codegen/Embedded.h"
 #include "codegen/Link.h"
 #include "codegen/Lowering.h"
 #include "codegen/Program.h"
+#include "codegen/cuda/Nvrtc.h"
+#include "driver/Library.h"
 #include "driver/TensorFiles.h"
 #include "ir/Folding.h"
 #include "passes/Passes.h"
@@ -45,27 +48,34 @@ static Error runPasses(ModuleOp module, const CompileOptions &options,
 
 Error Compilation::optimize() {
   module = imported->clone();
+  // A GPU copies a pixel of four channels at once, but not one of three.
+  PlacePaddingPassOptions padding{.channelMultiple = machine.gpu ? 4 : 1};
   return runPasses(*module, options,
                    createSimplifyPass(),      //
                    createRecomposePass(),     //
                    createChannelsLastPass(),  //
                    createFoldBatchNormPass(), //
-                   createPlacePaddingPass(),  //
+                   createPlacePaddingPass(padding),  //
                    createSimplifyPass());
 }
 
 Error Compilation::fuse() {
+  KERF_CHECK(runPasses(*module, options, createFusePass({.merge = isEnabled("fuse")})));
+  if (machine.precision != Precision::F16 && machine.precision != Precision::BF16)
+    return Error::success();
   return runPasses(*module, options,
-                   createFusePass({.merge = isEnabled("fuse")}));
+                   createNarrowPass({.type = machine.precision == Precision::F16 ? "float16" : "bfloat16"}));
 }
 
 /// Takes each kernel's schedule from the database, or else the default one.
 Error Compilation::schedule() {
   KERF_TRY(Database database, Database::openToRead(options.database));
   std::string device = localDeviceName();
+  if (machine.gpu) // No record is for a device of no name.
+    device = llvm::expectedToOptional(LocalGpu::find()).value_or(LocalGpu()).name;
   for (Problem &problem : problems()) {
     if (!isEnabled("schedule")) {
-      problem.kernel.setSchedule(plainSchedule().str());
+      problem.kernel.setSchedule(plainSchedule(machine).str());
       continue;
     }
     KERF_TRY(std::optional<Schedule> tuned,
@@ -142,12 +152,22 @@ Expected<DimensionRange> parseDimensionRange(StringRef text) {
   return range;
 }
 
+/// "native" is this machine's GPU. If it has none, it is one architecture of each
+/// major version, which among them run on all devices.
+static Expected<Gpu> gpuFor(StringRef arch) {
+  if (arch != "native")
+    return Gpu::forArchitectures(arch);
+  std::optional<LocalGpu> local = llvm::expectedToOptional(LocalGpu::find());
+  int64_t own = local ? Gpu::architectureFor(local->capability) : 0;
+  return Gpu::forArchitectures(own ? formatText("sm_{}", own) : "sm_80,sm_90,sm_100,sm_120");
+}
+
 static Expected<Target> targetFor(const CompileOptions &options) {
-  if (options.target != "cpu")
-    return makeError("target '{}' is not supported; wanted cpu",
-                     options.target);
-  if (options.precision != "f32")
-    return makeError("precision '{}' is not supported; wanted f32",
+  if (options.target != "cpu" && options.target != "cuda")
+    return makeError("target '{}' is not supported; wanted cpu or cuda", options.target);
+  KERF_TRY(Precision precision, precisionNamed(options.precision));
+  if (options.target == "cpu" && precision != Precision::F32)
+    return makeError("precision '{}' is not supported on a CPU; wanted f32, or the cuda target",
                      options.precision);
   if (options.threads < 0 || options.threads > KERF_MAX_THREADS)
     return makeError("threads is {}, but must be from 0 to {}", options.threads,
@@ -156,6 +176,12 @@ static Expected<Target> targetFor(const CompileOptions &options) {
     if (!llvm::is_contained(optionalPasses(), pass))
       return makeError("there is no pass '{}'; wanted one of {}", pass,
                        llvm::join(optionalPasses(), ", "));
+  if (options.target == "cuda") {
+    KERF_TRY(Gpu gpu, gpuFor(options.arch));
+    Target target = Target::forGpu(gpu);
+    target.precision = precision;
+    return target;
+  }
   KERF_TRY(Target target, Target::forArch(options.arch));
   target.threads = options.threads > 0 ? options.threads : kerfCpuCount();
   return target;
@@ -213,14 +239,30 @@ Expected<func::FuncOp> Compilation::planned() {
 
 ArrayRef<StringLiteral> textStages() {
   static constexpr StringLiteral names[] = {"imported", "graph", "kernels",
-                                            "llvm", "asm"};
+                                            "llvm", "asm", "cuda", "ptx"};
   return names;
+}
+
+/// The CUDA C++ is one file that nvcc compiles. The PTX is a module a kernel.
+static Expected<std::string> deviceText(func::FuncOp model, const Target &target, bool isPtx) {
+  KERF_TRY(std::vector<cuda::Kernel> kernels, cuda::generateKernels(model, target));
+  if (isPtx)
+    KERF_CHECK(cuda::compileKernels(kernels, {.architectures = {target.gpu->architectures.front()}}));
+  std::string text = isPtx ? "" : cudaPrelude();
+  for (const cuda::Kernel &kernel : kernels)
+    text += "\n" + (isPtx ? kernel.ptx : kernel.source);
+  return text;
 }
 
 Expected<std::string> Compilation::text(StringRef wanted) {
   if (!llvm::is_contained(textStages(), wanted))
-    return makeError("stage '{}' is not one of the cpu target's: {}", wanted,
-                     llvm::join(textStages(), ", "));
+    return makeError("stage '{}' is not one of {}", wanted, llvm::join(textStages(), ", "));
+  if (wanted == "cuda" || wanted == "ptx") {
+    if (!machine.gpu)
+      return makeError("stage '{}' is not one of the cpu target's; wanted --target cuda", wanted);
+    KERF_TRY(func::FuncOp model, planned());
+    return deviceText(model, machine, wanted == "ptx");
+  }
   KERF_CHECK(advanceTo(wanted == "imported" ? Stage::Imported
                        : wanted == "graph"  ? Stage::Optimized
                                             : Stage::Planned));
@@ -268,12 +310,29 @@ Error Compilation::writeLibraryAndHeader(StringRef path) {
   return header.commit();
 }
 
+//===- Tuning -------------------------------------------------------------===//
+
+/// The bytes of a library of `candidate`, unless it is not worth timing.
+Expected<std::string> Compilation::buildCandidate(ModuleOp candidate, const Target &target) {
+  KERF_CHECK(plan(candidate));
+  KERF_TRY(PendingFile library, PendingFile::temporary("so"));
+  KERF_CHECK(kerf::writeLibrary(modelIn(candidate), target, "candidate", library));
+  if (target.gpu) {
+    KERF_TRY(llvm::json::Value description, readDescription(library.path()));
+    for (const llvm::json::Object *kernel : objectsIn(description, "kernels"))
+      if (int64_t bytes = *kernel->getObject("cuda")->getInteger("spill_bytes"))
+        return makeError("dropped: it spills {} bytes of registers", bytes);
+  }
+  KERF_TRY(auto bytes, mapFile(library.path()));
+  return bytes->getBuffer().str();
+}
+
 Expected<TuningReport>
 Compilation::tune(double seconds, StringRef runnerProgram,
                   std::function<Error(const TuningReport &)> onProgress) {
   // A shared last-level cache seldom keeps more than this from one run to the
   // next.
-  constexpr int64_t cachedWeightBytes = 8 << 20;
+  int64_t cachedWeightBytes = machine.gpu ? 32 << 20 : 8 << 20;
   if (options.database.empty() || !isEnabled("schedule"))
     return makeError("tuning needs a database, and the schedule pass");
   if (!(seconds > 0))
@@ -283,25 +342,31 @@ Compilation::tune(double seconds, StringRef runnerProgram,
     return makeError(
         "this CPU cannot run code for '{}', so it cannot tune for it",
         options.arch);
+  // Candidates are legal on all the architectures, but built for this one alone.
+  Target local = machine;
+  bool isSimulated = false;
+  if (machine.gpu) {
+    KERF_TRY(LocalGpu device, LocalGpu::find());
+    KERF_CHECK(cuda::Nvrtc::get().takeError());
+    if (device.capability < machine.gpu->architectures.front())
+      return makeError("{} is sm_{}, so it cannot tune for {}", device.name, device.capability,
+                       machine.gpu->names().front());
+    local.gpu->architectures = {Gpu::architectureFor(device.capability)};
+    isSimulated = device.isSimulated();
+  }
 
   assert(stage <= Stage::Fused && "planning has changed the kernels");
   KERF_CHECK(advanceTo(Stage::Fused));
-  KERF_TRY(Database database, Database::openToWrite(options.database));
+  KERF_TRY(PendingFile scrap, PendingFile::temporary("db"));
+  KERF_TRY(Database database, Database::openToWrite(isSimulated ? scrap.path() : options.database));
   TuningSetup setup{.budgetSeconds = seconds,
-                    .hasColdWeights = WeightLayout(modelIn(*module)).bytes >
-                                      cachedWeightBytes,
-                    .build = [&](ModuleOp candidate) -> Expected<std::string> {
-                      KERF_CHECK(plan(candidate));
-                      KERF_TRY(PendingFile library,
-                               PendingFile::temporary("so"));
-                      KERF_CHECK(kerf::writeLibrary(modelIn(candidate), machine,
-                                                    "candidate", library));
-                      KERF_TRY(auto bytes, mapFile(library.path()));
-                      return bytes->getBuffer().str();
-                    },
+                    .hasColdWeights = WeightLayout(modelIn(*module)).bytes > cachedWeightBytes,
+                    .build = [&](ModuleOp candidate) { return buildCandidate(candidate, local); },
                     .onProgress = std::move(onProgress)};
-  Runner runner(runnerProgram.str(), machine.threads);
-  return tuneKernels(problems(), setup, runner, database);
+  Runner runner(runnerProgram.str(), machine);
+  KERF_TRY(TuningReport report, tuneKernels(problems(), setup, runner, database));
+  report.isSimulated = isSimulated;
+  return report;
 }
 
 } // namespace kerf

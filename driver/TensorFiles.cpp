@@ -100,6 +100,8 @@ Expected<Literal> parseNpy(StringRef bytes, MLIRContext *context) {
 
 void printNpy(const Literal &tensor, llvm::raw_ostream &out) {
   Type type = tensor.elementType();
+  if (type.isBF16()) // NumPy has no such type, and float32 holds its values.
+    return printNpy(tensor.converted(scalarTypeOf(type)), out);
   std::string header =
       formatText("{{'descr': '<{}{}', 'fortran_order': False, 'shape': (",
                  dtypeName(type).front(), byteWidthOf(type));

@@ -73,12 +73,12 @@ Error profileCommand(const Invocation &invocation) {
            Workload::open(invocation, Workload::MissingInputs::MakeUp));
   auto kernels = objectsIn(work.library->description(), "kernels");
   std::vector<std::vector<double>> times(kernels.size());
-  KERF_CHECK(timeRuns(invocation.seconds, [&] {
-               double last = now();
-               return work.call.run([&](size_t kernel, const void *) {
-                 times.at(kernel).push_back(now() - last);
-                 last = now();
-               });
+  std::vector<double> latest(kernels.size());
+  KERF_CHECK(timeRuns(invocation.seconds, [&]() -> Error {
+               KERF_CHECK(work.call.run(nullptr, latest.data()));
+               for (auto [all, seconds] : llvm::zip(times, latest))
+                 all.push_back(seconds);
+               return Error::success();
              }).takeError());
 
   // The description counts the operations at typical sizes.

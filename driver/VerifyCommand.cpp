@@ -2,6 +2,7 @@
 // imported. If they differ, runs again and evaluates each kernel on the very
 // inputs that the library gave it, so that an error is pinned where it arises.
 
+#include "autotune/Specimen.h"
 #include "codegen/Description.h"
 #include "driver/Commands.h"
 
@@ -50,19 +51,24 @@ Error verifyCommand(const Invocation &invocation) {
   KERF_CHECK(within(invocation.file, work.call.run()));
   KERF_TRY(std::vector<Literal> expected,
            evaluateModel(work.compilation->source(), work.call.inputs));
+  // The roundings of narrow floats add up from layer to layer.
+  constexpr double exact = 1e-4, growth = 4;
+  KERF_TRY(func::FuncOp planned, work.compilation->planned());
+  double ofKernel = toleranceFor(planned, work.compilation->target());
+  double tolerance = invocation.tolerance.value_or(ofKernel > exact ? growth * ofKernel : ofKernel);
   bool agrees = true;
   for (auto [info, actual, wanted] :
        llvm::zip(work.library->outputs(), work.call.outputs, expected)) {
     double error = relativeError(actual, wanted);
-    agrees &= error <= invocation.tolerance;
+    agrees &= error <= tolerance;
     llvm::outs() << formatText(
         "{0}: {1} the evaluator; the error is {2:e1} of the largest element\n",
-        info.name, error <= invocation.tolerance ? "matches" : "DIFFERS from",
+        info.name, error <= tolerance ? "matches" : "DIFFERS from",
         error);
   }
   if (agrees)
     return Error::success();
-  KERF_TRY(std::string culprit, findCulprit(work, invocation.tolerance));
+  KERF_TRY(std::string culprit, findCulprit(work, invocation.tolerance.value_or(ofKernel)));
   return makeError("{}: {}", invocation.file, culprit);
 }
 

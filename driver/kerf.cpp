@@ -46,7 +46,7 @@ void addCompileOptions(CLI::App *command, CompileOptions &options) {
       ->check(oneOf({"cpu", "cuda"}));
   command->add_option(
       "--arch", options.arch,
-      "native (default), x86-64-v3, x86-64-v4, aarch64 or an LLVM CPU name");
+      "native (default), x86-64-v3, x86-64-v4, aarch64 or an LLVM CPU name. For CUDA: native, all, or a list such as sm_80,sm_90");
   command
       ->add_option("--precision", options.precision,
                    "The arithmetic of contractions")
@@ -150,7 +150,7 @@ ExitStatus run(int argc, char **argv) {
   compile
       ->add_option("--emit", invocation.emit,
                    "Write a stage as text in place of a library")
-      ->check(oneOf(textStages()) | oneOf({"cuda", "ptx"}));
+      ->check(oneOf(textStages()));
   compile->add_option(
       "--name", invocation.compile.name,
       "For the library's kerf_open_NAME (default: the model file's)");
@@ -164,7 +164,7 @@ ExitStatus run(int argc, char **argv) {
   verify
       ->add_option("--tolerance", invocation.tolerance,
                    "The error allowed, as a share of the largest element "
-                   "(default: 1e-4)")
+                   "(default: 1e-4 for f32, more for narrower floats)")
       ->check(CLI::NonNegativeNumber);
   for (CLI::App *command : {execute, bench, profile, verify})
     addPairs(command, "--input", "NAME=FILE", "An input, as .npy or .pb",

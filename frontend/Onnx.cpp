@@ -101,11 +101,16 @@ Expected<Literal> Model::load(const Tensor &tensor, MLIRContext *context) {
   if (bytes)
     return makeError("has {} bytes, but its shape needs {}", bytes->size(),
                      size);
-  size_t found = type.isFloat() ? tensor.reals.size() : tensor.integers.size();
+  // Narrow floats are listed as their bits.
+  bool listsReals = type.isFloat() && !isNarrowFloat(type);
+  size_t found = listsReals ? tensor.reals.size() : tensor.integers.size();
   if (int64_t(found) != count)
     return makeError("has {} elements, but its shape needs {}", found, count);
-  return type.isFloat() ? Literal::from(type, tensor.dims, tensor.reals)
-                        : Literal::from(type, tensor.dims, tensor.integers);
+  if (listsReals)
+    return Literal::from(type, tensor.dims, tensor.reals);
+  Literal bits = Literal::from(type.isFloat() ? IntegerType::get(context, 16) : type,
+                               tensor.dims, tensor.integers);
+  return Literal::borrow(type, tensor.dims, bits.data()).copy();
 }
 
 Expected<Literal> readTensorFile(StringRef path, MLIRContext *context) {

@@ -200,10 +200,21 @@ Tensor convert(Tensor x, Type elementType) {
     return x;
   if (elementType.isInteger(1))
     return notEqual(x, 0);
-  if (scalarTypeOf(from) == scalarTypeOf(elementType))
-    return map(x, elementType,
-               [](OpBuilder &, Location, ValueRange x) { return x[0]; });
+  Type scalar = scalarTypeOf(elementType);
+  if (isNarrowFloat(elementType))
+    return map(from.isF64() || !from.isFloat() ? convert(x, scalar) : x, elementType,
+               [&](OpBuilder &b, Location at, ValueRange x) {
+                 Value rounded = arith::TruncFOp::create(b, at, elementType, x[0]);
+                 return arith::ExtFOp::create(b, at, scalar, rounded).getResult();
+               });
+  if (scalarTypeOf(from) == scalar)
+    return relabel(x, elementType);
   return applyNamed(conversionName(from, elementType), x, elementType);
+}
+
+Tensor relabel(Tensor x, Type elementType) {
+  return map(x, elementType,
+             [](OpBuilder &, Location, ValueRange x) { return x[0]; });
 }
 
 Tensor applyReal(StringRef name, Tensor x) {
@@ -216,7 +227,7 @@ Tensor gelu(Tensor x) {
     return applyNamed("", x, type);
   return map(x, type, [&](OpBuilder &b, Location at, ValueRange arguments) {
     auto number = [&](double value) -> Value {
-      return arith::ConstantOp::create(b, at, FloatAttr::get(type, value));
+      return arith::ConstantOp::create(b, at, FloatAttr::get(scalarTypeOf(type), value));
     };
     Value x = arguments[0], half = number(0.5);
     Value scaled =

@@ -102,6 +102,9 @@ Tensor reduce(Combiner combiner, Tensor source, ArrayRef<int64_t> axes) {
 }
 
 Tensor mean(Tensor source, ArrayRef<int64_t> axes) {
+  // Neither the sum nor the count need fit a narrow float.
+  if (Type type = source.elementType(); isNarrowFloat(type))
+    return relabel(mean(relabel(source, scalarTypeOf(type)), axes), type);
   SymInt count = numElements(select(source.shape(), source.axes(axes)));
   return reduce(Combiner::Sum, source, axes) /
          convert(source.graph().sizes(count, {}), source.elementType());

@@ -149,6 +149,9 @@ Tensor where(Tensor condition, Operand ifTrue, Operand ifFalse);
 Tensor operator-(Tensor x);
 Tensor abs(Tensor x);
 Tensor convert(Tensor x, Type elementType);
+/// `x`, to be stored as another type with the same scalar type. Unlike
+/// `convert`, this need not round.
+Tensor relabel(Tensor x, Type elementType);
 
 /// Applies the floating-point function `name` of the math dialect.
 Tensor applyReal(StringRef name, Tensor x);

@@ -35,6 +35,8 @@ SymInt TensorType::getByteSize() const {
 }
 
 Type scalarTypeOf(Type elementType) {
+  if (isNarrowFloat(elementType))
+    return Float32Type::get(elementType.getContext());
   if (!elementType.isUnsignedInteger())
     return elementType;
   return IntegerType::get(elementType.getContext(),
@@ -48,6 +50,8 @@ int64_t byteWidthOf(Type elementType) {
 std::string dtypeName(Type elementType) {
   if (elementType.isInteger(1))
     return "bool";
+  if (elementType.isBF16())
+    return "bfloat16";
   const char *family = elementType.isFloat()             ? "float"
                        : elementType.isUnsignedInteger() ? "uint"
                                                          : "int";
@@ -57,7 +61,7 @@ std::string dtypeName(Type elementType) {
 Type elementTypeNamed(StringRef name, MLIRContext *context) {
   Builder builder(context);
   SmallVector<Type> types{builder.getF32Type(), builder.getF64Type(),
-                          builder.getI1Type()};
+                          builder.getF16Type(), builder.getBF16Type(), builder.getI1Type()};
   for (unsigned width : {8, 16, 32, 64})
     types.append({builder.getIntegerType(width),
                   builder.getIntegerType(width, /*isSigned=*/false)});
@@ -73,7 +77,8 @@ std::string toString(TensorType type) {
 
 TypedAttr scalarAttribute(Type elementType, double value) {
   if (elementType.isFloat())
-    return FloatAttr::get(elementType, value);
+    return FloatAttr::get(scalarTypeOf(elementType),
+                          FloatAttr::get(elementType, value).getValueAsDouble());
   APInt bits(64, int64_t(value), /*isSigned=*/true);
   return IntegerAttr::get(scalarTypeOf(elementType),
                           bits.trunc(elementType.getIntOrFloatBitWidth()));
@@ -195,6 +200,13 @@ std::string RequireOp::getMessage() {
 bool isAnchor(Operation *op) {
   return isa<ReduceOp, SoftmaxOp, NormOp, MatmulOp, AttentionOp, ConvOp,
              WinogradOp, PoolOp>(op);
+}
+
+ValueRange factorsOf(Operation *op) {
+  if (isa_and_present<MatmulOp, ConvOp, WinogradOp>(op))
+    return op->getOperands();
+  return isa_and_present<AttentionOp>(op) ? op->getOperands().take_front(3)
+                                          : ValueRange();
 }
 
 Index sourceIndex(Operation *op, ArrayRef<SymInt> index) {

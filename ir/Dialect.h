@@ -69,7 +69,10 @@ inline ArrayRef<SymInt> spatialPart(ArrayRef<SymInt> shapeOrIndex) {
   return shapeOrIndex.drop_front().drop_back();
 }
 
-/// An element's type as scalar operations see it: without signedness.
+/// f16 and bf16 are only ways to store. They are widened as they are loaded.
+inline bool isNarrowFloat(Type type) { return type.isF16() || type.isBF16(); }
+/// An element's type as scalar operations see it: without signedness, and f32
+/// for a narrow float.
 Type scalarTypeOf(Type elementType);
 int64_t byteWidthOf(Type elementType);
 /// NumPy's name for an element type, as users read it.
@@ -85,6 +88,8 @@ TypedAttr identityOf(Combiner combiner, Type elementType);
 
 /// Whether `op` combines many elements into each of its own.
 bool isAnchor(Operation *op);
+/// The operands that a contraction multiplies; none for another `op`, or null.
+ValueRange factorsOf(Operation *op);
 /// For a view or a reshape: where the element at `index` comes from.
 Index sourceIndex(Operation *op, ArrayRef<SymInt> index);
 /// For a reshape or a permutation: where the element at `index` goes.

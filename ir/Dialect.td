@@ -28,6 +28,9 @@ def Kerf_Tensor : TypeDef<Kerf_Dialect, "Tensor"> {
     A dense row-major array, `!kerf.tensor<f32[N{1:4:8}, 3, 2*T]>`. A
     dimension may carry `{typical}` or `{min:typical:max}`. Unsigned elements
     are `ui8` and so on; `i8` and so on are signed, and `i1` takes a byte.
+
+    `f16` and `bf16` elements are computed in `f32`. They are rounded where they
+    are stored, and where a map's body says so.
   }];
   let parameters = (ins "::mlir::Type":$elementType,
                         ArrayRefParameter<"::kerf::SymInt">:$shape);

@@ -4,6 +4,7 @@
 #include "ir/Winograd.h"
 
 #include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/ThreadPool.h"
 
 #include <cmath>
 #include <numeric>
@@ -112,6 +113,16 @@ void accumulateRow(const T *lhs, const T *rhs, T *result, int64_t depth,
       result[column] += lhs[k] * rhs[k * stride + column];
 }
 
+/// The threads end with the call, so that a process may fork afterwards.
+void forEachInParallel(int64_t tasks, int64_t multiplyAdds, function_ref<void(int64_t)> body) {
+  constexpr int64_t worthAThread = 1 << 24;
+  if (multiplyAdds < worthAThread)
+    return void(llvm::for_each(llvm::seq(tasks), body));
+  llvm::DefaultThreadPool pool;
+  for (int64_t task = 0; task < tasks; ++task)
+    pool.async(body, task);
+}
+
 Literal matmul(const Literal &lhs, const Literal &rhs) {
   // A strip of rhs this wide stays in the cache while the rows pass over it.
   constexpr int64_t strip = 256;
@@ -122,21 +133,20 @@ Literal matmul(const Literal &lhs, const Literal &rhs) {
   shape.back() = columns;
   Literal result(lhs.elementType(), shape);
   auto multiply = [&]<typename T>(T) {
-    std::vector<T> a = lhs.values<T>(), b(depth * strip), sums;
-    for (int64_t batch = 0; batch < batches; ++batch) {
-      for (int64_t first = 0; first < columns; first += strip) {
-        int64_t width = std::min(strip, columns - first);
-        for (int64_t k = 0; k < depth; ++k)
-          rhs.read<T>((batch * depth + k) * columns + first,
-                      {&b[k * strip], size_t(width)});
-        for (int64_t row = batch * rows; row < (batch + 1) * rows; ++row) {
-          sums.assign(width, 0);
-          accumulateRow(a.data() + row * depth, b.data(), sums.data(), depth,
-                        width, strip);
-          result.write<T>(row * columns + first, sums);
-        }
+    std::vector<T> a = lhs.values<T>();
+    int64_t strips = llvm::divideCeil(columns, strip);
+    forEachInParallel(batches * strips, rows * depth * columns * batches, [&](int64_t task) {
+      int64_t batch = task / strips, first = task % strips * strip;
+      int64_t width = std::min(strip, columns - first);
+      std::vector<T> b(depth * width), sums;
+      for (int64_t k = 0; k < depth; ++k)
+        rhs.read<T>((batch * depth + k) * columns + first, {&b[k * width], size_t(width)});
+      for (int64_t row = batch * rows; row < (batch + 1) * rows; ++row) {
+        sums.assign(width, 0);
+        accumulateRow(a.data() + row * depth, b.data(), sums.data(), depth, width, width);
+        result.write<T>(row * columns + first, sums);
       }
-    }
+    });
   };
   lhs.elementType().isFloat() ? multiply(double()) : multiply(uint64_t());
   return result;

@@ -27,9 +27,10 @@ uint64_t zeroExtend(int64_t value, Type type) {
 
 /// Rounds or wraps each row to `type`.
 void narrow(Column &column, Type type) {
-  if (type.isF32())
+  withStorageType(type, [&]<typename Stored>(Stored) {
     for (double &real : column.reals)
-      real = float(real);
+      real = double(Stored(real));
+  });
   for (int64_t &integer : column.integers)
     integer = llvm::SignExtend64(integer, type.getIntOrFloatBitWidth());
 }

@@ -110,6 +110,10 @@ Literal concat(ArrayRef<Literal> parts, int64_t axis, Literal result) {
   return result;
 }
 
+Type computedType(Type elementType) {
+  return elementType.isFloat() ? scalarTypeOf(elementType) : elementType;
+}
+
 /// The operations that `values` need beyond what is `known`, in order.
 std::vector<Operation *> neededFor(ValueRange values,
                                    const DenseMap<Value, Literal> &known) {
@@ -180,8 +184,16 @@ Error Evaluator::bind(Value value, Literal literal) {
 }
 
 Expected<Literal> Evaluator::apply(Operation *op,
-                                   ArrayRef<Literal> operands) const {
+                                   std::vector<Literal> operands) const {
   Type type = elementTypeOf(op->getResult(0));
+  if (isa<ViewOp, ReshapeOp, PadOp, GatherOp>(op)) {
+    type = operands[0].elementType();
+  } else if (!isa<KernelOp>(op)) {
+    type = computedType(type);
+    if (!isa<MapOp>(op))
+      for (Literal &operand : operands)
+        operand = operand.converted(computedType(operand.elementType()));
+  }
   Extents shape = resolve(shapeOf(op->getResult(0)));
   auto bindAll = [&](ArrayRef<SymInt> map) {
     return llvm::map_to_vector<4>(
@@ -260,7 +272,10 @@ Expected<std::vector<Literal>> Evaluator::evaluate(ValueRange values) {
     KERF_TRY(Literal result, apply(op, take(op->getOperands())));
     live[op->getResult(0)] = std::move(result);
   }
-  return take(values);
+  std::vector<Literal> results = take(values);
+  for (auto [result, value] : llvm::zip(results, values))
+    result = result.converted(elementTypeOf(value));
+  return results;
 }
 
 Expected<Literal> Evaluator::evaluate(Value value) {

@@ -17,7 +17,8 @@ using DimensionSizes = std::map<std::string, int64_t>;
 /// `value` with the dimensions that `sizes` names made constant.
 SymInt bindDimensions(const SymInt &value, const DimensionSizes &sizes);
 
-/// Evaluates values on demand. Sums are taken in double precision.
+/// Evaluates values on demand. Sums are taken in double precision, and
+/// narrow floats stay in f32 until they are the result.
 class Evaluator {
 public:
   explicit Evaluator(DimensionSizes sizes = {}) : sizes(std::move(sizes)) {}
@@ -33,7 +34,7 @@ public:
   const DimensionSizes &dimensions() const { return sizes; }
 
 private:
-  Expected<Literal> apply(Operation *op, ArrayRef<Literal> operands) const;
+  Expected<Literal> apply(Operation *op, std::vector<Literal> operands) const;
 
   DimensionSizes sizes;
   DenseMap<Value, Literal> bound;

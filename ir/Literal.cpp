@@ -73,6 +73,10 @@ Literal Literal::copy() const {
   return literal;
 }
 
+Literal Literal::converted(Type elementType) const {
+  return elementType == type ? *this : from(elementType, extents, values<float>());
+}
+
 Literal Literal::reshaped(ArrayRef<int64_t> shape) const {
   Literal literal = *this;
   literal.extents.assign(shape);
@@ -101,7 +105,7 @@ TypedAttr Literal::splatValue() const {
   if (type.isFloat()) {
     double value = 0;
     read<double>(0, value);
-    return FloatAttr::get(type, value);
+    return scalarAttribute(type, value);
   }
   uint64_t bits = 0;
   read<uint64_t>(0, bits);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ir/Dialect.h"
+#include "ir/NarrowFloats.h"
 
 #include <cstring>
 #include <vector>
@@ -11,6 +12,8 @@ namespace kerf {
 
 /// Calls `body` with a value of the C++ type that stores `elementType`.
 template <typename Body> auto withStorageType(Type elementType, Body &&body) {
+  if (isNarrowFloat(elementType))
+    return elementType.isF16() ? body(Float16()) : body(BFloat16());
   if (elementType.isFloat())
     return elementType.isF32() ? body(float()) : body(double());
   bool isUnsigned = elementType.isUnsignedInteger();
@@ -59,6 +62,8 @@ public:
 
   /// A literal that owns its elements, and has them aligned.
   Literal copy() const;
+  /// Rounds f32 to a narrow float, or the reverse.
+  Literal converted(Type elementType) const;
   Literal reshaped(ArrayRef<int64_t> shape) const;
   /// Refers to borrowed elements if there are many, and copies otherwise.
   ElementsAttr toAttribute() const;

@@ -1,6 +1,7 @@
 #include "ir/Target.h"
 
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/TargetParser/AArch64TargetParser.h"
 #include "llvm/TargetParser/Host.h"
 #include "llvm/TargetParser/Triple.h"
@@ -14,7 +15,7 @@ namespace kerf {
 /// whatever else the CPU has, so that the runtime's check of them is complete.
 static constexpr StringLiteral usefulX86Features[] = {
     "sse3", "ssse3", "sse4.1",  "sse4.2",   "avx",      "avx2",    "fma",
-    "bmi",  "bmi2",  "avx512f", "avx512dq", "avx512bw", "avx512vl"};
+    "f16c", "bmi",  "bmi2",  "avx512f", "avx512dq", "avx512bw", "avx512vl"};
 
 static Target x86Target(StringRef cpu, function_ref<bool(StringRef)> has) {
   Target target{.triple = "x86_64-unknown-linux-gnu", .cpu = cpu.str()};
@@ -72,6 +73,14 @@ Expected<Target> Target::forArch(StringRef arch) {
                    arch);
 }
 
+Target Target::forGpu(Gpu gpu) {
+  Target target = hostTarget().isX86()
+                      ? x86Target("x86-64", [](StringRef) { return false; })
+                      : armTarget("generic");
+  target.gpu = std::move(gpu);
+  return target;
+}
+
 bool Target::runsHere() const {
   Target host = hostTarget();
   return host.triple == triple &&
@@ -81,6 +90,58 @@ bool Target::runsHere() const {
 
 bool Target::has(StringRef feature) const {
   return llvm::is_contained(features, feature);
+}
+
+//===- Precision ----------------------------------------------------------===//
+
+static constexpr StringLiteral precisionNames[] = {"f32", "tf32", "f16", "bf16"};
+
+Expected<Precision> precisionNamed(StringRef name) {
+  const StringLiteral *found = llvm::find(precisionNames, name);
+  if (found == std::end(precisionNames))
+    return makeError("unknown precision '{}'; wanted f32, tf32, f16 or bf16", name);
+  return Precision(found - precisionNames);
+}
+
+StringRef precisionName(Precision precision) { return precisionNames[int(precision)]; }
+
+//===- GPUs ---------------------------------------------------------------===//
+
+/// The cards are the A100, A10, L4, H100, B200 and RTX 5080.
+static constexpr struct {
+  int64_t number, sharedKibibytes, multiprocessors;
+} gpuArchitectures[] = {{80, 163, 108}, {86, 99, 72},   {89, 99, 58},
+                        {90, 227, 132}, {100, 227, 148}, {120, 99, 84}};
+
+Expected<Gpu> Gpu::forArchitectures(StringRef list) {
+  SmallVector<StringRef> unknown(llvm::split(list, ','));
+  Gpu gpu{.sharedBytes = INT64_MAX};
+  for (auto [number, sharedKibibytes, multiprocessors] : gpuArchitectures) {
+    std::string name = formatText("sm_{}", number);
+    if (list != "all" && !llvm::is_contained(unknown, name))
+      continue;
+    llvm::erase(unknown, name);
+    gpu.architectures.push_back(number);
+    gpu.sharedBytes = std::min(gpu.sharedBytes, sharedKibibytes << 10);
+    gpu.multiprocessors = std::max(gpu.multiprocessors, multiprocessors);
+  }
+  if (list != "all" && !unknown.empty())
+    return makeError("unknown CUDA architecture '{}'; wanted native, all, or some of {}",
+                     unknown.front(),
+                     llvm::join(llvm::cantFail(forArchitectures("all")).names(), ","));
+  return gpu;
+}
+
+int64_t Gpu::architectureFor(int64_t capability) {
+  for (const auto &known : llvm::reverse(gpuArchitectures))
+    if (known.number <= capability)
+      return known.number;
+  return 0;
+}
+
+SmallVector<std::string> Gpu::names() const {
+  return llvm::map_to_vector(
+      architectures, [](int64_t number) { return formatText("sm_{}", number); });
 }
 
 } // namespace kerf

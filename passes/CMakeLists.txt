@@ -4,6 +4,7 @@ kerf_library(KerfPasses USES KerfIR SOURCES
   ChannelsLast.cpp
   FoldBatchNorm.cpp
   Fuse.cpp
+  Narrow.cpp
   Pack.cpp
   PlacePadding.cpp
   PlanMemory.cpp

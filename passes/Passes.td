@@ -56,6 +56,8 @@ def PlacePaddingPass : GraphPass<"place-padding"> {
     reverse: with no padding of its own, a whole row of its window is one run of
     memory. Assumes that no transpose lies between the two.
   }];
+  let options = [Option<"channelMultiple", "channel-multiple", "int64_t", "1",
+                        "Pad those few channels too, so that pixels align">];
 }
 
 def FusePass : GraphPass<"fuse"> {
@@ -67,6 +69,18 @@ def FusePass : GraphPass<"fuse"> {
   }];
   let options = [Option<"merge", "merge", "bool", "true",
                         "If false, each operation is a kernel by itself">];
+}
+
+def NarrowPass : GraphPass<"narrow"> {
+  let summary = "Keep activations, and the factors of contractions, in 16 bits";
+  let description = [{
+    Assumes kernels. Afterwards each f32 matmul, conv and attention multiplies
+    narrow factors, and what descends from one is narrow in memory. Arithmetic
+    stays in f32. Leaves alone the model's inputs and results, the results of
+    reductions, and weights that are not factors.
+  }];
+  let options = [Option<"type", "type", "std::string", [{"float16"}],
+                        "float16 or bfloat16">];
 }
 
 def WinogradPass : GraphPass<"winograd"> {

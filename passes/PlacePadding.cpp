@@ -17,16 +17,23 @@ bool isNarrow(ConvOp conv) {
          conv.getDilations().back() == 1;
 }
 
-void exposePadding(ConvOp op) {
+void exposePadding(ConvOp op, int64_t channelMultiple) {
   Window window = op.getWindow();
-  if (!window.isPadded())
+  SymInt channels = shapeOf(op.getSource()).back();
+  SymInt extra = roundUp(channels, channelMultiple) - channels;
+  if (provablyLessEqual(channels, extra)) // Half of the work would be wasted.
+    extra = 0;
+  if (!window.isPadded() && extra == 0)
     return;
   GraphBuilder graph(op);
-  Tensor padded =
-      pad(graph(op.getSource()), join(0, window.before, 0),
-          join(0, window.after, 0), scalarAttribute(elementTypeOf(op), 0));
-  window.before = window.after = Shape(window.rank());
-  replace(op, conv(padded, graph(op.getFilter()), window));
+  TypedAttr zero = scalarAttribute(elementTypeOf(op), 0);
+  Shape none(window.rank());
+  Tensor source = pad(graph(op.getSource()), join(0, window.before, 0),
+                      join(0, window.after, extra), zero);
+  Tensor filter = pad(graph(op.getFilter()), join(none, 0, 0, 0),
+                      join(none, extra, 0, 0), zero);
+  window.before = window.after = none;
+  replace(op, conv(source, filter, window));
 }
 
 void absorbPadding(ConvOp op) {
@@ -47,9 +54,11 @@ void absorbPadding(ConvOp op) {
 }
 
 struct PlacePaddingPass : impl::PlacePaddingPassBase<PlacePaddingPass> {
+  using Base::Base;
+
   void runOnOperation() override {
     for (ConvOp conv : snapshot<ConvOp>(getOperation()))
-      isNarrow(conv) ? exposePadding(conv) : absorbPadding(conv);
+      isNarrow(conv) ? exposePadding(conv, channelMultiple) : absorbPadding(conv);
     eraseDeadOperations(getOperation());
   }
 };

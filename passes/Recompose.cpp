@@ -192,7 +192,7 @@ void inlineScoreMaps(AttentionOp attention, Value scores,
   Location location = attention.getLoc();
   Block &body = attention.getRegion().emplaceBlock();
   OpBuilder builder = OpBuilder::atBlockEnd(&body);
-  Value score = body.addArgument(elementTypeOf(scores), location);
+  Value score = body.addArgument(scalarTypeOf(elementTypeOf(scores)), location);
   for (MapOp map : maps) {
     IRMapping scalars;
     for (auto [input, argument] :

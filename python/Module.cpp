@@ -36,7 +36,7 @@ template <typename T> T take(Expected<T> result) {
 nb::dlpack::dtype dlpackTypeOf(int32_t dtype) {
   using enum nb::dlpack::dtype_code;
   char family = kerf_dtype_name(dtype)[0];
-  auto code = family == 'f'   ? Float
+  auto code = dtype == KERF_BFLOAT16 ? Bfloat : family == 'f'   ? Float
               : family == 'i' ? Int
               : family == 'u' ? UInt
                               : Bool;
@@ -103,7 +103,10 @@ std::unique_ptr<Library> compile(const std::string &model,
   if (!output)
     return take(Library::open(*compilation, options.threads));
   check(compilation->writeLibraryAndHeader(*output));
-  return compilation->target().runsHere()
+  const Target &target = compilation->target();
+  std::optional<LocalGpu> gpu = target.gpu ? llvm::expectedToOptional(LocalGpu::find()) : std::nullopt;
+  bool hasDevice = !target.gpu || (gpu && gpu->capability >= target.gpu->architectures.front());
+  return target.runsHere() && hasDevice
              ? take(Library::open(*output, options.threads))
              : nullptr;
 }

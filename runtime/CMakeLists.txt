@@ -1,20 +1,25 @@
-# For each architecture: the runtime as one object, and stubs of libc and libm.
-# The compiler embeds them, and links them into each model library.
-set(sources Context.c Cpu.c Dispatch.c Model.c Pool.c Shapes.c)
-list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
-file(GLOB headers *.h)
+# For each architecture: each target's runtime as one object, and stubs of libc
+# and libm. The compiler embeds them, and links them into each model library.
+set(common Cpu.c Dispatch.c Model.c Shapes.c)
+set(cpu Context.c Pool.c)
+set(cuda cuda/Context.c cuda/Device.c cuda/Driver.c cuda/Graphs.c)
+file(GLOB_RECURSE headers *.h)
 
 foreach(arch x86_64 aarch64)
   set(folder ${CMAKE_CURRENT_BINARY_DIR}/${arch})
   file(MAKE_DIRECTORY ${folder})
-  add_custom_command(OUTPUT ${folder}/runtime.o
-    COMMAND ${KERF_CLANG} --target=${arch}-linux-gnu -std=gnu11 -D_GNU_SOURCE -O2
-            -Wall -Werror -fPIC -fvisibility=hidden -fno-stack-protector
-            $<$<STREQUAL:${arch},aarch64>:-mno-outline-atomics>
-            -I ${PROJECT_SOURCE_DIR} -fuse-ld=lld -nostdlib -r ${sources}
-            -o ${folder}/runtime.o
-    DEPENDS ${sources} ${headers} COMMAND_EXPAND_LISTS)
-  list(APPEND parts ${folder}/runtime.o)
+  foreach(target cpu cuda)
+    set(sources ${common} ${${target}})
+    list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+    add_custom_command(OUTPUT ${folder}/${target}.o
+      COMMAND ${KERF_CLANG} --target=${arch}-linux-gnu -std=gnu11 -D_GNU_SOURCE -O2
+              -Wall -Werror -fPIC -fvisibility=hidden -fno-stack-protector
+              $<$<STREQUAL:${arch},aarch64>:-mno-outline-atomics>
+              -I ${PROJECT_SOURCE_DIR} -fuse-ld=lld -nostdlib -r ${sources}
+              -o ${folder}/${target}.o
+      DEPENDS ${sources} ${headers} COMMAND_EXPAND_LISTS)
+    list(APPEND parts ${folder}/${target}.o)
+  endforeach()
   foreach(library libc libm)
     add_custom_command(OUTPUT ${folder}/${library}.so
       COMMAND ${LLVM_TOOLS_BINARY_DIR}/llvm-ifs --target=${arch}-linux-gnu
@@ -28,5 +33,5 @@ add_custom_target(KerfRuntime DEPENDS ${parts})
 set(KERF_RUNTIME_PARTS ${parts} ${CMAKE_CURRENT_SOURCE_DIR}/kerf.h PARENT_SCOPE)
 
 # What Kerf's own programs need to load and call a model library.
-add_library(KerfLoader STATIC Cpu.c Dispatch.c Loader.c Pool.c)
+add_library(KerfLoader STATIC Cpu.c Dispatch.c Loader.c Pool.c cuda/Driver.c)
 target_compile_definitions(KerfLoader PUBLIC $<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE>)

@@ -1,13 +1,16 @@
-// Runs the model: owns the working memory, and deals out each kernel's tasks.
+// Runs the model on CPUs: owns the working memory, and deals out each kernel's tasks.
 
 #include "runtime/Model.h"
 
-#include <inttypes.h>
+#include "runtime/Cpu.h"
+#include "runtime/Pool.h"
+
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <time.h>
 
 enum { CacheLine = 64, HugePage = 2 << 20 };
 
@@ -19,10 +22,7 @@ typedef struct Share {
 } Share;
 
 struct kerf_context {
-  const Implementation *implementation;
-  const kerf_model *model;
-  kerf_observer *observer;
-  void *observerUser;
+  ContextHeader header;
   char *memory; // Each thread's scratch, and then the arena.
   size_t capacity;
 
@@ -35,6 +35,20 @@ struct kerf_context {
   Share shares[];
 };
 
+/// Null if there is one thread, or the host has its own.
+static Pool *poolOf(const kerf_model *model) { return (Pool *)model->resources; }
+
+kerf_status kerfResourcesOpen(kerf_model *model, kerf_error *error) {
+  if (model->options.threads == 0)
+    model->options.threads = kerfCpuCount();
+  if (model->options.threads == 1 || model->options.parallel_for)
+    return KERF_OK;
+  model->resources = (Resources *)kerfPoolOpen(model->options.threads);
+  return model->resources ? KERF_OK : kerfFail(error, KERF_OUT_OF_MEMORY, "no memory for the threads");
+}
+
+void kerfResourcesClose(Resources *resources) { kerfPoolClose((Pool *)resources); }
+
 kerf_status kerfContextOpen(const kerf_model *model, kerf_context **context,
                             kerf_error *error) {
   size_t bytes = sizeof(kerf_context) + model->options.threads * sizeof(Share);
@@ -42,8 +56,7 @@ kerf_status kerfContextOpen(const kerf_model *model, kerf_context **context,
   if (!*context)
     return kerfFail(error, KERF_OUT_OF_MEMORY, "no memory for the context");
   memset(*context, 0, bytes);
-  (*context)->implementation = model->implementation;
-  (*context)->model = model;
+  (*context)->header = (ContextHeader){model->implementation, model};
   return KERF_OK;
 }
 
@@ -52,18 +65,13 @@ void kerfContextClose(kerf_context *context) {
   free(context);
 }
 
-void kerfObserve(kerf_context *context, kerf_observer *observer, void *user) {
-  context->observer = observer;
-  context->observerUser = user;
-}
-
 static kerf_status reserve(kerf_context *context, const int64_t *sizes,
                            kerf_error *error) {
   size_t bytes = 0;
   bool overflows =
       sizes[ScratchBytesSlot] < 0 || sizes[ArenaBytesSlot] < 0 ||
       __builtin_mul_overflow(sizes[ScratchBytesSlot],
-                             context->model->options.threads, &bytes) ||
+                             context->header.model->options.threads, &bytes) ||
       __builtin_add_overflow(bytes, (size_t)sizes[ArenaBytesSlot], &bytes) ||
       bytes > PTRDIFF_MAX;
   if (overflows)
@@ -107,8 +115,7 @@ static void work(void *argument, int32_t thread) {
   }
 }
 
-void kerfLaunch(kerf_context *context, Kernel *kernel, void *const *buffers,
-                int64_t taskCount, const void *result) {
+static void runTasks(kerf_context *context, Kernel *kernel, void *const *buffers, int64_t taskCount) {
   int32_t threads = context->threads;
   if (threads == 1 || taskCount <= 1) {
     for (int64_t task = 0; task < taskCount; ++task)
@@ -121,37 +128,50 @@ void kerfLaunch(kerf_context *context, Kernel *kernel, void *const *buffers,
                             memory_order_relaxed);
       context->shares[i].end = taskCount * (i + 1) / threads;
     }
-    const kerf_model *model = context->model;
-    if (model->pool)
-      kerfPoolRun(model->pool, work, context);
+    const kerf_model *model = context->header.model;
+    if (poolOf(model))
+      kerfPoolRun(poolOf(model), work, context);
     else
       model->options.parallel_for(model->options.user, work, context, threads);
   }
-  if (context->observer)
-    context->observer(context->observerUser, context->kernelsDone++, result);
+}
+
+static double now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+void kerfLaunch(kerf_context *context, int64_t kernel, int64_t taskCount,
+                void *const *buffers, int64_t bufferCount, int64_t resultBytes) {
+  const ContextHeader *header = &context->header;
+  double begin = header->kernelSeconds ? now() : 0;
+  runTasks(context, ((Kernel *const *)kerfProgram.kernels)[kernel], buffers, taskCount);
+  if (header->kernelSeconds)
+    header->kernelSeconds[context->kernelsDone] = now() - begin;
+  if (header->observer)
+    header->observer(header->observerUser, context->kernelsDone, buffers[bufferCount - 1]);
+  ++context->kernelsDone;
 }
 
 static kerf_status execute(kerf_context *context, void *const *tensors,
                            kerf_error *error) {
-  const kerf_model *model = context->model;
-  bool hasPool = model->pool && kerfPoolAcquire(model->pool);
-  context->threads = hasPool || !model->pool ? model->options.threads : 1;
+  const kerf_model *model = context->header.model;
+  bool hasPool = poolOf(model) && kerfPoolAcquire(poolOf(model));
+  context->threads = hasPool || !poolOf(model) ? model->options.threads : 1;
   context->kernelsDone = 0;
   for (int32_t thread = 0; thread < context->threads; ++thread)
     ((Fault *)scratchOf(context, thread))->place = NULL;
 
   kerfProgram.execute(context, tensors, context->dimensions,
-                      scratchOf(context, model->options.threads));
+                      scratchOf(context, model->options.threads), kerfProgram.weights);
   if (hasPool)
-    kerfPoolRelease(model->pool);
+    kerfPoolRelease(poolOf(model));
 
   for (int32_t thread = 0; thread < context->threads; ++thread) {
     const Fault *fault = scratchOf(context, thread);
     if (fault->place)
-      return kerfFail(error, KERF_INDEX_OUT_OF_RANGE,
-                      "%s: index %" PRId64
-                      " is out of range for an axis of extent %" PRId64,
-                      fault->place, fault->index, fault->extent);
+      return kerfReportFault(fault, error);
   }
   return KERF_OK;
 }
@@ -160,12 +180,7 @@ kerf_status kerfRun(kerf_context *context, const kerf_tensor *inputs,
                     size_t inputCount, kerf_tensor *outputs, size_t outputCount,
                     kerf_error *error) {
   int64_t dimensions[kerfProgram.dimensionCount + 1], sizes[kerfSizeCount()];
-  kerf_status status = kerfMeasure(inputs, inputCount, outputs, outputCount,
-                                   dimensions, sizes, error);
-  if (status != KERF_OK)
-    return status;
-  kerfDescribeOutputs(sizes, outputs);
-  status = kerfCheckBuffers(inputs, outputs, error);
+  kerf_status status = kerfPrepare(inputs, inputCount, outputs, outputCount, dimensions, sizes, error);
   if (status == KERF_OK)
     status = reserve(context, sizes, error);
   if (status != KERF_OK)
@@ -181,3 +196,11 @@ kerf_status kerfRun(kerf_context *context, const kerf_tensor *inputs,
   context->dimensions = NULL;
   return status;
 }
+
+kerf_status kerfEnqueue(kerf_context *context, void *stream, const kerf_tensor *inputs,
+                        size_t inputCount, kerf_tensor *outputs, size_t outputCount,
+                        kerf_error *error) {
+  return kerfRun(context, inputs, inputCount, outputs, outputCount, error);
+}
+
+kerf_status kerfWait(kerf_context *context, kerf_error *error) { return KERF_OK; }

@@ -22,6 +22,7 @@ static const struct Feature {
     {"sse4.2", 1, Ecx, bit_SSE4_2, 0},
     {"avx", 1, Ecx, bit_AVX, YmmState},
     {"fma", 1, Ecx, bit_FMA, YmmState},
+    {"f16c", 1, Ecx, bit_F16C, YmmState},
     {"avx2", 7, Ebx, bit_AVX2, YmmState},
     {"bmi", 7, Ebx, bit_BMI, 0},
     {"bmi2", 7, Ebx, bit_BMI2, 0},

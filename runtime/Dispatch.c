@@ -87,3 +87,19 @@ void kerf_observe(kerf_context *context, kerf_observer *observer, void *user) {
   if (context)
     of(context)->observe(context, observer, user);
 }
+
+kerf_status kerf_enqueue(kerf_context *context, void *stream, const kerf_tensor *inputs,
+                         size_t input_count, kerf_tensor *outputs, size_t output_count,
+                         kerf_error *error) {
+  return context ? of(context)->enqueue(context, stream, inputs, input_count, outputs, output_count, error)
+                 : isNull(error, "context");
+}
+
+kerf_status kerf_wait(kerf_context *context, kerf_error *error) {
+  return context ? of(context)->wait(context, error) : isNull(error, "context");
+}
+
+void kerf_time_kernels(kerf_context *context, double *seconds) {
+  if (context)
+    of(context)->timeKernels(context, seconds);
+}

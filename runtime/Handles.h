@@ -23,6 +23,10 @@ typedef struct Implementation {
   kerf_status (*run)(kerf_context *, const kerf_tensor *, size_t, kerf_tensor *,
                      size_t, kerf_error *);
   void (*observe)(kerf_context *, kerf_observer *, void *);
+  kerf_status (*enqueue)(kerf_context *, void *, const kerf_tensor *, size_t,
+                         kerf_tensor *, size_t, kerf_error *);
+  kerf_status (*wait)(kerf_context *, kerf_error *);
+  void (*timeKernels)(kerf_context *, double *);
 } Implementation;
 
 /// Writes the message, if `error` is not null, and returns `status`.

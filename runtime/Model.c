@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 static void closeModel(kerf_model *model) {
-  kerfPoolClose(model->pool);
+  kerfResourcesClose(model->resources);
   free(model);
 }
 
@@ -52,6 +52,15 @@ static kerf_status outputShapes(const kerf_model *model,
   return KERF_OK;
 }
 
+static void observe(kerf_context *context, kerf_observer *observer, void *user) {
+  ((ContextHeader *)context)->observer = observer;
+  ((ContextHeader *)context)->observerUser = user;
+}
+
+static void timeKernels(kerf_context *context, double *seconds) {
+  ((ContextHeader *)context)->kernelSeconds = seconds;
+}
+
 static const Implementation implementation = {
     .abiVersion = KERF_ABI_VERSION,
     .close = closeModel,
@@ -64,7 +73,10 @@ static const Implementation implementation = {
     .contextOpen = kerfContextOpen,
     .contextClose = kerfContextClose,
     .run = kerfRun,
-    .observe = kerfObserve,
+    .observe = observe,
+    .enqueue = kerfEnqueue,
+    .wait = kerfWait,
+    .timeKernels = timeKernels,
 };
 
 kerf_status kerf_open(uint32_t abi_version, const kerf_options *options,
@@ -85,24 +97,19 @@ kerf_status kerf_open(uint32_t abi_version, const kerf_options *options,
                       "with another --arch",
                       *feature);
 
-  kerf_model opened = {&implementation, options ? *options : (kerf_options){0},
-                       NULL};
-  int32_t *threads = &opened.options.threads;
-  if (*threads < 0 || *threads > KERF_MAX_THREADS)
+  kerf_options given = options ? *options : (kerf_options){0};
+  if (given.threads < 0 || given.threads > KERF_MAX_THREADS)
     return kerfFail(error, KERF_INVALID_ARGUMENT,
-                    "threads is %d, but must be from 0 to %d", *threads,
+                    "threads is %d, but must be from 0 to %d", given.threads,
                     KERF_MAX_THREADS);
-  if (*threads == 0)
-    *threads = kerfCpuCount();
-  bool needsPool = *threads > 1 && !opened.options.parallel_for;
-  if (needsPool)
-    opened.pool = kerfPoolOpen(*threads);
-  if (opened.pool || !needsPool)
-    *model = malloc(sizeof opened);
-  if (!*model) {
-    kerfPoolClose(opened.pool);
+  kerf_model *opened = malloc(sizeof *opened);
+  if (!opened)
     return kerfFail(error, KERF_OUT_OF_MEMORY, "no memory for the model");
-  }
-  **model = opened;
-  return KERF_OK;
+  *opened = (kerf_model){&implementation, given, NULL};
+  kerf_status status = kerfResourcesOpen(opened, error);
+  if (status == KERF_OK)
+    *model = opened;
+  else
+    closeModel(opened);
+  return status;
 }

@@ -3,14 +3,25 @@
 #pragma once
 
 #include "runtime/Handles.h"
-#include "runtime/Pool.h"
 #include "runtime/Program.h"
+
+/// What a model holds of its device: threads, or kernels and weights on a GPU.
+typedef struct Resources Resources;
 
 struct kerf_model {
   const Implementation *implementation;
   kerf_options options; // With the number of threads resolved.
-  Pool *pool;           // Null if there is one thread, or the host has its own.
+  Resources *resources;
 };
+
+/// What the context of each target starts with.
+typedef struct ContextHeader {
+  const Implementation *implementation;
+  const kerf_model *model;
+  kerf_observer *observer;
+  void *observerUser;
+  double *kernelSeconds;
+} ContextHeader;
 
 // Shapes.c
 
@@ -24,16 +35,24 @@ kerf_status kerfMeasure(const kerf_tensor *inputs, size_t inputCount,
 void kerfDescribeOutputs(const int64_t *sizes, kerf_tensor *outputs);
 /// The bytes that `tensor`'s shape needs; SIZE_MAX if that overflows.
 size_t kerfBytesOf(const kerf_tensor *tensor);
-/// Checks the buffers of tensors whose types and shapes are right.
-kerf_status kerfCheckBuffers(const kerf_tensor *inputs,
-                             const kerf_tensor *outputs, kerf_error *error);
+/// Measures, describes the outputs, and checks all buffers.
+kerf_status kerfPrepare(const kerf_tensor *inputs, size_t inputCount,
+                        kerf_tensor *outputs, size_t outputCount,
+                        int64_t *dimensions, int64_t *sizes, kerf_error *error);
+kerf_status kerfReportFault(const Fault *fault, kerf_error *error);
 
-// Context.c
+// Each target has its own of these: in Context.c, or in cuda/.
 
+/// Sets `model->resources`, which must be closed even after a failure.
+kerf_status kerfResourcesOpen(kerf_model *model, kerf_error *error);
+void kerfResourcesClose(Resources *resources);
 kerf_status kerfContextOpen(const kerf_model *model, kerf_context **context,
                             kerf_error *error);
 void kerfContextClose(kerf_context *context);
 kerf_status kerfRun(kerf_context *context, const kerf_tensor *inputs,
                     size_t inputCount, kerf_tensor *outputs, size_t outputCount,
                     kerf_error *error);
-void kerfObserve(kerf_context *context, kerf_observer *observer, void *user);
+kerf_status kerfEnqueue(kerf_context *context, void *stream, const kerf_tensor *inputs,
+                        size_t inputCount, kerf_tensor *outputs, size_t outputCount,
+                        kerf_error *error);
+kerf_status kerfWait(kerf_context *context, kerf_error *error);

@@ -34,15 +34,19 @@ typedef struct Program {
   const kerf_tensor_info *inputs, *outputs;
   const Dimension *dimensions;
   const char *const *cpuFeatures; // Ends with null.
+  const char *weights;
+  int64_t weightBytes;
+  /// The distinct kernels: an array of `Kernel *`, or a `DeviceProgram`.
+  const void *kernels;
   /// Returns the message of a requirement that fails, or else null.
   const char *(*measure)(const int64_t *dimensions, int64_t *sizes);
   /// `tensors` are the inputs and then the outputs.
   void (*execute)(kerf_context *context, void *const *tensors,
-                  const int64_t *dimensions, void *arena);
+                  const int64_t *dimensions, void *arena, const void *weights);
 } Program;
 
 extern const Program kerfProgram;
 
 /// Called by `execute` for each kernel.
-void kerfLaunch(kerf_context *context, Kernel *kernel, void *const *buffers,
-                int64_t taskCount, const void *result);
+void kerfLaunch(kerf_context *context, int64_t kernel, int64_t taskCount,
+                void *const *buffers, int64_t bufferCount, int64_t resultBytes);

@@ -3,6 +3,7 @@
 #include "runtime/Model.h"
 
 #include <inttypes.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -167,7 +168,7 @@ static bool overlapsAny(const kerf_tensor *tensor, const kerf_tensor *others,
   return false;
 }
 
-kerf_status kerfCheckBuffers(const kerf_tensor *inputs,
+static kerf_status checkBuffers(const kerf_tensor *inputs,
                              const kerf_tensor *outputs, kerf_error *error) {
   kerf_status status = KERF_OK;
   for (int64_t i = 0; status == KERF_OK && i < kerfProgram.inputCount; ++i)
@@ -183,4 +184,21 @@ kerf_status kerfCheckBuffers(const kerf_tensor *inputs,
                         "output '%s' overlaps another tensor", name);
   }
   return status;
+}
+
+kerf_status kerfPrepare(const kerf_tensor *inputs, size_t inputCount,
+                        kerf_tensor *outputs, size_t outputCount,
+                        int64_t *dimensions, int64_t *sizes, kerf_error *error) {
+  kerf_status status = kerfMeasure(inputs, inputCount, outputs, outputCount,
+                                   dimensions, sizes, error);
+  if (status != KERF_OK)
+    return status;
+  kerfDescribeOutputs(sizes, outputs);
+  return checkBuffers(inputs, outputs, error);
+}
+
+kerf_status kerfReportFault(const Fault *fault, kerf_error *error) {
+  return kerfFail(error, KERF_INDEX_OUT_OF_RANGE,
+                  "%s: index %" PRId64 " is out of range for an axis of extent %" PRId64,
+                  fault->place, fault->index, fault->extent);
 }

@@ -27,9 +27,10 @@ typedef enum kerf_status {
   KERF_OK = 0,
   KERF_INVALID_ARGUMENT = 1, /* A wrong count, type, shape or buffer. */
   KERF_OUT_OF_MEMORY = 2,
-  KERF_UNSUPPORTED_DEVICE = 3, /* The CPU lacks instructions that are needed. */
+  KERF_UNSUPPORTED_DEVICE = 3, /* The CPU, GPU or driver is missing or too old. */
   KERF_ABI_MISMATCH = 4,
-  KERF_INDEX_OUT_OF_RANGE = 5 /* An index in the data, such as a token id. */
+  KERF_INDEX_OUT_OF_RANGE = 5, /* An index in the data, such as a token id. */
+  KERF_DEVICE_ERROR = 6 /* A call to the CUDA driver failed. */
 } kerf_status;
 
 typedef struct kerf_error {
@@ -46,13 +47,17 @@ typedef enum kerf_dtype {
   KERF_INT32 = 6,
   KERF_INT64 = 7,
   KERF_BOOL = 9,
+  KERF_FLOAT16 = 10,
   KERF_FLOAT64 = 11,
   KERF_UINT32 = 12,
-  KERF_UINT64 = 13
+  KERF_UINT64 = 13,
+  KERF_BFLOAT16 = 16
 } kerf_dtype;
 
 /* A dense row-major array. The caller owns `data`, which needs only the
- * alignment of its element type. An output may not overlap any other tensor. */
+ * alignment of its element type. An output may not overlap any other tensor.
+ * For a CUDA library it may be host or device memory. What is on the model's
+ * device at a multiple of 16 bytes is used in place; the rest is copied. */
 typedef struct kerf_tensor {
   void *data;
   size_t bytes; /* The room at `data`. */
@@ -84,6 +89,8 @@ typedef struct kerf_options {
   /* If given, the model starts no threads and runs its shares through this. */
   kerf_parallel_for *parallel_for;
   void *user;
+  /* Which GPU a CUDA library uses. It ignores the members above. */
+  int32_t device;
 } kerf_options;
 
 /* A model and its threads. Any number of threads may share one. While one run
@@ -128,8 +135,23 @@ KERF_API kerf_status kerf_run(kerf_context *context, const kerf_tensor *inputs,
                               size_t input_count, kerf_tensor *outputs,
                               size_t output_count, kerf_error *error);
 
+/* Puts a run on `stream`, a CUstream or cudaStream_t, and may return before it
+ * ends. The tensors' memory must stay until it has. The stream may be capturing,
+ * once the context has had a run of these shapes. A CPU library runs at once. */
+KERF_API kerf_status kerf_enqueue(kerf_context *context, void *stream,
+                                  const kerf_tensor *inputs, size_t input_count,
+                                  kerf_tensor *outputs, size_t output_count,
+                                  kerf_error *error);
+/* Waits for the runs that were enqueued, and reports a bad index that any met.
+ * It cannot wait for a graph of the caller's; call it after that has ended. */
+KERF_API kerf_status kerf_wait(kerf_context *context, kerf_error *error);
+
+/* Makes each later run write how long each kernel took, in the order that
+ * `kerf inspect` lists them. NULL ends that. */
+KERF_API void kerf_time_kernels(kerf_context *context, double *seconds);
+
 /* Called after each kernel of a run, in the order that `kerf inspect` lists
- * them, with the kernel's result. */
+ * them, with the kernel's result in host memory. */
 typedef void kerf_observer(void *user, size_t kernel, const void *result);
 KERF_API void kerf_observe(kerf_context *context, kerf_observer *observer,
                            void *user);
@@ -139,11 +161,11 @@ KERF_API void kerf_observe(kerf_context *context, kerf_observer *observer,
 static inline const char *kerf_dtype_name(int32_t dtype) {
   static const char *const names[] = {
       NULL,    "float32", "uint8", "int8", "uint16",  "int16",  "int32",
-      "int64", NULL,      "bool",  NULL,   "float64", "uint32", "uint64"};
+      "int64", NULL,      "bool",  "float16", "float64", "uint32", "uint64", NULL, NULL, "bfloat16"};
   return (uint32_t)dtype < sizeof names / sizeof *names ? names[dtype] : NULL;
 }
 static inline size_t kerf_dtype_bytes(int32_t dtype) {
-  static const uint8_t bytes[] = {0, 4, 1, 1, 2, 2, 4, 8, 0, 1, 0, 8, 4, 8};
+  static const uint8_t bytes[] = {0, 4, 1, 1, 2, 2, 4, 8, 0, 1, 2, 8, 4, 8, 0, 0, 2};
   return (uint32_t)dtype < sizeof bytes ? bytes[dtype] : 0;
 }
 

@@ -17,9 +17,32 @@ install_packages() {
   ((${#missing[@]})) || return 0
   say "Installing Debian packages: ${missing[*]}"
   ((EUID == 0)) || as_root=(sudo)
-  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" apt-get update -qq >&2
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -y -qq --no-install-recommends "${missing[@]}"
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+# install_wheels FOLDER PACKAGE... unpacks them, unless FOLDER has just those.
+install_wheels() {
+  local folder=$1
+  shift
+  [[ $(cat "$folder/packages.txt" 2>/dev/null) != "$*" ]] || return 0
+  say "Installing $* into $folder"
+  rm -rf "$folder"
+  install_packages python3-pip &&
+    /usr/bin/python3 -m pip install --quiet --no-cache-dir --no-deps --no-compile \
+      --root-user-action=ignore --target "$folder" "$@" >&2 &&
+    echo "$*" >"$folder/packages.txt"
+}
+
+# Kerf loads NVRTC only for --target cuda, and looks for it in these places too.
+install_nvrtc() {
+  local toolkit
+  for toolkit in "${CUDA_HOME:-}" "${CUDA_PATH:-}" /usr/local/cuda; do
+    [[ ! -e $toolkit/lib64/libnvrtc.so.13 ]] || return 0
+  done
+  install_wheels "$cache/cuda" nvidia-cuda-nvrtc==13.0.88 ||
+    say "NVRTC could not be installed, so Kerf will compile for CPUs alone"
 }
 
 install_build_tools() {
@@ -29,11 +52,20 @@ install_build_tools() {
   install_packages cmake ninja-build ccache g++ clang-22 lld-22 liblld-22-dev llvm-22-dev \
     llvm-22-tools libmlir-22-dev mlir-22-tools libcli11-dev libprotozero-dev libsqlite3-dev \
     libzstd-dev zlib1g-dev "libc6-dev-$foreign-cross" "libgcc-12-dev-$foreign-cross"
+  install_nvrtc
+}
+
+# The simulator is held against NVIDIA's headers for the driver, and against CuTe.
+install_simulator_tools() {
+  install_packages libboost-context-dev
+  install_wheels "$cache/cuda-headers" nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88 \
+    nvidia-cuda-cccl==13.0.85 nvidia-cutlass==4.2.0.0
 }
 
 install_test_tools() {
   install_packages git ca-certificates clang-format-22 clang-tidy-22 shellcheck libgtest-dev \
     libgmock-dev python3-dev python3-venv qemu-user
+  install_simulator_tools
   cmp -s "$root/scripts/requirements.txt" "$venv/requirements.txt" && return
   say "Installing the Python packages of scripts/requirements.txt into $venv"
   /usr/bin/python3 -m venv "$venv"
@@ -48,11 +80,28 @@ build_command() {
   ninja -C "$root/build" kerf >&2
 }
 
+# Says nothing if it is up to date. Several commands may start at once.
+build_simulator() {
+  mkdir -p "$root/build" "$cache/cuda-sim"
+  (
+    flock 9
+    if [[ ! -e $root/build/cuda-sim/libcuda.so.1 ]]; then
+      install_build_tools
+      install_simulator_tools
+      cmake -S "$root" -B "$root/build" -G Ninja -DKERF_CUDA_PACKAGES="$cache/cuda-headers" >&2
+    fi
+    local log
+    log=$(ninja -C "$root/build" KerfSimulator) || { echo "$log" >&2 && exit 1; }
+  ) 9>"$root/build/simulator.lock"
+  # It keeps each kernel that it has compiled.
+  find "$cache/cuda-sim" -type f -atime +7 -delete
+}
+
 build_everything() {
   install_build_tools
   install_test_tools
   say "Building"
-  cmake -S "$root" -B "$root/build" -G Ninja \
+  cmake -S "$root" -B "$root/build" -G Ninja -DKERF_CUDA_PACKAGES="$cache/cuda-headers" \
     -DKERF_TESTS=ON -DKERF_PYTHON=ON -DPython_EXECUTABLE="$venv/bin/python" >&2
   ninja -C "$root/build" >&2
 }

@@ -18,10 +18,13 @@ import nanobind
 ROOT = Path(__file__).parents[1]
 BUILD = ROOT / "build"
 FOLDERS = ["ir", "frontend", "passes", "codegen", "runtime", "autotune", "driver", "python"]
-FOLDERS += ["test", "bench", "examples"]
+FOLDERS += ["test/e2e", "test/unit", "test/cuda", "bench", "examples"]
 OUTSIDE = [BUILD, "/usr/lib/llvm-22/include", nanobind.include_dir(), sysconfig.get_path("include")]
+CUDA = Path(sys.argv[2])
+OUTSIDE += [CUDA / f"nvidia/cu13/include/{part}" for part in ("", "cccl")]
+OUTSIDE += [CUDA / "cutlass_library/source/include"]
 FLAGS = ["-I.", "-Ibuild/tidy", "-D_GNU_SOURCE", *(f"-isystem{path}" for path in OUTSIDE)]
-FLAGS += [f'-DKERF_{name}="."' for name in ("VERSION", "SOURCE_DIR", "BINARY_DIR")]
+FLAGS += [f'-DKERF_{name}="."' for name in ("VERSION", "SOURCE_DIR", "BINARY_DIR", "CLANGXX")]
 
 
 def units() -> list[Path]:
@@ -38,7 +41,7 @@ def units() -> list[Path]:
         # Two programs cannot share a unit.
         mains = [source for source in sources if "\nint main(" in source.read_text()][1:]
         if sources:
-            unit = BUILD / "tidy" / f"{folder}.cpp"
+            unit = BUILD / "tidy" / f"{folder.name}.cpp"
             unit.write_text("".join(f'#include "{s}"\n' for s in sources if s not in mains))
             found += [unit.relative_to(ROOT), *mains]
     return found

@@ -1,6 +1,7 @@
 find_package(GTest REQUIRED CONFIG)
 
 add_executable(kerf-tests
+  unit/CudaGeneratorTest.cpp
   unit/EvaluatorTest.cpp
   unit/GeneratorTest.cpp
   unit/SymIntTest.cpp

@@ -16,7 +16,7 @@ namespace {
 
 class AttentionEmitter {
 public:
-  AttentionEmitter(KernelEmitter &e, const Schedule &schedule,
+  AttentionEmitter(TaskEmitter &e, const Schedule &schedule,
                    const Target &target)
       : e(e), op(cast<AttentionOp>(e.anchor)), lanes(target.lanes()),
         height(schedule["rows"]), width(schedule[Schedule::panel]),
@@ -167,7 +167,7 @@ private:
     });
   }
 
-  KernelEmitter &e;
+  TaskEmitter &e;
   AttentionOp op;
   int64_t lanes, height, width;
   SymInt queryCount, keyCount, depth, rowLength;
@@ -212,7 +212,7 @@ class Attention final : public TileGenerator {
               {"row_block", block}}}};
   }
 
-  void emit(KernelEmitter &e, const Schedule &schedule,
+  void emit(TaskEmitter &e, const Schedule &schedule,
             const Target &target) const override {
     AttentionEmitter(e, schedule, target).emit();
   }

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "codegen/Generator.h"
+#include "codegen/cpu/TaskEmitter.h"
 
 namespace kerf::cpu {
 
@@ -30,14 +30,14 @@ inline constexpr int64_t defaultGrain = 32768;
 /// axis, with all that lies inside it.
 struct Partition {
   /// `lanes` is the multiple that the last axis is cut at.
-  Partition(KernelEmitter &e, ArrayRef<SymInt> shape, int64_t grain,
+  Partition(TaskEmitter &e, ArrayRef<SymInt> shape, int64_t grain,
             int64_t lanes);
 
   /// Visits this task's elements, with vectors along the last axis.
   void forEach(function_ref<void(const Index &, const Lanes &)> body) const;
 
 private:
-  KernelEmitter &e;
+  TaskEmitter &e;
   Shape shape;
   int64_t lanes;
   Index outer; // The coordinates before the axis that is cut.

@@ -2,7 +2,7 @@
 
 namespace kerf::cpu {
 
-Partition::Partition(KernelEmitter &e, ArrayRef<SymInt> shape, int64_t grain,
+Partition::Partition(TaskEmitter &e, ArrayRef<SymInt> shape, int64_t grain,
                      int64_t lanes)
     : e(e), shape(shape), lanes(lanes) {
   if (shape.empty()) {

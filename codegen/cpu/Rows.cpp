@@ -9,7 +9,7 @@ namespace {
 
 class RowEmitter {
 public:
-  RowEmitter(KernelEmitter &e, const Index &place, int64_t width)
+  RowEmitter(TaskEmitter &e, const Index &place, int64_t width)
       : e(e), place(place), width(width), source(e.anchor->getOperand(0)),
         type(elementTypeOf(source)), axes(reducedAxes(e.anchor)),
         slice(select(shapeOf(source), axes)) {}
@@ -66,7 +66,7 @@ private:
     return {e, emitCombineLanes(e, combiner, type, totals)};
   }
 
-  KernelEmitter &e;
+  TaskEmitter &e;
   const Index &place;
   int64_t width;
   Value source;
@@ -81,7 +81,7 @@ int64_t rowLength(Operation *anchor) {
   return shapeOf(anchor->getOperand(0))[reducedAxes(anchor).back()].typical();
 }
 
-class Rows final : public Generator {
+class Rows final : public TaskGenerator {
   StringRef name() const override { return "rows"; }
 
   bool accepts(const Problem &problem) const override {
@@ -104,7 +104,7 @@ class Rows final : public Generator {
     return {{"rows", {{"lanes", lanes}, {"grain", defaultGrain}}}};
   }
 
-  void emit(KernelEmitter &e, const Schedule &schedule,
+  void emit(TaskEmitter &e, const Schedule &schedule,
             const Target &) const override {
     ArrayRef<SymInt> shape = shapeOf(e.anchor->getOperand(0));
     ArrayRef<int64_t> axes = reducedAxes(e.anchor);

@@ -11,7 +11,7 @@
 
 #pragma once
 
-#include "codegen/Generator.h"
+#include "codegen/cpu/TaskEmitter.h"
 
 namespace kerf::cpu {
 
@@ -98,7 +98,7 @@ private:
 };
 
 /// `count` zeros in scratch memory, for the rows that lie in a conv's padding.
-Pointer allocateZeros(KernelEmitter &e, const SymInt &count, int64_t lanes);
+Pointer allocateZeros(TaskEmitter &e, const SymInt &count, int64_t lanes);
 /// The address of `row` where `bounds` hold, and of `zeros` elsewhere.
 Value rowOrZeros(Emitter &e, ArrayRef<Bound> bounds, const Pointer &row,
                  const Pointer &zeros);
@@ -111,7 +111,7 @@ Choice panelChoice(const Target &target);
 Choice blockChoice(StringRef name);
 
 /// Keeps a schedule's tile within the registers.
-class TileGenerator : public Generator {
+class TileGenerator : public TaskGenerator {
 public:
   bool allows(const Problem &problem, const Schedule &schedule) const final;
   Schedule adjust(const Problem &problem, Schedule schedule,

@@ -10,7 +10,7 @@
 // packed weights' is. Any other is computed into scratch memory, once a task.
 
 #include "codegen/cpu/Generators.h"
-#include "codegen/cpu/Product.h"
+#include "codegen/Product.h"
 #include "codegen/cpu/Tile.h"
 
 namespace kerf::cpu {
@@ -47,7 +47,7 @@ struct Passes {
 
 class TiledEmitter {
 public:
-  TiledEmitter(KernelEmitter &e, const Schedule &schedule, const Target &target)
+  TiledEmitter(TaskEmitter &e, const Schedule &schedule, const Target &target)
       : e(e), schedule(schedule), product(e.anchor), lanes(target.lanes()),
         width(schedule[Schedule::panel]), passes(product, schedule["depth"]),
         rowTiling(product.rows, schedule["rows"], schedule["row_block"]),
@@ -276,7 +276,7 @@ private:
 
   static constexpr int64_t minTilesToStage = 4;
 
-  KernelEmitter &e;
+  TaskEmitter &e;
   const Schedule &schedule;
   Product product;
   int64_t lanes, width;
@@ -367,7 +367,7 @@ class Tiled final : public TileGenerator {
                     work / (minTaskWork * target.threads));
   }
 
-  void emit(KernelEmitter &e, const Schedule &schedule,
+  void emit(TaskEmitter &e, const Schedule &schedule,
             const Target &target) const override {
     TiledEmitter(e, schedule, target).emit();
   }

@@ -111,7 +111,7 @@ void PanelTiling::stage(
   });
 }
 
-Pointer allocateZeros(KernelEmitter &e, const SymInt &count, int64_t lanes) {
+Pointer allocateZeros(TaskEmitter &e, const SymInt &count, int64_t lanes) {
   Pointer zeros = e.allocate(e.f32, roundUp(count, lanes));
   e.vectors(roundUp(count, lanes), lanes,
             [&](const SymInt &i, const Lanes &these) {

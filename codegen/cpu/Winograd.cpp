@@ -65,7 +65,7 @@ Shape patchGrid(Operation *anchor, int64_t outputs) {
 
 class WinogradEmitter {
 public:
-  WinogradEmitter(KernelEmitter &e, const Schedule &schedule,
+  WinogradEmitter(TaskEmitter &e, const Schedule &schedule,
                   const Target &target)
       : e(e), op(cast<WinogradOp>(e.anchor)), m(schedule[Schedule::winograd]),
         n(m + 2), lanes(target.lanes()), width(schedule[Schedule::panel]),
@@ -192,7 +192,7 @@ private:
     });
   }
 
-  KernelEmitter &e;
+  TaskEmitter &e;
   WinogradOp op;
   int64_t m, n, lanes, width;
   bool swap;
@@ -293,7 +293,7 @@ class Winograd final : public TileGenerator {
              {"split_columns", blocking.splitColumns}}};
   }
 
-  void emit(KernelEmitter &e, const Schedule &schedule,
+  void emit(TaskEmitter &e, const Schedule &schedule,
             const Target &target) const override {
     WinogradEmitter(e, schedule, target).emit();
   }

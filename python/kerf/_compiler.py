@@ -83,7 +83,7 @@ def compile(
     """Compiles an ONNX file, with the tuning database's schedules where it has them.
 
     With `output`, also writes that library and its C header. Returns the loaded model, or
-    None if the library was written for a CPU that this one cannot stand in for.
+    None if the library was written for a CPU or a GPU that this machine lacks.
     """
     with _native_options(options) as native:
         library = _native.compile(_path(model), native, None if output is None else _path(output))

@@ -1,5 +1,6 @@
 """What the end-to-end tests share."""
 
+import os
 import subprocess
 from pathlib import Path
 
@@ -14,8 +15,10 @@ DIGITS = ROOT / "examples/digits/digits.onnx"
 IMAGES = ROOT / "examples/digits/images.npy"
 
 
-def kerf_command(*arguments, status=0):
-    result = subprocess.run([KERF, *map(str, arguments)], capture_output=True, text=True)
+def kerf_command(*arguments, status=0, **variables):
+    environment = os.environ | {name: str(value) for name, value in variables.items()}
+    command = [KERF, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, env=environment)
     assert result.returncode == status, result.stderr
     return result
 
@@ -53,13 +56,13 @@ def reference(path):
     return lambda inputs: session.run(None, inputs)
 
 
-def assert_close(actual, expected, least_scale=0):
-    """Lists of outputs agree, to within 1e-4 of each one's largest element."""
+def assert_close(actual, expected, least_scale=0, tolerance=1e-4):
+    """Lists of outputs agree, to within `tolerance` of each one's largest element."""
     for got, wanted in zip(actual, map(np.asarray, expected), strict=True):
         assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
         if wanted.dtype.kind == "f":
             largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=least_scale)
-            np.testing.assert_allclose(got, wanted, rtol=0, atol=1e-4 * largest)
+            np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * largest)
         else:
             np.testing.assert_array_equal(got, wanted)
 

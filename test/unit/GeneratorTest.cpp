@@ -1,136 +1,23 @@
-// Each generator against the evaluator, on random shapes and random legal
-// schedules.
-//
-// The vector width and register count vary as between AVX-512, AVX2 and NEON,
-// while the instructions stay this machine's: LLVM splits a vector that is too
-// wide.
+// The generators for CPUs. The vector width and register count vary as between
+// AVX-512, AVX2 and NEON, while the instructions stay this machine's: LLVM splits
+// a vector that is too wide.
 
-#include "test/unit/Models.h"
-
-#include "codegen/Program.h"
-#include "driver/Library.h"
+#include "test/unit/RandomKernels.h"
 
 namespace kerf::test {
 namespace {
 
-class Generators : public ModelTest {
-protected:
-  int64_t oneOf(ArrayRef<int64_t> values) {
-    return values[random() % values.size()];
-  }
-  int64_t upTo(int64_t most) { return 1 + int64_t(random() % most); }
-  /// Symbolic half of the time.
-  SymInt extentUpTo(int64_t most) {
-    return random() % 2 ? upTo(most)
-                        : SymInt::dimension(formatText("d{}", dimensions++),
-                                            {1, upTo(most), most + 1});
-  }
-
-  Schedule randomSchedule(const Generator &generator, const Problem &problem) {
-    Schedule schedule{generator.name().str()};
-    do {
-      for (const Choice &choice : generator.choices(problem))
-        schedule.choices[choice.name.str()] =
-            oneOf(ArrayRef(choice.values).take_front(random() % 2 ? 3 : 99));
-    } while (!isLegal(problem, schedule));
-    return schedule;
-  }
-
-  void check(StringRef name, int trials, function_ref<Tensor()> build) {
-    for (int trial = 0; trial < trials && !HasFailure(); ++trial) {
+class Generators : public RandomKernels {
+  Target targetFor(int trial) override {
       Target target = valueOf(Target::forArch("native"));
       target.vectorBytes = 16 << trial % 3;
       target.vectorRegisters = target.vectorBytes == 32 ? 16 : 32;
-      reset();
-      Problem problem = problemOf(build(), target);
-      ASSERT_TRUE(findGenerator(name)->accepts(problem));
-      for (const Schedule &suggestion : suggestSchedules(problem))
-        EXPECT_TRUE(isLegal(problem, suggestion)) << suggestion.str();
-      problem.kernel.setSchedule(
-          randomSchedule(*findGenerator(name), problem).str());
-      SCOPED_TRACE(formatText("{}\n{}",
-                              problem.kernel.getSchedule().value_or(""),
-                              signatureOf(problem.kernel)));
-
-      OwningOpRef<ModuleOp> planned = module->clone();
-      auto library =
-          valueOf(Library::open(link(*planned, target).path(), upTo(3)));
-      for (int run = 0; run < 3; ++run)
-        compareOnce(*library);
-    }
+    return target;
   }
-
-  void compareOnce(Library &library) {
-    DimensionSizes sizes;
-    for (const SymInt &dimension : dimensionsOf(model))
-      sizes[dimension.asAtom()->name] = upTo(dimension.range().max);
-    Call call = valueOf(prepareSampleCall(library, {}, sizes, &context));
-    std::memset(call.outputs[0].data(), 0xff, call.outputs[0].byteSize());
-    ASSERT_EQ(messageOf(call.run()), "");
-    EXPECT_LT(relativeError(call.outputs[0],
-                            valueOf(evaluateModel(model, call.inputs))[0]),
-              1e-4);
-  }
-
-  Tensor convolution(int64_t groups, int64_t inputs, int64_t outputs,
-                     Window window) {
-    for (int64_t taps : window.taps) {
-      window.before.push_back(oneOf({0, taps}));
-      window.after.push_back(window.span(std::ssize(window.after)) - 1);
-    }
-    Tensor x =
-        input({extentUpTo(2), extentUpTo(11), extentUpTo(15), groups * inputs});
-    Tensor y = conv(
-        x, weight({window.taps[0], window.taps[1], inputs, groups, outputs}),
-        window);
-    return maximum(y + weight(groups * outputs), -1) + 2;
-  }
-
-  Tensor anyConvolution() {
-    return convolution(
-        oneOf({1, 1, 3}), oneOf({1, 3, 16, 70}), oneOf({1, 8, 21, 50}),
-        {{upTo(3), upTo(3)}, {upTo(2), upTo(2)}, {upTo(2), upTo(2)}});
-  }
-
-  Tensor attention() {
-    SymInt heads = extentUpTo(3), queries = extentUpTo(30),
-           keys = extentUpTo(70), depth = upTo(20);
-    Tensor scores = matmul(input({heads, queries, depth}),
-                           moveAxis(input({heads, keys, depth}), 1, 2));
-    Tensor p = softmax(
-        where(input({queries, keys}, graph.ops.getI1Type()), scores, -INFINITY),
-        -1);
-    return matmul(where(notEqual(p, p), 0, p), input({heads, keys, upTo(40)})) +
-           1;
-  }
-
-  Tensor reduction(ArrayRef<int64_t> axes) {
-    Tensor x = input({extentUpTo(5), extentUpTo(9), extentUpTo(100)}) * 3;
-    int64_t kind = upTo(4);
-    return 1 + (kind == 1   ? softmax(x, axes, random() % 2)
-                : kind == 2 ? normalize(x, axes, 0.1, random() % 2)
-                            : reduce(kind == 3 ? Combiner::Max : Combiner::Sum,
-                                     abs(x), axes));
-  }
-
-  int dimensions = 0;
 };
 
 TEST_F(Generators, TiledMatmul) {
-  check("tiled", 45, [&] {
-    if (random() % 2) {
-      int64_t depth = oneOf({1, 7, 64, 301});
-      return gelu(matmul(input({extentUpTo(70), depth}),
-                         weight({depth, upTo(130)}))) +
-             1;
-    }
-    SymInt batch = extentUpTo(3), depth = extentUpTo(200);
-    Tensor lhs = input({batch, depth, extentUpTo(40)}),
-           rhs = input({batch, depth, random() % 2 ? 96 : extentUpTo(70)});
-    return moveAxis(matmul(moveAxis(random() % 2 ? lhs : abs(lhs), 1, 2), rhs),
-                    1, 2) +
-           1;
-  });
+  check("tiled", 45, [&] { return product(extentUpTo(70)); });
 }
 
 TEST_F(Generators, TiledConv) {
@@ -157,20 +44,20 @@ TEST_F(Generators, LoopsCompileEveryAnchor) {
   check("loops", 24, [&] { return reduction(upTo(3) - 1); });
   check("loops", 12, [&] { return anyConvolution(); });
   check("loops", 6, [&] { return attention(); });
-  check("loops", 12, [&] {
-    Tensor x = input({extentUpTo(2), extentUpTo(9), extentUpTo(70)});
-    return pool(Combiner::Max, x, {{3}, {upTo(2)}, {1}, {1}, {1}});
-  });
+  check("loops", 12, [&] { return pooling(); });
 }
 
 TEST_F(Generators, LoopsMoveElements) {
-  check("loops", 24, [&] {
-    SymInt rows = extentUpTo(6);
-    Tensor picked = take(input({rows, 2}),
-                         input(extentUpTo(20), graph.ops.getI64Type()), 1);
-    Tensor joined = concat({picked, input({rows, extentUpTo(40)})}, 1);
-    return pad(joined, {1, upTo(9)}, {0, upTo(9)}, scalarAttribute(f32, 2));
-  });
+  check("loops", 24, [&] { return movement(); });
+}
+
+TEST_F(Generators, LoopsStoreNarrowFloats) {
+  for (Type type : {graph.ops.getF16Type(), graph.ops.getBF16Type()}) {
+    real = type;
+    check("loops", 3, [&] { return anyConvolution(); });
+    check("loops", 3, [&] { return movement(); });
+    check("rows", 3, [&] { return reduction(2); });
+  }
 }
 
 } // namespace

@@ -42,10 +42,10 @@ protected:
 
   Tensor input(ArrayRef<SymInt> shape, Type type = {}) {
     return graph(model.front().addArgument(
-        TensorType::get(type ? type : f32, shape), graph.location));
+        TensorType::get(type ? type : real, shape), graph.location));
   }
   Tensor weight(ArrayRef<int64_t> shape) {
-    return graph.constant(randomLiteral(f32, shape, random));
+    return graph.constant(randomLiteral(real, shape, random));
   }
 
   void finish(Tensor result) {
@@ -86,6 +86,7 @@ protected:
   MLIRContext context{MLIRContext::Threading::DISABLED};
   GraphBuilder graph{OpBuilder(&context), UnknownLoc::get(&context)};
   Type f32 = graph.ops.getF32Type();
+  Type real = f32; // Of inputs and weights.
   OwningOpRef<ModuleOp> module;
   func::FuncOp model;
   std::mt19937 random;

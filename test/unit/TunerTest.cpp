@@ -26,7 +26,7 @@ protected:
                           return makeError("enough");
                         return Error::success();
                       }};
-    Runner runner(KERF_BINARY_DIR "/bin/kerf-runner", 1);
+    Runner runner(KERF_BINARY_DIR "/bin/kerf-runner", target);
     EXPECT_EQ(
         messageOf(tuneKernels(problem, setup, runner, database).takeError()),
         "enough");
@@ -73,9 +73,9 @@ TEST_F(Tuning, ACrashIsRecordedAndTuningGoesOn) {
 }
 
 TEST_F(Tuning, ARecordAppliesOnlyUnderItsOwnKey) {
-  ASSERT_EQ(messageOf(database.record(key, {plainSchedule(), 1e-3}, true)), "");
+  ASSERT_EQ(messageOf(database.record(key, {plainSchedule(target), 1e-3}, true)), "");
   Database reopened = valueOf(Database::openToRead(file.path()));
-  EXPECT_TRUE(valueOf(reopened.winner(key)) == plainSchedule());
+  EXPECT_TRUE(valueOf(reopened.winner(key)) == plainSchedule(target));
   std::vector<TuningKey> others(4, key);
   others[0].kernel += " ";
   others[1].device += " ";

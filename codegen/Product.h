@@ -4,7 +4,7 @@
 
 #include "codegen/Emitter.h"
 
-namespace kerf::cpu {
+namespace kerf {
 
 /// A conv's rows are its output pixels and its batch is its groups. Its depth
 /// comes in segments, one a tap, as each is a separate run of memory.
@@ -26,6 +26,10 @@ public:
                 const SymInt &k) const;
   Index rhsAt(const Index &batch, const SymInt &segment, const SymInt &k,
               const SymInt &column) const;
+  /// The same, for a `k` that runs on through all segments.
+  Element lhsAt(const Index &batch, const SymInt &row, const SymInt &k) const;
+  Index rhsAt(const Index &batch, const SymInt &k, const SymInt &column) const;
+  SymInt wholeDepth() const { return depth * segments; }
   Index resultAt(const Index &batch, const SymInt &row,
                  const SymInt &column) const;
   bool isPadded() const { return window && window->isPadded(); }
@@ -38,4 +42,4 @@ private:
   Shape pixels, segmentShape, depthShape;
 };
 
-} // namespace kerf::cpu
+} // namespace kerf

@@ -1,6 +1,6 @@
-#include "codegen/cpu/Product.h"
+#include "codegen/Product.h"
 
-namespace kerf::cpu {
+namespace kerf {
 
 Product::Product(Operation *anchor)
     : lhs(anchor->getOperand(0)), rhs(anchor->getOperand(1)),
@@ -49,10 +49,22 @@ Index Product::rhsAt(const Index &which, const SymInt &segment, const SymInt &k,
                 : join(which, k, column);
 }
 
+Product::Element Product::lhsAt(const Index &which, const SymInt &row,
+                                const SymInt &k) const {
+  Index split = delinearize(k, {segments, depth});
+  return lhsAt(which, row, split[0], split[1]);
+}
+
+Index Product::rhsAt(const Index &which, const SymInt &k,
+                     const SymInt &column) const {
+  Index split = delinearize(k, {segments, depth});
+  return rhsAt(which, split[0], split[1], column);
+}
+
 Index Product::resultAt(const Index &which, const SymInt &row,
                         const SymInt &column) const {
   return window ? join(delinearize(row, pixels), which[0] * columns + column)
                 : join(which, row, column);
 }
 
-} // namespace kerf::cpu
+} // namespace kerf

@@ -1,0 +1,126 @@
+// Times with the host's clock, in the state that a kernel finds within a model.
+
+#include "autotune/Device.h"
+#include "autotune/Timer.h"
+#include "runtime/Handles.h"
+#include "runtime/Pool.h"
+
+#include <dlfcn.h>
+#include <elf.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+
+/// A warm run that is shorter than this is repeated, to outlast the clock's
+/// noise.
+static const double minSampleSeconds = 50e-6;
+
+// The libraries share one pool. With one each, idle helpers would spin against busy
+// ones.
+static Pool *pool;
+static int32_t threadCount;
+
+//===- Threads ------------------------------------------------------------===//
+
+typedef struct Job {
+  void (*work)(void *, int32_t);
+  void *argument;
+  atomic_bool *isTaken;
+} Job;
+
+static void takeShare(void *argument, int32_t share) {
+  const Job *job = argument;
+  if (!atomic_exchange(&job->isTaken[share], true))
+    job->work(job->argument, share);
+}
+
+static void parallelFor(void *user, void (*work)(void *, int32_t),
+                        void *argument, int32_t count) {
+  atomic_bool isTaken[count];
+  memset(isTaken, 0, sizeof isTaken);
+  Job job = {work, argument, isTaken};
+  kerfPoolRun(pool, takeShare, &job);
+  for (int32_t share = 1; share < count; ++share) // Of helpers that never came.
+    takeShare(&job, share);
+}
+
+static double now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+static void awaitOthers(void *awake, int32_t thread) {
+  atomic_fetch_add((atomic_int *)awake, 1);
+  for (double giveUp = now() + 2e-3;
+       *(atomic_int *)awake < threadCount && now() < giveUp;)
+    ;
+}
+
+/// Within a model, a kernel finds the helpers awake.
+static void wakeHelpers(void) {
+  atomic_int awake = 0;
+  kerfPoolRun(pool, awaitOthers, &awake);
+}
+
+//===- Timing -------------------------------------------------------------===//
+
+static void *checked(void *memory) {
+  if (!memory)
+    kerfFail(&kerfRunnerError, KERF_OUT_OF_MEMORY, "out of memory");
+  return memory;
+}
+
+static bool start(int32_t threads, kerf_options *options, char *name, size_t room) {
+  threadCount = threads;
+  pool = checked(kerfPoolOpen(threads));
+  *options = (kerf_options){threads, parallelFor};
+  kerfDeviceName(name, room);
+  return pool;
+}
+
+/// Aligned and paged as a model's arena is.
+static void *allocate(size_t bytes) {
+  const size_t hugePage = 2 << 20, rounded = (bytes / hugePage + 1) * hugePage;
+  void *memory = checked(aligned_alloc(hugePage, rounded));
+  if (memory)
+    madvise(memory, rounded, MADV_HUGEPAGE);
+  return memory;
+}
+
+static bool copy(void *to, const void *from, size_t bytes) {
+  memcpy(to, from, bytes);
+  return true;
+}
+
+/// The weights are in the library's read-only segment.
+static void evictWeights(const LoadedLibrary *library) {
+  Dl_info where;
+  if (!dladdr(dlsym(library->handle, "kerf_open"), &where))
+    return;
+  const char *base = where.dli_fbase;
+  const Elf64_Ehdr *header = where.dli_fbase;
+  const Elf64_Phdr *segments = (const Elf64_Phdr *)(base + header->e_phoff);
+  for (size_t i = 0; i < header->e_phnum; ++i)
+    if (segments[i].p_type == PT_LOAD && segments[i].p_flags == PF_R)
+      kerfEvict(base + segments[i].p_vaddr, segments[i].p_memsz);
+}
+
+static bool sample(const Subject *subject, bool isCold, double *seconds) {
+  if (isCold)
+    evictWeights(subject->library);
+  wakeHelpers();
+  double begin = now();
+  for (int runs = 1; kerf_run(subject->context, subject->inputs, subject->inputCount,
+                              subject->output, 1, &kerfRunnerError) == KERF_OK; ++runs) {
+    double elapsed = now() - begin;
+    *seconds = elapsed / runs;
+    if (isCold || elapsed >= minSampleSeconds)
+      return true;
+  }
+  return false;
+}
+
+const Timer kerfCpuTimer = {start, allocate, free, copy, sample};

@@ -1,0 +1,33 @@
+// What kerf-runner does differently for each kind of device. A function that
+// fails returns false or null, and says why in `kerfRunnerError`.
+
+#pragma once
+
+#include "runtime/Loader.h"
+
+#include <stdbool.h>
+
+extern kerf_error kerfRunnerError;
+
+/// A loaded candidate, and the tensors that it runs on.
+typedef struct Subject {
+  const LoadedLibrary *library;
+  kerf_context *context;
+  const kerf_tensor *inputs;
+  size_t inputCount;
+  kerf_tensor *output;
+} Subject;
+
+typedef struct Timer {
+  /// Sets the options to open libraries with, and names the device.
+  bool (*start)(int32_t threads, kerf_options *options, char *name, size_t room);
+  /// Memory where a model's arena would be.
+  void *(*allocate)(size_t bytes);
+  void (*release)(void *memory);
+  /// Between such memory and the host's, either way.
+  bool (*copy)(void *to, const void *from, size_t bytes);
+  /// Times one run. If `isCold`, no cache has the weights.
+  bool (*sample)(const Subject *subject, bool isCold, double *seconds);
+} Timer;
+
+extern const Timer kerfCpuTimer, kerfCudaTimer;

@@ -1,0 +1,50 @@
+#include "codegen/cpu/TaskEmitter.h"
+
+#include "runtime/Program.h"
+
+namespace kerf::cpu {
+
+enum KernelArgument : uint8_t { Buffers, Dimensions, Scratch, Task };
+static constexpr int64_t cacheLine = 64;
+
+TaskEmitter::TaskEmitter(ModuleContext &context, LLVM::LLVMFuncOp function,
+                         KernelOp kernel)
+    : KernelEmitter(kernel, context, function, Dimensions) {
+  launch.scratchBytes = ScratchHeaderBytes;
+  for (auto [position, tensor] : llvm::enumerate(tensorsOf(kernel)))
+    buffers.push_back({load({argument(Buffers), pointerType, int64_t(position)}),
+                       elementTypeOf(tensor)});
+}
+
+Index TaskEmitter::beginTasks(ArrayRef<SymInt> grid) {
+  return placeIn(grid, argument(Task));
+}
+
+Pointer TaskEmitter::allocate(Type element, const SymInt &count) {
+  Value start =
+      address({argument(Scratch), builder.getI8Type(), launch.scratchBytes});
+  int64_t bytes =
+      element == pointerType ? sizeof(void *) : byteWidthOf(element);
+  launch.scratchBytes += roundUp(count * bytes, cacheLine);
+  return {start, element, 0};
+}
+
+void TaskEmitter::noteFault(StringRef place, Value index, Value extent) {
+  Value fault = argument(Scratch);
+  store(text(place), {fault, pointerType, 0});
+  store(index, {fault, i64, offsetof(Fault, index) / sizeof(int64_t)});
+  store(extent, {fault, i64, offsetof(Fault, extent) / sizeof(int64_t)});
+}
+
+Launch generateKernel(ModuleContext &context, KernelOp kernel, StringRef name,
+                      const Target &target) {
+  Type pointer = LLVM::LLVMPointerType::get(kernel.getContext());
+  Type i64 = IntegerType::get(kernel.getContext(), 64);
+  TaskEmitter e(context,
+                context.function(name, {}, {pointer, pointer, pointer, i64}),
+                kernel);
+  TaskGenerator::generate(e, target);
+  return e.launch;
+}
+
+} // namespace kerf::cpu

@@ -1,0 +1,30 @@
+// A kernel as a CPU runs it: a function that computes one of many tasks.
+
+#pragma once
+
+#include "codegen/Generator.h"
+
+namespace kerf::cpu {
+
+class TaskEmitter final : public KernelEmitter {
+public:
+  /// `function` has the type `Kernel` of runtime/Program.h.
+  TaskEmitter(ModuleContext &context, LLVM::LLVMFuncOp function,
+              KernelOp kernel);
+
+  /// Splits the kernel into a grid of tasks, and returns this call's place.
+  Index beginTasks(ArrayRef<SymInt> grid);
+  /// Memory of this task's own, aligned to a cache line.
+  Pointer allocate(Type element, const SymInt &count);
+
+private:
+  void noteFault(StringRef place, Value index, Value extent) override;
+};
+
+using TaskGenerator = GeneratorFor<TaskEmitter>;
+
+/// Adds the scheduled `kernel` to the module, as the function `name`.
+Launch generateKernel(ModuleContext &context, KernelOp kernel, StringRef name,
+                      const Target &target);
+
+} // namespace kerf::cpu

@@ -1,0 +1,161 @@
+#include "codegen/cuda/BlockEmitter.h"
+
+#include "codegen/cuda/Printer.h"
+#include "runtime/cuda/Program.h"
+
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+namespace kerf::cuda {
+namespace {
+
+/// They follow the tensors.
+enum ExtraParameter : uint8_t { ScratchParameter, FaultsParameter };
+
+/// One row of all banks.
+constexpr int64_t sharedAlignment = 128;
+
+/// All that an index can count up to.
+Shape sizesIn(KernelOp kernel) {
+  Shape sizes;
+  auto add = [&](Value tensor) {
+    // An empty tensor's other axes may be long, and be looped over.
+    for (const SymInt &size : join(shapeOf(tensor), numElements(shapeOf(tensor))))
+      if (!llvm::is_contained(sizes, size))
+        sizes.push_back(size);
+  };
+  llvm::for_each(kernel.getInputs(), add);
+  for (Operation &op : kernel.getBody()->without_terminator())
+    add(op.getResult(0));
+  return sizes;
+}
+
+/// A GPU takes several instructions for each 64-bit one.
+Type indexTypeFor(KernelOp kernel) {
+  bool isSmall = llvm::all_of(sizesIn(kernel), [](const SymInt &size) {
+    return size.typical() < maxNarrowIndex;
+  });
+  return IntegerType::get(kernel.getContext(), isSmall ? 32 : 64);
+}
+
+} // namespace
+
+LLVM::LLVMFuncOp BlockEmitter::declare(ModuleContext &context, KernelOp kernel,
+                                       StringRef name,
+                                       SmallVectorImpl<std::string> &names) {
+  for (unsigned input = 0; input < kernel.getNumOperands(); ++input)
+    names.push_back(formatText("input{}", input));
+  names.append({"result", "scratch", "faults"});
+  SmallVector<Type> types(names.size(), LLVM::LLVMPointerType::get(kernel.getContext()));
+  for (size_t slot = 0; slot < context.dimensions.size(); ++slot) {
+    names.push_back(formatText("dimension{}", slot));
+    types.push_back(IntegerType::get(kernel.getContext(), 64));
+  }
+  return context.function(name, {}, types);
+}
+
+BlockEmitter::BlockEmitter(ModuleContext &context, LLVM::LLVMFuncOp function,
+                           KernelOp kernel)
+    : KernelEmitter(kernel, context, function, indexTypeFor(kernel)),
+      globalPointer(LLVM::LLVMPointerType::get(kernel.getContext(), GlobalSpace)) {
+  launch.scratchBytes = CounterBytes;
+  if (indexType == i32)
+    launch.narrowSizes = sizesIn(kernel);
+  for (auto [position, tensor] : llvm::enumerate(tensorsOf(kernel)))
+    buffers.push_back(
+        {call(tensor == kernel ? "output" : "input", globalPointer,
+              {argument(position), wideInteger(typeOf(tensor).getByteSize())}),
+         elementTypeOf(tensor), 0, chunkBytes});
+  shared = call("sharedMemory", LLVM::LLVMPointerType::get(kernel.getContext(), SharedSpace));
+}
+
+Index BlockEmitter::beginBlocks(ArrayRef<SymInt> grid, int64_t threadsPerBlock) {
+  threads = threadsPerBlock;
+  Index place = placeIn(grid, resize(call("blockNumber", i32), indexType));
+  thread = bind(resize(call("threadNumber", i32), indexType), threads);
+  return place;
+}
+
+void BlockEmitter::distribute(ArrayRef<SymInt> shape,
+                              function_ref<void(const Index &)> body) {
+  SymInt count = numElements(shape);
+  loop(ceilDiv(count, threads), [&](const SymInt &round) {
+    SymInt cell = round * threads + thread;
+    whenLess(cell, count, [&] { body(delinearize(cell, shape)); });
+  });
+}
+
+void BlockEmitter::when(ArrayRef<Bound> bounds, function_ref<void()> body) {
+  Value condition = holds(bounds);
+  if (!condition)
+    return body();
+  branch(condition, {}, [&] { return body(), Values(); }, [] { return Values(); });
+}
+
+Value BlockEmitter::call(StringRef name, Type result, ValueRange arguments) {
+  LLVM::LLVMFuncOp function =
+      context.function(name, result, llvm::to_vector(arguments.getTypes()));
+  return create<LLVM::CallOp>(function, arguments).getResult();
+}
+
+Value BlockEmitter::combineInWarp(Combiner combiner, Type elementType,
+                                  Value value, int64_t lowest, int64_t end) {
+  for (int64_t bit = lowest; bit < end; bit *= 2) {
+    Values others = lanesOf(value);
+    for (Value &lane : others)
+      lane = call(formatText("exchange<{}>", typeName(lane.getType())),
+                  lane.getType(), {lane, number(bit)});
+    value = emitCombine(*this, combiner, elementType, value, vectorOf(others));
+  }
+  return value;
+}
+
+Pointer BlockEmitter::allocateShared(Type element, int64_t count) {
+  int64_t bytes = byteWidthOf(element), first = sharedEnd / bytes;
+  sharedEnd += llvm::alignTo(count * bytes, sharedAlignment);
+  sharedBytes = std::max(sharedBytes, sharedEnd);
+  return {shared, element, first, sharedAlignment};
+}
+
+Pointer BlockEmitter::workspace(size_t parameter, Type element,
+                                const SymInt &offset, const SymInt &count) {
+  return {call("workspace", globalPointer,
+               {argument(buffers.size() + parameter), wideInteger(offset),
+                wideInteger(count * byteWidthOf(element))}),
+          element, 0, chunkBytes};
+}
+
+Pointer BlockEmitter::allocateGlobal(Type element, const SymInt &count) {
+  Pointer start = workspace(ScratchParameter, element, launch.scratchBytes, count);
+  launch.scratchBytes += roundUp(count * byteWidthOf(element), chunkBytes);
+  return start;
+}
+
+Pointer BlockEmitter::counters() {
+  return workspace(ScratchParameter, i32, 0, MaxCounters);
+}
+
+void BlockEmitter::noteFault(StringRef place, Value index, Value extent) {
+  int64_t site = llvm::find(faultPlaces, place) - faultPlaces.begin();
+  if (site == std::ssize(faultPlaces))
+    faultPlaces.push_back(place.str());
+  Pointer fault = workspace(FaultsParameter, i64, site * sizeof(DeviceFault), 2);
+  Lanes both = makeLanes(2, 2);
+  store(vectorOf({index, create<arith::AddIOp>(extent, wideInteger(1))}),
+        fault + both.id, both);
+}
+
+Emitter::Values BlockEmitter::lanesOf(Value value) {
+  if (widthOf(value) == 1)
+    return {value};
+  return llvm::map_to_vector<4>(llvm::seq(widthOf(value)), [&](int64_t lane) -> Value {
+    return create<vector::ExtractOp>(value, lane);
+  });
+}
+
+Value BlockEmitter::vectorOf(ValueRange lanes) {
+  if (lanes.size() == 1)
+    return lanes[0];
+  return create<vector::FromElementsOp>(widen(lanes[0].getType(), std::ssize(lanes)), lanes);
+}
+
+} // namespace kerf::cuda

@@ -1,0 +1,74 @@
+// A kernel as a GPU runs it: the code of one thread in a grid of blocks.
+
+#pragma once
+
+#include "codegen/Generator.h"
+
+namespace kerf::cuda {
+
+inline constexpr int64_t warpSize = Gpu::warpSize;
+/// The most that a thread moves at once. All buffers are aligned to it.
+inline constexpr int64_t chunkBytes = 16;
+
+class BlockEmitter final : public KernelEmitter {
+public:
+  /// The function of `kernel`, with the parameters that runtime/cuda/Program.h
+  /// describes. Gives their `names`.
+  static LLVM::LLVMFuncOp declare(ModuleContext &context, KernelOp kernel,
+                                  StringRef name,
+                                  SmallVectorImpl<std::string> &names);
+  BlockEmitter(ModuleContext &context, LLVM::LLVMFuncOp function, KernelOp kernel);
+
+  int64_t threads = 0, sharedBytes = 0;
+  SmallVector<std::string> faultPlaces;
+  /// This thread's number in its block.
+  SymInt thread;
+
+  /// Splits the kernel into a grid of blocks, and returns this block's place.
+  Index beginBlocks(ArrayRef<SymInt> grid, int64_t threadsPerBlock);
+  /// Deals out the cells of `shape` to the block's threads.
+  void distribute(ArrayRef<SymInt> shape, function_ref<void(const Index &)> body);
+  /// Runs `body` if all of `bounds` hold.
+  void when(ArrayRef<Bound> bounds, function_ref<void()> body);
+
+  /// Calls a function of the prelude. `result` is null if it has none.
+  Value call(StringRef name, Type result = {}, ValueRange arguments = {});
+  Value number(int64_t value) { return constant(builder.getI32IntegerAttr(value)); }
+  /// All of the block's threads must come to it.
+  void barrier() { call("barrier"); }
+  void commitCopies() { call("commitCopies"); }
+  void awaitCopies(int64_t pending) { call(formatText("awaitCopies<{}>", pending)); }
+  /// Combines `value` among the lanes of a warp that differ only in the bits
+  /// from `lowest` up to, but without, `end`. All lanes must come to it.
+  Value combineInWarp(Combiner combiner, Type elementType, Value value,
+                      int64_t lowest, int64_t end);
+
+  /// Memory of the block's own.
+  Pointer allocateShared(Type element, int64_t count);
+  /// Lets later allocations overlap the earlier ones.
+  void releaseShared() { sharedEnd = 0; }
+  /// Memory that all blocks share, for this kernel's time.
+  Pointer allocateGlobal(Type element, const SymInt &count);
+  /// `MaxCounters` i32 that are 0 before the kernel, and must be after it.
+  Pointer counters();
+
+  Values lanesOf(Value value);
+  /// A scalar, if there is just one.
+  Value vectorOf(ValueRange lanes);
+
+private:
+  void noteFault(StringRef place, Value index, Value extent) override;
+  Pointer workspace(size_t parameter, Type element, const SymInt &offset,
+                    const SymInt &count);
+
+  const Type globalPointer;
+  Value shared;
+  int64_t sharedEnd = 0;
+};
+
+using BlockGenerator = GeneratorFor<BlockEmitter>;
+
+/// The elements of `type` in a chunk.
+inline int64_t chunkOf(Type type) { return chunkBytes / byteWidthOf(type); }
+
+} // namespace kerf::cuda

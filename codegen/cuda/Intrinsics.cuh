@@ -1,0 +1,173 @@
+// The part of the kernels' prelude that speaks to the GPU. Kernels touch memory
+// and other threads through this alone. test/cuda/Twin.h has the same functions
+// for a CPU, so a change here needs its like there.
+
+#define KERF_KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
+
+//===- Threads ------------------------------------------------------------===//
+
+KERF_INLINE i32 threadNumber() { return threadIdx.x; }
+KERF_INLINE i32 blockNumber() { return blockIdx.x; }
+KERF_INLINE void barrier() { __syncthreads(); }
+
+// The `value` of the lane whose number is this one's XOR `mask`.
+template <typename T> KERF_INLINE T exchange(T value, i32 mask) {
+  return T(__shfl_xor_sync(~0U, +value, mask));
+}
+
+//===- Memory -------------------------------------------------------------===//
+
+struct Global {
+  char *address;
+};
+struct Shared {
+  char *address;
+};
+
+// Each names the bytes that the kernel may touch, which the simulator checks.
+KERF_INLINE Global input(char *begin, i64 /*bytes*/) { return {begin}; }
+KERF_INLINE Global output(char *begin, i64 /*bytes*/) { return {begin}; }
+KERF_INLINE Global workspace(char *begin, i64 offset, i64 /*bytes*/) {
+  return {begin + offset};
+}
+KERF_INLINE Shared sharedMemory() {
+  extern __shared__ __align__(128) char begin[];
+  return {begin};
+}
+
+template <typename T, typename Pointer, typename Index>
+KERF_INLINE Pointer at(Pointer base, Index index) {
+  return {reinterpret_cast<char *>(reinterpret_cast<T *>(base.address) + index)};
+}
+
+// What one instruction moves.
+template <int Bytes> struct Unit;
+template <> struct Unit<1> { using Type = u8; };
+template <> struct Unit<2> { using Type = u16; };
+template <> struct Unit<4> { using Type = u32; };
+template <> struct Unit<8> { using Type = uint2; };
+template <> struct Unit<16> { using Type = uint4; };
+template <typename T> using UnitOf = typename Unit<sizeof(T)>::Type;
+
+template <typename T, typename Pointer> KERF_INLINE UnitOf<T> *unitAt(Pointer p) {
+  return reinterpret_cast<UnitOf<T> *>(p.address);
+}
+
+// Of an input, which nothing writes while the kernel runs.
+template <typename T> KERF_INLINE T load(Global from) {
+  return bitCast<T>(__ldg(unitAt<T>(from)));
+}
+template <typename T> KERF_INLINE T load(Shared from) {
+  return bitCast<T>(*unitAt<T>(from));
+}
+template <typename T, typename Pointer> KERF_INLINE void store(Pointer to, T value) {
+  *unitAt<T>(to) = bitCast<UnitOf<T>>(value);
+}
+
+//===- Between blocks -----------------------------------------------------===//
+
+// Orders this thread's accesses before it ahead of those after it.
+KERF_INLINE void fence() { __threadfence(); }
+
+// Returns how many came before. The last of `count` leaves the counter at 0.
+KERF_INLINE i32 arrive(Global counter, i32 count) {
+  return atomicInc(unitAt<u32>(counter), count - 1);
+}
+
+// Of what another block has stored, so not through this block's cache.
+template <typename T> KERF_INLINE T loadFresh(Global from) {
+  return bitCast<T>(__ldcg(unitAt<T>(from)));
+}
+
+//===- Asynchronous copies ------------------------------------------------===//
+
+KERF_INLINE u32 sharedAddress(Shared pointer) {
+  return u32(__cvta_generic_to_shared(pointer.address));
+}
+
+// Unless `isInside`, writes zeros and does not read.
+template <int Bytes>
+KERF_INLINE void copyAsync(Shared to, Global from, bool isInside) {
+  u32 target = sharedAddress(to), given = isInside ? Bytes : 0;
+  u64 source = __cvta_generic_to_global(from.address);
+  if constexpr (Bytes == 16) // Only that size can bypass the L1 cache.
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                 : : "r"(target), "l"(source), "r"(given) : "memory");
+  else
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;"
+                 : : "r"(target), "l"(source), "n"(Bytes), "r"(given) : "memory");
+}
+
+// Makes a group of this thread's copies since the last one.
+KERF_INLINE void commitCopies() {
+  asm volatile("cp.async.commit_group;" : : : "memory");
+}
+
+// Waits for all but this thread's `Pending` latest groups.
+template <int Pending> KERF_INLINE void awaitCopies() {
+  asm volatile("cp.async.wait_group %0;" : : "n"(Pending) : "memory");
+}
+
+//===- Narrow floats ------------------------------------------------------===//
+
+KERF_INLINE float toFloat(f16 x) {
+  float result;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(x.bits));
+  return result;
+}
+
+template <typename T> KERF_INLINE T roundTo(float x);
+template <> KERF_INLINE f16 roundTo(float x) {
+  u16 bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return {bits};
+}
+template <> KERF_INLINE bf16 roundTo(float x) {
+  u16 bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return {bits};
+}
+
+// Two in a register, as tensor cores take them.
+template <typename T> KERF_INLINE i32 roundPair(float first, float second) {
+  return bitCast<i32>(Vec<T, 2>{roundTo<T>(first), roundTo<T>(second)});
+}
+
+// A tensor core would cut the other bits off, which biases long sums.
+KERF_INLINE i32 roundToTf32(i32 bits) {
+  i32 result;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(result) : "f"(bitCast<float>(bits)));
+  return result;
+}
+
+//===- Tensor cores -------------------------------------------------------===//
+
+// Four 8 x 8 matrices of 16-bit elements. Each lane gives the address of one
+// row, and gets two elements of each matrix.
+template <bool IsTransposed> KERF_INLINE Vec<i32, 4> loadMatrices(Shared row) {
+  i32 a, b, c, d;
+  if constexpr (IsTransposed)
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"(sharedAddress(row)) : "memory");
+  else
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"(sharedAddress(row)) : "memory");
+  return {a, b, c, d};
+}
+
+// A warp's a * b + c, for 16 rows, 8 columns and 32 bytes of depth.
+template <typename T>
+KERF_INLINE Vec<float, 4> mma(Vec<i32, 4> a, Vec<i32, 2> b, Vec<float, 4> c);
+
+#define KERF_MMA(T, shape)                                                     \
+  template <>                                                                  \
+  KERF_INLINE Vec<float, 4> mma<T>(Vec<i32, 4> a, Vec<i32, 2> b, Vec<float, 4> c) { \
+    asm volatile("mma.sync.aligned." shape ".row.col.f32." #T "." #T ".f32 "   \
+                 "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+                 : "+f"(c.lanes[0]), "+f"(c.lanes[1]), "+f"(c.lanes[2]), "+f"(c.lanes[3]) \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1])); \
+    return c;                                                                  \
+  }
+KERF_MMA(f16, "m16n8k16")
+KERF_MMA(bf16, "m16n8k16")
+KERF_MMA(tf32, "m16n8k8")

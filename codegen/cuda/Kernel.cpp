@@ -1,0 +1,78 @@
+#include "codegen/cuda/Kernel.h"
+
+#include "codegen/Description.h"
+#include "codegen/Embedded.h"
+#include "codegen/Lowering.h"
+#include "codegen/Program.h"
+#include "codegen/cuda/BlockEmitter.h"
+#include "codegen/cuda/Nvrtc.h"
+#include "codegen/cuda/Printer.h"
+
+#include "mlir/IR/Verifier.h"
+#include "llvm/Support/ThreadPool.h"
+
+namespace kerf::cuda {
+
+static Expected<Kernel> generateKernel(KernelOp op, StringRef name,
+                                       ArrayRef<SymInt> dimensions,
+                                       const Target &target) {
+  OwningOpRef<ModuleOp> module = ModuleOp::create(UnknownLoc::get(op.getContext()));
+  ModuleContext context{*module, SmallVector<SymInt>(dimensions)};
+  SmallVector<std::string> parameters;
+  LLVM::LLVMFuncOp function = BlockEmitter::declare(context, op, name, parameters);
+  BlockEmitter e(context, function, op);
+  BlockGenerator::generate(e, target);
+  KERF_CHECK(expectSuccess(op.getContext(), [&] { return verify(*module); }));
+  KERF_TRY(std::string text, printKernel(function, parameters, e.threads));
+  return Kernel{.name = name.str(),
+                .source = formatText("// {}\n{}", *op.getSchedule(), text),
+                .launch = e.launch,
+                .threads = e.threads,
+                .sharedBytes = e.sharedBytes,
+                .faultPlaces = e.faultPlaces};
+}
+
+Expected<std::vector<Kernel>> generateKernels(func::FuncOp model,
+                                              const Target &target) {
+  loadCodegenDialects(model.getContext());
+  DistinctKernels distinct(model);
+  std::vector<Kernel> kernels(distinct.kernels.size());
+  for (auto [number, op, kernel] : llvm::enumerate(distinct.kernels, kernels)) {
+    KERF_TRY(kernel, generateKernel(op, symbolOf(op, number), dimensionsOf(model), target));
+    if (kernel.sharedBytes > target.gpu->sharedBytes)
+      return makeError("schedule '{}' needs {} bytes of shared memory, but there are {}",
+                       *op.getSchedule(), kernel.sharedBytes, target.gpu->sharedBytes);
+  }
+  return kernels;
+}
+
+Error compileKernels(MutableArrayRef<Kernel> kernels, const Gpu &gpu) {
+  KERF_TRY(const Nvrtc *nvrtc, Nvrtc::get());
+  std::string prelude = cudaPrelude();
+  std::mutex mutex;
+  std::string failure;
+  llvm::DefaultThreadPool pool;
+  for (Kernel &kernel : kernels) {
+    kernel.cubins.resize(gpu.architectures.size());
+    for (size_t i = 0; i < gpu.architectures.size(); ++i) {
+      pool.async([&, i] {
+        Expected<Nvrtc::Result> result =
+            nvrtc->compile(prelude + "#line 1\n" + kernel.source, gpu.architectures[i]);
+        std::scoped_lock lock(mutex);
+        if (!result) {
+          failure = llvm::toString(within(kernel.name, result.takeError()));
+          return;
+        }
+        kernel.cubins[i] = std::move(result->cubin);
+        if (i == 0)
+          kernel.ptx = std::move(result->ptx);
+        kernel.registers = std::max(kernel.registers, result->registers);
+        kernel.spillBytes = std::max(kernel.spillBytes, result->spillBytes);
+      });
+    }
+  }
+  pool.wait();
+  return failure.empty() ? Error::success() : makeError("{}", failure);
+}
+
+} // namespace kerf::cuda

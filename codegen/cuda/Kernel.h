@@ -1,0 +1,32 @@
+// A model's kernels on their way to a GPU: as CUDA C++, and then compiled.
+
+#pragma once
+
+#include "codegen/Generator.h"
+
+namespace kerf::cuda {
+
+struct Kernel {
+  std::string name;
+  /// Lacks the prelude.
+  std::string source;
+  Launch launch;
+  int64_t threads = 0, sharedBytes = 0;
+  /// What to call each gather, when it meets a bad index.
+  SmallVector<std::string> faultPlaces;
+
+  /// One for each architecture, and the PTX of the oldest for any other.
+  SmallVector<std::string> cubins;
+  std::string ptx;
+  /// Of a thread; the most on any architecture.
+  int64_t registers = 0, spillBytes = 0;
+};
+
+/// The source of each distinct kernel of the planned `model`.
+Expected<std::vector<Kernel>> generateKernels(func::FuncOp model,
+                                              const Target &target);
+
+/// Fills in the rest, on all CPUs.
+Error compileKernels(MutableArrayRef<Kernel> kernels, const Gpu &gpu);
+
+} // namespace kerf::cuda

@@ -1,0 +1,106 @@
+// 1. Decides which tensors in memory become narrow: the activations, which
+//    descend from a contraction, and whatever only contractions read. Masks,
+//    biases and the like hold values that 16 bits would ruin, and stay.
+// 2. Changes their types, and lets each kernel's body follow. Maps compute in
+//    f32 whatever they load, so few conversions have to be written out.
+
+#include "passes/Rewriting.h"
+
+namespace kerf {
+
+#define GEN_PASS_DEF_NARROWPASS
+#include "passes/Passes.h.inc"
+
+namespace {
+
+bool isFactor(OpOperand &use) {
+  return use.getOperandNumber() < factorsOf(use.getOwner()).size();
+}
+
+/// Whether all that happens to `value` is that it is moved and multiplied.
+bool isOnlyMultiplied(Value value) {
+  return llvm::all_of(value.getUses(), [](OpOperand &use) {
+    Operation *user = use.getOwner();
+    if (auto kernel = dyn_cast<KernelOp>(user))
+      return isOnlyMultiplied(
+          kernel.getBody()->getArgument(use.getOperandNumber()));
+    return isFactor(use) ||
+           (isa<ViewOp, ReshapeOp>(user) && isOnlyMultiplied(user->getResult(0)));
+  });
+}
+
+/// Gives `use` the elements `type`, with no more rounding than storing does.
+void retype(OpOperand &use, Type type) {
+  if (elementTypeOf(use.get()) == type)
+    return;
+  GraphBuilder graph(use.getOwner());
+  use.set(relabel(graph(use.get()), type).value());
+}
+
+/// Mends the types in the body of `kernel`, whose inputs may have changed.
+void follow(KernelOp kernel, Type narrow, Type result) {
+  Block &body = *kernel.getBody();
+  SmallVector<std::pair<OpOperand *, Type>> uses;
+  for (Operation &op : body)
+    for (OpOperand &use : op.getOpOperands())
+      uses.emplace_back(&use, elementTypeOf(use.get()));
+  for (auto [argument, input] : llvm::zip(body.getArguments(), kernel.getInputs()))
+    argument.setType(input.getType());
+
+  for (auto [use, original] : uses) {
+    Operation *op = use->getOwner();
+    if (isa<YieldOp>(op))
+      retype(*use, result);
+    else if (isFactor(*use) && original.isF32())
+      retype(*use, narrow);
+    else if (isa<ConcatOp, PadOp>(op))
+      retype(*use, original);
+    if (use == &op->getOpOperands().back() && !isa<YieldOp>(op))
+      op->getResult(0).setType(llvm::cantFail(cast<GraphOp>(op).inferType()));
+  }
+  kernel.getResult().setType(typeOf(kernel.getYielded()));
+}
+
+struct NarrowPass : impl::NarrowPassBase<NarrowPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    Type narrow = elementTypeNamed(type, &getContext());
+    if (!narrow || !isNarrowFloat(narrow)) {
+      getOperation().emitError("wanted float16 or bfloat16, not ") << type;
+      return signalPassFailure();
+    }
+    WeightAnalysis weights;
+DenseSet<Value> activations;
+    DenseMap<Value, Value> narrowWeights;
+    for (KernelOp kernel : snapshot<KernelOp>(getOperation())) {
+      Operation *anchor = kernel.getAnchor();
+      bool isActivation = !factorsOf(anchor).empty();
+      for (auto [use, argument] : llvm::zip(kernel.getInputsMutable(),
+                                            kernel.getBody()->getArguments())) {
+        Value input = use.get();
+        isActivation |= activations.contains(input);
+        if (!elementTypeOf(input).isF32() || !weights.isConstant(input) ||
+            !isOnlyMultiplied(argument))
+          continue;
+        GraphBuilder graph(kernel);
+        if (!narrowWeights.contains(input))
+          narrowWeights[input] = relabel(graph(input), narrow).value();
+        use.set(narrowWeights[input]);
+      }
+      if (isActivation)
+        activations.insert(kernel);
+
+      // A sum of many elements may well exceed what f16 holds.
+      bool narrows = elementTypeOf(kernel).isF32() &&
+                     llvm::none_of(kernel->getUsers(), llvm::IsaPred<func::ReturnOp>) &&
+                     (isOnlyMultiplied(kernel) ||
+                      (isActivation && !isa_and_present<ReduceOp>(anchor)));
+      follow(kernel, narrow, narrows ? narrow : elementTypeOf(kernel));
+    }
+    eraseDeadOperations(getOperation());
+  }
+};
+
+} // namespace
+} // namespace kerf

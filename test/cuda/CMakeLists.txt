@@ -1,0 +1,30 @@
+# The simulator: a libcuda.so.1 that runs kernels on this CPU. See docs/cuda.md.
+find_package(Boost REQUIRED CONFIG COMPONENTS context)
+set(KERF_CUDA_HEADERS ${KERF_CUDA_PACKAGES}/nvidia/cu13/include)
+
+add_library(KerfSimulator SHARED
+  Block.cpp
+  Declarations.cpp
+  Device.cpp
+  Driver.cpp
+  HostKernel.cpp
+  Instructions.cpp
+  SharedMemory.cpp
+  Traffic.cpp)
+target_include_directories(KerfSimulator SYSTEM PRIVATE ${KERF_CUDA_HEADERS})
+target_compile_definitions(KerfSimulator PRIVATE
+  KERF_SOURCE_DIR="${PROJECT_SOURCE_DIR}" KERF_CLANGXX="${KERF_CLANGXX}")
+target_compile_options(KerfSimulator PRIVATE -O3 -march=native -fno-strict-aliasing)
+target_link_libraries(KerfSimulator PRIVATE Boost::context)
+target_link_options(KerfSimulator PRIVATE -Wl,-Bsymbolic)
+set_target_properties(KerfSimulator PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/cuda-sim)
+
+if(KERF_TESTS)
+  find_package(GTest REQUIRED CONFIG)
+  add_executable(kerf-cute-tests CuteLayouts.cpp)
+  target_include_directories(kerf-cute-tests SYSTEM PRIVATE
+    ${KERF_CUDA_PACKAGES}/cutlass_library/source/include
+    ${KERF_CUDA_HEADERS} ${KERF_CUDA_HEADERS}/cccl)
+  target_link_libraries(kerf-cute-tests PRIVATE GTest::gtest_main)
+endif()

@@ -1,0 +1,105 @@
+#include "test/cuda/Device.h"
+
+#include <cstring>
+#include <fstream>
+#include <sstream>
+
+namespace kerf::sim {
+
+Device &Device::get() {
+  static auto *device = new Device(); // Libraries may close after static objects.
+  return *device;
+}
+
+Device::Device() {
+  if (const char *arch = std::getenv("KERF_SIM_ARCH"))
+    capability = int(std::strtol(arch + std::strcspn(arch, "0123456789"), nullptr, 10));
+  if (const char *bytes = std::getenv("KERF_SIM_MEMORY"))
+    freeBytes = std::strtoull(bytes, nullptr, 10);
+  if (const char *path = std::getenv("KERF_SIM_REPORT"))
+    report = path;
+}
+
+/// From the table of compute capabilities in NVIDIA's programming guide.
+int Device::sharedBytes() const {
+  if (capability == 80 || capability == 87)
+    return 163 << 10;
+  return capability >= 90 && capability < 120 ? 227 << 10 : 99 << 10;
+}
+
+Stream *Device::findStream(CUstream stream) {
+  bool isDefault = !stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+  return isDefault ? nullptr : &find<Stream>(stream);
+}
+
+void Device::submit(CUstream handle, Work work) {
+  if (Stream *stream = findStream(handle); stream && stream->capture)
+    stream->capture->push_back(std::move(work));
+  else
+    queue.push_back(std::move(work));
+}
+
+void Device::finish() {
+  std::deque<Work> all = std::exchange(queue, {});
+  for (const Work &work : all)
+    work();
+}
+
+void Device::launch(const Function &function, const Grid &grid) {
+  Counts counts;
+  try {
+    counts = run(grid, memory, !report.empty());
+  } catch (const KernelFault &fault) {
+    lasting = CUDA_ERROR_LAUNCH_FAILED;
+    throw Refusal{lasting, function.name + ", " + fault.what()};
+  }
+  if (report.empty())
+    return;
+  std::ostringstream line;
+  line << R"({"kernel": ")" << function.name << R"(", "blocks": )" << grid.blocks
+       << R"(, "global_requests": )" << counts.globalRequests
+       << R"(, "global_sectors": )" << counts.globalSectors
+       << R"(, "shared_requests": )" << counts.sharedRequests
+       << R"(, "bank_conflicts": )" << counts.bankConflicts
+       << R"(, "tensor_instructions": )" << counts.tensorInstructions << "}\n";
+  std::ofstream(report, std::ios::app) << line.str();
+}
+
+CUresult Device::call(const char *name, Needs needs, const Work &body) {
+  std::scoped_lock lock(mutex);
+  ++callCounts[name];
+  // A failed release would be a leak of the driver's making.
+  std::string_view called = name;
+  bool releases = false;
+  for (const char *word : {"Destroy", "Free", "Unload", "Release", "Ctx", "EndCapture"})
+    releases |= called.find(word) != std::string_view::npos && !called.ends_with("Retain");
+  try {
+    require(releases || --callsUntilFailure != 0, CUDA_ERROR_UNKNOWN);
+    require(needs == Needs::Nothing || isInitialised, CUDA_ERROR_NOT_INITIALIZED, "cuInit was not called");
+    if (needs == Needs::Context) {
+      require(contextDepth > 0 && contextUsers > 0, CUDA_ERROR_INVALID_CONTEXT, "no context is current");
+      require(releases || lasting == CUDA_SUCCESS, lasting);
+    }
+    body();
+    return CUDA_SUCCESS;
+  } catch (const Refusal &refusal) {
+    if (!refusal.why.empty())
+      std::fprintf(stderr, "cuda-sim: %s: %s\n", name, refusal.why.c_str());
+    return refusal.result;
+  } catch (const std::exception &error) {
+    std::fprintf(stderr, "cuda-sim: %s: %s\n", name, error.what());
+    return CUDA_ERROR_UNKNOWN;
+  }
+}
+
+} // namespace kerf::sim
+
+#pragma GCC visibility push(default)
+extern "C" {
+/// How many handles, allocations and references the driver's users hold.
+size_t kerfSimHeldCount() { return kerf::sim::Device::get().heldCount(); }
+long kerfSimCallCount(const char *name) { return kerf::sim::Device::get().callCounts[name]; }
+/// Makes the `count`-th call from now fail, not counting those that release.
+void kerfSimFailCall(long count) { kerf::sim::Device::get().callsUntilFailure = count; }
+}
+#pragma GCC visibility pop

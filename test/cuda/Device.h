@@ -1,0 +1,120 @@
+// The state behind the stand-in driver. It is stricter than the real one: work
+// runs only when the host waits for it, and the host cannot touch device memory.
+
+#pragma once
+
+#include "test/cuda/HostKernel.h"
+
+#pragma GCC visibility push(default)
+#include <cuda.h>
+#pragma GCC visibility pop
+
+#include <chrono>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+namespace kerf::sim {
+
+/// Ends a driver call.
+struct Refusal {
+  CUresult result;
+  /// For the caller's mistakes, which are printed.
+  std::string why;
+};
+inline void require(bool condition, CUresult result, const char *why = "") {
+  if (!condition)
+    throw Refusal{result, why};
+}
+
+using Work = std::function<void()>;
+
+/// All that handles stand for.
+struct Object {
+  virtual ~Object() = default;
+};
+struct Function : Object {
+  std::string name;
+  std::shared_future<HostKernel> code;
+  int maxSharedBytes = 48 << 10;
+};
+struct Module : Object {
+  std::string source;
+  Function *function = nullptr;
+};
+struct Graph : Object {
+  std::vector<Work> nodes;
+};
+struct Executable : Object {
+  std::vector<Work> nodes;
+};
+struct Stream : Object {
+  std::optional<std::vector<Work>> capture;
+};
+struct Event : Object {
+  bool isTimed = true;
+  /// Set when the device comes to it.
+  std::shared_ptr<std::optional<std::chrono::steady_clock::time_point>> time;
+};
+
+/// The environment chooses it: KERF_SIM_ARCH, KERF_SIM_MEMORY, KERF_SIM_REPORT.
+class Device {
+public:
+  static Device &get();
+
+  int capability = 90; // 0 if there is no device.
+  int sharedBytes() const;
+  size_t freeBytes = size_t(16) << 30;
+  Allocations memory;
+  bool isInitialised = false;
+  int contextUsers = 0;
+
+  template <typename T, typename Handle> T &create(Handle *handle) {
+    auto object = std::make_unique<T>();
+    T &made = *object;
+    *handle = reinterpret_cast<Handle>(object.get());
+    objects[&made] = std::move(object);
+    return made;
+  }
+  template <typename T> T &find(const void *handle) {
+    auto found = objects.find(handle);
+    auto *object = found == objects.end() ? nullptr : dynamic_cast<T *>(found->second.get());
+    require(object, CUDA_ERROR_INVALID_HANDLE, "the handle is not a live one of its kind");
+    return *object;
+  }
+  template <typename T> void destroy(const void *handle) { objects.erase(&find<T>(handle)); }
+
+  /// Null for the default streams.
+  Stream *findStream(CUstream stream);
+  /// Queues `work`, or captures it. All streams share one queue.
+  void submit(CUstream stream, Work work);
+  /// Runs all that is queued.
+  void finish();
+  void launch(const Function &function, const Grid &grid);
+
+  /// What a call needs before it can be made.
+  enum class Needs : uint8_t { Nothing, Driver, Context };
+  CUresult call(const char *name, Needs needs, const Work &body);
+
+  /// How many contexts this thread has pushed, and streams it is capturing.
+  static inline thread_local int contextDepth = 0, captures = 0;
+  /// A kernel's fault spoils the context, until its last user has released it.
+  CUresult lasting = CUDA_SUCCESS;
+
+  // For tests.
+  size_t heldCount() const { return objects.size() + memory.size() + contextUsers; }
+  std::map<std::string, long> callCounts;
+  long callsUntilFailure = 0;
+
+private:
+  Device();
+
+  std::recursive_mutex mutex;
+  std::map<const void *, std::unique_ptr<Object>> objects;
+  std::deque<Work> queue;
+  std::string report;
+};
+
+} // namespace kerf::sim

@@ -1,0 +1,202 @@
+// The instructions of Machine.h that touch memory, or the registers of a warp.
+
+#include "test/cuda/Block.h"
+#include "test/cuda/Fragments.h"
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <cstring>
+
+namespace kerf::sim {
+
+using Warp = std::span<Thread, warpLanes>;
+
+static void count(bool isShared, Site site, const Thread &thread, uintptr_t address, int bytes) {
+  if (std::optional<Traffic> &traffic = Block::current().traffic)
+    traffic->note(isShared, site, thread.number % warpLanes, address, bytes);
+}
+
+//===- Global memory ------------------------------------------------------===//
+
+char *claim(const char *address, i64 bytes, Access access, Site site) {
+  Block &block = Block::current();
+  auto number = reinterpret_cast<uintptr_t>(address);
+  char *begin = onHost(number);
+  bool isFirst = block.number == 0 && block.thread->number == 0;
+  if (!isFirst && access != Access::Workspace)
+    return begin;
+  if (bytes < 0 || (bytes > 0 && !block.memory.covers(number, bytes)))
+    fault(site, "the %lld bytes at %p are not all memory of the device", bytes, address);
+  if (access == Access::Input)
+    block.inputs.emplace_back(begin, bytes);
+  if (access != Access::Output)
+    return begin;
+  for (std::span<char> input : block.inputs)
+    if (!input.empty() && begin < input.data() + input.size() && input.data() < begin + bytes)
+      fault(site, "the result overlaps an input");
+  // What an earlier kernel left there must not pass for this one's result.
+  std::memset(begin, 0xff, bytes);
+  return begin;
+}
+
+char *touchGlobal(const Global &at, int bytes, bool isWrite, Site site) {
+  if (at.offset < 0 || at.offset + bytes > at.bytes)
+    fault(site, "global memory out of bounds: %d bytes at %lld of a tensor of %lld", bytes, at.offset, at.bytes);
+  char *host = at.begin + at.offset;
+  auto address = reinterpret_cast<uintptr_t>(host);
+  if ((address & (bytes - 1)) != 0)
+    fault(site, "misaligned global address: %d bytes at %lld", bytes, at.offset);
+  if (isWrite && at.access == Access::Input)
+    fault(site, "writes to an input");
+  Thread &thread = *Block::current().thread;
+  thread.hasUnfencedStores |= isWrite;
+  count(false, site, thread, address, bytes);
+  return host;
+}
+
+void fence() { Block::current().thread->hasUnfencedStores = false; }
+
+int arrive(const Global &counter, int count, Site site) {
+  for (const Thread &thread : Block::current().threads)
+    if (thread.hasUnfencedStores)
+      fault(site, "signals other blocks, but thread %d has stores with no fence after them", thread.number);
+  std::atomic_ref<int> value(*reinterpret_cast<int *>(touchGlobal(counter, sizeof(int), true, site)));
+  int before = value;
+  while (!value.compare_exchange_weak(before, before == count - 1 ? 0 : before + 1))
+    ;
+  if (before < 0 || before >= count)
+    fault(site, "a counter of %d arrivals was at %d", count, before);
+  return before;
+}
+
+//===- Shared memory ------------------------------------------------------===//
+
+char *touchShared(i64 offset, int bytes, bool isWrite, Site site) {
+  Block &block = Block::current();
+  int thread = block.thread->number;
+  count(true, site, *block.thread, offset, bytes);
+  return isWrite ? block.shared.write(offset, bytes, thread, site)
+                 : block.shared.read(offset, bytes, thread, site);
+}
+
+void copyAsync(i64 to, const char *from, int bytes, Site site) {
+  Block &block = Block::current();
+  Thread &thread = *block.thread;
+  count(true, site, thread, to, bytes);
+  block.shared.beginCopy(to, bytes, thread.number, site);
+  thread.copies.push_back({to, from, bytes, thread.committedGroups});
+}
+
+void commitCopies() { ++Block::current().thread->committedGroups; }
+
+/// A copy lands as late as it may.
+void awaitCopies(int pending, Site) {
+  Block &block = Block::current();
+  Thread &thread = *block.thread;
+  std::erase_if(thread.copies, [&](const Thread::Copy &copy) {
+    if (copy.group >= thread.committedGroups - pending)
+      return false;
+    char *to = block.shared.endCopy(copy.to, copy.bytes, thread.number);
+    copy.from ? std::memcpy(to, copy.from, copy.bytes) : std::memset(to, 0, copy.bytes);
+    return true;
+  });
+}
+
+//===- Warps --------------------------------------------------------------===//
+
+static void join(Collective collective, void *registers, i64 argument, Site site) {
+  Block &block = Block::current();
+  block.thread->collective = collective;
+  block.thread->registers = registers;
+  block.thread->argument = argument;
+  block.wait(Thread::State::InWarp, site);
+}
+
+template <typename T> static T &registerOf(const Thread &lane, int position) {
+  return static_cast<T *>(lane.registers)[position];
+}
+
+static void exchangeAll(Warp lanes) {
+  u64 given[warpLanes];
+  for (int lane = 0; lane < warpLanes; ++lane)
+    given[lane] = registerOf<u64>(lanes[lane], 0);
+  for (int lane = 0; lane < warpLanes; ++lane)
+    registerOf<u64>(lanes[lane], 0) = given[lane ^ lanes[lane].argument];
+}
+
+void exchange(u64 *registers, int mask, Site site) {
+  if (mask < 0 || mask >= warpLanes)
+    fault(site, "shuffles with the mask %d, which leaves the warp", mask);
+  join(exchangeAll, registers, mask, site);
+}
+
+template <bool IsTransposed> static void loadAll(Warp lanes) {
+  Block &block = Block::current();
+  u16 rows[warpLanes][8];
+  for (Thread &lane : lanes) {
+    block.thread = &lane;
+    count(true, lane.site, lane, lane.argument, sizeof rows[0]);
+    std::memcpy(rows[&lane - lanes.data()],
+                block.shared.read(lane.argument, sizeof rows[0], SharedMemory::severalThreads, lane.site),
+                sizeof rows[0]);
+  }
+#pragma unroll
+  for (int lane = 0; lane < warpLanes; ++lane) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      Cell cell = loadedCell(lane, i, IsTransposed);
+      registerOf<u16>(lanes[lane], i) = rows[cell.row][cell.column];
+    }
+  }
+}
+
+void loadMatrices(u32 *registers, i64 row, bool isTransposed, Site site) {
+  join(isTransposed ? loadAll<true> : loadAll<false>, registers, row, site);
+}
+
+template <Operand Kind> static float factorOf(const Thread &lane, int position) {
+  if constexpr (Kind == Operand::F16)
+    return registerOf<_Float16>(lane, position);
+  else if constexpr (Kind == Operand::BF16)
+    return toFloat(registerOf<bf16>(lane, position));
+  else
+    return std::bit_cast<float>(registerOf<u32>(lane, position) & ~0x1fffU);
+}
+
+template <Operand Kind> static void multiplyAll(Warp lanes) {
+  constexpr int perWord = Kind == Operand::TF32 ? 1 : 2, depth = 8 * perWord;
+  using Row = float __attribute__((ext_vector_type(8)));
+  float lhs[16][depth];
+  Row rhs[depth], sums[16];
+  auto cellOf = [](Row *matrix, Cell cell) -> float & {
+    return reinterpret_cast<float *>(&matrix[cell.row])[cell.column];
+  };
+#pragma unroll
+  for (int lane = 0; lane < warpLanes; ++lane) {
+    for (int i = 0; i < 4; ++i)
+      cellOf(sums, sumCell(lane, i)) = registerOf<float>(lanes[lane], i);
+    for (int i = 0; i < 4 * perWord; ++i) {
+      Cell cell = lhsCell(lane, i, perWord);
+      lhs[cell.row][cell.column] = factorOf<Kind>(lanes[lane], 4 * perWord + i);
+    }
+    for (int i = 0; i < 2 * perWord; ++i)
+      cellOf(rhs, rhsCell(lane, i, perWord)) = factorOf<Kind>(lanes[lane], 8 * perWord + i);
+  }
+  for (int k = 0; k < depth; ++k)
+    for (int row = 0; row < 16; ++row)
+      sums[row] += lhs[row][k] * rhs[k];
+  for (int lane = 0; lane < warpLanes; ++lane)
+    for (int i = 0; i < 4; ++i)
+      registerOf<float>(lanes[lane], i) = cellOf(sums, sumCell(lane, i));
+  if (std::optional<Traffic> &traffic = Block::current().traffic)
+    ++traffic->counts.tensorInstructions;
+}
+
+void mma(u32 *registers, Operand operand, Site site) {
+  using enum Operand;
+  join(operand == F16 ? multiplyAll<F16> : operand == BF16 ? multiplyAll<BF16> : multiplyAll<TF32>,
+       registers, 0, site);
+}
+
+} // namespace kerf::sim

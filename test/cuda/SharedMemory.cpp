@@ -1,0 +1,84 @@
+#include "test/cuda/SharedMemory.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace kerf::sim {
+
+SharedMemory::SharedMemory(size_t bytes)
+    : states(bytes), writers(bytes), readers(bytes), contents(bytes) {}
+
+void SharedMemory::reset() { std::ranges::fill(states, Unwritten); }
+
+void SharedMemory::passBarrier() {
+  std::ranges::fill(writers, 0);
+  std::ranges::fill(readers, 0);
+}
+
+void SharedMemory::checkPlace(i64 offset, int bytes, Site site) const {
+  if (offset < 0 || offset + bytes > std::ssize(contents))
+    fault(site, "shared memory out of bounds: %d bytes at %lld of %zu", bytes, offset, contents.size());
+  if ((offset & (bytes - 1)) != 0)
+    fault(site, "misaligned shared address: %d bytes at %lld", bytes, offset);
+}
+
+void SharedMemory::explain(i64 offset, int bytes, uint16_t self, bool isWrite, Site site) const {
+  const char *verb = isWrite ? "writes" : "reads";
+  for (i64 at = offset; at < offset + bytes; ++at) {
+    if (states[at] == InFlight)
+      fault(site, "%s shared byte %lld while a copy to it is in flight", verb, at);
+    if (writers[at] != 0 && writers[at] != self)
+      fault(site, "race: %s shared byte %lld, which thread %d wrote since the last barrier", verb, at, writers[at] - 1);
+    if (isWrite && readers[at] != 0 && readers[at] != self)
+      fault(site, "race: writes shared byte %lld, which another thread read since the last barrier", at);
+  }
+  fault(site, "reads uninitialised shared memory at %lld", offset);
+}
+
+/// Most of a product's time goes here, so it is written to vectorise.
+template <int Bytes> char *SharedMemory::readAs(i64 offset, uint16_t self, Site site) {
+  using Lanes = uint16_t __attribute__((ext_vector_type(Bytes)));
+  Lanes state, writer, reader;
+  std::memcpy(&state, &states[offset], sizeof state);
+  std::memcpy(&writer, &writers[offset], sizeof writer);
+  std::memcpy(&reader, &readers[offset], sizeof reader);
+  if (__builtin_reduce_or((state != uint16_t(Written)) | ((writer != 0) & (writer != self))))
+    explain(offset, Bytes, self, false, site);
+  reader = ((reader == 0) | (reader == self)) ? Lanes(self) : Lanes(severalThreads + 1);
+  std::memcpy(&readers[offset], &reader, sizeof reader);
+  return &contents[offset];
+}
+
+char *SharedMemory::read(i64 offset, int bytes, int thread, Site site) {
+  checkPlace(offset, bytes, site);
+  if (bytes == 16)
+    return readAs<16>(offset, thread + 1, site);
+  for (int i = 0; i < bytes; ++i)
+    readAs<1>(offset + i, thread + 1, site);
+  return &contents[offset];
+}
+
+char *SharedMemory::write(i64 offset, int bytes, int thread, Site site) {
+  checkPlace(offset, bytes, site);
+  uint16_t self = thread + 1;
+  auto isOther = [&](uint16_t thread) { return int(thread != 0 && thread != self); };
+  int clashes = 0;
+  for (i64 at = offset; at < offset + bytes; ++at)
+    clashes |= int(states[at] == InFlight) | isOther(writers[at]) | isOther(readers[at]);
+  if (clashes)
+    explain(offset, bytes, self, true, site);
+  return endCopy(offset, bytes, thread);
+}
+
+void SharedMemory::beginCopy(i64 offset, int bytes, int thread, Site site) {
+  write(offset, bytes, thread, site);
+  std::fill_n(&states[offset], bytes, InFlight);
+}
+
+char *SharedMemory::endCopy(i64 offset, int bytes, int thread) {
+  std::fill_n(&states[offset], bytes, Written);
+  std::fill_n(&writers[offset], bytes, thread + 1);
+  return &contents[offset];
+}
+
+} // namespace kerf::sim

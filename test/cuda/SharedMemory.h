@@ -1,0 +1,36 @@
+// A block's shared memory, with a record of who has touched what since the last
+// barrier. Nothing else orders two threads, not even being in one warp.
+
+#pragma once
+
+#include "test/cuda/Grid.h"
+
+namespace kerf::sim {
+
+class SharedMemory {
+public:
+  /// The reader, when it is a whole warp or several threads.
+  static constexpr int severalThreads = 0xfffe;
+
+  explicit SharedMemory(size_t bytes);
+  void reset();
+  void passBarrier();
+
+  char *read(i64 offset, int bytes, int thread, Site site);
+  char *write(i64 offset, int bytes, int thread, Site site);
+  /// Between these two, nothing may touch the bytes.
+  void beginCopy(i64 offset, int bytes, int thread, Site site);
+  char *endCopy(i64 offset, int bytes, int thread);
+
+private:
+  /// Of each byte. A thread is its number plus 1, and 0 is none.
+  enum State : uint16_t { Unwritten, InFlight, Written };
+  std::vector<uint16_t> states, writers, readers;
+  std::vector<char> contents;
+
+  void checkPlace(i64 offset, int bytes, Site site) const;
+  template <int Bytes> char *readAs(i64 offset, uint16_t self, Site site);
+  [[noreturn]] void explain(i64 offset, int bytes, uint16_t self, bool isWrite, Site site) const;
+};
+
+} // namespace kerf::sim

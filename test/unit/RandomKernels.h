@@ -1,0 +1,141 @@
+// Holds a generator against the evaluator, on random shapes and random legal
+// schedules.
+
+#pragma once
+
+#include "test/unit/Models.h"
+
+#include "codegen/Program.h"
+#include "driver/Library.h"
+
+namespace kerf::test {
+
+class RandomKernels : public ModelTest {
+protected:
+  /// Also sets `real`, if the trial is of another type.
+  virtual Target targetFor(int trial) = 0;
+
+  int64_t oneOf(ArrayRef<int64_t> values) {
+    return values[random() % values.size()];
+  }
+  int64_t upTo(int64_t most) { return 1 + int64_t(random() % most); }
+  /// Symbolic half of the time.
+  SymInt extentUpTo(int64_t most) {
+    return random() % 2 ? upTo(most)
+                        : SymInt::dimension(formatText("d{}", dimensions++),
+                                            {1, upTo(most), most + 1});
+  }
+
+  Schedule randomSchedule(const Generator &generator, const Problem &problem) {
+    Schedule schedule{generator.name().str()};
+    do {
+      for (const Choice &choice : generator.choices(problem))
+        schedule.choices[choice.name.str()] =
+            oneOf(ArrayRef(choice.values).take_front(random() % 2 ? 3 : 99));
+    } while (!isLegal(problem, schedule));
+    return schedule;
+  }
+
+  void check(StringRef name, int trials, function_ref<Tensor()> build) {
+    for (int trial = 0; trial < trials && !HasFailure(); ++trial) {
+      Target target = targetFor(trial);
+      reset();
+      Problem problem = problemOf(build(), target);
+      ASSERT_TRUE(findGenerator(target, name)->accepts(problem));
+      for (const Schedule &suggestion : suggestSchedules(problem))
+        EXPECT_TRUE(isLegal(problem, suggestion)) << suggestion.str();
+      problem.kernel.setSchedule(
+          randomSchedule(*findGenerator(target, name), problem).str());
+      SCOPED_TRACE(formatText("{}\n{}",
+                              problem.kernel.getSchedule().value_or(""),
+                              signatureOf(problem.kernel)));
+
+      OwningOpRef<ModuleOp> planned = module->clone();
+      auto library =
+          valueOf(Library::open(link(*planned, target).path(), upTo(3)));
+      for (int run = 0; run < 3; ++run)
+        compareOnce(*library, toleranceFor(model, target));
+    }
+  }
+
+  void compareOnce(Library &library, double tolerance) {
+    DimensionSizes sizes;
+    for (const SymInt &dimension : dimensionsOf(model))
+      sizes[dimension.asAtom()->name] = upTo(dimension.range().max);
+    Call call = valueOf(prepareSampleCall(library, {}, sizes, &context));
+    std::memset(call.outputs[0].data(), 0xff, call.outputs[0].byteSize());
+    ASSERT_EQ(messageOf(call.run()), "");
+    EXPECT_LT(relativeError(call.outputs[0],
+                            valueOf(evaluateModel(model, call.inputs))[0]),
+              tolerance);
+  }
+
+  Tensor convolution(int64_t groups, int64_t inputs, int64_t outputs,
+                     Window window) {
+    for (int64_t taps : window.taps) {
+      window.before.push_back(oneOf({0, taps}));
+      window.after.push_back(window.span(std::ssize(window.after)) - 1);
+    }
+    Tensor x =
+        input({extentUpTo(2), extentUpTo(11), extentUpTo(15), groups * inputs});
+    Tensor y = conv(
+        x, weight({window.taps[0], window.taps[1], inputs, groups, outputs}),
+        window);
+    return maximum(y + weight(groups * outputs), -1) + 2;
+  }
+
+  Tensor anyConvolution() {
+    return convolution(
+        oneOf({1, 1, 3}), oneOf({1, 3, 16, 70}), oneOf({1, 8, 21, 50}),
+        {{upTo(3), upTo(3)}, {upTo(2), upTo(2)}, {upTo(2), upTo(2)}});
+  }
+
+  Tensor attention() {
+    SymInt heads = extentUpTo(3), queries = extentUpTo(30),
+           keys = extentUpTo(70), depth = oneOf({upTo(20), 64});
+    Tensor scores = matmul(input({heads, queries, depth}),
+                           moveAxis(input({heads, keys, depth}), 1, 2));
+    Tensor p = softmax(
+        where(input({queries, keys}, graph.ops.getI1Type()), scores, -INFINITY),
+        -1);
+    return matmul(where(notEqual(p, p), 0, p), input({heads, keys, oneOf({upTo(40), 64})})) +
+           1;
+  }
+
+  Tensor reduction(ArrayRef<int64_t> axes) {
+    Tensor x = input({extentUpTo(5), extentUpTo(9), random() % 2 ? 8 * upTo(40) : extentUpTo(100)}) * 3;
+    int64_t kind = upTo(4);
+    return 1 + (kind == 1   ? softmax(x, axes, random() % 2)
+                : kind == 2 ? normalize(x, axes, 0.1, random() % 2)
+                            : reduce(kind == 3 ? Combiner::Max : Combiner::Sum,
+                                     abs(x), axes));
+  }
+
+  Tensor product(SymInt rows) {
+    if (random() % 2) {
+      int64_t depth = oneOf({1, 7, 64, 301, 520});
+      return gelu(matmul(input({rows, depth}), weight({depth, upTo(130)}))) + 1;
+    }
+    auto aligned = [&](int64_t most) { return random() % 2 ? 8 * upTo(most / 8) : extentUpTo(most); };
+    SymInt batch = extentUpTo(3), depth = aligned(200), columns = aligned(96);
+    Tensor lhs = random() % 2 ? input({batch, rows, depth}) : moveAxis(input({batch, depth, rows}), 1, 2);
+    Tensor rhs = random() % 2 ? input({batch, depth, columns}) : moveAxis(input({batch, columns, depth}), 1, 2);
+    return moveAxis(matmul(random() % 2 ? lhs : abs(lhs), rhs), 1, 2) + 1;
+  }
+
+  Tensor pooling() {
+    Tensor x = input({extentUpTo(2), extentUpTo(9), extentUpTo(70)});
+    return pool(Combiner::Max, x, {{3}, {upTo(2)}, {1}, {1}, {1}});
+  }
+
+  Tensor movement() {
+    SymInt rows = extentUpTo(6);
+    Tensor picked = take(input({rows, 2}), input(extentUpTo(20), graph.ops.getI64Type()), 1);
+    Tensor joined = concat({picked, input({rows, extentUpTo(40)})}, 1);
+    return pad(joined, {1, upTo(9)}, {0, upTo(9)}, scalarAttribute(real, 2));
+  }
+
+  int dimensions = 0;
+};
+
+} // namespace kerf::test
