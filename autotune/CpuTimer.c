@@ -17,8 +17,8 @@
 /// noise.
 static const double minSampleSeconds = 50e-6;
 
-// The libraries share one pool. With one each, idle helpers would spin against busy
-// ones.
+// The libraries share one pool. With one each, idle helpers would spin against
+// busy ones.
 static Pool *pool;
 static int32_t threadCount;
 
@@ -73,7 +73,8 @@ static void *checked(void *memory) {
   return memory;
 }
 
-static bool start(int32_t threads, kerf_options *options, char *name, size_t room) {
+static bool start(int32_t threads, kerf_options *options, char *name,
+                  size_t room) {
   threadCount = threads;
   pool = checked(kerfPoolOpen(threads));
   *options = (kerf_options){threads, parallelFor};
@@ -113,8 +114,10 @@ static bool sample(const Subject *subject, bool isCold, double *seconds) {
     evictWeights(subject->library);
   wakeHelpers();
   double begin = now();
-  for (int runs = 1; kerf_run(subject->context, subject->inputs, subject->inputCount,
-                              subject->output, 1, &kerfRunnerError) == KERF_OK; ++runs) {
+  for (int runs = 1;
+       kerf_run(subject->context, subject->inputs, subject->inputCount,
+                subject->output, 1, &kerfRunnerError) == KERF_OK;
+       ++runs) {
     double elapsed = now() - begin;
     *seconds = elapsed / runs;
     if (isCold || elapsed >= minSampleSeconds)

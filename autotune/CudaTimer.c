@@ -16,10 +16,13 @@ static CudaEvent before, after;
 static CudaAddress ballast; // Writing it all empties the L2 cache.
 static size_t ballastBytes;
 
-static Calls newCalls(void) { return (Calls){&driver, &kerfRunnerError, KERF_OK}; }
+static Calls newCalls(void) {
+  return (Calls){&driver, &kerfRunnerError, KERF_OK};
+}
 
 /// What this takes is held until the process ends.
-static bool start(int32_t threads, kerf_options *options, char *name, size_t room) {
+static bool start(int32_t threads, kerf_options *options, char *name,
+                  size_t room) {
   Calls calls = newCalls();
   CudaContext context = NULL;
   int cacheBytes = 0;
@@ -53,20 +56,22 @@ static bool copy(void *to, const void *from, size_t bytes) {
   return CU(&calls, cuStreamSynchronize, stream);
 }
 
-static bool timeRuns(const Subject *subject, int runs, bool isCold, double *seconds) {
+static bool timeRuns(const Subject *subject, int runs, bool isCold,
+                     double *seconds) {
   Calls calls = newCalls();
   CudaGraph recording = NULL;
   CudaExecutable graph = NULL;
   if (!CU(&calls, cuStreamBeginCapture, stream, CudaCaptureThreadLocal))
     return false;
   for (int run = 0; run < runs && calls.status == KERF_OK; ++run)
-    calls.status = kerf_enqueue(subject->context, stream, subject->inputs, subject->inputCount,
-                                subject->output, 1, &kerfRunnerError);
+    calls.status =
+        kerf_enqueue(subject->context, stream, subject->inputs,
+                     subject->inputCount, subject->output, 1, &kerfRunnerError);
   CU_ANYWAY(&calls, cuStreamEndCapture, stream, &recording);
   CU(&calls, cuGraphInstantiateWithFlags, &graph, recording, 0);
 
-  // The first launch uploads the graph. It, or the ballast, also keeps the device
-  // busy while the timed launch is queued.
+  // The first launch uploads the graph. It, or the ballast, also keeps the
+  // device busy while the timed launch is queued.
   float milliseconds = 0;
   CU(&calls, cuGraphLaunch, graph, stream);
   if (isCold)

@@ -42,9 +42,11 @@ TuningKey TuningKey::of(const Problem &problem, StringRef deviceName) {
   const Target &target = problem.target;
   return {formatText("pack={} transform={} {}", problem.mayPack,
                      problem.mayTransform, signatureOf(problem.kernel)),
-          target.gpu ? formatText("{}; cuda; {}", deviceName,
-                                  target.precision == Precision::TF32 ? "tf32" : "f32")
-                     : formatText("{}; {}; {}", deviceName, target.cpu, llvm::join(target.features, " ")),
+          target.gpu
+              ? formatText("{}; cuda; {}", deviceName,
+                           target.precision == Precision::TF32 ? "tf32" : "f32")
+              : formatText("{}; {}; {}", deviceName, target.cpu,
+                           llvm::join(target.features, " ")),
           target.threads};
 }
 

@@ -10,12 +10,14 @@ std::optional<Schedule> Search::stepped(Schedule from, const Choice &choice,
   if (position < 0 || position >= std::ssize(choice.values))
     return std::nullopt;
   value = choice.values[position];
-  return findGenerator(problem.target, from.generator)->adjust(problem, from, choice.name);
+  return findGenerator(problem.target, from.generator)
+      ->adjust(problem, from, choice.name);
 }
 
 SmallVector<Schedule> Search::neighbours(const Schedule &from) const {
   SmallVector<Schedule> found;
-  for (const Choice &choice : findGenerator(problem.target, from.generator)->choices(problem)) {
+  for (const Choice &choice :
+       findGenerator(problem.target, from.generator)->choices(problem)) {
     // A long list is fine-grained, and one step would be lost in the noise.
     int64_t stride = choice.values.size() > 10 ? 3 : 1;
     for (int64_t steps : {-stride, stride})
@@ -37,7 +39,8 @@ std::optional<Schedule> Search::next(const Schedule &best) {
   std::ranges::shuffle(near, random);
   Schedule before = std::exchange(previousBest, best);
   if (before.generator == best.generator)
-    for (const Choice &choice : findGenerator(problem.target, best.generator)->choices(problem))
+    for (const Choice &choice :
+         findGenerator(problem.target, best.generator)->choices(problem))
       for (const Schedule &neighbour : near)
         if ((neighbour[choice.name] - best[choice.name]) *
                 (best[choice.name] - before[choice.name]) >

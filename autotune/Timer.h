@@ -20,7 +20,8 @@ typedef struct Subject {
 
 typedef struct Timer {
   /// Sets the options to open libraries with, and names the device.
-  bool (*start)(int32_t threads, kerf_options *options, char *name, size_t room);
+  bool (*start)(int32_t threads, kerf_options *options, char *name,
+                size_t room);
   /// Memory where a model's arena would be.
   void *(*allocate)(size_t bytes);
   void (*release)(void *memory);

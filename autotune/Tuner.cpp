@@ -197,8 +197,10 @@ private:
 
   Error challenge(Task &task, TaskReport &state, const Schedule &candidate,
                   bool isChampion = false) {
-    Expected<std::string> library = setup.build(*task.specimen->scheduled(candidate));
-    Expected<Verdict> verdict = library ? race(task, *library, isChampion) : library.takeError();
+    Expected<std::string> library =
+        setup.build(*task.specimen->scheduled(candidate));
+    Expected<Verdict> verdict =
+        library ? race(task, *library, isChampion) : library.takeError();
     if (!verdict)
       return conclude(task, state,
                       {candidate, 0, llvm::toString(verdict.takeError())},

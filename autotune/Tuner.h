@@ -36,8 +36,8 @@ struct TuningSetup {
   /// Whether the model's weights outgrow the caches, so that each kernel finds
   /// its own in memory.
   bool hasColdWeights;
-  /// Compiles a scheduled model, and returns the library's bytes. An error drops
-  /// the candidate.
+  /// Compiles a scheduled model, and returns the library's bytes. An error
+  /// drops the candidate.
   std::function<Expected<std::string>(ModuleOp)> build;
   /// Called after each trial. An error stops the tuning.
   std::function<Error(const TuningReport &)> onProgress;

@@ -55,15 +55,15 @@ static bool load(Slot *slot, const char *bytes, size_t length) {
   int file = memfd_create("candidate", MFD_CLOEXEC);
   char path[32];
   snprintf(path, sizeof path, "/proc/self/fd/%d", file);
-  bool loaded =
-      file >= 0 && write(file, bytes, length) == (ssize_t)length
-          ? kerfLoad(path, &options, &slot->library, &kerfRunnerError) == KERF_OK
-          : fail("cannot store the library");
+  bool loaded = file >= 0 && write(file, bytes, length) == (ssize_t)length
+                    ? kerfLoad(path, &options, &slot->library,
+                               &kerfRunnerError) == KERF_OK
+                    : fail("cannot store the library");
   if (file >= 0)
     close(file);
   return loaded &&
-         kerf_context_open(slot->library.model, &slot->context, &kerfRunnerError) ==
-             KERF_OK &&
+         kerf_context_open(slot->library.model, &slot->context,
+                           &kerfRunnerError) == KERF_OK &&
          reply(0, "", 0);
 }
 
@@ -94,8 +94,8 @@ static bool setInputs(const char *bytes, size_t length) {
     bytes += input->bytes;
     length -= input->bytes;
   }
-  return kerf_output_shapes(model, inputs, inputCount, &output, 1, &kerfRunnerError) ==
-             KERF_OK &&
+  return kerf_output_shapes(model, inputs, inputCount, &output, 1,
+                            &kerfRunnerError) == KERF_OK &&
          allocate(&output) && reply(0, "", 0);
 }
 
@@ -106,7 +106,8 @@ static bool run(const Slot *slot) {
   // An element that is never written must not pass as right.
   memset(elements, 0xff, output.bytes);
   bool isDone = timer->copy(output.data, elements, output.bytes) &&
-                kerf_run(slot->context, inputs, inputCount, &output, 1, &kerfRunnerError) == KERF_OK &&
+                kerf_run(slot->context, inputs, inputCount, &output, 1,
+                         &kerfRunnerError) == KERF_OK &&
                 timer->copy(elements, output.data, output.bytes) &&
                 reply(0, elements, output.bytes);
   free(elements);
@@ -114,8 +115,10 @@ static bool run(const Slot *slot) {
 }
 
 static bool sample(const Slot *slot, bool isCold, double *seconds) {
-  Subject subject = {&slot->library, slot->context, inputs, inputCount, &output};
-  return slot->context ? timer->sample(&subject, isCold, seconds) : fail("a slot is empty");
+  Subject subject = {&slot->library, slot->context, inputs, inputCount,
+                     &output};
+  return slot->context ? timer->sample(&subject, isCold, seconds)
+                       : fail("a slot is empty");
 }
 
 static bool timeSlots(const char *bytes, size_t length) {

@@ -24,8 +24,11 @@ KERF_EMBED(intrinsics, KERF_SOURCE_DIR "/codegen/cuda/Intrinsics.cuh")
 namespace kerf {
 
 RuntimeFiles runtimeFilesFor(const Target &target) {
-  return target.isX86() ? RuntimeFiles{target.gpu ? x86CudaRuntime() : x86Runtime(), x86Libc(), x86Libm()}
-                        : RuntimeFiles{target.gpu ? armCudaRuntime() : armRuntime(), armLibc(), armLibm()};
+  return target.isX86()
+             ? RuntimeFiles{target.gpu ? x86CudaRuntime() : x86Runtime(),
+                            x86Libc(), x86Libm()}
+             : RuntimeFiles{target.gpu ? armCudaRuntime() : armRuntime(),
+                            armLibc(), armLibm()};
 }
 
 std::string cudaPrelude() { return (portable() + "\n" + intrinsics()).str(); }

@@ -75,7 +75,8 @@ Emitter::Emitter(ModuleContext &context, LLVM::LLVMFuncOp function,
 
 Emitter::Emitter(ModuleContext &context, LLVM::LLVMFuncOp function,
                  unsigned dimensionsAt)
-    : Emitter(context, function, IntegerType::get(function.getContext(), 64), nullptr) {
+    : Emitter(context, function, IntegerType::get(function.getContext(), 64),
+              nullptr) {
   dimensions = argument(dimensionsAt);
   for (auto [slot, dimension] : llvm::enumerate(context.dimensions))
     known.push_back({dimension.terms()[0].factors[0],
@@ -128,13 +129,15 @@ Value Emitter::resize(Value value, Type scalar) {
 
 Value Emitter::divide(const Atom &atom, Type type) {
   // Only an empty tensor has a divisor of 0, but the division must not trap.
-  Value divisor = integer(max(atom.rhs, 1), type), dividend = integer(atom.lhs, type);
+  Value divisor = integer(max(atom.rhs, 1), type),
+        dividend = integer(atom.lhs, type);
   bool isQuotient = atom.kind == Atom::Kind::FloorDiv;
   if (provablyLessEqual(0, atom.lhs))
     return isQuotient ? combine<arith::DivUIOp>(dividend, divisor)
                       : combine<arith::RemUIOp>(dividend, divisor);
   // A negative x has the quotient ~(~x / d).
-  Value sign = combine<arith::ShRSIOp>(dividend, integer(type.getIntOrFloatBitWidth() - 1, type));
+  Value sign = combine<arith::ShRSIOp>(
+      dividend, integer(type.getIntOrFloatBitWidth() - 1, type));
   Value quotient = combine<arith::XOrIOp>(
       combine<arith::DivUIOp>(combine<arith::XOrIOp>(dividend, sign), divisor),
       sign);
@@ -176,7 +179,8 @@ Value Emitter::integer(const SymInt &value, Type type) {
   auto accumulate = [&]<typename Op>(Value a, Value b, Op) {
     Value result = combine<Op>(a, b);
     if (a && b && type != i64)
-      result.getDefiningOp<Op>().setOverflowFlags(arith::IntegerOverflowFlags::nsw);
+      result.getDefiningOp<Op>().setOverflowFlags(
+          arith::IntegerOverflowFlags::nsw);
     return result;
   };
   // Outer loops' terms come first, so that their sum can be hoisted, and the
@@ -197,7 +201,9 @@ Value Emitter::integer(const SymInt &value, Type type) {
   return accumulate(sum, number(value.constantTerm()), arith::AddIOp());
 }
 
-Value Emitter::integer(const SymInt &value) { return integer(value, indexType); }
+Value Emitter::integer(const SymInt &value) {
+  return integer(value, indexType);
+}
 
 Value Emitter::wideInteger(const SymInt &value) { return integer(value, i64); }
 
@@ -327,9 +333,10 @@ void Emitter::whenLess(const SymInt &a, const SymInt &b,
 Lanes Emitter::makeLanes(int64_t width, const SymInt &active) {
   if (active.range().max <= 1)
     return {};
-  Value numbers = constant(
-      indexType == i64 ? builder.getI64VectorAttr(axisRange(0, width))
-                       : builder.getI32VectorAttr(llvm::to_vector(llvm::seq(int32_t(width)))));
+  Value numbers =
+      constant(indexType == i64 ? builder.getI64VectorAttr(axisRange(0, width))
+                                : builder.getI32VectorAttr(llvm::to_vector(
+                                      llvm::seq(int32_t(width)))));
   return {width, bind(numbers, active),
           active == width ? Value() : firstLanes(width, active)};
 }

@@ -53,7 +53,8 @@ const Generator *findGenerator(const Target &target, StringRef name) {
 }
 
 bool isLegal(const Problem &problem, const Schedule &schedule) {
-  const Generator *generator = findGenerator(problem.target, schedule.generator);
+  const Generator *generator =
+      findGenerator(problem.target, schedule.generator);
   if (!generator || !generator->accepts(problem))
     return false;
   SmallVector<Choice> choices = generator->choices(problem);
@@ -84,7 +85,9 @@ SmallVector<Schedule> suggestSchedules(const Problem &problem) {
   return preferred;
 }
 
-Schedule plainSchedule(const Target &target) { return target.gpu ? cuda::scalarThreads() : cpu::scalarLoops(); }
+Schedule plainSchedule(const Target &target) {
+  return target.gpu ? cuda::scalarThreads() : cpu::scalarLoops();
+}
 
 std::string signatureOf(KernelOp kernel) {
   AsmState state(kernel, OpPrintingFlags().useLocalScope().assumeVerified());
@@ -99,8 +102,10 @@ std::string signatureOf(KernelOp kernel) {
 DistinctKernels::DistinctKernels(func::FuncOp model) {
   llvm::StringMap<size_t> seen;
   for (KernelOp kernel : model.getOps<KernelOp>()) {
-    std::string key = kernel.getSchedule().value_or("").str() + signatureOf(kernel);
-    for (GatherOp gather : kernel.getOps<GatherOp>()) // Its errors name its node.
+    std::string key =
+        kernel.getSchedule().value_or("").str() + signatureOf(kernel);
+    for (GatherOp gather :
+         kernel.getOps<GatherOp>()) // Its errors name its node.
       key += llvm::join(nodeNames(gather.getLoc()), "\n");
     auto [entry, isNew] = seen.try_emplace(key, kernels.size());
     if (isNew)

@@ -64,8 +64,7 @@ void KernelEmitter::finish(Value value, const Index &index,
   Index destination = destinationOf(kernel, index);
   llvm::SaveAndRestore bound(anchorValue, value);
   store(element(result, destination, lanes),
-        buffers.back() + linearize(destination, shapeOf(result)),
-        lanes);
+        buffers.back() + linearize(destination, shapeOf(result)), lanes);
 }
 
 Value KernelEmitter::compute(Value tensor, const Index &index,
@@ -90,7 +89,8 @@ Value KernelEmitter::computeFresh(Operation *op, const Index &index,
       .Case([&](FillOp fill) { return constant(fill.getValue()); })
       .Case([&](IotaOp iota) { return wideInteger(iota.valueAt(index)); })
       .Case([&](SizesOp sizes) {
-        Value position = integer(linearize(index, shape)), value = wideInteger(0);
+        Value position = integer(linearize(index, shape)),
+              value = wideInteger(0);
         for (auto [number, size] : llvm::enumerate(sizes.getValues())) {
           Value isThis =
               create<arith::CmpIOp>(arith::CmpIPredicate::eq, position,
@@ -164,9 +164,10 @@ Value KernelEmitter::gather(GatherOp op, const Index &index,
   Value isBad = create<arith::CmpIOp>(arith::CmpIPredicate::uge, pick, limit);
   reportFault(op, isBad, given, extent, lanes);
 
-  Index from =
-      mergeAxes(applyMap(op.getMap(), index),
-                bind(resize(emitSelect(*this, isBad, zero, pick), indexType), extent), axis);
+  Index from = mergeAxes(
+      applyMap(op.getMap(), index),
+      bind(resize(emitSelect(*this, isBad, zero, pick), indexType), extent),
+      axis);
   Type scalar = scalarTypeOf(elementTypeOf(op));
   return guarded( // An empty source has no element to fall back on.
       Bound{0, extent}, lanes, scalar,

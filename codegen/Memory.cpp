@@ -7,10 +7,11 @@
 
 namespace kerf {
 
-/// A bool takes a byte.
+/// A bool takes a byte. A bf16 moves as bits, or LLVM would widen and round it
+/// at each step.
 static Type storedType(Type element) {
-  if (element.isInteger(1))
-    return IntegerType::get(element.getContext(), 8);
+  if (element.isInteger(1) || element.isBF16())
+    return IntegerType::get(element.getContext(), 8 * byteWidthOf(element));
   return element.isInteger() ? scalarTypeOf(element) : element;
 }
 
@@ -18,7 +19,8 @@ static unsigned alignmentOf(const Pointer &pointer) {
   if (!pointer.element.isIntOrFloat())
     return sizeof(void *);
   int64_t bytes = byteWidthOf(pointer.element);
-  return bytes * alignmentOf(pointer.offset, std::max<int64_t>(pointer.alignment / bytes, 1));
+  return bytes * alignmentOf(pointer.offset,
+                             std::max<int64_t>(pointer.alignment / bytes, 1));
 }
 
 static Pointer atLane(Pointer pointer, const Lanes &lanes, int64_t lane) {
@@ -65,8 +67,8 @@ Value Emitter::loadStored(const Pointer &from, const Lanes &lanes) {
   if (stride && !lanes.mask) {
     Value value = zeros();
     for (int64_t lane = 0; lane < lanes.width; ++lane)
-      value = create<vector::InsertOp>(loadStored(atLane(from, lanes, lane), {}),
-                                       value, lane);
+      value = create<vector::InsertOp>(
+          loadStored(atLane(from, lanes, lane), {}), value, lane);
     return value;
   }
   Value addresses = address(from), mask = activeMask(lanes);
@@ -79,6 +81,9 @@ Value Emitter::load(const Pointer &from, const Lanes &lanes) {
   if (from.element.isInteger(1))
     return create<arith::CmpIOp>(arith::CmpIPredicate::ne, value,
                                  constantLike(value, 0));
+  if (from.element.isBF16())
+    value =
+        create<arith::BitcastOp>(widen(from.element, widthOf(value)), value);
   if (isNarrowFloat(from.element))
     return create<arith::ExtFOp>(widen(f32, widthOf(value)), value);
   return value;
@@ -95,7 +100,8 @@ void Emitter::storeStored(Value value, const Pointer &to, const Lanes &lanes) {
       create<LLVM::StoreOp>(value, at, alignmentOf(first));
   } else if (stride && !lanes.mask) {
     for (int64_t lane = 0; lane < lanes.width; ++lane)
-      storeStored(create<vector::ExtractOp>(value, lane), atLane(to, lanes, lane), {});
+      storeStored(create<vector::ExtractOp>(value, lane),
+                  atLane(to, lanes, lane), {});
   } else {
     Value addresses = spread(address(to), lanes.width);
     create<LLVM::masked_scatter>(value, addresses, activeMask(lanes),
@@ -109,7 +115,9 @@ void Emitter::store(Value value, const Pointer &to, const Lanes &lanes) {
   if (to.element.isInteger(1))
     value = create<arith::ExtUIOp>(type, value);
   else if (isNarrowFloat(to.element))
-    value = create<arith::TruncFOp>(type, value);
+    value = create<arith::TruncFOp>(widen(to.element, lanes.width), value);
+  if (to.element.isBF16())
+    value = create<arith::BitcastOp>(type, value);
   storeStored(value, to, lanes);
 }
 

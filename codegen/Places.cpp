@@ -76,8 +76,10 @@ Places::Places(KernelOp kernel, int64_t lanes) : shape(parallelShape(kernel)) {
   shape = join(ArrayRef(shape).drop_back(joined.size()), numElements(joined));
 }
 
-void Places::emit(KernelEmitter &e, const Index &place, const Lanes &lanes) const {
-  Index at = join(ArrayRef(place).drop_back(), delinearize(place.back(), joined));
+void Places::emit(KernelEmitter &e, const Index &place,
+                  const Lanes &lanes) const {
+  Index at =
+      join(ArrayRef(place).drop_back(), delinearize(place.back(), joined));
   if (!e.anchor)
     return e.finish({}, at, lanes);
   if (isa<SoftmaxOp, NormOp>(e.anchor))

@@ -24,7 +24,8 @@ public:
     e.store(e.integer(arenaBytesOf(model)), sizes + ArenaBytesSlot);
     Value scratch = e.integer(ScratchHeaderBytes);
     for (const Launch &launch : code.launches)
-      scratch = e.create<arith::MaxSIOp>(scratch, e.integer(launch.scratchBytes));
+      scratch =
+          e.create<arith::MaxSIOp>(scratch, e.integer(launch.scratchBytes));
     e.store(scratch, sizes + ScratchBytesSlot);
     int64_t slot = FirstExtentSlot;
     for (Type output : model.getResultTypes())
@@ -71,7 +72,13 @@ public:
   }
 
 private:
-  enum ExecuteArgument : uint8_t { Context, Tensors, Dimensions, Arena, Weights };
+  enum ExecuteArgument : uint8_t {
+    Context,
+    Tensors,
+    Dimensions,
+    Arena,
+    Weights
+  };
 
   /// A message if indices would overflow, and else null.
   Value checkNarrowSizes(Emitter &e) {
@@ -83,10 +90,12 @@ private:
           continue;
         checked.push_back(size);
         if (Value fits = e.holds(Bound{size, maxNarrowIndex}))
-          unmet = emitSelect(
-              e, fits, unmet,
-              e.text(formatText("kernels that were compiled for smaller typical "
-                                "sizes (see --dim) need {} < {}", size, maxNarrowIndex)));
+          unmet =
+              emitSelect(e, fits, unmet,
+                         e.text(formatText(
+                             "kernels that were compiled for smaller typical "
+                             "sizes (see --dim) need {} < {}",
+                             size, maxNarrowIndex)));
       }
     }
     return unmet;
@@ -98,8 +107,7 @@ private:
       return e.load({e.argument(Tensors), pointer, input.getArgNumber()});
     if (auto weight = weights.offsets.find(value);
         weight != weights.offsets.end())
-      return e.address(
-          {e.argument(Weights), byte, weight->second});
+      return e.address({e.argument(Weights), byte, weight->second});
     if (auto alias = value.getDefiningOp<ReshapeOp>())
       return bufferOf(e, alias.getSource());
     if (auto offset = cast<KernelOp>(value.getDefiningOp()).getOffset())
@@ -122,11 +130,14 @@ Error checkConversions(func::FuncOp model, const Target &target) {
   bool needsF16C = false;
   model.walk([&](Operation *op) {
     for (Type type : op->getOperandTypes())
-      needsF16C |= type.isF16() || (isa<TensorType>(type) &&
-                                    cast<TensorType>(type).getElementType().isF16());
+      needsF16C |=
+          type.isF16() || (isa<TensorType>(type) &&
+                           cast<TensorType>(type).getElementType().isF16());
   });
   if (needsF16C && target.isX86() && !target.has("f16c"))
-    return makeError("float16 needs F16C, which '{}' lacks; wanted x86-64-v3 or later", target.cpu);
+    return makeError(
+        "float16 needs F16C, which '{}' lacks; wanted x86-64-v3 or later",
+        target.cpu);
   return Error::success();
 }
 

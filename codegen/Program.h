@@ -41,7 +41,8 @@ struct KernelCode {
 };
 
 /// Defines `kerfProgram` of runtime/Program.h, and the description section.
-void addProgramTables(llvm::Module &module, func::FuncOp model, const Target &target, const KernelCode &code);
+void addProgramTables(llvm::Module &module, func::FuncOp model,
+                      const Target &target, const KernelCode &code);
 
 /// The value of `kerf_dtype` for an element type.
 int32_t dtypeCode(Type elementType);

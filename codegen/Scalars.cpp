@@ -184,6 +184,7 @@ Value emitSelect(Emitter &e, Value condition, Value a, Value b) {
 }
 
 Real::Real(Emitter &e, Type type, const SymInt &integer)
-    : e(&e), value(e.create<arith::SIToFPOp>(scalarTypeOf(type), e.wideInteger(integer))) {}
+    : e(&e), value(e.create<arith::SIToFPOp>(scalarTypeOf(type),
+                                             e.wideInteger(integer))) {}
 
 } // namespace kerf

@@ -76,9 +76,9 @@ public:
       llvm::append_range(faultPlaces, kernel.faultPlaces);
       Constant *source = text(kernel.source);
       auto image = [&](StringRef bytes) {
-        llvm::GlobalVariable *image = global(record(
-            {source, integer(std::ssize(bytes)),
-             llvm::ConstantDataArray::getString(context, bytes)}));
+        llvm::GlobalVariable *image = global(
+            record({source, integer(std::ssize(bytes)),
+                    llvm::ConstantDataArray::getString(context, bytes)}));
         image->setAlignment(llvm::Align(16));
         return image;
       };
@@ -108,7 +108,8 @@ int32_t dtypeCode(Type elementType) {
   return code;
 }
 
-void addProgramTables(llvm::Module &module, func::FuncOp model, const Target &target, const KernelCode &code) {
+void addProgramTables(llvm::Module &module, func::FuncOp model,
+                      const Target &target, const KernelCode &code) {
   TableBuilder table(module);
   SmallVector<SymInt> dimensions = dimensionsOf(model);
   SmallVector<Constant *> features = llvm::map_to_vector(
@@ -141,9 +142,11 @@ void addProgramTables(llvm::Module &module, func::FuncOp model, const Target &ta
       table.weights(),
       table.integer(WeightLayout(model).bytes),
       target.gpu ? table.deviceProgram(code.onDevice, *target.gpu)
-                 : table.list(llvm::enumerate(code.distinct.kernels), [&](auto entry) {
-                     return module.getFunction(symbolOf(entry.value(), entry.index()));
-                   }),
+                 : table.list(llvm::enumerate(code.distinct.kernels),
+                              [&](auto entry) {
+                                return module.getFunction(
+                                    symbolOf(entry.value(), entry.index()));
+                              }),
       module.getFunction("measure"),
       module.getFunction("execute"),
   }));

@@ -23,7 +23,7 @@ set_source_files_properties(kerf.cpp PROPERTIES
 # The same, for a machine without LLVM. LLVM's own CMake targets all lead to its
 # shared library, so the archives are named directly.
 file(GLOB archives 
-     ${LLVM_LIBRARY_DIR}/libLLVM[A-Z]*.a ${LLVM_LIBRARY_DIR}/libMLIR[A-Z]*.a)
+     ${LLVM_LIBRARY_DIR}/libLLVM[A-Za-z]*.a ${LLVM_LIBRARY_DIR}/libMLIR[A-Z]*.a)
 add_executable(kerf-static EXCLUDE_FROM_ALL $<TARGET_OBJECTS:KerfCommands>)
 foreach(part Driver Autotune Codegen Passes Frontend IR Device Loader)
   add_dependencies(kerf-static Kerf${part})

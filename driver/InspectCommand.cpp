@@ -78,7 +78,8 @@ void print(const json::Value &description) {
   const json::Object *target = description.getAsObject()->getObject("target");
   if (target && text(target, "kind") == "cuda")
     out << formatText("target: cuda ({}), precision {}\n",
-                      joined(target->getArray("architectures")), text(target, "precision"));
+                      joined(target->getArray("architectures")),
+                      text(target, "precision"));
   else if (target)
     out << formatText("target: {} ({}), scheduled for {} threads\n",
                       text(target, "cpu"), joined(target->getArray("features")),
@@ -95,9 +96,11 @@ void print(const json::Value &description) {
         typeText(*kernel), text(kernel, "schedule"),
         kernel->getBoolean("tuned").value_or(false) ? " (tuned)" : "");
     if (const json::Object *code = kernel->getObject("cuda"))
-      out << formatText("    {} blocks of {} threads, {} registers, {} bytes spilled, {} shared\n",
-                        number(code, "blocks"), number(code, "threads"), number(code, "registers"),
-                        number(code, "spill_bytes"), number(code, "shared_bytes"));
+      out << formatText("    {} blocks of {} threads, {} registers, {} bytes "
+                        "spilled, {} shared\n",
+                        number(code, "blocks"), number(code, "threads"),
+                        number(code, "registers"), number(code, "spill_bytes"),
+                        number(code, "shared_bytes"));
   }
 }
 

@@ -97,7 +97,8 @@ Error Library::describeOutputs(ArrayRef<kerf_tensor> inputs,
 }
 
 Error Library::run(ArrayRef<kerf_tensor> inputs,
-                   MutableArrayRef<kerf_tensor> outputs, Observer observer, double *kernelSeconds) {
+                   MutableArrayRef<kerf_tensor> outputs, Observer observer,
+                   double *kernelSeconds) {
   kerf_error error;
   kerf_context *context = nullptr;
   if (std::scoped_lock lock(mutex); !idleContexts.empty()) {

@@ -60,7 +60,8 @@ objectsIn(const llvm::json::Value &description, StringRef key);
 struct Call {
   static Expected<Call> prepare(Library &library, std::vector<Literal> inputs,
                                 MLIRContext *context);
-  Error run(Library::Observer observer = nullptr, double *kernelSeconds = nullptr) {
+  Error run(Library::Observer observer = nullptr,
+            double *kernelSeconds = nullptr) {
     return library->run(inputTensors, outputTensors, observer, kernelSeconds);
   }
 

@@ -51,20 +51,24 @@ Error Compilation::optimize() {
   // A GPU copies a pixel of four channels at once, but not one of three.
   PlacePaddingPassOptions padding{.channelMultiple = machine.gpu ? 4 : 1};
   return runPasses(*module, options,
-                   createSimplifyPass(),      //
-                   createRecomposePass(),     //
-                   createChannelsLastPass(),  //
-                   createFoldBatchNormPass(), //
-                   createPlacePaddingPass(padding),  //
+                   createSimplifyPass(),            //
+                   createRecomposePass(),           //
+                   createChannelsLastPass(),        //
+                   createFoldBatchNormPass(),       //
+                   createPlacePaddingPass(padding), //
                    createSimplifyPass());
 }
 
 Error Compilation::fuse() {
-  KERF_CHECK(runPasses(*module, options, createFusePass({.merge = isEnabled("fuse")})));
-  if (machine.precision != Precision::F16 && machine.precision != Precision::BF16)
+  KERF_CHECK(runPasses(*module, options,
+                       createFusePass({.merge = isEnabled("fuse")})));
+  if (machine.precision != Precision::F16 &&
+      machine.precision != Precision::BF16)
     return Error::success();
   return runPasses(*module, options,
-                   createNarrowPass({.type = machine.precision == Precision::F16 ? "float16" : "bfloat16"}));
+                   createNarrowPass({.type = machine.precision == Precision::F16
+                                                 ? "float16"
+                                                 : "bfloat16"}));
 }
 
 /// Takes each kernel's schedule from the database, or else the default one.
@@ -72,7 +76,8 @@ Error Compilation::schedule() {
   KERF_TRY(Database database, Database::openToRead(options.database));
   std::string device = localDeviceName();
   if (machine.gpu) // No record is for a device of no name.
-    device = llvm::expectedToOptional(LocalGpu::find()).value_or(LocalGpu()).name;
+    device =
+        llvm::expectedToOptional(LocalGpu::find()).value_or(LocalGpu()).name;
   for (Problem &problem : problems()) {
     if (!isEnabled("schedule")) {
       problem.kernel.setSchedule(plainSchedule(machine).str());
@@ -152,22 +157,25 @@ Expected<DimensionRange> parseDimensionRange(StringRef text) {
   return range;
 }
 
-/// "native" is this machine's GPU. If it has none, it is one architecture of each
-/// major version, which among them run on all devices.
+/// "native" is this machine's GPU. If it has none, it is one architecture of
+/// each major version, which among them run on all devices.
 static Expected<Gpu> gpuFor(StringRef arch) {
   if (arch != "native")
     return Gpu::forArchitectures(arch);
   std::optional<LocalGpu> local = llvm::expectedToOptional(LocalGpu::find());
   int64_t own = local ? Gpu::architectureFor(local->capability) : 0;
-  return Gpu::forArchitectures(own ? formatText("sm_{}", own) : "sm_80,sm_90,sm_100,sm_120");
+  return Gpu::forArchitectures(own ? formatText("sm_{}", own)
+                                   : "sm_80,sm_90,sm_100,sm_120");
 }
 
 static Expected<Target> targetFor(const CompileOptions &options) {
   if (options.target != "cpu" && options.target != "cuda")
-    return makeError("target '{}' is not supported; wanted cpu or cuda", options.target);
+    return makeError("target '{}' is not supported; wanted cpu or cuda",
+                     options.target);
   KERF_TRY(Precision precision, precisionNamed(options.precision));
   if (options.target == "cpu" && precision != Precision::F32)
-    return makeError("precision '{}' is not supported on a CPU; wanted f32, or the cuda target",
+    return makeError("precision '{}' is not supported on a CPU; wanted f32, or "
+                     "the cuda target",
                      options.precision);
   if (options.threads < 0 || options.threads > KERF_MAX_THREADS)
     return makeError("threads is {}, but must be from 0 to {}", options.threads,
@@ -238,16 +246,19 @@ Expected<func::FuncOp> Compilation::planned() {
 }
 
 ArrayRef<StringLiteral> textStages() {
-  static constexpr StringLiteral names[] = {"imported", "graph", "kernels",
-                                            "llvm", "asm", "cuda", "ptx"};
+  static constexpr StringLiteral names[] = {
+      "imported", "graph", "kernels", "llvm", "asm", "cuda", "ptx"};
   return names;
 }
 
 /// The CUDA C++ is one file that nvcc compiles. The PTX is a module a kernel.
-static Expected<std::string> deviceText(func::FuncOp model, const Target &target, bool isPtx) {
-  KERF_TRY(std::vector<cuda::Kernel> kernels, cuda::generateKernels(model, target));
+static Expected<std::string> deviceText(func::FuncOp model,
+                                        const Target &target, bool isPtx) {
+  KERF_TRY(std::vector<cuda::Kernel> kernels,
+           cuda::generateKernels(model, target));
   if (isPtx)
-    KERF_CHECK(cuda::compileKernels(kernels, {.architectures = {target.gpu->architectures.front()}}));
+    KERF_CHECK(cuda::compileKernels(
+        kernels, {.architectures = {target.gpu->architectures.front()}}));
   std::string text = isPtx ? "" : cudaPrelude();
   for (const cuda::Kernel &kernel : kernels)
     text += "\n" + (isPtx ? kernel.ptx : kernel.source);
@@ -256,10 +267,13 @@ static Expected<std::string> deviceText(func::FuncOp model, const Target &target
 
 Expected<std::string> Compilation::text(StringRef wanted) {
   if (!llvm::is_contained(textStages(), wanted))
-    return makeError("stage '{}' is not one of {}", wanted, llvm::join(textStages(), ", "));
+    return makeError("stage '{}' is not one of {}", wanted,
+                     llvm::join(textStages(), ", "));
   if (wanted == "cuda" || wanted == "ptx") {
     if (!machine.gpu)
-      return makeError("stage '{}' is not one of the cpu target's; wanted --target cuda", wanted);
+      return makeError(
+          "stage '{}' is not one of the cpu target's; wanted --target cuda",
+          wanted);
     KERF_TRY(func::FuncOp model, planned());
     return deviceText(model, machine, wanted == "ptx");
   }
@@ -313,10 +327,12 @@ Error Compilation::writeLibraryAndHeader(StringRef path) {
 //===- Tuning -------------------------------------------------------------===//
 
 /// The bytes of a library of `candidate`, unless it is not worth timing.
-Expected<std::string> Compilation::buildCandidate(ModuleOp candidate, const Target &target) {
+Expected<std::string> Compilation::buildCandidate(ModuleOp candidate,
+                                                  const Target &target) {
   KERF_CHECK(plan(candidate));
   KERF_TRY(PendingFile library, PendingFile::temporary("so"));
-  KERF_CHECK(kerf::writeLibrary(modelIn(candidate), target, "candidate", library));
+  KERF_CHECK(
+      kerf::writeLibrary(modelIn(candidate), target, "candidate", library));
   if (target.gpu) {
     KERF_TRY(llvm::json::Value description, readDescription(library.path()));
     for (const llvm::json::Object *kernel : objectsIn(description, "kernels"))
@@ -342,15 +358,16 @@ Compilation::tune(double seconds, StringRef runnerProgram,
     return makeError(
         "this CPU cannot run code for '{}', so it cannot tune for it",
         options.arch);
-  // Candidates are legal on all the architectures, but built for this one alone.
+  // Candidates are legal on all the architectures, but built for this one
+  // alone.
   Target local = machine;
   bool isSimulated = false;
   if (machine.gpu) {
     KERF_TRY(LocalGpu device, LocalGpu::find());
     KERF_CHECK(cuda::Nvrtc::get().takeError());
     if (device.capability < machine.gpu->architectures.front())
-      return makeError("{} is sm_{}, so it cannot tune for {}", device.name, device.capability,
-                       machine.gpu->names().front());
+      return makeError("{} is sm_{}, so it cannot tune for {}", device.name,
+                       device.capability, machine.gpu->names().front());
     local.gpu->architectures = {Gpu::architectureFor(device.capability)};
     isSimulated = device.isSimulated();
   }
@@ -358,13 +375,19 @@ Compilation::tune(double seconds, StringRef runnerProgram,
   assert(stage <= Stage::Fused && "planning has changed the kernels");
   KERF_CHECK(advanceTo(Stage::Fused));
   KERF_TRY(PendingFile scrap, PendingFile::temporary("db"));
-  KERF_TRY(Database database, Database::openToWrite(isSimulated ? scrap.path() : options.database));
-  TuningSetup setup{.budgetSeconds = seconds,
-                    .hasColdWeights = WeightLayout(modelIn(*module)).bytes > cachedWeightBytes,
-                    .build = [&](ModuleOp candidate) { return buildCandidate(candidate, local); },
-                    .onProgress = std::move(onProgress)};
+  KERF_TRY(
+      Database database,
+      Database::openToWrite(isSimulated ? scrap.path() : options.database));
+  TuningSetup setup{
+      .budgetSeconds = seconds,
+      .hasColdWeights =
+          WeightLayout(modelIn(*module)).bytes > cachedWeightBytes,
+      .build =
+          [&](ModuleOp candidate) { return buildCandidate(candidate, local); },
+      .onProgress = std::move(onProgress)};
   Runner runner(runnerProgram.str(), machine);
-  KERF_TRY(TuningReport report, tuneKernels(problems(), setup, runner, database));
+  KERF_TRY(TuningReport report,
+           tuneKernels(problems(), setup, runner, database));
   report.isSimulated = isSimulated;
   return report;
 }

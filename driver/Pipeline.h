@@ -64,7 +64,8 @@ private:
   Error fuse();
   Error schedule();
   Error plan(ModuleOp scheduled);
-  Expected<std::string> buildCandidate(ModuleOp candidate, const Target &target);
+  Expected<std::string> buildCandidate(ModuleOp candidate,
+                                       const Target &target);
 
   bool isEnabled(StringRef pass) const;
   std::vector<Problem> problems() const;

@@ -60,15 +60,16 @@ Error tuneCommand(const Invocation &invocation) {
                                  task.label, task.problem);
     if (task.failures > 0)
       llvm::errs() << formatText(
-          "kerf: warning: {} had {} candidates that failed or were dropped\n", task.label,
-          task.failures);
+          "kerf: warning: {} had {} candidates that failed or were dropped\n",
+          task.label, task.failures);
   }
   llvm::outs() << formatText(
       row, durationText(report.defaultSeconds()),
       durationText(report.bestSeconds()), "", report.trials(),
       formatText("in all, after {0:f1} s", report.elapsedSeconds));
   if (report.isSimulated)
-    llvm::errs() << "kerf: note: the device is simulated, so these times mean nothing, and none was stored\n";
+    llvm::errs() << "kerf: note: the device is simulated, so these times mean "
+                    "nothing, and none was stored\n";
   return Error::success();
 }
 

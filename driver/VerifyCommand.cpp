@@ -55,7 +55,8 @@ Error verifyCommand(const Invocation &invocation) {
   constexpr double exact = 1e-4, growth = 4;
   KERF_TRY(func::FuncOp planned, work.compilation->planned());
   double ofKernel = toleranceFor(planned, work.compilation->target());
-  double tolerance = invocation.tolerance.value_or(ofKernel > exact ? growth * ofKernel : ofKernel);
+  double tolerance = invocation.tolerance.value_or(
+      ofKernel > exact ? growth * ofKernel : ofKernel);
   bool agrees = true;
   for (auto [info, actual, wanted] :
        llvm::zip(work.library->outputs(), work.call.outputs, expected)) {
@@ -63,12 +64,12 @@ Error verifyCommand(const Invocation &invocation) {
     agrees &= error <= tolerance;
     llvm::outs() << formatText(
         "{0}: {1} the evaluator; the error is {2:e1} of the largest element\n",
-        info.name, error <= tolerance ? "matches" : "DIFFERS from",
-        error);
+        info.name, error <= tolerance ? "matches" : "DIFFERS from", error);
   }
   if (agrees)
     return Error::success();
-  KERF_TRY(std::string culprit, findCulprit(work, invocation.tolerance.value_or(ofKernel)));
+  KERF_TRY(std::string culprit,
+           findCulprit(work, invocation.tolerance.value_or(ofKernel)));
   return makeError("{}: {}", invocation.file, culprit);
 }
 

@@ -46,7 +46,8 @@ void addCompileOptions(CLI::App *command, CompileOptions &options) {
       ->check(oneOf({"cpu", "cuda"}));
   command->add_option(
       "--arch", options.arch,
-      "native (default), x86-64-v3, x86-64-v4, aarch64 or an LLVM CPU name. For CUDA: native, all, or a list such as sm_80,sm_90");
+      "native (default), x86-64-v3, x86-64-v4, aarch64 or an LLVM CPU name. "
+      "For CUDA: native, all, or a list such as sm_80,sm_90");
   command
       ->add_option("--precision", options.precision,
                    "The arithmetic of contractions")

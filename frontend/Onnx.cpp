@@ -108,8 +108,9 @@ Expected<Literal> Model::load(const Tensor &tensor, MLIRContext *context) {
     return makeError("has {} elements, but its shape needs {}", found, count);
   if (listsReals)
     return Literal::from(type, tensor.dims, tensor.reals);
-  Literal bits = Literal::from(type.isFloat() ? IntegerType::get(context, 16) : type,
-                               tensor.dims, tensor.integers);
+  Literal bits =
+      Literal::from(type.isFloat() ? IntegerType::get(context, 16) : type,
+                    tensor.dims, tensor.integers);
   return Literal::borrow(type, tensor.dims, bits.data()).copy();
 }
 

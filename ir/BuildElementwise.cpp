@@ -202,11 +202,12 @@ Tensor convert(Tensor x, Type elementType) {
     return notEqual(x, 0);
   Type scalar = scalarTypeOf(elementType);
   if (isNarrowFloat(elementType))
-    return map(from.isF64() || !from.isFloat() ? convert(x, scalar) : x, elementType,
-               [&](OpBuilder &b, Location at, ValueRange x) {
-                 Value rounded = arith::TruncFOp::create(b, at, elementType, x[0]);
-                 return arith::ExtFOp::create(b, at, scalar, rounded).getResult();
-               });
+    return map(
+        from.isF64() || !from.isFloat() ? convert(x, scalar) : x, elementType,
+        [&](OpBuilder &b, Location at, ValueRange x) {
+          Value rounded = arith::TruncFOp::create(b, at, elementType, x[0]);
+          return arith::ExtFOp::create(b, at, scalar, rounded).getResult();
+        });
   if (scalarTypeOf(from) == scalar)
     return relabel(x, elementType);
   return applyNamed(conversionName(from, elementType), x, elementType);
@@ -227,7 +228,8 @@ Tensor gelu(Tensor x) {
     return applyNamed("", x, type);
   return map(x, type, [&](OpBuilder &b, Location at, ValueRange arguments) {
     auto number = [&](double value) -> Value {
-      return arith::ConstantOp::create(b, at, FloatAttr::get(scalarTypeOf(type), value));
+      return arith::ConstantOp::create(
+          b, at, FloatAttr::get(scalarTypeOf(type), value));
     };
     Value x = arguments[0], half = number(0.5);
     Value scaled =

@@ -61,7 +61,8 @@ std::string dtypeName(Type elementType) {
 Type elementTypeNamed(StringRef name, MLIRContext *context) {
   Builder builder(context);
   SmallVector<Type> types{builder.getF32Type(), builder.getF64Type(),
-                          builder.getF16Type(), builder.getBF16Type(), builder.getI1Type()};
+                          builder.getF16Type(), builder.getBF16Type(),
+                          builder.getI1Type()};
   for (unsigned width : {8, 16, 32, 64})
     types.append({builder.getIntegerType(width),
                   builder.getIntegerType(width, /*isSigned=*/false)});
@@ -77,8 +78,9 @@ std::string toString(TensorType type) {
 
 TypedAttr scalarAttribute(Type elementType, double value) {
   if (elementType.isFloat())
-    return FloatAttr::get(scalarTypeOf(elementType),
-                          FloatAttr::get(elementType, value).getValueAsDouble());
+    return FloatAttr::get(
+        scalarTypeOf(elementType),
+        FloatAttr::get(elementType, value).getValueAsDouble());
   APInt bits(64, int64_t(value), /*isSigned=*/true);
   return IntegerAttr::get(scalarTypeOf(elementType),
                           bits.trunc(elementType.getIntOrFloatBitWidth()));

@@ -114,7 +114,8 @@ void accumulateRow(const T *lhs, const T *rhs, T *result, int64_t depth,
 }
 
 /// The threads end with the call, so that a process may fork afterwards.
-void forEachInParallel(int64_t tasks, int64_t multiplyAdds, function_ref<void(int64_t)> body) {
+void forEachInParallel(int64_t tasks, int64_t multiplyAdds,
+                       function_ref<void(int64_t)> body) {
   constexpr int64_t worthAThread = 1 << 24;
   if (multiplyAdds < worthAThread)
     return void(llvm::for_each(llvm::seq(tasks), body));
@@ -135,18 +136,21 @@ Literal matmul(const Literal &lhs, const Literal &rhs) {
   auto multiply = [&]<typename T>(T) {
     std::vector<T> a = lhs.values<T>();
     int64_t strips = llvm::divideCeil(columns, strip);
-    forEachInParallel(batches * strips, rows * depth * columns * batches, [&](int64_t task) {
-      int64_t batch = task / strips, first = task % strips * strip;
-      int64_t width = std::min(strip, columns - first);
-      std::vector<T> b(depth * width), sums;
-      for (int64_t k = 0; k < depth; ++k)
-        rhs.read<T>((batch * depth + k) * columns + first, {&b[k * width], size_t(width)});
-      for (int64_t row = batch * rows; row < (batch + 1) * rows; ++row) {
-        sums.assign(width, 0);
-        accumulateRow(a.data() + row * depth, b.data(), sums.data(), depth, width, width);
-        result.write<T>(row * columns + first, sums);
-      }
-    });
+    forEachInParallel(
+        batches * strips, rows * depth * columns * batches, [&](int64_t task) {
+          int64_t batch = task / strips, first = task % strips * strip;
+          int64_t width = std::min(strip, columns - first);
+          std::vector<T> b(depth * width), sums;
+          for (int64_t k = 0; k < depth; ++k)
+            rhs.read<T>((batch * depth + k) * columns + first,
+                        {&b[k * width], size_t(width)});
+          for (int64_t row = batch * rows; row < (batch + 1) * rows; ++row) {
+            sums.assign(width, 0);
+            accumulateRow(a.data() + row * depth, b.data(), sums.data(), depth,
+                          width, width);
+            result.write<T>(row * columns + first, sums);
+          }
+        });
   };
   lhs.elementType().isFloat() ? multiply(double()) : multiply(uint64_t());
   return result;

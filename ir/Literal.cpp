@@ -74,7 +74,8 @@ Literal Literal::copy() const {
 }
 
 Literal Literal::converted(Type elementType) const {
-  return elementType == type ? *this : from(elementType, extents, values<float>());
+  return elementType == type ? *this
+                             : from(elementType, extents, values<float>());
 }
 
 Literal Literal::reshaped(ArrayRef<int64_t> shape) const {

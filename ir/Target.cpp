@@ -14,8 +14,8 @@ namespace kerf {
 /// The x86 extensions that kernels gain from. Code is limited to these,
 /// whatever else the CPU has, so that the runtime's check of them is complete.
 static constexpr StringLiteral usefulX86Features[] = {
-    "sse3", "ssse3", "sse4.1",  "sse4.2",   "avx",      "avx2",    "fma",
-    "f16c", "bmi",  "bmi2",  "avx512f", "avx512dq", "avx512bw", "avx512vl"};
+    "sse3", "ssse3", "sse4.1", "sse4.2",  "avx",      "avx2",     "fma",
+    "f16c", "bmi",   "bmi2",   "avx512f", "avx512dq", "avx512bw", "avx512vl"};
 
 static Target x86Target(StringRef cpu, function_ref<bool(StringRef)> has) {
   Target target{.triple = "x86_64-unknown-linux-gnu", .cpu = cpu.str()};
@@ -94,23 +94,27 @@ bool Target::has(StringRef feature) const {
 
 //===- Precision ----------------------------------------------------------===//
 
-static constexpr StringLiteral precisionNames[] = {"f32", "tf32", "f16", "bf16"};
+static constexpr StringLiteral precisionNames[] = {"f32", "tf32", "f16",
+                                                   "bf16"};
 
 Expected<Precision> precisionNamed(StringRef name) {
   const StringLiteral *found = llvm::find(precisionNames, name);
   if (found == std::end(precisionNames))
-    return makeError("unknown precision '{}'; wanted f32, tf32, f16 or bf16", name);
+    return makeError("unknown precision '{}'; wanted f32, tf32, f16 or bf16",
+                     name);
   return Precision(found - precisionNames);
 }
 
-StringRef precisionName(Precision precision) { return precisionNames[int(precision)]; }
+StringRef precisionName(Precision precision) {
+  return precisionNames[int(precision)];
+}
 
 //===- GPUs ---------------------------------------------------------------===//
 
 /// The cards are the A100, A10, L4, H100, B200 and RTX 5080.
 static constexpr struct {
   int64_t number, sharedKibibytes, multiprocessors;
-} gpuArchitectures[] = {{80, 163, 108}, {86, 99, 72},   {89, 99, 58},
+} gpuArchitectures[] = {{80, 163, 108}, {86, 99, 72},    {89, 99, 58},
                         {90, 227, 132}, {100, 227, 148}, {120, 99, 84}};
 
 Expected<Gpu> Gpu::forArchitectures(StringRef list) {
@@ -126,9 +130,10 @@ Expected<Gpu> Gpu::forArchitectures(StringRef list) {
     gpu.multiprocessors = std::max(gpu.multiprocessors, multiprocessors);
   }
   if (list != "all" && !unknown.empty())
-    return makeError("unknown CUDA architecture '{}'; wanted native, all, or some of {}",
-                     unknown.front(),
-                     llvm::join(llvm::cantFail(forArchitectures("all")).names(), ","));
+    return makeError(
+        "unknown CUDA architecture '{}'; wanted native, all, or some of {}",
+        unknown.front(),
+        llvm::join(llvm::cantFail(forArchitectures("all")).names(), ","));
   return gpu;
 }
 
@@ -140,8 +145,9 @@ int64_t Gpu::architectureFor(int64_t capability) {
 }
 
 SmallVector<std::string> Gpu::names() const {
-  return llvm::map_to_vector(
-      architectures, [](int64_t number) { return formatText("sm_{}", number); });
+  return llvm::map_to_vector(architectures, [](int64_t number) {
+    return formatText("sm_{}", number);
+  });
 }
 
 } // namespace kerf

@@ -24,8 +24,27 @@ bool isOnlyMultiplied(Value value) {
     if (auto kernel = dyn_cast<KernelOp>(user))
       return isOnlyMultiplied(
           kernel.getBody()->getArgument(use.getOperandNumber()));
-    return isFactor(use) ||
-           (isa<ViewOp, ReshapeOp>(user) && isOnlyMultiplied(user->getResult(0)));
+    return isFactor(use) || (isa<ViewOp, ReshapeOp>(user) &&
+                             isOnlyMultiplied(user->getResult(0)));
+  });
+}
+
+/// Whether the result of `kernel` may hold the likes of -3e38, which masks add
+/// to scores. As -infinity, it would turn a row that is all masked into NaN.
+bool mayOverflow(KernelOp kernel, Type narrow,
+                 const DenseSet<Value> &overflowing) {
+  if (isa_and_present<SoftmaxOp, NormOp, AttentionOp>(kernel.getAnchor()))
+    return false;
+  for (FillOp fill : kernel.getOps<FillOp>())
+    if (std::optional<double> value = knownReal(fill);
+        value && std::isfinite(*value) &&
+        cast<FloatAttr>(scalarAttribute(narrow, *value))
+            .getValue()
+            .isInfinity())
+      return true;
+  return llvm::any_of(kernel.getBody()->getArguments(), [&](Value argument) {
+    return overflowing.contains(kernel.getOutside(argument)) &&
+           !isOnlyMultiplied(argument);
   });
 }
 
@@ -44,7 +63,8 @@ void follow(KernelOp kernel, Type narrow, Type result) {
   for (Operation &op : body)
     for (OpOperand &use : op.getOpOperands())
       uses.emplace_back(&use, elementTypeOf(use.get()));
-  for (auto [argument, input] : llvm::zip(body.getArguments(), kernel.getInputs()))
+  for (auto [argument, input] :
+       llvm::zip(body.getArguments(), kernel.getInputs()))
     argument.setType(input.getType());
 
   for (auto [use, original] : uses) {
@@ -71,7 +91,7 @@ struct NarrowPass : impl::NarrowPassBase<NarrowPass> {
       return signalPassFailure();
     }
     WeightAnalysis weights;
-DenseSet<Value> activations;
+    DenseSet<Value> activations, overflowing;
     DenseMap<Value, Value> narrowWeights;
     for (KernelOp kernel : snapshot<KernelOp>(getOperation())) {
       Operation *anchor = kernel.getAnchor();
@@ -90,12 +110,16 @@ DenseSet<Value> activations;
       }
       if (isActivation)
         activations.insert(kernel);
+      if (mayOverflow(kernel, narrow, overflowing))
+        overflowing.insert(kernel);
 
       // A sum of many elements may well exceed what f16 holds.
-      bool narrows = elementTypeOf(kernel).isF32() &&
-                     llvm::none_of(kernel->getUsers(), llvm::IsaPred<func::ReturnOp>) &&
-                     (isOnlyMultiplied(kernel) ||
-                      (isActivation && !isa_and_present<ReduceOp>(anchor)));
+      bool narrows =
+          elementTypeOf(kernel).isF32() &&
+          llvm::none_of(kernel->getUsers(), llvm::IsaPred<func::ReturnOp>) &&
+          (isOnlyMultiplied(kernel) ||
+           (isActivation && !overflowing.contains(kernel) &&
+            !isa_and_present<ReduceOp>(anchor)));
       follow(kernel, narrow, narrows ? narrow : elementTypeOf(kernel));
     }
     eraseDeadOperations(getOperation());

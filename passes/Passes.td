@@ -76,8 +76,8 @@ def NarrowPass : GraphPass<"narrow"> {
   let description = [{
     Assumes kernels. Afterwards each f32 matmul, conv and attention multiplies
     narrow factors, and what descends from one is narrow in memory. Arithmetic
-    stays in f32. Leaves alone the model's inputs and results, the results of
-    reductions, and weights that are not factors.
+    stays in f32. Leaves alone the model's inputs and results, weights that are
+    not factors, and the results of reductions and of huge constants.
   }];
   let options = [Option<"type", "type", "std::string", [{"float16"}],
                         "float16 or bfloat16">];

@@ -58,7 +58,8 @@ struct PlacePaddingPass : impl::PlacePaddingPassBase<PlacePaddingPass> {
 
   void runOnOperation() override {
     for (ConvOp conv : snapshot<ConvOp>(getOperation()))
-      isNarrow(conv) ? exposePadding(conv, channelMultiple) : absorbPadding(conv);
+      isNarrow(conv) ? exposePadding(conv, channelMultiple)
+                     : absorbPadding(conv);
     eraseDeadOperations(getOperation());
   }
 };

@@ -36,10 +36,11 @@ template <typename T> T take(Expected<T> result) {
 nb::dlpack::dtype dlpackTypeOf(int32_t dtype) {
   using enum nb::dlpack::dtype_code;
   char family = kerf_dtype_name(dtype)[0];
-  auto code = dtype == KERF_BFLOAT16 ? Bfloat : family == 'f'   ? Float
-              : family == 'i' ? Int
-              : family == 'u' ? UInt
-                              : Bool;
+  auto code = dtype == KERF_BFLOAT16 ? Bfloat
+              : family == 'f'        ? Float
+              : family == 'i'        ? Int
+              : family == 'u'        ? UInt
+                                     : Bool;
   return {uint8_t(code), uint8_t(kerf_dtype_bytes(dtype) * 8), 1};
 }
 
@@ -104,8 +105,11 @@ std::unique_ptr<Library> compile(const std::string &model,
     return take(Library::open(*compilation, options.threads));
   check(compilation->writeLibraryAndHeader(*output));
   const Target &target = compilation->target();
-  std::optional<LocalGpu> gpu = target.gpu ? llvm::expectedToOptional(LocalGpu::find()) : std::nullopt;
-  bool hasDevice = !target.gpu || (gpu && gpu->capability >= target.gpu->architectures.front());
+  std::optional<LocalGpu> gpu =
+      target.gpu ? llvm::expectedToOptional(LocalGpu::find()) : std::nullopt;
+  bool hasDevice =
+      !target.gpu ||
+      (gpu && gpu->capability >= target.gpu->architectures.front());
   return target.runsHere() && hasDevice
              ? take(Library::open(*output, options.threads))
              : nullptr;

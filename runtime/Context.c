@@ -1,4 +1,5 @@
-// Runs the model on CPUs: owns the working memory, and deals out each kernel's tasks.
+// Runs the model on CPUs: owns the working memory, and deals out each kernel's
+// tasks.
 
 #include "runtime/Model.h"
 
@@ -36,7 +37,9 @@ struct kerf_context {
 };
 
 /// Null if there is one thread, or the host has its own.
-static Pool *poolOf(const kerf_model *model) { return (Pool *)model->resources; }
+static Pool *poolOf(const kerf_model *model) {
+  return (Pool *)model->resources;
+}
 
 kerf_status kerfResourcesOpen(kerf_model *model, kerf_error *error) {
   if (model->options.threads == 0)
@@ -44,10 +47,14 @@ kerf_status kerfResourcesOpen(kerf_model *model, kerf_error *error) {
   if (model->options.threads == 1 || model->options.parallel_for)
     return KERF_OK;
   model->resources = (Resources *)kerfPoolOpen(model->options.threads);
-  return model->resources ? KERF_OK : kerfFail(error, KERF_OUT_OF_MEMORY, "no memory for the threads");
+  return model->resources
+             ? KERF_OK
+             : kerfFail(error, KERF_OUT_OF_MEMORY, "no memory for the threads");
 }
 
-void kerfResourcesClose(Resources *resources) { kerfPoolClose((Pool *)resources); }
+void kerfResourcesClose(Resources *resources) {
+  kerfPoolClose((Pool *)resources);
+}
 
 kerf_status kerfContextOpen(const kerf_model *model, kerf_context **context,
                             kerf_error *error) {
@@ -115,7 +122,8 @@ static void work(void *argument, int32_t thread) {
   }
 }
 
-static void runTasks(kerf_context *context, Kernel *kernel, void *const *buffers, int64_t taskCount) {
+static void runTasks(kerf_context *context, Kernel *kernel,
+                     void *const *buffers, int64_t taskCount) {
   int32_t threads = context->threads;
   if (threads == 1 || taskCount <= 1) {
     for (int64_t task = 0; task < taskCount; ++task)
@@ -143,14 +151,17 @@ static double now(void) {
 }
 
 void kerfLaunch(kerf_context *context, int64_t kernel, int64_t taskCount,
-                void *const *buffers, int64_t bufferCount, int64_t resultBytes) {
+                void *const *buffers, int64_t bufferCount,
+                int64_t resultBytes) {
   const ContextHeader *header = &context->header;
   double begin = header->kernelSeconds ? now() : 0;
-  runTasks(context, ((Kernel *const *)kerfProgram.kernels)[kernel], buffers, taskCount);
+  runTasks(context, ((Kernel *const *)kerfProgram.kernels)[kernel], buffers,
+           taskCount);
   if (header->kernelSeconds)
     header->kernelSeconds[context->kernelsDone] = now() - begin;
   if (header->observer)
-    header->observer(header->observerUser, context->kernelsDone, buffers[bufferCount - 1]);
+    header->observer(header->observerUser, context->kernelsDone,
+                     buffers[bufferCount - 1]);
   ++context->kernelsDone;
 }
 
@@ -164,7 +175,8 @@ static kerf_status execute(kerf_context *context, void *const *tensors,
     ((Fault *)scratchOf(context, thread))->place = NULL;
 
   kerfProgram.execute(context, tensors, context->dimensions,
-                      scratchOf(context, model->options.threads), kerfProgram.weights);
+                      scratchOf(context, model->options.threads),
+                      kerfProgram.weights);
   if (hasPool)
     kerfPoolRelease(poolOf(model));
 
@@ -180,7 +192,8 @@ kerf_status kerfRun(kerf_context *context, const kerf_tensor *inputs,
                     size_t inputCount, kerf_tensor *outputs, size_t outputCount,
                     kerf_error *error) {
   int64_t dimensions[kerfProgram.dimensionCount + 1], sizes[kerfSizeCount()];
-  kerf_status status = kerfPrepare(inputs, inputCount, outputs, outputCount, dimensions, sizes, error);
+  kerf_status status = kerfPrepare(inputs, inputCount, outputs, outputCount,
+                                   dimensions, sizes, error);
   if (status == KERF_OK)
     status = reserve(context, sizes, error);
   if (status != KERF_OK)
@@ -197,10 +210,13 @@ kerf_status kerfRun(kerf_context *context, const kerf_tensor *inputs,
   return status;
 }
 
-kerf_status kerfEnqueue(kerf_context *context, void *stream, const kerf_tensor *inputs,
-                        size_t inputCount, kerf_tensor *outputs, size_t outputCount,
+kerf_status kerfEnqueue(kerf_context *context, void *stream,
+                        const kerf_tensor *inputs, size_t inputCount,
+                        kerf_tensor *outputs, size_t outputCount,
                         kerf_error *error) {
   return kerfRun(context, inputs, inputCount, outputs, outputCount, error);
 }
 
-kerf_status kerfWait(kerf_context *context, kerf_error *error) { return KERF_OK; }
+kerf_status kerfWait(kerf_context *context, kerf_error *error) {
+  return KERF_OK;
+}

@@ -88,10 +88,12 @@ void kerf_observe(kerf_context *context, kerf_observer *observer, void *user) {
     of(context)->observe(context, observer, user);
 }
 
-kerf_status kerf_enqueue(kerf_context *context, void *stream, const kerf_tensor *inputs,
-                         size_t input_count, kerf_tensor *outputs, size_t output_count,
+kerf_status kerf_enqueue(kerf_context *context, void *stream,
+                         const kerf_tensor *inputs, size_t input_count,
+                         kerf_tensor *outputs, size_t output_count,
                          kerf_error *error) {
-  return context ? of(context)->enqueue(context, stream, inputs, input_count, outputs, output_count, error)
+  return context ? of(context)->enqueue(context, stream, inputs, input_count,
+                                        outputs, output_count, error)
                  : isNull(error, "context");
 }
 

@@ -52,7 +52,8 @@ static kerf_status outputShapes(const kerf_model *model,
   return KERF_OK;
 }
 
-static void observe(kerf_context *context, kerf_observer *observer, void *user) {
+static void observe(kerf_context *context, kerf_observer *observer,
+                    void *user) {
   ((ContextHeader *)context)->observer = observer;
   ((ContextHeader *)context)->observerUser = user;
 }

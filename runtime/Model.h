@@ -52,7 +52,8 @@ void kerfContextClose(kerf_context *context);
 kerf_status kerfRun(kerf_context *context, const kerf_tensor *inputs,
                     size_t inputCount, kerf_tensor *outputs, size_t outputCount,
                     kerf_error *error);
-kerf_status kerfEnqueue(kerf_context *context, void *stream, const kerf_tensor *inputs,
-                        size_t inputCount, kerf_tensor *outputs, size_t outputCount,
+kerf_status kerfEnqueue(kerf_context *context, void *stream,
+                        const kerf_tensor *inputs, size_t inputCount,
+                        kerf_tensor *outputs, size_t outputCount,
                         kerf_error *error);
 kerf_status kerfWait(kerf_context *context, kerf_error *error);

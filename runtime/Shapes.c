@@ -169,7 +169,7 @@ static bool overlapsAny(const kerf_tensor *tensor, const kerf_tensor *others,
 }
 
 static kerf_status checkBuffers(const kerf_tensor *inputs,
-                             const kerf_tensor *outputs, kerf_error *error) {
+                                const kerf_tensor *outputs, kerf_error *error) {
   kerf_status status = KERF_OK;
   for (int64_t i = 0; status == KERF_OK && i < kerfProgram.inputCount; ++i)
     status =
@@ -188,7 +188,8 @@ static kerf_status checkBuffers(const kerf_tensor *inputs,
 
 kerf_status kerfPrepare(const kerf_tensor *inputs, size_t inputCount,
                         kerf_tensor *outputs, size_t outputCount,
-                        int64_t *dimensions, int64_t *sizes, kerf_error *error) {
+                        int64_t *dimensions, int64_t *sizes,
+                        kerf_error *error) {
   kerf_status status = kerfMeasure(inputs, inputCount, outputs, outputCount,
                                    dimensions, sizes, error);
   if (status != KERF_OK)
@@ -199,6 +200,7 @@ kerf_status kerfPrepare(const kerf_tensor *inputs, size_t inputCount,
 
 kerf_status kerfReportFault(const Fault *fault, kerf_error *error) {
   return kerfFail(error, KERF_INDEX_OUT_OF_RANGE,
-                  "%s: index %" PRId64 " is out of range for an axis of extent %" PRId64,
+                  "%s: index %" PRId64
+                  " is out of range for an axis of extent %" PRId64,
                   fault->place, fault->index, fault->extent);
 }

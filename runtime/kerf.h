@@ -27,10 +27,11 @@ typedef enum kerf_status {
   KERF_OK = 0,
   KERF_INVALID_ARGUMENT = 1, /* A wrong count, type, shape or buffer. */
   KERF_OUT_OF_MEMORY = 2,
-  KERF_UNSUPPORTED_DEVICE = 3, /* The CPU, GPU or driver is missing or too old. */
+  KERF_UNSUPPORTED_DEVICE =
+      3, /* The CPU, GPU or driver is missing or too old. */
   KERF_ABI_MISMATCH = 4,
   KERF_INDEX_OUT_OF_RANGE = 5, /* An index in the data, such as a token id. */
-  KERF_DEVICE_ERROR = 6 /* A call to the CUDA driver failed. */
+  KERF_DEVICE_ERROR = 6        /* A call to the CUDA driver failed. */
 } kerf_status;
 
 typedef struct kerf_error {
@@ -136,8 +137,9 @@ KERF_API kerf_status kerf_run(kerf_context *context, const kerf_tensor *inputs,
                               size_t output_count, kerf_error *error);
 
 /* Puts a run on `stream`, a CUstream or cudaStream_t, and may return before it
- * ends. The tensors' memory must stay until it has. The stream may be capturing,
- * once the context has had a run of these shapes. A CPU library runs at once. */
+ * ends. The tensors' memory must stay until it has. The stream may be
+ * capturing, once the context has had a run of these shapes. A CPU library runs
+ * at once. */
 KERF_API kerf_status kerf_enqueue(kerf_context *context, void *stream,
                                   const kerf_tensor *inputs, size_t input_count,
                                   kerf_tensor *outputs, size_t output_count,
@@ -160,12 +162,14 @@ KERF_API void kerf_observe(kerf_context *context, kerf_observer *observer,
  */
 static inline const char *kerf_dtype_name(int32_t dtype) {
   static const char *const names[] = {
-      NULL,    "float32", "uint8", "int8", "uint16",  "int16",  "int32",
-      "int64", NULL,      "bool",  "float16", "float64", "uint32", "uint64", NULL, NULL, "bfloat16"};
+      NULL,     "float32", "uint8", "int8", "uint16",  "int16",
+      "int32",  "int64",   NULL,    "bool", "float16", "float64",
+      "uint32", "uint64",  NULL,    NULL,   "bfloat16"};
   return (uint32_t)dtype < sizeof names / sizeof *names ? names[dtype] : NULL;
 }
 static inline size_t kerf_dtype_bytes(int32_t dtype) {
-  static const uint8_t bytes[] = {0, 4, 1, 1, 2, 2, 4, 8, 0, 1, 2, 8, 4, 8, 0, 0, 2};
+  static const uint8_t bytes[] = {0, 4, 1, 1, 2, 2, 4, 8, 0,
+                                  1, 2, 8, 4, 8, 0, 0, 2};
   return (uint32_t)dtype < sizeof bytes ? bytes[dtype] : 0;
 }
 

@@ -51,12 +51,16 @@ class Check:
         self.gpu, self.model, self.folder = gpu, model, folder
         self.is_simulated = gpu.name == "Kerf simulator"
         self.module, self.inputs = model.instance()
-        self.expected = self.module(*(x.float() if x.is_floating_point() else x for x in self.inputs))
-        self.output = torch.empty_like(self.expected, dtype=torch.half if self.inputs[0].dtype == torch.half else None)
+        self.expected = self.module(
+            *(x.float() if x.is_floating_point() else x for x in self.inputs)
+        )
+        self.output = torch.empty_like(
+            self.expected, dtype=torch.half if self.inputs[0].dtype == torch.half else None
+        )
         self.options = ["--target", "cuda", "--db", str(folder / "tuning.db")]
         for name, weight in weights_of(self.module).items():
             save_weight(folder / f"{name}.npy", weight)
-            self.options += ["--const", f"w.{name}={folder / name}.npy"]
+            self.options += ["--const", f"{name}={folder / name}.npy"]
         self.is_right = True
 
     def kerf(self, command: str, precision: str, *more: str | Path) -> None:
@@ -163,7 +167,9 @@ def main() -> int:
             except RuntimeError as error:
                 print(f"  FAILED: {error}")
                 is_right = False
-    print(f"{'All is right' if is_right else 'SOME FAILED'}, after {time.monotonic() - begin:.0f} s")
+    print(
+        f"{'All is right' if is_right else 'SOME FAILED'}, after {time.monotonic() - begin:.0f} s"
+    )
     return 0 if is_right else 1
 
 

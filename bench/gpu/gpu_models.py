@@ -21,7 +21,6 @@ def conv_norm(inputs: int, outputs: int, size: int, stride: int = 1) -> Any:
     norm = nn.BatchNorm2d(outputs)
     norm.running_mean.normal_(0, 0.1)
     norm.running_var.uniform_(0.5, 1.5)
-    nn.init.normal_(norm.bias, 0, 0.1)
     return nn.Sequential(nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), norm)
 
 
@@ -31,7 +30,9 @@ class Bottleneck(Module):  # type: ignore[misc]
         self.narrow = conv_norm(inputs, width, 1)
         self.spatial = conv_norm(width, width, 3, stride)
         self.widen = conv_norm(width, 4 * width, 1)
-        self.bypass = nn.Identity() if inputs == 4 * width else conv_norm(inputs, 4 * width, 1, stride)
+        self.bypass = (
+            nn.Identity() if inputs == 4 * width else conv_norm(inputs, 4 * width, 1, stride)
+        )
 
     def forward(self, x: Any) -> Any:
         return (self.widen(self.spatial(self.narrow(x).relu()).relu()) + self.bypass(x)).relu()
@@ -110,6 +111,10 @@ class Model:
         """The module and its inputs."""
         torch.manual_seed(0)
         module, inputs = self.make()
+        for layer in module.modules():
+            if isinstance(layer, nn.BatchNorm2d | nn.LayerNorm):
+                nn.init.uniform_(layer.weight, 0.5, 1.5)
+                nn.init.normal_(layer.bias, 0, 0.1)
         return module.eval().requires_grad_(False), inputs
 
 
@@ -132,21 +137,15 @@ SMALL = (
 
 def export(model: Model, folder: Path) -> None:
     module, inputs = model.instance()
-    weights = weights_of(module)
-
-    class Stateless(Module):  # type: ignore[misc]
-        def forward(self, *values: Any) -> Any:
-            given = dict(zip(weights, values[len(inputs) :], strict=True))
-            return call(given, values[: len(inputs)])
-
-    def call(given: dict[str, Any], arguments: tuple[Any, ...]) -> Any:
-        return torch.func.functional_call(module, given, arguments)
-
+    if not weights_of(module):  # Tracing computes, and a CPU takes minutes over large f16 products.
+        inputs = tuple(x.to("meta") for x in inputs)
     torch.onnx.export(
-        Stateless(),
-        (*inputs, *weights.values()),
+        module,
+        inputs,
         folder / f"{model.name}.onnx",
-        input_names=[*(f"input{i}" for i in range(len(inputs))), *(f"w.{n}" for n in weights)],
+        input_names=[f"input{i}" for i in range(len(inputs))],
+        export_params=False,
+        do_constant_folding=False,
         dynamo=False,
     )
 

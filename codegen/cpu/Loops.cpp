@@ -42,13 +42,11 @@ class Loops final : public TaskGenerator {
       work *= numElements(
           select(shapeOf(e.anchor->getResult(0)), reducedAxes(e.anchor)));
 
-    Partition tasks(e,
-                    places.shape,
+    Partition tasks(e, places.shape,
                     schedule["grain"] / std::max<int64_t>(work.typical(), 1),
                     schedule["lanes"]);
-    tasks.forEach([&](const Index &i, const Lanes &lanes) {
-      places.emit(e, i, lanes);
-    });
+    tasks.forEach(
+        [&](const Index &i, const Lanes &lanes) { places.emit(e, i, lanes); });
   }
 };
 

@@ -12,8 +12,9 @@ TaskEmitter::TaskEmitter(ModuleContext &context, LLVM::LLVMFuncOp function,
     : KernelEmitter(kernel, context, function, Dimensions) {
   launch.scratchBytes = ScratchHeaderBytes;
   for (auto [position, tensor] : llvm::enumerate(tensorsOf(kernel)))
-    buffers.push_back({load({argument(Buffers), pointerType, int64_t(position)}),
-                       elementTypeOf(tensor)});
+    buffers.push_back(
+        {load({argument(Buffers), pointerType, int64_t(position)}),
+         elementTypeOf(tensor)});
 }
 
 Index TaskEmitter::beginTasks(ArrayRef<SymInt> grid) {

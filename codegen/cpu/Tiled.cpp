@@ -9,8 +9,8 @@
 // An operand is read in place if its address is linear along the depth, as
 // packed weights' is. Any other is computed into scratch memory, once a task.
 
-#include "codegen/cpu/Generators.h"
 #include "codegen/Product.h"
+#include "codegen/cpu/Generators.h"
 #include "codegen/cpu/Tile.h"
 
 namespace kerf::cpu {

@@ -17,25 +17,30 @@ constexpr int64_t keyStages = 2;
 
 /// The width of the tile that holds rows of `extent`.
 int64_t paddedWidth(const SymInt &extent) {
-  return std::max<int64_t>(llvm::PowerOf2Ceil(extent.constantTerm()), WarpProduct::granule);
+  return std::max<int64_t>(llvm::PowerOf2Ceil(extent.constantTerm()),
+                           WarpProduct::granule);
 }
 
 class AttentionEmitter {
 public:
   AttentionEmitter(BlockEmitter &e, const Schedule &schedule, Core core)
       : e(e), op(cast<AttentionOp>(e.anchor)), core(core),
-        blockQueries(schedule["warps"] * warpQueries), blockKeys(schedule["keys"]),
-        queries(shapeOf(op.getQuery()).end()[-2]), keys(shapeOf(op.getKey()).end()[-2]),
+        blockQueries(schedule["warps"] * warpQueries),
+        blockKeys(schedule["keys"]), queries(shapeOf(op.getQuery()).end()[-2]),
+        keys(shapeOf(op.getKey()).end()[-2]),
         depth(shapeOf(op.getKey()).back()), width(shapeOf(op).back()),
-        batch(e.beginBlocks(join(shapeOf(op).drop_back(2), ceilDiv(queries, blockQueries)),
-                            schedule["warps"] * warpSize)),
+        batch(e.beginBlocks(
+            join(shapeOf(op).drop_back(2), ceilDiv(queries, blockQueries)),
+            schedule["warps"] * warpSize)),
         firstQuery(batch.pop_back_val() * blockQueries),
         rows{floorDiv(e.thread, warpSize) * warpQueries, warpQueries},
         scoring(e, core, RhsLayout::ColumnsByDepth, rows, {0, blockKeys}),
-        mixing(e, core, RhsLayout::DepthByColumns, rows, {0, roundUp(width, WarpProduct::granule)}),
+        mixing(e, core, RhsLayout::DepthByColumns, rows,
+               {0, roundUp(width, WarpProduct::granule)}),
         queryTile(e, core.element, blockQueries, paddedWidth(depth)),
         keyTile(scoring.allocateRhs(paddedWidth(depth), blockKeys, keyStages)),
-        valueTile(mixing.allocateRhs(blockKeys, paddedWidth(width), keyStages)) {}
+        valueTile(
+            mixing.allocateRhs(blockKeys, paddedWidth(width), keyStages)) {}
 
   void emit() {
     copyRows(op.getQuery(), firstQuery, queryTile);
@@ -43,12 +48,13 @@ public:
     Values initial = mixing.zeros();
     initial.append(rowCount, real(-INFINITY));
     initial.append(rowCount, real(0));
-    Values end = e.loop(ceilDiv(keys, blockKeys), initial, [&](const SymInt &step, ValueRange state) {
-      e.awaitCopies(0);
-      e.barrier();
-      copyKeys(step + 1);
-      return absorb(step, State(state)).flatten();
-    });
+    Values end = e.loop(ceilDiv(keys, blockKeys), initial,
+                        [&](const SymInt &step, ValueRange state) {
+                          e.awaitCopies(0);
+                          e.barrier();
+                          copyKeys(step + 1);
+                          return absorb(step, State(state)).flatten();
+                        });
     e.awaitCopies(0);
     e.barrier();
 
@@ -56,10 +62,12 @@ public:
     SharedTile result = mixing.allocateSums(blockQueries, paddedWidth(width));
     mixing.store(normalize(State(end)), result);
     e.barrier();
-    forEachVector(e, result, {firstQuery, 0}, {queries, width},
-                  [&](const Index &inTile, const Index &whole, const Lanes &lanes) {
-                    e.finish(loadSums(e, result, inTile, lanes.width), join(batch, whole), lanes);
-                  });
+    forEachVector(
+        e, result, {firstQuery, 0}, {queries, width},
+        [&](const Index &inTile, const Index &whole, const Lanes &lanes) {
+          e.finish(loadSums(e, result, inTile, lanes.width), join(batch, whole),
+                   lanes);
+        });
   }
 
 private:
@@ -70,48 +78,67 @@ private:
   /// For each row. A total covers just this thread's columns.
   struct State {
     explicit State(ValueRange all)
-        : mixed(all.take_front(rowCount)), largest(all.slice(rowCount, rowCount)),
+        : mixed(all.take_front(rowCount)),
+          largest(all.slice(rowCount, rowCount)),
           totals(all.take_back(rowCount)) {}
-    Values flatten() const { return llvm::to_vector<4>(llvm::concat<const Value>(mixed, largest, totals)); }
+    Values flatten() const {
+      return llvm::to_vector<4>(
+          llvm::concat<const Value>(mixed, largest, totals));
+    }
 
     Values mixed, largest, totals;
   };
 
-  Real real(double value) { return {e, e.constant(scalarAttribute(e.f32, value))}; }
+  Real real(double value) {
+    return {e, e.constant(scalarAttribute(e.f32, value))};
+  }
 
   void copyRows(Value tensor, const SymInt &first, const SharedTile &tile) {
-    copyTile(e, tensor, [&](const SymInt &row, const SymInt &column) {
-      Index place{first + row, column};
-      return Product::Element{join(batch, place), boundsOf(place, shapeOf(tensor).take_back(2))};
-    }, tile);
+    copyTile(
+        e, tensor,
+        [&](const SymInt &row, const SymInt &column) {
+          Index place{first + row, column};
+          return Product::Element{
+              join(batch, place),
+              boundsOf(place, shapeOf(tensor).take_back(2))};
+        },
+        tile);
   }
 
   void copyKeys(const SymInt &step) {
-    copyRows(op.getKey(), step * blockKeys, keyTile.stage(mod(step, keyStages)));
-    copyRows(op.getValue(), step * blockKeys, valueTile.stage(mod(step, keyStages)));
+    copyRows(op.getKey(), step * blockKeys,
+             keyTile.stage(mod(step, keyStages)));
+    copyRows(op.getValue(), step * blockKeys,
+             valueTile.stage(mod(step, keyStages)));
     e.commitCopies();
   }
 
-  Values multiplyTiles(const WarpProduct &warp, const SharedTile &lhs, const SharedTile &rhs,
-                       const SymInt &extent, ValueRange initial) {
-    return e.loop(ceilDiv(extent, core.step()), initial, [&](const SymInt &i, ValueRange sums) {
-      Values fragments = warp.loadLhs(lhs, i * core.step());
-      return warp.multiply(fragments, warp.loadRhs(rhs, i * core.step()), sums);
-    });
+  Values multiplyTiles(const WarpProduct &warp, const SharedTile &lhs,
+                       const SharedTile &rhs, const SymInt &extent,
+                       ValueRange initial) {
+    return e.loop(ceilDiv(extent, core.step()), initial,
+                  [&](const SymInt &i, ValueRange sums) {
+                    Values fragments = warp.loadLhs(lhs, i * core.step());
+                    return warp.multiply(
+                        fragments, warp.loadRhs(rhs, i * core.step()), sums);
+                  });
   }
 
   /// Scaled and masked, and -infinity past the last key.
   Values scores(const SymInt &step) {
-    Values products = multiplyTiles(scoring, queryTile, keyTile.stage(mod(step, keyStages)),
-                                    depth, scoring.zeros());
+    Values products =
+        multiplyTiles(scoring, queryTile, keyTile.stage(mod(step, keyStages)),
+                      depth, scoring.zeros());
     Lanes lanes = e.makeLanes(widthOf(products[0]), widthOf(products[0]));
     SymInt key = step * blockKeys + scoring.column(lanes.id);
     Value isKey = e.holds(Bound{key, keys});
     // Beyond the edges, the nearest score's extras will do.
     key = e.assume(min(key, keys - 1), keys);
     for (auto [i, score] : llvm::enumerate(products)) {
-      SymInt query = e.assume(min(firstQuery + scoring.row(i), queries - 1), queries);
-      score = e.spread(emitScore(e, score, join(batch, query, key), lanes), lanes.width);
+      SymInt query =
+          e.assume(min(firstQuery + scoring.row(i), queries - 1), queries);
+      score = e.spread(emitScore(e, score, join(batch, query, key), lanes),
+                       lanes.width);
       if (isKey)
         score = emitSelect(e, isKey, score, real(-INFINITY));
     }
@@ -126,11 +153,13 @@ private:
     Values weights = scores(step);
     for (auto [weight, mixed, largest, total] :
          llvm::zip(weights, state.mixed, state.largest, state.totals)) {
-      Value highest = emitCombine(
-          e, Combiner::Max, e.f32, largest,
-          overRow(Combiner::Max, emitCombineLanes(e, Combiner::Max, e.f32, weight)));
+      Value highest =
+          emitCombine(e, Combiner::Max, e.f32, largest,
+                      overRow(Combiner::Max, emitCombineLanes(e, Combiner::Max,
+                                                              e.f32, weight)));
       // While all is masked, there is nothing to subtract.
-      Value isMasked = e.create<arith::CmpFOp>(arith::CmpFPredicate::OEQ, highest, real(-INFINITY));
+      Value isMasked = e.create<arith::CmpFOp>(arith::CmpFPredicate::OEQ,
+                                               highest, real(-INFINITY));
       Value shift = emitSelect(e, isMasked, real(0), highest);
       Real scale = (Real(e, largest) - shift).exp();
       weight = (Real(e, weight) - shift).exp();
@@ -138,7 +167,8 @@ private:
       mixed = scale * mixed;
       largest = highest;
     }
-    state.mixed = mix(weights, valueTile.stage(mod(step, keyStages)), state.mixed);
+    state.mixed =
+        mix(weights, valueTile.stage(mod(step, keyStages)), state.mixed);
     return state;
   }
 
@@ -163,7 +193,8 @@ private:
       mixed = total.reciprocal() * mixed;
       // An empty sum is 0. A safe one is too, where the softmax would be NaN.
       Value counts = op.getSafe()
-                         ? e.create<arith::CmpFOp>(arith::CmpFPredicate::OGT, total, real(0))
+                         ? e.create<arith::CmpFOp>(arith::CmpFPredicate::OGT,
+                                                   total, real(0))
                          : e.holds(Bound{0, keys});
       if (counts)
         mixed = emitSelect(e, counts, mixed, real(0));
@@ -184,12 +215,14 @@ private:
 };
 
 int64_t sharedBytesFor(AttentionOp op, const Schedule &schedule) {
-    int64_t queries = schedule["warps"] * warpQueries, keys = schedule["keys"];
-    int64_t depth = paddedWidth(shapeOf(op.getKey()).back()), width = paddedWidth(shapeOf(op).back());
-    Type type = elementTypeOf(op);
-    int64_t elements = queries * depth + keyStages * keys * (depth + width) +
-                       (type.isF32() ? queries * keys : 0);
-    return std::max<int64_t>(elements * byteWidthOf(type), queries * width * sizeof(float));
+  int64_t queries = schedule["warps"] * warpQueries, keys = schedule["keys"];
+  int64_t depth = paddedWidth(shapeOf(op.getKey()).back()),
+          width = paddedWidth(shapeOf(op).back());
+  Type type = elementTypeOf(op);
+  int64_t elements = queries * depth + keyStages * keys * (depth + width) +
+                     (type.isF32() ? queries * keys : 0);
+  return std::max<int64_t>(elements * byteWidthOf(type),
+                           queries * width * sizeof(float));
 }
 
 class Attention final : public BlockGenerator {
@@ -201,35 +234,48 @@ class Attention final : public BlockGenerator {
       std::optional<int64_t> size = shapeOf(tensor).back().constant();
       return size > 0 && size <= maxHeadSize;
     };
-    return op && coreFor(op, problem.target) && isHeadSize(op.getKey()) && isHeadSize(op.getValue());
+    return op && coreFor(op, problem.target) && isHeadSize(op.getKey()) &&
+           isHeadSize(op.getValue());
   }
 
   SmallVector<Choice> choices(const Problem &) const override {
-    return {Choice::powersOfTwo("warps", 1, 8), Choice::powersOfTwo("keys", 16, 128)};
+    return {Choice::powersOfTwo("warps", 1, 8),
+            Choice::powersOfTwo("keys", 16, 128)};
   }
 
   bool allows(const Problem &problem, const Schedule &schedule) const override {
-    return sharedBytesFor(cast<AttentionOp>(problem.anchor()), schedule) <= problem.target.gpu->sharedBytes;
+    return sharedBytesFor(cast<AttentionOp>(problem.anchor()), schedule) <=
+           problem.target.gpu->sharedBytes;
   }
 
   SmallVector<Schedule> suggest(const Problem &problem) const override {
     auto op = cast<AttentionOp>(problem.anchor());
     ArrayRef<SymInt> shape = shapeOf(op);
     auto blocks = [&](int64_t warps) {
-      return (numElements(shape.drop_back(2)) * ceilDiv(shape.end()[-2], warps * warpQueries)).typical();
+      return (numElements(shape.drop_back(2)) *
+              ceilDiv(shape.end()[-2], warps * warpQueries))
+          .typical();
     };
     // More warps share the keys and values, as long as the GPU stays full.
-    int64_t warps = blocks(4) >= problem.target.gpu->multiprocessors && blocks(4) < blocks(2) ? 4 : 2;
+    int64_t warps = blocks(4) >= problem.target.gpu->multiprocessors &&
+                            blocks(4) < blocks(2)
+                        ? 4
+                        : 2;
     // The scores share a thread's registers with the values.
-    int64_t most = paddedWidth(shape.back()) * byteWidthOf(elementTypeOf(op)) > 256 ? 32 : 64;
-    int64_t keys = choices(problem)[1].atLeast(std::min(shapeOf(op.getKey()).end()[-2].typical(), most));
+    int64_t most =
+        paddedWidth(shape.back()) * byteWidthOf(elementTypeOf(op)) > 256 ? 32
+                                                                         : 64;
+    int64_t keys = choices(problem)[1].atLeast(
+        std::min(shapeOf(op.getKey()).end()[-2].typical(), most));
     Schedule schedule{"attention", {{"warps", warps}, {"keys", keys}}};
     while (sharedBytesFor(op, schedule) > Gpu::portableSharedBytes)
-      schedule.choices[schedule["keys"] > WarpProduct::granule ? "keys" : "warps"] /= 2;
+      schedule.choices[schedule["keys"] > WarpProduct::granule ? "keys"
+                                                               : "warps"] /= 2;
     return {schedule};
   }
 
-  void emit(BlockEmitter &e, const Schedule &schedule, const Target &target) const override {
+  void emit(BlockEmitter &e, const Schedule &schedule,
+            const Target &target) const override {
     AttentionEmitter(e, schedule, *coreFor(e.anchor, target)).emit();
   }
 };

@@ -19,7 +19,8 @@ Shape sizesIn(KernelOp kernel) {
   Shape sizes;
   auto add = [&](Value tensor) {
     // An empty tensor's other axes may be long, and be looped over.
-    for (const SymInt &size : join(shapeOf(tensor), numElements(shapeOf(tensor))))
+    for (const SymInt &size :
+         join(shapeOf(tensor), numElements(shapeOf(tensor))))
       if (!llvm::is_contained(sizes, size))
         sizes.push_back(size);
   };
@@ -45,7 +46,8 @@ LLVM::LLVMFuncOp BlockEmitter::declare(ModuleContext &context, KernelOp kernel,
   for (unsigned input = 0; input < kernel.getNumOperands(); ++input)
     names.push_back(formatText("input{}", input));
   names.append({"result", "scratch", "faults"});
-  SmallVector<Type> types(names.size(), LLVM::LLVMPointerType::get(kernel.getContext()));
+  SmallVector<Type> types(names.size(),
+                          LLVM::LLVMPointerType::get(kernel.getContext()));
   for (size_t slot = 0; slot < context.dimensions.size(); ++slot) {
     names.push_back(formatText("dimension{}", slot));
     types.push_back(IntegerType::get(kernel.getContext(), 64));
@@ -56,7 +58,8 @@ LLVM::LLVMFuncOp BlockEmitter::declare(ModuleContext &context, KernelOp kernel,
 BlockEmitter::BlockEmitter(ModuleContext &context, LLVM::LLVMFuncOp function,
                            KernelOp kernel)
     : KernelEmitter(kernel, context, function, indexTypeFor(kernel)),
-      globalPointer(LLVM::LLVMPointerType::get(kernel.getContext(), GlobalSpace)) {
+      globalPointer(
+          LLVM::LLVMPointerType::get(kernel.getContext(), GlobalSpace)) {
   launch.scratchBytes = CounterBytes;
   if (indexType == i32)
     launch.narrowSizes = sizesIn(kernel);
@@ -65,10 +68,12 @@ BlockEmitter::BlockEmitter(ModuleContext &context, LLVM::LLVMFuncOp function,
         {call(tensor == kernel ? "output" : "input", globalPointer,
               {argument(position), wideInteger(typeOf(tensor).getByteSize())}),
          elementTypeOf(tensor), 0, chunkBytes});
-  shared = call("sharedMemory", LLVM::LLVMPointerType::get(kernel.getContext(), SharedSpace));
+  shared = call("sharedMemory",
+                LLVM::LLVMPointerType::get(kernel.getContext(), SharedSpace));
 }
 
-Index BlockEmitter::beginBlocks(ArrayRef<SymInt> grid, int64_t threadsPerBlock) {
+Index BlockEmitter::beginBlocks(ArrayRef<SymInt> grid,
+                                int64_t threadsPerBlock) {
   threads = threadsPerBlock;
   Index place = placeIn(grid, resize(call("blockNumber", i32), indexType));
   thread = bind(resize(call("threadNumber", i32), indexType), threads);
@@ -88,7 +93,8 @@ void BlockEmitter::when(ArrayRef<Bound> bounds, function_ref<void()> body) {
   Value condition = holds(bounds);
   if (!condition)
     return body();
-  branch(condition, {}, [&] { return body(), Values(); }, [] { return Values(); });
+  branch(
+      condition, {}, [&] { return body(), Values(); }, [] { return Values(); });
 }
 
 Value BlockEmitter::call(StringRef name, Type result, ValueRange arguments) {
@@ -125,7 +131,8 @@ Pointer BlockEmitter::workspace(size_t parameter, Type element,
 }
 
 Pointer BlockEmitter::allocateGlobal(Type element, const SymInt &count) {
-  Pointer start = workspace(ScratchParameter, element, launch.scratchBytes, count);
+  Pointer start =
+      workspace(ScratchParameter, element, launch.scratchBytes, count);
   launch.scratchBytes += roundUp(count * byteWidthOf(element), chunkBytes);
   return start;
 }
@@ -138,7 +145,8 @@ void BlockEmitter::noteFault(StringRef place, Value index, Value extent) {
   int64_t site = llvm::find(faultPlaces, place) - faultPlaces.begin();
   if (site == std::ssize(faultPlaces))
     faultPlaces.push_back(place.str());
-  Pointer fault = workspace(FaultsParameter, i64, site * sizeof(DeviceFault), 2);
+  Pointer fault =
+      workspace(FaultsParameter, i64, site * sizeof(DeviceFault), 2);
   Lanes both = makeLanes(2, 2);
   store(vectorOf({index, create<arith::AddIOp>(extent, wideInteger(1))}),
         fault + both.id, both);
@@ -147,15 +155,17 @@ void BlockEmitter::noteFault(StringRef place, Value index, Value extent) {
 Emitter::Values BlockEmitter::lanesOf(Value value) {
   if (widthOf(value) == 1)
     return {value};
-  return llvm::map_to_vector<4>(llvm::seq(widthOf(value)), [&](int64_t lane) -> Value {
-    return create<vector::ExtractOp>(value, lane);
-  });
+  return llvm::map_to_vector<4>(llvm::seq(widthOf(value)),
+                                [&](int64_t lane) -> Value {
+                                  return create<vector::ExtractOp>(value, lane);
+                                });
 }
 
 Value BlockEmitter::vectorOf(ValueRange lanes) {
   if (lanes.size() == 1)
     return lanes[0];
-  return create<vector::FromElementsOp>(widen(lanes[0].getType(), std::ssize(lanes)), lanes);
+  return create<vector::FromElementsOp>(
+      widen(lanes[0].getType(), std::ssize(lanes)), lanes);
 }
 
 } // namespace kerf::cuda

@@ -17,7 +17,8 @@ public:
   static LLVM::LLVMFuncOp declare(ModuleContext &context, KernelOp kernel,
                                   StringRef name,
                                   SmallVectorImpl<std::string> &names);
-  BlockEmitter(ModuleContext &context, LLVM::LLVMFuncOp function, KernelOp kernel);
+  BlockEmitter(ModuleContext &context, LLVM::LLVMFuncOp function,
+               KernelOp kernel);
 
   int64_t threads = 0, sharedBytes = 0;
   SmallVector<std::string> faultPlaces;
@@ -27,17 +28,22 @@ public:
   /// Splits the kernel into a grid of blocks, and returns this block's place.
   Index beginBlocks(ArrayRef<SymInt> grid, int64_t threadsPerBlock);
   /// Deals out the cells of `shape` to the block's threads.
-  void distribute(ArrayRef<SymInt> shape, function_ref<void(const Index &)> body);
+  void distribute(ArrayRef<SymInt> shape,
+                  function_ref<void(const Index &)> body);
   /// Runs `body` if all of `bounds` hold.
   void when(ArrayRef<Bound> bounds, function_ref<void()> body);
 
   /// Calls a function of the prelude. `result` is null if it has none.
   Value call(StringRef name, Type result = {}, ValueRange arguments = {});
-  Value number(int64_t value) { return constant(builder.getI32IntegerAttr(value)); }
+  Value number(int64_t value) {
+    return constant(builder.getI32IntegerAttr(value));
+  }
   /// All of the block's threads must come to it.
   void barrier() { call("barrier"); }
   void commitCopies() { call("commitCopies"); }
-  void awaitCopies(int64_t pending) { call(formatText("awaitCopies<{}>", pending)); }
+  void awaitCopies(int64_t pending) {
+    call(formatText("awaitCopies<{}>", pending));
+  }
   /// Combines `value` among the lanes of a warp that differ only in the bits
   /// from `lowest` up to, but without, `end`. All lanes must come to it.
   Value combineInWarp(Combiner combiner, Type elementType, Value value,

@@ -10,7 +10,8 @@ namespace kerf::cuda {
 namespace {
 
 std::string unsignedName(Type type) {
-  return type.isInteger(1) ? "bool" : formatText("u{}", type.getIntOrFloatBitWidth());
+  return type.isInteger(1) ? "bool"
+                           : formatText("u{}", type.getIntOrFloatBitWidth());
 }
 
 /// Writes the operations on one lane.
@@ -45,15 +46,25 @@ public:
         .Case([&](SubFOp) { return infix("-"); })
         .Case([&](MulFOp) { return infix("*"); })
         .Case([&](NegFOp) { return formatText("(-{})", x[0]); })
-        .Case([&](SelectOp) { return formatText("({} ? {} : {})", x[0], x[1], x[2]); })
-        .Case<CmpIOp, CmpFOp>([&](auto op) { return compare(op.getPredicate()); })
-        .Case<ExtSIOp, TruncIOp, SIToFPOp>([&](auto) { return converted(x[0]); })
+        .Case([&](SelectOp) {
+          return formatText("({} ? {} : {})", x[0], x[1], x[2]);
+        })
+        .Case<CmpIOp, CmpFOp>(
+            [&](auto op) { return compare(op.getPredicate()); })
+        .Case<ExtSIOp, TruncIOp, SIToFPOp>(
+            [&](auto) { return converted(x[0]); })
         .Case<ExtUIOp, UIToFPOp>([&](auto) { return converted(asUnsigned(0)); })
-        .Case([&](ExtFOp) { return isNarrowFloat(from) ? call("toFloat") : converted(x[0]); })
-        .Case([&](TruncFOp) { return isNarrowFloat(to) ? call("roundTo", to) : converted(x[0]); })
+        .Case([&](BitcastOp) { return call("bitCast", to); })
+        .Case([&](ExtFOp) {
+          return isNarrowFloat(from) ? call("toFloat") : converted(x[0]);
+        })
+        .Case([&](TruncFOp) {
+          return isNarrowFloat(to) ? call("roundTo", to) : converted(x[0]);
+        })
         .Case([&](LLVM::CallIntrinsicOp saturating) {
           bool isSigned = saturating.getIntrin() == "llvm.fptosi.sat";
-          return converted(call(formatText("saturate<{}>", isSigned ? typeName(to) : unsignedName(to))));
+          return converted(call(formatText(
+              "saturate<{}>", isSigned ? typeName(to) : unsignedName(to))));
         })
         .Case([&](LLVM::GEPOp step) {
           std::string element = typeName(step.getElemType());
@@ -85,8 +96,9 @@ private:
   std::string wrapping(StringRef symbol) const {
     if (cast<arith::ArithIntegerOverflowFlagsInterface>(op).hasNoSignedWrap())
       return infix(symbol);
-    return converted(formatText("({0}({1}) {2} {0}({3}){4})", to.isInteger(64) ? "u64" : "u32",
-                                x[0], symbol, x[1], to.isInteger(1) ? " & 1" : ""));
+    return converted(formatText("({0}({1}) {2} {0}({3}){4})",
+                                to.isInteger(64) ? "u64" : "u32", x[0], symbol,
+                                x[1], to.isInteger(1) ? " & 1" : ""));
   }
   std::string call(StringRef function, Type argument = {}) const {
     return formatText("{}{}({})", function,
@@ -99,8 +111,12 @@ private:
 
   static StringRef relationSymbol(StringRef name) {
     return llvm::StringSwitch<StringRef>(name.take_back(2))
-        .Case("eq", "==").Case("ne", "!=").Case("lt", "<").Case("le", "<=")
-        .Case("gt", ">").Case("ge", ">=");
+        .Case("eq", "==")
+        .Case("ne", "!=")
+        .Case("lt", "<")
+        .Case("le", "<=")
+        .Case("gt", ">")
+        .Case("ge", ">=");
   }
   std::string compare(arith::CmpIPredicate predicate) const {
     StringRef name = stringifyEnum(predicate);
@@ -110,21 +126,26 @@ private:
   std::string compare(arith::CmpFPredicate predicate) const {
     using enum arith::CmpFPredicate;
     if (predicate == UNO)
-      return x[0] == x[1] ? infix("!=") : formatText("({0} != {0} || {1} != {1})", x[0], x[1]);
-    bool isPlain = llvm::is_contained({OEQ, UNE, OLT, OLE, OGT, OGE}, predicate);
+      return x[0] == x[1]
+                 ? infix("!=")
+                 : formatText("({0} != {0} || {1} != {1})", x[0], x[1]);
+    bool isPlain =
+        llvm::is_contained({OEQ, UNE, OLT, OLE, OGT, OGE}, predicate);
     return isPlain ? infix(relationSymbol(stringifyEnum(predicate))) : "";
   }
 
   std::string libraryCall() const {
     StringRef name = op->getName().stripDialect();
-    StringRef function = llvm::StringSwitch<StringRef>(name)
-                             .Case("intr.fmuladd", "fma")
-                             .Case("remf", "fmod")
-                             .Case("absf", "fabs")
-                             .Case("powf", "pow")
-                             .Case("roundeven", "rint")
-                             .Default(isa<math::MathDialect>(op->getDialect()) ? name : "");
-    return function.empty() ? "" : call(function.str() + (to.isF32() ? "f" : ""));
+    StringRef function =
+        llvm::StringSwitch<StringRef>(name)
+            .Case("intr.fmuladd", "fma")
+            .Case("remf", "fmod")
+            .Case("absf", "fabs")
+            .Case("powf", "pow")
+            .Case("roundeven", "rint")
+            .Default(isa<math::MathDialect>(op->getDialect()) ? name : "");
+    return function.empty() ? ""
+                            : call(function.str() + (to.isF32() ? "f" : ""));
   }
 
   Operation *op;
@@ -136,7 +157,10 @@ private:
 
 std::string typeName(Type type) {
   if (auto vector = dyn_cast<VectorType>(type))
-    return vector.getNumElements() == 1 ? typeName(vector.getElementType()) : formatText("Vec<{}, {}>", typeName(vector.getElementType()), vector.getNumElements());
+    return vector.getNumElements() == 1
+               ? typeName(vector.getElementType())
+               : formatText("Vec<{}, {}>", typeName(vector.getElementType()),
+                            vector.getNumElements());
   if (auto pointer = dyn_cast<LLVM::LLVMPointerType>(type))
     return pointer.getAddressSpace() == GlobalSpace   ? "Global"
            : pointer.getAddressSpace() == SharedSpace ? "Shared"
@@ -155,23 +179,28 @@ std::string literalText(TypedAttr scalar) {
     if (isNarrowFloat(type))
       return formatText("{}{{{:x}}", typeName(type), bits);
     if (!value.isFinite())
-      return formatText("bitCast<{}>(u{}({:x}))", typeName(type), type.getIntOrFloatBitWidth(), bits);
+      return formatText("bitCast<{}>(u{}({:x}))", typeName(type),
+                        type.getIntOrFloatBitWidth(), bits);
     SmallString<32> digits; // As many as tell it from its neighbours.
     value.toString(digits);
-    text = formatText("{}{}{}", digits, digits.str().contains('.') ? "" : ".0", type.isF32() ? "f" : "");
+    text = formatText("{}{}{}", digits, digits.str().contains('.') ? "" : ".0",
+                      type.isF32() ? "f" : "");
   } else {
     APInt value = cast<IntegerAttr>(scalar).getValue();
     if (type.isInteger(1))
       return value.isZero() ? "false" : "true";
     if (value.isMinSignedValue() || value.getBitWidth() < 32)
       return formatText("{}({:x})", typeName(type), value.getZExtValue());
-    text = formatText("{}{}", value.getSExtValue(), type.isInteger(64) ? "LL" : "");
+    text = formatText("{}{}", value.getSExtValue(),
+                      type.isInteger(64) ? "LL" : "");
   }
   return text.front() == '-' ? "(" + text + ")" : text;
 }
 
 std::string expressionFor(Operation *op, ArrayRef<std::string> operands) {
-  return operands.empty() || op->getNumResults() != 1 ? "" : Expression(op, operands).text();
+  return operands.empty() || op->getNumResults() != 1
+             ? ""
+             : Expression(op, operands).text();
 }
 
 } // namespace kerf::cuda

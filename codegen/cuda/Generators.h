@@ -10,8 +10,8 @@ namespace kerf::cuda {
 const Generator &tiled();
 /// Attention with an online softmax, so with no scores in global memory.
 const Generator &attention();
-/// Reductions, softmax, norms and matrix-vector products, with a team of threads
-/// for each slice.
+/// Reductions, softmax, norms and matrix-vector products, with a team of
+/// threads for each slice.
 const Generator &teams();
 /// Any kernel, with a thread for each element or vector of elements.
 const Generator &threads();
@@ -20,8 +20,8 @@ Schedule scalarThreads();
 
 /// Whether a product has too few rows or columns to fill a tile.
 bool isMatrixVector(Operation *anchor);
-/// The lanes that move a whole chunk of the narrowest float that `kernel` has in
-/// memory.
+/// The lanes that move a whole chunk of the narrowest float that `kernel` has
+/// in memory.
 int64_t fullLanes(KernelOp kernel);
 /// About as many threads as it takes to hide the latency of memory.
 inline int64_t busyThreads(const Gpu &gpu) { return 256 * gpu.multiprocessors; }

@@ -2,7 +2,13 @@
 // and other threads through this alone. test/cuda/Twin.h has the same functions
 // for a CPU, so a change here needs its like there.
 
-#define KERF_KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
+#ifdef KERF_ALL_REGISTERS
+#define KERF_KERNEL(threads)                                                   \
+  extern "C" __global__ void __launch_bounds__(threads, 1)
+#else
+#define KERF_KERNEL(threads)                                                   \
+  extern "C" __global__ void __launch_bounds__(threads)
+#endif
 
 //===- Threads ------------------------------------------------------------===//
 
@@ -37,19 +43,31 @@ KERF_INLINE Shared sharedMemory() {
 
 template <typename T, typename Pointer, typename Index>
 KERF_INLINE Pointer at(Pointer base, Index index) {
-  return {reinterpret_cast<char *>(reinterpret_cast<T *>(base.address) + index)};
+  return {
+      reinterpret_cast<char *>(reinterpret_cast<T *>(base.address) + index)};
 }
 
 // What one instruction moves.
 template <int Bytes> struct Unit;
-template <> struct Unit<1> { using Type = u8; };
-template <> struct Unit<2> { using Type = u16; };
-template <> struct Unit<4> { using Type = u32; };
-template <> struct Unit<8> { using Type = uint2; };
-template <> struct Unit<16> { using Type = uint4; };
+template <> struct Unit<1> {
+  using Type = u8;
+};
+template <> struct Unit<2> {
+  using Type = u16;
+};
+template <> struct Unit<4> {
+  using Type = u32;
+};
+template <> struct Unit<8> {
+  using Type = uint2;
+};
+template <> struct Unit<16> {
+  using Type = uint4;
+};
 template <typename T> using UnitOf = typename Unit<sizeof(T)>::Type;
 
-template <typename T, typename Pointer> KERF_INLINE UnitOf<T> *unitAt(Pointer p) {
+template <typename T, typename Pointer>
+KERF_INLINE UnitOf<T> *unitAt(Pointer p) {
   return reinterpret_cast<UnitOf<T> *>(p.address);
 }
 
@@ -60,7 +78,8 @@ template <typename T> KERF_INLINE T load(Global from) {
 template <typename T> KERF_INLINE T load(Shared from) {
   return bitCast<T>(*unitAt<T>(from));
 }
-template <typename T, typename Pointer> KERF_INLINE void store(Pointer to, T value) {
+template <typename T, typename Pointer>
+KERF_INLINE void store(Pointer to, T value) {
   *unitAt<T>(to) = bitCast<UnitOf<T>>(value);
 }
 
@@ -92,10 +111,14 @@ KERF_INLINE void copyAsync(Shared to, Global from, bool isInside) {
   u64 source = __cvta_generic_to_global(from.address);
   if constexpr (Bytes == 16) // Only that size can bypass the L1 cache.
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-                 : : "r"(target), "l"(source), "r"(given) : "memory");
+                 :
+                 : "r"(target), "l"(source), "r"(given)
+                 : "memory");
   else
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;"
-                 : : "r"(target), "l"(source), "n"(Bytes), "r"(given) : "memory");
+                 :
+                 : "r"(target), "l"(source), "n"(Bytes), "r"(given)
+                 : "memory");
 }
 
 // Makes a group of this thread's copies since the last one.
@@ -147,11 +170,17 @@ KERF_INLINE i32 roundToTf32(i32 bits) {
 template <bool IsTransposed> KERF_INLINE Vec<i32, 4> loadMatrices(Shared row) {
   i32 a, b, c, d;
   if constexpr (IsTransposed)
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"(sharedAddress(row)) : "memory");
+    asm volatile(
+        "ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+        : "=r"(a), "=r"(b), "=r"(c), "=r"(d)
+        : "r"(sharedAddress(row))
+        : "memory");
   else
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"(sharedAddress(row)) : "memory");
+    asm volatile(
+        "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+        : "=r"(a), "=r"(b), "=r"(c), "=r"(d)
+        : "r"(sharedAddress(row))
+        : "memory");
   return {a, b, c, d};
 }
 
@@ -161,11 +190,14 @@ KERF_INLINE Vec<float, 4> mma(Vec<i32, 4> a, Vec<i32, 2> b, Vec<float, 4> c);
 
 #define KERF_MMA(T, shape)                                                     \
   template <>                                                                  \
-  KERF_INLINE Vec<float, 4> mma<T>(Vec<i32, 4> a, Vec<i32, 2> b, Vec<float, 4> c) { \
-    asm volatile("mma.sync.aligned." shape ".row.col.f32." #T "." #T ".f32 "   \
-                 "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-                 : "+f"(c.lanes[0]), "+f"(c.lanes[1]), "+f"(c.lanes[2]), "+f"(c.lanes[3]) \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1])); \
+  KERF_INLINE Vec<float, 4> mma<T>(Vec<i32, 4> a, Vec<i32, 2> b,               \
+                                   Vec<float, 4> c) {                          \
+    asm volatile(                                                              \
+        "mma.sync.aligned." shape ".row.col.f32." #T "." #T ".f32 "            \
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"      \
+        : "+f"(c.lanes[0]), "+f"(c.lanes[1]), "+f"(c.lanes[2]),                \
+          "+f"(c.lanes[3])                                                     \
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));   \
     return c;                                                                  \
   }
 KERF_MMA(f16, "m16n8k16")

@@ -16,10 +16,12 @@ namespace kerf::cuda {
 static Expected<Kernel> generateKernel(KernelOp op, StringRef name,
                                        ArrayRef<SymInt> dimensions,
                                        const Target &target) {
-  OwningOpRef<ModuleOp> module = ModuleOp::create(UnknownLoc::get(op.getContext()));
+  OwningOpRef<ModuleOp> module =
+      ModuleOp::create(UnknownLoc::get(op.getContext()));
   ModuleContext context{*module, SmallVector<SymInt>(dimensions)};
   SmallVector<std::string> parameters;
-  LLVM::LLVMFuncOp function = BlockEmitter::declare(context, op, name, parameters);
+  LLVM::LLVMFuncOp function =
+      BlockEmitter::declare(context, op, name, parameters);
   BlockEmitter e(context, function, op);
   BlockGenerator::generate(e, target);
   KERF_CHECK(expectSuccess(op.getContext(), [&] { return verify(*module); }));
@@ -38,17 +40,28 @@ Expected<std::vector<Kernel>> generateKernels(func::FuncOp model,
   DistinctKernels distinct(model);
   std::vector<Kernel> kernels(distinct.kernels.size());
   for (auto [number, op, kernel] : llvm::enumerate(distinct.kernels, kernels)) {
-    KERF_TRY(kernel, generateKernel(op, symbolOf(op, number), dimensionsOf(model), target));
+    KERF_TRY(kernel, generateKernel(op, symbolOf(op, number),
+                                    dimensionsOf(model), target));
     if (kernel.sharedBytes > target.gpu->sharedBytes)
-      return makeError("schedule '{}' needs {} bytes of shared memory, but there are {}",
-                       *op.getSchedule(), kernel.sharedBytes, target.gpu->sharedBytes);
+      return makeError(
+          "schedule '{}' needs {} bytes of shared memory, but there are {}",
+          *op.getSchedule(), kernel.sharedBytes, target.gpu->sharedBytes);
   }
   return kernels;
 }
 
+static Expected<Nvrtc::Result>
+compileFor(const Nvrtc &nvrtc, const Kernel &kernel, int64_t architecture) {
+  std::string text = cudaPrelude() + "#line 1\n" + kernel.source;
+  KERF_TRY(Nvrtc::Result result, nvrtc.compile(text, architecture));
+  // Left to itself, the assembler spills a little to fit one more block.
+  if (result.spillBytes > 0)
+    return nvrtc.compile("#define KERF_ALL_REGISTERS\n" + text, architecture);
+  return result;
+}
+
 Error compileKernels(MutableArrayRef<Kernel> kernels, const Gpu &gpu) {
   KERF_TRY(const Nvrtc *nvrtc, Nvrtc::get());
-  std::string prelude = cudaPrelude();
   std::mutex mutex;
   std::string failure;
   llvm::DefaultThreadPool pool;
@@ -57,7 +70,7 @@ Error compileKernels(MutableArrayRef<Kernel> kernels, const Gpu &gpu) {
     for (size_t i = 0; i < gpu.architectures.size(); ++i) {
       pool.async([&, i] {
         Expected<Nvrtc::Result> result =
-            nvrtc->compile(prelude + "#line 1\n" + kernel.source, gpu.architectures[i]);
+            compileFor(*nvrtc, kernel, gpu.architectures[i]);
         std::scoped_lock lock(mutex);
         if (!result) {
           failure = llvm::toString(within(kernel.name, result.takeError()));

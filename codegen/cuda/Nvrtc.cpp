@@ -36,7 +36,8 @@ SmallVector<std::string> nvrtcCandidates() {
 Expected<int64_t> reported(StringRef log, StringRef pattern) {
   SmallVector<StringRef> groups;
   int64_t number = 0;
-  if (!llvm::Regex(pattern).match(log, &groups) || groups[1].getAsInteger(10, number))
+  if (!llvm::Regex(pattern).match(log, &groups) ||
+      groups[1].getAsInteger(10, number))
     return makeError("NVRTC's report lacks '{}': {}", pattern, log);
   return number;
 }
@@ -50,7 +51,8 @@ Expected<Nvrtc> Nvrtc::load() {
     if (!library)
       continue;
     bool isWhole = true;
-    auto find = [&]<typename Function>(Function *&function, const std::string &name) {
+    auto find = [&]<typename Function>(Function *&function,
+                                       const std::string &name) {
       function = reinterpret_cast<Function *>(dlsym(library, name.c_str()));
       isWhole &= function != nullptr;
     };
@@ -75,7 +77,8 @@ Expected<Nvrtc> Nvrtc::load() {
     dlclose(library);
   }
   return makeError(
-      "compiling for CUDA needs NVRTC 12.8 or later, which was not found as {}. "
+      "compiling for CUDA needs NVRTC 12.8 or later, which was not found as "
+      "{}. "
       "Install the CUDA Toolkit or NVIDIA's nvidia-cuda-nvrtc package, and if "
       "need be set KERF_NVRTC to the library's path",
       llvm::join(candidates, ", "));
@@ -103,14 +106,15 @@ Expected<Nvrtc::Result> Nvrtc::compile(const std::string &source,
                                        int64_t architecture) const {
   std::string machine = formatText("--gpu-architecture=sm_{}", architecture);
   // Kernels say where they fuse, so that the simulator rounds as the GPU does.
-  SmallVector<const char *> options{machine.c_str(), "--std=c++17", "--minimal",
-                                    "--fmad=false", "--disable-warnings",
-                                    "--ptxas-options=--verbose"};
+  SmallVector<const char *> options{
+      machine.c_str(), "--std=c++17",        "--minimal",
+      "--fmad=false",  "--disable-warnings", "--ptxas-options=--verbose"};
   if (version >= 1209) // A cached result comes without the assembler's report.
     options.push_back("--no-cache");
 
   Program program = nullptr;
-  if (int status = createProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr))
+  if (int status = createProgram(&program, source.c_str(), "kernel.cu", 0,
+                                 nullptr, nullptr))
     return makeError("NVRTC failed: {}", errorText(status));
   llvm::scope_exit destroy([&] { destroyProgram(&program); });
   int status = compileProgram(program, int(options.size()), options.data());
@@ -120,7 +124,8 @@ Expected<Nvrtc::Result> Nvrtc::compile(const std::string &source,
     return makeError("NVRTC failed for sm_{}: {}\n{}", architecture,
                      errorText(status), messages);
   KERF_TRY(result.registers, reported(messages, "Used ([0-9]+) registers"));
-  KERF_TRY(result.spillBytes, reported(messages, "([0-9]+) bytes spill stores"));
+  KERF_TRY(result.spillBytes,
+           reported(messages, "([0-9]+) bytes spill stores"));
   return result;
 }
 

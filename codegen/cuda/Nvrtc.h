@@ -17,7 +17,8 @@ public:
     int64_t registers = 0, spillBytes = 0;
   };
   /// Any number of threads may compile at once.
-  Expected<Result> compile(const std::string &source, int64_t architecture) const;
+  Expected<Result> compile(const std::string &source,
+                           int64_t architecture) const;
 
 private:
   using Program = void *;

@@ -1,6 +1,6 @@
-// A GPU thread has no vector arithmetic, so a value is printed as one expression
-// a lane, and moving lanes about costs no text. Every name is a constant, which
-// lets a short expression be written out where it is used.
+// A GPU thread has no vector arithmetic, so a value is printed as one
+// expression a lane, and moving lanes about costs no text. Every name is a
+// constant, which lets a short expression be written out where it is used.
 
 #include "codegen/cuda/Printer.h"
 
@@ -29,13 +29,14 @@ public:
   Error print(LLVM::LLVMFuncOp function, ArrayRef<std::string> parameters,
               int64_t threads) {
     Texts declared;
-    for (auto [argument, name] : llvm::zip_equal(function.getArguments(), parameters)) {
+    for (auto [argument, name] :
+         llvm::zip_equal(function.getArguments(), parameters)) {
       std::string type = typeName(argument.getType());
       declared.push_back(type + (type.back() == '*' ? "" : " ") + name);
       setName(argument, name);
     }
-    out << formatText("KERF_KERNEL({}) {}({}) {{\n", threads, function.getName(),
-                      llvm::join(declared, ", "));
+    out << formatText("KERF_KERNEL({}) {}({}) {{\n", threads,
+                      function.getName(), llvm::join(declared, ", "));
     printBlock(function.front(), {});
     out << "}\n";
     if (unknown)
@@ -94,7 +95,8 @@ private:
         texts[0].size() <= maxInlineLength)
       lanes[value] = texts;
     else if (texts.size() > 1 && llvm::all_equal(texts))
-      lanes[value].assign(texts.size(), declare(getElementTypeOrSelf(value), texts[0]));
+      lanes[value].assign(texts.size(),
+                          declare(getElementTypeOrSelf(value), texts[0]));
     else
       setName(value, declare(value.getType(), braced(texts)));
   }
@@ -115,14 +117,16 @@ private:
   std::string addressOf(Value pointer, Type element, int64_t lane) {
     if (lane == 0 || widthOf(pointer) > 1)
       return laneOf(pointer, lane);
-    return formatText("at<{}>({}, {})", typeName(element), whole(pointer), lane);
+    return formatText("at<{}>({}, {})", typeName(element), whole(pointer),
+                      lane);
   }
 
   /// The type of the pieces that an access to `value` is made of.
   static Type pieceOf(Value value, std::optional<uint64_t> alignment) {
     Type element = getElementTypeOrSelf(value);
     int64_t bytes = std::min<int64_t>(*alignment, maxAccessBytes);
-    return widen(element, std::gcd(widthOf(value), bytes / byteWidthOf(element)));
+    return widen(element,
+                 std::gcd(widthOf(value), bytes / byteWidthOf(element)));
   }
   static int64_t lanesIn(Type type) {
     return isa<VectorType>(type) ? cast<VectorType>(type).getNumElements() : 1;
@@ -132,8 +136,10 @@ private:
     Type piece = pieceOf(op, op.getAlignment());
     Texts loaded;
     while (std::ssize(loaded) < widthOf(op)) {
-      std::string from = addressOf(op.getAddr(), getElementTypeOrSelf(piece), std::ssize(loaded));
-      std::string name = declare(piece, formatText("load<{}>({})", typeName(piece), from));
+      std::string from = addressOf(op.getAddr(), getElementTypeOrSelf(piece),
+                                   std::ssize(loaded));
+      std::string name =
+          declare(piece, formatText("load<{}>({})", typeName(piece), from));
       llvm::append_range(loaded, lanesOfVariable(name, lanesIn(piece)));
     }
     lanes[op] = loaded;
@@ -143,24 +149,27 @@ private:
     Type piece = pieceOf(op.getValue(), op.getAlignment());
     Texts stored = lanes[op.getValue()];
     for (int64_t lane = 0; lane < std::ssize(stored); lane += lanesIn(piece))
-      out << formatText("store<{}>({}, {});\n", typeName(piece),
-                        addressOf(op.getAddr(), getElementTypeOrSelf(piece), lane),
-                        braced(ArrayRef(stored).slice(lane, lanesIn(piece))));
+      out << formatText(
+          "store<{}>({}, {});\n", typeName(piece),
+          addressOf(op.getAddr(), getElementTypeOrSelf(piece), lane),
+          braced(ArrayRef(stored).slice(lane, lanesIn(piece))));
   }
 
   void printMaskedLoad(Value result, Value pointer, Value mask) {
     Type element = getElementTypeOrSelf(result);
     alias(result, [&](int64_t lane) {
-      return declare(element, formatText("({0} ? load<{1}>({2}) : {1}())", laneOf(mask, lane),
-                                         typeName(element), addressOf(pointer, element, lane)));
+      return declare(element, formatText("({0} ? load<{1}>({2}) : {1}())",
+                                         laneOf(mask, lane), typeName(element),
+                                         addressOf(pointer, element, lane)));
     });
   }
 
   void printMaskedStore(Value value, Value pointer, Value mask) {
     Type element = getElementTypeOrSelf(value);
     for (int64_t lane = 0; lane < widthOf(value); ++lane)
-      out << formatText("if ({}) store<{}>({}, {});\n", laneOf(mask, lane), typeName(element),
-                        addressOf(pointer, element, lane), laneOf(value, lane));
+      out << formatText("if ({}) store<{}>({}, {});\n", laneOf(mask, lane),
+                        typeName(element), addressOf(pointer, element, lane),
+                        laneOf(value, lane));
   }
 
   //===- Control ----------------------------------------------------------===//
@@ -184,7 +193,8 @@ private:
     std::string counter = formatText("n{}", names++);
     setName(op.getInductionVar(), counter);
     out << formatText("for ({0} {1} = 0; {1} < {2}; ++{1}) {{\n",
-                      typeName(op.getInductionVar().getType()), counter, whole(op.getUpperBound()));
+                      typeName(op.getInductionVar().getType()), counter,
+                      whole(op.getUpperBound()));
     out.indent();
     for (auto [argument, variable] : llvm::zip(op.getRegionIterArgs(), carried))
       setName(argument, declare(argument.getType(), variable));
@@ -210,7 +220,8 @@ private:
     for (Operation &op : block.without_terminator())
       if (!unknown)
         printOperation(&op);
-    for (auto [variable, value] : llvm::zip(variables, block.back().getOperands()))
+    for (auto [variable, value] :
+         llvm::zip(variables, block.back().getOperands()))
       out << formatText("{} = {};\n", variable, whole(value));
     out.unindent();
   }
@@ -218,7 +229,9 @@ private:
   void printCall(LLVM::CallOp op) {
     std::string call = formatText(
         "{}({})", *op.getCallee(),
-        llvm::join(llvm::map_range(op.getOperands(), [&](Value v) { return whole(v); }), ", "));
+        llvm::join(llvm::map_range(op.getOperands(),
+                                   [&](Value v) { return whole(v); }),
+                   ", "));
     if (Value result = op.getResult())
       setName(result, declare(result.getType(), call));
     else
@@ -227,9 +240,10 @@ private:
 
   void printElementwise(Operation *op) {
     Texts texts = mapLanes(op->getResult(0), [&](int64_t lane) {
-      return expressionFor(op, llvm::map_to_vector(op->getOperands(), [&](Value operand) {
-                             return laneOf(operand, lane);
-                           }));
+      return expressionFor(
+          op, llvm::map_to_vector(op->getOperands(), [&](Value operand) {
+            return laneOf(operand, lane);
+          }));
     });
     if (texts[0].empty())
       unknown = op;
@@ -241,34 +255,43 @@ private:
         .Case([&](arith::ConstantOp op) {
           auto dense = dyn_cast<DenseElementsAttr>(op.getValue());
           alias(op, [&](int64_t lane) {
-            return literalText(dense ? cast<TypedAttr>(dense.getValues<Attribute>()[lane]) : op.getValue());
+            return literalText(
+                dense ? cast<TypedAttr>(dense.getValues<Attribute>()[lane])
+                      : op.getValue());
           });
         })
         .Case([&](vector::BroadcastOp op) {
           alias(op, [&](int64_t) { return whole(op.getSource()); });
         })
         .Case([&](vector::FromElementsOp op) {
-          alias(op, [&](int64_t lane) { return whole(op.getElements()[lane]); });
+          alias(op,
+                [&](int64_t lane) { return whole(op.getElements()[lane]); });
         })
         .Case([&](vector::ExtractOp op) {
-          alias(op, [&](int64_t) { return laneOf(op.getSource(), op.getStaticPosition()[0]); });
+          alias(op, [&](int64_t) {
+            return laneOf(op.getSource(), op.getStaticPosition()[0]);
+          });
         })
         .Case([&](vector::InsertOp op) {
           alias(op, [&](int64_t lane) {
-            return lane == op.getStaticPosition()[0] ? whole(op.getValueToStore())
-                                                     : laneOf(op.getDest(), lane);
+            return lane == op.getStaticPosition()[0]
+                       ? whole(op.getValueToStore())
+                       : laneOf(op.getDest(), lane);
           });
         })
         .Case([&](vector::ShuffleOp op) { // Both operands are the same.
-          alias(op, [&](int64_t lane) { return laneOf(op.getV1(), op.getMask()[lane]); });
+          alias(op, [&](int64_t lane) {
+            return laneOf(op.getV1(), op.getMask()[lane]);
+          });
         })
         .Case([&](vector::ReductionOp any) {
           define(any, {"(" + llvm::join(lanes[any.getVector()], " || ") + ")"});
         })
         .Case([&](LLVM::LoadOp op) { printLoad(op); })
         .Case([&](LLVM::StoreOp op) { printStore(op); })
-        .Case<LLVM::MaskedLoadOp, LLVM::masked_gather>(
-            [&](auto op) { printMaskedLoad(op, op->getOperand(0), op.getMask()); })
+        .Case<LLVM::MaskedLoadOp, LLVM::masked_gather>([&](auto op) {
+          printMaskedLoad(op, op->getOperand(0), op.getMask());
+        })
         .Case<LLVM::MaskedStoreOp, LLVM::masked_scatter>([&](auto op) {
           printMaskedStore(op.getValue(), op->getOperand(1), op.getMask());
         })

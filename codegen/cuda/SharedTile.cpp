@@ -41,32 +41,40 @@ SharedTile SharedTile::stage(const SymInt &number) const {
   return tile;
 }
 
-Pointer SharedTile::at(BlockEmitter &e, const SymInt &row, const SymInt &column) const {
+Pointer SharedTile::at(BlockEmitter &e, const SymInt &row,
+                       const SymInt &column) const {
   int64_t perChunk = chunkOf(start.element), chunks = width / perChunk;
-  int64_t permuted = std::min(chunks, bankChunks), unit = unitBytes / chunkBytes;
+  int64_t permuted = std::min(chunks, bankChunks),
+          unit = unitBytes / chunkBytes;
   SymInt chunk = floorDiv(column, perChunk);
   // Short rows share a row of banks, and move together.
   SymInt bankRow = floorDiv(row, bankChunks / permuted);
   SymInt twist = unit * mod(bankRow, std::max<int64_t>(permuted / unit, 1));
   // This lets threads that each take two chunks of a row miss each other too.
   if (unit > 1)
-    twist += mod(chunks > bankChunks ? floorDiv(chunk, bankChunks) : bankRow, 2);
+    twist +=
+        mod(chunks > bankChunks ? floorDiv(chunk, bankChunks) : bankRow, 2);
   Value low = e.integer(mod(chunk, permuted));
-  SymInt twisted = e.bind(e.create<arith::XOrIOp>(low, e.integer(twist)), permuted);
-  return start + row * width + (floorDiv(chunk, permuted) * permuted + twisted) * perChunk +
+  SymInt twisted =
+      e.bind(e.create<arith::XOrIOp>(low, e.integer(twist)), permuted);
+  return start + row * width +
+         (floorDiv(chunk, permuted) * permuted + twisted) * perChunk +
          mod(column, perChunk);
 }
 
 int64_t directLanes(BlockEmitter &e, Value tensor, int64_t rows, int64_t width,
                     const TileSource &source) {
   Type type = elementTypeOf(tensor);
-  for (int64_t lanes = chunkOf(type); lanes * byteWidthOf(type) >= minCopyBytes; lanes /= 2) {
-    SymInt row = e.probe(rows), first = e.probe(width / lanes) * lanes, lane = e.probe(lanes);
+  for (int64_t lanes = chunkOf(type); lanes * byteWidthOf(type) >= minCopyBytes;
+       lanes /= 2) {
+    SymInt row = e.probe(rows), first = e.probe(width / lanes) * lanes,
+           lane = e.probe(lanes);
     Product::Element element = source(row, first + lane);
     std::optional<Access> access = findAccess(tensor, element.index);
     auto isUniform = [&](const Bound &bound) {
       return !bound.index.dependsOn(lane) ||
-             (isAlignedRun(bound.index, lane, lanes) && mod(bound.extent, lanes) == 0);
+             (isAlignedRun(bound.index, lane, lanes) &&
+              mod(bound.extent, lanes) == 0);
     };
     if (access && (lanes == 1 || isAlignedRun(access->offset, lane, lanes)) &&
         llvm::all_of(element.bounds, isUniform))
@@ -79,13 +87,16 @@ void copyTile(BlockEmitter &e, Value tensor, const TileSource &source,
               const SharedTile &tile) {
   Type type = elementTypeOf(tensor);
   if (int64_t lanes = directLanes(e, tensor, tile.rows, tile.width, source))
-    return forEachCopy(e, tile, lanes, [&](const SymInt &row, const SymInt &column) {
-      Product::Element element = source(row, column);
-      Value isInside = e.holds(element.bounds);
-      e.call(formatText("copyAsync<{}>", lanes * byteWidthOf(type)), {},
-             {e.address(tile.at(e, row, column)), e.address(e.pointerTo(tensor, element.index)),
-              isInside ? isInside : e.constant(e.builder.getBoolAttr(true))});
-    });
+    return forEachCopy(
+        e, tile, lanes, [&](const SymInt &row, const SymInt &column) {
+          Product::Element element = source(row, column);
+          Value isInside = e.holds(element.bounds);
+          e.call(
+              formatText("copyAsync<{}>", lanes * byteWidthOf(type)), {},
+              {e.address(tile.at(e, row, column)),
+               e.address(e.pointerTo(tensor, element.index)),
+               isInside ? isInside : e.constant(e.builder.getBoolAttr(true))});
+        });
 
   // Through registers, which is also where a fused prologue is computed.
   int64_t width = chunkOf(type);

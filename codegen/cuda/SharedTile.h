@@ -7,11 +7,11 @@
 
 namespace kerf::cuda {
 
-/// Row-major, but with the chunks of each row permuted, so that the same columns
-/// of neighbouring rows lie in different banks.
+/// Row-major, but with the chunks of each row permuted, so that the same
+/// columns of neighbouring rows lie in different banks.
 struct SharedTile {
-  /// `width` is a power of two, and at least a chunk. `unitBytes` is how much of
-  /// each row those threads touch that the banks serve at once.
+  /// `width` is a power of two, and at least a chunk. `unitBytes` is how much
+  /// of each row those threads touch that the banks serve at once.
   SharedTile(BlockEmitter &e, Type element, int64_t rows, int64_t width,
              int64_t stages = 1, int64_t unitBytes = chunkBytes);
 
@@ -24,7 +24,8 @@ struct SharedTile {
 };
 
 /// Says which element of a tensor belongs at a row and a column of a tile.
-using TileSource = std::function<Product::Element(const SymInt &row, const SymInt &column)>;
+using TileSource =
+    std::function<Product::Element(const SymInt &row, const SymInt &column)>;
 
 /// The elements that one asynchronous copy can take from `tensor`; 0 if the
 /// tensor is computed, or its elements are too scattered.

@@ -15,7 +15,8 @@ class Threads final : public BlockGenerator {
   bool accepts(const Problem &) const override { return true; }
 
   SmallVector<Choice> choices(const Problem &) const override {
-    return {Choice::powersOfTwo("lanes", 1, 16), Choice::powersOfTwo("block", 32, 512)};
+    return {Choice::powersOfTwo("lanes", 1, 16),
+            Choice::powersOfTwo("block", 32, 512)};
   }
 
   SmallVector<Schedule> suggest(const Problem &problem) const override {
@@ -29,20 +30,23 @@ class Threads final : public BlockGenerator {
     return {{"threads", {{"lanes", lanes}, {"block", defaultBlock}}}};
   }
 
-  void emit(BlockEmitter &e, const Schedule &schedule, const Target &) const override {
+  void emit(BlockEmitter &e, const Schedule &schedule,
+            const Target &) const override {
     int64_t width = schedule["lanes"], block = schedule["block"];
     Places places(e.kernel, width);
     SymInt run = places.shape.back();
-    Shape vectors = join(ArrayRef(places.shape).drop_back(), ceilDiv(run, width));
+    Shape vectors =
+        join(ArrayRef(places.shape).drop_back(), ceilDiv(run, width));
     SymInt count = numElements(vectors);
     SymInt number = e.beginBlocks(ceilDiv(count, block), block)[0] * block;
     number += e.thread;
     e.whenLess(number, count, [&] {
       Index place = delinearize(e.assume(number, count), vectors);
       SymInt first = e.assume(place.pop_back_val(), vectors.back()) * width;
-      e.vectors({first, width}, run, width, [&](const SymInt &i, const Lanes &lanes) {
-        places.emit(e, join(place, i), lanes);
-      });
+      e.vectors({first, width}, run, width,
+                [&](const SymInt &i, const Lanes &lanes) {
+                  places.emit(e, join(place, i), lanes);
+                });
     });
   }
 };

@@ -1,8 +1,8 @@
 // Matmuls, and convs as implicit matmuls. Each block computes a tile:
 //
 // 1. Tiles of both operands stream through a ring of stages in shared memory,
-//    several copies ahead of the arithmetic. Each warp loads the fragments of its
-//    next step before it multiplies those of this one.
+//    several copies ahead of the arithmetic. Each warp loads the fragments of
+//    its next step before it multiplies those of this one.
 // 2. The sums pass through shared memory, so that the epilogue sees whole rows,
 //    and its loads and stores are coalesced.
 // 3. If the tiles are too few for the GPU, several blocks split the depth of
@@ -20,10 +20,14 @@ class TileEmitter {
 public:
   TileEmitter(BlockEmitter &e, const Schedule &schedule, Core core)
       : e(e), product(e.anchor), tiling(schedule), core(core),
-        storedColumns(roundUp(product.columns, schedule[Schedule::panel] ? schedule[Schedule::panel] : 1)) {
+        storedColumns(roundUp(product.columns, schedule[Schedule::panel]
+                                                   ? schedule[Schedule::panel]
+                                                   : 1)) {
     // Larger sizes than the typical bring tiles enough, and need fewer parts.
     tiles = tiling.tilesOf(product);
-    parts = max(min(floorDiv(tiling.split * tiles.typical(), max(tiles, 1)), tiling.split), 1);
+    parts = max(min(floorDiv(tiling.split * tiles.typical(), max(tiles, 1)),
+                    tiling.split),
+                1);
     steps = ceilDiv(ceilDiv(product.wholeDepth(), tiling.depth), parts);
 
     // Blocks that run together cover a patch, and share rows and columns in L2.
@@ -41,10 +45,12 @@ public:
   }
 
   void emit() {
-    Index seat = delinearize(floorDiv(e.thread, warpSize),
-                             {tiling.rows / tiling.warpRows, tiling.columns / tiling.warpColumns});
+    Index seat = delinearize(
+        floorDiv(e.thread, warpSize),
+        {tiling.rows / tiling.warpRows, tiling.columns / tiling.warpColumns});
     layout = chooseLayout();
-    WarpProduct warp(e, core, layout, {seat[0] * tiling.warpRows, tiling.warpRows},
+    WarpProduct warp(e, core, layout,
+                     {seat[0] * tiling.warpRows, tiling.warpRows},
                      {seat[1] * tiling.warpColumns, tiling.warpColumns});
     Values sums = accumulate(warp);
 
@@ -53,7 +59,9 @@ public:
     warp.store(sums, result);
     e.barrier();
     if (parts == 1)
-      return finish(result, [&](const Index &i, int64_t width) { return loadSums(e, result, i, width); });
+      return finish(result, [&](const Index &i, int64_t width) {
+        return loadSums(e, result, i, width);
+      });
     finishParts(result);
   }
 
@@ -68,14 +76,20 @@ private:
     Bound exists;
   };
   Slab slabAt(const SymInt &step) {
-    return {e.assume(part * steps + step, parts * steps + tiling.stages) * tiling.depth, {step, steps}};
+    return {e.assume(part * steps + step, parts * steps + tiling.stages) *
+                tiling.depth,
+            {step, steps}};
   }
-  Slab anySlab() { return {e.probe(parts * steps + tiling.stages) * tiling.depth, {0, 1}}; }
+  Slab anySlab() {
+    return {e.probe(parts * steps + tiling.stages) * tiling.depth, {0, 1}};
+  }
 
   TileSource lhsSource(const Slab &slab) const {
     return [this, slab](const SymInt &row, const SymInt &k) {
-      Product::Element element = product.lhsAt(batch, corner[0] + row, slab.first + k);
-      element.bounds.append({slab.exists, {corner[0] + row, product.rows},
+      Product::Element element =
+          product.lhsAt(batch, corner[0] + row, slab.first + k);
+      element.bounds.append({slab.exists,
+                             {corner[0] + row, product.rows},
                              {slab.first + k, product.wholeDepth()}});
       return element;
     };
@@ -85,17 +99,21 @@ private:
     return [this, slab, as](SymInt k, SymInt column) {
       if (as == RhsLayout::ColumnsByDepth)
         std::swap(k, column);
-      return Product::Element{product.rhsAt(batch, slab.first + k, corner[1] + column),
-                              {slab.exists, {corner[1] + column, storedColumns},
-                               {slab.first + k, product.wholeDepth()}}};
+      return Product::Element{
+          product.rhsAt(batch, slab.first + k, corner[1] + column),
+          {slab.exists,
+           {corner[1] + column, storedColumns},
+           {slab.first + k, product.wholeDepth()}}};
     };
   }
 
   /// The one that follows memory.
   RhsLayout chooseLayout() {
     using enum RhsLayout;
-    int64_t across = directLanes(e, product.rhs, tiling.depth, tiling.columns, rhsSource(anySlab(), DepthByColumns));
-    int64_t down = directLanes(e, product.rhs, tiling.columns, tiling.depth, rhsSource(anySlab(), ColumnsByDepth));
+    int64_t across = directLanes(e, product.rhs, tiling.depth, tiling.columns,
+                                 rhsSource(anySlab(), DepthByColumns));
+    int64_t down = directLanes(e, product.rhs, tiling.columns, tiling.depth,
+                               rhsSource(anySlab(), ColumnsByDepth));
     return down > across ? ColumnsByDepth : DepthByColumns;
   }
 
@@ -103,14 +121,18 @@ private:
 
   Values accumulate(const WarpProduct &warp) {
     SharedTile lhs(e, core.element, tiling.rows, tiling.depth, tiling.stages);
-    SharedTile rhs = warp.allocateRhs(tiling.depth, tiling.columns, tiling.stages);
+    SharedTile rhs =
+        warp.allocateRhs(tiling.depth, tiling.columns, tiling.stages);
     prepareCopies(e, product.lhs, lhsSource(anySlab()), lhs);
     prepareCopies(e, product.rhs, rhsSource(anySlab(), layout), rhs);
-    // Past the last step it copies zeros, which keeps the loop free of branches.
+    // Past the last step it copies zeros, which keeps the loop free of
+    // branches.
     auto copy = [&](const SymInt &step) {
       Slab slab = slabAt(step);
-      copyTile(e, product.lhs, lhsSource(slab), lhs.stage(mod(step, tiling.stages)));
-      copyTile(e, product.rhs, rhsSource(slab, layout), rhs.stage(mod(step, tiling.stages)));
+      copyTile(e, product.lhs, lhsSource(slab),
+               lhs.stage(mod(step, tiling.stages)));
+      copyTile(e, product.rhs, rhsSource(slab, layout),
+               rhs.stage(mod(step, tiling.stages)));
       e.commitCopies();
     };
     auto awaitNext = [&] {
@@ -130,21 +152,25 @@ private:
     Values carried = warp.zeros();
     size_t sumCount = carried.size();
     carried.append(loadFragments(0, 0));
-    carried = e.loop(steps, carried, [&](const SymInt &step, ValueRange before) {
-      Values sums(before.take_front(sumCount)), fragments(before.drop_front(sumCount));
-      // All warps had read the previous stage by the last barrier.
-      copy(step + tiling.stages - 1);
-      for (int64_t k = core.step(); k <= tiling.depth; k += core.step()) {
-        if (k == tiling.depth)
-          awaitNext();
-        Values next = loadFragments(step + k / tiling.depth, k % tiling.depth);
-        sums = warp.multiply(ArrayRef(fragments).take_front(lhsCount),
-                             ArrayRef(fragments).drop_front(lhsCount), sums);
-        fragments = next;
-      }
-      sums.append(fragments);
-      return sums;
-    });
+    carried =
+        e.loop(steps, carried, [&](const SymInt &step, ValueRange before) {
+          Values sums(before.take_front(sumCount)),
+              fragments(before.drop_front(sumCount));
+          // All warps had read the previous stage by the last barrier.
+          copy(step + tiling.stages - 1);
+          for (int64_t k = core.step(); k <= tiling.depth; k += core.step()) {
+            if (k == tiling.depth)
+              awaitNext();
+            Values next =
+                loadFragments(step + k / tiling.depth, k % tiling.depth);
+            sums =
+                warp.multiply(ArrayRef(fragments).take_front(lhsCount),
+                              ArrayRef(fragments).drop_front(lhsCount), sums);
+            fragments = next;
+          }
+          sums.append(fragments);
+          return sums;
+        });
     e.awaitCopies(0);
     e.barrier();
     carried.truncate(sumCount);
@@ -153,57 +179,74 @@ private:
 
   //===- The epilogue -----------------------------------------------------===//
 
-  void forEachVectorOf(const SharedTile &result,
-                       function_ref<void(const Index &, const Index &, const Lanes &)> body) {
+  void forEachVectorOf(
+      const SharedTile &result,
+      function_ref<void(const Index &, const Index &, const Lanes &)> body) {
     forEachVector(e, result, corner, {product.rows, product.columns}, body);
   }
 
-  void finish(const SharedTile &result, function_ref<Value(const Index &, int64_t)> sumsAt) {
-    forEachVectorOf(result, [&](const Index &inTile, const Index &whole, const Lanes &lanes) {
-      e.finish(sumsAt(inTile, lanes.width), product.resultAt(batch, whole[0], whole[1]), lanes);
+  void finish(const SharedTile &result,
+              function_ref<Value(const Index &, int64_t)> sumsAt) {
+    forEachVectorOf(result, [&](const Index &inTile, const Index &whole,
+                                const Lanes &lanes) {
+      e.finish(sumsAt(inTile, lanes.width),
+               product.resultAt(batch, whole[0], whole[1]), lanes);
     });
   }
 
   void finishParts(const SharedTile &result) {
     int64_t area = tiling.rows * tiling.columns;
-    Pointer partials = e.allocateGlobal(e.f32, tiling.split * tiles.typical() * area);
+    Pointer partials =
+        e.allocateGlobal(e.f32, tiling.split * tiles.typical() * area);
     auto partial = [&](const SymInt &of, const Index &i) {
-      return partials + (tile * parts + of) * area + i[0] * tiling.columns + i[1];
+      return partials + (tile * parts + of) * area + i[0] * tiling.columns +
+             i[1];
     };
     Pointer earlier = e.allocateShared(e.i32, 1); // The parts that came before.
-    Value isSplit = e.holds(Bound{1, parts}), last = e.resize(e.integer(parts - 1), e.i32);
-    auto ifSplit = [&](Type type, function_ref<Value()> then, function_ref<Value()> otherwise) {
+    Value isSplit = e.holds(Bound{1, parts}),
+          last = e.resize(e.integer(parts - 1), e.i32);
+    auto ifSplit = [&](Type type, function_ref<Value()> then,
+                       function_ref<Value()> otherwise) {
       return !isSplit ? then()
-                      : e.branch(isSplit, type, [&] { return Values{then()}; },
-                                 [&] { return Values{otherwise()}; })[0];
+                      : e.branch(
+                            isSplit, type, [&] { return Values{then()}; },
+                            [&] { return Values{otherwise()}; })[0];
     };
 
     auto handIn = [&] {
-      forEachVectorOf(result, [&](const Index &i, const Index &, const Lanes &lanes) {
-        e.store(loadSums(e, result, i, lanes.width), partial(part, i) + lanes.id, lanes);
-      });
+      forEachVectorOf(result,
+                      [&](const Index &i, const Index &, const Lanes &lanes) {
+                        e.store(loadSums(e, result, i, lanes.width),
+                                partial(part, i) + lanes.id, lanes);
+                      });
       e.call("fence");
       e.barrier();
       e.whenLess(e.thread, 1, [&] {
         Value counter = e.address(e.counters() + tile);
-        e.store(e.call("arrive", e.i32, {counter, e.resize(e.integer(parts), e.i32)}), earlier);
+        e.store(e.call("arrive", e.i32,
+                       {counter, e.resize(e.integer(parts), e.i32)}),
+                earlier);
         e.call("fence");
       });
       e.barrier();
       return e.load(earlier);
     };
     auto addParts = [&](const Index &i, int64_t width) {
-      return emitReduction(e, Combiner::Sum, e.f32, parts, {width}, [&](const Index &of) {
-        return loadFresh(partial(of[0], i), width);
-      });
+      return emitReduction(
+          e, Combiner::Sum, e.f32, parts, {width},
+          [&](const Index &of) { return loadFresh(partial(of[0], i), width); });
     };
-    Value isLast = e.create<arith::CmpIOp>(arith::CmpIPredicate::eq,
-                                           ifSplit(e.i32, handIn, [&] { return last; }), last);
+    Value isLast = e.create<arith::CmpIOp>(
+        arith::CmpIPredicate::eq, ifSplit(e.i32, handIn, [&] { return last; }),
+        last);
     auto total = [&](const Index &i, int64_t width) {
-      return ifSplit(widen(e.f32, width), [&] { return addParts(i, width); },
-                     [&] { return loadSums(e, result, i, width); });
+      return ifSplit(
+          widen(e.f32, width), [&] { return addParts(i, width); },
+          [&] { return loadSums(e, result, i, width); });
     };
-    e.branch(isLast, {}, [&] { return finish(result, total), Values(); }, [] { return Values(); });
+    e.branch(
+        isLast, {}, [&] { return finish(result, total), Values(); },
+        [] { return Values(); });
   }
 
   Value loadFresh(const Pointer &from, int64_t width) {
@@ -211,8 +254,9 @@ private:
     Type type = widen(e.f32, piece);
     Values elements;
     for (int64_t first = 0; first < width; first += piece)
-      elements.append(e.lanesOf(e.call(formatText("loadFresh<{}>", typeName(type)), type,
-                                       e.address(from + first))));
+      elements.append(
+          e.lanesOf(e.call(formatText("loadFresh<{}>", typeName(type)), type,
+                           e.address(from + first))));
     return e.vectorOf(elements);
   }
 
@@ -230,7 +274,8 @@ private:
 class Tiled final : public TilingGenerator {
   StringRef name() const override { return "tiled"; }
 
-  void emit(BlockEmitter &e, const Schedule &schedule, const Target &target) const override {
+  void emit(BlockEmitter &e, const Schedule &schedule,
+            const Target &target) const override {
     TileEmitter(e, schedule, *coreFor(e.anchor, target)).emit();
   }
 };

@@ -27,7 +27,8 @@ class TilingGenerator : public BlockGenerator {
   bool isPreferred(const Problem &problem) const override;
   SmallVector<Choice> choices(const Problem &problem) const override;
   bool allows(const Problem &problem, const Schedule &schedule) const override;
-  Schedule adjust(const Problem &problem, Schedule schedule, StringRef changed) const override;
+  Schedule adjust(const Problem &problem, Schedule schedule,
+                  StringRef changed) const override;
   SmallVector<Schedule> suggest(const Problem &problem) const override;
 };
 

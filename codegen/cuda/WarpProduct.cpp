@@ -22,35 +22,45 @@ std::optional<Core> Core::of(Type element, Precision precision) {
   return std::nullopt;
 }
 
-WarpProduct::WarpProduct(BlockEmitter &e, Core core, RhsLayout layout, Span rows, Span columns)
+WarpProduct::WarpProduct(BlockEmitter &e, Core core, RhsLayout layout,
+                         Span rows, Span columns)
     : e(e), core(core), layout(layout), firstRow(rows.first),
       firstColumn(columns.first), rows(rows.size.constantTerm()),
       columns(columns.size.constantTerm()), lane(mod(e.thread, warpSize)),
-      laneRow(floorDiv(lane, lanesPerRow)), laneColumn(mod(lane, lanesPerRow)) {}
-
-int64_t WarpProduct::run() const {
-  return !core.isTensor() && layout == RhsLayout::DepthByColumns ? floatsPerChunk : 2;
+      laneRow(floorDiv(lane, lanesPerRow)), laneColumn(mod(lane, lanesPerRow)) {
 }
 
-SymInt WarpProduct::row(int64_t i) const { return firstRow + i * laneRows + laneRow; }
+int64_t WarpProduct::run() const {
+  return !core.isTensor() && layout == RhsLayout::DepthByColumns
+             ? floatsPerChunk
+             : 2;
+}
+
+SymInt WarpProduct::row(int64_t i) const {
+  return firstRow + i * laneRows + laneRow;
+}
 
 SymInt WarpProduct::column(const SymInt &j) const {
-  return firstColumn + (floorDiv(j, run()) * lanesPerRow + laneColumn) * run() + mod(j, run());
+  return firstColumn + (floorDiv(j, run()) * lanesPerRow + laneColumn) * run() +
+         mod(j, run());
 }
 
 Values WarpProduct::zeros() const {
-  Value zero = e.constant(e.builder.getZeroAttr(widen(e.f32, columns / lanesPerRow)));
+  Value zero =
+      e.constant(e.builder.getZeroAttr(widen(e.f32, columns / lanesPerRow)));
   return Values(rows / laneRows, zero);
 }
 
 //===- Operands -----------------------------------------------------------===//
 
-SharedTile WarpProduct::allocateRhs(int64_t depth, int64_t width, int64_t stages) const {
+SharedTile WarpProduct::allocateRhs(int64_t depth, int64_t width,
+                                    int64_t stages) const {
   if (layout == RhsLayout::ColumnsByDepth)
     return {e, core.element, width, depth, stages};
   // Without ldmatrix, a warp reads 8 elements from each of 4 rows.
   bool isReadByElement = core.isTensor() && core.element.isF32();
-  return {e, core.element, depth, width, stages, (isReadByElement ? 2 : 1) * chunkBytes};
+  return {e,     core.element, depth,
+          width, stages,       (isReadByElement ? 2 : 1) * chunkBytes};
 }
 
 Values WarpProduct::loadChunk(const SharedTile &tile, const SymInt &row,
@@ -70,44 +80,51 @@ Value WarpProduct::rounded(Value fragment) const {
 
 Value WarpProduct::loadMatrices(const SharedTile &tile, const SymInt &row,
                                 const SymInt &column, bool isTransposed) const {
-  return rounded(e.call(formatText("loadMatrices<{}>", isTransposed), widen(e.i32, 4),
-                        e.address(tile.at(e, row, column))));
+  return rounded(e.call(formatText("loadMatrices<{}>", isTransposed),
+                        widen(e.i32, 4), e.address(tile.at(e, row, column))));
 }
 
 Values WarpProduct::loadLhs(const SharedTile &tile, const SymInt &k) const {
   Values fragments;
-  for (int64_t first = 0; first < rows; first += core.isTensor() ? granule : laneRows)
+  for (int64_t first = 0; first < rows;
+       first += core.isTensor() ? granule : laneRows)
     fragments.push_back(
         core.isTensor()
             ? loadMatrices(tile, firstRow + first + mod(lane, granule),
-                           k + floorDiv(lane, granule) * chunkOf(core.element), false)
+                           k + floorDiv(lane, granule) * chunkOf(core.element),
+                           false)
             : e.vectorOf(loadChunk(tile, firstRow + first + laneRow, k)));
   return fragments;
 }
 
 /// For each depth of the step, a vector of this thread's columns.
-Values WarpProduct::loadRhsForFma(const SharedTile &tile, const SymInt &k) const {
+Values WarpProduct::loadRhsForFma(const SharedTile &tile,
+                                  const SymInt &k) const {
   SmallVector<Values> byDepth(core.step());
   for (int64_t j = 0; j < columns / lanesPerRow; ++j) {
     if (layout == RhsLayout::ColumnsByDepth)
-      for (auto [elements, element] : llvm::zip(byDepth, loadChunk(tile, column(j), k)))
+      for (auto [elements, element] :
+           llvm::zip(byDepth, loadChunk(tile, column(j), k)))
         elements.push_back(element);
     else if (j % run() == 0)
       for (auto [depth, elements] : llvm::enumerate(byDepth))
         elements.append(loadChunk(tile, k + int64_t(depth), column(j)));
   }
-  return llvm::map_to_vector<4>(byDepth, [&](const Values &lanes) { return e.vectorOf(lanes); });
+  return llvm::map_to_vector<4>(
+      byDepth, [&](const Values &lanes) { return e.vectorOf(lanes); });
 }
 
 /// The fragments of two tensor-core tiles side by side.
 Value WarpProduct::loadRhsPair(const SharedTile &tile, const SymInt &k,
                                const SymInt &first) const {
-  Index matrix = delinearize(lane, {2, 2, laneRows}); // Tile, half of the step, row.
+  Index matrix =
+      delinearize(lane, {2, 2, laneRows}); // Tile, half of the step, row.
   if (layout == RhsLayout::ColumnsByDepth)
     return loadMatrices(tile, first + matrix[0] * laneRows + matrix[2],
                         k + matrix[1] * chunkOf(core.element), false);
   if (isNarrowFloat(core.element))
-    return loadMatrices(tile, k + mod(lane, granule), first + matrix[0] * laneRows, true);
+    return loadMatrices(tile, k + mod(lane, granule),
+                        first + matrix[0] * laneRows, true);
   Values words;
   for (int64_t word = 0; word < 4; ++word) {
     Pointer at = tile.at(e, k + word % 2 * lanesPerRow + laneColumn,
@@ -133,8 +150,9 @@ Values WarpProduct::asLhs(ValueRange sums, int64_t k) const {
     Values words;
     for (int64_t word = 0; word < 4; ++word) {
       Values lanes = e.lanesOf(sums[i + word % 2]);
-      words.push_back(e.call(formatText("roundPair<{}>", core.tensorType), e.i32,
-                             ArrayRef(lanes).slice(k / lanesPerRow + word / 2 * 2, 2)));
+      words.push_back(
+          e.call(formatText("roundPair<{}>", core.tensorType), e.i32,
+                 ArrayRef(lanes).slice(k / lanesPerRow + word / 2 * 2, 2)));
     }
     fragments.push_back(e.vectorOf(words));
   }
@@ -143,7 +161,8 @@ Values WarpProduct::asLhs(ValueRange sums, int64_t k) const {
 
 //===- Sums ---------------------------------------------------------------===//
 
-Values WarpProduct::multiply(ValueRange lhs, ValueRange rhs, ValueRange sums) const {
+Values WarpProduct::multiply(ValueRange lhs, ValueRange rhs,
+                             ValueRange sums) const {
   if (!core.isTensor()) {
     Values next(sums);
     for (auto [k, factors] : llvm::enumerate(rhs))
@@ -156,10 +175,10 @@ Values WarpProduct::multiply(ValueRange lhs, ValueRange rhs, ValueRange sums) co
     Values upper = e.lanesOf(sums[2 * i]), lower = e.lanesOf(sums[2 * i + 1]);
     for (size_t j = 0; j < upper.size(); j += 2) {
       Values words = e.lanesOf(rhs[j / 4]);
-      Values result = e.lanesOf(
-          e.call(formatText("mma<{}>", core.tensorType), widen(e.f32, 4),
-                 {fragment, e.vectorOf(ArrayRef(words).slice(j % 4, 2)),
-                  e.vectorOf({upper[j], upper[j + 1], lower[j], lower[j + 1]})}));
+      Values result = e.lanesOf(e.call(
+          formatText("mma<{}>", core.tensorType), widen(e.f32, 4),
+          {fragment, e.vectorOf(ArrayRef(words).slice(j % 4, 2)),
+           e.vectorOf({upper[j], upper[j + 1], lower[j], lower[j + 1]})}));
       std::copy_n(&result[0], 2, &upper[j]);
       std::copy_n(&result[2], 2, &lower[j]);
     }
@@ -168,8 +187,10 @@ Values WarpProduct::multiply(ValueRange lhs, ValueRange rhs, ValueRange sums) co
   return next;
 }
 
-SharedTile WarpProduct::allocateSums(int64_t tileRows, int64_t tileColumns) const {
-  return {e, e.f32, tileRows, tileColumns, 1, lanesPerRow * run() * int64_t(sizeof(float))};
+SharedTile WarpProduct::allocateSums(int64_t tileRows,
+                                     int64_t tileColumns) const {
+  return {e,           e.f32, tileRows,
+          tileColumns, 1,     lanesPerRow * run() * int64_t(sizeof(float))};
 }
 
 void WarpProduct::store(ValueRange sums, const SharedTile &tile) const {
@@ -182,27 +203,31 @@ void WarpProduct::store(ValueRange sums, const SharedTile &tile) const {
   }
 }
 
-void forEachVector(BlockEmitter &e, const SharedTile &tile, const Index &corner,
-                   const Shape &extents,
-                   function_ref<void(const Index &, const Index &, const Lanes &)> body) {
+void forEachVector(
+    BlockEmitter &e, const SharedTile &tile, const Index &corner,
+    const Shape &extents,
+    function_ref<void(const Index &, const Index &, const Lanes &)> body) {
   int64_t width = alignmentOf(extents[1], fullLanes(e.kernel));
   e.distribute({tile.rows, tile.width / width}, [&](const Index &i) {
     Index vector{corner[0] + i[0], floorDiv(corner[1], width) + i[1]};
     Shape vectors{extents[0], floorDiv(extents[1], width)};
     e.when(boundsOf(vector, vectors), [&] {
-      SymInt row = e.assume(vector[0], vectors[0]), first = e.assume(vector[1], vectors[1]) * width;
+      SymInt row = e.assume(vector[0], vectors[0]),
+             first = e.assume(vector[1], vectors[1]) * width;
       Lanes lanes = e.makeLanes(width, width);
       body({i[0], i[1] * width}, {row, first + lanes.id}, lanes);
     });
   });
 }
 
-Value loadSums(BlockEmitter &e, const SharedTile &tile, const Index &place, int64_t width) {
+Value loadSums(BlockEmitter &e, const SharedTile &tile, const Index &place,
+               int64_t width) {
   int64_t piece = std::min(width, floatsPerChunk);
   Lanes lanes = e.makeLanes(piece, piece);
   Values elements;
   for (int64_t first = 0; first < width; first += piece)
-    elements.append(e.lanesOf(e.load(tile.at(e, place[0], place[1] + first) + lanes.id, lanes)));
+    elements.append(e.lanesOf(
+        e.load(tile.at(e, place[0], place[1] + first) + lanes.id, lanes)));
   return e.vectorOf(elements);
 }
 

@@ -37,7 +37,8 @@ public:
   static constexpr int64_t lanesPerRow = 4;
 
   /// `rows` and `columns` are the warp's part of the block's tile.
-  WarpProduct(BlockEmitter &e, Core core, RhsLayout layout, Span rows, Span columns);
+  WarpProduct(BlockEmitter &e, Core core, RhsLayout layout, Span rows,
+              Span columns);
 
   /// Allocates a tile of `depth` and `columns` for `loadRhs`.
   SharedTile allocateRhs(int64_t depth, int64_t columns, int64_t stages) const;
@@ -61,12 +62,14 @@ public:
 private:
   /// The neighbouring columns that a thread has.
   int64_t run() const;
-  Values loadChunk(const SharedTile &tile, const SymInt &row, const SymInt &column) const;
+  Values loadChunk(const SharedTile &tile, const SymInt &row,
+                   const SymInt &column) const;
   Value loadMatrices(const SharedTile &tile, const SymInt &row,
                      const SymInt &column, bool isTransposed) const;
   Value rounded(Value fragment) const;
   Values loadRhsForFma(const SharedTile &tile, const SymInt &k) const;
-  Value loadRhsPair(const SharedTile &tile, const SymInt &k, const SymInt &first) const;
+  Value loadRhsPair(const SharedTile &tile, const SymInt &k,
+                    const SymInt &first) const;
 
   BlockEmitter &e;
   Core core;
@@ -77,13 +80,16 @@ private:
 };
 
 /// Deals out a tile of sums to the block's threads in vectors, and visits those
-/// within `extents`, given that the tile starts at `corner`. Each is visited with
-/// its place in the tile, and in the whole.
-void forEachVector(BlockEmitter &e, const SharedTile &tile, const Index &corner,
-                   const Shape &extents,
-                   function_ref<void(const Index &inTile, const Index &whole, const Lanes &)> body);
+/// within `extents`, given that the tile starts at `corner`. Each is visited
+/// with its place in the tile, and in the whole.
+void forEachVector(
+    BlockEmitter &e, const SharedTile &tile, const Index &corner,
+    const Shape &extents,
+    function_ref<void(const Index &inTile, const Index &whole, const Lanes &)>
+        body);
 
 /// The vector of a tile of sums that starts at `place`.
-Value loadSums(BlockEmitter &e, const SharedTile &tile, const Index &place, int64_t width);
+Value loadSums(BlockEmitter &e, const SharedTile &tile, const Index &place,
+               int64_t width);
 
 } // namespace kerf::cuda

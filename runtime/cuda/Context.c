@@ -1,6 +1,6 @@
 // Runs the model on the GPU. A context has one block of device memory: the
-// scratch, the arena, and a copy of each tensor that kernels cannot use where it
-// is.
+// scratch, the arena, and a copy of each tensor that kernels cannot use where
+// it is.
 
 #include "runtime/cuda/Device.h"
 #include "runtime/cuda/Graphs.h"
@@ -34,7 +34,9 @@ static const Resources *resourcesOf(const kerf_context *context) {
   return context->header.model->resources;
 }
 
-static size_t tensorCount(void) { return kerfProgram.inputCount + kerfProgram.outputCount; }
+static size_t tensorCount(void) {
+  return kerfProgram.inputCount + kerfProgram.outputCount;
+}
 
 //===- Opening ------------------------------------------------------------===//
 
@@ -90,7 +92,8 @@ void kerfContextClose(kerf_context *context) {
 
 static bool isUsableInPlace(Calls *calls, const void *data) {
   // For memory that the driver does not know, it succeeds with a type of 0.
-  int wanted[] = {CudaPointerMemoryType, CudaPointerDevice}, type = 0, device = -1;
+  int wanted[] = {CudaPointerMemoryType, CudaPointerDevice}, type = 0,
+      device = -1;
   void *answers[] = {&type, &device};
   return (uintptr_t)data % TensorAlignment == 0 &&
          CU(calls, cuPointerGetAttributes, 2, wanted, answers, data) &&
@@ -102,7 +105,8 @@ static size_t append(size_t *end, size_t bytes) {
   size_t offset = *end;
   *end = offset > PTRDIFF_MAX || bytes > PTRDIFF_MAX
              ? SIZE_MAX
-             : offset + (bytes + BlockAlignment - 1) / BlockAlignment * BlockAlignment;
+             : offset + (bytes + BlockAlignment - 1) / BlockAlignment *
+                            BlockAlignment;
   return offset;
 }
 
@@ -111,19 +115,23 @@ static void reserve(kerf_context *context, size_t bytes, bool isCapturing) {
   if (bytes <= context->capacity)
     return;
   if (bytes > PTRDIFF_MAX)
-    kerfDriverFail(calls, KERF_OUT_OF_MEMORY, "inputs of these shapes are too large");
+    kerfDriverFail(calls, KERF_OUT_OF_MEMORY,
+                   "inputs of these shapes are too large");
   if (isCapturing || context->isCaptured)
-    kerfDriverFail(calls, KERF_INVALID_ARGUMENT,
-                   "a context's memory cannot grow during or after a stream capture; "
-                   "run it on its largest tensors first");
+    kerfDriverFail(
+        calls, KERF_INVALID_ARGUMENT,
+        "a context's memory cannot grow during or after a stream capture; "
+        "run it on its largest tensors first");
   if (context->isPending)
     CU(calls, cuEventSynchronize, context->done);
-  if (calls->status != KERF_OK || (context->memory && !CU(calls, cuMemFree, context->memory)))
+  if (calls->status != KERF_OK ||
+      (context->memory && !CU(calls, cuMemFree, context->memory)))
     return;
   context->memory = NULL;
   context->capacity = 0;
   kerfAllocate(calls, &context->memory, bytes, "working memory");
-  if (CU(calls, cuMemsetD8Async, context->memory, 0, CounterBytes, context->stream))
+  if (CU(calls, cuMemsetD8Async, context->memory, 0, CounterBytes,
+         context->stream))
     context->capacity = bytes;
 }
 
@@ -131,13 +139,18 @@ static void reserve(kerf_context *context, size_t bytes, bool isCapturing) {
 static void place(kerf_context *context, const kerf_tensor *const *tensors,
                   const int64_t *sizes, bool isCapturing, void **addresses) {
   size_t count = tensorCount(), end = 0, offsets[count + 2];
-  offsets[count + 1] = append(&end, sizes[ScratchBytesSlot] > CounterBytes || sizes[ScratchBytesSlot] < 0
-                                        ? sizes[ScratchBytesSlot] : CounterBytes);
+  offsets[count + 1] = append(&end, sizes[ScratchBytesSlot] > CounterBytes ||
+                                            sizes[ScratchBytesSlot] < 0
+                                        ? sizes[ScratchBytesSlot]
+                                        : CounterBytes);
   offsets[count] = append(&end, sizes[ArenaBytesSlot]);
   addresses[count] = addresses[count + 1] = NULL;
   for (size_t i = 0; i < count; ++i) {
     size_t bytes = kerfBytesOf(tensors[i]);
-    addresses[i] = bytes > 0 && isUsableInPlace(context->calls, tensors[i]->data) ? tensors[i]->data : NULL;
+    addresses[i] =
+        bytes > 0 && isUsableInPlace(context->calls, tensors[i]->data)
+            ? tensors[i]->data
+            : NULL;
     offsets[i] = append(&end, addresses[i] ? 0 : bytes);
   }
   reserve(context, end, isCapturing);
@@ -146,7 +159,8 @@ static void place(kerf_context *context, const kerf_tensor *const *tensors,
       addresses[i] = context->memory + offsets[i];
 }
 
-static void copy(kerf_context *context, void *to, const void *from, size_t bytes) {
+static void copy(kerf_context *context, void *to, const void *from,
+                 size_t bytes) {
   if (to != from && bytes > 0)
     CU(context->calls, cuMemcpyAsync, to, from, bytes, context->stream);
 }
@@ -156,8 +170,10 @@ static void copy(kerf_context *context, void *to, const void *from, size_t bytes
 static void launchKernel(kerf_context *context, int64_t number, int64_t blocks,
                          void *const *buffers, int64_t bufferCount) {
   const DeviceKernel *kernel = &deviceProgram()->kernels[number];
-  DeviceFault *faults = context->faults ? context->faults + kernel->firstFault : NULL;
-  void *parameters[bufferCount + 2 + kerfProgram.dimensionCount], **next = parameters;
+  DeviceFault *faults =
+      context->faults ? context->faults + kernel->firstFault : NULL;
+  void *parameters[bufferCount + 2 + kerfProgram.dimensionCount],
+      **next = parameters;
   for (int64_t i = 0; i < bufferCount; ++i)
     *next++ = (void *)&buffers[i];
   *next++ = (void *)&context->addresses[tensorCount() + 1];
@@ -165,25 +181,32 @@ static void launchKernel(kerf_context *context, int64_t number, int64_t blocks,
   for (int64_t i = 0; i < kerfProgram.dimensionCount; ++i)
     *next++ = (void *)&context->dimensions[i];
   if (blocks > INT32_MAX)
-    kerfDriverFail(context->calls, KERF_INVALID_ARGUMENT,
-                   "inputs of these shapes need more blocks than a GPU can launch");
+    kerfDriverFail(
+        context->calls, KERF_INVALID_ARGUMENT,
+        "inputs of these shapes need more blocks than a GPU can launch");
   if (blocks > 0)
-    CU(context->calls, cuLaunchKernel, resourcesOf(context)->kernels[number].function,
-       blocks, 1, 1, kernel->threads, 1, 1, kernel->sharedBytes, context->stream, parameters, NULL);
+    CU(context->calls, cuLaunchKernel,
+       resourcesOf(context)->kernels[number].function, blocks, 1, 1,
+       kernel->threads, 1, 1, kernel->sharedBytes, context->stream, parameters,
+       NULL);
 }
 
-static void showResult(kerf_context *context, const void *result, size_t bytes) {
+static void showResult(kerf_context *context, const void *result,
+                       size_t bytes) {
   void *elements = malloc(bytes + 1);
   if (!elements)
-    kerfDriverFail(context->calls, KERF_OUT_OF_MEMORY, "no memory for the observer");
+    kerfDriverFail(context->calls, KERF_OUT_OF_MEMORY,
+                   "no memory for the observer");
   copy(context, elements, result, bytes);
   if (CU(context->calls, cuStreamSynchronize, context->stream))
-    context->header.observer(context->header.observerUser, context->kernelsDone, elements);
+    context->header.observer(context->header.observerUser, context->kernelsDone,
+                             elements);
   free(elements);
 }
 
 void kerfLaunch(kerf_context *context, int64_t kernel, int64_t taskCount,
-                void *const *buffers, int64_t bufferCount, int64_t resultBytes) {
+                void *const *buffers, int64_t bufferCount,
+                int64_t resultBytes) {
   Calls *calls = context->calls;
   double *seconds = context->header.kernelSeconds;
   if (seconds)
@@ -193,7 +216,8 @@ void kerfLaunch(kerf_context *context, int64_t kernel, int64_t taskCount,
     float milliseconds = 0;
     CU(calls, cuEventRecord, context->after, context->stream);
     CU(calls, cuEventSynchronize, context->after);
-    CU(calls, cuEventElapsedTime, &milliseconds, context->before, context->after);
+    CU(calls, cuEventElapsedTime, &milliseconds, context->before,
+       context->after);
     seconds[context->kernelsDone] = milliseconds * 1e-3;
   }
   if (context->header.observer)
@@ -207,19 +231,22 @@ static void launchAll(void *user, CudaStream stream) {
   context->stream = stream;
   context->kernelsDone = 0;
   kerfProgram.execute(context, context->addresses, context->dimensions,
-                      context->addresses[tensorCount()], resourcesOf(context)->weights);
+                      context->addresses[tensorCount()],
+                      resourcesOf(context)->weights);
   context->stream = callers;
 }
 
 //===- Running ------------------------------------------------------------===//
 
-static void submit(kerf_context *context, const kerf_tensor *const *tensors, const int64_t *sizes) {
+static void submit(kerf_context *context, const kerf_tensor *const *tensors,
+                   const int64_t *sizes) {
   Calls *calls = context->calls;
   size_t count = tensorCount(), inputCount = kerfProgram.inputCount;
   void *addresses[count + 2];
   int isCapturing = 0;
   CU(calls, cuStreamIsCapturing, context->stream, &isCapturing);
-  if (context->isPending && !isCapturing) // The last run may be on another stream.
+  if (context->isPending &&
+      !isCapturing) // The last run may be on another stream.
     CU(calls, cuStreamWaitEvent, context->stream, context->done, 0);
   place(context, tensors, sizes, isCapturing, addresses);
   if (calls->status != KERF_OK)
@@ -229,11 +256,14 @@ static void submit(kerf_context *context, const kerf_tensor *const *tensors, con
 
   for (size_t i = 0; i < inputCount; ++i)
     copy(context, addresses[i], tensors[i]->data, kerfBytesOf(tensors[i]));
-  if (isCapturing || context->header.observer || context->header.kernelSeconds) {
+  if (isCapturing || context->header.observer ||
+      context->header.kernelSeconds) {
     launchAll(context, context->stream);
   } else {
-    GraphKey key = {context->dimensions, addresses, kerfProgram.dimensionCount, count + 2};
-    CudaExecutable graph = kerfGraphFor(&context->graphs, calls, key, launchAll, context);
+    GraphKey key = {context->dimensions, addresses, kerfProgram.dimensionCount,
+                    count + 2};
+    CudaExecutable graph =
+        kerfGraphFor(&context->graphs, calls, key, launchAll, context);
     CU(calls, cuGraphLaunch, graph, context->stream);
   }
   for (size_t i = inputCount; i < count; ++i)
@@ -248,11 +278,13 @@ static void submit(kerf_context *context, const kerf_tensor *const *tensors, con
     CU_ANYWAY(calls, cuStreamSynchronize, context->stream);
 }
 
-kerf_status kerfEnqueue(kerf_context *context, void *stream, const kerf_tensor *inputs,
-                        size_t inputCount, kerf_tensor *outputs, size_t outputCount,
+kerf_status kerfEnqueue(kerf_context *context, void *stream,
+                        const kerf_tensor *inputs, size_t inputCount,
+                        kerf_tensor *outputs, size_t outputCount,
                         kerf_error *error) {
   int64_t dimensions[kerfProgram.dimensionCount + 1], sizes[kerfSizeCount()];
-  kerf_status status = kerfPrepare(inputs, inputCount, outputs, outputCount, dimensions, sizes, error);
+  kerf_status status = kerfPrepare(inputs, inputCount, outputs, outputCount,
+                                   dimensions, sizes, error);
   if (status != KERF_OK)
     return status;
   const kerf_tensor *tensors[inputCount + outputCount];
@@ -282,15 +314,18 @@ kerf_status kerfWait(kerf_context *context, kerf_error *error) {
     DeviceFault fault = context->faults[i];
     context->faults[i] = (DeviceFault){0};
     if (status == KERF_OK && fault.extentPlusOne != 0)
-      status = kerfReportFault(
-          &(Fault){deviceProgram()->faultPlaces[i], fault.index, fault.extentPlusOne - 1}, error);
+      status = kerfReportFault(&(Fault){deviceProgram()->faultPlaces[i],
+                                        fault.index, fault.extentPlusOne - 1},
+                               error);
   }
   return status;
 }
 
-kerf_status kerfRun(kerf_context *context, const kerf_tensor *inputs, size_t inputCount,
-                    kerf_tensor *outputs, size_t outputCount, kerf_error *error) {
-  kerf_status status = kerfEnqueue(context, CUDA_THREAD_STREAM, inputs, inputCount, outputs, outputCount, error);
+kerf_status kerfRun(kerf_context *context, const kerf_tensor *inputs,
+                    size_t inputCount, kerf_tensor *outputs, size_t outputCount,
+                    kerf_error *error) {
+  kerf_status status = kerfEnqueue(context, CUDA_THREAD_STREAM, inputs,
+                                   inputCount, outputs, outputCount, error);
   kerf_status ending = kerfWait(context, status == KERF_OK ? error : NULL);
   return status == KERF_OK ? ending : status;
 }

@@ -16,20 +16,23 @@ kerf_status kerfLeave(Calls *calls) {
   return calls->status;
 }
 
-bool kerfAllocate(Calls *calls, CudaAddress *address, size_t bytes, const char *purpose) {
+bool kerfAllocate(Calls *calls, CudaAddress *address, size_t bytes,
+                  const char *purpose) {
   if (calls->status != KERF_OK)
     return false;
   int result = calls->driver->cuMemAlloc(address, bytes);
   if (result != 0)
     *address = NULL;
   if (result == CudaOutOfMemory)
-    return kerfDriverFail(calls, KERF_OUT_OF_MEMORY,
-                          "%s is out of memory: cannot allocate %zu bytes of %s",
-                          calls->driver->name, bytes, purpose);
+    return kerfDriverFail(
+        calls, KERF_OUT_OF_MEMORY,
+        "%s is out of memory: cannot allocate %zu bytes of %s",
+        calls->driver->name, bytes, purpose);
   return kerfDriverCheck(calls, "cuMemAlloc", result);
 }
 
-/// A cubin runs on later devices of its major version; PTX runs on any later one.
+/// A cubin runs on later devices of its major version; PTX runs on any later
+/// one.
 static const DeviceImage *imageFor(const DeviceKernel *kernel, int capability) {
   const DeviceProgram *program = deviceProgram();
   for (int64_t i = program->architectureCount - 1; i >= 0; --i) {
@@ -43,19 +46,24 @@ static const DeviceImage *imageFor(const DeviceKernel *kernel, int capability) {
 static void loadKernels(Calls *calls, Resources *resources) {
   const Driver *driver = calls->driver;
   int sharedBytes = 0;
-  CU(calls, cuDeviceGetAttribute, &sharedBytes, CudaMaxSharedBytes, driver->device);
+  CU(calls, cuDeviceGetAttribute, &sharedBytes, CudaMaxSharedBytes,
+     driver->device);
   for (int64_t i = 0; i < deviceProgram()->kernelCount; ++i) {
     const DeviceKernel *kernel = &deviceProgram()->kernels[i];
     LoadedKernel *loaded = &resources->kernels[i];
     if (kernel->sharedBytes > sharedBytes)
-      kerfDriverFail(calls, KERF_UNSUPPORTED_DEVICE,
-                     "a kernel needs %" PRId64 " bytes of shared memory, but %s has %d; "
-                     "compile the library for sm_%d",
-                     kernel->sharedBytes, driver->name, sharedBytes, driver->capability);
-    if (!CU(calls, cuModuleLoadData, &loaded->module, imageFor(kernel, driver->capability) + 1))
+      kerfDriverFail(
+          calls, KERF_UNSUPPORTED_DEVICE,
+          "a kernel needs %" PRId64 " bytes of shared memory, but %s has %d; "
+          "compile the library for sm_%d",
+          kernel->sharedBytes, driver->name, sharedBytes, driver->capability);
+    if (!CU(calls, cuModuleLoadData, &loaded->module,
+            imageFor(kernel, driver->capability) + 1))
       loaded->module = NULL;
-    CU(calls, cuModuleGetFunction, &loaded->function, loaded->module, kernel->name);
-    CU(calls, cuFuncSetAttribute, loaded->function, CudaFunctionSharedBytes, (int)kernel->sharedBytes);
+    CU(calls, cuModuleGetFunction, &loaded->function, loaded->module,
+       kernel->name);
+    CU(calls, cuFuncSetAttribute, loaded->function, CudaFunctionSharedBytes,
+       (int)kernel->sharedBytes);
   }
 }
 
@@ -70,19 +78,23 @@ static void uploadWeights(Calls *calls, Resources *resources) {
 
 kerf_status kerfResourcesOpen(kerf_model *model, kerf_error *error) {
   const DeviceProgram *program = deviceProgram();
-  Resources *resources = calloc(1, sizeof *resources + program->kernelCount * sizeof(LoadedKernel));
+  Resources *resources = calloc(
+      1, sizeof *resources + program->kernelCount * sizeof(LoadedKernel));
   model->resources = resources;
   model->options.threads = 1;
   if (!resources)
     return kerfFail(error, KERF_OUT_OF_MEMORY, "no memory for the model");
   Driver *driver = &resources->driver;
-  Calls calls = {driver, error, kerfDriverOpen(driver, model->options.device, error)};
+  Calls calls = {driver, error,
+                 kerfDriverOpen(driver, model->options.device, error)};
   if (driver->capability < program->architectures[0])
     kerfDriverFail(&calls, KERF_UNSUPPORTED_DEVICE,
-                   "the library needs sm_%" PRId64 " or later, but %s is sm_%d; "
+                   "the library needs sm_%" PRId64
+                   " or later, but %s is sm_%d; "
                    "Kerf compiles for sm_80 and later, as --arch says",
                    program->architectures[0], driver->name, driver->capability);
-  if (!CU(&calls, cuDevicePrimaryCtxRetain, &resources->context, driver->device)) {
+  if (!CU(&calls, cuDevicePrimaryCtxRetain, &resources->context,
+          driver->device)) {
     resources->context = NULL;
     return calls.status;
   }

@@ -18,7 +18,9 @@ struct Resources {
   LoadedKernel kernels[];
 };
 
-static inline const DeviceProgram *deviceProgram(void) { return kerfProgram.kernels; }
+static inline const DeviceProgram *deviceProgram(void) {
+  return kerfProgram.kernels;
+}
 
 /// Makes the model's context this thread's. Only if that succeeds, `kerfLeave`
 /// must follow.
@@ -26,4 +28,5 @@ bool kerfEnter(Calls *calls, const Resources *resources, kerf_error *error);
 /// Gives the thread its own context back, and returns how the calls went.
 kerf_status kerfLeave(Calls *calls);
 
-bool kerfAllocate(Calls *calls, CudaAddress *address, size_t bytes, const char *purpose);
+bool kerfAllocate(Calls *calls, CudaAddress *address, size_t bytes,
+                  const char *purpose);

@@ -1,6 +1,6 @@
-// The part of NVIDIA's driver API that Kerf uses. It is declared here and loaded
-// at run time, so that nothing needs the toolkit, or links with the driver.
-// test/cuda/Declarations.cpp holds it against cuda.h.
+// The part of NVIDIA's driver API that Kerf uses. It is declared here and
+// loaded at run time, so that nothing needs the toolkit, or links with the
+// driver. test/cuda/Declarations.cpp holds it against cuda.h.
 
 #pragma once
 
@@ -131,7 +131,7 @@ kerfDriverFail(Calls *calls, kerf_status status, const char *format, ...);
   kerfDriverCheck(calls, #function, (calls)->driver->function(__VA_ARGS__))
 /// Makes a call unless one has failed. True if it succeeded.
 #define CU(calls, function, ...)                                               \
-  ({ (calls)->status == KERF_OK && CU_ANYWAY(calls, function, __VA_ARGS__); })
+  ({ (calls)->status == KERF_OK &&CU_ANYWAY(calls, function, __VA_ARGS__); })
 
 #ifdef __cplusplus
 }

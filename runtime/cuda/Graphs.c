@@ -15,7 +15,8 @@ static void discard(Graph *graph, Calls *calls) {
   }
 }
 
-/// Moves the graph for the key's dimensions to the front. It may be a blank one.
+/// Moves the graph for the key's dimensions to the front. It may be a blank
+/// one.
 static Graph *promote(Graphs *graphs, Calls *calls, GraphKey key) {
   size_t bytes = key.dimensionCount * sizeof(int64_t), found = 0;
   while (found < MaxGraphs - 1 && graphs->latest[found] &&
@@ -23,7 +24,8 @@ static Graph *promote(Graphs *graphs, Calls *calls, GraphKey key) {
     ++found;
   Graph *graph = graphs->latest[found];
   if (!graph)
-    graph = calloc(1, sizeof *graph + bytes + key.addressCount * sizeof(void *));
+    graph =
+        calloc(1, sizeof *graph + bytes + key.addressCount * sizeof(void *));
   if (!graph) {
     kerfDriverFail(calls, KERF_OUT_OF_MEMORY, "no memory for a graph");
     return NULL;
@@ -40,8 +42,10 @@ static Graph *promote(Graphs *graphs, Calls *calls, GraphKey key) {
 static void adopt(Graph *graph, Calls *calls, CudaGraph recording) {
   if (graph->executable && calls->status == KERF_OK) {
     CudaUpdateResult details;
-    int result = calls->driver->cuGraphExecUpdate(graph->executable, recording, &details);
-    if (result != CudaUpdateFailure && kerfDriverCheck(calls, "cuGraphExecUpdate", result))
+    int result = calls->driver->cuGraphExecUpdate(graph->executable, recording,
+                                                  &details);
+    if (result != CudaUpdateFailure &&
+        kerfDriverCheck(calls, "cuGraphExecUpdate", result))
       return;
   }
   discard(graph, calls);
@@ -56,15 +60,19 @@ CudaExecutable kerfGraphFor(Graphs *graphs, Calls *calls, GraphKey key,
     return NULL;
   void *addresses = graph->key + key.dimensionCount;
   size_t bytes = key.addressCount * sizeof(void *);
-  if (graph->executable && memcmp(addresses, (const void *)key.addresses, bytes) == 0)
+  if (graph->executable &&
+      memcmp(addresses, (const void *)key.addresses, bytes) == 0)
     return graph->executable;
 
-  // The caller's stream may be one that cannot be captured. Ours is non-blocking,
-  // so that other threads can go on using the default stream meanwhile.
-  if (!graphs->recorder && !CU(calls, cuStreamCreate, &graphs->recorder, CudaStreamNonBlocking))
+  // The caller's stream may be one that cannot be captured. Ours is
+  // non-blocking, so that other threads can go on using the default stream
+  // meanwhile.
+  if (!graphs->recorder &&
+      !CU(calls, cuStreamCreate, &graphs->recorder, CudaStreamNonBlocking))
     graphs->recorder = NULL;
   CudaGraph recording = NULL;
-  if (CU(calls, cuStreamBeginCapture, graphs->recorder, CudaCaptureThreadLocal)) {
+  if (CU(calls, cuStreamBeginCapture, graphs->recorder,
+         CudaCaptureThreadLocal)) {
     launch(user, graphs->recorder);
     if (!CU_ANYWAY(calls, cuStreamEndCapture, graphs->recorder, &recording))
       recording = NULL;

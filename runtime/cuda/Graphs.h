@@ -19,8 +19,8 @@ typedef struct GraphKey {
   size_t dimensionCount, addressCount;
 } GraphKey;
 
-/// The graph of what `launch` puts on the stream that it is given. That is called
-/// only if the key is new. Null after a failure.
+/// The graph of what `launch` puts on the stream that it is given. That is
+/// called only if the key is new. Null after a failure.
 CudaExecutable kerfGraphFor(Graphs *graphs, Calls *calls, GraphKey key,
                             void (*launch)(void *user, CudaStream), void *user);
 void kerfGraphsClose(Graphs *graphs, Calls *calls);

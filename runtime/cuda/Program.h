@@ -21,9 +21,9 @@ typedef struct DeviceImage {
   int64_t size;
 } DeviceImage;
 
-/// Its parameters are the addresses of its inputs, its result, the scratch memory
-/// and its first fault, and then the model's dimensions as int64. All addresses
-/// are multiples of 16.
+/// Its parameters are the addresses of its inputs, its result, the scratch
+/// memory and its first fault, and then the model's dimensions as int64. All
+/// addresses are multiples of 16.
 typedef struct DeviceKernel {
   const char *name;
   int64_t threads, sharedBytes, firstFault;

@@ -14,20 +14,22 @@ namespace context = boost::context;
 static constexpr size_t stackBytes = 256 << 10;
 
 Block::Block(const Grid &grid, const Allocations &memory, bool isCounting)
-    : grid(grid), memory(memory), threads(grid.threads), shared(grid.sharedBytes) {
+    : grid(grid), memory(memory), threads(grid.threads),
+      shared(grid.sharedBytes) {
   if (isCounting)
     traffic.emplace();
   for (Thread &self : threads) {
     self.number = int(&self - threads.data());
-    self.fiber = {std::allocator_arg, context::protected_fixedsize_stack(stackBytes),
-                  [this, &self](context::fiber &&scheduler) {
-                    self.scheduler = std::move(scheduler);
-                    // Stacks that all start on a page would evict each other.
-                    void *volatile stagger = alloca(self.number % 16 * 256 + 16);
-                    static_cast<void>(stagger);
-                    work(self);
-                    return std::move(self.scheduler);
-                  }};
+    self.fiber = {
+        std::allocator_arg, context::protected_fixedsize_stack(stackBytes),
+        [this, &self](context::fiber &&scheduler) {
+          self.scheduler = std::move(scheduler);
+          // Stacks that all start on a page would evict each other.
+          void *volatile stagger = alloca(self.number % 16 * 256 + 16);
+          static_cast<void>(stagger);
+          work(self);
+          return std::move(self.scheduler);
+        }};
   }
 }
 
@@ -108,7 +110,8 @@ Counts run(const Grid &grid, const Allocations &memory, bool isCounting) {
   Block first(grid, memory, isCounting);
   first.run(0);
   std::vector<std::future<Counts>> helpers;
-  for (unsigned i = 1; i < std::min(std::thread::hardware_concurrency(), grid.blocks / 4); ++i)
+  for (unsigned i = 1;
+       i < std::min(std::thread::hardware_concurrency(), grid.blocks / 4); ++i)
     helpers.push_back(std::async(std::launch::async, [&] {
       Block block(grid, memory, isCounting);
       return drain(block);

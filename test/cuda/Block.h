@@ -1,5 +1,5 @@
-// One block, as it runs. Each of its threads is a fiber, which runs until it must
-// wait for others.
+// One block, as it runs. Each of its threads is a fiber, which runs until it
+// must wait for others.
 
 #pragma once
 
@@ -63,7 +63,8 @@ private:
   void runWarp(std::span<Thread, warpLanes> lanes);
   void expectTogether(std::span<Thread> these, const char *what);
 
-  static inline thread_local Block *running __attribute__((tls_model("initial-exec")));
+  static inline thread_local Block *running
+      __attribute__((tls_model("initial-exec")));
   std::string failure;
 };
 

@@ -1,4 +1,5 @@
-// Holds Fragments.h against the layouts that CUTLASS gives the same instructions.
+// Holds Fragments.h against the layouts that CUTLASS gives the same
+// instructions.
 
 #include "test/cuda/Fragments.h"
 
@@ -20,11 +21,14 @@ template <typename Instruction> void checkMma(int perWord) {
   ASSERT_EQ(int(cute::size(b)), 32 * 2 * perWord);
   for (int lane = 0; lane < 32; ++lane) {
     for (int i = 0; i < 4 * perWord; ++i)
-      EXPECT_EQ(a(lane, i), lhsCell(lane, i, perWord).row + 16 * lhsCell(lane, i, perWord).column);
+      EXPECT_EQ(a(lane, i), lhsCell(lane, i, perWord).row +
+                                16 * lhsCell(lane, i, perWord).column);
     for (int i = 0; i < 2 * perWord; ++i)
-      EXPECT_EQ(b(lane, i), 8 * rhsCell(lane, i, perWord).row + rhsCell(lane, i, perWord).column);
+      EXPECT_EQ(b(lane, i), 8 * rhsCell(lane, i, perWord).row +
+                                rhsCell(lane, i, perWord).column);
     for (int i = 0; i < 4; ++i)
-      EXPECT_EQ(c(lane, i), sumCell(lane, i).row + 16 * sumCell(lane, i).column);
+      EXPECT_EQ(c(lane, i),
+                sumCell(lane, i).row + 16 * sumCell(lane, i).column);
   }
 }
 

@@ -12,7 +12,8 @@ namespace {
 template <typename A, typename B> constexpr bool isPassedAlike() {
   using ToA = std::remove_cv_t<std::remove_pointer_t<A>>;
   using ToB = std::remove_cv_t<std::remove_pointer_t<B>>;
-  if constexpr (std::is_pointer_v<A> && std::is_pointer_v<B> && !std::is_same_v<ToA, ToB>)
+  if constexpr (std::is_pointer_v<A> && std::is_pointer_v<B> &&
+                !std::is_same_v<ToA, ToB>)
     return sizeof(ToA) == sizeof(ToB); // NOLINT(bugprone-sizeof-expression)
   else
     return sizeof(A) == sizeof(B); // NOLINT(bugprone-sizeof-expression)
@@ -52,6 +53,8 @@ constexpr std::pair<int, int> constants[] = {
     {CudaStreamNonBlocking, CU_STREAM_NON_BLOCKING},
     {CudaEventNoTiming, CU_EVENT_DISABLE_TIMING},
     {CudaCaptureThreadLocal, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL}};
-static_assert(std::ranges::all_of(constants, [](auto pair) { return pair.first == pair.second; }));
+static_assert(std::ranges::all_of(constants, [](auto pair) {
+  return pair.first == pair.second;
+}));
 
 } // namespace

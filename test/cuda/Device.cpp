@@ -7,13 +7,15 @@
 namespace kerf::sim {
 
 Device &Device::get() {
-  static auto *device = new Device(); // Libraries may close after static objects.
+  static auto *device =
+      new Device(); // Libraries may close after static objects.
   return *device;
 }
 
 Device::Device() {
   if (const char *arch = std::getenv("KERF_SIM_ARCH"))
-    capability = int(std::strtol(arch + std::strcspn(arch, "0123456789"), nullptr, 10));
+    capability =
+        int(std::strtol(arch + std::strcspn(arch, "0123456789"), nullptr, 10));
   if (const char *bytes = std::getenv("KERF_SIM_MEMORY"))
     freeBytes = std::strtoull(bytes, nullptr, 10);
   if (const char *path = std::getenv("KERF_SIM_REPORT"))
@@ -28,7 +30,8 @@ int Device::sharedBytes() const {
 }
 
 Stream *Device::findStream(CUstream stream) {
-  bool isDefault = !stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+  bool isDefault =
+      !stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
   return isDefault ? nullptr : &find<Stream>(stream);
 }
 
@@ -56,8 +59,8 @@ void Device::launch(const Function &function, const Grid &grid) {
   if (report.empty())
     return;
   std::ostringstream line;
-  line << R"({"kernel": ")" << function.name << R"(", "blocks": )" << grid.blocks
-       << R"(, "global_requests": )" << counts.globalRequests
+  line << R"({"kernel": ")" << function.name << R"(", "blocks": )"
+       << grid.blocks << R"(, "global_requests": )" << counts.globalRequests
        << R"(, "global_sectors": )" << counts.globalSectors
        << R"(, "shared_requests": )" << counts.sharedRequests
        << R"(, "bank_conflicts": )" << counts.bankConflicts
@@ -71,13 +74,17 @@ CUresult Device::call(const char *name, Needs needs, const Work &body) {
   // A failed release would be a leak of the driver's making.
   std::string_view called = name;
   bool releases = false;
-  for (const char *word : {"Destroy", "Free", "Unload", "Release", "Ctx", "EndCapture"})
-    releases |= called.find(word) != std::string_view::npos && !called.ends_with("Retain");
+  for (const char *word :
+       {"Destroy", "Free", "Unload", "Release", "Ctx", "EndCapture"})
+    releases |= called.find(word) != std::string_view::npos &&
+                !called.ends_with("Retain");
   try {
     require(releases || --callsUntilFailure != 0, CUDA_ERROR_UNKNOWN);
-    require(needs == Needs::Nothing || isInitialised, CUDA_ERROR_NOT_INITIALIZED, "cuInit was not called");
+    require(needs == Needs::Nothing || isInitialised,
+            CUDA_ERROR_NOT_INITIALIZED, "cuInit was not called");
     if (needs == Needs::Context) {
-      require(contextDepth > 0 && contextUsers > 0, CUDA_ERROR_INVALID_CONTEXT, "no context is current");
+      require(contextDepth > 0 && contextUsers > 0, CUDA_ERROR_INVALID_CONTEXT,
+              "no context is current");
       require(releases || lasting == CUDA_SUCCESS, lasting);
     }
     body();
@@ -98,8 +105,12 @@ CUresult Device::call(const char *name, Needs needs, const Work &body) {
 extern "C" {
 /// How many handles, allocations and references the driver's users hold.
 size_t kerfSimHeldCount() { return kerf::sim::Device::get().heldCount(); }
-long kerfSimCallCount(const char *name) { return kerf::sim::Device::get().callCounts[name]; }
+long kerfSimCallCount(const char *name) {
+  return kerf::sim::Device::get().callCounts[name];
+}
 /// Makes the `count`-th call from now fail, not counting those that release.
-void kerfSimFailCall(long count) { kerf::sim::Device::get().callsUntilFailure = count; }
+void kerfSimFailCall(long count) {
+  kerf::sim::Device::get().callsUntilFailure = count;
+}
 }
 #pragma GCC visibility pop

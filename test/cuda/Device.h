@@ -1,5 +1,6 @@
 // The state behind the stand-in driver. It is stricter than the real one: work
-// runs only when the host waits for it, and the host cannot touch device memory.
+// runs only when the host waits for it, and the host cannot touch device
+// memory.
 
 #pragma once
 
@@ -80,11 +81,16 @@ public:
   }
   template <typename T> T &find(const void *handle) {
     auto found = objects.find(handle);
-    auto *object = found == objects.end() ? nullptr : dynamic_cast<T *>(found->second.get());
-    require(object, CUDA_ERROR_INVALID_HANDLE, "the handle is not a live one of its kind");
+    auto *object = found == objects.end()
+                       ? nullptr
+                       : dynamic_cast<T *>(found->second.get());
+    require(object, CUDA_ERROR_INVALID_HANDLE,
+            "the handle is not a live one of its kind");
     return *object;
   }
-  template <typename T> void destroy(const void *handle) { objects.erase(&find<T>(handle)); }
+  template <typename T> void destroy(const void *handle) {
+    objects.erase(&find<T>(handle));
+  }
 
   /// Null for the default streams.
   Stream *findStream(CUstream stream);
@@ -104,7 +110,9 @@ public:
   CUresult lasting = CUDA_SUCCESS;
 
   // For tests.
-  size_t heldCount() const { return objects.size() + memory.size() + contextUsers; }
+  size_t heldCount() const {
+    return objects.size() + memory.size() + contextUsers;
+  }
   std::map<std::string, long> callCounts;
   long callsUntilFailure = 0;
 

@@ -1,5 +1,5 @@
-// The stand-in libcuda.so.1: the calls that Kerf makes, with the declarations of
-// cuda.h and the conditions that its documentation states.
+// The stand-in libcuda.so.1: the calls that Kerf makes, with the declarations
+// of cuda.h and the conditions that its documentation states.
 
 #include "runtime/cuda/Program.h"
 #include "test/cuda/Device.h"
@@ -16,7 +16,8 @@ Device &gpu() { return Device::get(); }
 using enum Device::Needs;
 
 /// `body` may throw a `Refusal`.
-CUresult answer(Device::Needs needs, const Work &body, const char *name = __builtin_FUNCTION()) {
+CUresult answer(Device::Needs needs, const Work &body,
+                const char *name = __builtin_FUNCTION()) {
   return gpu().call(name, needs, body);
 }
 
@@ -26,7 +27,8 @@ void requireValid(bool condition, const char *why) {
 
 /// For what may wait or allocate.
 void requireNoCapture() {
-  require(Device::captures == 0, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "this thread is capturing");
+  require(Device::captures == 0, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+          "this thread is capturing");
 }
 
 /// Reads the architecture from the image itself.
@@ -35,13 +37,17 @@ void requireRunnable(const DeviceImage *image) {
   int capability = gpu().capability;
   if (std::memcmp(bytes, ELFMAG, SELFMAG) == 0) {
     const auto *header = reinterpret_cast<const Elf64_Ehdr *>(bytes);
-    int architecture = int(header->e_flags >> (header->e_ident[EI_ABIVERSION] >= 8 ? 8 : 0) & 0xff);
+    int architecture =
+        int(header->e_flags >> (header->e_ident[EI_ABIVERSION] >= 8 ? 8 : 0) &
+            0xff);
     require(architecture / 10 == capability / 10 && architecture <= capability,
-            CUDA_ERROR_NO_BINARY_FOR_GPU, "the cubin is for another architecture");
+            CUDA_ERROR_NO_BINARY_FOR_GPU,
+            "the cubin is for another architecture");
     return;
   }
   const char *target = std::strstr(bytes, "\n.target sm_");
-  require(target, CUDA_ERROR_INVALID_IMAGE, "the image is neither a cubin nor PTX");
+  require(target, CUDA_ERROR_INVALID_IMAGE,
+          "the image is neither a cubin nor PTX");
   require(std::strtol(std::strchr(target, '_') + 1, nullptr, 10) <= capability,
           CUDA_ERROR_INVALID_PTX, "the PTX is for a later architecture");
 }
@@ -50,17 +56,22 @@ uintptr_t allocate(size_t bytes, uintptr_t tag) {
   constexpr size_t alignment = 256;
   requireNoCapture();
   requireValid(bytes > 0, "the size is 0");
-  void *memory = !tag || bytes <= gpu().freeBytes
-                     ? std::aligned_alloc(alignment, (bytes / alignment + 1) * alignment) : nullptr;
+  void *memory =
+      !tag || bytes <= gpu().freeBytes
+          ? std::aligned_alloc(alignment, (bytes / alignment + 1) * alignment)
+          : nullptr;
   require(memory, CUDA_ERROR_OUT_OF_MEMORY);
   std::memset(memory, 0xff, bytes);
   gpu().freeBytes -= tag ? bytes : 0;
-  return gpu().memory.emplace(reinterpret_cast<uintptr_t>(memory) | tag, bytes).first->first;
+  return gpu()
+      .memory.emplace(reinterpret_cast<uintptr_t>(memory) | tag, bytes)
+      .first->first;
 }
 
 void release(uintptr_t address, uintptr_t tag) {
   requireNoCapture();
-  requireValid(gpu().memory.contains(address) && (address & deviceBit) == tag, "that was not allocated so");
+  requireValid(gpu().memory.contains(address) && (address & deviceBit) == tag,
+               "that was not allocated so");
   gpu().freeBytes += tag ? gpu().memory[address] : 0;
   gpu().memory.erase(address);
   std::free(onHost(address));
@@ -82,10 +93,13 @@ bool isCapturing(CUstream handle) {
 //===- The device ---------------------------------------------------------===//
 
 /// NVRTC asks for this, whenever it finds a driver.
-CUresult cuGetExportTable(const void **, const CUuuid *) { return CUDA_ERROR_NOT_SUPPORTED; }
+CUresult cuGetExportTable(const void **, const CUuuid *) {
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
 
 CUresult cuGetErrorName(CUresult error, const char **name) {
-  *name = error == CUDA_ERROR_LAUNCH_FAILED ? "CUDA_ERROR_LAUNCH_FAILED" : "CUDA_ERROR";
+  *name = error == CUDA_ERROR_LAUNCH_FAILED ? "CUDA_ERROR_LAUNCH_FAILED"
+                                            : "CUDA_ERROR";
   return CUDA_SUCCESS;
 }
 
@@ -95,164 +109,267 @@ CUresult cuGetErrorString(CUresult, const char **text) {
 }
 
 CUresult cuInit(unsigned flags) {
-  return answer(Nothing, [&] { requireValid(flags == 0, "the flags must be 0");
-         require(gpu().capability > 0, CUDA_ERROR_NO_DEVICE); gpu().isInitialised = true;});
+  return answer(Nothing, [&] {
+    requireValid(flags == 0, "the flags must be 0");
+    require(gpu().capability > 0, CUDA_ERROR_NO_DEVICE);
+    gpu().isInitialised = true;
+  });
 }
 
-CUresult cuDeviceGetCount(int *count) { return answer(Driver, [&] { *count = 1;}); }
+CUresult cuDeviceGetCount(int *count) {
+  return answer(Driver, [&] { *count = 1; });
+}
 
 CUresult cuDeviceGet(CUdevice *device, int ordinal) {
-  return answer(Driver, [&] { require(ordinal == 0, CUDA_ERROR_INVALID_DEVICE); *device = 0;});
+  return answer(Driver, [&] {
+    require(ordinal == 0, CUDA_ERROR_INVALID_DEVICE);
+    *device = 0;
+  });
 }
 
 CUresult cuDeviceGetName(char *name, int room, CUdevice) {
-  return answer(Driver, [&] { std::snprintf(name, room, "Kerf simulator");});
+  return answer(Driver, [&] { std::snprintf(name, room, "Kerf simulator"); });
 }
 
-CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice) {
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute,
+                              CUdevice) {
   std::map<CUdevice_attribute, int> known{
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, gpu().capability / 10},
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, gpu().capability % 10},
-      {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, gpu().sharedBytes()},
+      {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
+       gpu().sharedBytes()},
       {CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 1 << 20}};
-  return answer(Driver, [&] { requireValid(known.contains(attribute), "the attribute is not simulated");
-         *value = known[attribute];});
+  return answer(Driver, [&] {
+    requireValid(known.contains(attribute), "the attribute is not simulated");
+    *value = known[attribute];
+  });
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice) {
-  return answer(Driver, [&] { ++gpu().contextUsers; *context = reinterpret_cast<CUcontext>(&gpu());});
+  return answer(Driver, [&] {
+    ++gpu().contextUsers;
+    *context = reinterpret_cast<CUcontext>(&gpu());
+  });
 }
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice) {
-  return answer(Driver, [&] { require(gpu().contextUsers > 0, CUDA_ERROR_INVALID_CONTEXT, "it was not retained");
-         if (--gpu().contextUsers == 0) gpu().lasting = CUDA_SUCCESS;});
+  return answer(Driver, [&] {
+    require(gpu().contextUsers > 0, CUDA_ERROR_INVALID_CONTEXT,
+            "it was not retained");
+    if (--gpu().contextUsers == 0)
+      gpu().lasting = CUDA_SUCCESS;
+  });
 }
 
 CUresult cuCtxPushCurrent(CUcontext context) {
-  return answer(Driver, [&] { requireValid(context == reinterpret_cast<CUcontext>(&gpu()), "that is no context");
-         ++Device::contextDepth;});
+  return answer(Driver, [&] {
+    requireValid(context == reinterpret_cast<CUcontext>(&gpu()),
+                 "that is no context");
+    ++Device::contextDepth;
+  });
 }
 
 CUresult cuCtxPopCurrent(CUcontext *context) {
-  return answer(Context, [&] { --Device::contextDepth; *context = reinterpret_cast<CUcontext>(&gpu());});
+  return answer(Context, [&] {
+    --Device::contextDepth;
+    *context = reinterpret_cast<CUcontext>(&gpu());
+  });
 }
 
 //===- Kernels ------------------------------------------------------------===//
 
 CUresult cuModuleLoadData(CUmodule *module, const void *bytes) {
   const DeviceImage *image = static_cast<const DeviceImage *>(bytes) - 1;
-  return answer(Context, [&] { requireRunnable(image); gpu().create<Module>(module).source = image->source;});
+  return answer(Context, [&] {
+    requireRunnable(image);
+    gpu().create<Module>(module).source = image->source;
+  });
 }
 
 CUresult cuModuleUnload(CUmodule module) {
-  return answer(Context, [&] { if (Function *function = gpu().find<Module>(module).function) gpu().destroy<Function>(function);
-         gpu().destroy<Module>(module);});
+  return answer(Context, [&] {
+    if (Function *function = gpu().find<Module>(module).function)
+      gpu().destroy<Function>(function);
+    gpu().destroy<Module>(module);
+  });
 }
 
-CUresult cuModuleGetFunction(CUfunction *function, CUmodule handle, const char *name) {
-  return answer(Context, [&] { auto &module = gpu().find<Module>(handle);
-         require(module.source.find(name + std::string("(")) != std::string::npos, CUDA_ERROR_NOT_FOUND);
-         module.function = &gpu().create<Function>(function); module.function->name = name;
-         module.function->code = HostKernel::build(module.source, name);});
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule handle,
+                             const char *name) {
+  return answer(Context, [&] {
+    auto &module = gpu().find<Module>(handle);
+    require(module.source.find(name + std::string("(")) != std::string::npos,
+            CUDA_ERROR_NOT_FOUND);
+    module.function = &gpu().create<Function>(function);
+    module.function->name = name;
+    module.function->code = HostKernel::build(module.source, name);
+  });
 }
 
-CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
-  return answer(Context, [&] { requireValid(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, "the attribute is not simulated");
-         requireValid(value >= 0 && value <= gpu().sharedBytes(), "the device has less shared memory");
-         gpu().find<Function>(function).maxSharedBytes = value;});
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
+                            int value) {
+  return answer(Context, [&] {
+    requireValid(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                 "the attribute is not simulated");
+    requireValid(value >= 0 && value <= gpu().sharedBytes(),
+                 "the device has less shared memory");
+    gpu().find<Function>(function).maxSharedBytes = value;
+  });
 }
 
-CUresult cuLaunchKernel(CUfunction handle, unsigned blocks, unsigned gridY, unsigned gridZ,
-                        unsigned threads, unsigned blockY, unsigned blockZ, unsigned sharedBytes,
-                        CUstream stream, void **parameters, void **extra) {
-  return answer(Context, [&] { auto &function = gpu().find<Function>(handle);
-         HostKernel code = function.code.get();
-         requireValid(gridY == 1 && gridZ == 1 && blockY == 1 && blockZ == 1 && !extra && threads % warpLanes == 0,
-                      "only whole warps along one axis are simulated");
-         requireValid(blocks >= 1 && blocks <= INT32_MAX, "the grid is empty or too large");
-         requireValid(threads >= 1 && threads <= 1024 && int(threads) <= code.maxThreads,
-                      "the block exceeds the launch bounds");
-         requireValid(int(sharedBytes) <= function.maxSharedBytes, "the shared memory exceeds the function's limit");
-         Grid grid{code.entry, std::vector<u64>(code.parameterCount), blocks, threads, sharedBytes};
-         for (u64 &parameter : grid.parameters) std::memcpy(&parameter, *parameters++, sizeof parameter);
-         gpu().submit(stream, [=] { gpu().launch(gpu().find<Function>(handle), grid); });});
+CUresult cuLaunchKernel(CUfunction handle, unsigned blocks, unsigned gridY,
+                        unsigned gridZ, unsigned threads, unsigned blockY,
+                        unsigned blockZ, unsigned sharedBytes, CUstream stream,
+                        void **parameters, void **extra) {
+  return answer(Context, [&] {
+    auto &function = gpu().find<Function>(handle);
+    HostKernel code = function.code.get();
+    requireValid(gridY == 1 && gridZ == 1 && blockY == 1 && blockZ == 1 &&
+                     !extra && threads % warpLanes == 0,
+                 "only whole warps along one axis are simulated");
+    requireValid(blocks >= 1 && blocks <= INT32_MAX,
+                 "the grid is empty or too large");
+    requireValid(threads >= 1 && threads <= 1024 &&
+                     int(threads) <= code.maxThreads,
+                 "the block exceeds the launch bounds");
+    requireValid(int(sharedBytes) <= function.maxSharedBytes,
+                 "the shared memory exceeds the function's limit");
+    Grid grid{code.entry, std::vector<u64>(code.parameterCount), blocks,
+              threads, sharedBytes};
+    for (u64 &parameter : grid.parameters)
+      std::memcpy(&parameter, *parameters++, sizeof parameter);
+    gpu().submit(stream,
+                 [=] { gpu().launch(gpu().find<Function>(handle), grid); });
+  });
 }
 
 //===- Memory -------------------------------------------------------------===//
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
-  return answer(Context, [&] { *address = allocate(bytes, deviceBit);});
+  return answer(Context, [&] { *address = allocate(bytes, deviceBit); });
 }
 
-CUresult cuMemFree(CUdeviceptr address) { return answer(Context, [&] { release(address, deviceBit);}); }
+CUresult cuMemFree(CUdeviceptr address) {
+  return answer(Context, [&] { release(address, deviceBit); });
+}
 
 CUresult cuMemHostAlloc(void **address, size_t bytes, unsigned) {
-  return answer(Context, [&] { *address = onHost(allocate(bytes, 0));});
+  return answer(Context, [&] { *address = onHost(allocate(bytes, 0)); });
 }
 
 CUresult cuMemFreeHost(void *address) {
-  return answer(Context, [&] { release(reinterpret_cast<uintptr_t>(address), 0);});
+  return answer(Context,
+                [&] { release(reinterpret_cast<uintptr_t>(address), 0); });
 }
 
 /// With pageable memory on either side, the host waits for the copy.
-CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
-  return answer(Context, [&] { reachable(to, bytes); reachable(from, bytes);
-         gpu().submit(stream, [=] { std::memcpy(reachable(to, bytes), reachable(from, bytes), bytes); });
-         if (!isCapturing(stream) && !(gpu().memory.covers(to, 1) && gpu().memory.covers(from, 1))) gpu().finish();});
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes,
+                       CUstream stream) {
+  return answer(Context, [&] {
+    reachable(to, bytes);
+    reachable(from, bytes);
+    gpu().submit(stream, [=] {
+      std::memcpy(reachable(to, bytes), reachable(from, bytes), bytes);
+    });
+    if (!isCapturing(stream) &&
+        !(gpu().memory.covers(to, 1) && gpu().memory.covers(from, 1)))
+      gpu().finish();
+  });
 }
 
-CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream) {
-  return answer(Context, [&] { requireValid(gpu().memory.covers(to, bytes), "the bytes are not the device's");
-         gpu().submit(stream, [=] { std::memset(reachable(to, bytes), value, bytes); });});
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes,
+                         CUstream stream) {
+  return answer(Context, [&] {
+    requireValid(gpu().memory.covers(to, bytes),
+                 "the bytes are not the device's");
+    gpu().submit(stream,
+                 [=] { std::memset(reachable(to, bytes), value, bytes); });
+  });
 }
 
-CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes, void **answers, CUdeviceptr address) {
-  return answer(Driver, [&] { bool isKnown = gpu().memory.covers(address, 1);
-         int type = address & deviceBit ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
-         for (unsigned i = 0; i < count; ++i) {
-           bool isType = attributes[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
-           requireValid(isType || attributes[i] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, "the attribute is not simulated");
-           *static_cast<int *>(answers[i]) = isType ? (isKnown ? type : 0) : (isKnown ? 0 : CU_DEVICE_INVALID);
-         }});
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes,
+                                void **answers, CUdeviceptr address) {
+  return answer(Driver, [&] {
+    bool isKnown = gpu().memory.covers(address, 1);
+    int type = address & deviceBit ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
+    for (unsigned i = 0; i < count; ++i) {
+      bool isType = attributes[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+      requireValid(isType ||
+                       attributes[i] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                   "the attribute is not simulated");
+      *static_cast<int *>(answers[i]) =
+          isType ? (isKnown ? type : 0) : (isKnown ? 0 : CU_DEVICE_INVALID);
+    }
+  });
 }
 
 //===- Streams and events -------------------------------------------------===//
 
-CUresult cuStreamCreate(CUstream *stream, unsigned) { return answer(Context, [&] { gpu().create<Stream>(stream);}); }
+CUresult cuStreamCreate(CUstream *stream, unsigned) {
+  return answer(Context, [&] { gpu().create<Stream>(stream); });
+}
 
-CUresult cuStreamDestroy(CUstream stream) { return answer(Context, [&] { gpu().destroy<Stream>(stream);}); }
+CUresult cuStreamDestroy(CUstream stream) {
+  return answer(Context, [&] { gpu().destroy<Stream>(stream); });
+}
 
 CUresult cuStreamSynchronize(CUstream stream) {
-  return answer(Context, [&] { requireNoCapture(); gpu().findStream(stream); gpu().finish();});
+  return answer(Context, [&] {
+    requireNoCapture();
+    gpu().findStream(stream);
+    gpu().finish();
+  });
 }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
-  return answer(Context, [&] { gpu().find<Event>(event);
-         require(!isCapturing(stream), CUDA_ERROR_STREAM_CAPTURE_ISOLATION, "the event is from outside the capture");});
+  return answer(Context, [&] {
+    gpu().find<Event>(event);
+    require(!isCapturing(stream), CUDA_ERROR_STREAM_CAPTURE_ISOLATION,
+            "the event is from outside the capture");
+  });
 }
 
 CUresult cuEventCreate(CUevent *event, unsigned flags) {
-  return answer(Context, [&] { gpu().create<Event>(event).isTimed = !(flags & CU_EVENT_DISABLE_TIMING);});
+  return answer(Context, [&] {
+    gpu().create<Event>(event).isTimed = !(flags & CU_EVENT_DISABLE_TIMING);
+  });
 }
 
-CUresult cuEventDestroy(CUevent event) { return answer(Context, [&] { gpu().destroy<Event>(event);}); }
+CUresult cuEventDestroy(CUevent event) {
+  return answer(Context, [&] { gpu().destroy<Event>(event); });
+}
 
 CUresult cuEventRecord(CUevent handle, CUstream stream) {
-  return answer(Context, [&] { auto &event = gpu().find<Event>(handle);
-         event.time = std::make_shared<decltype(event.time)::element_type>();
-         gpu().submit(stream, [time = event.time] { *time = std::chrono::steady_clock::now(); });});
+  return answer(Context, [&] {
+    auto &event = gpu().find<Event>(handle);
+    event.time = std::make_shared<decltype(event.time)::element_type>();
+    gpu().submit(stream, [time = event.time] {
+      *time = std::chrono::steady_clock::now();
+    });
+  });
 }
 
 CUresult cuEventSynchronize(CUevent handle) {
-  return answer(Context, [&] { requireNoCapture();
-         if (auto time = gpu().find<Event>(handle).time; time && !*time) gpu().finish();});
+  return answer(Context, [&] {
+    requireNoCapture();
+    if (auto time = gpu().find<Event>(handle).time; time && !*time)
+      gpu().finish();
+  });
 }
 
-CUresult cuEventElapsedTime(float *milliseconds, CUevent first, CUevent second) {
-  return answer(Context, [&] { auto &begin = gpu().find<Event>(first); auto &end = gpu().find<Event>(second);
-         require(begin.isTimed && end.isTimed && begin.time && end.time, CUDA_ERROR_INVALID_HANDLE, "the events have no times");
-         require(*begin.time && *end.time, CUDA_ERROR_NOT_READY, "the events were not waited for");
-         *milliseconds = std::chrono::duration<float, std::milli>(**end.time - **begin.time).count();});
+CUresult cuEventElapsedTime(float *milliseconds, CUevent first,
+                            CUevent second) {
+  return answer(Context, [&] {
+    auto &begin = gpu().find<Event>(first);
+    auto &end = gpu().find<Event>(second);
+    require(begin.isTimed && end.isTimed && begin.time && end.time,
+            CUDA_ERROR_INVALID_HANDLE, "the events have no times");
+    require(*begin.time && *end.time, CUDA_ERROR_NOT_READY,
+            "the events were not waited for");
+    *milliseconds =
+        std::chrono::duration<float, std::milli>(**end.time - **begin.time)
+            .count();
+  });
 }
 
 /// cuda.h names the version of CUDA 12.8; Kerf asks for the one that all have.
@@ -265,37 +382,63 @@ cuEventElapsedTime(float *milliseconds, CUevent first, CUevent second) {
 //===- Graphs -------------------------------------------------------------===//
 
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
-  return answer(Context, [&] { *status = isCapturing(stream) ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;});
+  return answer(Context, [&] {
+    *status = isCapturing(stream) ? CU_STREAM_CAPTURE_STATUS_ACTIVE
+                                  : CU_STREAM_CAPTURE_STATUS_NONE;
+  });
 }
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
-  return answer(Context, [&] { require(!isCapturing(stream), CUDA_ERROR_ILLEGAL_STATE, "it is capturing already");
-         gpu().find<Stream>(stream).capture.emplace(); ++Device::captures;});
+  return answer(Context, [&] {
+    require(!isCapturing(stream), CUDA_ERROR_ILLEGAL_STATE,
+            "it is capturing already");
+    gpu().find<Stream>(stream).capture.emplace();
+    ++Device::captures;
+  });
 }
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
-  return answer(Context, [&] { require(isCapturing(stream), CUDA_ERROR_ILLEGAL_STATE, "it is not capturing");
-         gpu().create<Graph>(graph).nodes = *std::exchange(gpu().find<Stream>(stream).capture, {});
-         --Device::captures;});
+  return answer(Context, [&] {
+    require(isCapturing(stream), CUDA_ERROR_ILLEGAL_STATE,
+            "it is not capturing");
+    gpu().create<Graph>(graph).nodes =
+        *std::exchange(gpu().find<Stream>(stream).capture, {});
+    --Device::captures;
+  });
 }
 
-CUresult cuGraphInstantiate(CUgraphExec *executable, CUgraph graph, unsigned long long) {
-  return answer(Context, [&] { auto nodes = gpu().find<Graph>(graph).nodes; gpu().create<Executable>(executable).nodes = nodes;});
+CUresult cuGraphInstantiate(CUgraphExec *executable, CUgraph graph,
+                            unsigned long long) {
+  return answer(Context, [&] {
+    auto nodes = gpu().find<Graph>(graph).nodes;
+    gpu().create<Executable>(executable).nodes = nodes;
+  });
 }
 
-CUresult cuGraphExecUpdate(CUgraphExec executable, CUgraph graph, CUgraphExecUpdateResultInfo *details) {
-  return answer(Context, [&] { auto &nodes = gpu().find<Executable>(executable).nodes; *details = {};
-         require(nodes.size() == gpu().find<Graph>(graph).nodes.size(), CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE);
-         nodes = gpu().find<Graph>(graph).nodes;});
+CUresult cuGraphExecUpdate(CUgraphExec executable, CUgraph graph,
+                           CUgraphExecUpdateResultInfo *details) {
+  return answer(Context, [&] {
+    auto &nodes = gpu().find<Executable>(executable).nodes;
+    *details = {};
+    require(nodes.size() == gpu().find<Graph>(graph).nodes.size(),
+            CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE);
+    nodes = gpu().find<Graph>(graph).nodes;
+  });
 }
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
-  return answer(Context, [&] { require(!isCapturing(stream), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "the stream is capturing");
-         for (const Work &node : gpu().find<Executable>(executable).nodes) gpu().submit(stream, node);});
+  return answer(Context, [&] {
+    require(!isCapturing(stream), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+            "the stream is capturing");
+    for (const Work &node : gpu().find<Executable>(executable).nodes)
+      gpu().submit(stream, node);
+  });
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec executable) {
-  return answer(Context, [&] { gpu().destroy<Executable>(executable);});
+  return answer(Context, [&] { gpu().destroy<Executable>(executable); });
 }
 
-CUresult cuGraphDestroy(CUgraph graph) { return answer(Context, [&] { gpu().destroy<Graph>(graph);}); }
+CUresult cuGraphDestroy(CUgraph graph) {
+  return answer(Context, [&] { gpu().destroy<Graph>(graph); });
+}

@@ -1,6 +1,6 @@
-// Which element of a matrix each lane holds, after the figures of the PTX manual.
-// A generator that shared a misreading of them would pass every numeric test, so
-// CuteLayouts.cpp holds them against CUTLASS's.
+// Which element of a matrix each lane holds, after the figures of the PTX
+// manual. A generator that shared a misreading of them would pass every numeric
+// test, so CuteLayouts.cpp holds them against CUTLASS's.
 
 #pragma once
 
@@ -15,12 +15,14 @@ struct Cell {
 /// Of the 16 x depth left-hand side.
 constexpr Cell lhsCell(int lane, int element, int perWord) {
   int word = element / perWord;
-  return {lane / 4 + word % 2 * 8, (lane % 4 + word / 2 * 4) * perWord + element % perWord};
+  return {lane / 4 + word % 2 * 8,
+          (lane % 4 + word / 2 * 4) * perWord + element % perWord};
 }
 
 /// Of the depth x 8 right-hand side.
 constexpr Cell rhsCell(int lane, int element, int perWord) {
-  return {(lane % 4 + element / perWord * 4) * perWord + element % perWord, lane / 4};
+  return {(lane % 4 + element / perWord * 4) * perWord + element % perWord,
+          lane / 4};
 }
 
 /// Of the 16 x 8 sums.
@@ -30,7 +32,8 @@ constexpr Cell sumCell(int lane, int element) {
 
 /// Of `ldmatrix.x4`. The row is the lane that gave its address.
 constexpr Cell loadedCell(int lane, int element, bool isTransposed) {
-  int first = element / 2 * 8, major = lane / 4, minor = lane % 4 * 2 + element % 2;
+  int first = element / 2 * 8, major = lane / 4,
+      minor = lane % 4 * 2 + element % 2;
   return isTransposed ? Cell{first + minor, major} : Cell{first + major, minor};
 }
 

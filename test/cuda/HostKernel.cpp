@@ -15,15 +15,19 @@ namespace {
 namespace fs = std::filesystem;
 
 fs::path cacheFolder() {
-  const char *cache = std::getenv("XDG_CACHE_HOME"), *home = std::getenv("HOME");
-  fs::path base = cache && *cache ? fs::path(cache) : home ? fs::path(home) / ".cache" : fs::temp_directory_path();
+  const char *cache = std::getenv("XDG_CACHE_HOME"),
+             *home = std::getenv("HOME");
+  fs::path base = cache && *cache ? fs::path(cache)
+                  : home          ? fs::path(home) / ".cache"
+                                  : fs::temp_directory_path();
   return base / "kerf/cuda-sim";
 }
 
 /// Of all that the code depends on.
 std::string fingerprint(const std::string &text) {
   std::ostringstream all;
-  for (const char *header : {"test/cuda/Twin.h", "test/cuda/Machine.h", "codegen/cuda/Portable.cuh"})
+  for (const char *header :
+       {"test/cuda/Twin.h", "test/cuda/Machine.h", "codegen/cuda/Portable.cuh"})
     all << std::ifstream(fs::path(KERF_SOURCE_DIR) / header).rdbuf();
   return std::to_string(std::hash<std::string>()(all.str() + text));
 }
@@ -32,15 +36,33 @@ void compile(const fs::path &source, const fs::path &library) {
   static std::counting_semaphore<> cpus(std::thread::hardware_concurrency());
   Dl_info simulator;
   dladdr(reinterpret_cast<void *>(compile), &simulator);
-  // Unused indices may overflow. Kernels say where they fuse a multiply and an add.
-  const char *arguments[] = {KERF_CLANGXX, "-std=c++20", "-O1", "-march=native", "-fwrapv",
-                             "-ffp-contract=off", "-fno-math-errno", "-w", "-shared", "-fPIC",
-                             "-fuse-ld=lld", "-I", KERF_SOURCE_DIR, "-include", "test/cuda/Twin.h",
-                             source.c_str(), simulator.dli_fname, "-o", library.c_str(), nullptr};
+  // Unused indices may overflow. Kernels say where they fuse a multiply and an
+  // add.
+  const char *arguments[] = {KERF_CLANGXX,
+                             "-std=c++20",
+                             "-O1",
+                             "-march=native",
+                             "-fwrapv",
+                             "-ffp-contract=off",
+                             "-fno-math-errno",
+                             "-w",
+                             "-shared",
+                             "-fPIC",
+                             "-fuse-ld=lld",
+                             "-I",
+                             KERF_SOURCE_DIR,
+                             "-include",
+                             "test/cuda/Twin.h",
+                             source.c_str(),
+                             simulator.dli_fname,
+                             "-o",
+                             library.c_str(),
+                             nullptr};
   pid_t process = 0;
   int status = -1;
   cpus.acquire();
-  if (posix_spawn(&process, arguments[0], nullptr, nullptr, const_cast<char **>(arguments), environ) == 0)
+  if (posix_spawn(&process, arguments[0], nullptr, nullptr,
+                  const_cast<char **>(arguments), environ) == 0)
     while (waitpid(process, &status, 0) < 0 && errno == EINTR)
       ;
   cpus.release();
@@ -49,7 +71,8 @@ void compile(const fs::path &source, const fs::path &library) {
 }
 
 HostKernel load(const std::string &text) {
-  fs::path folder = cacheFolder(), library = folder / (fingerprint(text) + ".so");
+  fs::path folder = cacheFolder(),
+           library = folder / (fingerprint(text) + ".so");
   if (!fs::exists(library)) {
     // Other processes may be making the same one.
     fs::path draft = library.string() + "." + std::to_string(gettid());
@@ -70,8 +93,10 @@ HostKernel load(const std::string &text) {
 
 } // namespace
 
-std::shared_future<HostKernel> HostKernel::build(const std::string &source, const std::string &name) {
-  return std::async(std::launch::async, load, source + "KERF_ENTRY(" + name + ")\n");
+std::shared_future<HostKernel> HostKernel::build(const std::string &source,
+                                                 const std::string &name) {
+  return std::async(std::launch::async, load,
+                    source + "KERF_ENTRY(" + name + ")\n");
 }
 
 } // namespace kerf::sim

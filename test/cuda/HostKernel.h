@@ -15,7 +15,8 @@ struct HostKernel {
 
   /// Compiles in the background, unless the cache has it. The future throws if
   /// that fails.
-  static std::shared_future<HostKernel> build(const std::string &source, const std::string &name);
+  static std::shared_future<HostKernel> build(const std::string &source,
+                                              const std::string &name);
 };
 
 } // namespace kerf::sim

@@ -12,7 +12,8 @@ namespace kerf::sim {
 
 using Warp = std::span<Thread, warpLanes>;
 
-static void count(bool isShared, Site site, const Thread &thread, uintptr_t address, int bytes) {
+static void count(bool isShared, Site site, const Thread &thread,
+                  uintptr_t address, int bytes) {
   if (std::optional<Traffic> &traffic = Block::current().traffic)
     traffic->note(isShared, site, thread.number % warpLanes, address, bytes);
 }
@@ -27,13 +28,15 @@ char *claim(const char *address, i64 bytes, Access access, Site site) {
   if (!isFirst && access != Access::Workspace)
     return begin;
   if (bytes < 0 || (bytes > 0 && !block.memory.covers(number, bytes)))
-    fault(site, "the %lld bytes at %p are not all memory of the device", bytes, address);
+    fault(site, "the %lld bytes at %p are not all memory of the device", bytes,
+          address);
   if (access == Access::Input)
     block.inputs.emplace_back(begin, bytes);
   if (access != Access::Output)
     return begin;
   for (std::span<char> input : block.inputs)
-    if (!input.empty() && begin < input.data() + input.size() && input.data() < begin + bytes)
+    if (!input.empty() && begin < input.data() + input.size() &&
+        input.data() < begin + bytes)
       fault(site, "the result overlaps an input");
   // What an earlier kernel left there must not pass for this one's result.
   std::memset(begin, 0xff, bytes);
@@ -42,11 +45,14 @@ char *claim(const char *address, i64 bytes, Access access, Site site) {
 
 char *touchGlobal(const Global &at, int bytes, bool isWrite, Site site) {
   if (at.offset < 0 || at.offset + bytes > at.bytes)
-    fault(site, "global memory out of bounds: %d bytes at %lld of a tensor of %lld", bytes, at.offset, at.bytes);
+    fault(site,
+          "global memory out of bounds: %d bytes at %lld of a tensor of %lld",
+          bytes, at.offset, at.bytes);
   char *host = at.begin + at.offset;
   auto address = reinterpret_cast<uintptr_t>(host);
   if ((address & (bytes - 1)) != 0)
-    fault(site, "misaligned global address: %d bytes at %lld", bytes, at.offset);
+    fault(site, "misaligned global address: %d bytes at %lld", bytes,
+          at.offset);
   if (isWrite && at.access == Access::Input)
     fault(site, "writes to an input");
   Thread &thread = *Block::current().thread;
@@ -60,10 +66,15 @@ void fence() { Block::current().thread->hasUnfencedStores = false; }
 int arrive(const Global &counter, int count, Site site) {
   for (const Thread &thread : Block::current().threads)
     if (thread.hasUnfencedStores)
-      fault(site, "signals other blocks, but thread %d has stores with no fence after them", thread.number);
-  std::atomic_ref<int> value(*reinterpret_cast<int *>(touchGlobal(counter, sizeof(int), true, site)));
+      fault(site,
+            "signals other blocks, but thread %d has stores with no fence "
+            "after them",
+            thread.number);
+  std::atomic_ref<int> value(
+      *reinterpret_cast<int *>(touchGlobal(counter, sizeof(int), true, site)));
   int before = value;
-  while (!value.compare_exchange_weak(before, before == count - 1 ? 0 : before + 1))
+  while (!value.compare_exchange_weak(before,
+                                      before == count - 1 ? 0 : before + 1))
     ;
   if (before < 0 || before >= count)
     fault(site, "a counter of %d arrivals was at %d", count, before);
@@ -98,14 +109,16 @@ void awaitCopies(int pending, Site) {
     if (copy.group >= thread.committedGroups - pending)
       return false;
     char *to = block.shared.endCopy(copy.to, copy.bytes, thread.number);
-    copy.from ? std::memcpy(to, copy.from, copy.bytes) : std::memset(to, 0, copy.bytes);
+    copy.from ? std::memcpy(to, copy.from, copy.bytes)
+              : std::memset(to, 0, copy.bytes);
     return true;
   });
 }
 
 //===- Warps --------------------------------------------------------------===//
 
-static void join(Collective collective, void *registers, i64 argument, Site site) {
+static void join(Collective collective, void *registers, i64 argument,
+                 Site site) {
   Block &block = Block::current();
   block.thread->collective = collective;
   block.thread->registers = registers;
@@ -138,7 +151,8 @@ template <bool IsTransposed> static void loadAll(Warp lanes) {
     block.thread = &lane;
     count(true, lane.site, lane, lane.argument, sizeof rows[0]);
     std::memcpy(rows[&lane - lanes.data()],
-                block.shared.read(lane.argument, sizeof rows[0], SharedMemory::severalThreads, lane.site),
+                block.shared.read(lane.argument, sizeof rows[0],
+                                  SharedMemory::severalThreads, lane.site),
                 sizeof rows[0]);
   }
 #pragma unroll
@@ -155,7 +169,8 @@ void loadMatrices(u32 *registers, i64 row, bool isTransposed, Site site) {
   join(isTransposed ? loadAll<true> : loadAll<false>, registers, row, site);
 }
 
-template <Operand Kind> static float factorOf(const Thread &lane, int position) {
+template <Operand Kind>
+static float factorOf(const Thread &lane, int position) {
   if constexpr (Kind == Operand::F16)
     return registerOf<_Float16>(lane, position);
   else if constexpr (Kind == Operand::BF16)
@@ -181,7 +196,8 @@ template <Operand Kind> static void multiplyAll(Warp lanes) {
       lhs[cell.row][cell.column] = factorOf<Kind>(lanes[lane], 4 * perWord + i);
     }
     for (int i = 0; i < 2 * perWord; ++i)
-      cellOf(rhs, rhsCell(lane, i, perWord)) = factorOf<Kind>(lanes[lane], 8 * perWord + i);
+      cellOf(rhs, rhsCell(lane, i, perWord)) =
+          factorOf<Kind>(lanes[lane], 8 * perWord + i);
   }
   for (int k = 0; k < depth; ++k)
     for (int row = 0; row < 16; ++row)
@@ -195,7 +211,9 @@ template <Operand Kind> static void multiplyAll(Warp lanes) {
 
 void mma(u32 *registers, Operand operand, Site site) {
   using enum Operand;
-  join(operand == F16 ? multiplyAll<F16> : operand == BF16 ? multiplyAll<BF16> : multiplyAll<TF32>,
+  join(operand == F16    ? multiplyAll<F16>
+       : operand == BF16 ? multiplyAll<BF16>
+                         : multiplyAll<TF32>,
        registers, 0, site);
 }
 

@@ -1,6 +1,6 @@
-// What a kernel that was compiled against Twin.h asks of the simulator. Each call
-// is on behalf of the thread that is running. It includes no library, as each
-// kernel is compiled with it.
+// What a kernel that was compiled against Twin.h asks of the simulator. Each
+// call is on behalf of the thread that is running. It includes no library, as
+// each kernel is compiled with it.
 
 #pragma once
 
@@ -26,13 +26,15 @@ struct Global {
 enum class Operand : u8 { F16, BF16, TF32 };
 
 /// Ends the launch, and says why.
-[[noreturn]] __attribute__((format(printf, 2, 3))) void fault(Site site, const char *format, ...);
+[[noreturn]] __attribute__((format(printf, 2, 3))) void
+fault(Site site, const char *format, ...);
 
 int threadNumber();
 int blockNumber();
 void barrier(Site site);
 
-/// Checks that the device has `bytes` at `address`, and returns the host's view.
+/// Checks that the device has `bytes` at `address`, and returns the host's
+/// view.
 char *claim(const char *address, i64 bytes, Access access, Site site);
 /// Checks an access, and returns where it is.
 char *touchGlobal(const Global &at, int bytes, bool isWrite, Site site);

@@ -17,34 +17,46 @@ void SharedMemory::passBarrier() {
 
 void SharedMemory::checkPlace(i64 offset, int bytes, Site site) const {
   if (offset < 0 || offset + bytes > std::ssize(contents))
-    fault(site, "shared memory out of bounds: %d bytes at %lld of %zu", bytes, offset, contents.size());
+    fault(site, "shared memory out of bounds: %d bytes at %lld of %zu", bytes,
+          offset, contents.size());
   if ((offset & (bytes - 1)) != 0)
     fault(site, "misaligned shared address: %d bytes at %lld", bytes, offset);
 }
 
-void SharedMemory::explain(i64 offset, int bytes, uint16_t self, bool isWrite, Site site) const {
+void SharedMemory::explain(i64 offset, int bytes, uint16_t self, bool isWrite,
+                           Site site) const {
   const char *verb = isWrite ? "writes" : "reads";
   for (i64 at = offset; at < offset + bytes; ++at) {
     if (states[at] == InFlight)
-      fault(site, "%s shared byte %lld while a copy to it is in flight", verb, at);
+      fault(site, "%s shared byte %lld while a copy to it is in flight", verb,
+            at);
     if (writers[at] != 0 && writers[at] != self)
-      fault(site, "race: %s shared byte %lld, which thread %d wrote since the last barrier", verb, at, writers[at] - 1);
+      fault(site,
+            "race: %s shared byte %lld, which thread %d wrote since the last "
+            "barrier",
+            verb, at, writers[at] - 1);
     if (isWrite && readers[at] != 0 && readers[at] != self)
-      fault(site, "race: writes shared byte %lld, which another thread read since the last barrier", at);
+      fault(site,
+            "race: writes shared byte %lld, which another thread read since "
+            "the last barrier",
+            at);
   }
   fault(site, "reads uninitialised shared memory at %lld", offset);
 }
 
 /// Most of a product's time goes here, so it is written to vectorise.
-template <int Bytes> char *SharedMemory::readAs(i64 offset, uint16_t self, Site site) {
+template <int Bytes>
+char *SharedMemory::readAs(i64 offset, uint16_t self, Site site) {
   using Lanes = uint16_t __attribute__((ext_vector_type(Bytes)));
   Lanes state, writer, reader;
   std::memcpy(&state, &states[offset], sizeof state);
   std::memcpy(&writer, &writers[offset], sizeof writer);
   std::memcpy(&reader, &readers[offset], sizeof reader);
-  if (__builtin_reduce_or((state != uint16_t(Written)) | ((writer != 0) & (writer != self))))
+  if (__builtin_reduce_or((state != uint16_t(Written)) |
+                          ((writer != 0) & (writer != self))))
     explain(offset, Bytes, self, false, site);
-  reader = ((reader == 0) | (reader == self)) ? Lanes(self) : Lanes(severalThreads + 1);
+  reader = ((reader == 0) | (reader == self)) ? Lanes(self)
+                                              : Lanes(severalThreads + 1);
   std::memcpy(&readers[offset], &reader, sizeof reader);
   return &contents[offset];
 }
@@ -61,10 +73,13 @@ char *SharedMemory::read(i64 offset, int bytes, int thread, Site site) {
 char *SharedMemory::write(i64 offset, int bytes, int thread, Site site) {
   checkPlace(offset, bytes, site);
   uint16_t self = thread + 1;
-  auto isOther = [&](uint16_t thread) { return int(thread != 0 && thread != self); };
+  auto isOther = [&](uint16_t thread) {
+    return int(thread != 0 && thread != self);
+  };
   int clashes = 0;
   for (i64 at = offset; at < offset + bytes; ++at)
-    clashes |= int(states[at] == InFlight) | isOther(writers[at]) | isOther(readers[at]);
+    clashes |= int(states[at] == InFlight) | isOther(writers[at]) |
+               isOther(readers[at]);
   if (clashes)
     explain(offset, bytes, self, true, site);
   return endCopy(offset, bytes, thread);

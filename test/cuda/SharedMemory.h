@@ -30,7 +30,8 @@ private:
 
   void checkPlace(i64 offset, int bytes, Site site) const;
   template <int Bytes> char *readAs(i64 offset, uint16_t self, Site site);
-  [[noreturn]] void explain(i64 offset, int bytes, uint16_t self, bool isWrite, Site site) const;
+  [[noreturn]] void explain(i64 offset, int bytes, uint16_t self, bool isWrite,
+                            Site site) const;
 };
 
 } // namespace kerf::sim

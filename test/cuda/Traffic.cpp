@@ -8,8 +8,8 @@ namespace {
 
 constexpr int sectorBytes = 32, banks = 32, bankBytes = 4;
 
-/// The distinct `unit`s that the active ones of `count` lanes from `first` start
-/// in, which it leaves at the front of `units`.
+/// The distinct `unit`s that the active ones of `count` lanes from `first`
+/// start in, which it leaves at the front of `units`.
 std::span<uintptr_t> distinctUnits(std::array<uintptr_t, warpLanes> &units,
                                    const uintptr_t *addresses, uint32_t active,
                                    int first, int count, int unit) {
@@ -30,7 +30,8 @@ uint64_t conflictsIn(const uintptr_t *addresses, uint32_t active, int bytes) {
   for (int first = 0; first < warpLanes; first += together) {
     std::array<int, banks> passes{};
     int most = 1;
-    for (uintptr_t number : distinctUnits(units, addresses, active, first, together, unit))
+    for (uintptr_t number :
+         distinctUnits(units, addresses, active, first, together, unit))
       most = std::max(most, ++passes[number % together]);
     conflicts += most - 1;
   }
@@ -47,8 +48,10 @@ void Counts::add(const Counts &other) {
   tensorInstructions += other.tensorInstructions;
 }
 
-void Traffic::note(bool isShared, Site site, int lane, uintptr_t address, int bytes) {
-  Instruction &instruction = instructions[uint64_t(site.line) << 32 | site.column << 1 | isShared];
+void Traffic::note(bool isShared, Site site, int lane, uintptr_t address,
+                   int bytes) {
+  Instruction &instruction =
+      instructions[uint64_t(site.line) << 32 | site.column << 1 | isShared];
   instruction.isShared = isShared;
   instruction.bytes = bytes;
   uint32_t visit = instruction.visits[lane]++;
@@ -64,10 +67,12 @@ void Traffic::settle() {
     for (const auto &[active, addresses] : instruction.requests) {
       ++(instruction.isShared ? counts.sharedRequests : counts.globalRequests);
       if (instruction.isShared)
-        counts.bankConflicts += conflictsIn(addresses.data(), active, instruction.bytes);
+        counts.bankConflicts +=
+            conflictsIn(addresses.data(), active, instruction.bytes);
       else
-        counts.globalSectors +=
-            distinctUnits(units, addresses.data(), active, 0, warpLanes, sectorBytes).size();
+        counts.globalSectors += distinctUnits(units, addresses.data(), active,
+                                              0, warpLanes, sectorBytes)
+                                    .size();
     }
     instruction.requests.clear();
     instruction.visits = {};

@@ -1,5 +1,5 @@
-// Counts what a warp's accesses would cost. Lanes run one after another here, so
-// the n-th time that each comes to one site is taken to be one instruction.
+// Counts what a warp's accesses would cost. Lanes run one after another here,
+// so the n-th time that each comes to one site is taken to be one instruction.
 
 #pragma once
 

@@ -12,7 +12,9 @@
   extern "C" const int kerfParameterCount = countParameters(kernel);           \
   extern "C" void kerfEntry(const u64 *next) { callWith(next, kernel); }
 
-template <typename... T> constexpr int countParameters(void (*)(T...)) { return sizeof...(T); }
+template <typename... T> constexpr int countParameters(void (*)(T...)) {
+  return sizeof...(T);
+}
 template <typename... T> void callWith(const u64 *next, void (*kernel)(T...)) {
   struct InOrder { // Braces fix the order of evaluation.
     InOrder(void (*kernel)(T...), T... arguments) { kernel(arguments...); }
@@ -21,8 +23,8 @@ template <typename... T> void callWith(const u64 *next, void (*kernel)(T...)) {
 }
 
 #define KERF_LIBM(name, ...)                                                   \
-  extern "C" float name##f(__VA_OPT__(float,) float);                          \
-  extern "C" double name(__VA_OPT__(double,) double);
+  extern "C" float name##f(__VA_OPT__(float, ) float);                         \
+  extern "C" double name(__VA_OPT__(double, ) double);
 // clang-format off
 KERF_LIBM(ceil) KERF_LIBM(cos) KERF_LIBM(erf) KERF_LIBM(exp) KERF_LIBM(expm1)
 KERF_LIBM(fabs) KERF_LIBM(floor) KERF_LIBM(log) KERF_LIBM(log1p) KERF_LIBM(rint)
@@ -60,7 +62,8 @@ struct Shared {
   i64 offset;
 };
 
-inline Global claim(char *begin, i64 bytes, sim::Access access, sim::Site site) {
+inline Global claim(char *begin, i64 bytes, sim::Access access,
+                    sim::Site site) {
   return {sim::claim(begin, bytes, access, site), bytes, 0, access};
 }
 KERF_INLINE Global input(char *begin, i64 bytes, KERF_HERE) {
@@ -74,7 +77,8 @@ KERF_INLINE Global workspace(char *begin, i64 offset, i64 bytes, KERF_HERE) {
 }
 KERF_INLINE Shared sharedMemory() { return {0}; }
 
-template <typename T, typename Pointer> KERF_INLINE Pointer at(Pointer base, i64 index) {
+template <typename T, typename Pointer>
+KERF_INLINE Pointer at(Pointer base, i64 index) {
   base.offset += index * i64(sizeof(T));
   return base;
 }
@@ -86,17 +90,21 @@ template <typename T> KERF_INLINE T read(const char *from) {
 }
 template <typename T> KERF_INLINE T load(Global from, KERF_HERE) {
   if (from.access != sim::Access::Input)
-    sim::fault({line, column}, "reads what the kernel writes through the read-only cache");
+    sim::fault({line, column},
+               "reads what the kernel writes through the read-only cache");
   return read<T>(sim::touchGlobal(from, sizeof(T), false, {line, column}));
 }
 template <typename T> KERF_INLINE T load(Shared from, KERF_HERE) {
-  return read<T>(sim::touchShared(from.offset, sizeof(T), false, {line, column}));
+  return read<T>(
+      sim::touchShared(from.offset, sizeof(T), false, {line, column}));
 }
 template <typename T> KERF_INLINE void store(Global to, T value, KERF_HERE) {
-  __builtin_memcpy(sim::touchGlobal(to, sizeof(T), true, {line, column}), &value, sizeof(T));
+  __builtin_memcpy(sim::touchGlobal(to, sizeof(T), true, {line, column}),
+                   &value, sizeof(T));
 }
 template <typename T> KERF_INLINE void store(Shared to, T value, KERF_HERE) {
-  __builtin_memcpy(sim::touchShared(to.offset, sizeof(T), true, {line, column}), &value, sizeof(T));
+  __builtin_memcpy(sim::touchShared(to.offset, sizeof(T), true, {line, column}),
+                   &value, sizeof(T));
 }
 
 //===- Between blocks -----------------------------------------------------===//
@@ -115,8 +123,11 @@ KERF_INLINE void copyAsync(Shared to, Global from, bool isInside, KERF_HERE) {
   static_assert(Bytes == 4 || Bytes == 8 || Bytes == 16);
   // An address that is not read must still be aligned.
   if (from.offset % Bytes != 0)
-    sim::fault({line, column}, "misaligned global address: %d bytes at %lld", Bytes, from.offset);
-  sim::copyAsync(to.offset, isInside ? sim::touchGlobal(from, Bytes, false, {line, column}) : nullptr,
+    sim::fault({line, column}, "misaligned global address: %d bytes at %lld",
+               Bytes, from.offset);
+  sim::copyAsync(to.offset,
+                 isInside ? sim::touchGlobal(from, Bytes, false, {line, column})
+                          : nullptr,
                  Bytes, {line, column});
 }
 template <int Pending> KERF_INLINE void awaitCopies(KERF_HERE) {
@@ -128,34 +139,44 @@ template <int Pending> KERF_INLINE void awaitCopies(KERF_HERE) {
 KERF_INLINE float toFloat(f16 x) { return bitCast<_Float16>(x); }
 
 template <typename T> KERF_INLINE T roundTo(float x);
-template <> KERF_INLINE f16 roundTo(float x) { return bitCast<f16>(_Float16(x)); }
+template <> KERF_INLINE f16 roundTo(float x) {
+  return bitCast<f16>(_Float16(x));
+}
 template <> KERF_INLINE bf16 roundTo(float x) {
   u32 bits = bitCast<u32>(x);
-  return {u16(__builtin_isnan(x) ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
+  return {u16(__builtin_isnan(x) ? 0x7fff
+                                 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
 }
 template <typename T> KERF_INLINE i32 roundPair(float first, float second) {
   return bitCast<i32>(Vec<T, 2>{roundTo<T>(first), roundTo<T>(second)});
 }
 /// Ties go away from zero.
 KERF_INLINE i32 roundToTf32(i32 bits) {
-  return __builtin_isfinite(bitCast<float>(bits)) ? (bits + 0x1000) & ~0x1fff : bits;
+  return __builtin_isfinite(bitCast<float>(bits)) ? (bits + 0x1000) & ~0x1fff
+                                                  : bits;
 }
 
 //===- Tensor cores -------------------------------------------------------===//
 
-template <bool IsTransposed> KERF_INLINE Vec<i32, 4> loadMatrices(Shared row, KERF_HERE) {
+template <bool IsTransposed>
+KERF_INLINE Vec<i32, 4> loadMatrices(Shared row, KERF_HERE) {
   Vec<u32, 4> words;
   sim::loadMatrices(words.lanes, row.offset, IsTransposed, {line, column});
   return bitCast<Vec<i32, 4>>(words);
 }
 
 template <typename T>
-KERF_INLINE Vec<float, 4> mma(Vec<i32, 4> a, Vec<i32, 2> b, Vec<float, 4> c, KERF_HERE) {
+KERF_INLINE Vec<float, 4> mma(Vec<i32, 4> a, Vec<i32, 2> b, Vec<float, 4> c,
+                              KERF_HERE) {
   u32 words[10];
   __builtin_memcpy(words, &c, sizeof c);
   __builtin_memcpy(words + 4, &a, sizeof a);
   __builtin_memcpy(words + 8, &b, sizeof b);
   using enum sim::Operand;
-  sim::mma(words, __is_same(T, f16) ? F16 : __is_same(T, bf16) ? BF16 : TF32, {line, column});
+  sim::mma(words,
+           __is_same(T, f16)    ? F16
+           : __is_same(T, bf16) ? BF16
+                                : TF32,
+           {line, column});
   return read<Vec<float, 4>>(reinterpret_cast<char *>(words));
 }

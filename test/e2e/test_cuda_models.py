@@ -12,7 +12,16 @@ import torch
 import kerf
 import networks
 from models import MODELS, tokens
-from support import DIGITS, ROOT, assert_close, kerf_command, random_inputs, reference, write_model
+from support import (
+    DIGITS,
+    ROOT,
+    assert_close,
+    kerf_command,
+    labels,
+    random_inputs,
+    reference,
+    write_model,
+)
 from test_random_graphs import Graph
 
 pytestmark = pytest.mark.usefixtures("simulator")
@@ -36,7 +45,12 @@ def run_counting(library, inputs, folder):
 @pytest.mark.parametrize("precision", ["f32", "f16"])
 @pytest.mark.parametrize(
     "name",
-    ["resnet18", "minilm", pytest.param("resnet50", marks=slow), pytest.param("bert_base", marks=slow)],
+    [
+        "resnet18",
+        "minilm",
+        pytest.param("resnet50", marks=slow),
+        pytest.param("bert_base", marks=slow),
+    ],
 )
 def test_default_schedules_are_right_and_sound(name, precision, tmp_path):
     path, library = MODELS[name].path(), tmp_path / "m.so"
@@ -96,7 +110,8 @@ def test_a_model_exported_in_fp16(name, target, tmp_path):
     half.make_inputs = lambda **sizes: tuple(
         x.half() if x.is_floating_point() else x for x in network.make_inputs(**sizes)
     )
-    model = kerf.compile(half.export(tmp_path / "m.onnx", dynamo=False), target=target)
+    model = kerf.compile(half.export(tmp_path / "m.onnx", dynamo=True), target=target)
+    assert sum("attention" in label for label in labels(model)) == (2 if "bert" in name else 0)
     assert model.outputs[0].dtype == np.float16
     check(network, model, [(2, 19)], TOLERANCES["f16"], np.float16)
 
@@ -120,7 +135,10 @@ def test_narrowing_spares_masks_and_sums(tmp_path):
         total = Add(sum, sum)
     }"""
     numbers = {"zero": 0, "lowest": -3e38, "many": 1e6}
-    weights = {key: np.float32(value) for key, value in numbers.items()} | {"w": (64, 64), "last": [1]}
+    weights = {key: np.float32(value) for key, value in numbers.items()} | {
+        "w": (64, 64),
+        "last": [1],
+    }
     path = write_model(tmp_path, text, weights)
     model = kerf.compile(path, target="cuda", precision="f16")
     inputs = random_inputs(model)
@@ -155,14 +173,24 @@ def test_emitted_text():
     source = kerf_command("compile", DIGITS, *options, "--emit", "cuda").stdout
     assert "__global__" in source and "#include" not in source
     ptx = kerf_command("compile", DIGITS, *options, "--emit", "ptx").stdout
-    for expected in (".target sm_86", "mma.sync.aligned.m16n8k16", "ldmatrix", "cp.async.cg", "shfl.sync"):
+    for expected in (
+        ".target sm_86",
+        "mma.sync.aligned.m16n8k16",
+        "ldmatrix",
+        "cp.async.cg",
+        "shfl.sync",
+    ):
         assert expected in ptx
 
 
 def test_tuning_checks_candidates_but_stores_no_simulated_time(tmp_path):
-    path = write_model(tmp_path, "(float[40, 96] x) => (float[40, 48] y) { y = MatMul(x, w) }", {"w": (96, 48)})
+    path = write_model(
+        tmp_path, "(float[40, 96] x) => (float[40, 48] y) { y = MatMul(x, w) }", {"w": (96, 48)}
+    )
     database = tmp_path / "t.db"
-    result = kerf_command("tune", path, "--target", "cuda", "--precision", "f16", "--time", "4s", "--db", database)
+    result = kerf_command(
+        "tune", path, "--target", "cuda", "--precision", "f16", "--time", "4s", "--db", database
+    )
     trials = int(result.stdout.splitlines()[-1].split()[4])
     assert trials > 1 and "warning" not in result.stderr
     assert "simulated" in result.stderr and not database.exists()
@@ -176,6 +204,8 @@ def test_gpu_check_needs_no_llvm(tmp_path):
     needed = subprocess.check_output(["ldd", tmp_path / "gpu-check/bin/kerf"], text=True)
     assert "LLVM" not in needed and "MLIR" not in needed
     command = [ROOT / "scripts/cuda-sim", tmp_path / "gpu-check/run", "--small", "--tune", "1"]
-    result = subprocess.run(command, env=os.environ | {"PYTHON": sys.executable}, capture_output=True, text=True)
+    result = subprocess.run(
+        command, env=os.environ | {"PYTHON": sys.executable}, capture_output=True, text=True
+    )
     assert result.returncode == 0, result.stdout + result.stderr
     assert result.stdout.count("tuned, device memory: right") == 3

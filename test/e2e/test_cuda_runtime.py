@@ -24,7 +24,9 @@ def lookup(tmp_path_factory, simulator):
         y = Add(rows, rows)
     }"""
     path = write_model(folder, text, {"table": TABLE})
-    kerf_command("compile", path, "--target", "cuda", "--arch", "sm_86,sm_90", "-o", folder / "m.so")
+    kerf_command(
+        "compile", path, "--target", "cuda", "--arch", "sm_86,sm_90", "-o", folder / "m.so"
+    )
     return folder / "m.so"
 
 
@@ -46,7 +48,9 @@ def run(library, *words):
 class OnDevice:
     def __init__(self, gpu, *words, offset=0):
         self.gpu, self.words, self.y = gpu, np.array(words), np.empty((len(words), 4), np.float32)
-        self.input, self.output = (describe(x, gpu.allocate(x.nbytes + offset) + offset) for x in (self.words, self.y))
+        self.input, self.output = (
+            describe(x, gpu.allocate(x.nbytes + offset) + offset) for x in (self.words, self.y)
+        )
         gpu.copy(self.input.data, self.words.ctypes.data, self.words.nbytes)
 
     def enqueue(self, library):

@@ -22,26 +22,96 @@ MODELS = {
     }""",
 }
 BUGS = {
-    "a tile's edge is not checked": ("product", r"(copyAsync<16>\(.*), [^,\n]*\);", r"\1,1);", "global memory out of bounds"),
-    "a neighbour in the arena is written": ("chain", r"output\(result, 61440", "output(result, 61424", "global memory out of bounds"),
-    "a tensor outgrows its memory": ("product", r"input\(input1, 262144LL", "input(input1, 26214400", "not all memory of the device"),
+    "a tile's edge is not checked": (
+        "product",
+        r"(copyAsync<16>\(.*), [^,\n]*\);",
+        r"\1,1);",
+        "global memory out of bounds",
+    ),
+    "a neighbour in the arena is written": (
+        "chain",
+        r"output\(result, 61440",
+        "output(result, 61424",
+        "global memory out of bounds",
+    ),
+    "a tensor outgrows its memory": (
+        "product",
+        r"input\(input1, 262144LL",
+        "input(input1, 26214400",
+        "not all memory of the device",
+    ),
     "an input is written": ("chain", r"output\(result", "input(result", "writes to an input"),
-    "a result is computed in place": ("chain", r"output\(result", "output(input0", "overlaps an input"),
-    "a global chunk is misaligned": ("chain", r"input\(input0, 61440LL", "input(input0+4,61440", "misaligned global"),
-    "a shared chunk is misaligned": ("product", r"(copyAsync<16>\(at)<f16>", r"\1<i8>", "misaligned shared"),
-    "shared memory is overrun": ("product", r"(store<Vec<float, 2>>\(at)<float>", r"\1<Global>", "shared memory out of bounds"),
-    "a barrier after the copies is missing": ("product", r"(awaitCopies<[1-9]>\(\);\s*)barrier\(\);", r"\1", "race: reads|in flight"),
-    "a barrier before reuse is missing": ("product", r"(awaitCopies<0>\(\);\s*)barrier\(\);", r"\1", "race: writes|in flight"),
+    "a result is computed in place": (
+        "chain",
+        r"output\(result",
+        "output(input0",
+        "overlaps an input",
+    ),
+    "a global chunk is misaligned": (
+        "chain",
+        r"input\(input0, 61440LL",
+        "input(input0+4,61440",
+        "misaligned global",
+    ),
+    "a shared chunk is misaligned": (
+        "product",
+        r"(copyAsync<16>\(at)<f16>",
+        r"\1<i8>",
+        "misaligned shared",
+    ),
+    "shared memory is overrun": (
+        "product",
+        r"(store<i32>\(at<i32>\(v\d+, )",
+        r"\g<1>99",
+        "shared memory out of bounds",
+    ),
+    "a barrier after the copies is missing": (
+        "product",
+        r"(awaitCopies<[1-9]>\(\);\s*)barrier\(\);",
+        r"\1",
+        "race: reads|in flight",
+    ),
+    "a barrier before reuse is missing": (
+        "product",
+        r"(awaitCopies<0>\(\);\s*)barrier\(\);",
+        r"\1",
+        "race: writes|in flight",
+    ),
     "a barrier between warps is missing": ("chain", r"barrier\(\);", "", "race|uninitialised"),
-    "too few copies are awaited": ("product", r"awaitCopies<[1-8]>", "awaitCopies<9>", "while a copy to it is in flight"),
+    "too few copies are awaited": (
+        "product",
+        r"awaitCopies<[1-8]>",
+        "awaitCopies<9>",
+        "while a copy to it is in flight",
+    ),
     "copies are not committed": ("product", r"commitCopies\(\);", "", "in flight"),
-    "sums are never staged": ("product", r"store<Vec<float, 2>>.*", "", "uninitialised shared memory"),
-    "a barrier is conditional": ("product", r"fence\(\);\s*barrier\(\);", "if(v7&32)barrier();", "divergence at a barrier"),
-    "a shuffle is conditional": ("chain", r"exchange<float>\((v\d+), 1\)", r"v4&1?exchange(\1,1):0", "divergence at a warp-wide"),
+    "warps do not hand in their totals": (
+        "chain",
+        r"(?m)^ *store<.*>\(at<float>\(v2, .*",
+        "",
+        "uninitialised shared memory",
+    ),
+    "a barrier is conditional": (
+        "product",
+        r"(fence\(\);\s*)barrier",
+        r"\1if(threadNumber()<16)barrier",
+        "divergence at a barrier",
+    ),
+    "a shuffle is conditional": (
+        "chain",
+        r"exchange<float>\((v\d+), 1\)",
+        r"v4&1?exchange(\1,1):0",
+        "divergence at a warp-wide",
+    ),
     "a fence is missing": ("product", r"fence\(\);", "", "no fence"),
     "partial sums come from a stale cache": ("product", "loadFresh<", "load<", "read-only cache"),
-    "the block is too large": ("chain", r"KERF_KERNEL\(\d+\)", "KERF_KERNEL(32)", "exceeds the launch bounds"),
-}  # fmt: skip
+    "the block is too large": (
+        "chain",
+        r"KERF_KERNEL\(\d+\)",
+        "KERF_KERNEL(32)",
+        "exceeds the launch bounds",
+    ),
+}
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +129,9 @@ def plant(library, pattern, replacement, path):
     def edit(source):
         edited = re.sub(pattern.encode(), replacement.encode(), source[0])
         # Indentation makes room.
-        edited = re.sub(rb"\n +", b"\n", edited).ljust(len(source[0])) if edited != source[0] else edited
+        edited = (
+            re.sub(rb"\n +", b"\n", edited).ljust(len(source[0])) if edited != source[0] else edited
+        )
         assert len(edited) == len(source[0])
         return edited
 

@@ -1,5 +1,5 @@
-// The generators for GPUs, on whichever driver there is. scripts/test gives them
-// the simulator, which checks each access as well.
+// The generators for GPUs, on whichever driver there is. scripts/test gives
+// them the simulator, which checks each access as well.
 
 #include "test/unit/RandomKernels.h"
 
@@ -14,11 +14,13 @@ class CudaGenerators : public RandomKernels {
     if (!found)
       GTEST_SKIP() << messageOf(found.takeError()) << "; try scripts/cuda-sim";
     architecture = Gpu::architectureFor(found->capability);
-    random.seed(testing::UnitTest::GetInstance()->random_seed() * GTEST_FLAG_GET(shuffle));
+    random.seed(testing::UnitTest::GetInstance()->random_seed() *
+                GTEST_FLAG_GET(shuffle));
   }
 
   Target targetFor(int trial) override {
-    Target target = Target::forGpu(valueOf(Gpu::forArchitectures(formatText("sm_{}", architecture))));
+    Target target = Target::forGpu(
+        valueOf(Gpu::forArchitectures(formatText("sm_{}", architecture))));
     Type types[] = {graph.ops.getF16Type(), f32, graph.ops.getBF16Type(), f32};
     real = types[trial % 4];
     target.precision = trial % 4 == 3 ? Precision::TF32 : Precision::F32;
@@ -53,7 +55,9 @@ TEST_F(CudaGenerators, TeamsMultiplyVectors) {
 TEST_F(CudaGenerators, ThreadsCompileEveryAnchor) {
   check("threads", 4, [&] { return reduction(upTo(3) - 1); });
   check("threads", 4, [&] { return anyConvolution(); });
-  check("threads", 4, [&] { return convolution(8 * upTo(5), 1, 1, {{3, 3}, {upTo(2), 1}, {1, 1}}); });
+  check("threads", 4, [&] {
+    return convolution(8 * upTo(5), 1, 1, {{3, 3}, {upTo(2), 1}, {1, 1}});
+  });
   check("threads", 2, [&] { return attention(); });
   check("threads", 4, [&] { return pooling(); });
   check("threads", 6, [&] { return movement(); });

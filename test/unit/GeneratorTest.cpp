@@ -1,6 +1,6 @@
 // The generators for CPUs. The vector width and register count vary as between
-// AVX-512, AVX2 and NEON, while the instructions stay this machine's: LLVM splits
-// a vector that is too wide.
+// AVX-512, AVX2 and NEON, while the instructions stay this machine's: LLVM
+// splits a vector that is too wide.
 
 #include "test/unit/RandomKernels.h"
 
@@ -9,9 +9,9 @@ namespace {
 
 class Generators : public RandomKernels {
   Target targetFor(int trial) override {
-      Target target = valueOf(Target::forArch("native"));
-      target.vectorBytes = 16 << trial % 3;
-      target.vectorRegisters = target.vectorBytes == 32 ? 16 : 32;
+    Target target = valueOf(Target::forArch("native"));
+    target.vectorBytes = 16 << trial % 3;
+    target.vectorRegisters = target.vectorBytes == 32 ? 16 : 32;
     return target;
   }
 };

@@ -98,12 +98,15 @@ protected:
     Tensor p = softmax(
         where(input({queries, keys}, graph.ops.getI1Type()), scores, -INFINITY),
         -1);
-    return matmul(where(notEqual(p, p), 0, p), input({heads, keys, oneOf({upTo(40), 64})})) +
+    return matmul(where(notEqual(p, p), 0, p),
+                  input({heads, keys, oneOf({upTo(40), 64})})) +
            1;
   }
 
   Tensor reduction(ArrayRef<int64_t> axes) {
-    Tensor x = input({extentUpTo(5), extentUpTo(9), random() % 2 ? 8 * upTo(40) : extentUpTo(100)}) * 3;
+    Tensor x = input({extentUpTo(5), extentUpTo(9),
+                      random() % 2 ? 8 * upTo(40) : extentUpTo(100)}) *
+               3;
     int64_t kind = upTo(4);
     return 1 + (kind == 1   ? softmax(x, axes, random() % 2)
                 : kind == 2 ? normalize(x, axes, 0.1, random() % 2)
@@ -116,10 +119,14 @@ protected:
       int64_t depth = oneOf({1, 7, 64, 301, 520});
       return gelu(matmul(input({rows, depth}), weight({depth, upTo(130)}))) + 1;
     }
-    auto aligned = [&](int64_t most) { return random() % 2 ? 8 * upTo(most / 8) : extentUpTo(most); };
+    auto aligned = [&](int64_t most) {
+      return random() % 2 ? 8 * upTo(most / 8) : extentUpTo(most);
+    };
     SymInt batch = extentUpTo(3), depth = aligned(200), columns = aligned(96);
-    Tensor lhs = random() % 2 ? input({batch, rows, depth}) : moveAxis(input({batch, depth, rows}), 1, 2);
-    Tensor rhs = random() % 2 ? input({batch, depth, columns}) : moveAxis(input({batch, columns, depth}), 1, 2);
+    Tensor lhs = random() % 2 ? input({batch, rows, depth})
+                              : moveAxis(input({batch, depth, rows}), 1, 2);
+    Tensor rhs = random() % 2 ? input({batch, depth, columns})
+                              : moveAxis(input({batch, columns, depth}), 1, 2);
     return moveAxis(matmul(random() % 2 ? lhs : abs(lhs), rhs), 1, 2) + 1;
   }
 
@@ -130,7 +137,8 @@ protected:
 
   Tensor movement() {
     SymInt rows = extentUpTo(6);
-    Tensor picked = take(input({rows, 2}), input(extentUpTo(20), graph.ops.getI64Type()), 1);
+    Tensor picked = take(input({rows, 2}),
+                         input(extentUpTo(20), graph.ops.getI64Type()), 1);
     Tensor joined = concat({picked, input({rows, extentUpTo(40)})}, 1);
     return pad(joined, {1, upTo(9)}, {0, upTo(9)}, scalarAttribute(real, 2));
   }

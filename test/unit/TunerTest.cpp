@@ -73,7 +73,8 @@ TEST_F(Tuning, ACrashIsRecordedAndTuningGoesOn) {
 }
 
 TEST_F(Tuning, ARecordAppliesOnlyUnderItsOwnKey) {
-  ASSERT_EQ(messageOf(database.record(key, {plainSchedule(target), 1e-3}, true)), "");
+  ASSERT_EQ(
+      messageOf(database.record(key, {plainSchedule(target), 1e-3}, true)), "");
   Database reopened = valueOf(Database::openToRead(file.path()));
   EXPECT_TRUE(valueOf(reopened.winner(key)) == plainSchedule(target));
   std::vector<TuningKey> others(4, key);

@@ -2,10 +2,10 @@
 
 // The factors and the activation are narrow. The input, the bias and the result are not.
 // CHECK-LABEL: @layers
-// CHECK: %[[W:.*]] = kerf.map {{.*}} -> bf16[2, 2]
-// CHECK: %[[H:.*]] = kerf.kernel (%arg0, %[[W]], %{{.*}}) : f32[4, 2], bf16[2, 2], f32[4, 2] -> bf16[4, 2]
+// CHECK: %[[W:.*]] = kerf.constant {{.*}} : bf16[2, 2]
+// CHECK: %[[H:.*]] = kerf.kernel(%arg0, %[[W]], %{{.*}}) : f32[4, 2], bf16[2, 2], f32[4, 2] -> bf16[4, 2]
 // CHECK: kerf.matmul {{.*}} : bf16[4, 2], bf16[2, 2] -> bf16[4, 2]
-// CHECK: kerf.kernel (%[[H]], %[[W]]) : bf16[4, 2], bf16[2, 2] -> f32[4, 2]
+// CHECK: kerf.kernel(%[[H]], %[[W]]) : bf16[4, 2], bf16[2, 2] -> f32[4, 2]
 func.func @layers(%x: !kerf.tensor<f32[4, 2]>, %bias: !kerf.tensor<f32[4, 2]>) -> !kerf.tensor<f32[4, 2]> {
   %w = kerf.constant dense<[[1.0, 2.0], [3.0, 4.0]]> : tensor<2x2xf32> : f32[2, 2]
   %p = kerf.matmul %x, %w : f32[4, 2], f32[2, 2] -> f32[4, 2]
