@@ -32,7 +32,8 @@ public:
     for (auto [argument, name] :
          llvm::zip_equal(function.getArguments(), parameters)) {
       std::string type = typeName(argument.getType());
-      declared.push_back(type + (type.back() == '*' ? "" : " ") + name);
+      declared.push_back(
+          formatText("{}{}{}", type, type.back() == '*' ? "" : " ", name));
       setName(argument, name);
     }
     out << formatText("KERF_KERNEL({}) {}({}) {{\n", threads,

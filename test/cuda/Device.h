@@ -101,7 +101,7 @@ public:
   void launch(const Function &function, const Grid &grid);
 
   /// What a call needs before it can be made.
-  enum class Needs : uint8_t { Nothing, Driver, Context };
+  enum class Needs : uint8_t { Nothing, Initialised, Context };
   CUresult call(const char *name, Needs needs, const Work &body);
 
   /// How many contexts this thread has pushed, and streams it is capturing.

@@ -117,18 +117,19 @@ CUresult cuInit(unsigned flags) {
 }
 
 CUresult cuDeviceGetCount(int *count) {
-  return answer(Driver, [&] { *count = 1; });
+  return answer(Initialised, [&] { *count = 1; });
 }
 
 CUresult cuDeviceGet(CUdevice *device, int ordinal) {
-  return answer(Driver, [&] {
+  return answer(Initialised, [&] {
     require(ordinal == 0, CUDA_ERROR_INVALID_DEVICE);
     *device = 0;
   });
 }
 
 CUresult cuDeviceGetName(char *name, int room, CUdevice) {
-  return answer(Driver, [&] { std::snprintf(name, room, "Kerf simulator"); });
+  return answer(Initialised,
+                [&] { std::snprintf(name, room, "Kerf simulator"); });
 }
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute,
@@ -139,21 +140,21 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute,
       {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
        gpu().sharedBytes()},
       {CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 1 << 20}};
-  return answer(Driver, [&] {
+  return answer(Initialised, [&] {
     requireValid(known.contains(attribute), "the attribute is not simulated");
     *value = known[attribute];
   });
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice) {
-  return answer(Driver, [&] {
+  return answer(Initialised, [&] {
     ++gpu().contextUsers;
     *context = reinterpret_cast<CUcontext>(&gpu());
   });
 }
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice) {
-  return answer(Driver, [&] {
+  return answer(Initialised, [&] {
     require(gpu().contextUsers > 0, CUDA_ERROR_INVALID_CONTEXT,
             "it was not retained");
     if (--gpu().contextUsers == 0)
@@ -162,7 +163,7 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice) {
 }
 
 CUresult cuCtxPushCurrent(CUcontext context) {
-  return answer(Driver, [&] {
+  return answer(Initialised, [&] {
     requireValid(context == reinterpret_cast<CUcontext>(&gpu()),
                  "that is no context");
     ++Device::contextDepth;
@@ -289,7 +290,7 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes,
 
 CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes,
                                 void **answers, CUdeviceptr address) {
-  return answer(Driver, [&] {
+  return answer(Initialised, [&] {
     bool isKnown = gpu().memory.covers(address, 1);
     int type = address & deviceBit ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
     for (unsigned i = 0; i < count; ++i) {

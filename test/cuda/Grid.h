@@ -16,8 +16,8 @@ inline constexpr int warpLanes = 32;
 /// A device address is the host's with this set, so the host cannot use it.
 inline constexpr uintptr_t deviceBit = uintptr_t(1) << 55;
 inline char *onHost(uintptr_t address) {
-  return reinterpret_cast<char *>(
-      address & ~deviceBit); // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return reinterpret_cast<char *>(address & ~deviceBit);
 }
 
 /// The memory that the device can reach: sizes, by address.
