@@ -4,7 +4,6 @@ find_library(LLD_COMMON lldCommon REQUIRED HINTS ${LLVM_LIBRARY_DIR})
 kerf_library(KerfCodegen USES KerfIR ${LLD_ELF} ${LLD_COMMON} z zstd SOURCES
   Anchors.cpp
   Description.cpp
-  Embedded.cpp
   Emitter.cpp
   Generator.cpp
   KernelEmitter.cpp
@@ -39,9 +38,12 @@ kerf_library(KerfCodegen USES KerfIR ${LLD_ELF} ${LLD_COMMON} z zstd SOURCES
   cuda/WarpProduct.cpp)
 
 file(GLOB prelude cuda/*.cuh)
-add_dependencies(KerfCodegen KerfRuntime)
+# ccache does not see the files that this includes as bytes, and would keep old ones.
+add_library(KerfEmbedded OBJECT Embedded.cpp)
+set_target_properties(KerfEmbedded PROPERTIES CXX_COMPILER_LAUNCHER "")
+target_sources(KerfCodegen PRIVATE $<TARGET_OBJECTS:KerfEmbedded>)
+add_dependencies(KerfEmbedded KerfRuntime)
 set_source_files_properties(Embedded.cpp PROPERTIES
   OBJECT_DEPENDS "${KERF_RUNTIME_PARTS};${prelude}"
-  SKIP_PRECOMPILE_HEADERS ON
   COMPILE_DEFINITIONS
     "KERF_BINARY_DIR=\"${PROJECT_BINARY_DIR}\";KERF_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"")

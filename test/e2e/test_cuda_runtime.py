@@ -99,11 +99,12 @@ def test_more_shapes_than_graphs_are_kept(lookup, simulator):
 def test_device_memory_is_used_in_place_if_aligned(lookup, gpu, calls, offset, copies):
     jobs = [OnDevice(gpu, *words, offset=offset) for words in [(1, 2), (3, 4)]]
     with closing(Library(lookup)) as library:
-        calls("cuMemcpyAsync")
+        calls("cuMemcpyAsync"), calls("cuGraphExecUpdate_v2")
         for job in jobs:
             job.enqueue(library)
         library.wait()
         assert calls("cuMemcpyAsync") == copies
+        assert calls("cuGraphExecUpdate_v2") == (0 if copies else 1)
     for job in jobs:
         job.check()
 
@@ -153,7 +154,7 @@ def test_any_driver_call_may_fail_and_nothing_leaks(lookup, simulator):
         finally:
             simulator.kerfSimFailCall(ctypes.c_long(0))
             assert simulator.kerfSimHeldCount() == held
-    assert {"cuInit", "cuModuleLoadData", "cuGraphExecUpdate", "cuEventSynchronize"} <= messages
+    assert {"cuInit", "cuModuleLoadData", "cuGraphLaunch", "cuEventSynchronize"} <= messages
 
 
 def test_threads_share_a_model(lookup):
