@@ -50,7 +50,7 @@ Expected<Specimen> Specimen::of(const Problem &problem) {
   // The kernel's extents are formulas, which inputs cannot have. So empty
   // inputs carry the dimensions, and the real ones are flat and get reshaped.
   for (const SymInt &dimension :
-       dimensionsOf(kernel->getParentOfType<func::FuncOp>()))
+       allDimensionsOf(kernel->getParentOfType<func::FuncOp>()))
     body->addArgument(TensorType::get(graph.ops.getF32Type(), {0, dimension}),
                       location);
   IRMapping operands;

@@ -6,6 +6,7 @@ kerf_library(KerfCodegen USES KerfIR ${LLD_ELF} ${LLD_COMMON} z zstd SOURCES
   Description.cpp
   Emitter.cpp
   Generator.cpp
+  Host.cpp
   KernelEmitter.cpp
   Link.cpp
   Lowering.cpp
@@ -14,6 +15,7 @@ kerf_library(KerfCodegen USES KerfIR ${LLD_ELF} ${LLD_COMMON} z zstd SOURCES
   Product.cpp
   Program.cpp
   Scalars.cpp
+  Serial.cpp
   Tables.cpp
   cpu/Attention.cpp
   cpu/Loops.cpp

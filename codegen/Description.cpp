@@ -146,7 +146,7 @@ json::Object describeModel(func::FuncOp model, const Target &target,
                            ArrayRef<cuda::Kernel> compiled) {
   json::Array dimensions, kernels;
   for (auto [kernel, number] :
-       llvm::zip(model.getOps<KernelOp>(), DistinctKernels(model).numbers)) {
+       llvm::zip(kernelsOf(model), DistinctKernels(model).numbers)) {
     json::Object described = describeKernel(kernel);
     if (!compiled.empty())
       described["cuda"] = describeCompiled(compiled[number]);
@@ -165,7 +165,7 @@ json::Object describeModel(func::FuncOp model, const Target &target,
       {"dimensions", std::move(dimensions)},
       {"target", describeTarget(target)},
       {"kernels", std::move(kernels)},
-      {"memory", json::Object{{"arena_bytes", arenaBytesOf(model).typical()},
+      {"memory", json::Object{{"arena_bytes", MemoryLayout(model).arenaBytes.typical()},
                               {"weight_bytes", WeightLayout(model).bytes}}}};
 }
 

@@ -147,10 +147,13 @@ Value Emitter::divide(const Atom &atom, Type type) {
 }
 
 Value Emitter::lookUp(const Atom &atom, Type type) const {
-  for (const Known &entry : llvm::reverse(known))
+  for (const Known &entry : llvm::reverse(known)) {
+    if (!entry.atom)
+      break;
     if (compare(*entry.atom, atom) == 0 &&
         (!type || getElementTypeOrSelf(entry.value) == type))
       return entry.value;
+  }
   return {};
 }
 
@@ -158,8 +161,10 @@ Value Emitter::atomValue(const AtomRef &atom, Type type) {
   Value value = lookUp(*atom, atom->isSymbol() ? Type() : type);
   if (value)
     return resize(value, type);
-  assert(!atom->isSymbol() && "an index is used outside its loop");
-  if (atom->kind == Atom::Kind::FloorDiv || atom->kind == Atom::Kind::Mod) {
+  assert(atom->kind != Atom::Kind::Index && "an index is used outside its loop");
+  if (atom->isSymbol()) {
+    value = load({dimensions, i64, llvm::find(context.dimensions, SymInt(atom)) - context.dimensions.begin()});
+  } else if (atom->kind == Atom::Kind::FloorDiv || atom->kind == Atom::Kind::Mod) {
     value = divide(*atom, type);
   } else {
     Value lhs = integer(atom->lhs, type), rhs = integer(atom->rhs, type);
@@ -315,6 +320,19 @@ Values Emitter::branch(Value condition, TypeRange results,
   auto op = create<scf::IfOp>(results, condition, /*withElseRegion=*/true);
   inBlock(op.thenBlock(), then);
   inBlock(op.elseBlock(), otherwise);
+  return op.getResults();
+}
+
+Values Emitter::repeat(ValueRange initial, function_ref<Values(ValueRange)> body) {
+  size_t outer = known.size();
+  auto op = create<scf::WhileOp>(
+      initial.getTypes(), initial,
+      [&](OpBuilder &, Location, ValueRange current) {
+        Values next = body(current);
+        create<scf::ConditionOp>(next.front(), ArrayRef(next).drop_front());
+      },
+      [&](OpBuilder &, Location, ValueRange next) { create<scf::YieldOp>(next); });
+  known.truncate(outer);
   return op.getResults();
 }
 

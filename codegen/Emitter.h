@@ -110,6 +110,8 @@ public:
   SymInt probe(const SymInt &extent) {
     return SymInt::index(nextIndex++, extent);
   }
+  /// Reads the array of dimensions afresh from here on, as it has changed.
+  void forgetDimensions() { known.emplace_back(); }
   bool isVarying(const SymInt &value) const;
   /// An i1, or a vector of them. Null if all of `bounds` provably hold.
   Value holds(ArrayRef<Bound> bounds, const Lanes &lanes = {});
@@ -124,6 +126,8 @@ public:
                function_ref<Values(const Index &, ValueRange)> body);
   Values branch(Value condition, TypeRange results, function_ref<Values()> then,
                 function_ref<Values()> otherwise);
+  /// Runs `body` at least once. It gives whether to go on, and then the values.
+  Values repeat(ValueRange initial, function_ref<Values(ValueRange)> body);
   /// Runs `body` if `a < b`.
   void whenLess(const SymInt &a, const SymInt &b, function_ref<void()> body);
 
@@ -194,7 +198,7 @@ private:
   Location location;
   Value dimensions;
   unsigned nextIndex = 0;
-  SmallVector<Known> known; // Those that dominate the insertion point.
+  SmallVector<Known> known; // Those that dominate the insertion point. A blank one hides those before it.
   DenseSet<unsigned> varyingIndices;
 };
 

@@ -4,7 +4,6 @@
 #include "codegen/cuda/Generators.h"
 
 #include "mlir/IR/AsmState.h"
-#include "llvm/ADT/StringExtras.h"
 
 namespace kerf {
 
@@ -101,12 +100,12 @@ std::string signatureOf(KernelOp kernel) {
 
 DistinctKernels::DistinctKernels(func::FuncOp model) {
   llvm::StringMap<size_t> seen;
-  for (KernelOp kernel : model.getOps<KernelOp>()) {
+  for (KernelOp kernel : kernelsOf(model)) {
     std::string key =
         kernel.getSchedule().value_or("").str() + signatureOf(kernel);
-    for (GatherOp gather :
-         kernel.getOps<GatherOp>()) // Its errors name its node.
-      key += llvm::join(nodeNames(gather.getLoc()), "\n");
+    for (Operation &op : *kernel.getBody())
+      if (isa<GatherOp, ScatterOp>(op)) // Its errors name its node.
+        key += placeName(&op);
     auto [entry, isNew] = seen.try_emplace(key, kernels.size());
     if (isNew)
       kernels.push_back(kernel);

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "codegen/KernelEmitter.h"
+#include "ir/Flow.h"
 #include "ir/Folding.h"
 #include "ir/Schedule.h"
 #include "ir/Target.h"

@@ -67,6 +67,10 @@ void KernelEmitter::finish(Value value, const Index &index,
         buffers.back() + linearize(destination, shapeOf(result)), lanes);
 }
 
+Value KernelEmitter::loadResult(const Index &index, const Lanes &lanes) {
+  return load(buffers.back() + linearize(index, shapeOf(kernel)), lanes);
+}
+
 Value KernelEmitter::compute(Value tensor, const Index &index,
                              const Lanes &lanes) {
   if (anchor && tensor.getDefiningOp() == anchor)
@@ -150,11 +154,7 @@ Value KernelEmitter::concatenate(ValueRange parts, int64_t axis, Index index,
       });
 }
 
-Value KernelEmitter::gather(GatherOp op, const Index &index,
-                            const Lanes &lanes) {
-  auto axis = int64_t(op.getAxis());
-  SymInt extent = shapeOf(op.getSource())[axis];
-  Value given = compute(op.getIndices(), index, lanes);
+SymInt KernelEmitter::checkedIndex(Operation *op, Value given, const SymInt &extent, const Lanes &lanes) {
   Value limit = spread(wideInteger(extent), widthOf(given)),
         zero = constantLike(given, 0);
   Value isNegative =
@@ -164,10 +164,14 @@ Value KernelEmitter::gather(GatherOp op, const Index &index,
   Value isBad = create<arith::CmpIOp>(arith::CmpIPredicate::uge, pick, limit);
   reportFault(op, isBad, given, extent, lanes);
 
-  Index from = mergeAxes(
-      applyMap(op.getMap(), index),
-      bind(resize(emitSelect(*this, isBad, zero, pick), indexType), extent),
-      axis);
+  return bind(resize(emitSelect(*this, isBad, zero, pick), indexType), extent);
+}
+
+Value KernelEmitter::gather(GatherOp op, const Index &index, const Lanes &lanes) {
+  auto axis = int64_t(op.getAxis());
+  SymInt extent = shapeOf(op.getSource())[axis];
+  SymInt pick = checkedIndex(op, compute(op.getIndices(), index, lanes), extent, lanes);
+  Index from = mergeAxes(applyMap(op.getMap(), index), pick, axis);
   Type scalar = scalarTypeOf(elementTypeOf(op));
   return guarded( // An empty source has no element to fall back on.
       Bound{0, extent}, lanes, scalar,
@@ -175,7 +179,7 @@ Value KernelEmitter::gather(GatherOp op, const Index &index,
       [&](const Lanes &) { return constant(scalarAttribute(scalar, 0)); });
 }
 
-void KernelEmitter::reportFault(GatherOp op, Value isBad, Value picks,
+void KernelEmitter::reportFault(Operation *op, Value isBad, Value picks,
                                 const SymInt &extent, const Lanes &lanes) {
   auto report = [&] {
     Value culprit = picks;
@@ -185,9 +189,7 @@ void KernelEmitter::reportFault(GatherOp op, Value isBad, Value picks,
           *this, combine<arith::AndIOp>(isBad, lanes.mask), picks, lowest);
       culprit = emitCombineLanes(*this, Combiner::Max, i64, candidates);
     }
-    SmallVector<std::string> nodes = nodeNames(op.getLoc());
-    noteFault(nodes.empty() ? "a gather" : formatText("node '{}'", nodes[0]),
-              culprit, wideInteger(extent));
+    noteFault(placeName(op), culprit, wideInteger(extent));
     return Values();
   };
   branch(anyLane(isBad, lanes), {}, report, [] { return Values(); });

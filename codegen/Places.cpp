@@ -1,6 +1,7 @@
 #include "codegen/Places.h"
 
 #include "codegen/Anchors.h"
+#include "codegen/Serial.h"
 
 namespace kerf {
 namespace {
@@ -10,6 +11,8 @@ Shape parallelShape(KernelOp kernel) {
   Operation *anchor = kernel.getAnchor();
   if (!anchor)
     return Shape(shapeOf(kernel));
+  if (std::optional<int64_t> axis = serialAxis(anchor))
+    return without(shapeOf(anchor->getResult(0)), *axis);
   return without(shapeOf(anchor->getResult(0)), reducedAxes(anchor));
 }
 
@@ -82,6 +85,8 @@ void Places::emit(KernelEmitter &e, const Index &place,
       join(ArrayRef(place).drop_back(), delinearize(place.back(), joined));
   if (!e.anchor)
     return e.finish({}, at, lanes);
+  if (serialAxis(e.anchor))
+    return emitSerialSlice(e, at, lanes);
   if (isa<SoftmaxOp, NormOp>(e.anchor))
     return emitSlice(e, at, lanes);
   ArrayRef<int64_t> axes = reducedAxes(e.anchor);

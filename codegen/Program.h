@@ -24,8 +24,20 @@ public:
   int64_t bytes = 0;
 };
 
-/// The symbolic dimensions of the model's inputs, in order of appearance.
-SmallVector<SymInt> dimensionsOf(func::FuncOp model);
+/// The arenas and the slots of all a planned model's functions, one after another.
+class MemoryLayout {
+public:
+  explicit MemoryLayout(func::FuncOp model);
+  std::optional<Place> placeOf(Value value) const;
+
+  SymInt arenaBytes;
+  int64_t slotCount = 0;
+  /// Whether the host must see results, or allocate, in the middle of a run.
+  bool waitsForData = false;
+
+private:
+  DenseMap<Operation *, Place> starts;
+};
 
 /// `model` has been scheduled and planned.
 Expected<std::unique_ptr<llvm::Module>>
@@ -39,6 +51,9 @@ struct KernelCode {
   /// Empty for a CPU, whose kernels are functions beside the host's.
   std::vector<cuda::Kernel> onDevice;
 };
+
+/// Defines `measure` and `execute`.
+void emitHostFunctions(ModuleContext &context, func::FuncOp model, const KernelCode &code);
 
 /// Defines `kerfProgram` of runtime/Program.h, and the description section.
 void addProgramTables(llvm::Module &module, func::FuncOp model,

@@ -116,8 +116,9 @@ Value emitScalar(Emitter &e, Operation *op, ValueRange operands) {
       .Case([&](math::IPowIOp) { return integerPower(e, x[0], x[1]); })
       .Case([&](arith::FPToSIOp) { return saturate("llvm.fptosi.sat"); })
       .Case([&](arith::FPToUIOp) { return saturate("llvm.fptoui.sat"); })
-      .Case([&](math::Log1pOp) { return callLibm(e, "log1p", x[0]); })
-      .Case([&](math::ExpM1Op) { return callLibm(e, "expm1", x[0]); })
+      .Case<math::AcosOp, math::AcoshOp, math::AsinOp, math::AsinhOp, math::AtanOp, math::AtanhOp,
+            math::CoshOp, math::SinhOp, math::ExpM1Op, math::Log1pOp>(
+          [&](auto) { return callLibm(e, op->getName().stripDialect(), x[0]); })
       .Case([&](math::ErfOp erf) {
         return erf.getType().isF32() ? asItIs(op) : callLibm(e, "erf", x[0]);
       })
@@ -169,6 +170,14 @@ Value emitCombineLanes(Emitter &e, Combiner combiner, Type elementType,
     vector = emitCombine(e, combiner, elementType, low, high);
   }
   return e.create<vector::ExtractOp>(vector, int64_t(0));
+}
+
+Value emitFactor(Emitter &e, Value value, Type elementType) {
+  if (!elementType.isInteger(8))
+    return value;
+  Type type = widen(e.i32, widthOf(value));
+  return isUnsigned(elementType) ? Value(e.create<arith::ExtUIOp>(type, value))
+                                 : e.create<arith::ExtSIOp>(type, value);
 }
 
 Value emitMultiplyAdd(Emitter &e, Value a, Value b, Value c) {

@@ -17,6 +17,8 @@ Value emitCombine(Emitter &e, Combiner combiner, Type elementType, Value a,
 Value emitCombineLanes(Emitter &e, Combiner combiner, Type elementType,
                        Value vector);
 
+/// An element of a factor of a contraction, as its `sumTypeOf`.
+Value emitFactor(Emitter &e, Value value, Type elementType);
 /// `a * b + c`, fused if the CPU can.
 Value emitMultiplyAdd(Emitter &e, Value a, Value b, Value c);
 Value emitSelect(Emitter &e, Value condition, Value a, Value b);

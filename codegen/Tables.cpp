@@ -111,6 +111,7 @@ int32_t dtypeCode(Type elementType) {
 void addProgramTables(llvm::Module &module, func::FuncOp model,
                       const Target &target, const KernelCode &code) {
   TableBuilder table(module);
+  MemoryLayout memory(model);
   SmallVector<SymInt> dimensions = dimensionsOf(model);
   SmallVector<Constant *> features = llvm::map_to_vector(
       target.features, [&](StringRef feature) { return table.text(feature); });
@@ -120,6 +121,10 @@ void addProgramTables(llvm::Module &module, func::FuncOp model,
       table.integer(model.getNumArguments()),
       table.integer(model.getNumResults()),
       table.integer(std::ssize(dimensions)),
+      table.integer(std::ssize(allDimensionsOf(model))),
+      table.integer(std::ssize(code.distinct.numbers)),
+      table.integer(memory.slotCount),
+      table.integer(memory.waitsForData),
       table.list(llvm::seq(model.getNumArguments()),
                  [&](unsigned i) {
                    return table.tensorInfo(inputName(model, i),

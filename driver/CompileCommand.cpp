@@ -19,7 +19,7 @@ Error compileCommand(const Invocation &invocation) {
   }
   KERF_CHECK(compilation->writeLibraryAndHeader(invocation.output));
   KERF_TRY(func::FuncOp model, compilation->planned());
-  auto kernels = llvm::to_vector(model.getOps<KernelOp>());
+  auto kernels = kernelsOf(model);
   size_t tuned = llvm::count_if(
       kernels, [](KernelOp op) { return op->hasAttr(tunedAttribute); });
   llvm::errs() << formatText(

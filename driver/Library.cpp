@@ -97,7 +97,7 @@ Error Library::describeOutputs(ArrayRef<kerf_tensor> inputs,
 }
 
 Error Library::run(ArrayRef<kerf_tensor> inputs,
-                   MutableArrayRef<kerf_tensor> outputs, Observer observer,
+                   MutableArrayRef<kerf_tensor> outputs, Keeper keep, Observer observer,
                    double *kernelSeconds) {
   kerf_error error;
   kerf_context *context = nullptr;
@@ -112,9 +112,18 @@ Error Library::run(ArrayRef<kerf_tensor> inputs,
     (*static_cast<Observer *>(user))(kernel, result);
   };
   kerf_observe(context, observer ? forward : nullptr, &observer);
+  SmallVector<size_t> late;
+  for (auto [position, output] : llvm::enumerate(outputs))
+    if (!output.data)
+      late.push_back(position);
   kerf_time_kernels(context, kernelSeconds);
   kerf_status status = kerf_run(context, inputs.data(), inputs.size(),
                                 outputs.data(), outputs.size(), &error);
+  for (size_t position : late) {
+    if (status == KERF_OK)
+      keep(position, outputs[position]);
+    outputs[position].data = nullptr;
+  }
   std::scoped_lock lock(mutex);
   idleContexts.push_back(context);
   return toError(status, error);
@@ -135,10 +144,18 @@ Expected<Call> Call::prepare(Library &library, std::vector<Literal> inputs,
   for (kerf_tensor &tensor : call.outputTensors) {
     call.outputs.emplace_back(
         elementTypeNamed(kerf_dtype_name(tensor.dtype), context),
-        ArrayRef(tensor.shape, tensor.rank));
-    tensor.data = call.outputs.back().data();
+        hasLateShape(tensor) ? ArrayRef<int64_t>() : ArrayRef(tensor.shape, tensor.rank));
+    tensor.data = hasLateShape(tensor) ? nullptr : call.outputs.back().data();
   }
   return call;
+}
+
+Error Call::run(Library::Observer observer, double *kernelSeconds) {
+  auto keep = [&](size_t position, const kerf_tensor &tensor) {
+    outputs[position] = Literal::borrow(outputs[position].elementType(),
+                                        ArrayRef(tensor.shape, tensor.rank), tensor.data).copy();
+  };
+  return library->run(inputTensors, outputTensors, keep, observer, kernelSeconds);
 }
 
 Expected<Call> prepareSampleCall(Library &library,

@@ -35,7 +35,9 @@ public:
   /// Sets all of each output but its `data`.
   Error describeOutputs(ArrayRef<kerf_tensor> inputs,
                         MutableArrayRef<kerf_tensor> outputs) const;
-  Error run(ArrayRef<kerf_tensor> inputs, MutableArrayRef<kerf_tensor> outputs,
+  /// Must copy an output whose shape came out only in the run.
+  using Keeper = function_ref<void(size_t position, const kerf_tensor &output)>;
+  Error run(ArrayRef<kerf_tensor> inputs, MutableArrayRef<kerf_tensor> outputs, Keeper keep,
             Observer observer = nullptr, double *kernelSeconds = nullptr);
 
 private:
@@ -47,6 +49,11 @@ private:
   std::mutex mutex;
   std::vector<kerf_context *> idleContexts;
 };
+
+/// For an output that `describeOutputs` has set.
+inline bool hasLateShape(const kerf_tensor &output) {
+  return llvm::is_contained(ArrayRef(output.shape, output.rank), -1);
+}
 
 /// Whether the file is a library rather than a model, judging by how it starts.
 bool isLibraryFile(StringRef path);
@@ -60,10 +67,7 @@ objectsIn(const llvm::json::Value &description, StringRef key);
 struct Call {
   static Expected<Call> prepare(Library &library, std::vector<Literal> inputs,
                                 MLIRContext *context);
-  Error run(Library::Observer observer = nullptr,
-            double *kernelSeconds = nullptr) {
-    return library->run(inputTensors, outputTensors, observer, kernelSeconds);
-  }
+  Error run(Library::Observer observer = nullptr, double *kernelSeconds = nullptr);
 
   Library *library;
   std::vector<Literal> inputs, outputs;

@@ -130,7 +130,7 @@ bool Compilation::isEnabled(StringRef pass) const {
 std::vector<Problem> Compilation::problems() const {
   WeightAnalysis weights;
   std::vector<Problem> problems;
-  for (KernelOp kernel : modelIn(*module).getOps<KernelOp>()) {
+  for (KernelOp kernel : kernelsOf(modelIn(*module))) {
     problems.push_back(Problem::of(kernel, machine, weights));
     problems.back().mayPack &= isEnabled("pack");
     problems.back().mayTransform &= isEnabled("winograd");
@@ -225,6 +225,7 @@ Compilation::open(StringRef path, CompileOptions options) {
   std::unique_ptr<Compilation> self(
       new Compilation(std::move(file), std::move(options), target));
   KERF_TRY(ImportOptions import, importOptionsFor(self->options, &self->mlir));
+  KERF_CHECK(within(path, cutModel(self->file, self->options.from, self->options.to, import, &self->mlir)));
   KERF_TRY(self->imported, importModel(self->file, import, &self->mlir));
   FunctionType type = self->source().getFunctionType();
   for (Type tensor :

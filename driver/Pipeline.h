@@ -15,6 +15,8 @@ struct CompileOptions {
   std::map<std::string, std::string> constants;
   /// Input names to "nchw" or "nhwc".
   std::map<std::string, std::string> inputLayouts;
+  /// The values to cut the graph at: its new inputs, and its new outputs.
+  std::vector<std::string> from, to;
   /// What to schedule for; 0 is all CPUs of this machine.
   int64_t threads = 0;
   /// The tuning database; empty for none.

@@ -1,11 +1,25 @@
 kerf_library(KerfFrontend USES KerfIR SOURCES
+  AttentionOperators.cpp
+  ControlOperators.cpp
+  Cut.cpp
+  EinsumOperator.cpp
   ElementwiseOperators.cpp
   Import.cpp
   IndexingOperators.cpp
   LinearOperators.cpp
+  LossOperators.cpp
   Node.cpp
   NormOperators.cpp
   Onnx.cpp
   Protobuf.cpp
+  QuantizationOperators.cpp
+  RecurrentOperators.cpp
   ReductionOperators.cpp
-  ShapeOperators.cpp)
+  ResizeOperators.cpp
+  SamplingOperators.cpp
+  ScatterOperators.cpp
+  Scope.cpp
+  SelectionOperators.cpp
+  SequenceOperators.cpp
+  ShapeOperators.cpp
+  SignalOperators.cpp)

@@ -1,6 +1,6 @@
 #include "frontend/Import.h"
 
-#include "frontend/Operators.h"
+#include "frontend/Scope.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -13,58 +13,20 @@ constexpr int64_t oldestOpset = 7;
 /// leading dimension is taken to be a batch, and scheduled for 1.
 constexpr int64_t typicalLength = 128;
 
-const OperatorTable &operatorTable() {
-  static const OperatorTable table = [] {
-    OperatorTable table;
-    addElementwiseOperators(table);
-    addIndexingOperators(table);
-    addLinearOperators(table);
-    addNormOperators(table);
-    addReductionOperators(table);
-    addShapeOperators(table);
-    return table;
-  }();
-  return table;
-}
-
-std::string qualifiedName(const onnx::Node &node) {
-  if (node.domain.empty() || node.domain == "ai.onnx")
-    return node.opType.str();
-  return formatText("{}.{}", node.domain, node.opType);
-}
-
-/// The nodes in an order that has each after its inputs, and is otherwise the
-/// file's.
-Expected<std::vector<const onnx::Node *>> sortNodes(const onnx::Graph &graph) {
-  DenseMap<StringRef, const onnx::Node *> producers;
-  for (const onnx::Node &node : graph.nodes)
-    for (StringRef output : node.outputs)
-      if (!output.empty() && !producers.try_emplace(output, &node).second)
-        return makeError("two nodes produce '{}'", output);
-
-  std::vector<const onnx::Node *> order;
-  DenseMap<const onnx::Node *, bool> isPlaced; // False while on the path.
-  for (const onnx::Node &root : graph.nodes) {
-    SmallVector<std::pair<const onnx::Node *, size_t>> path;
-    if (isPlaced.try_emplace(&root, false).second)
-      path.emplace_back(&root, 0);
-    while (!path.empty()) {
-      auto &[node, next] = path.back();
-      if (next == node->inputs.size()) {
-        isPlaced[node] = true;
-        order.push_back(path.pop_back_val().first);
-      } else if (const auto *producer =
-                     producers.lookup(node->inputs[next++])) {
-        auto [entry, isNew] = isPlaced.try_emplace(producer, false);
-        if (isNew)
-          path.emplace_back(producer, 0);
-        else if (!entry->second)
-          return makeError("the graph has a cycle through node '{}'",
-                           producer->label());
-      }
-    }
+/// Calls `visit` on the nodes of `graph`, of their subgraphs and of the functions
+/// that they call.
+void forEachOperator(const onnx::Model &model, const onnx::Graph &graph, DenseSet<const onnx::Function *> &seen,
+                     function_ref<void(const onnx::Node &)> visit) {
+  for (const onnx::Node &node : graph.nodes) {
+    const onnx::Function *function = model.functionFor(node);
+    if (!function)
+      visit(node);
+    else if (seen.insert(function).second)
+      forEachOperator(model, function->body, seen, visit);
+    for (const onnx::Attribute &attribute : node.attributes)
+      if (attribute.graph)
+        forEachOperator(model, *attribute.graph, seen, visit);
   }
-  return order;
 }
 
 Error refuseUnsupported(const onnx::Model &model) {
@@ -86,7 +48,8 @@ class Importer {
 public:
   Importer(onnx::Model &model, const ImportOptions &options, ModuleOp module)
       : model(model), options(options), context(module.getContext()),
-        graph(OpBuilder::atBlockEnd(module.getBody()), module.getLoc()) {}
+        graph(OpBuilder::atBlockEnd(module.getBody()), module.getLoc()),
+        session{model, graph, DenseMap<Value, Quantized>()}, scope(session, model.graph, model.opset) {}
 
   Error run() {
     if (model.opset < oldestOpset)
@@ -97,16 +60,10 @@ public:
                                     graph.ops.getFunctionType({}, {}));
     graph.ops.setInsertionPointToEnd(function.addEntryBlock());
 
-    for (const onnx::Tensor &tensor : model.graph.initializers)
-      initializers[tensor.name] = &tensor;
     for (const onnx::ValueInfo &input : callerInputs(model))
       KERF_CHECK(within(formatText("input '{}'", input.name), addInput(input)));
-    KERF_CHECK(checkOptionsApply());
-    KERF_TRY(auto nodes, sortNodes(model.graph));
-    for (const onnx::Node *node : nodes)
-      if (Error error = addNode(*node))
-        return within(formatText("node '{}' ({})", node->label(), node->opType),
-                      std::move(error));
+    if (!options.allowsUnusedNames)
+      KERF_CHECK(checkOptionsApply());
     return addOutputs();
   }
 
@@ -118,6 +75,8 @@ private:
     bool isNamed = !dimension.name.empty() && dimension.name != "?";
     std::string name =
         isNamed ? dimension.name.str() : formatText("{}_{}", input.name, axis);
+    if (name.starts_with(lateMark))
+      name.insert(0, "_");
     auto given = options.dimensions.find(name);
     DimensionRange range{.typical = axis == 0 ? 1 : typicalLength};
     if (given != options.dimensions.end())
@@ -150,7 +109,7 @@ private:
     Tensor tensor = graph(function.front().addArgument(
         TensorType::get(element, shape), graph.location));
     argumentNames.push_back(named(input.name));
-    values[input.name] = isChannelsLast ? moveAxis(tensor, -1, 1) : tensor;
+    scope.define(input.name, isChannelsLast ? moveAxis(tensor, -1, 1) : tensor);
     return graph.takeError();
   }
 
@@ -163,7 +122,7 @@ private:
     if (!fits)
       return makeError("the constant is {}, but must be {}",
                        toString(value.tensorType()), toString(type));
-    values[name] = graph.constant(value.copy());
+    scope.define(name, graph.constant(value.copy()));
     return Error::success();
   }
 
@@ -186,50 +145,17 @@ private:
     return check("input", options.channelsLast, inputs);
   }
 
-  Expected<Tensor> lookUp(StringRef name) {
-    if (auto found = values.find(name); found != values.end()) {
-      if (!found->second)
-        return makeError("'{}' is an optional output of its operator, which is "
-                         "not supported",
-                         name);
-      return found->second;
-    }
-    const onnx::Tensor *initializer = initializers.lookup(name);
-    if (!initializer)
-      return makeError("nothing in the graph produces '{}'", name);
-    Expected<Literal> literal = model.load(*initializer, context);
-    if (!literal)
-      return within(formatText("initializer '{}'", name), literal.takeError());
-    return values[name] = graph.constant(*literal);
-  }
-
-  Error addNode(const onnx::Node &proto) {
-    graph.location = UnknownLoc::get(context);
-    SmallVector<Tensor> inputs(proto.inputs.size());
-    for (auto [input, name] : llvm::zip(inputs, proto.inputs))
-      if (!name.empty()) {
-        KERF_TRY(input, lookUp(name));
-      }
-    graph.location = NameLoc::get(StringAttr::get(context, proto.label()));
-    Node node(model, proto, graph, std::move(inputs));
-    Outputs outputs = operatorTable().at(qualifiedName(proto))(node);
-    node.checkAllAttributesRead();
-    outputs.resize(proto.outputs.size());
-    for (auto [name, output] : llvm::zip(proto.outputs, outputs))
-      values[name] = output;
-    return graph.takeError();
-  }
-
   Error addOutputs() {
     SmallVector<Value> results;
     SmallVector<DictionaryAttr> resultNames;
-    graph.location = UnknownLoc::get(context);
-    for (const onnx::ValueInfo &output : model.graph.outputs) {
-      KERF_TRY(Tensor result, lookUp(output.name));
-      results.push_back(result.value());
+    KERF_TRY(Outputs items, scope.run());
+    for (auto [output, item] : llvm::zip(model.graph.outputs, items)) {
+      if (item.sequence)
+        return makeError("output '{}' is a sequence; only tensors are supported", output.name);
+      results.push_back(item.tensor.value());
       resultNames.push_back(named(output.name));
     }
-    func::ReturnOp::create(graph.ops, graph.location, results);
+    func::ReturnOp::create(graph.ops, graph.ops.getUnknownLoc(), results);
     function.setType(graph.ops.getFunctionType(
         function.front().getArgumentTypes(), ValueRange(results)));
     function.setAllArgAttrs(argumentNames);
@@ -246,10 +172,10 @@ private:
   const ImportOptions &options;
   MLIRContext *context;
   GraphBuilder graph;
+  Session session;
+  Scope scope;
   func::FuncOp function;
   SmallVector<DictionaryAttr> argumentNames;
-  DenseMap<StringRef, const onnx::Tensor *> initializers;
-  DenseMap<StringRef, Tensor> values;
   std::map<std::string, SymInt> dimensions;
 };
 
@@ -258,9 +184,11 @@ private:
 std::map<std::string, std::vector<std::string>>
 unsupportedOperators(const onnx::Model &model) {
   std::map<std::string, std::vector<std::string>> unsupported;
-  for (const onnx::Node &node : model.graph.nodes)
+  DenseSet<const onnx::Function *> seen;
+  forEachOperator(model, model.graph, seen, [&](const onnx::Node &node) {
     if (!operatorTable().contains(qualifiedName(node)))
       unsupported[qualifiedName(node)].push_back(node.label().str());
+  });
   return unsupported;
 }
 

@@ -18,6 +18,8 @@ struct ImportOptions {
   std::map<std::string, Literal> constants;
   /// Image inputs that the caller passes channels-last.
   std::set<std::string> channelsLast;
+  /// Whether the names above may be ones that the model lacks.
+  bool allowsUnusedNames = false;
 };
 
 /// The operators that Kerf lacks, each with the nodes that need it.
@@ -30,7 +32,12 @@ std::vector<std::string> supportedOperators();
 /// The graph's inputs that have no initializer.
 std::vector<onnx::ValueInfo> callerInputs(const onnx::Model &model);
 
-/// The result holds one function, and points into `model` for its weights.
+/// Leaves just the part of `model` that computes the values `to`, or else its
+/// outputs, from the values `from`, which become inputs.
+Error cutModel(onnx::Model &model, ArrayRef<std::string> from, ArrayRef<std::string> to,
+               const ImportOptions &options, MLIRContext *context);
+
+/// The result holds the model's function and those that it calls, and points into `model` for its weights.
 Expected<OwningOpRef<ModuleOp>> importModel(onnx::Model &model,
                                             const ImportOptions &options,
                                             MLIRContext *context);

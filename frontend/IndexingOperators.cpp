@@ -22,6 +22,8 @@ SymInt resolve(Node &n, SymInt position, const SymInt &extent,
   }
   if (provablyLess(position, 0))
     position += extent;
+  else if (isLate(position)) // Its sign is not known yet.
+    position += extent * min(max(-position, 0), 1);
   else
     n.graph.require(Relation::Ordered, 0, position, "a slice's bound");
   return min(max(position, low), high);
@@ -118,13 +120,7 @@ Tensor importPad(Node &n) {
   }
   if (mode != "constant" || n.graph.failed())
     return x;
-  if (auto constant = value.value().getDefiningOp<FillOp>())
-    return pad(x, before, after, constant.getValue());
-  Type i1 = n.graph.ops.getI1Type();
-  return where(pad(n.graph.fill(i1, x.shape(), 1.0), before, after,
-                   scalarAttribute(i1, 0)),
-               pad(x, before, after, scalarAttribute(x.elementType(), 0)),
-               value);
+  return padWith(x, before, after, value);
 }
 
 Tensor importGather(Node &n) {
@@ -139,7 +135,7 @@ Tensor importGather(Node &n) {
     index += extent;
   n.graph.require(Relation::Ordered, 0, index, "the index");
   n.graph.require(Relation::Ordered, index + 1, extent, "the index");
-  return squeeze(slice(n[0], axis, index, 1), axis);
+  return pick(n[0], axis, index);
 }
 
 /// Gathers from the indexed axes flattened into one.
@@ -157,24 +153,35 @@ Tensor importGatherND(Node &n) {
     return data;
 
   ArrayRef<SymInt> indexed = data.shape().take_front(batch + depth);
-  SymInt rows = numElements(indexed);
-  Tensor position =
-      n.graph.iota(indices.shape().drop_back(), [&](const Index &i) {
-        return linearize(ArrayRef(i).take_front(batch),
-                         indexed.take_front(batch));
-      });
-  Tensor isValid = equal(position, position);
-  for (int64_t k = 0; k < depth; ++k) {
-    Tensor extent = n.graph.sizes(indexed[batch + k], {});
-    Tensor index = squeeze(slice(indices, -1, k, 1), -1);
-    index = where(index < 0, index + extent, index);
-    isValid = isValid & (index >= 0) & (index < extent);
-    position = position * extent + index;
+  return take(reshape(data, join(numElements(indexed), data.shape().drop_front(batch + depth))),
+              flatPositions(indices, indexed, batch), 0);
+}
+
+Tensor importCenterCropPad(Node &n) {
+  Tensor x = n[0];
+  Shape sizes = n.sizes(1), before(x.rank()), after(x.rank());
+  Axes axes = n.integers("axes", axisRange(0, x.rank()));
+  if (sizes.size() != axes.size() || x.axes(axes).size() != axes.size())
+    return n.graph.fail("{} sizes for {} axes", sizes.size(), axes.size());
+  for (auto [given, size] : llvm::zip(axes, sizes)) {
+    int64_t axis = x.axis(given);
+    SymInt kept = min(x.extent(axis), size);
+    n.graph.require(Relation::Ordered, 0, size, "the new size");
+    x = slice(x, axis, floorDiv(x.extent(axis) - kept, 2), kept);
+    before[axis] = floorDiv(size - kept, 2);
+    after[axis] = size - kept - before[axis];
   }
-  // One bad coordinate must put the whole position out of range.
-  position = where(isValid, position, n.graph.sizes(rows, {}));
-  return take(reshape(data, join(rows, data.shape().drop_front(batch + depth))),
-              position, 0);
+  return pad(x, before, after, scalarAttribute(x.elementType(), 0));
+}
+
+Tensor importReverseSequence(Node &n) {
+  Tensor x = n[0];
+  int64_t time = x.axis(n.integer("time_axis", 0)), batch = x.axis(n.integer("batch_axis", 1));
+  if (n.graph.failed())
+    return x;
+  Tensor lengths = reshape(n[1], join(x.extent(batch), Shape(x.rank() - 1 - batch, 1)));
+  Tensor i = coordinates(n.graph, x.shape(), time);
+  return takeAlongAxis(x, where(i < lengths, lengths - 1 - i, i), time);
 }
 
 Tensor importTrilu(Node &n) {
@@ -185,6 +192,32 @@ Tensor importTrilu(Node &n) {
 }
 
 } // namespace
+
+Tensor padWith(Tensor x, ArrayRef<SymInt> before, ArrayRef<SymInt> after, Tensor value) {
+  if (auto constant = value.value().getDefiningOp<FillOp>())
+    return pad(x, before, after, constant.getValue());
+  Type i1 = x.graph().ops.getI1Type();
+  return where(pad(x.graph().fill(i1, x.shape(), 1.0), before, after,
+                   scalarAttribute(i1, 0)),
+               pad(x, before, after, scalarAttribute(x.elementType(), 0)),
+               value);
+}
+
+Tensor flatPositions(Tensor indices, ArrayRef<SymInt> shape, int64_t batch) {
+  GraphBuilder &graph = indices.graph();
+  indices = convert(indices, graph.ops.getI64Type());
+  Tensor position = graph.iota(indices.shape().drop_back(), [&](const Index &i) {
+    return linearize(ArrayRef(i).take_front(batch), shape.take_front(batch));
+  });
+  Tensor isValid = graph.fill(graph.ops.getI1Type(), {}, 1.0);
+  for (auto [k, size] : llvm::enumerate(shape.drop_front(batch))) {
+    Tensor extent = graph.sizes(size, {}), index = pick(indices, -1, int64_t(k));
+    index = where(index < 0, index + extent, index);
+    isValid = isValid & (index >= 0) & (index < extent);
+    position = position * extent + index;
+  }
+  return where(isValid, position, graph.sizes(numElements(shape), {}));
+}
 
 void addIndexingOperators(OperatorTable &table) {
   table["Slice"] = importSlice;
@@ -198,6 +231,8 @@ void addIndexingOperators(OperatorTable &table) {
     return takeAlongAxis(n[0], n[1], n.integer("axis", 0));
   };
   table["GatherND"] = importGatherND;
+  table["CenterCropPad"] = importCenterCropPad;
+  table["ReverseSequence"] = importReverseSequence;
   table["Trilu"] = importTrilu;
 }
 

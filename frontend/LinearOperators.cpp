@@ -11,7 +11,244 @@ namespace {
 Tensor channelsLast(Tensor x) { return moveAxis(x, 1, -1); }
 Tensor channelsFirst(Tensor x) { return moveAxis(x, -1, 1); }
 
-/// The window of a node whose input `x` is channels-last.
+/// Lengthens the padding to admit a last, partial window, unless that would
+/// start beyond the input.
+Window withCeilMode(Node &n, Tensor x, Window window) {
+  if (!n.integer("ceil_mode", 0) || n.text("auto_pad", "") == "VALID")
+    return window;
+  for (int64_t axis = 0; axis < window.rank(); ++axis) {
+    SymInt reach = x.extent(axis + 1) + window.before[axis];
+    SymInt stride = window.strides[axis], span = window.span(axis);
+    SymInt last = min(ceilDiv(reach + window.after[axis] - span, stride),
+                      floorDiv(reach - 1, stride));
+    window.after[axis] = max(last * stride + span - reach, 0);
+  }
+  return window;
+}
+
+std::optional<Window> readFilterWindow(Node &n, Tensor x, Tensor w) {
+  if (w.rank() != x.rank() || !isStatic(w.shape()))
+    n.graph.fail("the filter is {}, but must have {} fixed extents", toString(w.type()), x.rank());
+  Axes taps;
+  for (int64_t axis = 2; axis < w.rank(); ++axis)
+    taps.push_back(w.extent(axis).constantTerm());
+  std::optional<Window> window = readWindow(n, x, taps);
+  if (window && window->taps != taps)
+    n.graph.fail("kernel_shape differs from the filter's shape");
+  return n.graph.failed() ? std::nullopt : window;
+}
+
+/// Whether `x` has one scale and zero point along `axes`, so that a contraction
+/// over them can be of the integers.
+bool isEvenAlong(const std::optional<Quantized> &x, ArrayRef<int64_t> axes) {
+  return x && llvm::all_of(axes, [&](int64_t axis) {
+           int64_t fromEnd = axis < 0 ? axis : axis - x->values.rank();
+           return llvm::all_of(ArrayRef{x->scale, x->zero}, [&](Tensor parameter) {
+             return parameter.rank() < -fromEnd || parameter.extent(fromEnd) == 1;
+           });
+         });
+}
+
+Tensor rescale(Tensor sums, Tensor first, Tensor second, Type type) {
+  Type f32 = sums.graph().ops.getF32Type();
+  return convert(convert(sums, f32) * (convert(first, f32) * convert(second, f32)), type);
+}
+
+Tensor addBias(Node &n, Tensor y) {
+  if (!n.optional(2))
+    return y;
+  Tensor last = channelsLast(y);
+  return channelsFirst(last + broadcastTo(n[2], last.shape()));
+}
+
+Tensor importConv(Node &n) {
+  std::optional<Quantized> x = n.quantized(0), w = n.quantized(1);
+  if (!isEvenAlong(x, axisRange(0, n[0].rank())) || !isEvenAlong(w, axisRange(1, n[1].rank())))
+    return addBias(n, convolve(n, n[0], n[1]));
+  Tensor sums = channelsLast(integerConv(n, *x, *w));
+  return addBias(n, channelsFirst(rescale(sums, flatten(x->scale), flatten(w->scale), n[0].elementType())));
+}
+
+/// Outputs that are a stride apart have the same taps. So each phase of the stride
+/// is a plain conv, and all are one, whose channels are then interleaved.
+Tensor importConvTranspose(Node &n) {
+  Tensor x = channelsLast(n[0]), w = n[1];
+  std::optional<Window> window = readFilterWindow(n, x, w);
+  int64_t groups = n.integer("group", 1), rank = x.rank() - 2;
+  Axes extra = n.integers("output_padding", Axes(std::max<int64_t>(rank, 0)));
+  Axes wanted = n.integers("output_shape", {});
+  if (!window || groups < 1 || std::ssize(extra) != rank || (!wanted.empty() && std::ssize(wanted) < rank) ||
+      *llvm::min_element(window->strides) < 1 || *llvm::min_element(window->dilations) < 1)
+    return n.graph.fail("the groups, strides or output sizes are not possible");
+  StringRef mode = n.text("auto_pad", "");
+  SymInt outputs = w.extent(1);
+
+  // Each axis of the filter becomes [taps, phases], and goes to the end.
+  Window plain{{}, Axes(rank, 1), Axes(rank, 1)};
+  w = reshape(w, join(groups, floorDiv(w.extent(0), groups), w.shape().drop_front()));
+  Axes tapAxes, phaseAxes;
+  for (int64_t axis = 0; axis < rank && !n.graph.failed(); ++axis) {
+    int64_t stride = window->strides[axis], taps = llvm::divideCeil(window->span(axis), stride);
+    auto padLast = [&](Tensor t, const SymInt &count) {
+      return pad(t, Shape(t.rank()), join(Shape(t.rank() - 1), count), scalarAttribute(t.elementType(), 0));
+    };
+    w = padLast(unsqueeze(moveAxis(w, 3, -1), -1), window->dilations[axis] - 1);
+    Shape others(w.shape().drop_back(2));
+    w = slice(reshape(w, join(others, numElements(w.shape().take_back(2)))), -1, 0, window->span(axis));
+    w = reverse(reshape(padLast(w, taps * stride - window->span(axis)), join(others, taps, stride)), -2);
+    plain.taps.push_back(taps);
+    plain.before.push_back(taps - 1);
+    tapAxes.push_back(3 + 2 * axis);
+    phaseAxes.push_back(4 + 2 * axis);
+  }
+  plain.after = plain.before;
+  w = transpose(w, llvm::to_vector(llvm::concat<const int64_t>(tapAxes, Axes{1, 0}, phaseAxes, Axes{2})));
+  Shape strides = join(window->strides);
+  if (n.graph.failed())
+    return x;
+  Tensor phases = conv(x, reshape(w, join(w.shape().take_front(rank + 2), numElements(strides) * outputs)), plain);
+  if (n.graph.failed())
+    return x;
+  Shape shape(phases.shape());
+  for (int64_t axis = 0; axis < rank; ++axis)
+    shape[axis + 1] *= strides[axis];
+  shape.back() = groups * outputs;
+  Tensor y = view(phases, shape, [&](Index i) {
+    Index phase;
+    for (int64_t axis = 0; axis < rank; ++axis) {
+      phase.push_back(mod(i[axis + 1], strides[axis]));
+      i[axis + 1] = floorDiv(i[axis + 1], strides[axis]);
+    }
+    Index channel = delinearize(i.back(), {groups, outputs});
+    i.back() = linearize(join(channel[0], phase, channel[1]), join(groups, strides, outputs));
+    return i;
+  });
+
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    SymInt full = (x.extent(axis + 1) - 1) * strides[axis] + window->span(axis) + extra[axis];
+    SymInt before = window->before[axis], size = full - before - window->after[axis];
+    if (!wanted.empty() || mode.starts_with("SAME")) {
+      size = wanted.empty() ? x.extent(axis + 1) * strides[axis] : wanted.end()[axis - rank];
+      SymInt total = max(full - size, 0);
+      before = mode == "SAME_UPPER" ? floorDiv(total, 2) : ceilDiv(total, 2);
+    }
+    n.graph.require(Relation::Ordered, 0, before, "the padding");
+    n.graph.require(Relation::Ordered, 0, size, "the output size");
+    Shape after(y.rank());
+    after[axis + 1] = max(before + size - y.extent(axis + 1), 0);
+    y = slice(pad(y, Shape(y.rank()), after, scalarAttribute(y.elementType(), 0)), axis + 1, before, size);
+    if (n.graph.failed())
+      return x;
+  }
+  return addBias(n, channelsFirst(y));
+}
+
+/// The position in `x` of the first element of each window that is `largest`.
+Tensor positionsOfLargest(Node &n, Tensor x, Tensor largest, const Window &window) {
+  ArrayRef<SymInt> image = spatialPart(x.shape());
+  Shape places = join(largest.shape(), numElements(window.tapShape()));
+  auto under = [&](const Index &i) {
+    return window.inputIndex(spatialPart(ArrayRef(i).drop_back()), delinearize(i.back(), window.tapShape()));
+  };
+  Tensor pixel = n.graph.iota(places, [&](const Index &i) { return linearize(under(i), image); });
+  Tensor isLargest = n.graph.fill(n.graph.ops.getI1Type(), {}, 1.0);
+  for (int64_t axis = 0; axis < window.rank(); ++axis) {
+    Tensor at = n.graph.iota(places, [&](const Index &i) { return under(i)[axis]; });
+    isLargest = isLargest & (at >= 0) & (at < n.graph.sizes(image[axis], {}));
+  }
+  Tensor values = view(x, places, [&](const Index &i) {
+    Index at = under(i);
+    for (auto [coordinate, extent] : llvm::zip(at, image))
+      coordinate = min(max(coordinate, 0), extent - 1);
+    return join(i[0], at, i.end()[-2]);
+  });
+  isLargest = isLargest & (equal(values, unsqueeze(largest, -1)) | notEqual(values, values));
+  Tensor area = n.graph.sizes(numElements(image), {});
+  Tensor first = squeeze(reduce(Combiner::Min, where(isLargest, pixel, area), -1), -1);
+  if (n.integer("storage_order", 0)) {
+    Tensor rest = std::exchange(first, n.graph.sizes(SymInt(0), {}));
+    for (const SymInt &extent : llvm::reverse(image)) {
+      Tensor size = n.graph.sizes(extent, {});
+      first = first * size + rest % size;
+      rest = rest / size;
+    }
+  }
+  return first + area * n.graph.iota(largest.shape(), [&](const Index &i) { return i[0] * x.extent(-1) + i.back(); });
+}
+
+Outputs importMaxPool(Node &n) {
+  n.ignore({"storage_order"});
+  Tensor x = channelsLast(n[0]);
+  std::optional<Window> window = readWindow(n, x, {});
+  if (!window)
+    return x;
+  window = withCeilMode(n, x, *window);
+  Tensor y = pool(Combiner::Max, x, *window);
+  if (n.outputCount() < 2 || n.graph.failed())
+    return channelsFirst(y);
+  return {channelsFirst(y), channelsFirst(positionsOfLargest(n, x, y, *window))};
+}
+
+Tensor importLpPool(Node &n, bool isGlobal) {
+  auto p = double(n.integer("p", 2));
+  Tensor x = channelsLast(pow(abs(n[0]), p));
+  std::optional<Window> window = isGlobal ? std::nullopt : readWindow(n, x, {});
+  Tensor sums = window ? pool(Combiner::Sum, x, withCeilMode(n, x, *window))
+                       : reduce(Combiner::Sum, x, axisRange(1, x.rank() - 1));
+  return channelsFirst(pow(sums, 1 / p));
+}
+
+/// The product of inputs 0 and 1, after swapping the last two axes of each that
+/// is to `flip`.
+Tensor multiply(Node &n, std::array<bool, 2> flip) {
+  auto arranged = [&](size_t input, Tensor x) { return flip[input] && x.rank() > 1 ? moveAxis(x, -1, -2) : x; };
+  std::array<std::optional<Quantized>, 2> factors{n.quantized(0), n.quantized(1)};
+  for (auto [input, x] : llvm::enumerate(factors))
+    for (Tensor Quantized::*part : {&Quantized::values, &Quantized::scale, &Quantized::zero})
+      if (x && flip[input])
+        *x.*part = arranged(input, (*x.*part).rank() == 1 ? unsqueeze(*x.*part, 0) : *x.*part);
+  auto [a, b] = factors;
+  if (n[0].rank() < 2 || n[1].rank() < 2 || !isEvenAlong(a, -1) || !isEvenAlong(b, -2))
+    return matmul(arranged(0, n[0]), arranged(1, n[1]));
+  return rescale(integerMatmul(*a, *b), a->scale, b->scale, n[0].elementType());
+}
+
+Tensor importAveragePool(Node &n) {
+  Tensor x = channelsLast(n[0]);
+  std::optional<Window> given = readWindow(n, x, {});
+  if (!given)
+    return x;
+  Window window = withCeilMode(n, x, *given);
+  Tensor sum = pool(Combiner::Sum, x, window);
+
+  // The divisor is the same pool over ones, which may cover the given padding.
+  Shape counted(spatialPart(x.shape()));
+  if (n.integer("count_include_pad", 0)) {
+    for (int64_t axis = 0; axis < window.rank(); ++axis) {
+      SymInt after = min(window.after[axis], given->after[axis]);
+      counted[axis] += std::exchange(window.before[axis], 0) + after;
+      window.after[axis] = window.after[axis] - after;
+    }
+  }
+  if (!window.isPadded())
+    return channelsFirst(sum / double(llvm::product_of(window.taps)));
+  Tensor ones = n.graph.fill(x.elementType(), join(1, counted, 1), 1.0);
+  return channelsFirst(sum / pool(Combiner::Sum, ones, window));
+}
+
+Tensor importGemm(Node &n) {
+  if (n[1].rank() != 2)
+    return n.graph.fail("B is {}, but must be a matrix", toString(n[1].type()));
+  auto scaled = [](Tensor x, double by) { return by == 1 ? x : x * by; };
+  Tensor y = scaled(multiply(n, {n.integer("transA", 0) != 0, n.integer("transB", 0) != 0}), n.real("alpha", 1));
+  double beta = n.real("beta", 1);
+  if (!n.optional(2) || beta == 0)
+    return y;
+  return y + broadcastTo(scaled(n[2], beta), y.shape());
+}
+
+} // namespace
+
 std::optional<Window> readWindow(Node &n, Tensor x, ArrayRef<int64_t> taps) {
   size_t rank = std::max<int64_t>(x.rank() - 2, 0);
   Axes ones(rank, 1), pads = n.integers("pads", Axes(2 * rank, 0));
@@ -45,33 +282,12 @@ std::optional<Window> readWindow(Node &n, Tensor x, ArrayRef<int64_t> taps) {
   return window;
 }
 
-/// Lengthens the padding to admit a last, partial window, unless that would
-/// start beyond the input.
-Window withCeilMode(Node &n, Tensor x, Window window) {
-  if (!n.integer("ceil_mode", 0) || n.text("auto_pad", "") == "VALID")
-    return window;
-  for (int64_t axis = 0; axis < window.rank(); ++axis) {
-    SymInt reach = x.extent(axis + 1) + window.before[axis];
-    SymInt stride = window.strides[axis], span = window.span(axis);
-    SymInt last = min(ceilDiv(reach + window.after[axis] - span, stride),
-                      floorDiv(reach - 1, stride));
-    window.after[axis] = max(last * stride + span - reach, 0);
-  }
-  return window;
-}
-
-Tensor importConv(Node &n) {
-  Tensor x = channelsLast(n[0]), w = n[1];
-  if (w.rank() != x.rank() || !isStatic(w.shape()))
-    return n.graph.fail("the filter is {}, but must have {} fixed extents",
-                        toString(w.type()), x.rank());
-  Axes taps;
-  for (int64_t axis = 2; axis < w.rank(); ++axis)
-    taps.push_back(w.extent(axis).constantTerm());
-  std::optional<Window> window = readWindow(n, x, taps);
+Tensor convolve(Node &n, Tensor x, Tensor w, Tensor padding) {
+  x = channelsLast(x);
+  std::optional<Window> window = readFilterWindow(n, x, w);
   int64_t groups = n.integer("group", 1);
-  if (!window || window->taps != taps)
-    return n.graph.fail("kernel_shape differs from the filter's shape");
+  if (!window)
+    return x;
   if (groups < 1 || mod(w.extent(0), groups) != 0)
     return n.graph.fail("{} filters do not make {} groups", w.extent(0),
                         groups);
@@ -83,64 +299,20 @@ Tensor importConv(Node &n) {
   order.append({2, 0, 1});
   w = reshape(
       w, join(groups, floorDiv(w.extent(0), groups), w.shape().drop_front()));
-  Tensor y = conv(x, transpose(w, order), *window);
-  return channelsFirst(n.optional(2) ? y + broadcastTo(n[2], y.shape()) : y);
-}
-
-Tensor importMaxPool(Node &n) {
-  n.ignore({"storage_order"}); // Of the indices, which are not computed.
-  Tensor x = channelsLast(n[0]);
-  std::optional<Window> window = readWindow(n, x, {});
-  if (!window)
-    return x;
-  return channelsFirst(pool(Combiner::Max, x, withCeilMode(n, x, *window)));
-}
-
-Tensor importAveragePool(Node &n) {
-  Tensor x = channelsLast(n[0]);
-  std::optional<Window> given = readWindow(n, x, {});
-  if (!given)
-    return x;
-  Window window = withCeilMode(n, x, *given);
-  Tensor sum = pool(Combiner::Sum, x, window);
-
-  // The divisor is the same pool over ones, which may cover the given padding.
-  Shape counted(spatialPart(x.shape()));
-  if (n.integer("count_include_pad", 0)) {
-    for (int64_t axis = 0; axis < window.rank(); ++axis) {
-      SymInt after = min(window.after[axis], given->after[axis]);
-      counted[axis] += std::exchange(window.before[axis], 0) + after;
-      window.after[axis] = window.after[axis] - after;
-    }
+  if (padding && !isZero(padding) && window->isPadded()) {
+    x = padWith(x, join(0, window->before, 0), join(0, window->after, 0), reshape(padding, {}));
+    window->before = window->after = Shape(window->rank());
   }
-  if (!window.isPadded())
-    return channelsFirst(sum / double(llvm::product_of(window.taps)));
-  Tensor ones = n.graph.fill(x.elementType(), join(1, counted, 1), 1.0);
-  return channelsFirst(sum / pool(Combiner::Sum, ones, window));
+  return channelsFirst(conv(x, transpose(w, order), *window));
 }
-
-Tensor importGemm(Node &n) {
-  if (n[1].rank() != 2)
-    return n.graph.fail("B is {}, but must be a matrix", toString(n[1].type()));
-  auto operand = [&](size_t input, StringRef flag) {
-    bool flips = n.integer(flag, 0) && n[input].rank() > 1;
-    return flips ? moveAxis(n[input], -1, -2) : n[input];
-  };
-  auto scaled = [](Tensor x, double by) { return by == 1 ? x : x * by; };
-  Tensor a = operand(0, "transA"), b = operand(1, "transB");
-  Tensor y = scaled(matmul(a, b), n.real("alpha", 1));
-  double beta = n.real("beta", 1);
-  if (!n.optional(2) || beta == 0)
-    return y;
-  return y + broadcastTo(scaled(n[2], beta), y.shape());
-}
-
-} // namespace
 
 void addLinearOperators(OperatorTable &table) {
-  table["MatMul"] = [](Node &n) { return matmul(n[0], n[1]); };
+  table["MatMul"] = [](Node &n) { return multiply(n, {false, false}); };
   table["Gemm"] = importGemm;
   table["Conv"] = importConv;
+  table["ConvTranspose"] = importConvTranspose;
+  table["LpPool"] = [](Node &n) { return importLpPool(n, false); };
+  table["GlobalLpPool"] = [](Node &n) { return importLpPool(n, true); };
   table["MaxPool"] = importMaxPool;
   table["AveragePool"] = importAveragePool;
   table["GlobalAveragePool"] = [](Node &n) {

@@ -1,4 +1,4 @@
-#include "frontend/Operators.h"
+#include "frontend/Scope.h"
 
 #include "ir/Folding.h"
 
@@ -6,8 +6,30 @@ namespace kerf {
 
 using Kind = onnx::Attribute::Kind;
 
+Node::Node(Scope &scope, const onnx::Node &proto, SmallVector<Item> inputs)
+    : graph(scope.session.graph), opset(scope.opset), scope(scope), proto(proto),
+      operands(std::move(inputs)) {}
+
 Tensor Node::optional(size_t input) {
-  return input < operands.size() ? operands[input] : Tensor();
+  if (input < operands.size() && operands[input].sequence)
+    return graph.fail("input {} is a sequence, but must be a tensor", input);
+  return input < operands.size() ? operands[input].tensor : Tensor();
+}
+
+Tensors Node::sequence(size_t input) {
+  if (input < operands.size() && operands[input].sequence)
+    return *operands[input].sequence;
+  graph.fail("input {} must be a sequence", input);
+  return {};
+}
+
+std::optional<Quantized> Node::quantized(size_t input) {
+  auto found = scope.session.dequantized.find((*this)[input].value());
+  return found == scope.session.dequantized.end() ? std::nullopt : std::optional(found->second);
+}
+
+void Node::noteDequantized(Tensor result, const Quantized &source) {
+  scope.session.dequantized[result.value()] = source;
 }
 
 Tensor Node::operator[](size_t input) {
@@ -22,22 +44,37 @@ SmallVector<Tensor> Node::inputs() {
   return all;
 }
 
-Shape Node::sizes(size_t input) {
-  if (std::optional<Shape> values = knownIntegers((*this)[input].value()))
+/// Reads from memory only the elements that depend on data.
+static Shape integersOf(Tensor x) {
+  constexpr int64_t maxLateElements = 64;
+  GraphBuilder &graph = x.graph();
+  if (std::optional<Shape> values = knownIntegers(x.value()))
     return *values;
-  if (!graph.failed())
-    graph.fail("input '{}' must be integers that follow from constants and "
-               "shapes, not from the model's data",
-               proto.inputs[input]);
-  return {};
+  Operation *op = x.value().getDefiningOp();
+  Shape all;
+  if (isa_and_present<ReshapeOp>(op) || (isa_and_present<ConcatOp>(op) && cast<ConcatOp>(op).getAxis() == 0)) {
+    for (Value part : op->getOperands())
+      all.append(integersOf(graph(part)));
+    return all;
+  }
+  std::optional<int64_t> count = numElements(x.shape()).constant();
+  if (!x.elementType().isInteger() || !count || *count > maxLateElements)
+    graph.fail("wanted a short list of integers of fixed length, but got {}", toString(x.type()));
+  for (int64_t i = 0; !graph.failed() && i < *count; ++i)
+    all.push_back(readSize(pick(flatten(x), 0, i)));
+  return all;
 }
 
+Shape Node::sizes(size_t input) { return integersOf((*this)[input]); }
+
 Axes Node::constants(size_t input) {
-  Shape values = sizes(input);
-  if (!isStatic(values))
-    graph.fail("input '{}' is {}, but must be constant", proto.inputs[input],
-               toString(values));
-  return llvm::map_to_vector<4>(values, std::mem_fn(&SymInt::constantTerm));
+  std::optional<Shape> values = knownIntegers((*this)[input].value());
+  if (values && isStatic(*values))
+    return llvm::map_to_vector<4>(*values, std::mem_fn(&SymInt::constantTerm));
+  if (!graph.failed())
+    graph.fail("input '{}' must be integers that follow from constants, not from the model's data or symbolic shapes",
+               proto.inputs[input]);
+  return {};
 }
 
 std::optional<Shape> Node::sizes(StringRef attribute, size_t input,
@@ -91,12 +128,36 @@ double Node::real(StringRef attribute, double otherwise) {
 
 StringRef Node::text(StringRef attribute, StringRef otherwise) {
   const auto *found = find(attribute, Kind::String);
-  return found ? found->text : otherwise;
+  return !found ? otherwise : found->texts.empty() ? "" : found->texts.back();
 }
 
 Axes Node::integers(StringRef attribute, ArrayRef<int64_t> otherwise) {
   const auto *found = find(attribute, Kind::Ints);
   return Axes(found ? ArrayRef(found->integers) : otherwise);
+}
+
+std::vector<double> Node::reals(StringRef attribute) {
+  const auto *found = find(attribute, Kind::Floats);
+  return found ? found->reals : std::vector<double>();
+}
+
+std::vector<StringRef> Node::texts(StringRef attribute) {
+  const auto *found = find(attribute, Kind::Strings);
+  return found ? found->texts : std::vector<StringRef>();
+}
+
+Outputs Node::subgraph(StringRef attribute, ArrayRef<Item> arguments) {
+  const auto *found = find(attribute, Kind::Subgraph);
+  if (!found || !found->graph || graph.failed())
+    return graph.fail("attribute '{}' is missing", attribute);
+  Expected<Outputs> outputs = scope.runSubgraph(*found->graph, arguments);
+  return outputs ? *outputs : graph.fail("{}", llvm::toString(outputs.takeError()));
+}
+
+bool Node::subgraphHas(StringRef attribute, StringRef opType) {
+  const auto *found = find(attribute, Kind::Subgraph);
+  return found && found->graph &&
+         llvm::any_of(found->graph->nodes, [&](const auto &node) { return node.opType == opType; });
 }
 
 Tensor Node::tensor(StringRef name) {
@@ -117,7 +178,7 @@ Tensor Node::tensor(StringRef name) {
       return graph.constant(
           Literal::from(i64, std::ssize(given.integers), given.integers));
     case Kind::Tensor: {
-      Expected<Literal> literal = model.load(given.tensor, f32.getContext());
+      Expected<Literal> literal = scope.session.model.load(given.tensor, f32.getContext());
       return literal ? graph.constant(*literal)
                      : graph.fail("attribute '{}': {}", name,
                                   llvm::toString(literal.takeError()));

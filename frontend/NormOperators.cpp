@@ -25,8 +25,11 @@ Tensor importBatchNorm(Node &n) {
   if (n.integer("training_mode", 0) || !n.integer("spatial", 1))
     return n.graph.fail(
         "only inference, with one mean a channel, is supported");
-  Tensor scale = n[1] / sqrt(n[4] + epsilon(n));
-  return n[0] * perChannel(scale, n[0]) + perChannel(n[2] - n[3] * scale, n[0]);
+  // The parameters may have other types than the input.
+  Type type = n[0].elementType();
+  auto wide = [&](size_t input) { return convert(n[input], scalarTypeOf(type)); };
+  Tensor scale = wide(1) / sqrt(wide(4) + epsilon(n)), shift = wide(2) - wide(3) * scale;
+  return n[0] * perChannel(convert(scale, type), n[0]) + perChannel(convert(shift, type), n[0]);
 }
 
 Outputs importLayerNorm(Node &n) {
@@ -54,6 +57,23 @@ Tensor importGroupNorm(Node &n) {
   return reshape(y * perChannel(n[1], y) + perChannel(n[2], y), x.shape());
 }
 
+Tensor importLocalResponseNorm(Node &n) {
+  Tensor x = n[0];
+  int64_t size = n.integer("size");
+  Tensor squares = reshape(x * x, {x.extent(0), x.extent(1), numElements(select(x.shape(), axisRange(2, x.rank())))});
+  Tensor sums = pool(Combiner::Sum, squares, {{size}, {1}, {1}, {(size - 1) / 2}, {size / 2}});
+  return x / pow(n.real("bias", 1) + n.real("alpha", 1e-4) / double(size) * reshape(sums, x.shape()), n.real("beta", 0.75));
+}
+
+Tensor importLpNorm(Node &n) {
+  Tensor x = n[0];
+  int64_t axis = n.integer("axis", -1), p = n.integer("p", 2);
+  if (p != 1 && p != 2)
+    return n.graph.fail("p is {}, but must be 1 or 2", p);
+  Tensor norm = p == 1 ? reduce(Combiner::Sum, abs(x), axis) : sqrt(reduce(Combiner::Sum, x * x, axis));
+  return where(equal(norm, 0), 0, x / norm);
+}
+
 Tensor importSoftmax(Node &n, bool log) {
   if (n.opset >= 13)
     return softmax(n[0], n.integer("axis", -1), log);
@@ -73,6 +93,13 @@ void addNormOperators(OperatorTable &table) {
   table["RMSNormalization"] = [](Node &n) {
     Axes axes = axesFrom(n[0], n.integer("axis", -1));
     return normalize(n[0], axes, epsilon(n), /*centered=*/false) * n[1];
+  };
+  table["LRN"] = importLocalResponseNorm;
+  table["LpNormalization"] = importLpNorm;
+  table["MeanVarianceNormalization"] = [](Node &n) {
+    Axes axes = n.integers("axes", {0, 2, 3});
+    Tensor deviation = n[0] - mean(n[0], axes);
+    return deviation / (sqrt(mean(deviation * deviation, axes)) + 1e-9);
   };
   table["Softmax"] = [](Node &n) { return importSoftmax(n, /*log=*/false); };
   table["LogSoftmax"] = [](Node &n) { return importSoftmax(n, /*log=*/true); };

@@ -8,6 +8,7 @@
 #include "llvm/ADT/StringMap.h"
 #include "llvm/Support/MemoryBuffer.h"
 
+#include <list>
 #include <map>
 
 namespace kerf::onnx {
@@ -23,20 +24,25 @@ struct Tensor {
   std::map<StringRef, StringRef> external;
 };
 
+struct Graph;
+
 struct Attribute {
-  enum Kind { Float = 1, Int, String, Tensor, Floats = 6, Ints };
+  enum Kind { Float = 1, Int, String, Tensor, Subgraph, Floats, Ints, Strings };
 
   StringRef name;
   int64_t kind = 0;
   // A single number is a list of one.
   std::vector<double> reals;
   std::vector<int64_t> integers;
-  StringRef text;
+  std::vector<StringRef> texts;
   onnx::Tensor tensor;
+  std::shared_ptr<Graph> graph;
+  /// In a function: the call's attribute that this one stands for.
+  StringRef reference;
 };
 
 struct Node {
-  StringRef name, opType, domain;
+  StringRef name, opType, domain, overload;
   std::vector<StringRef> inputs, outputs; // An omitted one is "".
   std::vector<Attribute> attributes;
 
@@ -63,6 +69,13 @@ struct Graph {
   std::vector<ValueInfo> inputs, outputs;
 };
 
+struct Function {
+  StringRef name, domain, overload;
+  int64_t opset = 0;
+  Graph body;
+  std::vector<Attribute> defaults;
+};
+
 /// Must outlive any IR that is imported from it.
 class Model {
 public:
@@ -71,13 +84,19 @@ public:
   std::string path;
   int64_t opset = 0;
   Graph graph;
+  std::vector<Function> functions;
 
+  /// Keeps `text` for as long as the model lives.
+  StringRef own(std::string text) { return names.emplace_back(std::move(text)); }
+  /// Null unless `node` calls one of the model's own.
+  const Function *functionFor(const Node &node) const;
   /// The elements of `tensor`. Maps its external file, if it has one.
   Expected<Literal> load(const Tensor &tensor, MLIRContext *context);
 
 private:
   Expected<StringRef> externalBytes(const Tensor &tensor, int64_t size);
 
+  std::list<std::string> names;
   std::unique_ptr<llvm::MemoryBuffer> file;
   llvm::StringMap<std::unique_ptr<llvm::MemoryBuffer>> externalFiles;
 };
@@ -86,6 +105,7 @@ private:
 Expected<Literal> readTensorFile(StringRef path, MLIRContext *context);
 
 Expected<Type> elementType(int64_t dataType, MLIRContext *context);
+int64_t dataTypeOf(Type elementType);
 /// NumPy's name for `dataType`, whether or not it is supported.
 std::string dataTypeName(int64_t dataType);
 

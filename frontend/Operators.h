@@ -10,13 +10,40 @@
 
 namespace kerf {
 
+class Scope;
+
+/// What a name stands for: a tensor, a sequence of them, or nothing.
+struct Item {
+  Item(Tensor tensor = {}) : tensor(tensor) {}
+  static Item of(ArrayRef<Tensor> parts) {
+    Item item;
+    item.sequence.emplace(parts);
+    return item;
+  }
+  bool exists() const { return tensor || sequence; }
+
+  Tensor tensor;
+  std::optional<Tensors> sequence;
+};
+
+/// A node's leading outputs. A model that uses a later one is refused.
+struct Outputs : SmallVector<Item, 1> {
+  using SmallVector::SmallVector;
+  Outputs(Tensor only) : SmallVector{only} {}
+  Outputs(Item only) : SmallVector{only} {}
+  Outputs(const Tensors &all) : SmallVector(all.begin(), all.end()) {}
+};
+
+/// 8-bit `values` that stand for `(values - zero) * scale`. The other two
+/// broadcast against them.
+struct Quantized {
+  Tensor values, scale, zero;
+};
+
 /// As with the builder, a bad request records an error and gives a placeholder.
 class Node {
 public:
-  Node(onnx::Model &model, const onnx::Node &proto, GraphBuilder &graph,
-       SmallVector<Tensor> inputs)
-      : graph(graph), opset(model.opset), model(model), proto(proto),
-        operands(std::move(inputs)) {}
+  Node(Scope &scope, const onnx::Node &proto, SmallVector<Item> inputs);
 
   GraphBuilder &graph;
   const int64_t opset;
@@ -26,9 +53,14 @@ public:
   Tensor optional(size_t input);
   /// All inputs; there is at least one.
   SmallVector<Tensor> inputs();
+  ArrayRef<Item> items() const { return operands; }
+  Tensors sequence(size_t input);
+  /// What an input was dequantised from, if it was.
+  std::optional<Quantized> quantized(size_t input);
+  void noteDequantized(Tensor result, const Quantized &source);
   size_t outputCount() const { return proto.outputs.size(); }
 
-  /// An input that must follow from constants and shapes alone.
+  /// A short list of integers. Those that depend on data become late sizes.
   Shape sizes(size_t input);
   /// An input that must follow from constants alone.
   Axes constants(size_t input);
@@ -43,6 +75,11 @@ public:
   double real(StringRef attribute, double otherwise);
   StringRef text(StringRef attribute, StringRef otherwise);
   Axes integers(StringRef attribute, ArrayRef<int64_t> otherwise);
+  std::vector<double> reals(StringRef attribute);
+  std::vector<StringRef> texts(StringRef attribute);
+  /// Imports the graph that an attribute holds.
+  Outputs subgraph(StringRef attribute, ArrayRef<Item> arguments);
+  bool subgraphHas(StringRef attribute, StringRef opType);
   /// An attribute of any numeric kind, as a constant.
   Tensor tensor(StringRef attribute);
   Type elementType(StringRef attribute);
@@ -56,25 +93,57 @@ public:
 private:
   const onnx::Attribute *find(StringRef name, onnx::Attribute::Kind kind);
 
-  onnx::Model &model;
+  Scope &scope;
   const onnx::Node &proto;
-  SmallVector<Tensor> operands;
+  SmallVector<Item> operands;
   llvm::StringSet<> read;
-};
-
-/// A node's leading outputs. A model that uses a later one is refused.
-struct Outputs : SmallVector<Tensor, 1> {
-  using SmallVector::SmallVector;
-  Outputs(Tensor only) : SmallVector{only} {}
 };
 
 using OperatorTable = llvm::StringMap<std::function<Outputs(Node &)>>;
 
+void addAttentionOperators(OperatorTable &table);
+void addControlOperators(OperatorTable &table);
+void addEinsumOperator(OperatorTable &table);
 void addElementwiseOperators(OperatorTable &table);
 void addIndexingOperators(OperatorTable &table);
 void addLinearOperators(OperatorTable &table);
+void addLossOperators(OperatorTable &table);
 void addNormOperators(OperatorTable &table);
+void addQuantizationOperators(OperatorTable &table);
+void addRecurrentOperators(OperatorTable &table);
 void addReductionOperators(OperatorTable &table);
+void addResizeOperators(OperatorTable &table);
+void addSamplingOperators(OperatorTable &table);
+void addScatterOperators(OperatorTable &table);
+void addSelectionOperators(OperatorTable &table);
+void addSequenceOperators(OperatorTable &table);
 void addShapeOperators(OperatorTable &table);
+void addSignalOperators(OperatorTable &table);
+
+//===- What several families share ----------------------------------------===//
+
+/// log(1 + exp(x)), in a form that does not overflow.
+Tensor softplus(Tensor x);
+Tensor elu(Tensor x, double alpha);
+/// Of Keys' cubic filter with the parameter `a`.
+Tensor cubicWeight(Tensor distance, double a);
+
+/// The positions in `shape` of the coordinates along the last axis of `indices`,
+/// whose first `batch` axes give the leading ones. One that is out of range puts
+/// its position out of range.
+Tensor flatPositions(Tensor indices, ArrayRef<SymInt> shape, int64_t batch);
+/// Surrounds `x` with a scalar that need not be constant.
+Tensor padWith(Tensor x, ArrayRef<SymInt> before, ArrayRef<SymInt> after, Tensor value);
+
+/// The window of a node whose input `x` is channels-last.
+std::optional<Window> readWindow(Node &n, Tensor x, ArrayRef<int64_t> taps);
+/// A Conv with the node's attributes, padded with `padding` if that is given.
+Tensor convolve(Node &n, Tensor x, Tensor w, Tensor padding = {});
+
+/// Whether all elements are known to be.
+bool isZero(Tensor x);
+/// The int32 sums of the products of the values less their zero points.
+Tensor integerMatmul(const Quantized &a, const Quantized &b);
+Tensor integerConv(Node &n, const Quantized &x, const Quantized &w);
 
 } // namespace kerf

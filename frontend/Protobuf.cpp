@@ -2,6 +2,8 @@
 
 #include "frontend/Onnx.h"
 
+#include "llvm/Support/SaveAndRestore.h"
+
 #include <protozero/pbf_reader.hpp>
 
 namespace kerf::onnx {
@@ -99,15 +101,31 @@ void read(StringRef message, Tensor &tensor) {
   });
 }
 
+void read(StringRef message, Graph &graph);
+
+/// Subgraphs nest, and the stack must not run out on them.
+struct TooDeep {};
+constexpr int maxGraphDepth = 64;
+
+void readSubgraph(StringRef message, Attribute &attribute) {
+  thread_local int depth = 0;
+  llvm::SaveAndRestore deeper(depth, depth + 1);
+  if (depth > maxGraphDepth)
+    throw TooDeep();
+  read(message, *(attribute.graph = std::make_shared<Graph>()));
+}
+
 void read(StringRef message, Attribute &attribute) {
   forEachField(message, [&](unsigned number, Field field) {
     switch (number) {
     case 1: attribute.name = field.bytes(); break;
     case 2: case 7: field.appendFloats(attribute.reals); break;
     case 3: case 8: field.appendIntegers(attribute.integers); break;
-    case 4: attribute.text = field.bytes(); break;
+    case 4: case 9: attribute.texts.push_back(field.bytes()); break;
     case 5: read(field.bytes(), attribute.tensor); break;
+    case 6: readSubgraph(field.bytes(), attribute); break;
     case 20: attribute.kind = field.integer(); break;
+    case 21: attribute.reference = field.bytes(); break;
     default: field.skip();
     }
   });
@@ -122,6 +140,7 @@ void read(StringRef message, Node &node) {
     case 4: node.opType = field.bytes(); break;
     case 5: read(field.bytes(), node.attributes.emplace_back()); break;
     case 7: node.domain = field.bytes(); break;
+    case 8: node.overload = field.bytes(); break;
     default: field.skip();
     }
   });
@@ -175,7 +194,7 @@ void read(StringRef message, Graph &graph) {
   });
 }
 
-void readOpset(StringRef message, Model &model) {
+void readOpset(StringRef message, int64_t &opset) {
   StringRef domain;
   int64_t version = 0;
   forEachField(message, [&](unsigned number, Field field) {
@@ -186,14 +205,32 @@ void readOpset(StringRef message, Model &model) {
     }
   });
   if (domain.empty() || domain == "ai.onnx")
-    model.opset = version;
+    opset = version;
+}
+
+void read(StringRef message, Function &function) {
+  Graph &body = function.body;
+  forEachField(message, [&](unsigned number, Field field) {
+    switch (number) {
+    case 1: function.name = field.bytes(); break;
+    case 4: body.inputs.push_back({field.bytes()}); break;
+    case 5: body.outputs.push_back({field.bytes()}); break;
+    case 7: read(field.bytes(), body.nodes.emplace_back()); break;
+    case 9: readOpset(field.bytes(), function.opset); break;
+    case 10: function.domain = field.bytes(); break;
+    case 11: read(field.bytes(), function.defaults.emplace_back()); break;
+    case 13: function.overload = field.bytes(); break;
+    default: field.skip();
+    }
+  });
 }
 
 void read(StringRef message, Model &model) {
   forEachField(message, [&](unsigned number, Field field) {
     switch (number) {
     case 7: read(field.bytes(), model.graph); break;
-    case 8: readOpset(field.bytes(), model); break;
+    case 8: readOpset(field.bytes(), model.opset); break;
+    case 25: read(field.bytes(), model.functions.emplace_back()); break;
     default: field.skip();
     }
   });
@@ -208,6 +245,8 @@ template <typename Message> Error guardedRead(StringRef bytes, Message &into) {
     return makeError("the file is cut off, or is not in ONNX's format: a field "
                      "runs past the end of its {} bytes",
                      bytes.size());
+  } catch (const TooDeep &) {
+    return makeError("subgraphs nest more than {} deep", maxGraphDepth);
   } catch (const protozero::exception &) {
     return makeError("the file is damaged, or is not in ONNX's format");
   }

@@ -1,4 +1,4 @@
-// The Reduce family, ArgMax and ArgMin.
+// The Reduce family, running totals, and the positions of extremes.
 
 #include "frontend/Operators.h"
 
@@ -34,20 +34,44 @@ auto importReduction(Reduction reduction, int64_t since = 18) {
 }
 
 /// The first or the last position of the extreme value. NaN is extreme.
-Tensor importArgExtreme(Node &n, Combiner extreme) {
-  Tensor x = n[0];
-  int64_t axis = x.axis(n.integer("axis", 0));
-  bool last = n.integer("select_last_index", 0);
-  if (n.graph.failed())
+Tensor positionOfExtreme(Tensor x, int64_t axis, Combiner extreme, bool last) {
+  GraphBuilder &graph = x.graph();
+  axis = x.axis(axis);
+  if (graph.failed())
     return x;
   Tensor isExtreme = equal(x, reduce(extreme, x, axis)) | notEqual(x, x);
-  Tensor positions =
-      n.graph.iota(x.shape(), [&](const Index &i) { return i[axis]; });
-  Tensor none = n.graph.sizes(last ? -1 : x.extent(axis), {});
-  return keepOrDrop(n,
-                    reduce(last ? Combiner::Max : Combiner::Min,
-                           where(isExtreme, positions, none), axis),
-                    axis);
+  Tensor none = graph.sizes(last ? -1 : x.extent(axis), {});
+  return reduce(last ? Combiner::Max : Combiner::Min,
+                where(isExtreme, coordinates(graph, x.shape(), axis), none), axis);
+}
+
+Tensor importArgExtreme(Node &n, Combiner extreme) {
+  int64_t axis = n.integer("axis", 0);
+  return keepOrDrop(n, positionOfExtreme(n[0], axis, extreme, n.integer("select_last_index", 0)), axis);
+}
+
+Tensor importHardmax(Node &n) {
+  int64_t axis = n[0].axis(n.integer("axis", n.opset < 13 ? 1 : -1));
+  if (n.graph.failed())
+    return n[0];
+  // Until opset 13, all axes from there on counted as one.
+  Tensor x = n.opset >= 13 ? n[0] : reshape(n[0], join(n[0].shape().take_front(axis), numElements(n[0].shape().drop_front(axis))));
+  Tensor isFirst = equal(coordinates(n.graph, x.shape(), axis), positionOfExtreme(x, axis, Combiner::Max, false));
+  return reshape(convert(isFirst, x.elementType()), n[0].shape());
+}
+
+Tensor importCumulative(Node &n, Combiner combiner) {
+  Axes given = n.constants(1);
+  int64_t axis = n[0].axis(given.empty() ? 0 : given[0]);
+  bool isBackward = n.integer("reverse", 0);
+  Tensor x = isBackward ? reverse(n[0], axis) : n[0];
+  if (n.integer("exclusive", 0) && !n.graph.failed()) {
+    Shape before(x.rank());
+    before[axis] = 1;
+    x = slice(pad(x, before, Shape(x.rank()), identityOf(combiner, x.elementType())), axis, 0, x.extent(axis));
+  }
+  x = scan(combiner, x, axis);
+  return isBackward ? reverse(x, axis) : x;
 }
 
 } // namespace
@@ -68,6 +92,9 @@ void addReductionOperators(OperatorTable &table) {
   table["ReduceLogSum"] =
       importReduction([](Tensor x, Along axes) { return log(sum(x, axes)); });
   table["ReduceLogSumExp"] = importReduction(logSumExp);
+  table["CumSum"] = [](Node &n) { return importCumulative(n, Combiner::Sum); };
+  table["CumProd"] = [](Node &n) { return importCumulative(n, Combiner::Product); };
+  table["Hardmax"] = importHardmax;
   table["ArgMax"] = [](Node &n) { return importArgExtreme(n, Combiner::Max); };
   table["ArgMin"] = [](Node &n) { return importArgExtreme(n, Combiner::Min); };
 }

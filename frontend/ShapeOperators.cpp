@@ -34,12 +34,13 @@ Tensor importRange(Node &n) {
                      [&](const Index &i) { return start + i[0] * step; }),
         type);
   };
-  if (type.isFloat()) {
-    std::optional<double> count =
-        knownReal(applyReal<math::CeilOp>((n[1] - n[0]) / n[2]).value());
-    if (!count || !(*count < INT32_MAX))
-      return n.graph.fail("a floating-point range must be constant and finite");
-    return n[0] + counting(int64_t(std::max(*count, 0.0)), 0, 1) * n[2];
+  if (type.isFloat() || !knownIntegers(n[2].value())) {
+    // The count is worked out as data, which folds if it can.
+    Type wide = type.isFloat() ? scalarTypeOf(type) : n.graph.ops.getF64Type();
+    Tensor first = convert(reshape(n[0], {}), wide), step = convert(reshape(n[2], {}), wide);
+    SymInt count = readSize(maximum(ceil((convert(n[1], wide) - first) / step), 0), 0);
+    Tensor i = coordinates(n.graph, count, 0, type.isFloat() ? wide : type);
+    return type.isFloat() ? convert(first + i * step, type) : n[0] + i * n[2];
   }
   Shape start = n.sizes(0), limit = n.sizes(1);
   Axes delta = n.constants(2);
@@ -78,8 +79,10 @@ Tensor importReshape(Node &n) {
     known *= extent;
   }
   if (inferred) {
-    n.graph.require(Relation::Ordered, 1, known, "inferring an extent");
     *inferred = floorDiv(numElements(n[0].shape()), known);
+    // Where the formulas cancel, the extent stands even if the tensor is empty.
+    if (known == 0 || *inferred * known != numElements(n[0].shape()))
+      n.graph.require(Relation::Ordered, 1, known, "inferring an extent");
   }
   return reshape(n[0], shape);
 }
@@ -159,6 +162,10 @@ Tensor importSpaceToDepth(Node &n) {
 void addShapeOperators(OperatorTable &table) {
   table["Constant"] = importConstant;
   table["ConstantOfShape"] = importConstantOfShape;
+  table["EyeLike"] = [](Node &n) {
+    Tensor diagonal = n.graph.iota({n[0].extent(0), n[0].extent(1)}, [](const Index &i) { return i[1] - i[0]; });
+    return convert(equal(diagonal, double(n.integer("k", 0))), n.has("dtype") ? n.elementType("dtype") : n[0].elementType());
+  };
   table["Range"] = importRange;
   table["Shape"] = importShape;
   table["Size"] = [](Node &n) {

@@ -27,10 +27,6 @@ std::pair<Tensor, Tensor> unify(Operand a, Operand b) {
   return {placeholder, placeholder};
 }
 
-bool isUnsigned(Type type) {
-  return type.isUnsignedInteger() || type.isInteger(1);
-}
-
 /// `name` is empty if the operation is not defined on the inputs' type.
 Tensor applyNamed(StringRef name, ArrayRef<Tensor> inputs, Type resultType) {
   if (name.empty())
@@ -192,6 +188,28 @@ Tensor abs(Tensor x) {
   return isUnsigned(x.elementType())
              ? x
              : applyNamed(nameOf<math::AbsIOp>(), x, x.elementType());
+}
+
+Tensor shift(Tensor x, Tensor count, bool isLeft) {
+  Type type = x.elementType();
+  double last = type.getIntOrFloatBitWidth() - 1;
+  Tensor isWithin = (count >= 0) & (count <= last), safe = where(isWithin, count, last);
+  Tensor shifted = isLeft ? binary<void, arith::ShLIOp>(x, safe)
+                          : binary<void, arith::ShRSIOp, arith::ShRUIOp>(x, safe);
+  return isLeft || isUnsigned(type) ? where(isWithin, shifted, 0) : shifted;
+}
+
+Tensor bitCast(Tensor x, Type elementType) {
+  Type from = x.elementType();
+  if (byteWidthOf(from) != byteWidthOf(elementType))
+    return x.graph().fail("{} and {} differ in width", dtypeName(from), dtypeName(elementType));
+  if (!from.isFloat() && !elementType.isFloat())
+    return convert(x, elementType);
+  return map(x, elementType, [&](OpBuilder &b, Location at, ValueRange x) {
+    Value value = isNarrowFloat(from) ? arith::TruncFOp::create(b, at, from, x[0]) : x[0];
+    value = arith::BitcastOp::create(b, at, elementType.isFloat() ? elementType : scalarTypeOf(elementType), value);
+    return isNarrowFloat(elementType) ? arith::ExtFOp::create(b, at, b.getF32Type(), value) : value;
+  });
 }
 
 Tensor convert(Tensor x, Type elementType) {

@@ -141,6 +141,23 @@ Tensor pad(Tensor source, ArrayRef<SymInt> before, ArrayRef<SymInt> after,
   return source.graph().infer<PadOp>(source.value(), before, after, value);
 }
 
+Tensor reverse(Tensor x, int64_t axis) {
+  return slice(x, axis, x.extent(axis) - 1, x.extent(axis), -1);
+}
+
+Tensor stack(ArrayRef<Tensor> parts, int64_t axis) {
+  return concat(llvm::map_to_vector(parts, [&](Tensor x) { return unsqueeze(x, axis); }), axis);
+}
+
+Tensor pick(Tensor x, int64_t axis, const SymInt &position) {
+  return squeeze(slice(x, axis, position, 1), axis);
+}
+
+Tensor coordinates(GraphBuilder &graph, ArrayRef<SymInt> shape, int64_t axis, Type elementType) {
+  Tensor numbers = graph.iota(shape, [&](const Index &i) { return i[axis]; });
+  return elementType ? convert(numbers, elementType) : numbers;
+}
+
 static Tensor gather(Tensor source, Tensor indices, int64_t axis,
                      ArrayRef<SymInt> map) {
   GraphBuilder &graph = source.graph();

@@ -53,6 +53,8 @@ Tensor GraphBuilder::sizes(ArrayRef<SymInt> values, ArrayRef<SymInt> shape) {
 }
 
 Tensor GraphBuilder::finish(Operation *op) {
+  for (OpOperand &operand : op->getOpOperands())
+    operand.set(bringIn(operand.get()));
   Expected<TensorType> type = cast<GraphOp>(op).inferType();
   if (Error problem = type ? checkExtents(type->getShape()) : type.takeError())
     fail("{}", llvm::toString(std::move(problem)));
@@ -165,6 +167,48 @@ Tensor pool(Combiner combiner, Tensor source, const Window &window) {
   return requireWindowFits(source.graph().infer<PoolOp>(
       combiner, source.value(), window.taps, window.strides, window.dilations,
       window.before, window.after));
+}
+
+Tensor scan(Combiner combiner, Tensor source, int64_t axis) {
+  return source.graph().infer<ScanOp>(combiner, source.value(), source.axis(axis));
+}
+
+Tensor argsort(Tensor source, int64_t axis, const SymInt &count, bool descending) {
+  GraphBuilder &graph = source.graph();
+  axis = source.axis(axis);
+  graph.require(Relation::Ordered, 0, count, "the number to take");
+  graph.require(Relation::Ordered, count, source.extent(axis), "the number to take");
+  if (graph.failed())
+    return source;
+  Shape shape(source.shape());
+  shape[axis] = count;
+  return graph.create<SortOp>(source.type().withShape(shape), source.value(), axis, descending);
+}
+
+Tensor scatter(Tensor source, Tensor indices, Tensor updates, int64_t axis,
+               std::optional<Combiner> combiner) {
+  GraphBuilder &graph = source.graph();
+  axis = source.axis(axis);
+  Shape shape(source.shape());
+  SymInt count = indices.extent(axis);
+  if (graph.failed())
+    return source;
+  shape[axis] = count;
+  return graph.infer<ScatterOp>(
+      source.value(), broadcastTo(convert(indices, graph.ops.getI64Type()), shape).value(),
+      broadcastTo(updates, shape).value(), axis,
+      combiner ? CombinerAttr::get(graph.ops.getContext(), *combiner) : nullptr);
+}
+
+/// Each true element goes to its rank among them, and all others to a spare place.
+Tensor truePositions(Tensor mask) {
+  GraphBuilder &graph = mask.graph();
+  Type i64 = graph.ops.getI64Type();
+  SymInt n = mask.extent(0);
+  Tensor ranks = where(mask, scan(Combiner::Sum, convert(mask, i64), 0) - 1, -1);
+  Tensor packed = scatter(graph.fill(i64, n + 1, 0.0), ranks, coordinates(graph, n, 0), 0);
+  SymInt count = readSize(reduce(Combiner::Sum, convert(mask, i64), 0), 0, n);
+  return slice(packed, 0, 0, count);
 }
 
 } // namespace kerf

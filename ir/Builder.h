@@ -6,10 +6,12 @@
 
 #pragma once
 
+#include "ir/Flow.h"
 #include "ir/Literal.h"
 
 namespace kerf {
 
+class Callee;
 class GraphBuilder;
 
 /// A value in the graph that is being built.
@@ -36,6 +38,8 @@ private:
   GraphBuilder *builder = nullptr;
   Value ir;
 };
+
+using Tensors = SmallVector<Tensor, 4>;
 
 class GraphBuilder {
 public:
@@ -83,7 +87,15 @@ public:
   bool failed() const { return !error.empty(); }
   Error takeError();
 
+  /// A dimension that is new, and that something must define.
+  SymInt lateDimension(DimensionRange range);
+  int64_t lateCount = 0;
+  /// `value`, as the branch or the loop that is being built sees it.
+  Value bringIn(Value value);
+
 private:
+  friend class Callee;
+  Callee *callee = nullptr;
   std::string error;
 };
 
@@ -113,6 +125,16 @@ Tensor pad(Tensor source, ArrayRef<SymInt> before, ArrayRef<SymInt> after,
 /// Replaces `axis` by the axes of `indices`, as numpy.take does.
 Tensor take(Tensor source, Tensor indices, int64_t axis);
 Tensor takeAlongAxis(Tensor source, Tensor indices, int64_t axis);
+
+/// `x` from its last element to its first.
+Tensor reverse(Tensor x, int64_t axis);
+/// Joins tensors along a new axis.
+Tensor stack(ArrayRef<Tensor> parts, int64_t axis);
+/// The elements at `position` of `axis`, which goes.
+Tensor pick(Tensor x, int64_t axis, const SymInt &position);
+inline Tensor flatten(Tensor x) { return reshape(x, numElements(x.shape())); }
+/// Each element is its own coordinate along `axis`.
+Tensor coordinates(GraphBuilder &graph, ArrayRef<SymInt> shape, int64_t axis, Type elementType = {});
 
 //===- Elementwise --------------------------------------------------------===//
 
@@ -148,6 +170,11 @@ Tensor pow(Operand base, Operand exponent);
 Tensor where(Tensor condition, Operand ifTrue, Operand ifFalse);
 Tensor operator-(Tensor x);
 Tensor abs(Tensor x);
+inline Tensor clamp(Tensor x, Operand low, Operand high) { return minimum(maximum(x, low), high); }
+/// A count outside the type's width shifts all bits out.
+Tensor shift(Tensor x, Tensor count, bool isLeft);
+/// The same bits, as a type of the same width.
+Tensor bitCast(Tensor x, Type elementType);
 Tensor convert(Tensor x, Type elementType);
 /// `x`, to be stored as another type with the same scalar type. Unlike
 /// `convert`, this need not round.
@@ -162,6 +189,11 @@ inline Tensor exp(Tensor x) { return applyReal<math::ExpOp>(x); }
 inline Tensor log(Tensor x) { return applyReal<math::LogOp>(x); }
 inline Tensor sqrt(Tensor x) { return applyReal<math::SqrtOp>(x); }
 inline Tensor tanh(Tensor x) { return applyReal<math::TanhOp>(x); }
+inline Tensor floor(Tensor x) { return applyReal<math::FloorOp>(x); }
+inline Tensor ceil(Tensor x) { return applyReal<math::CeilOp>(x); }
+/// To the nearest, and to even on a tie.
+inline Tensor round(Tensor x) { return applyReal<math::RoundEvenOp>(x); }
+inline Tensor sigmoid(Tensor x) { return 1 / (1 + exp(-x)); }
 /// The exact GELU, x * Phi(x), as one map.
 Tensor gelu(Tensor x);
 
@@ -177,5 +209,32 @@ Tensor matmul(Tensor lhs, Tensor rhs);
 /// These two take and give channels-last tensors.
 Tensor conv(Tensor source, Tensor filter, const Window &window);
 Tensor pool(Combiner combiner, Tensor source, const Window &window);
+Tensor scan(Combiner combiner, Tensor source, int64_t axis);
+/// The positions of the first `count` elements in sorted order.
+Tensor argsort(Tensor source, int64_t axis, const SymInt &count, bool descending);
+/// `indices` and `updates` broadcast to the source's other axes.
+Tensor scatter(Tensor source, Tensor indices, Tensor updates, int64_t axis,
+               std::optional<Combiner> combiner = {});
+/// The positions in a flat bool `mask` that are true. Their number is late.
+Tensor truePositions(Tensor mask);
+
+//===- Control flow -------------------------------------------------------===//
+
+/// The value of a tensor of one integer: a late size, unless it is known.
+SymInt readSize(Tensor scalar, int64_t least = -maxLateSize, const SymInt &most = maxLateSize);
+
+/// The bodies below may use any tensor that is in scope.
+Tensors branch(GraphBuilder &graph, const SymInt &condition,
+               function_ref<Tensors()> then, function_ref<Tensors()> otherwise);
+
+struct Iteration {
+  Tensors carried, slices;
+  /// 0 ends the loop after this step.
+  SymInt proceeds = 1;
+};
+/// Returns the last state, and then the stacked slices. `body` may be called
+/// several times.
+Tensors loop(GraphBuilder &graph, const SymInt &count, ArrayRef<Tensor> initial,
+             function_ref<Iteration(const SymInt &step, const Tensors &carried)> body);
 
 } // namespace kerf

@@ -13,13 +13,16 @@ kerf_tablegen(Ops.cpp.inc Ops.td -gen-op-defs)
 
 kerf_library(KerfIR SOURCES
   BuildElementwise.cpp
+  BuildFlow.cpp
   BuildMovement.cpp
   Builder.cpp
   Dialect.cpp
   EvaluateAnchors.cpp
+  EvaluateFlow.cpp
   EvaluateScalars.cpp
   Evaluator.cpp
   Files.cpp
+  Flow.cpp
   Folding.cpp
   Literal.cpp
   Schedule.cpp

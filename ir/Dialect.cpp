@@ -43,6 +43,10 @@ Type scalarTypeOf(Type elementType) {
                           elementType.getIntOrFloatBitWidth());
 }
 
+Type sumTypeOf(Type factor) {
+  return factor.isInteger(8) ? IntegerType::get(factor.getContext(), 32) : scalarTypeOf(factor);
+}
+
 int64_t byteWidthOf(Type elementType) {
   return llvm::divideCeil(elementType.getIntOrFloatBitWidth(), 8);
 }
@@ -201,8 +205,10 @@ std::string RequireOp::getMessage() {
 
 bool isAnchor(Operation *op) {
   return isa<ReduceOp, SoftmaxOp, NormOp, MatmulOp, AttentionOp, ConvOp,
-             WinogradOp, PoolOp>(op);
+             WinogradOp, PoolOp, ScanOp>(op) || worksInPlace(op);
 }
+
+bool worksInPlace(Operation *op) { return isa_and_present<SortOp, ScatterOp, SuppressOp>(op); }
 
 ValueRange factorsOf(Operation *op) {
   if (isa_and_present<MatmulOp, ConvOp, WinogradOp>(op))
@@ -264,6 +270,12 @@ SmallVector<std::string> nodeNames(Location location) {
     return WalkResult::advance();
   });
   return llvm::map_to_vector(names, [](StringRef name) { return name.str(); });
+}
+
+std::string placeName(Operation *op) {
+  SmallVector<std::string> nodes = nodeNames(op->getLoc());
+  return nodes.empty() ? formatText("a {}", op->getName().stripDialect())
+                       : formatText("node '{}'", nodes[0]);
 }
 
 } // namespace kerf

@@ -74,6 +74,9 @@ inline bool isNarrowFloat(Type type) { return type.isF16() || type.isBF16(); }
 /// An element's type as scalar operations see it: without signedness, and f32
 /// for a narrow float.
 Type scalarTypeOf(Type elementType);
+inline bool isUnsigned(Type type) { return type.isUnsignedInteger() || type.isInteger(1); }
+/// What a contraction sums factors of this type as, before it stores them.
+Type sumTypeOf(Type factor);
 int64_t byteWidthOf(Type elementType);
 /// NumPy's name for an element type, as users read it.
 std::string dtypeName(Type elementType);
@@ -88,6 +91,8 @@ TypedAttr identityOf(Combiner combiner, Type elementType);
 
 /// Whether `op` combines many elements into each of its own.
 bool isAnchor(Operation *op);
+/// Whether `op` reads back its result, so that nothing can be fused after it.
+bool worksInPlace(Operation *op);
 /// The operands that a contraction multiplies; none for another `op`, or null.
 ValueRange factorsOf(Operation *op);
 /// For a view or a reshape: where the element at `index` comes from.
@@ -104,5 +109,7 @@ std::string inputName(func::FuncOp model, unsigned position);
 std::string outputName(func::FuncOp model, unsigned position);
 /// The names of the model's nodes that `location` stands for.
 SmallVector<std::string> nodeNames(Location location);
+/// "node 'x'", for messages.
+std::string placeName(Operation *op);
 
 } // namespace kerf

@@ -124,6 +124,11 @@ void forEachInParallel(int64_t tasks, int64_t multiplyAdds,
     pool.async(body, task);
 }
 
+Type resultTypeOf(const Literal &factor) {
+  Type type = factor.elementType();
+  return type.isInteger(8) ? sumTypeOf(type) : type;
+}
+
 Literal matmul(const Literal &lhs, const Literal &rhs) {
   // A strip of rhs this wide stays in the cache while the rows pass over it.
   constexpr int64_t strip = 256;
@@ -132,7 +137,7 @@ Literal matmul(const Literal &lhs, const Literal &rhs) {
   int64_t batches = llvm::product_of(lhs.shape().drop_back(2));
   Extents shape(lhs.shape());
   shape.back() = columns;
-  Literal result(lhs.elementType(), shape);
+  Literal result(resultTypeOf(lhs), shape);
   auto multiply = [&]<typename T>(T) {
     std::vector<T> a = lhs.values<T>();
     int64_t strips = llvm::divideCeil(columns, strip);
@@ -223,7 +228,7 @@ Literal conv(const Window &window, ArrayRef<int64_t> before,
                           y.data() + (pixel * groups + group) * outputs, inputs,
                           outputs, groups * outputs);
         });
-  return Literal::from(source.elementType(), shape, y);
+  return Literal::from(resultTypeOf(source), shape, y);
 }
 
 /// The 3x3 filter whose Winograd transform is `transformed`.
@@ -256,6 +261,75 @@ Literal pool(PoolOp op, ArrayRef<int64_t> before, const Literal &source,
   });
 }
 
+/// Calls `body` for each slice of `shape` along `axis`, with a function from a
+/// position in the slice, and the axis' extent, to an element's number.
+using Locator = function_ref<int64_t(int64_t position, int64_t extent)>;
+void forEachSlice(ArrayRef<int64_t> shape, int64_t axis, function_ref<void(Locator)> body) {
+  int64_t inner = llvm::product_of(shape.drop_front(axis + 1));
+  for (int64_t slice = 0; slice < llvm::product_of(shape.take_front(axis)) * inner; ++slice)
+    body([&](int64_t position, int64_t extent) {
+      return (slice / inner * extent + position) * inner + slice % inner;
+    });
+}
+
+Literal scan(ScanOp op, const Literal &source) {
+  int64_t n = source.shape()[op.getAxis()];
+  return withWideType(source.elementType(), [&]<typename T>(T) {
+    std::vector<T> x = source.values<T>();
+    forEachSlice(source.shape(), op.getAxis(), [&](Locator at) {
+      for (int64_t i = 1; i < n; ++i)
+        x[at(i, n)] = combine(op.getCombiner(), x[at(i - 1, n)], x[at(i, n)]);
+    });
+    return Literal::from(source.elementType(), source.shape(), x);
+  });
+}
+
+Literal sort(SortOp op, const Literal &source, ArrayRef<int64_t> shape) {
+  int64_t n = source.shape()[op.getAxis()], kept = shape[op.getAxis()];
+  return withWideType(source.elementType(), [&]<typename T>(T) {
+    std::vector<T> x = source.values<T>();
+    std::vector<int64_t> result(llvm::product_of(shape));
+    forEachSlice(source.shape(), op.getAxis(), [&](Locator at) {
+      Axes order = axisRange(0, n);
+      llvm::stable_sort(order, [&](int64_t i, int64_t j) {
+        T a = x[at(op.getDescending() ? j : i, n)], b = x[at(op.getDescending() ? i : j, n)];
+        return a < b || (!std::isnan(double(a)) && std::isnan(double(b)));
+      });
+      for (int64_t i = 0; i < kept; ++i)
+        result[at(i, kept)] = order[i];
+    });
+    return Literal::from(elementTypeOf(op), shape, result);
+  });
+}
+
+Expected<Literal> scatter(ScatterOp op, ArrayRef<Literal> operands) {
+  const Literal &source = operands[0];
+  int64_t n = source.shape()[op.getAxis()], count = operands[1].shape()[op.getAxis()];
+  std::vector<int64_t> indices = operands[1].values<int64_t>();
+  for (int64_t &index : indices)
+    KERF_CHECK(resolveIndex(index, n));
+  return withWideType(source.elementType(), [&]<typename T>(T) {
+    std::vector<T> x = source.values<T>(), updates = operands[2].values<T>();
+    forEachSlice(source.shape(), op.getAxis(), [&](Locator at) {
+      for (int64_t i = 0; i < count; ++i) {
+        T &target = x[at(indices[at(i, count)], n)], update = updates[at(i, count)];
+        target = op.getCombiner() ? combine(*op.getCombiner(), target, update) : update;
+      }
+    });
+    return Literal::from(source.elementType(), source.shape(), x);
+  });
+}
+
+Literal suppress(const Literal &candidates, const Literal &conflicts) {
+  Literal kept = candidates.copy();
+  int64_t n = kept.shape().back();
+  for (int64_t i = 0; i < kept.size(); ++i)
+    for (int64_t later = i % n + 1; later < n && kept.data()[i]; ++later)
+      if (conflicts.data()[i * n + later])
+        kept.data()[i - i % n + later] = 0;
+  return kept;
+}
+
 } // namespace
 
 Expected<Literal> evaluateAnchor(Operation *op, ArrayRef<Literal> operands,
@@ -284,6 +358,10 @@ Expected<Literal> evaluateAnchor(Operation *op, ArrayRef<Literal> operands,
                     shape);
       })
       .Case([&](PoolOp op) { return pool(op, before, source, shape); })
+      .Case([&](ScanOp op) { return scan(op, source); })
+      .Case([&](SortOp op) { return sort(op, source, shape); })
+      .Case([&](ScatterOp op) { return scatter(op, operands); })
+      .Case([&](SuppressOp) { return suppress(source, operands[1]); })
       .DefaultUnreachable("not an anchor");
 }
 

@@ -126,7 +126,7 @@ private:
            onReal<math::ExpM1Op>(std::expm1) || onReal<math::ErfOp>(std::erf) ||
            onReal<math::TanhOp>(std::tanh) || onReal<math::SinOp>(std::sin) ||
            onReal<math::CosOp>(std::cos) || onReal<math::TanOp>(std::tan) ||
-           onReal<math::FloorOp>(std::floor) ||
+onReal<math::AcosOp>(std::acos) || onReal<math::AcoshOp>(std::acosh) || onReal<math::AsinOp>(std::asin) || onReal<math::AsinhOp>(std::asinh) || onReal<math::AtanOp>(std::atan) || onReal<math::AtanhOp>(std::atanh) || onReal<math::CoshOp>(std::cosh) || onReal<math::SinhOp>(std::sinh) || onReal<math::FloorOp>(std::floor) ||
            onReal<math::CeilOp>(std::ceil) ||
            onReal<math::RoundEvenOp>(std::nearbyint);
   }
@@ -160,6 +160,9 @@ private:
                [&](I a, I b) { return u(a) > u(b) ? a : b; }) ||
            on<arith::MinUIOp, I>(
                [&](I a, I b) { return u(a) < u(b) ? a : b; }) ||
+on<arith::ShLIOp, I>([](I a, I b) { return uint64_t(a) << (b & 63); }) ||
+on<arith::ShRSIOp, I>([](I a, I b) { return a >> (b & 63); }) ||
+on<arith::ShRUIOp, I>([&](I a, I b) { return u(a) >> (b & 63); }) ||
            on<math::AbsIOp, I>([](I a) { return llvm::AbsoluteValue(a); }) ||
            on<math::IPowIOp, I>(power) || on<arith::CmpIOp, I>(compare) ||
            on<arith::ExtUIOp, I>(u) ||
@@ -185,6 +188,15 @@ private:
       };
       type.isFloat() ? choose(rowsOf<double>(result))
                      : choose(rowsOf<int64_t>(result));
+      return true;
+    }
+    if (auto bitcast = dyn_cast<arith::BitcastOp>(op)) {
+      Literal stored(bitcast.getIn().getType(), {rows});
+      stored.write<double>(0, (*this)[bitcast.getIn()].reals);
+      stored.write<int64_t>(0, (*this)[bitcast.getIn()].integers);
+      Literal bits = Literal::borrow(type, {rows}, stored.data());
+      bits.read<double>(0, (*this)[result].reals);
+      bits.read<int64_t>(0, (*this)[result].integers);
       return true;
     }
     auto same = [](auto value) { return value; };

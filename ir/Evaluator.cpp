@@ -87,12 +87,8 @@ Expected<Literal> gather(const Literal &source, const Literal &indices,
                          ArrayRef<SymInt> map, int64_t axis, Literal result) {
   int64_t extent = source.shape()[axis];
   std::vector<int64_t> picks = indices.values<int64_t>();
-  for (int64_t &pick : picks) {
-    if (pick < -extent || pick >= extent)
-      return makeError("index {} is out of range for an axis of extent {}",
-                       pick, extent);
-    pick += pick < 0 ? extent : 0;
-  }
+  for (int64_t &pick : picks)
+    KERF_CHECK(resolveIndex(pick, extent));
   SymInt base = linearize(mergeAxes(map, {0}, axis), join(source.shape()));
   int64_t stride = blockAt(source).strides[axis], next = 0;
   collect(source, result, [&](ArrayRef<int64_t> index) {
@@ -144,6 +140,13 @@ void forEachIndex(ArrayRef<int64_t> shape,
          axis >= 0 && ++index[axis] == shape[axis]; --axis)
       index[axis] = 0;
   }
+}
+
+Error resolveIndex(int64_t &index, int64_t extent) {
+  if (index < -extent || index >= extent)
+    return makeError("index {} is out of range for an axis of extent {}", index, extent);
+  index += index < 0 ? extent : 0;
+  return Error::success();
 }
 
 SymInt bindDimensions(const SymInt &value, const DimensionSizes &sizes) {
@@ -281,23 +284,6 @@ Expected<std::vector<Literal>> Evaluator::evaluate(ValueRange values) {
 Expected<Literal> Evaluator::evaluate(Value value) {
   KERF_TRY(std::vector<Literal> results, evaluate(ValueRange(value)));
   return results.front();
-}
-
-Expected<std::vector<Literal>> evaluateModel(func::FuncOp model,
-                                             ArrayRef<Literal> inputs) {
-  Evaluator evaluator;
-  for (auto [argument, input] : llvm::zip_equal(model.getArguments(), inputs))
-    if (Error error = evaluator.bind(argument, input))
-      return makeError("input '{}': {}",
-                       inputName(model, argument.getArgNumber()),
-                       llvm::toString(std::move(error)));
-  for (RequireOp require : model.getOps<RequireOp>()) {
-    Extents sides = evaluator.resolve(require.getSizes());
-    if (require.getRelation() == Relation::Equal ? sides[0] != sides[1]
-                                                 : sides[0] > sides[1])
-      return makeError("{}", require.getMessage());
-  }
-  return evaluator.evaluate(model.front().getTerminator()->getOperands());
 }
 
 } // namespace kerf

@@ -29,12 +29,18 @@ public:
   Expected<std::vector<Literal>> evaluate(ValueRange values);
   Expected<Literal> evaluate(Value value);
 
+  /// Runs all of a function, and checks its requirements.
+  Expected<std::vector<Literal>> call(func::FuncOp function, ArrayRef<Literal> arguments);
+
   /// The extents of `shape`, all of whose dimensions must be known.
   SmallVector<int64_t, 4> resolve(ArrayRef<SymInt> shape) const;
   const DimensionSizes &dimensions() const { return sizes; }
 
 private:
   Expected<Literal> apply(Operation *op, std::vector<Literal> operands) const;
+  Expected<std::vector<Literal>> run(Operation *op, std::vector<Literal> operands);
+  Expected<std::vector<Literal>> runBranch(BranchOp op, ArrayRef<Literal> operands);
+  Expected<std::vector<Literal>> runLoop(LoopOp op, std::vector<Literal> operands);
 
   DimensionSizes sizes;
   DenseMap<Value, Literal> bound;
@@ -52,6 +58,9 @@ Expected<Literal> evaluateBody(Block &body, ArrayRef<Literal> operands,
 Expected<Literal> evaluateAnchor(Operation *op, ArrayRef<Literal> operands,
                                  ArrayRef<int64_t> shape,
                                  ArrayRef<int64_t> before);
+
+/// Counts a negative `index` from the end, and refuses one that is out of range.
+Error resolveIndex(int64_t &index, int64_t extent);
 
 /// Calls `body` with each index of `shape`, in row-major order.
 void forEachIndex(ArrayRef<int64_t> shape,

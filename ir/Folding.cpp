@@ -254,6 +254,8 @@ Value foldIdentity(OpBuilder &builder, Operation *op) {
 } // namespace
 
 Value fold(OpBuilder &builder, Operation *op) {
+  if (!isa<GraphOp>(op))
+    return {};
   if (Value folded = foldIdentity(builder, op))
     return folded;
   if (Value folded = foldConstants(builder, op))
@@ -283,6 +285,13 @@ std::optional<Shape> knownIntegers(Value value) {
                  : std::nullopt;
 }
 
+std::optional<std::vector<double>> knownReals(Value value) {
+  if (!WeightAnalysis().isConstant(value))
+    return std::nullopt;
+  std::optional<Literal> literal = llvm::expectedToOptional(Evaluator().evaluate(value));
+  return literal ? std::optional(literal->values<double>()) : std::nullopt;
+}
+
 std::optional<double> knownReal(Value value) {
   if (auto fill = value.getDefiningOp<FillOp>())
     if (auto real = dyn_cast<FloatAttr>(fill.getValue()))
@@ -305,7 +314,7 @@ bool WeightAnalysis::isConstant(Value value) {
   while (!pending.empty()) {
     Value top = pending.back();
     Operation *op = top.getDefiningOp();
-    bool constant = op && !isa<KernelOp>(op) && isStatic(shapeOf(top)) &&
+    bool constant = isa_and_present<GraphOp>(op) && !isa<KernelOp>(op) && isStatic(shapeOf(top)) &&
                     hasStaticAttributes(op);
     for (unsigned i = 0; constant && i < op->getNumOperands(); ++i) {
       auto found = known.find(op->getOperand(i));

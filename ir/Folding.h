@@ -16,6 +16,8 @@ Value materialize(OpBuilder &builder, Location location,
 
 /// The elements of an integer tensor, if they are known as formulas.
 std::optional<Shape> knownIntegers(Value value);
+/// The elements of any tensor, if they follow from constants.
+std::optional<std::vector<double>> knownReals(Value value);
 /// The value of every element, if `value` is a floating-point fill.
 std::optional<double> knownReal(Value value);
 

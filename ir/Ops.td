@@ -185,6 +185,8 @@ def NormOp : GraphOp<"norm",
 def MatmulOp : GraphOp<"matmul", "$lhs `,` $rhs", ["lhs", "rhs"]> {
   let summary = "[batch..., M, K] times [batch..., K, N]";
   let description = [{
+    8-bit integers, of either sign, are summed as `i32`; so they are in a conv.
+
         %y = kerf.matmul %x, %w : f32[T, 64], f32[64, 10] -> f32[T, 10]
   }];
   let arguments = (ins Kerf_Tensor:$lhs, Kerf_Tensor:$rhs);
@@ -208,6 +210,53 @@ def AttentionOp : RegionOp<"attention", [{
   }];
   let arguments = (ins Kerf_Tensor:$query, Kerf_Tensor:$key, Kerf_Tensor:$value,
                        Variadic<Kerf_Tensor>:$extras, UnitAttr:$safe);
+}
+
+//===- Slices that are worked through in order ---------------------------===//
+
+def ScanOp : GraphOp<"scan", "$combiner $source `axis` $axis"> {
+  let summary = "Combines each element with all before it";
+  let description = [{
+        %totals = kerf.scan sum %x axis 1 : f32[N, 8] -> f32[N, 8]
+  }];
+  let arguments = (ins Kerf_Combiner:$combiner, Kerf_Tensor:$source, I64Attr:$axis);
+}
+
+def SortOp : GraphOp<"sort", "(`descending` $descending^)? $source `axis` $axis"> {
+  let summary = "The positions of the elements that come first when sorted";
+  let description = [{
+    The result's extent says how many; it is at most the source's. Equal
+    elements keep their order, and NaN is the largest.
+
+        %top = kerf.sort descending %x axis 1 : f32[N, 1000] -> i64[N, 5]
+  }];
+  let arguments = (ins Kerf_Tensor:$source, I64Attr:$axis, UnitAttr:$descending);
+}
+
+def ScatterOp : GraphOp<"scatter",
+    "($combiner^)? $source `axis` $axis `at` $indices `with` $updates",
+    ["source", "indices", "updates"]> {
+  let summary = "The source, with updates at positions along an axis";
+  let description = [{
+    Updates replace, or are combined, in order. Indices are as for a gather.
+
+        %y = kerf.scatter sum %x axis 0 at %i with %u
+            : f32[9, 4], i64[2, 4], f32[2, 4] -> f32[9, 4]
+  }];
+  let arguments = (ins Kerf_Tensor:$source, Kerf_Tensor:$indices,
+                       Kerf_Tensor:$updates, I64Attr:$axis,
+                       OptionalAttr<Kerf_Combiner>:$combiner);
+}
+
+def SuppressOp : GraphOp<"suppress", "$source `by` $conflicts",
+                         ["source", "conflicts"]> {
+  let summary = "Keeps each candidate that no earlier kept one conflicts with";
+  let description = [{
+    `conflicts[..., i, j]` matters only for `i < j`. It is meant to be fused.
+
+        %kept = kerf.suppress %likely by %overlap : i1[N], i1[N, N] -> i1[N]
+  }];
+  let arguments = (ins Kerf_Tensor:$source, Kerf_Tensor:$conflicts);
 }
 
 //===- Sliding windows, all over [batch, spatial..., channels] ------------===//
@@ -272,7 +321,7 @@ def KernelOp : RegionOp<"kernel", "(`schedule` $schedule^)? `(` $inputs `)`",
     computed as it is loaded, and what follows it as it is stored.
 
     `schedule` names a generator and its choices. `offset` places the result in
-    the arena; a result of the model has none.
+    the arena, as `Place` says; a result that the caller provides has none.
 
         %y = kerf.kernel (%x) : f32[N] -> f32[N] {
         ^bb0(%a: !kerf.tensor<f32[N]>):
@@ -301,7 +350,7 @@ def YieldOp : Op<Kerf_Dialect, "yield", [Pure, Terminator,
 def RequireOp : Op<Kerf_Dialect, "require"> {
   let summary = "A relation between two sizes that the graph relies on";
   let description = [{
-    It is checked before anything runs. `ordered` means less or equal.
+    It is checked as soon as both are known. `ordered` means less or equal.
 
         kerf.require ordered [T, 512] "the position table"
   }];
@@ -312,6 +361,55 @@ def RequireOp : Op<Kerf_Dialect, "require"> {
   let extraClassDeclaration = [{
     /// What to tell the user if it does not hold.
     std::string getMessage();
+  }];
+}
+
+//===- Control flow; see Flow.h -------------------------------------------===//
+
+def SizeOp : Op<Kerf_Dialect, "size"> {
+  let summary = "Sets a late dimension from a scalar";
+  let description = [{
+    A value outside the dimension's range makes the run fail.
+
+        kerf.size ["$0"] = %count : !kerf.tensor<i64[]>
+  }];
+  let arguments = (ins Kerf_SymIntsAttr:$defines, Kerf_Tensor:$source);
+  let assemblyFormat = "$defines `=` $source attr-dict `:` qualified(type($source))";
+  let hasVerifier = 1;
+}
+
+class CallingOp<string mnemonic, string syntax> : Op<Kerf_Dialect, mnemonic> {
+  let results = (outs Variadic<Kerf_Tensor>:$results);
+  let assemblyFormat = syntax # " `(` $inputs `)` `defines` $defines attr-dict " #
+      "`:` functional-type($inputs, $results)";
+  let hasVerifier = 1;
+}
+
+def BranchOp : CallingOp<"branch", "$condition `then` $then `else` $otherwise"> {
+  let summary = "Calls one function if a size is not 0, and else another";
+  let description = [{
+    The inputs are the first's arguments, and then the second's. Where their
+    results' extents differ, the branch defines a late dimension.
+  }];
+  let arguments = (ins Variadic<Kerf_Tensor>:$inputs, Kerf_SymIntsAttr:$condition,
+                       FlatSymbolRefAttr:$then, FlatSymbolRefAttr:$otherwise,
+                       Kerf_SymIntsAttr:$defines,
+                       OptionalAttr<Kerf_SymIntsAttr>:$offset);
+}
+
+def LoopOp : CallingOp<"loop", "$count `while` $proceeds `do` $body `carrying` $carried"> {
+  let summary = "Calls a function `count` times, or until `proceeds` is 0 after it";
+  let description = [{
+    The first `carried` inputs are replaced at each step by the function's first
+    results. Its other results are stacked. The loop defines a dimension that
+    counts the finished steps, and one for each extent of its state that changes.
+  }];
+  let arguments = (ins Variadic<Kerf_Tensor>:$inputs, Kerf_SymIntsAttr:$count,
+                       Kerf_SymIntsAttr:$proceeds, FlatSymbolRefAttr:$body,
+                       I64Attr:$carried, Kerf_SymIntsAttr:$defines,
+                       OptionalAttr<Kerf_SymIntsAttr>:$offset);
+  let extraClassDeclaration = [{
+    const SymInt &getStep() { return getDefines().front(); }
   }];
 }
 

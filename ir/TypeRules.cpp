@@ -24,6 +24,15 @@ Error isFloating(Value operand) {
                    dtypeName(elementTypeOf(operand)));
 }
 
+/// The element type of a contraction of `factors`.
+Expected<Type> productType(ValueRange factors) {
+  Type type = elementTypeOf(factors[0]);
+  if (type.isInteger(8) && elementTypeOf(factors[1]).isInteger(8))
+    return sumTypeOf(type);
+  KERF_CHECK(sameElements(factors));
+  return type;
+}
+
 Error hasType(TypedAttr value, Type elementType) {
   if (isa<IntegerAttr, FloatAttr>(value) &&
       value.getType() == scalarTypeOf(elementType))
@@ -234,13 +243,48 @@ Result NormOp::inferType() {
   return typeOf(getSource());
 }
 
+Result ScanOp::inferType() {
+  KERF_CHECK(validAxes(int64_t(getAxis()), getSource()));
+  return typeOf(getSource());
+}
+
+Result SortOp::inferType() {
+  auto axis = int64_t(getAxis());
+  KERF_CHECK(validAxes(axis, getSource()));
+  Shape shape(shapeOf(getSource()));
+  if (getType().getRank() == std::ssize(shape))
+    shape[axis] = getType().getShape()[axis];
+  return TensorType::get(IntegerType::get(getContext(), 64), shape);
+}
+
+Result ScatterOp::inferType() {
+  auto axis = int64_t(getAxis());
+  KERF_CHECK(validAxes(axis, getSource()));
+  KERF_CHECK(sameElements({getSource(), getUpdates()}));
+  ArrayRef<SymInt> shape = shapeOf(getUpdates());
+  if (!elementTypeOf(getIndices()).isSignlessInteger(64) || shapeOf(getIndices()) != shape ||
+      shape.size() != shapeOf(getSource()).size() ||
+      without(shape, axis) != without(shapeOf(getSource()), axis))
+    return makeError("indices {} and updates {} do not fit {}", toString(typeOf(getIndices())),
+                     toString(shape), toString(shapeOf(getSource())));
+  return typeOf(getSource());
+}
+
+Result SuppressOp::inferType() {
+  TensorType type = typeOf(getSource());
+  if (!type.getElementType().isInteger(1) || type.getRank() == 0 ||
+      getConflicts().getType() != type.withShape(join(type.getShape(), type.getShape().back())))
+    return makeError("needs bool candidates, and a bool for each pair of them");
+  return type;
+}
+
 Result MatmulOp::inferType() {
   ArrayRef<SymInt> lhs = shapeOf(getLhs()), rhs = shapeOf(getRhs());
-  KERF_CHECK(sameElements(getOperands()));
+  KERF_TRY(Type type, productType(getOperands()));
   if (lhs.size() < 2 || rhs.size() < 2 ||
       rhs.drop_back() != ArrayRef<SymInt>(join(lhs.drop_back(2), lhs.back())))
     return makeError("cannot multiply {} by {}", toString(lhs), toString(rhs));
-  return typeOf(getLhs()).withShape(join(lhs.drop_back(), rhs.back()));
+  return TensorType::get(type, join(lhs.drop_back(), rhs.back()));
 }
 
 Result AttentionOp::inferType() {
@@ -268,14 +312,16 @@ Result AttentionOp::inferType() {
 
 Result ConvOp::inferType() {
   ArrayRef<SymInt> filter = shapeOf(getFilter());
-  KERF_CHECK(sameElements(getOperands()));
-  KERF_CHECK(isFloating(getSource()));
+  KERF_TRY(Type type, productType(getOperands()));
+  if (!elementTypeOf(getSource()).isInteger(8))
+    KERF_CHECK(isFloating(getSource()));
   if (filter.size() < 4 || !isStatic(filter))
     return makeError("filter must have taps and a fixed shape, not {}",
                      toString(filter));
   ArrayRef<SymInt> channels = filter.take_back(3);
   KERF_CHECK(hasChannels(getSource(), channels[0] * channels[1]));
-  return slide(getSource(), getWindow(), channels[1] * channels[2]);
+  KERF_TRY(TensorType slid, slide(getSource(), getWindow(), channels[1] * channels[2]));
+  return TensorType::get(type, slid.getShape());
 }
 
 Result WinogradOp::inferType() {

@@ -42,6 +42,15 @@ std::optional<Axes> axisOrder(ViewOp view) {
   return order;
 }
 
+/// Whether `op` is a gather that leaves the other axes as they are, as a resize's do.
+bool picksAlongAxis(Operation *op) {
+  auto gather = dyn_cast<GatherOp>(op);
+  if (!gather || typeOf(gather).getRank() != typeOf(gather.getSource()).getRank())
+    return false;
+  Index index = coordinatesOf(shapeOf(gather));
+  return applyMap(gather.getMap(), index) == without(index, int64_t(gather.getAxis()));
+}
+
 class Propagation {
 public:
   void visit(Operation *op) {
@@ -50,7 +59,7 @@ public:
     if (auto product = dyn_cast<MatmulOp>(op))
       return permuteWeights(product);
     bool worksInAnyLayout =
-        isa<MapOp, ConcatOp, PadOp, ReduceOp, SoftmaxOp, NormOp>(op);
+        isa<MapOp, ConcatOp, PadOp, ReduceOp, SoftmaxOp, NormOp>(op) || picksAlongAxis(op);
     for (Value operand : op->getOperands())
       if (auto found = owed.find(operand);
           worksInAnyLayout && found != owed.end())
@@ -93,6 +102,11 @@ private:
 
     TypeSwitch<Operation *>(moved)
         .Case([&](ConcatOp concat) { concat.setAxis(order[concat.getAxis()]); })
+        .Case([&](GatherOp gather) {
+          int64_t axis = order[gather.getAxis()];
+          gather.setAxis(axis);
+          gather.setMap(makeMap(without(coordinatesOf(shapeOf(gather)), axis)));
+        })
         .Case([&](PadOp pad) {
           pad.setBefore(select(pad.getBefore(), inverse));
           pad.setAfter(select(pad.getAfter(), inverse));

@@ -50,7 +50,7 @@ Group findEpilogue(Operation *anchor, const DenseSet<Operation *> &claimed) {
   while (!waiting.empty() && chain.size() < maxKernelSize) {
     Operation *op = waiting.extract(waiting.begin()).value();
     std::optional<Index> position = positionOf(op);
-    if (!position || claimed.contains(op))
+    if (!position || claimed.contains(op) || (op != anchor && worksInPlace(anchor)))
       break;
     positions[op->getResult(0)] = *position;
     chain.insert(op);
@@ -80,7 +80,7 @@ Reading readingOf(OpOperand &use, Reading ofResult) {
   if (isa<PoolOp>(user))
     return Reading::InRuns;
   if (isAnchor(user))
-    return isa<ConvOp>(user) ? Reading::Repeatedly : Reading::Once;
+    return isa<ConvOp, SortOp>(user) ? Reading::Repeatedly : Reading::Once;
   auto view = dyn_cast<ViewOp>(user);
   bool repeats = view ? view.isBroadcast() : isa<GatherOp>(user) && isFirst;
   return std::max(ofResult, repeats ? Reading::Repeatedly : Reading::Once);
@@ -93,6 +93,8 @@ bool keepsRuns(ViewOp view) {
   return strideOf(linearize(view.getMap(), shapeOf(view.getSource())), last) ==
          1;
 }
+
+bool readsMemory(Operation *op) { return isa<KernelOp>(op) || !isa<GraphOp>(op); }
 
 class Fusion {
 public:
@@ -116,9 +118,7 @@ public:
     }
 
     for (GraphOp op : llvm::reverse(ops)) {
-      bool isNeededInMemory = llvm::any_of(op->getUsers(), [](Operation *user) {
-        return isa<KernelOp, func::ReturnOp>(user);
-      });
+      bool isNeededInMemory = llvm::any_of(op->getUsers(), readsMemory);
       if (isNeededInMemory && !stored.contains(op) && !isa<KernelOp>(op))
         outline(withProducers(epilogues.lookup_or(op, Group{op})));
       if (op->use_empty())
@@ -214,7 +214,7 @@ private:
     YieldOp::create(builder, root->getLoc(), inside.lookup(root->getResult(0)));
     // A weight that is computed from the root keeps reading the root.
     root->getResult(0).replaceUsesWithIf(kernel, [](OpOperand &use) {
-      return isa<KernelOp, func::ReturnOp>(use.getOwner());
+      return readsMemory(use.getOwner());
     });
   }
 

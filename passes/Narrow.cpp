@@ -73,7 +73,7 @@ void follow(KernelOp kernel, Type narrow, Type result) {
       retype(*use, result);
     else if (isFactor(*use) && original.isF32())
       retype(*use, narrow);
-    else if (isa<ConcatOp, PadOp>(op))
+    else if (isa<ConcatOp, PadOp, ScatterOp>(op))
       retype(*use, original);
     if (use == &op->getOpOperands().back() && !isa<YieldOp>(op))
       op->getResult(0).setType(llvm::cantFail(cast<GraphOp>(op).inferType()));
@@ -116,10 +116,10 @@ struct NarrowPass : impl::NarrowPassBase<NarrowPass> {
       // A sum of many elements may well exceed what f16 holds.
       bool narrows =
           elementTypeOf(kernel).isF32() &&
-          llvm::none_of(kernel->getUsers(), llvm::IsaPred<func::ReturnOp>) &&
+          !worksInPlace(anchor) && llvm::all_of(kernel->getUsers(), llvm::IsaPred<KernelOp>) &&
           (isOnlyMultiplied(kernel) ||
            (isActivation && !overflowing.contains(kernel) &&
-            !isa_and_present<ReduceOp>(anchor)));
+            !isa_and_present<ReduceOp, ScanOp>(anchor)));
       follow(kernel, narrow, narrows ? narrow : elementTypeOf(kernel));
     }
     eraseDeadOperations(getOperation());

@@ -105,7 +105,8 @@ def PlanMemoryPass : GraphPass<"plan-memory"> {
   let description = [{
     Assumes kernels. Gives each that is not a result of the model an aligned
     `offset`, and the function a `kerf.arena` size. Results that are alive
-    together do not overlap, at any size of the symbolic dimensions.
+    together do not overlap, at any size of the symbolic dimensions. One whose
+    size is late gets a slot instead.
   }];
   let options = [Option<"reuse", "reuse", "bool", "true",
                         "If false, no two results overlap">];

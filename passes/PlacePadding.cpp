@@ -26,7 +26,7 @@ void exposePadding(ConvOp op, int64_t channelMultiple) {
   if (!window.isPadded() && extra == 0)
     return;
   GraphBuilder graph(op);
-  TypedAttr zero = scalarAttribute(elementTypeOf(op), 0);
+  TypedAttr zero = scalarAttribute(elementTypeOf(op.getSource()), 0);
   Shape none(window.rank());
   Tensor source = pad(graph(op.getSource()), join(0, window.before, 0),
                       join(0, window.after, extra), zero);
@@ -38,7 +38,7 @@ void exposePadding(ConvOp op, int64_t channelMultiple) {
 
 void absorbPadding(ConvOp op) {
   auto pad = op.getSource().getDefiningOp<PadOp>();
-  if (!pad || pad.getValue() != scalarAttribute(elementTypeOf(op), 0))
+  if (!pad || pad.getValue() != scalarAttribute(elementTypeOf(pad), 0))
     return;
   ArrayRef<SymInt> before = pad.getBefore(), after = pad.getAfter();
   if (join(before.front(), before.back(), after.front(), after.back()) !=

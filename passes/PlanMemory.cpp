@@ -14,7 +14,7 @@ namespace {
 constexpr int64_t alignment = 64;
 
 struct Buffer {
-  KernelOp kernel;
+  OpResult value;
   SymInt size;
   int64_t firstStep, lastStep;
   SymInt offset;
@@ -53,6 +53,13 @@ SymInt lowestClearOffset(const SymInt &size, ArrayRef<const Buffer *> others) {
   return aboveAll;
 }
 
+SymInt firstFreeSlot(ArrayRef<const Buffer *> others) {
+  int64_t slot = 0;
+  while (llvm::any_of(others, [&](const Buffer *other) { return other->offset == Place::encodeSlot(slot); }))
+    ++slot;
+  return Place::encodeSlot(slot);
+}
+
 struct PlanMemoryPass : impl::PlanMemoryPassBase<PlanMemoryPass> {
   using Base::Base;
 
@@ -62,35 +69,45 @@ struct PlanMemoryPass : impl::PlanMemoryPassBase<PlanMemoryPass> {
       return a.size.typical() > b.size.typical();
     });
     SymInt arena;
+    DenseMap<Operation *, Shape> offsets;
     for (auto [placed, buffer] : llvm::enumerate(buffers)) {
+      bool hasSlot = isLate(typeOf(buffer.value));
       SmallVector<const Buffer *> alive;
       for (const Buffer &other : ArrayRef(buffers).take_front(placed))
-        if (other.firstStep <= buffer.lastStep &&
-            buffer.firstStep <= other.lastStep)
+        if (isLate(typeOf(other.value)) == hasSlot &&
+            (!reuse || (other.firstStep <= buffer.lastStep && buffer.firstStep <= other.lastStep)))
           alive.push_back(&other);
-      buffer.offset = reuse ? lowestClearOffset(buffer.size, alive) : arena;
-      buffer.kernel.setOffsetAttr(
-          SymIntsAttr::get(&getContext(), buffer.offset));
-      arena = upperBound(arena, buffer.end());
+      if (hasSlot) {
+        buffer.offset = firstFreeSlot(alive);
+      } else {
+        buffer.offset = reuse ? lowestClearOffset(buffer.size, alive) : arena;
+        arena = upperBound(arena, buffer.end());
+      }
+      Shape &list = offsets[buffer.value.getOwner()];
+      list.resize(buffer.value.getOwner()->getNumResults());
+      list[buffer.value.getResultNumber()] = buffer.offset;
     }
-    getOperation()->setAttr(arenaAttribute,
-                            SymIntsAttr::get(&getContext(), arena));
+    for (auto &[op, list] : offsets)
+      op->setAttr("offset", SymIntsAttr::get(&getContext(), list));
+    getOperation()->setAttr(arenaAttribute, SymIntsAttr::get(&getContext(), arena));
   }
 
   SmallVector<Buffer> collectBuffers() {
-    SmallVector<KernelOp> kernels = snapshot<KernelOp>(getOperation());
     DenseMap<Operation *, int64_t> stepOf;
-    for (auto [step, kernel] : llvm::enumerate(kernels))
-      stepOf[kernel] = int64_t(step);
+    for (auto [step, op] : llvm::enumerate(getOperation().front()))
+      stepOf[&op] = int64_t(step);
     SmallVector<Buffer> buffers;
-    for (KernelOp kernel : kernels) {
-      if (llvm::any_of(kernel->getUsers(), llvm::IsaPred<func::ReturnOp>))
-        continue;
-      Buffer buffer{kernel, roundUp(kernel.getType().getByteSize(), alignment),
-                    stepOf[kernel], stepOf[kernel]};
-      for (Operation *user : kernel->getUsers())
-        buffer.lastStep = std::max(buffer.lastStep, stepOf[user]);
-      buffers.push_back(buffer);
+    for (Operation &op : getOperation().front()) {
+      for (OpResult value : isa<KernelOp, BranchOp, LoopOp>(op) ? op.getResults() : op.getResults().take_front(0)) {
+        bool isCallers = getOperation().isPublic() && !isLate(typeOf(value)) &&
+                         llvm::any_of(value.getUsers(), llvm::IsaPred<func::ReturnOp>);
+        if (isCallers)
+          continue;
+        Buffer buffer{value, roundUp(typeOf(value).getByteSize(), alignment), stepOf[&op], stepOf[&op]};
+        for (Operation *user : value.getUsers())
+          buffer.lastStep = std::max(buffer.lastStep, stepOf[user]);
+        buffers.push_back(buffer);
+      }
     }
     return buffers;
   }

@@ -33,10 +33,11 @@ template <typename T> T take(Expected<T> result) {
   return std::move(*result);
 }
 
+/// NumPy has no bfloat16 of its own, so that passes as its bits.
 nb::dlpack::dtype dlpackTypeOf(int32_t dtype) {
   using enum nb::dlpack::dtype_code;
   char family = kerf_dtype_name(dtype)[0];
-  auto code = dtype == KERF_BFLOAT16 ? Bfloat
+  auto code = dtype == KERF_BFLOAT16 ? UInt
               : family == 'f'        ? Float
               : family == 'i'        ? Int
               : family == 'u'        ? UInt
@@ -59,6 +60,14 @@ std::optional<kerf_tensor> tensorOf(const InputArray &array,
   return tensor;
 }
 
+void *allocate(size_t bytes) {
+  constexpr size_t cacheLine = 64;
+  void *memory = std::aligned_alloc(cacheLine, llvm::alignTo(bytes + 1, cacheLine));
+  if (!memory)
+    check(makeError("cannot allocate {} bytes for an output", bytes));
+  return memory;
+}
+
 /// Returns None if an argument needs converting or refusing, which Python does.
 nb::object run(Library &library, const nb::tuple &arguments) {
   if (arguments.size() != library.inputs().size())
@@ -76,23 +85,23 @@ nb::object run(Library &library, const nb::tuple &arguments) {
   }
   check(library.describeOutputs(inputs, outputs));
 
-  nb::list results;
+  SmallVector<std::unique_ptr<void, decltype(&std::free)>, 8> memory;
   for (kerf_tensor &output : outputs) {
-    constexpr size_t cacheLine = 64;
-    output.data = std::aligned_alloc(
-        cacheLine, llvm::alignTo(output.bytes + 1, cacheLine));
-    if (!output.data)
-      check(makeError("cannot allocate {} bytes for an output", output.bytes));
-    nb::capsule owner(output.data,
-                      [](void *data) noexcept { std::free(data); });
-    SmallVector<size_t> shape(output.shape, output.shape + output.rank);
-    results.append(nb::ndarray<nb::numpy>(output.data, shape.size(),
-                                          shape.data(), owner, nullptr,
-                                          dlpackTypeOf(output.dtype)));
+    output.data = hasLateShape(output) ? nullptr : allocate(output.bytes);
+    memory.emplace_back(output.data, std::free);
   }
   {
     nb::gil_scoped_release unlocked;
-    check(library.run(inputs, outputs));
+    check(library.run(inputs, outputs, [&](size_t position, const kerf_tensor &output) {
+      memory[position].reset(std::memcpy(allocate(output.bytes), output.data, output.bytes));
+    }));
+  }
+  nb::list results;
+  for (auto [output, elements] : llvm::zip(outputs, memory)) {
+    nb::capsule owner(elements.get(), [](void *data) noexcept { std::free(data); });
+    SmallVector<size_t> shape(output.shape, output.shape + output.rank);
+    results.append(nb::ndarray<nb::numpy>(elements.release(), shape.size(), shape.data(), owner,
+                                          nullptr, dlpackTypeOf(output.dtype)));
   }
   return std::move(results);
 }
@@ -149,6 +158,8 @@ NB_MODULE(_native, module) {
       .def_rw("precision", &CompileOptions::precision)
       .def_rw("constants", &CompileOptions::constants)
       .def_rw("input_layouts", &CompileOptions::inputLayouts)
+      .def_rw("cut_from", &CompileOptions::from)
+      .def_rw("cut_to", &CompileOptions::to)
       .def_rw("threads", &CompileOptions::threads)
       .def_rw("database", &CompileOptions::database)
       .def_rw("disabled_passes", &CompileOptions::disabledPasses)
@@ -187,5 +198,6 @@ NB_MODULE(_native, module) {
         return take(Library::open(path, threads));
       },
       Unlocked());
+  module.def("has_gpu", [] { return llvm::expectedToOptional(LocalGpu::find()).has_value(); });
   module.def("operators", supportedOperators);
 }

@@ -26,10 +26,12 @@ struct kerf_context {
   ContextHeader header;
   char *memory; // Each thread's scratch, and then the arena.
   size_t capacity;
+  Slot lateScratch; // For all threads, once the first has proved too small.
 
   // Of the run in progress.
-  const int64_t *dimensions;
-  size_t scratchBytes, kernelsDone;
+  int64_t *dimensions;
+  char *scratch;
+  size_t scratchBytes; // Of each thread.
   int32_t threads;
   Kernel *kernel;
   void *const *buffers;
@@ -68,6 +70,8 @@ kerf_status kerfContextOpen(const kerf_model *model, kerf_context **context,
 }
 
 void kerfContextClose(kerf_context *context) {
+  kerfReleaseSlots(context);
+  free(context->lateScratch.memory);
   free(context->memory);
   free(context);
 }
@@ -103,7 +107,56 @@ static kerf_status reserve(kerf_context *context, const int64_t *sizes,
 }
 
 static void *scratchOf(const kerf_context *context, int32_t thread) {
-  return context->memory + thread * context->scratchBytes;
+  return context->scratch + thread * context->scratchBytes;
+}
+
+void *kerfDeviceAllocate(kerf_context *context, size_t bytes) {
+  void *memory = aligned_alloc(CacheLine, (bytes / CacheLine + 1) * CacheLine);
+  if (!memory)
+    *context->header.status = kerfFail(context->header.error, KERF_OUT_OF_MEMORY,
+                                       "cannot allocate %zu bytes of working memory", bytes);
+  return memory;
+}
+
+void kerfDeviceFree(kerf_context *context, void *memory) { free(memory); }
+
+void kerfDeviceFinish(kerf_context *context) {}
+
+void kerfCopy(kerf_context *context, void *to, const void *from, int64_t bytes) {
+  if (bytes > 0 && kerfIsWell(context))
+    memcpy(to, from, bytes);
+}
+
+static void clearFaults(kerf_context *context) {
+  for (int32_t thread = 0; thread < context->threads; ++thread)
+    ((Fault *)scratchOf(context, thread))->place = NULL;
+}
+
+/// A bad index is the cause of whatever else has gone wrong since.
+static void reportFaults(kerf_context *context) {
+  for (int32_t thread = 0; thread < context->threads; ++thread)
+    if (((Fault *)scratchOf(context, thread))->place)
+      *context->header.status = kerfReportFault(scratchOf(context, thread), context->header.error);
+}
+
+void kerfReserveScratch(kerf_context *context, int64_t bytes) {
+  if ((size_t)bytes <= context->scratchBytes)
+    return;
+  reportFaults(context);
+  size_t total = kerfMultiply(context, bytes, context->threads);
+  kerfRequire(context, total <= PTRDIFF_MAX, "a kernel's scratch must fit in memory", bytes);
+  if (!kerfIsWell(context))
+    return;
+  if (total > context->lateScratch.bytes) {
+    void *larger = kerfDeviceAllocate(context, total);
+    if (!larger)
+      return;
+    free(context->lateScratch.memory);
+    context->lateScratch = (Slot){larger, total};
+  }
+  context->scratch = context->lateScratch.memory;
+  context->scratchBytes = bytes;
+  clearFaults(context);
 }
 
 /// Does this thread's share of the tasks, and then what is left of the others'.
@@ -150,19 +203,20 @@ static double now(void) {
   return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
 }
 
-void kerfLaunch(kerf_context *context, int64_t kernel, int64_t taskCount,
+void kerfLaunch(kerf_context *context, int64_t position, int64_t kernel, int64_t taskCount,
                 void *const *buffers, int64_t bufferCount,
                 int64_t resultBytes) {
   const ContextHeader *header = &context->header;
+  if (*header->status != KERF_OK)
+    return;
   double begin = header->kernelSeconds ? now() : 0;
   runTasks(context, ((Kernel *const *)kerfProgram.kernels)[kernel], buffers,
            taskCount);
   if (header->kernelSeconds)
-    header->kernelSeconds[context->kernelsDone] = now() - begin;
+    header->kernelSeconds[position] += now() - begin;
   if (header->observer)
-    header->observer(header->observerUser, context->kernelsDone,
+    header->observer(header->observerUser, position,
                      buffers[bufferCount - 1]);
-  ++context->kernelsDone;
 }
 
 static kerf_status execute(kerf_context *context, void *const *tensors,
@@ -170,29 +224,25 @@ static kerf_status execute(kerf_context *context, void *const *tensors,
   const kerf_model *model = context->header.model;
   bool hasPool = poolOf(model) && kerfPoolAcquire(poolOf(model));
   context->threads = hasPool || !poolOf(model) ? model->options.threads : 1;
-  context->kernelsDone = 0;
-  for (int32_t thread = 0; thread < context->threads; ++thread)
-    ((Fault *)scratchOf(context, thread))->place = NULL;
-
+  kerf_status status = KERF_OK;
+  context->header.status = &status;
+  context->scratch = context->memory;
+  clearFaults(context);
   kerfProgram.execute(context, tensors, context->dimensions,
                       scratchOf(context, model->options.threads),
                       kerfProgram.weights);
   if (hasPool)
     kerfPoolRelease(poolOf(model));
-
-  for (int32_t thread = 0; thread < context->threads; ++thread) {
-    const Fault *fault = scratchOf(context, thread);
-    if (fault->place)
-      return kerfReportFault(fault, error);
-  }
-  return KERF_OK;
+  reportFaults(context);
+  context->header.status = NULL;
+  return status;
 }
 
 kerf_status kerfRun(kerf_context *context, const kerf_tensor *inputs,
                     size_t inputCount, kerf_tensor *outputs, size_t outputCount,
                     kerf_error *error) {
-  int64_t dimensions[kerfProgram.dimensionCount + 1], sizes[kerfSizeCount()];
-  kerf_status status = kerfPrepare(inputs, inputCount, outputs, outputCount,
+  int64_t dimensions[kerfProgram.allDimensionCount + 1], sizes[kerfSizeCount()];
+  kerf_status status = kerfPrepare(&context->header, inputs, inputCount, outputs, outputCount,
                                    dimensions, sizes, error);
   if (status == KERF_OK)
     status = reserve(context, sizes, error);

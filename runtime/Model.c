@@ -37,7 +37,7 @@ static kerf_status outputShapes(const kerf_model *model,
                                 const kerf_tensor *inputs, size_t inputCount,
                                 kerf_tensor *outputs, size_t outputCount,
                                 kerf_error *error) {
-  int64_t dimensions[kerfProgram.dimensionCount + 1], sizes[kerfSizeCount()];
+  int64_t dimensions[kerfProgram.allDimensionCount + 1], sizes[kerfSizeCount()];
   kerf_status status = kerfMeasure(inputs, inputCount, outputs, outputCount,
                                    dimensions, sizes, error);
   if (status != KERF_OK)

@@ -14,6 +14,11 @@ struct kerf_model {
   Resources *resources;
 };
 
+typedef struct Slot {
+  void *memory;
+  size_t bytes;
+} Slot;
+
 /// What the context of each target starts with.
 typedef struct ContextHeader {
   const Implementation *implementation;
@@ -21,6 +26,12 @@ typedef struct ContextHeader {
   kerf_observer *observer;
   void *observerUser;
   double *kernelSeconds;
+  Slot *slots;
+
+  // Of the run in progress.
+  kerf_status *status;
+  kerf_error *error;
+  kerf_tensor *outputs;
 } ContextHeader;
 
 // Shapes.c
@@ -33,19 +44,29 @@ kerf_status kerfMeasure(const kerf_tensor *inputs, size_t inputCount,
                         int64_t *dimensions, int64_t *sizes, kerf_error *error);
 /// Sets each output's type and shape.
 void kerfDescribeOutputs(const int64_t *sizes, kerf_tensor *outputs);
-/// The bytes that `tensor`'s shape needs; SIZE_MAX if that overflows.
+/// The bytes that `tensor`'s shape needs; SIZE_MAX if that overflows, and 0 if
+/// it is late.
 size_t kerfBytesOf(const kerf_tensor *tensor);
-/// Measures, describes the outputs, and checks all buffers.
-kerf_status kerfPrepare(const kerf_tensor *inputs, size_t inputCount,
+/// Begins a run: measures, describes the outputs, and checks all buffers.
+kerf_status kerfPrepare(ContextHeader *context, const kerf_tensor *inputs, size_t inputCount,
                         kerf_tensor *outputs, size_t outputCount,
                         int64_t *dimensions, int64_t *sizes, kerf_error *error);
 kerf_status kerfReportFault(const Fault *fault, kerf_error *error);
+
+// Flow.c
+
+void kerfReleaseSlots(kerf_context *context);
 
 // Each target has its own of these: in Context.c, or in cuda/.
 
 /// Sets `model->resources`, which must be closed even after a failure.
 kerf_status kerfResourcesOpen(kerf_model *model, kerf_error *error);
 void kerfResourcesClose(Resources *resources);
+/// Null if it fails, which fails the run.
+void *kerfDeviceAllocate(kerf_context *context, size_t bytes);
+void kerfDeviceFree(kerf_context *context, void *memory);
+/// Waits for the kernels and the copies so far.
+void kerfDeviceFinish(kerf_context *context);
 kerf_status kerfContextOpen(const kerf_model *model, kerf_context **context,
                             kerf_error *error);
 void kerfContextClose(kerf_context *context);

@@ -28,9 +28,15 @@ typedef struct Dimension {
 
 /// What `measure` writes, followed by the extents of all outputs.
 enum { ArenaBytesSlot, ScratchBytesSlot, FirstExtentSlot };
+enum { LateExtent = -1 };
 
 typedef struct Program {
-  int64_t inputCount, outputCount, dimensionCount;
+  int64_t inputCount, outputCount;
+  /// Those of the inputs, and those with the late ones after them.
+  int64_t dimensionCount, allDimensionCount;
+  int64_t kernelCount, slotCount;
+  /// Whether `execute` reads results or allocates, so cannot be recorded.
+  int64_t waitsForData;
   const kerf_tensor_info *inputs, *outputs;
   const Dimension *dimensions;
   const char *const *cpuFeatures; // Ends with null.
@@ -42,11 +48,26 @@ typedef struct Program {
   const char *(*measure)(const int64_t *dimensions, int64_t *sizes);
   /// `tensors` are the inputs and then the outputs.
   void (*execute)(kerf_context *context, void *const *tensors,
-                  const int64_t *dimensions, void *arena, const void *weights);
+                  int64_t *dimensions, void *arena, const void *weights);
 } Program;
 
 extern const Program kerfProgram;
 
-/// Called by `execute` for each kernel.
-void kerfLaunch(kerf_context *context, int64_t kernel, int64_t taskCount,
+// For `execute`. Once the run has failed, they do nothing.
+
+/// `position` is among all kernels, and `kernel` among the distinct ones.
+void kerfLaunch(kerf_context *context, int64_t position, int64_t kernel, int64_t taskCount,
                 void *const *buffers, int64_t bufferCount, int64_t resultBytes);
+/// For a kernel whose scratch is late. Only CPUs have such.
+void kerfReserveScratch(kerf_context *context, int64_t bytes);
+void kerfCopy(kerf_context *context, void *to, const void *from, int64_t bytes);
+/// 1 unless the run has failed.
+int64_t kerfIsWell(kerf_context *context);
+void kerfRequire(kerf_context *context, int64_t holds, const char *message, int64_t found);
+/// -1 if that overflows.
+int64_t kerfMultiply(kerf_context *context, int64_t bytes, int64_t extent);
+/// The memory of a slot, with room for `bytes`. Growing keeps its contents.
+void *kerfAcquire(kerf_context *context, int64_t slot, int64_t bytes);
+int64_t kerfRead(kerf_context *context, const int64_t *scalar);
+/// Hands an output of late shape to the caller.
+void kerfDeliver(kerf_context *context, int64_t position, const void *elements, const int64_t *shape);

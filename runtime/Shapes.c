@@ -108,8 +108,8 @@ kerf_status kerfMeasure(const kerf_tensor *inputs, size_t inputCount,
     return kerfFail(error, KERF_INVALID_ARGUMENT, "the list of %s is NULL",
                     outputs ? "inputs" : "outputs");
 
-  for (int64_t slot = 0; slot < kerfProgram.dimensionCount; ++slot)
-    dimensions[slot] = -1;
+  for (int64_t slot = 0; slot < kerfProgram.allDimensionCount; ++slot)
+    dimensions[slot] = slot < kerfProgram.dimensionCount ? -1 : 0;
   for (size_t i = 0; i < inputCount; ++i) {
     kerf_status status =
         bindInput(&inputs[i], &kerfProgram.inputs[i], dimensions, error);
@@ -132,6 +132,9 @@ void kerfDescribeOutputs(const int64_t *sizes, kerf_tensor *outputs) {
 
 size_t kerfBytesOf(const kerf_tensor *tensor) {
   size_t bytes = kerf_dtype_bytes(tensor->dtype);
+  for (int32_t axis = 0; axis < tensor->rank; ++axis)
+    if (tensor->shape[axis] == LateExtent)
+      return 0;
   for (int32_t axis = 0; axis < tensor->rank; ++axis)
     if (__builtin_mul_overflow(bytes, tensor->shape[axis], &bytes))
       return SIZE_MAX;
@@ -186,7 +189,7 @@ static kerf_status checkBuffers(const kerf_tensor *inputs,
   return status;
 }
 
-kerf_status kerfPrepare(const kerf_tensor *inputs, size_t inputCount,
+kerf_status kerfPrepare(ContextHeader *context, const kerf_tensor *inputs, size_t inputCount,
                         kerf_tensor *outputs, size_t outputCount,
                         int64_t *dimensions, int64_t *sizes,
                         kerf_error *error) {
@@ -195,6 +198,10 @@ kerf_status kerfPrepare(const kerf_tensor *inputs, size_t inputCount,
   if (status != KERF_OK)
     return status;
   kerfDescribeOutputs(sizes, outputs);
+  context->error = error;
+  context->outputs = outputs;
+  if (context->kernelSeconds)
+    memset(context->kernelSeconds, 0, kerfProgram.kernelCount * sizeof(double));
   return checkBuffers(inputs, outputs, error);
 }
 

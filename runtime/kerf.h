@@ -31,7 +31,8 @@ typedef enum kerf_status {
       3, /* The CPU, GPU or driver is missing or too old. */
   KERF_ABI_MISMATCH = 4,
   KERF_INDEX_OUT_OF_RANGE = 5, /* An index in the data, such as a token id. */
-  KERF_DEVICE_ERROR = 6        /* A call to the CUDA driver failed. */
+  KERF_DEVICE_ERROR = 6,        /* A call to the CUDA driver failed. */
+  KERF_OUTPUT_TOO_SMALL = 7 /* For a shape that depends on data; see kerf_run. */
 } kerf_status;
 
 typedef struct kerf_error {
@@ -118,7 +119,8 @@ KERF_API const kerf_tensor_info *kerf_output_info(const kerf_model *model,
 KERF_API int32_t kerf_thread_count(const kerf_model *model);
 
 /* Sets each output's `dtype`, `rank`, `shape` and `bytes` to what a run on
- * inputs of these shapes needs. Touches no `data`. */
+ * inputs of these shapes needs. Touches no `data`. An extent that depends on
+ * the data is -1, and then `bytes` is 0. */
 KERF_API kerf_status kerf_output_shapes(const kerf_model *model,
                                         const kerf_tensor *inputs,
                                         size_t input_count,
@@ -131,7 +133,10 @@ KERF_API kerf_status kerf_context_open(const kerf_model *model,
 KERF_API void kerf_context_close(kerf_context *context);
 
 /* Runs the model. Outputs need `data` and `bytes`; the rest of them is set.
- * After a failure their elements are unspecified, and the context is usable. */
+ * After a failure their elements are unspecified, and the context is usable.
+ *
+ * If an output's shape depends on the data, `data` may be NULL. It then comes to
+ * point at host memory of the context's, which is good until its next run. */
 KERF_API kerf_status kerf_run(kerf_context *context, const kerf_tensor *inputs,
                               size_t input_count, kerf_tensor *outputs,
                               size_t output_count, kerf_error *error);

@@ -5,6 +5,7 @@
 
 #include "codegen/Anchors.h"
 #include "codegen/Places.h"
+#include "codegen/Serial.h"
 #include "codegen/cpu/Generators.h"
 
 namespace kerf::cpu {
@@ -16,7 +17,7 @@ class Loops final : public TaskGenerator {
 
   SmallVector<Choice> choices(const Problem &problem) const override {
     Choice lanes{"lanes", {1}};
-    for (int64_t width = 4; width <= 4 * problem.target.lanes(); width *= 2)
+    for (int64_t width = 4; width <= 4 * problem.target.lanes() && canVectorize(problem.anchor()); width *= 2)
       lanes.values.push_back(width);
     return {lanes, grainChoice()};
   }
@@ -41,6 +42,8 @@ class Loops final : public TaskGenerator {
     if (isa_and_present<SoftmaxOp, NormOp>(e.anchor))
       work *= numElements(
           select(shapeOf(e.anchor->getResult(0)), reducedAxes(e.anchor)));
+    if (std::optional<int64_t> axis = serialAxis(e.anchor))
+      work *= shapeOf(e.anchor->getOperand(0))[*axis];
 
     Partition tasks(e, places.shape,
                     schedule["grain"] / std::max<int64_t>(work.typical(), 1),

@@ -39,17 +39,18 @@ void emitTile(Emitter &e, const Tile &tile, int64_t rows,
   auto number = [&](Argument which) {
     return e.bind(e.argument(which), INT32_MAX);
   };
-  auto floats = [&](Argument which) {
-    return Pointer{e.argument(which), e.f32, 0};
+  auto elements = [&](Argument which) {
+    Type type = which == Out ? tile.sumType : tile.rhsType;
+    return Pointer{e.argument(which), type ? type : e.f32, 0};
   };
   SymInt depth = fixedDepth ? *fixedDepth : number(Depth),
          lhsOffset = number(LhsOffset);
   auto outAt = [&](int64_t i) {
-    return floats(Out) +
+    return elements(Out) +
            (i / vectors * tile.outStep + i % vectors * tile.lanes + lanes.id);
   };
 
-  Type type = widen(e.f32, tile.lanes);
+  Type type = widen(elements(Out).element, tile.lanes);
   Values sums = e.branch(
       e.holds(Bound{number(Pass), 1}), SmallVector<Type>(rows * vectors, type),
       [&] {
@@ -67,14 +68,14 @@ void emitTile(Emitter &e, const Tile &tile, int64_t rows,
         for (int64_t row = 0; row < rows; ++row) {
           Value start = e.load({e.argument(Table), e.pointerType,
                                 segment * tile.tableStep + row});
-          lhs.push_back({start, e.f32, lhsOffset});
+          lhs.push_back({start, elements(Out).element, lhsOffset});
         }
         auto step = [&](const SymInt &k, Values sums) {
-          Pointer line = floats(Rhs) + (segment * depth + k) * tile.rhsStep;
+          Pointer line = elements(Rhs) + (segment * depth + k) * tile.rhsStep;
           Values rhs;
           for (int64_t vector = 0; vector < vectors; ++vector)
             rhs.push_back(
-                e.load(line + (vector * tile.lanes + lanes.id), lanes));
+                emitFactor(e, e.load(line + (vector * tile.lanes + lanes.id), lanes), line.element));
           for (int64_t row = 0; row < rows; ++row) {
             Value factor =
                 e.spread(e.load(lhs[row] + k * tile.lhsStep), tile.lanes);
@@ -94,7 +95,7 @@ void emitTile(Emitter &e, const Tile &tile, int64_t rows,
                      ahead <
                      std::min(rate, maxPrefetchesAtOnce * cacheLineElements);
                      ahead += cacheLineElements)
-                  e.prefetch(floats(Upcoming) +
+                  e.prefetch(elements(Upcoming) +
                              ((segment * groups + group) * rate + ahead));
               }
               Values sums = carried;
@@ -116,7 +117,7 @@ void emitTile(Emitter &e, const Tile &tile, int64_t rows,
 LLVM::LLVMFuncOp tileFunction(Emitter &caller, const Tile &tile, int64_t rows,
                               std::optional<int64_t> depth) {
   std::string name = formatText(
-      "tile.{}x{}x{}.{:x}", rows, tile.columns, depth.value_or(0),
+      "tile.{}.{}x{}x{}.{:x}", tile.rhsType ? tile.rhsType : caller.f32, rows, tile.columns, depth.value_or(0),
       llvm::xxh3_64bits(
           toString(join(tile.lanes, tile.segments, tile.tableStep, tile.lhsStep,
                         tile.rhsStep, tile.outStep, tile.prefetchers))));

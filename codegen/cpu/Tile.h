@@ -26,6 +26,8 @@ struct Tile {
   /// How many tiles pass over one part of rhs, and share the prefetching of the
   /// next. 0 if there is none.
   int64_t prefetchers = 0;
+  /// Of lhs and the sums, and of rhs. Null is f32.
+  Type sumType, rhsType;
 };
 
 struct TileOperands {

@@ -7,7 +7,8 @@
 //         multiply; after the last pass, finish and store the tile
 //
 // An operand is read in place if its address is linear along the depth, as
-// packed weights' is. Any other is computed into scratch memory, once a task.
+// packed weights' is. Any other is computed into scratch memory, once a task,
+// as is a lhs of narrow elements.
 
 #include "codegen/Product.h"
 #include "codegen/cpu/Generators.h"
@@ -59,7 +60,7 @@ public:
             .columns = width,
             .segments = passes.segments,
             .tableStep = rowTiling.maxBlockRows(),
-            .outStep = width};
+            .outStep = width, .sumType = sumTypeOf(elementTypeOf(product.lhs)), .rhsType = elementTypeOf(product.rhs)};
     table = e.allocate(e.pointerType, product.segments * tile.tableStep);
     if (!pointAtLhs())
       stageLhs();
@@ -70,7 +71,7 @@ public:
     bool keepsSums = passes.count != 1;
     int64_t panelSums = keepsSums ? rowTiling.maxBlockRows() * width : 0;
     Pointer sums =
-        e.allocate(e.f32, std::max(panelSums * panelTiling.maxBlockPanels(),
+        e.allocate(tile.sumType, std::max(panelSums * panelTiling.maxBlockPanels(),
                                    schedule["rows"] * width));
     e.loop(passes.count, [&](const SymInt &pass) {
       auto visit = [&](const SymInt &number, const Span &rows,
@@ -141,7 +142,7 @@ private:
                                     .index);
     std::optional<SymInt> step =
         any ? fixedStride(any->offset, k) : std::nullopt;
-    if (!step || (product.isPadded() && !provablyInRange(*step, 2)))
+    if (!step || elementTypeOf(product.lhs) != tile.sumType || (product.isPadded() && !provablyInRange(*step, 2)))
       return false;
     tile.lhsStep = *step;
     Pointer zeros =
@@ -157,19 +158,19 @@ private:
   void stageLhs() {
     SymInt length = roundUp(product.depth, lanes);
     Pointer copy =
-        e.allocate(e.f32, tile.tableStep * product.segments * length);
+        e.allocate(tile.sumType, tile.tableStep * product.segments * length);
     fillTable([&](const SymInt &inBlock, const SymInt &row,
                   const SymInt &segment) {
       Pointer run = copy + (inBlock * product.segments + segment) * length;
       e.vectors(product.depth, lanes, [&](const SymInt &k, const Lanes &these) {
         Product::Element from = product.lhsAt(batch, row, segment, k);
         Value value = e.guarded(
-            from.bounds, these, e.f32,
+            from.bounds, these, tile.sumType,
             [&](const Lanes &in) {
-              return e.element(product.lhs, from.index, in);
+              return emitFactor(e, e.element(product.lhs, from.index, in), elementTypeOf(product.lhs));
             },
             [&](const Lanes &) {
-              return e.constant(scalarAttribute(e.f32, 0));
+              return e.constant(scalarAttribute(tile.sumType, 0));
             });
         e.store(value, run + k, these);
       });
@@ -208,8 +209,9 @@ private:
   void stageRhs() {
     SymInt depth = product.segments * product.depth;
     Pointer copy =
-        e.allocate(e.f32, panelTiling.maxBlockPanels() * depth * width);
+        e.allocate(tile.sumType, panelTiling.maxBlockPanels() * depth * width);
     tile.rhsStep = width;
+    tile.rhsType = tile.sumType;
     panelStart = [=, this](const SymInt &within, const SymInt &) {
       return copy + within * depth * width;
     };
@@ -219,9 +221,7 @@ private:
               e, panel, lanes, depth, panelStart(within, panel),
               [&](const SymInt &k, const SymInt &column, const Lanes &these) {
                 Index tap = delinearize(k, {product.segments, product.depth});
-                return e.element(product.rhs,
-                                 product.rhsAt(batch, tap[0], tap[1], column),
-                                 these);
+                return emitFactor(e, e.element(product.rhs, product.rhsAt(batch, tap[0], tap[1], column), these), elementTypeOf(product.rhs));
               });
         });
   }
@@ -298,7 +298,7 @@ class Tiled final : public TileGenerator {
 
   bool accepts(const Problem &problem) const override {
     return isa_and_present<MatmulOp, ConvOp>(problem.anchor()) &&
-           elementTypeOf(problem.anchor()->getResult(0)).isF32();
+           byteWidthOf(sumTypeOf(elementTypeOf(problem.anchor()->getOperand(0)))) == 4;
   }
 
   /// Depthwise convs have one column a group, and vectorise across groups.

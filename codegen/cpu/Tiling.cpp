@@ -99,7 +99,7 @@ void PanelTiling::stage(
   // denormal, which is slow.
   e.whenLess(columns, (panel + 1) * width, [&] {
     e.vectors(depth * width, lanes, [&](const SymInt &i, const Lanes &these) {
-      e.store(e.constant(scalarAttribute(e.f32, 0)), to + i, these);
+      e.store(e.constant(scalarAttribute(to.element, 0)), to + i, these);
     });
   });
   e.loop(depth, [&](const SymInt &k) {

@@ -93,7 +93,7 @@ KERF_INLINE i32 arrive(Global counter, i32 count) {
   return atomicInc(unitAt<u32>(counter), count - 1);
 }
 
-// Of what another block has stored, so not through this block's cache.
+// Of what the kernel itself has stored, so not through this block's cache.
 template <typename T> KERF_INLINE T loadFresh(Global from) {
   return bitCast<T>(__ldcg(unitAt<T>(from)));
 }

@@ -38,10 +38,11 @@ Expected<std::vector<Kernel>> generateKernels(func::FuncOp model,
                                               const Target &target) {
   loadCodegenDialects(model.getContext());
   DistinctKernels distinct(model);
+  SmallVector<SymInt> dimensions = allDimensionsOf(model);
   std::vector<Kernel> kernels(distinct.kernels.size());
   for (auto [number, op, kernel] : llvm::enumerate(distinct.kernels, kernels)) {
     KERF_TRY(kernel, generateKernel(op, symbolOf(op, number),
-                                    dimensionsOf(model), target));
+                                    dimensions, target));
     if (kernel.sharedBytes > target.gpu->sharedBytes)
       return makeError(
           "schedule '{}' needs {} bytes of shared memory, but there are {}",

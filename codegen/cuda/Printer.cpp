@@ -133,6 +133,12 @@ private:
     return isa<VectorType>(type) ? cast<VectorType>(type).getNumElements() : 1;
   }
 
+  /// Only inputs may come through the read-only cache.
+  static StringRef loadFor(Value pointer) {
+    auto type = cast<LLVM::LLVMPointerType>(getElementTypeOrSelf(pointer));
+    return type.getAddressSpace() == GlobalSpace ? "loadFresh" : "load";
+  }
+
   void printLoad(LLVM::LoadOp op) {
     Type piece = pieceOf(op, op.getAlignment());
     Texts loaded;
@@ -140,7 +146,7 @@ private:
       std::string from = addressOf(op.getAddr(), getElementTypeOrSelf(piece),
                                    std::ssize(loaded));
       std::string name =
-          declare(piece, formatText("load<{}>({})", typeName(piece), from));
+          declare(piece, formatText("{}<{}>({})", loadFor(op.getAddr()), typeName(piece), from));
       llvm::append_range(loaded, lanesOfVariable(name, lanesIn(piece)));
     }
     lanes[op] = loaded;
@@ -159,9 +165,9 @@ private:
   void printMaskedLoad(Value result, Value pointer, Value mask) {
     Type element = getElementTypeOrSelf(result);
     alias(result, [&](int64_t lane) {
-      return declare(element, formatText("({0} ? load<{1}>({2}) : {1}())",
+      return declare(element, formatText("({0} ? {3}<{1}>({2}) : {1}())",
                                          laneOf(mask, lane), typeName(element),
-                                         addressOf(pointer, element, lane)));
+                                         addressOf(pointer, element, lane), loadFor(pointer)));
     });
   }
 
@@ -196,12 +202,25 @@ private:
     out << formatText("for ({0} {1} = 0; {1} < {2}; ++{1}) {{\n",
                       typeName(op.getInductionVar().getType()), counter,
                       whole(op.getUpperBound()));
+    printIteration(*op.getBody(), op.getRegionIterArgs(), carried);
+  }
+
+  /// `arguments` are the last of `variables`, as they are when the step begins.
+  void printIteration(Block &body, ValueRange arguments, ArrayRef<std::string> variables) {
     out.indent();
-    for (auto [argument, variable] : llvm::zip(op.getRegionIterArgs(), carried))
+    for (auto [argument, variable] : llvm::zip(arguments, variables.take_back(arguments.size())))
       setName(argument, declare(argument.getType(), variable));
     out.unindent();
-    printBlock(*op.getBody(), carried);
+    printBlock(body, variables);
     out << "}\n";
+  }
+
+  /// Its second region only passes the values on.
+  void printRepeat(scf::WhileOp op) {
+    Texts carried = declareResults(op, op.getInits());
+    carried.insert(carried.begin(), freshName());
+    out << formatText("for (bool {0} = true; {0};) {{\n", carried.front());
+    printIteration(*op.getBeforeBody(), op.getBeforeArguments(), carried);
   }
 
   void printBranch(scf::IfOp op) {
@@ -298,6 +317,7 @@ private:
         })
         .Case([&](LLVM::CallOp op) { printCall(op); })
         .Case([&](scf::ForOp op) { printLoop(op); })
+        .Case([&](scf::WhileOp op) { printRepeat(op); })
         .Case([&](scf::IfOp op) { printBranch(op); })
         .Default([&](Operation *op) { printElementwise(op); });
   }

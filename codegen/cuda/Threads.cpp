@@ -3,6 +3,7 @@
 // suits elementwise kernels, pools and depthwise convs.
 
 #include "codegen/Places.h"
+#include "codegen/Serial.h"
 #include "codegen/cuda/Generators.h"
 
 namespace kerf::cuda {
@@ -14,13 +15,13 @@ class Threads final : public BlockGenerator {
   StringRef name() const override { return "threads"; }
   bool accepts(const Problem &) const override { return true; }
 
-  SmallVector<Choice> choices(const Problem &) const override {
-    return {Choice::powersOfTwo("lanes", 1, 16),
+  SmallVector<Choice> choices(const Problem &problem) const override {
+    return {Choice::powersOfTwo("lanes", 1, canVectorize(problem.anchor()) ? 16 : 1),
             Choice::powersOfTwo("block", 32, 512)};
   }
 
   SmallVector<Schedule> suggest(const Problem &problem) const override {
-    int64_t lanes = fullLanes(problem.kernel);
+    int64_t lanes = serialAxis(problem.anchor()) ? 1 : fullLanes(problem.kernel);
     Shape shape = Places(problem.kernel, lanes).shape;
     // Rows that end within a vector would misalign those after them.
     if (numElements(ArrayRef(shape).drop_back()) != 1)

@@ -10,7 +10,6 @@
 
 #include "codegen/Anchors.h"
 #include "codegen/cuda/Generators.h"
-#include "codegen/cuda/Printer.h"
 #include "codegen/cuda/Tiling.h"
 
 namespace kerf::cuda {
@@ -232,9 +231,10 @@ private:
       return e.load(earlier);
     };
     auto addParts = [&](const Index &i, int64_t width) {
+      Lanes lanes = e.makeLanes(width, width);
       return emitReduction(
           e, Combiner::Sum, e.f32, parts, {width},
-          [&](const Index &of) { return loadFresh(partial(of[0], i), width); });
+          [&](const Index &of) { return e.load(partial(of[0], i) + lanes.id, lanes); });
     };
     Value isLast = e.create<arith::CmpIOp>(
         arith::CmpIPredicate::eq, ifSplit(e.i32, handIn, [&] { return last; }),
@@ -247,17 +247,6 @@ private:
     e.branch(
         isLast, {}, [&] { return finish(result, total), Values(); },
         [] { return Values(); });
-  }
-
-  Value loadFresh(const Pointer &from, int64_t width) {
-    int64_t piece = std::min(width, chunkOf(e.f32));
-    Type type = widen(e.f32, piece);
-    Values elements;
-    for (int64_t first = 0; first < width; first += piece)
-      elements.append(
-          e.lanesOf(e.call(formatText("loadFresh<{}>", typeName(type)), type,
-                           e.address(from + first))));
-    return e.vectorOf(elements);
   }
 
   BlockEmitter &e;

@@ -30,11 +30,17 @@ class Options(TypedDict, total=False):
     const: Mapping[str, npt.ArrayLike | PathLike]
     """An array, or a tensor file, for each input to turn into a constant."""
     input_layout: Mapping[str, str]
+    from_: Iterable[str]
+    to: Iterable[str]
     threads: int | None
     db: PathLike | None
     no_db: bool
     disable_pass: Iterable[str]
     name: str
+
+
+def _names(given: Iterable[str] | None) -> list[str]:
+    return [given] if isinstance(given, str) else list(given or ())
 
 
 @contextmanager
@@ -51,8 +57,8 @@ def _native_options(given: Options) -> Iterator[_native.Options]:
     options.threads = given.get("threads") or 0
     options.input_layouts = dict(given.get("input_layout") or {})
     options.database = "" if given.get("no_db") else os.fspath(given.get("db") or options.database)
-    passes = given.get("disable_pass") or ()
-    options.disabled_passes = {passes} if isinstance(passes, str) else set(passes)
+    options.disabled_passes = set(_names(given.get("disable_pass")))
+    options.cut_from, options.cut_to = _names(given.get("from_")), _names(given.get("to"))
     for name, size in (given.get("dims") or {}).items():
         is_range = isinstance(size, tuple | list)
         options.set_dimension(name, ":".join(map(str, np.ravel(size))) if is_range else str(size))

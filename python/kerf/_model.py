@@ -32,11 +32,22 @@ class TensorInfo:
             raise Error(
                 f"input '{self.name}' is {array.dtype}[{found}], but must be {self.dtype}[{wanted}]"
             )
-        return np.array(array, dtype=self.dtype, order="C")
+        array = np.array(array, dtype=self.dtype, order="C")
+        return array.view(np.uint16) if self.dtype.name == "bfloat16" else array
+
+
+def _dtype(name: str) -> np.dtype[Any]:
+    if name != "bfloat16":
+        return np.dtype(name)
+    try:
+        import ml_dtypes
+    except ImportError as error:
+        raise Error("a bfloat16 input or output needs the ml_dtypes package") from error
+    return np.dtype(ml_dtypes.bfloat16)
 
 
 def _infos(tensors: list[dict[str, Any]]) -> list[TensorInfo]:
-    return [TensorInfo(t["name"], np.dtype(t["dtype"]), tuple(t["shape"])) for t in tensors]
+    return [TensorInfo(t["name"], _dtype(t["dtype"]), tuple(t["shape"])) for t in tensors]
 
 
 class Model:
@@ -54,6 +65,7 @@ class Model:
         self.inputs = _infos(self.description["inputs"])
         self.outputs = _infos(self.description["outputs"])
         self.threads = library.threads
+        self._has_bfloat16 = any(t.dtype.name == "bfloat16" for t in self.inputs + self.outputs)
         self._input_names = dict.fromkeys(info.name for info in self.inputs).keys()
         self._output_names = [info.name for info in self.outputs]
 
@@ -72,7 +84,7 @@ class Model:
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def _run(self, inputs: tuple[npt.ArrayLike, ...]) -> list[Array]:
-        outputs = self._library.run(inputs)
+        outputs = None if self._has_bfloat16 else self._library.run(inputs)
         if outputs is not None:
             return outputs
         if len(inputs) != len(self.inputs):
@@ -80,7 +92,7 @@ class Model:
             raise Error(f"got {len(inputs)} inputs, but the model has {len(self.inputs)}: {names}")
         outputs = self._library.run(tuple(map(TensorInfo.conform, self.inputs, inputs)))
         assert outputs is not None, "conformed inputs are always taken"
-        return outputs
+        return [array.view(info.dtype) for array, info in zip(outputs, self.outputs, strict=True)]
 
     def __repr__(self) -> str:
         return f"<kerf.Model ({', '.join(self._input_names)}) -> ({', '.join(self._output_names)})>"

@@ -25,9 +25,8 @@ struct kerf_context {
   // Of the run in progress.
   Calls *calls;
   CudaStream stream;
-  const int64_t *dimensions;
+  int64_t *dimensions;
   void *const *addresses; // The tensors, the arena and the scratch.
-  size_t kernelsDone;
 };
 
 static const Resources *resourcesOf(const kerf_context *context) {
@@ -74,6 +73,9 @@ void kerfContextClose(kerf_context *context) {
   bool isEntered = kerfEnter(&calls, resourcesOf(context), NULL);
   if (context->isPending)
     CU(&calls, cuEventSynchronize, context->done);
+  context->calls = &calls;
+  context->stream = CUDA_THREAD_STREAM;
+  kerfReleaseSlots(context);
   kerfGraphsClose(&context->graphs, &calls);
   CudaEvent events[] = {context->done, context->before, context->after};
   for (size_t i = 0; i < sizeof events / sizeof(CudaEvent); ++i)
@@ -159,10 +161,26 @@ static void place(kerf_context *context, const kerf_tensor *const *tensors,
       addresses[i] = context->memory + offsets[i];
 }
 
-static void copy(kerf_context *context, void *to, const void *from,
-                 size_t bytes) {
+void kerfCopy(kerf_context *context, void *to, const void *from, int64_t bytes) {
   if (to != from && bytes > 0)
     CU(context->calls, cuMemcpyAsync, to, from, bytes, context->stream);
+}
+
+void *kerfDeviceAllocate(kerf_context *context, size_t bytes) {
+  CudaAddress memory = NULL;
+  kerfAllocate(context->calls, &memory, bytes, "working memory");
+  return memory;
+}
+
+void kerfDeviceFree(kerf_context *context, void *memory) {
+  if (!memory)
+    return;
+  CU_ANYWAY(context->calls, cuStreamSynchronize, context->stream);
+  CU_ANYWAY(context->calls, cuMemFree, memory);
+}
+
+void kerfDeviceFinish(kerf_context *context) {
+  CU(context->calls, cuStreamSynchronize, context->stream);
 }
 
 //===- Launching ----------------------------------------------------------===//
@@ -172,13 +190,13 @@ static void launchKernel(kerf_context *context, int64_t number, int64_t blocks,
   const DeviceKernel *kernel = &deviceProgram()->kernels[number];
   DeviceFault *faults =
       context->faults ? context->faults + kernel->firstFault : NULL;
-  void *parameters[bufferCount + 2 + kerfProgram.dimensionCount],
+  void *parameters[bufferCount + 2 + kerfProgram.allDimensionCount],
       **next = parameters;
   for (int64_t i = 0; i < bufferCount; ++i)
     *next++ = (void *)&buffers[i];
   *next++ = (void *)&context->addresses[tensorCount() + 1];
   *next++ = (void *)&faults;
-  for (int64_t i = 0; i < kerfProgram.dimensionCount; ++i)
+  for (int64_t i = 0; i < kerfProgram.allDimensionCount; ++i)
     *next++ = (void *)&context->dimensions[i];
   if (blocks > INT32_MAX)
     kerfDriverFail(
@@ -191,20 +209,20 @@ static void launchKernel(kerf_context *context, int64_t number, int64_t blocks,
        NULL);
 }
 
-static void showResult(kerf_context *context, const void *result,
+static void showResult(kerf_context *context, int64_t position, const void *result,
                        size_t bytes) {
   void *elements = malloc(bytes + 1);
   if (!elements)
     kerfDriverFail(context->calls, KERF_OUT_OF_MEMORY,
                    "no memory for the observer");
-  copy(context, elements, result, bytes);
+  kerfCopy(context, elements, result, bytes);
   if (CU(context->calls, cuStreamSynchronize, context->stream))
-    context->header.observer(context->header.observerUser, context->kernelsDone,
+    context->header.observer(context->header.observerUser, position,
                              elements);
   free(elements);
 }
 
-void kerfLaunch(kerf_context *context, int64_t kernel, int64_t taskCount,
+void kerfLaunch(kerf_context *context, int64_t position, int64_t kernel, int64_t taskCount,
                 void *const *buffers, int64_t bufferCount,
                 int64_t resultBytes) {
   Calls *calls = context->calls;
@@ -218,18 +236,16 @@ void kerfLaunch(kerf_context *context, int64_t kernel, int64_t taskCount,
     CU(calls, cuEventSynchronize, context->after);
     CU(calls, cuEventElapsedTime, &milliseconds, context->before,
        context->after);
-    seconds[context->kernelsDone] = milliseconds * 1e-3;
+    seconds[position] += milliseconds * 1e-3;
   }
   if (context->header.observer)
-    showResult(context, buffers[bufferCount - 1], resultBytes);
-  ++context->kernelsDone;
+    showResult(context, position, buffers[bufferCount - 1], resultBytes);
 }
 
 static void launchAll(void *user, CudaStream stream) {
   kerf_context *context = user;
   CudaStream callers = context->stream;
   context->stream = stream;
-  context->kernelsDone = 0;
   kerfProgram.execute(context, context->addresses, context->dimensions,
                       context->addresses[tensorCount()],
                       resourcesOf(context)->weights);
@@ -245,8 +261,9 @@ static void submit(kerf_context *context, const kerf_tensor *const *tensors,
   void *addresses[count + 2];
   int isCapturing = 0;
   CU(calls, cuStreamIsCapturing, context->stream, &isCapturing);
-  if (context->isPending &&
-      !isCapturing) // The last run may be on another stream.
+  if (isCapturing && kerfProgram.waitsForData)
+    kerfDriverFail(calls, KERF_INVALID_ARGUMENT, "a model whose sizes or flow depend on data cannot be captured");
+  if (context->isPending && !isCapturing) // The last run may be on another stream.
     CU(calls, cuStreamWaitEvent, context->stream, context->done, 0);
   place(context, tensors, sizes, isCapturing, addresses);
   if (calls->status != KERF_OK)
@@ -255,8 +272,8 @@ static void submit(kerf_context *context, const kerf_tensor *const *tensors,
   context->isCaptured |= isCapturing != 0;
 
   for (size_t i = 0; i < inputCount; ++i)
-    copy(context, addresses[i], tensors[i]->data, kerfBytesOf(tensors[i]));
-  if (isCapturing || context->header.observer ||
+    kerfCopy(context, addresses[i], tensors[i]->data, kerfBytesOf(tensors[i]));
+  if (isCapturing || kerfProgram.waitsForData || context->header.observer ||
       context->header.kernelSeconds) {
     launchAll(context, context->stream);
   } else {
@@ -267,7 +284,7 @@ static void submit(kerf_context *context, const kerf_tensor *const *tensors,
     CU(calls, cuGraphLaunch, graph, context->stream);
   }
   for (size_t i = inputCount; i < count; ++i)
-    copy(context, tensors[i]->data, addresses[i], kerfBytesOf(tensors[i]));
+    kerfCopy(context, tensors[i]->data, addresses[i], kerfBytesOf(tensors[i]));
   context->addresses = NULL;
 
   if (isCapturing)
@@ -282,8 +299,8 @@ kerf_status kerfEnqueue(kerf_context *context, void *stream,
                         const kerf_tensor *inputs, size_t inputCount,
                         kerf_tensor *outputs, size_t outputCount,
                         kerf_error *error) {
-  int64_t dimensions[kerfProgram.dimensionCount + 1], sizes[kerfSizeCount()];
-  kerf_status status = kerfPrepare(inputs, inputCount, outputs, outputCount,
+  int64_t dimensions[kerfProgram.allDimensionCount + 1], sizes[kerfSizeCount()];
+  kerf_status status = kerfPrepare(&context->header, inputs, inputCount, outputs, outputCount,
                                    dimensions, sizes, error);
   if (status != KERF_OK)
     return status;
@@ -295,10 +312,12 @@ kerf_status kerfEnqueue(kerf_context *context, void *stream,
   if (!kerfEnter(&calls, resourcesOf(context), error))
     return calls.status;
   context->calls = &calls;
+  context->header.status = &calls.status;
   context->stream = stream;
   context->dimensions = dimensions;
   submit(context, tensors, sizes);
   context->calls = NULL;
+  context->header.status = NULL;
   context->dimensions = NULL;
   return kerfLeave(&calls);
 }
@@ -326,6 +345,8 @@ kerf_status kerfRun(kerf_context *context, const kerf_tensor *inputs,
                     kerf_error *error) {
   kerf_status status = kerfEnqueue(context, CUDA_THREAD_STREAM, inputs,
                                    inputCount, outputs, outputCount, error);
-  kerf_status ending = kerfWait(context, status == KERF_OK ? error : NULL);
-  return status == KERF_OK ? ending : status;
+  // A bad index is the cause of any size that came out wrong after it.
+  bool yields = status == KERF_OK || status == KERF_INVALID_ARGUMENT;
+  kerf_status ending = kerfWait(context, yields ? error : NULL);
+  return yields && ending != KERF_OK ? ending : status;
 }

@@ -26,6 +26,8 @@ template <typename... T> void callWith(const u64 *next, void (*kernel)(T...)) {
   extern "C" float name##f(__VA_OPT__(float, ) float);                         \
   extern "C" double name(__VA_OPT__(double, ) double);
 // clang-format off
+KERF_LIBM(acos) KERF_LIBM(acosh) KERF_LIBM(asin) KERF_LIBM(asinh)
+KERF_LIBM(atan) KERF_LIBM(atanh) KERF_LIBM(cosh) KERF_LIBM(sinh)
 KERF_LIBM(ceil) KERF_LIBM(cos) KERF_LIBM(erf) KERF_LIBM(exp) KERF_LIBM(expm1)
 KERF_LIBM(fabs) KERF_LIBM(floor) KERF_LIBM(log) KERF_LIBM(log1p) KERF_LIBM(rint)
 KERF_LIBM(sin) KERF_LIBM(sqrt) KERF_LIBM(tan) KERF_LIBM(tanh)

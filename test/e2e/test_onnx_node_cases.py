@@ -1,6 +1,12 @@
-"""ONNX's own examples of each operator that Kerf has: the answer is right, or a known refusal."""
+"""ONNX's own node tests, through `kerf.backend`: those of the default domain, on tensors of the
+ordinary types. Each passes, or is listed in onnx_exceptions.txt with why not.
 
+CUDA takes a slice of them in the simulator, and all with KERF_SLOW=1.
+"""
+
+import os
 import re
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -8,44 +14,26 @@ import pytest
 from onnx.backend.test.case.node import collect_testcases
 
 import kerf
-from kerf._native import operators
-from support import reference
+from support import ROOT, reference
 
-SUPPORTED_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 11, 12, 13}
-# The inputs that carry shapes or axes, which Kerf must know when it compiles.
-SHAPE_INPUTS = {
-    "ConstantOfShape": [0],
-    "Dropout": [2],
-    "Expand": [1],
-    "Pad": [1, 3],
-    "Range": [0, 1, 2],
-    "Reshape": [1],
-    "Slice": [1, 2, 3, 4],
-    "Split": [1],
-    "Squeeze": [1],
-    "Tile": [1],
-    "Unsqueeze": [1],
-    **{name: [1] for name in operators() if name.startswith("Reduce")},
-}
-REFUSALS = {
-    r"test_training_dropout": "training mode",
-    r"test_batchnorm_.*training_mode": "only inference",
-    r"test_maxpool_with_argmax": "optional output",
-    r"test_not_": "opset 1;",
-}
-# This example counts the overhang of ceil_mode as padding. PyTorch and ONNX Runtime do not.
-DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+ORDINARY_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13, 16}
+# A line is a test's name, and then a part of the refusal, or "disputed:" and a reason.
+EXCEPTIONS = dict(
+    line.split(maxsplit=1)
+    for line in Path(__file__).with_name("onnx_exceptions.txt").read_text().splitlines()
+    if not line.startswith("#")
+)
 
 
 def is_in_scope(case):
     graph = case.model.graph
-    return (
-        len(graph.node) == 1
-        and graph.node[0].op_type in operators()
-        and all(
-            v.type.tensor_type.elem_type in SUPPORTED_TYPES for v in (*graph.input, *graph.output)
-        )
+    return all(node.domain in ("", "ai.onnx") for node in graph.node) and all(
+        value.type.tensor_type.elem_type in ORDINARY_TYPES for value in (*graph.input, *graph.output)
     )
+
+
+with np.errstate(all="ignore"):
+    CASES = {case.name: case for case in collect_testcases(None) if is_in_scope(case)}
 
 
 def as_array(value):
@@ -53,31 +41,51 @@ def as_array(value):
     return onnx.numpy_helper.to_array(value) if is_proto else np.asarray(value)
 
 
-with np.errstate(all="ignore"):
-    CASES = {case.name: case for case in collect_testcases(None) if is_in_scope(case)}
+def assert_agree(outputs, expected, case):
+    """With the tolerances of ONNX's runner."""
+    for got, wanted in zip(outputs, map(as_array, expected), strict=True):
+        assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
+        if wanted.dtype.name == "bfloat16":
+            np.testing.assert_allclose(got.astype("f"), wanted.astype("f"), 2**-6, case.atol)
+        elif wanted.dtype.kind == "f":
+            np.testing.assert_allclose(got, wanted, case.rtol, case.atol)
+        else:
+            np.testing.assert_array_equal(got, wanted)
+
+
+def check(name, device):
+    case, exception = CASES[name], EXCEPTIONS.get(name, "")
+    inputs, expected = case.data_sets[0]
+    if exception and not exception.startswith(("disputed:", "rounding:")):
+        with pytest.raises(kerf.Error, match=re.escape(exception)):
+            kerf.backend.run_model(case.model, inputs, device)
+        return
+    outputs = kerf.backend.run_model(case.model, inputs, device)
+    if not exception:
+        return assert_agree(outputs, expected, case)
+    if device == "CPU":
+        with pytest.raises(AssertionError):
+            assert_agree(outputs, expected, case)
+    if exception.startswith("disputed:"):
+        feed = {v.name: as_array(x) for v, x in zip(case.model.graph.input, inputs, strict=True)}
+        return assert_agree(outputs, reference(case.model.SerializeToString())(feed), case)
+    for got, wanted in zip(outputs, map(as_array, expected), strict=True):
+        step = 2**-9 if wanted.dtype == np.float16 else 2**-20
+        np.testing.assert_allclose(got, wanted, rtol=0, atol=step * np.abs(wanted).max())
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_case(name, tmp_path):
-    case = CASES[name]
-    node, path = case.model.graph.node[0], tmp_path / "case.onnx"
-    onnx.save(case.model, path)
-    [(given, expected)] = case.data_sets
-    inputs = {v.name: as_array(x) for v, x in zip(case.model.graph.input, given, strict=True)}
-    shapes = [key for i, key in enumerate(node.input) if i in SHAPE_INPUTS.get(node.op_type, [])]
-    constants = {key: inputs.pop(key) for key in shapes if key}
+def test_on_the_cpu(name):
+    check(name, "CPU")
 
-    for pattern, reason in REFUSALS.items():
-        if re.match(pattern, name):
-            with pytest.raises(kerf.Error, match=reason):
-                kerf.compile(path, const=constants)
-            return
-    if name == DISPUTED:
-        expected = reference(path)(inputs)
-    outputs = kerf.compile(path, const=constants).run(inputs)
-    for got, wanted in zip(outputs.values(), map(as_array, expected), strict=True):
-        assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
-        if wanted.dtype.kind == "f":
-            np.testing.assert_allclose(got, wanted, rtol=case.rtol, atol=1e-6)
-        else:
-            np.testing.assert_array_equal(got, wanted)
+
+@pytest.mark.parametrize("name", list(CASES)[:: 1 if os.environ.get("KERF_SLOW") else 29])
+def test_in_the_simulator(name, simulator):
+    check(name, "CUDA")
+
+
+def test_the_list_and_the_docs_are_current():
+    assert EXCEPTIONS.keys() <= CASES.keys() and len(EXCEPTIONS) <= 0.05 * len(CASES)
+    page = (ROOT / "docs/operators.md").read_text()
+    assert f"{len(CASES) - len(EXCEPTIONS):,} of the {len(CASES):,}" in page
+    assert kerf.operator_table.markdown() in page, "run scripts/operators.py"

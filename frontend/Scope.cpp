@@ -1,0 +1,201 @@
+#include "frontend/Scope.h"
+
+#include "llvm/Support/SaveAndRestore.h"
+
+namespace kerf {
+
+/// Of functions and subgraphs within each other. It ends a recursive function.
+static constexpr int maxNesting = 64;
+
+const OperatorTable &operatorTable() {
+  static const OperatorTable table = [] {
+    OperatorTable table;
+    for (auto add : {addAttentionOperators, addControlOperators, addEinsumOperator,
+                     addElementwiseOperators, addIndexingOperators, addLinearOperators,
+                     addLossOperators, addNormOperators, addQuantizationOperators,
+                     addRecurrentOperators, addReductionOperators, addResizeOperators,
+                     addSamplingOperators, addScatterOperators, addSelectionOperators,
+                     addSequenceOperators, addShapeOperators, addSignalOperators})
+      add(table);
+    return table;
+  }();
+  return table;
+}
+
+std::string qualifiedName(const onnx::Node &node) {
+  if (node.domain.empty() || node.domain == "ai.onnx")
+    return node.opType.str();
+  return formatText("{}.{}", node.domain, node.opType);
+}
+
+SmallVector<StringRef> namesReadBy(const onnx::Node &node) {
+  SmallVector<StringRef> names(node.inputs.begin(), node.inputs.end());
+  for (const onnx::Attribute &attribute : node.attributes) {
+    if (!attribute.graph)
+      continue;
+    DenseSet<StringRef> own;
+    SmallVector<StringRef> read;
+    for (const onnx::ValueInfo &input : attribute.graph->inputs)
+      own.insert(input.name);
+    for (const onnx::Tensor &initializer : attribute.graph->initializers)
+      own.insert(initializer.name);
+    for (const onnx::Node &inner : attribute.graph->nodes) {
+      own.insert_range(inner.outputs);
+      read.append(namesReadBy(inner));
+    }
+    for (const onnx::ValueInfo &output : attribute.graph->outputs)
+      read.push_back(output.name);
+    llvm::copy_if(read, std::back_inserter(names), [&](StringRef name) { return !own.contains(name); });
+  }
+  return names;
+}
+
+Expected<std::vector<const onnx::Node *>>
+neededNodes(const onnx::Graph &graph, ArrayRef<onnx::ValueInfo> outputs,
+            const DenseSet<StringRef> &given) {
+  DenseMap<StringRef, const onnx::Node *> producers;
+  for (const onnx::Node &node : graph.nodes)
+    for (StringRef output : node.outputs)
+      if (!output.empty() && !given.contains(output) && !producers.try_emplace(output, &node).second)
+        return makeError("two nodes produce '{}'", output);
+
+  DenseSet<const onnx::Node *> needed;
+  auto wanted = llvm::map_to_vector(outputs, [](const auto &output) { return output.name; });
+  while (!wanted.empty())
+    if (const onnx::Node *node = producers.lookup(wanted.pop_back_val()); node && needed.insert(node).second)
+      wanted.append(namesReadBy(*node));
+
+  std::vector<const onnx::Node *> order;
+  DenseMap<const onnx::Node *, bool> isPlaced; // False while on the path.
+  for (const onnx::Node &root : graph.nodes) {
+    SmallVector<std::pair<const onnx::Node *, SmallVector<StringRef>>> path;
+    if (needed.contains(&root) && isPlaced.try_emplace(&root, false).second)
+      path.emplace_back(&root, namesReadBy(root));
+    while (!path.empty()) {
+      auto &[node, unseen] = path.back();
+      if (unseen.empty()) {
+        isPlaced[node] = true;
+        order.push_back(path.pop_back_val().first);
+      } else if (const auto *producer = producers.lookup(unseen.pop_back_val())) {
+        auto [entry, isNew] = isPlaced.try_emplace(producer, false);
+        if (isNew)
+          path.emplace_back(producer, namesReadBy(*producer));
+        else if (!entry->second)
+          return makeError("the graph has a cycle through node '{}'", producer->label());
+      }
+    }
+  }
+  return order;
+}
+
+Scope::Scope(Session &session, const onnx::Graph &proto, int64_t opset, const Scope *parent, int depth)
+    : session(session), opset(opset), proto(proto), parent(parent), depth(depth) {
+  for (const onnx::Tensor &tensor : proto.initializers)
+    initializers[tensor.name] = &tensor;
+}
+
+Expected<Item> Scope::lookUp(StringRef name) {
+  for (const Scope *scope = this; scope; scope = scope->parent) {
+    if (auto found = scope->values.find(name); found != scope->values.end()) {
+      if (!found->second.exists())
+        return makeError("'{}' is an optional output of its operator, which is not supported", name);
+      return found->second;
+    }
+    if (const onnx::Tensor *initializer = scope->initializers.lookup(name)) {
+      Expected<Literal> literal = session.model.load(*initializer, session.graph.ops.getContext());
+      if (!literal)
+        return within(formatText("initializer '{}'", name), literal.takeError());
+      // The constant may be inside a loop, so it is this scope's alone.
+      return values[name] = session.graph.constant(*literal);
+    }
+  }
+  return makeError("nothing in the graph produces '{}'", name);
+}
+
+Expected<Outputs> Scope::run() {
+  if (depth > maxNesting)
+    return makeError("functions and subgraphs nest more than {} deep", maxNesting);
+  KERF_TRY(auto nodes, neededNodes(proto, proto.outputs));
+  llvm::SaveAndRestore location(session.graph.location);
+  for (const onnx::Node *node : nodes)
+    if (Error error = addNode(*node))
+      return within(formatText("node '{}' ({})", node->label(), node->opType), std::move(error));
+  session.graph.location = session.graph.ops.getUnknownLoc();
+  Outputs outputs(proto.outputs.size());
+  for (auto [output, info] : llvm::zip(outputs, proto.outputs)) {
+    KERF_TRY(output, lookUp(info.name));
+  }
+  return outputs;
+}
+
+Error Scope::addNode(const onnx::Node &node) {
+  GraphBuilder &graph = session.graph;
+  graph.location = graph.ops.getUnknownLoc();
+  SmallVector<Item> inputs(node.inputs.size());
+  for (auto [input, name] : llvm::zip(inputs, node.inputs))
+    if (!name.empty()) {
+      KERF_TRY(input, lookUp(name));
+    }
+  graph.location = NameLoc::get(graph.ops.getStringAttr(node.label()));
+  Outputs outputs;
+  if (const onnx::Function *function = session.model.functionFor(node)) {
+    KERF_TRY(outputs, callFunction(*function, node, inputs));
+  } else {
+    Node entry(*this, node, std::move(inputs));
+    outputs = operatorTable().at(qualifiedName(node))(entry);
+    entry.checkAllAttributesRead();
+  }
+  outputs.resize(node.outputs.size());
+  for (auto [name, output] : llvm::zip(node.outputs, outputs))
+    values[name] = output;
+  return graph.takeError();
+}
+
+Expected<Outputs> Scope::runSubgraph(const onnx::Graph &subgraph, ArrayRef<Item> arguments) {
+  if (subgraph.inputs.size() != arguments.size())
+    return makeError("the subgraph has {} inputs, but needs {}", subgraph.inputs.size(), arguments.size());
+  Scope inner(session, subgraph, opset, this, depth + 1);
+  for (auto [input, argument] : llvm::zip(subgraph.inputs, arguments))
+    inner.define(input.name, argument);
+  return inner.run();
+}
+
+/// Puts the call's attributes in place of references to them, and blanks the
+/// inputs that it omits.
+static void specialize(onnx::Graph &body, ArrayRef<onnx::Attribute> given, ArrayRef<StringRef> omitted) {
+  for (onnx::Node &node : body.nodes) {
+    for (StringRef &input : node.inputs)
+      input = llvm::is_contained(omitted, input) ? "" : input;
+    for (onnx::Attribute &attribute : std::exchange(node.attributes, {})) {
+      const auto *value = llvm::find_if(given, [&](const auto &a) { return a.name == attribute.reference; });
+      if (attribute.graph) {
+        attribute.graph = std::make_shared<onnx::Graph>(*attribute.graph);
+        specialize(*attribute.graph, given, omitted);
+      }
+      if (attribute.reference.empty())
+        node.attributes.push_back(attribute);
+      else if (value != given.end())
+        node.attributes.emplace_back(*value).name = attribute.name;
+    }
+  }
+}
+
+Expected<Outputs> Scope::callFunction(const onnx::Function &function, const onnx::Node &call,
+                                      ArrayRef<Item> arguments) {
+  onnx::Graph body = function.body;
+  Scope inner(session, body, function.opset ? function.opset : opset, nullptr, depth + 1);
+  SmallVector<StringRef> omitted;
+  for (auto [position, input] : llvm::enumerate(body.inputs)) {
+    if (position < arguments.size() && arguments[position].exists())
+      inner.define(input.name, arguments[position]);
+    else
+      omitted.push_back(input.name);
+  }
+  std::vector<onnx::Attribute> attributes = call.attributes;
+  llvm::append_range(attributes, function.defaults);
+  specialize(body, attributes, omitted);
+  body.outputs.resize(std::min(body.outputs.size(), call.outputs.size()));
+  return inner.run();
+}
+
+} // namespace kerf

@@ -1,0 +1,57 @@
+// Imports the nodes of one graph: the model's, a subgraph's or a function's.
+
+#pragma once
+
+#include "frontend/Operators.h"
+
+namespace kerf {
+
+const OperatorTable &operatorTable();
+/// With its domain, unless that is ONNX's own.
+std::string qualifiedName(const onnx::Node &node);
+
+/// The nodes that `outputs` need, short of the values `given`. Each comes after
+/// its inputs, and otherwise they keep the file's order.
+Expected<std::vector<const onnx::Node *>>
+neededNodes(const onnx::Graph &graph, ArrayRef<onnx::ValueInfo> outputs,
+            const DenseSet<StringRef> &given = {});
+/// The names that `node` reads, those in its subgraphs included.
+SmallVector<StringRef> namesReadBy(const onnx::Node &node);
+
+/// What all scopes of a model share.
+struct Session {
+  onnx::Model &model;
+  GraphBuilder &graph;
+  /// The results of DequantizeLinear, with what they were made from.
+  DenseMap<Value, Quantized> dequantized;
+};
+
+class Scope {
+public:
+  /// Names that `proto` does not define are looked up in `parent`.
+  Scope(Session &session, const onnx::Graph &proto, int64_t opset,
+        const Scope *parent = nullptr, int depth = 0);
+
+  void define(StringRef name, Item item) { values[name] = std::move(item); }
+  /// Imports what the graph's outputs need, given that its inputs are defined.
+  Expected<Outputs> run();
+  /// Imports a subgraph of one of this scope's nodes.
+  Expected<Outputs> runSubgraph(const onnx::Graph &subgraph, ArrayRef<Item> arguments);
+
+  Session &session;
+  const int64_t opset;
+
+private:
+  Expected<Item> lookUp(StringRef name);
+  Error addNode(const onnx::Node &node);
+  Expected<Outputs> callFunction(const onnx::Function &function, const onnx::Node &call,
+                                 ArrayRef<Item> arguments);
+
+  const onnx::Graph &proto;
+  const Scope *parent;
+  int depth;
+  DenseMap<StringRef, const onnx::Tensor *> initializers;
+  DenseMap<StringRef, Item> values;
+};
+
+} // namespace kerf

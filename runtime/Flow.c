@@ -1,0 +1,101 @@
+// What `execute` calls for sizes that depend on data, on either target.
+
+#include "runtime/Model.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static ContextHeader *headerOf(kerf_context *context) { return (ContextHeader *)context; }
+
+int64_t kerfIsWell(kerf_context *context) { return *headerOf(context)->status == KERF_OK; }
+
+void kerfRequire(kerf_context *context, int64_t holds, const char *message, int64_t found) {
+  ContextHeader *header = headerOf(context);
+  if (!holds && kerfIsWell(context))
+    *header->status = kerfFail(header->error, KERF_INVALID_ARGUMENT, "%s, but it is %" PRId64, message, found);
+}
+
+int64_t kerfMultiply(kerf_context *context, int64_t bytes, int64_t extent) {
+  int64_t product = 0;
+  if (bytes == 0 || extent == 0)
+    return 0;
+  return bytes < 0 || extent < 0 || __builtin_mul_overflow(bytes, extent, &product) ? -1 : product;
+}
+
+static void lackMemory(ContextHeader *header, int64_t bytes) {
+  *header->status = kerfFail(header->error, KERF_OUT_OF_MEMORY,
+                             "cannot allocate %" PRId64 " bytes for a size that depends on data", bytes);
+}
+
+/// The device's slots, and then one of host memory for each output.
+static Slot *slotsOf(kerf_context *context) {
+  ContextHeader *header = headerOf(context);
+  if (!header->slots && kerfIsWell(context)) {
+    header->slots = calloc(kerfProgram.slotCount + kerfProgram.outputCount, sizeof(Slot));
+    if (!header->slots)
+      lackMemory(header, sizeof(Slot));
+  }
+  return kerfIsWell(context) ? header->slots : NULL;
+}
+
+void *kerfAcquire(kerf_context *context, int64_t number, int64_t bytes) {
+  if (!slotsOf(context))
+    return NULL;
+  Slot *slot = &headerOf(context)->slots[number];
+  if (bytes < 0 || bytes > PTRDIFF_MAX / 2) {
+    lackMemory(headerOf(context), bytes);
+  } else if ((size_t)bytes > slot->bytes) {
+    // A stack grows by a slice at a time.
+    size_t room = (size_t)bytes > 2 * slot->bytes ? (size_t)bytes : 2 * slot->bytes;
+    void *larger = kerfDeviceAllocate(context, room);
+    if (!larger)
+      return NULL;
+    kerfCopy(context, larger, slot->memory, (int64_t)slot->bytes);
+    kerfDeviceFree(context, slot->memory);
+    *slot = (Slot){larger, room};
+  }
+  return slot->memory;
+}
+
+int64_t kerfRead(kerf_context *context, const int64_t *scalar) {
+  int64_t value = 0;
+  kerfCopy(context, &value, scalar, sizeof value);
+  kerfDeviceFinish(context);
+  return value;
+}
+
+void kerfDeliver(kerf_context *context, int64_t position, const void *elements, const int64_t *shape) {
+  ContextHeader *header = headerOf(context);
+  if (!slotsOf(context))
+    return;
+  kerf_tensor *output = &header->outputs[position];
+  for (int32_t axis = 0; axis < output->rank; ++axis)
+    output->shape[axis] = shape[axis];
+  size_t bytes = kerfBytesOf(output);
+  Slot *own = &header->slots[kerfProgram.slotCount + position];
+  if (!output->data || output->data == own->memory) {
+    if (bytes >= own->bytes) {
+      free(own->memory);
+      own->memory = malloc(bytes + 1);
+      own->bytes = own->memory ? bytes + 1 : 0;
+    }
+    output->data = own->memory;
+    output->bytes = own->memory ? bytes : 0;
+    if (!own->memory)
+      lackMemory(header, (int64_t)bytes);
+  } else if (output->bytes < bytes) {
+    *header->status = kerfFail(header->error, KERF_OUTPUT_TOO_SMALL,
+                               "output '%s' has %zu bytes, but came to need %zu",
+                               kerfProgram.outputs[position].name, output->bytes, bytes);
+  }
+  kerfCopy(context, output->data, elements, (int64_t)bytes);
+}
+
+void kerfReleaseSlots(kerf_context *context) {
+  Slot *slots = headerOf(context)->slots;
+  for (int64_t i = 0; slots && i < kerfProgram.slotCount; ++i)
+    kerfDeviceFree(context, slots[i].memory);
+  for (int64_t i = 0; slots && i < kerfProgram.outputCount; ++i)
+    free(slots[kerfProgram.slotCount + i].memory);
+  free(slots);
+}
