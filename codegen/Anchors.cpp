@@ -14,13 +14,13 @@ Value zeros(Emitter &e, Type elementType, const Lanes &lanes) {
 /// The sum over `shape` of the products of the pairs that `factors` gives.
 Value emitDot(KernelEmitter &e, Type elementType, ArrayRef<SymInt> shape,
               const Lanes &lanes, function_ref<Values(const Index &)> factors) {
-  return e.loops(shape, zeros(e, elementType, lanes),
-                 [&](const Index &i, ValueRange sum) {
-                   Values pair = factors(i);
-                   for (auto [factor, tensor] : llvm::zip(pair, e.anchor->getOperands()))
-                     factor = emitFactor(e, factor, elementTypeOf(tensor));
-                   return Values{emitMultiplyAdd(e, pair[0], pair[1], sum[0])};
-                 })[0];
+  return e.loops(
+      shape, zeros(e, elementType, lanes), [&](const Index &i, ValueRange sum) {
+        Values pair = factors(i);
+        for (auto [factor, tensor] : llvm::zip(pair, e.anchor->getOperands()))
+          factor = emitFactor(e, factor, elementTypeOf(tensor));
+        return Values{emitMultiplyAdd(e, pair[0], pair[1], sum[0])};
+      })[0];
 }
 
 /// The source's element under `tap`, or `padding`.
@@ -46,7 +46,9 @@ Value emitConv(KernelEmitter &e, ConvOp op, const Index &index,
   Type type = elementTypeOf(op);
   return emitDot(e, type, filter.drop_back(2), lanes, [&](const Index &i) {
     return Values{emitTap(e, op.getWindow(), index, ArrayRef(i).drop_back(),
-                          output[0] * inputs + i.back(), scalarAttribute(elementTypeOf(op.getSource()), 0), lanes),
+                          output[0] * inputs + i.back(),
+                          scalarAttribute(elementTypeOf(op.getSource()), 0),
+                          lanes),
                   e.element(op.getFilter(), join(i, output), lanes)};
   });
 }
@@ -142,13 +144,14 @@ Value emitAnchorElement(KernelEmitter &e, const Index &index,
       })
       .Case([&](MatmulOp op) {
         ArrayRef<SymInt> at = index;
-        return emitDot(
-            e, elementTypeOf(op), shapeOf(source).back(), lanes, [&](const Index &k) {
-              return Values{e.element(source, join(at.drop_back(), k), lanes),
-                            e.element(op.getRhs(),
-                                      join(at.drop_back(2), k, at.back()),
-                                      lanes)};
-            });
+        return emitDot(e, elementTypeOf(op), shapeOf(source).back(), lanes,
+                       [&](const Index &k) {
+                         return Values{
+                             e.element(source, join(at.drop_back(), k), lanes),
+                             e.element(op.getRhs(),
+                                       join(at.drop_back(2), k, at.back()),
+                                       lanes)};
+                       });
       })
       .Case([&](ConvOp op) { return emitConv(e, op, index, lanes); })
       .Case([&](AttentionOp op) { return emitAttention(e, op, index, lanes); })

@@ -165,8 +165,9 @@ json::Object describeModel(func::FuncOp model, const Target &target,
       {"dimensions", std::move(dimensions)},
       {"target", describeTarget(target)},
       {"kernels", std::move(kernels)},
-      {"memory", json::Object{{"arena_bytes", MemoryLayout(model).arenaBytes.typical()},
-                              {"weight_bytes", WeightLayout(model).bytes}}}};
+      {"memory",
+       json::Object{{"arena_bytes", MemoryLayout(model).arenaBytes.typical()},
+                    {"weight_bytes", WeightLayout(model).bytes}}}};
 }
 
 std::string headerFor(func::FuncOp model, StringRef name) {

@@ -161,10 +161,14 @@ Value Emitter::atomValue(const AtomRef &atom, Type type) {
   Value value = lookUp(*atom, atom->isSymbol() ? Type() : type);
   if (value)
     return resize(value, type);
-  assert(atom->kind != Atom::Kind::Index && "an index is used outside its loop");
+  assert(atom->kind != Atom::Kind::Index &&
+         "an index is used outside its loop");
   if (atom->isSymbol()) {
-    value = load({dimensions, i64, llvm::find(context.dimensions, SymInt(atom)) - context.dimensions.begin()});
-  } else if (atom->kind == Atom::Kind::FloorDiv || atom->kind == Atom::Kind::Mod) {
+    value = load({dimensions, i64,
+                  llvm::find(context.dimensions, SymInt(atom)) -
+                      context.dimensions.begin()});
+  } else if (atom->kind == Atom::Kind::FloorDiv ||
+             atom->kind == Atom::Kind::Mod) {
     value = divide(*atom, type);
   } else {
     Value lhs = integer(atom->lhs, type), rhs = integer(atom->rhs, type);
@@ -323,7 +327,8 @@ Values Emitter::branch(Value condition, TypeRange results,
   return op.getResults();
 }
 
-Values Emitter::repeat(ValueRange initial, function_ref<Values(ValueRange)> body) {
+Values Emitter::repeat(ValueRange initial,
+                       function_ref<Values(ValueRange)> body) {
   size_t outer = known.size();
   auto op = create<scf::WhileOp>(
       initial.getTypes(), initial,
@@ -331,7 +336,9 @@ Values Emitter::repeat(ValueRange initial, function_ref<Values(ValueRange)> body
         Values next = body(current);
         create<scf::ConditionOp>(next.front(), ArrayRef(next).drop_front());
       },
-      [&](OpBuilder &, Location, ValueRange next) { create<scf::YieldOp>(next); });
+      [&](OpBuilder &, Location, ValueRange next) {
+        create<scf::YieldOp>(next);
+      });
   known.truncate(outer);
   return op.getResults();
 }

@@ -198,7 +198,8 @@ private:
   Location location;
   Value dimensions;
   unsigned nextIndex = 0;
-  SmallVector<Known> known; // Those that dominate the insertion point. A blank one hides those before it.
+  SmallVector<Known> known; // Those that dominate the insertion point. A blank
+                            // one hides those before it.
   DenseSet<unsigned> varyingIndices;
 };
 

@@ -1,5 +1,5 @@
-// The host functions of runtime/Program.h. `measure` sees to all that the inputs'
-// shapes decide, and `execute` to the rest, as it comes to it.
+// The host functions of runtime/Program.h. `measure` sees to all that the
+// inputs' shapes decide, and `execute` to the rest, as it comes to it.
 
 #include "codegen/Program.h"
 #include "runtime/Program.h"
@@ -10,7 +10,8 @@ namespace kerf {
 namespace {
 
 std::string narrowSizeMessage(const SymInt &size) {
-  return formatText("kernels that were compiled for smaller typical sizes (see --dim) need {} < {}",
+  return formatText("kernels that were compiled for smaller typical sizes (see "
+                    "--dim) need {} < {}",
                     size, maxNarrowIndex);
 }
 
@@ -21,19 +22,25 @@ bool isEarly(RequireOp require, func::FuncOp model) {
 }
 
 Value emitRelation(Emitter &e, RequireOp require) {
-  Value lhs = e.integer(require.getSizes()[0]), rhs = e.integer(require.getSizes()[1]);
+  Value lhs = e.integer(require.getSizes()[0]),
+        rhs = e.integer(require.getSizes()[1]);
   bool isEquality = require.getRelation() == Relation::Equal;
-  return e.create<arith::CmpIOp>(isEquality ? arith::CmpIPredicate::eq : arith::CmpIPredicate::sle, lhs, rhs);
+  return e.create<arith::CmpIOp>(isEquality ? arith::CmpIPredicate::eq
+                                            : arith::CmpIPredicate::sle,
+                                 lhs, rhs);
 }
 
-void emitMeasure(ModuleContext &context, func::FuncOp model, const KernelCode &code) {
+void emitMeasure(ModuleContext &context, func::FuncOp model,
+                 const KernelCode &code) {
   Type pointer = LLVM::LLVMPointerType::get(model.getContext());
-  Emitter e(context, context.function("measure", pointer, {pointer, pointer}), 0);
+  Emitter e(context, context.function("measure", pointer, {pointer, pointer}),
+            0);
   Pointer sizes{e.argument(1), e.i64, 0};
   Value scratch = e.integer(ScratchHeaderBytes);
   for (const Launch &launch : code.launches)
     if (!isLate(launch.scratchBytes))
-      scratch = e.create<arith::MaxSIOp>(scratch, e.integer(launch.scratchBytes));
+      scratch =
+          e.create<arith::MaxSIOp>(scratch, e.integer(launch.scratchBytes));
   e.store(e.integer(MemoryLayout(model).arenaBytes), sizes + ArenaBytesSlot);
   e.store(scratch, sizes + ScratchBytesSlot);
   int64_t slot = FirstExtentSlot;
@@ -56,17 +63,19 @@ void emitMeasure(ModuleContext &context, func::FuncOp model, const KernelCode &c
   auto requirements = llvm::to_vector(model.getOps<RequireOp>());
   for (RequireOp require : llvm::reverse(requirements))
     if (isEarly(require, model))
-      unmet = emitSelect(e, emitRelation(e, require), unmet, e.text(require.getMessage()));
+      unmet = emitSelect(e, emitRelation(e, require), unmet,
+                         e.text(require.getMessage()));
   e.create<LLVM::ReturnOp>(unmet);
 }
 
-/// After a failure the runtime's functions do nothing, so there is no way out but
-/// the end.
+/// After a failure the runtime's functions do nothing, so there is no way out
+/// but the end.
 class ExecuteEmitter : Emitter {
 public:
-  ExecuteEmitter(ModuleContext &context, func::FuncOp model, const KernelCode &code)
-      : Emitter(context, declare(context), Dimensions), model(model), code(code),
-        weights(model), memory(model) {
+  ExecuteEmitter(ModuleContext &context, func::FuncOp model,
+                 const KernelCode &code)
+      : Emitter(context, declare(context), Dimensions), model(model),
+        code(code), weights(model), memory(model) {
     int64_t most = KERF_MAX_RANK;
     for (auto [position, kernel] : llvm::enumerate(kernelsOf(model))) {
       positions[kernel] = int64_t(position);
@@ -96,13 +105,15 @@ private:
 
   Value call(StringRef name, Values arguments, Type result = {}) {
     arguments.insert(arguments.begin(), argument(Context));
-    LLVM::LLVMFuncOp function = context.function(name, result, llvm::to_vector(ValueRange(arguments).getTypes()));
+    LLVM::LLVMFuncOp function = context.function(
+        name, result, llvm::to_vector(ValueRange(arguments).getTypes()));
     return create<LLVM::CallOp>(function, arguments).getResult();
   }
 
   void require(Value holds, StringRef message, Value found) {
     if (holds)
-      call("kerfRequire", {create<arith::ExtUIOp>(i64, holds), text(message), found});
+      call("kerfRequire",
+           {create<arith::ExtUIOp>(i64, holds), text(message), found});
   }
 
   //===- Memory -----------------------------------------------------------===//
@@ -114,16 +125,21 @@ private:
       return bufferOf(given);
     if (auto input = dyn_cast<BlockArgument>(value))
       return load({argument(Tensors), pointerType, input.getArgNumber()});
-    if (auto *weight = weights.offsets.find(value); weight != weights.offsets.end())
+    if (auto *weight = weights.offsets.find(value);
+        weight != weights.offsets.end())
       return address({argument(Weights), byte, weight->second});
     if (auto alias = value.getDefiningOp<ReshapeOp>())
       return bufferOf(alias.getSource());
     if (std::optional<Place> place = memory.placeOf(value))
-      return place->slot ? call("kerfAcquire", {integer(*place->slot), bytes ? bytes : integer(0)}, pointerType)
-                         : address({argument(Arena), byte, place->offset});
+      return place->slot
+                 ? call("kerfAcquire",
+                        {integer(*place->slot), bytes ? bytes : integer(0)},
+                        pointerType)
+                 : address({argument(Arena), byte, place->offset});
     OperandRange outputs = model.front().getTerminator()->getOperands();
     return load({argument(Tensors), pointerType,
-                 model.getNumArguments() + (llvm::find(outputs, value) - outputs.begin())});
+                 model.getNumArguments() +
+                     (llvm::find(outputs, value) - outputs.begin())});
   }
 
   /// Negative if it overflows, which no slot can have.
@@ -137,11 +153,14 @@ private:
   }
 
   void setDimension(const SymInt &symbol, Value size) {
-    store(size, {dimensionArray(), i64, llvm::find(context.dimensions, symbol) - context.dimensions.begin()});
+    store(size, {dimensionArray(), i64,
+                 llvm::find(context.dimensions, symbol) -
+                     context.dimensions.begin()});
   }
 
   /// Copies `sources` to `targets`, whose extents among `defines` follow suit.
-  void assign(ValueRange targets, ValueRange sources, ArrayRef<SymInt> defines) {
+  void assign(ValueRange targets, ValueRange sources,
+              ArrayRef<SymInt> defines) {
     for (auto [target, source] : llvm::zip(targets, sources)) {
       Value bytes = bytesOf(source);
       call("kerfCopy", {bufferOf(target, bytes), bufferOf(source), bytes});
@@ -154,7 +173,9 @@ private:
           changes.emplace_back(extent, integer(size));
     for (auto [symbol, size] : changes) {
       require(holds(Bound{bind(size, INT64_MAX), maxLateSize + 1}),
-              formatText("an extent that depends on data must be at most {}", maxLateSize), size);
+              formatText("an extent that depends on data must be at most {}",
+                         maxLateSize),
+              size);
       setDimension(symbol, size);
     }
     forgetDimensions();
@@ -164,11 +185,13 @@ private:
 
   /// Returns the function's results.
   ValueRange emitCall(func::FuncOp function, ValueRange arguments) {
-    for (auto [parameter, given] : llvm::zip(function.getArguments(), arguments))
+    for (auto [parameter, given] :
+         llvm::zip(function.getArguments(), arguments))
       callers[parameter] = given;
     for (Operation &op : function.front())
-      TypeSwitch<Operation *>(&op).Case<KernelOp, RequireOp, SizeOp, BranchOp, LoopOp>(
-          [&](auto op) { emit(op); });
+      TypeSwitch<Operation *>(&op)
+          .Case<KernelOp, RequireOp, SizeOp, BranchOp, LoopOp>(
+              [&](auto op) { emit(op); });
     return function.front().getTerminator()->getOperands();
   }
 
@@ -177,29 +200,37 @@ private:
     const Launch &launch = code.launches[number];
     for (const SymInt &size : launch.narrowSizes)
       if (isLate(size))
-        require(holds(Bound{max(size, 0), maxNarrowIndex}), narrowSizeMessage(size), integer(size));
+        require(holds(Bound{max(size, 0), maxNarrowIndex}),
+                narrowSizeMessage(size), integer(size));
     if (isLate(launch.scratchBytes))
       call("kerfReserveScratch", {integer(launch.scratchBytes)});
     Value bytes = bytesOf(kernel);
     SmallVector<Value> tensors = tensorsOf(kernel);
     for (auto [position, tensor] : llvm::enumerate(tensors))
-      store(bufferOf(tensor, tensor == kernel ? bytes : Value()), {list, pointerType, int64_t(position)});
-    call("kerfLaunch", {integer(positions[kernel]), integer(number), integer(launch.tasks), list,
-                        integer(std::ssize(tensors)), bytes});
+      store(bufferOf(tensor, tensor == kernel ? bytes : Value()),
+            {list, pointerType, int64_t(position)});
+    call("kerfLaunch",
+         {integer(positions[kernel]), integer(number), integer(launch.tasks),
+          list, integer(std::ssize(tensors)), bytes});
   }
 
   void emit(RequireOp op) {
     if (!isEarly(op, model))
-      require(emitRelation(*this, op), op.getMessage(), integer(op.getSizes()[0]));
+      require(emitRelation(*this, op), op.getMessage(),
+              integer(op.getSizes()[0]));
   }
 
   void emit(SizeOp op) {
     const SymInt &symbol = op.getDefines()[0];
     auto [least, most] = symbol.range();
     Value size = call("kerfRead", {bufferOf(op.getSource())}, i64);
-    Value fits = create<arith::CmpIOp>(arith::CmpIPredicate::ule, create<arith::SubIOp>(size, integer(least)),
-                                       integer(most - least));
-    require(fits, formatText("{}: a size must be from {} to {}", placeName(op), least, most), size);
+    Value fits = create<arith::CmpIOp>(
+        arith::CmpIPredicate::ule, create<arith::SubIOp>(size, integer(least)),
+        integer(most - least));
+    require(fits,
+            formatText("{}: a size must be from {} to {}", placeName(op), least,
+                       most),
+            size);
     setDimension(symbol, size);
     forgetDimensions();
   }
@@ -214,12 +245,16 @@ private:
       func::FuncOp function = functionNamed(op, name);
       size_t count = function.getNumArguments();
       ValueRange captured = op.getOperands();
-      assign(op.getResults(), emitCall(function, isFirst ? captured.take_front(count) : captured.take_back(count)),
+      assign(op.getResults(),
+             emitCall(function, isFirst ? captured.take_front(count)
+                                        : captured.take_back(count)),
              op.getDefines());
       return Values();
     };
-    branch(isNonZero(op.getCondition()[0]), {}, [&] { return take(op.getThen(), true); },
-           [&] { return take(op.getOtherwise(), false); });
+    branch(
+        isNonZero(op.getCondition()[0]), {},
+        [&] { return take(op.getThen(), true); },
+        [&] { return take(op.getOtherwise(), false); });
     forgetDimensions();
   }
 
@@ -238,21 +273,28 @@ private:
       forgetDimensions();
       ValueRange results = emitCall(functionNamed(op, op.getBody()), arguments);
       Value done = create<arith::AddIOp>(steps[0], integer(1));
-      for (auto [stack, slice] : llvm::drop_begin(llvm::zip(op.getResults(), results), carried)) {
+      for (auto [stack, slice] :
+           llvm::drop_begin(llvm::zip(op.getResults(), results), carried)) {
         Value bytes = bytesOf(slice);
         Value begin = bufferOf(stack, create<arith::MulIOp>(done, bytes));
-        Value end = create<LLVM::GEPOp>(pointerType, builder.getI8Type(), begin,
-                                        Value(create<arith::MulIOp>(steps[0], bytes)));
+        Value end =
+            create<LLVM::GEPOp>(pointerType, builder.getI8Type(), begin,
+                                Value(create<arith::MulIOp>(steps[0], bytes)));
         call("kerfCopy", {end, bufferOf(slice), bytes});
       }
       Value proceeds = isNonZero(op.getProceeds()[0]);
       assign(state, results, extents);
       setDimension(op.getStep(), done);
       Value limit = create<arith::MulIOp>(count, call("kerfIsWell", {}, i64));
-      return Values{create<arith::AndIOp>(proceeds, create<arith::CmpIOp>(arith::CmpIPredicate::slt, done, limit)), done};
+      return Values{create<arith::AndIOp>(
+                        proceeds, create<arith::CmpIOp>(
+                                      arith::CmpIPredicate::slt, done, limit)),
+                    done};
     };
-    branch(create<arith::CmpIOp>(arith::CmpIPredicate::slt, zero, count), {},
-           [&] { return repeat(zero, iterate), Values(); }, [] { return Values(); });
+    branch(
+        create<arith::CmpIOp>(arith::CmpIPredicate::slt, zero, count), {},
+        [&] { return repeat(zero, iterate), Values(); },
+        [] { return Values(); });
     forgetDimensions();
   }
 
@@ -267,7 +309,8 @@ private:
 
 } // namespace
 
-void emitHostFunctions(ModuleContext &context, func::FuncOp model, const KernelCode &code) {
+void emitHostFunctions(ModuleContext &context, func::FuncOp model,
+                       const KernelCode &code) {
   emitMeasure(context, model, code);
   ExecuteEmitter(context, model, code).emit();
 }

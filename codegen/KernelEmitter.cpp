@@ -154,7 +154,8 @@ Value KernelEmitter::concatenate(ValueRange parts, int64_t axis, Index index,
       });
 }
 
-SymInt KernelEmitter::checkedIndex(Operation *op, Value given, const SymInt &extent, const Lanes &lanes) {
+SymInt KernelEmitter::checkedIndex(Operation *op, Value given,
+                                   const SymInt &extent, const Lanes &lanes) {
   Value limit = spread(wideInteger(extent), widthOf(given)),
         zero = constantLike(given, 0);
   Value isNegative =
@@ -167,10 +168,12 @@ SymInt KernelEmitter::checkedIndex(Operation *op, Value given, const SymInt &ext
   return bind(resize(emitSelect(*this, isBad, zero, pick), indexType), extent);
 }
 
-Value KernelEmitter::gather(GatherOp op, const Index &index, const Lanes &lanes) {
+Value KernelEmitter::gather(GatherOp op, const Index &index,
+                            const Lanes &lanes) {
   auto axis = int64_t(op.getAxis());
   SymInt extent = shapeOf(op.getSource())[axis];
-  SymInt pick = checkedIndex(op, compute(op.getIndices(), index, lanes), extent, lanes);
+  SymInt pick =
+      checkedIndex(op, compute(op.getIndices(), index, lanes), extent, lanes);
   Index from = mergeAxes(applyMap(op.getMap(), index), pick, axis);
   Type scalar = scalarTypeOf(elementTypeOf(op));
   return guarded( // An empty source has no element to fall back on.

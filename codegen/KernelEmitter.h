@@ -49,9 +49,10 @@ public:
 
   /// What has been stored at `index` of a result that has no epilogue.
   Value loadResult(const Index &index, const Lanes &lanes);
-  /// `given`, counted from the end if negative. If that is not in [0, extent), it
-  /// is 0, and the run fails in the name of `op`.
-  SymInt checkedIndex(Operation *op, Value given, const SymInt &extent, const Lanes &lanes);
+  /// `given`, counted from the end if negative. If that is not in [0, extent),
+  /// it is 0, and the run fails in the name of `op`.
+  SymInt checkedIndex(Operation *op, Value given, const SymInt &extent,
+                      const Lanes &lanes);
 
 protected:
   template <typename... Arguments>
@@ -79,8 +80,8 @@ private:
   Value concatenate(ValueRange parts, int64_t axis, Index index,
                     const Lanes &lanes);
   Value gather(GatherOp op, const Index &index, const Lanes &lanes);
-  void reportFault(Operation *op, Value isBad, Value picks, const SymInt &extent,
-                   const Lanes &lanes);
+  void reportFault(Operation *op, Value isBad, Value picks,
+                   const SymInt &extent, const Lanes &lanes);
 
   Value anchorValue;
   SmallVector<Computed> computed; // Within the current `element`.

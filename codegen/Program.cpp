@@ -34,15 +34,18 @@ WeightLayout::WeightLayout(func::FuncOp model) {
     for (Operation &op : function.front())
       if (isa<KernelOp>(op) || !isa<GraphOp>(op))
         for (Value input : op.getOperands())
-          if (analysis.isConstant(input) && offsets.insert({input, bytes}).second)
-            bytes += roundUp(typeOf(input).getByteSize(), cacheLine).constantTerm();
+          if (analysis.isConstant(input) &&
+              offsets.insert({input, bytes}).second)
+            bytes +=
+                roundUp(typeOf(input).getByteSize(), cacheLine).constantTerm();
 }
 
 MemoryLayout::MemoryLayout(func::FuncOp model) {
   for (func::FuncOp function : functionsOf(model)) {
     starts[function] = {arenaBytes, slotCount};
     // A branch that is not taken may have sizes that make no sense.
-    arenaBytes += function == model ? arenaBytesOf(function) : max(arenaBytesOf(function), 0);
+    arenaBytes += function == model ? arenaBytesOf(function)
+                                    : max(arenaBytesOf(function), 0);
     for (Operation &op : function.front()) {
       waitsForData |= isa<SizeOp>(op);
       for (Value result : op.getResults())

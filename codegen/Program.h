@@ -24,7 +24,8 @@ public:
   int64_t bytes = 0;
 };
 
-/// The arenas and the slots of all a planned model's functions, one after another.
+/// The arenas and the slots of all a planned model's functions, one after
+/// another.
 class MemoryLayout {
 public:
   explicit MemoryLayout(func::FuncOp model);
@@ -53,7 +54,8 @@ struct KernelCode {
 };
 
 /// Defines `measure` and `execute`.
-void emitHostFunctions(ModuleContext &context, func::FuncOp model, const KernelCode &code);
+void emitHostFunctions(ModuleContext &context, func::FuncOp model,
+                       const KernelCode &code);
 
 /// Defines `kerfProgram` of runtime/Program.h, and the description section.
 void addProgramTables(llvm::Module &module, func::FuncOp model,

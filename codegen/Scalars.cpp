@@ -116,8 +116,9 @@ Value emitScalar(Emitter &e, Operation *op, ValueRange operands) {
       .Case([&](math::IPowIOp) { return integerPower(e, x[0], x[1]); })
       .Case([&](arith::FPToSIOp) { return saturate("llvm.fptosi.sat"); })
       .Case([&](arith::FPToUIOp) { return saturate("llvm.fptoui.sat"); })
-      .Case<math::AcosOp, math::AcoshOp, math::AsinOp, math::AsinhOp, math::AtanOp, math::AtanhOp,
-            math::CoshOp, math::SinhOp, math::ExpM1Op, math::Log1pOp>(
+      .Case<math::AcosOp, math::AcoshOp, math::AsinOp, math::AsinhOp,
+            math::AtanOp, math::AtanhOp, math::CoshOp, math::SinhOp,
+            math::ExpM1Op, math::Log1pOp>(
           [&](auto) { return callLibm(e, op->getName().stripDialect(), x[0]); })
       .Case([&](math::ErfOp erf) {
         return erf.getType().isF32() ? asItIs(op) : callLibm(e, "erf", x[0]);

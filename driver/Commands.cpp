@@ -13,7 +13,8 @@ namespace kerf {
 static Expected<DimensionSizes> sizesForLibrary(const Invocation &invocation) {
   const CompileOptions &options = invocation.compile;
   const CompileOptions defaults;
-  if (!options.constants.empty() || !options.from.empty() || !options.to.empty() || !options.inputLayouts.empty() ||
+  if (!options.constants.empty() || !options.from.empty() ||
+      !options.to.empty() || !options.inputLayouts.empty() ||
       !options.disabledPasses.empty() || options.arch != defaults.arch ||
       options.precision != defaults.precision ||
       options.target != defaults.target)

@@ -37,7 +37,8 @@ Expected<json::Value> describe(const Invocation &invocation) {
         {"nodes", json::Array(llvm::map_range(nodes, toJsonText))}});
   json::Object description{{"inputs", describeDeclared(callerInputs(file))},
                            {"outputs", describeDeclared(file.graph.outputs)}};
-  if (unsupported.empty() || !invocation.compile.from.empty() || !invocation.compile.to.empty()) {
+  if (unsupported.empty() || !invocation.compile.from.empty() ||
+      !invocation.compile.to.empty()) {
     KERF_TRY(auto compilation,
              Compilation::open(invocation.file, invocation.compile));
     KERF_TRY(func::FuncOp model, compilation->planned());

@@ -97,8 +97,8 @@ Error Library::describeOutputs(ArrayRef<kerf_tensor> inputs,
 }
 
 Error Library::run(ArrayRef<kerf_tensor> inputs,
-                   MutableArrayRef<kerf_tensor> outputs, Keeper keep, Observer observer,
-                   double *kernelSeconds) {
+                   MutableArrayRef<kerf_tensor> outputs, Keeper keep,
+                   Observer observer, double *kernelSeconds) {
   kerf_error error;
   kerf_context *context = nullptr;
   if (std::scoped_lock lock(mutex); !idleContexts.empty()) {
@@ -144,7 +144,8 @@ Expected<Call> Call::prepare(Library &library, std::vector<Literal> inputs,
   for (kerf_tensor &tensor : call.outputTensors) {
     call.outputs.emplace_back(
         elementTypeNamed(kerf_dtype_name(tensor.dtype), context),
-        hasLateShape(tensor) ? ArrayRef<int64_t>() : ArrayRef(tensor.shape, tensor.rank));
+        hasLateShape(tensor) ? ArrayRef<int64_t>()
+                             : ArrayRef(tensor.shape, tensor.rank));
     tensor.data = hasLateShape(tensor) ? nullptr : call.outputs.back().data();
   }
   return call;
@@ -152,10 +153,13 @@ Expected<Call> Call::prepare(Library &library, std::vector<Literal> inputs,
 
 Error Call::run(Library::Observer observer, double *kernelSeconds) {
   auto keep = [&](size_t position, const kerf_tensor &tensor) {
-    outputs[position] = Literal::borrow(outputs[position].elementType(),
-                                        ArrayRef(tensor.shape, tensor.rank), tensor.data).copy();
+    outputs[position] =
+        Literal::borrow(outputs[position].elementType(),
+                        ArrayRef(tensor.shape, tensor.rank), tensor.data)
+            .copy();
   };
-  return library->run(inputTensors, outputTensors, keep, observer, kernelSeconds);
+  return library->run(inputTensors, outputTensors, keep, observer,
+                      kernelSeconds);
 }
 
 Expected<Call> prepareSampleCall(Library &library,

@@ -37,8 +37,9 @@ public:
                         MutableArrayRef<kerf_tensor> outputs) const;
   /// Must copy an output whose shape came out only in the run.
   using Keeper = function_ref<void(size_t position, const kerf_tensor &output)>;
-  Error run(ArrayRef<kerf_tensor> inputs, MutableArrayRef<kerf_tensor> outputs, Keeper keep,
-            Observer observer = nullptr, double *kernelSeconds = nullptr);
+  Error run(ArrayRef<kerf_tensor> inputs, MutableArrayRef<kerf_tensor> outputs,
+            Keeper keep, Observer observer = nullptr,
+            double *kernelSeconds = nullptr);
 
 private:
   Library() = default;
@@ -67,7 +68,8 @@ objectsIn(const llvm::json::Value &description, StringRef key);
 struct Call {
   static Expected<Call> prepare(Library &library, std::vector<Literal> inputs,
                                 MLIRContext *context);
-  Error run(Library::Observer observer = nullptr, double *kernelSeconds = nullptr);
+  Error run(Library::Observer observer = nullptr,
+            double *kernelSeconds = nullptr);
 
   Library *library;
   std::vector<Literal> inputs, outputs;

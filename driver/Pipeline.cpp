@@ -225,7 +225,8 @@ Compilation::open(StringRef path, CompileOptions options) {
   std::unique_ptr<Compilation> self(
       new Compilation(std::move(file), std::move(options), target));
   KERF_TRY(ImportOptions import, importOptionsFor(self->options, &self->mlir));
-  KERF_CHECK(within(path, cutModel(self->file, self->options.from, self->options.to, import, &self->mlir)));
+  KERF_CHECK(within(path, cutModel(self->file, self->options.from,
+                                   self->options.to, import, &self->mlir)));
   KERF_TRY(self->imported, importModel(self->file, import, &self->mlir));
   FunctionType type = self->source().getFunctionType();
   for (Type tensor :

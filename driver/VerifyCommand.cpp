@@ -12,8 +12,10 @@ namespace kerf {
 
 static Expected<std::string> findCulprit(Workload &work, double tolerance) {
   KERF_TRY(func::FuncOp model, work.compilation->planned());
-  if (allDimensionsOf(model) != dimensionsOf(model) || functionsOf(model).size() > 1)
-    return "kernels are not compared one by one in a model with control flow or late sizes; cut it with --to";
+  if (allDimensionsOf(model) != dimensionsOf(model) ||
+      functionsOf(model).size() > 1)
+    return "kernels are not compared one by one in a model with control flow "
+           "or late sizes; cut it with --to";
   Evaluator evaluator;
   for (auto [argument, input] :
        llvm::zip(model.getArguments(), work.call.inputs))

@@ -67,8 +67,14 @@ void addCompileOptions(CLI::App *command, CompileOptions &options) {
            "Take an image input channels-last", [&](auto name, auto layout) {
              options.inputLayouts[name] = layout;
            });
-  command->add_option("--from", options.from, "Start at this value, which becomes an input")->allow_extra_args(false);
-  command->add_option("--to", options.to, "End at this value, which becomes an output")->allow_extra_args(false);
+  command
+      ->add_option("--from", options.from,
+                   "Start at this value, which becomes an input")
+      ->allow_extra_args(false);
+  command
+      ->add_option("--to", options.to,
+                   "End at this value, which becomes an output")
+      ->allow_extra_args(false);
   command
       ->add_option("--threads", options.threads,
                    "Threads to tune for or run with (default: all)")

@@ -8,7 +8,8 @@
 namespace kerf {
 namespace {
 
-Expected<std::vector<onnx::ValueInfo>> valuesNamed(onnx::Model &model, ArrayRef<std::string> names) {
+Expected<std::vector<onnx::ValueInfo>>
+valuesNamed(onnx::Model &model, ArrayRef<std::string> names) {
   DenseSet<StringRef> known;
   for (const onnx::Node &node : model.graph.nodes)
     known.insert_range(node.outputs);
@@ -17,15 +18,17 @@ Expected<std::vector<onnx::ValueInfo>> valuesNamed(onnx::Model &model, ArrayRef<
   std::vector<onnx::ValueInfo> values;
   for (const std::string &name : names) {
     if (name.empty() || !known.erase(name))
-      return makeError("the model has no value '{}' to cut at, or it is named twice", name);
+      return makeError(
+          "the model has no value '{}' to cut at, or it is named twice", name);
     values.push_back({model.own(name)});
   }
   return values;
 }
 
-/// Drops the nodes that the outputs do not need, given `from`. Returns the names
-/// that are still read.
-Expected<DenseSet<StringRef>> prune(onnx::Graph &graph, ArrayRef<onnx::ValueInfo> from) {
+/// Drops the nodes that the outputs do not need, given `from`. Returns the
+/// names that are still read.
+Expected<DenseSet<StringRef>> prune(onnx::Graph &graph,
+                                    ArrayRef<onnx::ValueInfo> from) {
   DenseSet<StringRef> given, read;
   for (const onnx::ValueInfo &value : from)
     given.insert(value.name);
@@ -43,8 +46,8 @@ Expected<DenseSet<StringRef>> prune(onnx::Graph &graph, ArrayRef<onnx::ValueInfo
 }
 
 /// Declares `values` as the part of the model before them makes them.
-Error inferTypes(onnx::Model &model, std::vector<onnx::ValueInfo> &values, ImportOptions options,
-                 MLIRContext *context) {
+Error inferTypes(onnx::Model &model, std::vector<onnx::ValueInfo> &values,
+                 ImportOptions options, MLIRContext *context) {
   llvm::SaveAndRestore whole(model.graph);
   model.graph.outputs = values;
   KERF_CHECK(prune(model.graph, {}).takeError());
@@ -58,15 +61,18 @@ Error inferTypes(onnx::Model &model, std::vector<onnx::ValueInfo> &values, Impor
     // An extent that is a formula becomes a dimension of its own, with no name.
     for (const SymInt &extent : type.getShape())
       value.shape->push_back({extent.constant().value_or(-1),
-                              extent.asAtom() && !isLate(extent) ? model.own(extent.asAtom()->name) : ""});
+                              extent.asAtom() && !isLate(extent)
+                                  ? model.own(extent.asAtom()->name)
+                                  : ""});
   }
   return Error::success();
 }
 
 } // namespace
 
-Error cutModel(onnx::Model &model, ArrayRef<std::string> from, ArrayRef<std::string> to,
-               const ImportOptions &options, MLIRContext *context) {
+Error cutModel(onnx::Model &model, ArrayRef<std::string> from,
+               ArrayRef<std::string> to, const ImportOptions &options,
+               MLIRContext *context) {
   if (from.empty() && to.empty())
     return Error::success();
   KERF_TRY(auto inputs, valuesNamed(model, from));
@@ -79,8 +85,9 @@ Error cutModel(onnx::Model &model, ArrayRef<std::string> from, ArrayRef<std::str
   for (const onnx::ValueInfo &input : inputs)
     if (!read.erase(input.name))
       return makeError("the outputs do not depend on '{}'", input.name);
-  llvm::copy_if(model.graph.inputs, std::back_inserter(inputs),
-                [&](const onnx::ValueInfo &input) { return read.contains(input.name); });
+  llvm::copy_if(
+      model.graph.inputs, std::back_inserter(inputs),
+      [&](const onnx::ValueInfo &input) { return read.contains(input.name); });
   model.graph.inputs = inputs;
   return Error::success();
 }

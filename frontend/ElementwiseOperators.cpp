@@ -58,7 +58,8 @@ Tensor importIsInf(Node &n) {
 
 Outputs importDropout(Node &n) {
   n.ignore({"ratio", "seed"});
-  if (n.optional(2) && llvm::is_contained(n.constants(2), 1) && !(n.optional(1) && isZero(n[1])))
+  if (n.optional(2) && llvm::is_contained(n.constants(2), 1) &&
+      !(n.optional(1) && isZero(n[1])))
     return n.graph.fail("training mode is not supported");
   Type mask = n.opset < 10 ? n[0].elementType() : n.graph.ops.getI1Type();
   return {n[0], n.graph.fill(mask, n[0].shape(), 1.0)};
@@ -94,7 +95,17 @@ void addElementwiseOperators(OperatorTable &table) {
   table["Sign"] = [](Node &n) {
     return where(n[0] < 0, -1, where(n[0] > 0, 1, n[0]));
   };
-  for (auto [onnxName, name] : {std::pair{"Ceil", "math.ceil"},{"Acos", "math.acos"},{"Acosh", "math.acosh"},{"Asin", "math.asin"},{"Asinh", "math.asinh"},{"Atan", "math.atan"},{"Atanh", "math.atanh"},{"Cosh", "math.cosh"},{"Expm1", "math.expm1"},{"Log1p", "math.log1p"},{"Sinh", "math.sinh"},
+  for (auto [onnxName, name] : {std::pair{"Ceil", "math.ceil"},
+                                {"Acos", "math.acos"},
+                                {"Acosh", "math.acosh"},
+                                {"Asin", "math.asin"},
+                                {"Asinh", "math.asinh"},
+                                {"Atan", "math.atan"},
+                                {"Atanh", "math.atanh"},
+                                {"Cosh", "math.cosh"},
+                                {"Expm1", "math.expm1"},
+                                {"Log1p", "math.log1p"},
+                                {"Sinh", "math.sinh"},
                                 {"Cos", "math.cos"},
                                 {"Erf", "math.erf"},
                                 {"Exp", "math.exp"},
@@ -120,12 +131,15 @@ void addElementwiseOperators(OperatorTable &table) {
   table["Not"] = table["BitwiseNot"] = [](Node &n) { return n[0] ^ -1; };
   table["BitShift"] = [](Node &n) {
     StringRef direction = n.text("direction", "");
-    return direction == "LEFT" || direction == "RIGHT" ? shift(n[0], n[1], direction == "LEFT")
-                                                       : n.graph.fail("direction must be LEFT or RIGHT");
+    return direction == "LEFT" || direction == "RIGHT"
+               ? shift(n[0], n[1], direction == "LEFT")
+               : n.graph.fail("direction must be LEFT or RIGHT");
   };
   table["Where"] = [](Node &n) { return where(n[0], n[1], n[2]); };
 
-  table["Identity"] = [](Node &n) { return n.items().empty() ? Item(n[0]) : n.items()[0]; };
+  table["Identity"] = [](Node &n) {
+    return n.items().empty() ? Item(n[0]) : n.items()[0];
+  };
   table["BitCast"] = [](Node &n) { return bitCast(n[0], n.elementType("to")); };
   table["Dropout"] = importDropout;
   // The ignored attributes apply to 8-bit floats alone.
@@ -149,15 +163,24 @@ void addElementwiseOperators(OperatorTable &table) {
     return n.real("gamma", 1.05070102214813232421875) *
            elu(n[0], n.real("alpha", 1.67326319217681884765625));
   };
-  table["Celu"] = [](Node &n) { return n.real("alpha", 1) * elu(n[0] / n.real("alpha", 1), 1); };
-  table["ThresholdedRelu"] = [](Node &n) { return where(n[0] > n.real("alpha", 1), n[0], 0); };
+  table["Celu"] = [](Node &n) {
+    return n.real("alpha", 1) * elu(n[0] / n.real("alpha", 1), 1);
+  };
+  table["ThresholdedRelu"] = [](Node &n) {
+    return where(n[0] > n.real("alpha", 1), n[0], 0);
+  };
   table["Shrink"] = [](Node &n) {
-    Tensor x = convert(n[0], n[0].elementType().isFloat() ? n[0].elementType() : n.graph.ops.getF64Type());
+    Tensor x =
+        convert(n[0], n[0].elementType().isFloat() ? n[0].elementType()
+                                                   : n.graph.ops.getF64Type());
     double limit = n.real("lambd", 0.5), bias = n.real("bias", 0);
-    return convert(where(x < -limit, x + bias, where(x > limit, x - bias, 0)), n[0].elementType());
+    return convert(where(x < -limit, x + bias, where(x > limit, x - bias, 0)),
+                   n[0].elementType());
   };
   table["GeGLU"] = [](Node &n) { return importGelu(n) * n[1]; };
-  table["SwiGLU"] = [](Node &n) { return n[0] * sigmoid(n.real("alpha", 1) * n[0]) * n[1]; };
+  table["SwiGLU"] = [](Node &n) {
+    return n[0] * sigmoid(n.real("alpha", 1) * n[0]) * n[1];
+  };
   table["Gelu"] = importGelu;
   table["Sigmoid"] = [](Node &n) { return sigmoid(n[0]); };
   table["Swish"] = [](Node &n) {

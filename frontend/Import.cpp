@@ -13,9 +13,10 @@ constexpr int64_t oldestOpset = 7;
 /// leading dimension is taken to be a batch, and scheduled for 1.
 constexpr int64_t typicalLength = 128;
 
-/// Calls `visit` on the nodes of `graph`, of their subgraphs and of the functions
-/// that they call.
-void forEachOperator(const onnx::Model &model, const onnx::Graph &graph, DenseSet<const onnx::Function *> &seen,
+/// Calls `visit` on the nodes of `graph`, of their subgraphs and of the
+/// functions that they call.
+void forEachOperator(const onnx::Model &model, const onnx::Graph &graph,
+                     DenseSet<const onnx::Function *> &seen,
                      function_ref<void(const onnx::Node &)> visit) {
   for (const onnx::Node &node : graph.nodes) {
     const onnx::Function *function = model.functionFor(node);
@@ -49,7 +50,8 @@ public:
   Importer(onnx::Model &model, const ImportOptions &options, ModuleOp module)
       : model(model), options(options), context(module.getContext()),
         graph(OpBuilder::atBlockEnd(module.getBody()), module.getLoc()),
-        session{model, graph, DenseMap<Value, Quantized>()}, scope(session, model.graph, model.opset) {}
+        session{model, graph, DenseMap<Value, Quantized>()},
+        scope(session, model.graph, model.opset) {}
 
   Error run() {
     if (model.opset < oldestOpset)
@@ -151,7 +153,9 @@ private:
     KERF_TRY(Outputs items, scope.run());
     for (auto [output, item] : llvm::zip(model.graph.outputs, items)) {
       if (item.sequence)
-        return makeError("output '{}' is a sequence; only tensors are supported", output.name);
+        return makeError(
+            "output '{}' is a sequence; only tensors are supported",
+            output.name);
       results.push_back(item.tensor.value());
       resultNames.push_back(named(output.name));
     }

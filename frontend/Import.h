@@ -34,10 +34,12 @@ std::vector<onnx::ValueInfo> callerInputs(const onnx::Model &model);
 
 /// Leaves just the part of `model` that computes the values `to`, or else its
 /// outputs, from the values `from`, which become inputs.
-Error cutModel(onnx::Model &model, ArrayRef<std::string> from, ArrayRef<std::string> to,
-               const ImportOptions &options, MLIRContext *context);
+Error cutModel(onnx::Model &model, ArrayRef<std::string> from,
+               ArrayRef<std::string> to, const ImportOptions &options,
+               MLIRContext *context);
 
-/// The result holds the model's function and those that it calls, and points into `model` for its weights.
+/// The result holds the model's function and those that it calls, and points
+/// into `model` for its weights.
 Expected<OwningOpRef<ModuleOp>> importModel(onnx::Model &model,
                                             const ImportOptions &options,
                                             MLIRContext *context);

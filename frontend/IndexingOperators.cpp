@@ -30,8 +30,8 @@ SymInt resolve(Node &n, SymInt position, const SymInt &extent,
 }
 
 Tensor importSlice(Node &n) {
-  Shape starts = n.sizes("starts", 1, 10).value_or(Shape());
-  Shape ends = n.sizes("ends", 2, 10).value_or(Shape());
+  Shape starts = n.opset < 10 ? join(n.integers("starts", {})) : n.bounds(1);
+  Shape ends = n.opset < 10 ? join(n.integers("ends", {})) : n.bounds(2);
   Axes axes =
       n.constants("axes", 3, 10).value_or(axisRange(0, std::ssize(starts)));
   Axes steps = n.optional(4) ? n.constants(4) : Axes(starts.size(), 1);
@@ -153,7 +153,8 @@ Tensor importGatherND(Node &n) {
     return data;
 
   ArrayRef<SymInt> indexed = data.shape().take_front(batch + depth);
-  return take(reshape(data, join(numElements(indexed), data.shape().drop_front(batch + depth))),
+  return take(reshape(data, join(numElements(indexed),
+                                 data.shape().drop_front(batch + depth))),
               flatPositions(indices, indexed, batch), 0);
 }
 
@@ -176,10 +177,12 @@ Tensor importCenterCropPad(Node &n) {
 
 Tensor importReverseSequence(Node &n) {
   Tensor x = n[0];
-  int64_t time = x.axis(n.integer("time_axis", 0)), batch = x.axis(n.integer("batch_axis", 1));
+  int64_t time = x.axis(n.integer("time_axis", 0)),
+          batch = x.axis(n.integer("batch_axis", 1));
   if (n.graph.failed())
     return x;
-  Tensor lengths = reshape(n[1], join(x.extent(batch), Shape(x.rank() - 1 - batch, 1)));
+  Tensor lengths =
+      reshape(n[1], join(x.extent(batch), Shape(x.rank() - 1 - batch, 1)));
   Tensor i = coordinates(n.graph, x.shape(), time);
   return takeAlongAxis(x, where(i < lengths, lengths - 1 - i, i), time);
 }
@@ -193,7 +196,8 @@ Tensor importTrilu(Node &n) {
 
 } // namespace
 
-Tensor padWith(Tensor x, ArrayRef<SymInt> before, ArrayRef<SymInt> after, Tensor value) {
+Tensor padWith(Tensor x, ArrayRef<SymInt> before, ArrayRef<SymInt> after,
+               Tensor value) {
   if (auto constant = value.value().getDefiningOp<FillOp>())
     return pad(x, before, after, constant.getValue());
   Type i1 = x.graph().ops.getI1Type();
@@ -206,12 +210,15 @@ Tensor padWith(Tensor x, ArrayRef<SymInt> before, ArrayRef<SymInt> after, Tensor
 Tensor flatPositions(Tensor indices, ArrayRef<SymInt> shape, int64_t batch) {
   GraphBuilder &graph = indices.graph();
   indices = convert(indices, graph.ops.getI64Type());
-  Tensor position = graph.iota(indices.shape().drop_back(), [&](const Index &i) {
-    return linearize(ArrayRef(i).take_front(batch), shape.take_front(batch));
-  });
+  Tensor position =
+      graph.iota(indices.shape().drop_back(), [&](const Index &i) {
+        return linearize(ArrayRef(i).take_front(batch),
+                         shape.take_front(batch));
+      });
   Tensor isValid = graph.fill(graph.ops.getI1Type(), {}, 1.0);
   for (auto [k, size] : llvm::enumerate(shape.drop_front(batch))) {
-    Tensor extent = graph.sizes(size, {}), index = pick(indices, -1, int64_t(k));
+    Tensor extent = graph.sizes(size, {}),
+           index = pick(indices, -1, int64_t(k));
     index = where(index < 0, index + extent, index);
     isValid = isValid & (index >= 0) & (index < extent);
     position = position * extent + index;

@@ -28,7 +28,8 @@ Window withCeilMode(Node &n, Tensor x, Window window) {
 
 std::optional<Window> readFilterWindow(Node &n, Tensor x, Tensor w) {
   if (w.rank() != x.rank() || !isStatic(w.shape()))
-    n.graph.fail("the filter is {}, but must have {} fixed extents", toString(w.type()), x.rank());
+    n.graph.fail("the filter is {}, but must have {} fixed extents",
+                 toString(w.type()), x.rank());
   Axes taps;
   for (int64_t axis = 2; axis < w.rank(); ++axis)
     taps.push_back(w.extent(axis).constantTerm());
@@ -43,15 +44,18 @@ std::optional<Window> readFilterWindow(Node &n, Tensor x, Tensor w) {
 bool isEvenAlong(const std::optional<Quantized> &x, ArrayRef<int64_t> axes) {
   return x && llvm::all_of(axes, [&](int64_t axis) {
            int64_t fromEnd = axis < 0 ? axis : axis - x->values.rank();
-           return llvm::all_of(ArrayRef{x->scale, x->zero}, [&](Tensor parameter) {
-             return parameter.rank() < -fromEnd || parameter.extent(fromEnd) == 1;
-           });
+           return llvm::all_of(ArrayRef{x->scale, x->zero},
+                               [&](Tensor parameter) {
+                                 return parameter.rank() < -fromEnd ||
+                                        parameter.extent(fromEnd) == 1;
+                               });
          });
 }
 
 Tensor rescale(Tensor sums, Tensor first, Tensor second, Type type) {
   Type f32 = sums.graph().ops.getF32Type();
-  return convert(convert(sums, f32) * (convert(first, f32) * convert(second, f32)), type);
+  return convert(
+      convert(sums, f32) * (convert(first, f32) * convert(second, f32)), type);
 }
 
 Tensor addBias(Node &n, Tensor y) {
@@ -63,50 +67,66 @@ Tensor addBias(Node &n, Tensor y) {
 
 Tensor importConv(Node &n) {
   std::optional<Quantized> x = n.quantized(0), w = n.quantized(1);
-  if (!isEvenAlong(x, axisRange(0, n[0].rank())) || !isEvenAlong(w, axisRange(1, n[1].rank())))
+  if (!isEvenAlong(x, axisRange(0, n[0].rank())) ||
+      !isEvenAlong(w, axisRange(1, n[1].rank())))
     return addBias(n, convolve(n, n[0], n[1]));
   Tensor sums = channelsLast(integerConv(n, *x, *w));
-  return addBias(n, channelsFirst(rescale(sums, flatten(x->scale), flatten(w->scale), n[0].elementType())));
+  return addBias(n,
+                 channelsFirst(rescale(sums, flatten(x->scale),
+                                       flatten(w->scale), n[0].elementType())));
 }
 
-/// Outputs that are a stride apart have the same taps. So each phase of the stride
-/// is a plain conv, and all are one, whose channels are then interleaved.
+/// Outputs that are a stride apart have the same taps. So each phase of the
+/// stride is a plain conv, and all are one, whose channels are then
+/// interleaved.
 Tensor importConvTranspose(Node &n) {
   Tensor x = channelsLast(n[0]), w = n[1];
   std::optional<Window> window = readFilterWindow(n, x, w);
   int64_t groups = n.integer("group", 1), rank = x.rank() - 2;
   Axes extra = n.integers("output_padding", Axes(std::max<int64_t>(rank, 0)));
   Axes wanted = n.integers("output_shape", {});
-  if (!window || groups < 1 || std::ssize(extra) != rank || (!wanted.empty() && std::ssize(wanted) < rank) ||
-      *llvm::min_element(window->strides) < 1 || *llvm::min_element(window->dilations) < 1)
+  if (!window || groups < 1 || std::ssize(extra) != rank ||
+      (!wanted.empty() && std::ssize(wanted) < rank) ||
+      *llvm::min_element(window->strides) < 1 ||
+      *llvm::min_element(window->dilations) < 1)
     return n.graph.fail("the groups, strides or output sizes are not possible");
   StringRef mode = n.text("auto_pad", "");
   SymInt outputs = w.extent(1);
 
   // Each axis of the filter becomes [taps, phases], and goes to the end.
   Window plain{{}, Axes(rank, 1), Axes(rank, 1)};
-  w = reshape(w, join(groups, floorDiv(w.extent(0), groups), w.shape().drop_front()));
+  w = reshape(
+      w, join(groups, floorDiv(w.extent(0), groups), w.shape().drop_front()));
   Axes tapAxes, phaseAxes;
   for (int64_t axis = 0; axis < rank && !n.graph.failed(); ++axis) {
-    int64_t stride = window->strides[axis], taps = llvm::divideCeil(window->span(axis), stride);
+    int64_t stride = window->strides[axis],
+            taps = llvm::divideCeil(window->span(axis), stride);
     auto padLast = [&](Tensor t, const SymInt &count) {
-      return pad(t, Shape(t.rank()), join(Shape(t.rank() - 1), count), scalarAttribute(t.elementType(), 0));
+      return pad(t, Shape(t.rank()), join(Shape(t.rank() - 1), count),
+                 scalarAttribute(t.elementType(), 0));
     };
     w = padLast(unsqueeze(moveAxis(w, 3, -1), -1), window->dilations[axis] - 1);
     Shape others(w.shape().drop_back(2));
-    w = slice(reshape(w, join(others, numElements(w.shape().take_back(2)))), -1, 0, window->span(axis));
-    w = reverse(reshape(padLast(w, taps * stride - window->span(axis)), join(others, taps, stride)), -2);
+    w = slice(reshape(w, join(others, numElements(w.shape().take_back(2)))), -1,
+              0, window->span(axis));
+    w = reverse(reshape(padLast(w, taps * stride - window->span(axis)),
+                        join(others, taps, stride)),
+                -2);
     plain.taps.push_back(taps);
     plain.before.push_back(taps - 1);
     tapAxes.push_back(3 + 2 * axis);
     phaseAxes.push_back(4 + 2 * axis);
   }
   plain.after = plain.before;
-  w = transpose(w, llvm::to_vector(llvm::concat<const int64_t>(tapAxes, Axes{1, 0}, phaseAxes, Axes{2})));
+  w = transpose(w, llvm::to_vector(llvm::concat<const int64_t>(
+                       tapAxes, Axes{1, 0}, phaseAxes, Axes{2})));
   Shape strides = join(window->strides);
   if (n.graph.failed())
     return x;
-  Tensor phases = conv(x, reshape(w, join(w.shape().take_front(rank + 2), numElements(strides) * outputs)), plain);
+  Tensor phases = conv(x,
+                       reshape(w, join(w.shape().take_front(rank + 2),
+                                       numElements(strides) * outputs)),
+                       plain);
   if (n.graph.failed())
     return x;
   Shape shape(phases.shape());
@@ -120,15 +140,19 @@ Tensor importConvTranspose(Node &n) {
       i[axis + 1] = floorDiv(i[axis + 1], strides[axis]);
     }
     Index channel = delinearize(i.back(), {groups, outputs});
-    i.back() = linearize(join(channel[0], phase, channel[1]), join(groups, strides, outputs));
+    i.back() = linearize(join(channel[0], phase, channel[1]),
+                         join(groups, strides, outputs));
     return i;
   });
 
   for (int64_t axis = 0; axis < rank; ++axis) {
-    SymInt full = (x.extent(axis + 1) - 1) * strides[axis] + window->span(axis) + extra[axis];
-    SymInt before = window->before[axis], size = full - before - window->after[axis];
+    SymInt full = (x.extent(axis + 1) - 1) * strides[axis] +
+                  window->span(axis) + extra[axis];
+    SymInt before = window->before[axis],
+           size = full - before - window->after[axis];
     if (!wanted.empty() || mode.starts_with("SAME")) {
-      size = wanted.empty() ? x.extent(axis + 1) * strides[axis] : wanted.end()[axis - rank];
+      size = wanted.empty() ? x.extent(axis + 1) * strides[axis]
+                            : wanted.end()[axis - rank];
       SymInt total = max(full - size, 0);
       before = mode == "SAME_UPPER" ? floorDiv(total, 2) : ceilDiv(total, 2);
     }
@@ -136,7 +160,9 @@ Tensor importConvTranspose(Node &n) {
     n.graph.require(Relation::Ordered, 0, size, "the output size");
     Shape after(y.rank());
     after[axis + 1] = max(before + size - y.extent(axis + 1), 0);
-    y = slice(pad(y, Shape(y.rank()), after, scalarAttribute(y.elementType(), 0)), axis + 1, before, size);
+    y = slice(
+        pad(y, Shape(y.rank()), after, scalarAttribute(y.elementType(), 0)),
+        axis + 1, before, size);
     if (n.graph.failed())
       return x;
   }
@@ -144,16 +170,20 @@ Tensor importConvTranspose(Node &n) {
 }
 
 /// The position in `x` of the first element of each window that is `largest`.
-Tensor positionsOfLargest(Node &n, Tensor x, Tensor largest, const Window &window) {
+Tensor positionsOfLargest(Node &n, Tensor x, Tensor largest,
+                          const Window &window) {
   ArrayRef<SymInt> image = spatialPart(x.shape());
   Shape places = join(largest.shape(), numElements(window.tapShape()));
   auto under = [&](const Index &i) {
-    return window.inputIndex(spatialPart(ArrayRef(i).drop_back()), delinearize(i.back(), window.tapShape()));
+    return window.inputIndex(spatialPart(ArrayRef(i).drop_back()),
+                             delinearize(i.back(), window.tapShape()));
   };
-  Tensor pixel = n.graph.iota(places, [&](const Index &i) { return linearize(under(i), image); });
+  Tensor pixel = n.graph.iota(
+      places, [&](const Index &i) { return linearize(under(i), image); });
   Tensor isLargest = n.graph.fill(n.graph.ops.getI1Type(), {}, 1.0);
   for (int64_t axis = 0; axis < window.rank(); ++axis) {
-    Tensor at = n.graph.iota(places, [&](const Index &i) { return under(i)[axis]; });
+    Tensor at =
+        n.graph.iota(places, [&](const Index &i) { return under(i)[axis]; });
     isLargest = isLargest & (at >= 0) & (at < n.graph.sizes(image[axis], {}));
   }
   Tensor values = view(x, places, [&](const Index &i) {
@@ -162,9 +192,11 @@ Tensor positionsOfLargest(Node &n, Tensor x, Tensor largest, const Window &windo
       coordinate = min(max(coordinate, 0), extent - 1);
     return join(i[0], at, i.end()[-2]);
   });
-  isLargest = isLargest & (equal(values, unsqueeze(largest, -1)) | notEqual(values, values));
+  isLargest = isLargest & (equal(values, unsqueeze(largest, -1)) |
+                           notEqual(values, values));
   Tensor area = n.graph.sizes(numElements(image), {});
-  Tensor first = squeeze(reduce(Combiner::Min, where(isLargest, pixel, area), -1), -1);
+  Tensor first =
+      squeeze(reduce(Combiner::Min, where(isLargest, pixel, area), -1), -1);
   if (n.integer("storage_order", 0)) {
     Tensor rest = std::exchange(first, n.graph.sizes(SymInt(0), {}));
     for (const SymInt &extent : llvm::reverse(image)) {
@@ -173,7 +205,9 @@ Tensor positionsOfLargest(Node &n, Tensor x, Tensor largest, const Window &windo
       rest = rest / size;
     }
   }
-  return first + area * n.graph.iota(largest.shape(), [&](const Index &i) { return i[0] * x.extent(-1) + i.back(); });
+  return first + area * n.graph.iota(largest.shape(), [&](const Index &i) {
+    return i[0] * x.extent(-1) + i.back();
+  });
 }
 
 Outputs importMaxPool(Node &n) {
@@ -186,7 +220,8 @@ Outputs importMaxPool(Node &n) {
   Tensor y = pool(Combiner::Max, x, *window);
   if (n.outputCount() < 2 || n.graph.failed())
     return channelsFirst(y);
-  return {channelsFirst(y), channelsFirst(positionsOfLargest(n, x, y, *window))};
+  return {channelsFirst(y),
+          channelsFirst(positionsOfLargest(n, x, y, *window))};
 }
 
 Tensor importLpPool(Node &n, bool isGlobal) {
@@ -201,14 +236,20 @@ Tensor importLpPool(Node &n, bool isGlobal) {
 /// The product of inputs 0 and 1, after swapping the last two axes of each that
 /// is to `flip`.
 Tensor multiply(Node &n, std::array<bool, 2> flip) {
-  auto arranged = [&](size_t input, Tensor x) { return flip[input] && x.rank() > 1 ? moveAxis(x, -1, -2) : x; };
-  std::array<std::optional<Quantized>, 2> factors{n.quantized(0), n.quantized(1)};
+  auto arranged = [&](size_t input, Tensor x) {
+    return flip[input] && x.rank() > 1 ? moveAxis(x, -1, -2) : x;
+  };
+  std::array<std::optional<Quantized>, 2> factors{n.quantized(0),
+                                                  n.quantized(1)};
   for (auto [input, x] : llvm::enumerate(factors))
-    for (Tensor Quantized::*part : {&Quantized::values, &Quantized::scale, &Quantized::zero})
+    for (Tensor Quantized::*part :
+         {&Quantized::values, &Quantized::scale, &Quantized::zero})
       if (x && flip[input])
-        *x.*part = arranged(input, (*x.*part).rank() == 1 ? unsqueeze(*x.*part, 0) : *x.*part);
+        *x.*part = arranged(
+            input, (*x.*part).rank() == 1 ? unsqueeze(*x.*part, 0) : *x.*part);
   auto [a, b] = factors;
-  if (n[0].rank() < 2 || n[1].rank() < 2 || !isEvenAlong(a, -1) || !isEvenAlong(b, -2))
+  if (n[0].rank() < 2 || n[1].rank() < 2 || !isEvenAlong(a, -1) ||
+      !isEvenAlong(b, -2))
     return matmul(arranged(0, n[0]), arranged(1, n[1]));
   return rescale(integerMatmul(*a, *b), a->scale, b->scale, n[0].elementType());
 }
@@ -240,7 +281,9 @@ Tensor importGemm(Node &n) {
   if (n[1].rank() != 2)
     return n.graph.fail("B is {}, but must be a matrix", toString(n[1].type()));
   auto scaled = [](Tensor x, double by) { return by == 1 ? x : x * by; };
-  Tensor y = scaled(multiply(n, {n.integer("transA", 0) != 0, n.integer("transB", 0) != 0}), n.real("alpha", 1));
+  Tensor y = scaled(
+      multiply(n, {n.integer("transA", 0) != 0, n.integer("transB", 0) != 0}),
+      n.real("alpha", 1));
   double beta = n.real("beta", 1);
   if (!n.optional(2) || beta == 0)
     return y;
@@ -300,7 +343,8 @@ Tensor convolve(Node &n, Tensor x, Tensor w, Tensor padding) {
   w = reshape(
       w, join(groups, floorDiv(w.extent(0), groups), w.shape().drop_front()));
   if (padding && !isZero(padding) && window->isPadded()) {
-    x = padWith(x, join(0, window->before, 0), join(0, window->after, 0), reshape(padding, {}));
+    x = padWith(x, join(0, window->before, 0), join(0, window->after, 0),
+                reshape(padding, {}));
     window->before = window->after = Shape(window->rank());
   }
   return channelsFirst(conv(x, transpose(w, order), *window));

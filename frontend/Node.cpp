@@ -7,8 +7,8 @@ namespace kerf {
 using Kind = onnx::Attribute::Kind;
 
 Node::Node(Scope &scope, const onnx::Node &proto, SmallVector<Item> inputs)
-    : graph(scope.session.graph), opset(scope.opset), scope(scope), proto(proto),
-      operands(std::move(inputs)) {}
+    : graph(scope.session.graph), opset(scope.opset), scope(scope),
+      proto(proto), operands(std::move(inputs)) {}
 
 Tensor Node::optional(size_t input) {
   if (input < operands.size() && operands[input].sequence)
@@ -25,7 +25,9 @@ Tensors Node::sequence(size_t input) {
 
 std::optional<Quantized> Node::quantized(size_t input) {
   auto found = scope.session.dequantized.find((*this)[input].value());
-  return found == scope.session.dequantized.end() ? std::nullopt : std::optional(found->second);
+  return found == scope.session.dequantized.end()
+             ? std::nullopt
+             : std::optional(found->second);
 }
 
 void Node::noteDequantized(Tensor result, const Quantized &source) {
@@ -45,34 +47,41 @@ SmallVector<Tensor> Node::inputs() {
 }
 
 /// Reads from memory only the elements that depend on data.
-static Shape integersOf(Tensor x) {
+static Shape integersOf(Tensor x, bool clamps) {
   constexpr int64_t maxLateElements = 64;
   GraphBuilder &graph = x.graph();
   if (std::optional<Shape> values = knownIntegers(x.value()))
     return *values;
   Operation *op = x.value().getDefiningOp();
   Shape all;
-  if (isa_and_present<ReshapeOp>(op) || (isa_and_present<ConcatOp>(op) && cast<ConcatOp>(op).getAxis() == 0)) {
+  if (isa_and_present<ReshapeOp>(op) ||
+      (isa_and_present<ConcatOp>(op) && cast<ConcatOp>(op).getAxis() == 0)) {
     for (Value part : op->getOperands())
-      all.append(integersOf(graph(part)));
+      all.append(integersOf(graph(part), clamps));
     return all;
   }
   std::optional<int64_t> count = numElements(x.shape()).constant();
   if (!x.elementType().isInteger() || !count || *count > maxLateElements)
-    graph.fail("wanted a short list of integers of fixed length, but got {}", toString(x.type()));
+    graph.fail("wanted a short list of integers of fixed length, but got {}",
+               toString(x.type()));
+  if (clamps)
+    x = clamp(convert(x, graph.ops.getI64Type()), -maxLateSize, maxLateSize);
   for (int64_t i = 0; !graph.failed() && i < *count; ++i)
     all.push_back(readSize(pick(flatten(x), 0, i)));
   return all;
 }
 
-Shape Node::sizes(size_t input) { return integersOf((*this)[input]); }
+Shape Node::sizes(size_t input) { return integersOf((*this)[input], false); }
+
+Shape Node::bounds(size_t input) { return integersOf((*this)[input], true); }
 
 Axes Node::constants(size_t input) {
   std::optional<Shape> values = knownIntegers((*this)[input].value());
   if (values && isStatic(*values))
     return llvm::map_to_vector<4>(*values, std::mem_fn(&SymInt::constantTerm));
   if (!graph.failed())
-    graph.fail("input '{}' must be integers that follow from constants, not from the model's data or symbolic shapes",
+    graph.fail("input '{}' must be integers that follow from constants, not "
+               "from the model's data or symbolic shapes",
                proto.inputs[input]);
   return {};
 }
@@ -151,13 +160,15 @@ Outputs Node::subgraph(StringRef attribute, ArrayRef<Item> arguments) {
   if (!found || !found->graph || graph.failed())
     return graph.fail("attribute '{}' is missing", attribute);
   Expected<Outputs> outputs = scope.runSubgraph(*found->graph, arguments);
-  return outputs ? *outputs : graph.fail("{}", llvm::toString(outputs.takeError()));
+  return outputs ? *outputs
+                 : graph.fail("{}", llvm::toString(outputs.takeError()));
 }
 
 bool Node::subgraphHas(StringRef attribute, StringRef opType) {
   const auto *found = find(attribute, Kind::Subgraph);
   return found && found->graph &&
-         llvm::any_of(found->graph->nodes, [&](const auto &node) { return node.opType == opType; });
+         llvm::any_of(found->graph->nodes,
+                      [&](const auto &node) { return node.opType == opType; });
 }
 
 Tensor Node::tensor(StringRef name) {
@@ -178,7 +189,8 @@ Tensor Node::tensor(StringRef name) {
       return graph.constant(
           Literal::from(i64, std::ssize(given.integers), given.integers));
     case Kind::Tensor: {
-      Expected<Literal> literal = scope.session.model.load(given.tensor, f32.getContext());
+      Expected<Literal> literal =
+          scope.session.model.load(given.tensor, f32.getContext());
       return literal ? graph.constant(*literal)
                      : graph.fail("attribute '{}': {}", name,
                                   llvm::toString(literal.takeError()));

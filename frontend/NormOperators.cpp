@@ -27,9 +27,13 @@ Tensor importBatchNorm(Node &n) {
         "only inference, with one mean a channel, is supported");
   // The parameters may have other types than the input.
   Type type = n[0].elementType();
-  auto wide = [&](size_t input) { return convert(n[input], scalarTypeOf(type)); };
-  Tensor scale = wide(1) / sqrt(wide(4) + epsilon(n)), shift = wide(2) - wide(3) * scale;
-  return n[0] * perChannel(convert(scale, type), n[0]) + perChannel(convert(shift, type), n[0]);
+  auto wide = [&](size_t input) {
+    return convert(n[input], scalarTypeOf(type));
+  };
+  Tensor scale = wide(1) / sqrt(wide(4) + epsilon(n)),
+         shift = wide(2) - wide(3) * scale;
+  return n[0] * perChannel(convert(scale, type), n[0]) +
+         perChannel(convert(shift, type), n[0]);
 }
 
 Outputs importLayerNorm(Node &n) {
@@ -60,9 +64,14 @@ Tensor importGroupNorm(Node &n) {
 Tensor importLocalResponseNorm(Node &n) {
   Tensor x = n[0];
   int64_t size = n.integer("size");
-  Tensor squares = reshape(x * x, {x.extent(0), x.extent(1), numElements(select(x.shape(), axisRange(2, x.rank())))});
-  Tensor sums = pool(Combiner::Sum, squares, {{size}, {1}, {1}, {(size - 1) / 2}, {size / 2}});
-  return x / pow(n.real("bias", 1) + n.real("alpha", 1e-4) / double(size) * reshape(sums, x.shape()), n.real("beta", 0.75));
+  Tensor squares =
+      reshape(x * x, {x.extent(0), x.extent(1),
+                      numElements(select(x.shape(), axisRange(2, x.rank())))});
+  Tensor sums = pool(Combiner::Sum, squares,
+                     {{size}, {1}, {1}, {(size - 1) / 2}, {size / 2}});
+  return x / pow(n.real("bias", 1) + n.real("alpha", 1e-4) / double(size) *
+                                         reshape(sums, x.shape()),
+                 n.real("beta", 0.75));
 }
 
 Tensor importLpNorm(Node &n) {
@@ -70,7 +79,8 @@ Tensor importLpNorm(Node &n) {
   int64_t axis = n.integer("axis", -1), p = n.integer("p", 2);
   if (p != 1 && p != 2)
     return n.graph.fail("p is {}, but must be 1 or 2", p);
-  Tensor norm = p == 1 ? reduce(Combiner::Sum, abs(x), axis) : sqrt(reduce(Combiner::Sum, x * x, axis));
+  Tensor norm = p == 1 ? reduce(Combiner::Sum, abs(x), axis)
+                       : sqrt(reduce(Combiner::Sum, x * x, axis));
   return where(equal(norm, 0), 0, x / norm);
 }
 

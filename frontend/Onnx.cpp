@@ -11,9 +11,15 @@ namespace kerf::onnx {
 
 /// By their numbers in TensorProto.DataType.
 static constexpr StringLiteral dataTypeNames[] = {
-    "undefined", "float32", "uint8",     "int8",       "uint16",  "int16",
-    "int32",     "int64",   "string",    "bool",       "float16", "float64",
-    "uint32",    "uint64",  "complex64", "complex128", "bfloat16", "float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz", "uint4", "int4", "float4e2m1", "float8e8m0", "uint2", "int2"};
+    "undefined",      "float32",    "uint8",
+    "int8",           "uint16",     "int16",
+    "int32",          "int64",      "string",
+    "bool",           "float16",    "float64",
+    "uint32",         "uint64",     "complex64",
+    "complex128",     "bfloat16",   "float8e4m3fn",
+    "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz",
+    "uint4",          "int4",       "float4e2m1",
+    "float8e8m0",     "uint2",      "int2"};
 
 std::string dataTypeName(int64_t dataType) {
   if (dataType >= 0 && dataType < std::ssize(dataTypeNames))
@@ -57,7 +63,8 @@ Expected<Model> Model::read(StringRef path) {
 
 const Function *Model::functionFor(const Node &node) const {
   for (const Function &function : functions)
-    if (function.name == node.opType && function.domain == node.domain && function.overload == node.overload)
+    if (function.name == node.opType && function.domain == node.domain &&
+        function.overload == node.overload)
       return &function;
   return nullptr;
 }

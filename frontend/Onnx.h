@@ -87,7 +87,9 @@ public:
   std::vector<Function> functions;
 
   /// Keeps `text` for as long as the model lives.
-  StringRef own(std::string text) { return names.emplace_back(std::move(text)); }
+  StringRef own(std::string text) {
+    return names.emplace_back(std::move(text));
+  }
   /// Null unless `node` calls one of the model's own.
   const Function *functionFor(const Node &node) const;
   /// The elements of `tensor`. Maps its external file, if it has one.

@@ -62,6 +62,9 @@ public:
 
   /// A short list of integers. Those that depend on data become late sizes.
   Shape sizes(size_t input);
+  /// The same, but a late one that is beyond any extent is brought within
+  /// range.
+  Shape bounds(size_t input);
   /// An input that must follow from constants alone.
   Axes constants(size_t input);
   /// A list that was an attribute until opset `since` made it an input.
@@ -128,12 +131,13 @@ Tensor elu(Tensor x, double alpha);
 /// Of Keys' cubic filter with the parameter `a`.
 Tensor cubicWeight(Tensor distance, double a);
 
-/// The positions in `shape` of the coordinates along the last axis of `indices`,
-/// whose first `batch` axes give the leading ones. One that is out of range puts
-/// its position out of range.
+/// The positions in `shape` of the coordinates along the last axis of
+/// `indices`, whose first `batch` axes give the leading ones. One that is out
+/// of range puts its position out of range.
 Tensor flatPositions(Tensor indices, ArrayRef<SymInt> shape, int64_t batch);
 /// Surrounds `x` with a scalar that need not be constant.
-Tensor padWith(Tensor x, ArrayRef<SymInt> before, ArrayRef<SymInt> after, Tensor value);
+Tensor padWith(Tensor x, ArrayRef<SymInt> before, ArrayRef<SymInt> after,
+               Tensor value);
 
 /// The window of a node whose input `x` is channels-last.
 std::optional<Window> readWindow(Node &n, Tensor x, ArrayRef<int64_t> taps);

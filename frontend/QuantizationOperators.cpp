@@ -14,16 +14,21 @@ Tensor asFloat(Tensor x) { return convert(x, x.graph().ops.getF32Type()); }
 bool isSingle(Tensor x) { return numElements(x.shape()) == 1; }
 
 /// A scale or a zero point, shaped to broadcast against `x`.
-Tensor spreadOver(Tensor x, Tensor parameter, int64_t axis, int64_t blockSize = 0) {
+Tensor spreadOver(Tensor x, Tensor parameter, int64_t axis,
+                  int64_t blockSize = 0) {
   if (isSingle(parameter) && blockSize == 0)
     return reshape(parameter, {});
   axis = x.axis(axis);
   if (blockSize <= 0)
-    return reshape(parameter, join(parameter.extent(0), Shape(std::max<int64_t>(x.rank() - 1 - axis, 0), 1)));
+    return reshape(parameter,
+                   join(parameter.extent(0),
+                        Shape(std::max<int64_t>(x.rank() - 1 - axis, 0), 1)));
   if (parameter.rank() != x.rank())
     return x.graph().fail("blocked parameters need the input's rank");
   for (int64_t i = 0; i < x.rank(); ++i)
-    parameter = withExtent(parameter, i, i == axis ? ceilDiv(x.extent(i), blockSize) : x.extent(i));
+    parameter =
+        withExtent(parameter, i,
+                   i == axis ? ceilDiv(x.extent(i), blockSize) : x.extent(i));
   return view(parameter, x.shape(), [&](Index i) {
     i[axis] = floorDiv(i[axis], blockSize);
     return i;
@@ -32,26 +37,35 @@ Tensor spreadOver(Tensor x, Tensor parameter, int64_t axis, int64_t blockSize = 
 
 /// `steps` is the value over its scale.
 Tensor requantize(Tensor steps, Tensor zero) {
-  return convert(round(steps) + convert(zero, steps.elementType()), zero.elementType());
+  return convert(round(steps) + convert(zero, steps.elementType()),
+                 zero.elementType());
 }
 
 /// The inputs from `first` on are a scale and a zero point.
-Quantized readParameters(Node &n, Tensor x, size_t first, int64_t axis, Type type, int64_t blockSize = 0) {
+Quantized readParameters(Node &n, Tensor x, size_t first, int64_t axis,
+                         Type type, int64_t blockSize = 0) {
   return {x, spreadOver(x, n[first], axis, blockSize),
-          n.optional(first + 1) ? spreadOver(x, n[first + 1], axis, blockSize) : n.graph.fill(type, {}, 0.0)};
+          n.optional(first + 1) ? spreadOver(x, n[first + 1], axis, blockSize)
+                                : n.graph.fill(type, {}, 0.0)};
 }
 
 Tensor importQuantize(Node &n) {
   n.ignore({"saturate", "precision"}); // For 8-bit floats, and never below f32.
-  Type type = n.integer("output_dtype", 0) ? n.elementType("output_dtype") : n.graph.ops.getIntegerType(8, false);
-  Quantized to = readParameters(n, n[0], 1, n.integer("axis", 1), type, n.integer("block_size", 0));
+  Type type = n.integer("output_dtype", 0)
+                  ? n.elementType("output_dtype")
+                  : n.graph.ops.getIntegerType(8, false);
+  Quantized to = readParameters(n, n[0], 1, n.integer("axis", 1), type,
+                                n.integer("block_size", 0));
   return requantize(asFloat(n[0]) / asFloat(to.scale), to.zero);
 }
 
 Tensor importDequantize(Node &n) {
-  Type type = n.integer("output_dtype", 0) ? n.elementType("output_dtype") : n[1].elementType();
-  Quantized x = readParameters(n, n[0], 1, n.integer("axis", 1), n[0].elementType(), n.integer("block_size", 0));
-  Tensor y = convert(asFloat(asInt32(x.values) - asInt32(x.zero)) * asFloat(x.scale), type);
+  Type type = n.integer("output_dtype", 0) ? n.elementType("output_dtype")
+                                           : n[1].elementType();
+  Quantized x = readParameters(n, n[0], 1, n.integer("axis", 1),
+                               n[0].elementType(), n.integer("block_size", 0));
+  Tensor y = convert(
+      asFloat(asInt32(x.values) - asInt32(x.zero)) * asFloat(x.scale), type);
   if (x.values.elementType().isInteger(8))
     n.noteDequantized(y, x);
   return y;
@@ -63,27 +77,37 @@ Outputs importDynamicQuantize(Node &n) {
   Tensor low = minimum(reshape(reduce(Combiner::Min, x, all), {}), 0);
   Tensor high = maximum(reshape(reduce(Combiner::Max, x, all), {}), 0);
   Tensor scale = where(equal(high, low), 1, (high - low) / 255);
-  Tensor zero = convert(round(-low / scale), n.graph.ops.getIntegerType(8, false));
+  Tensor zero =
+      convert(round(-low / scale), n.graph.ops.getIntegerType(8, false));
   return {requantize(x / scale, zero), scale, zero};
 }
 
-/// A matmul's lhs may have parameters for each row, and its rhs for each column.
-Quantized readFactor(Node &n, size_t values, std::optional<size_t> scale, size_t zero, int64_t axis) {
+/// A matmul's lhs may have parameters for each row, and its rhs for each
+/// column.
+Quantized readFactor(Node &n, size_t values, std::optional<size_t> scale,
+                     size_t zero, int64_t axis) {
   Tensor x = n[values];
-  auto shaped = [&](Tensor parameter) { return parameter.rank() > 1 ? parameter : spreadOver(x, parameter, axis); };
+  auto shaped = [&](Tensor parameter) {
+    return parameter.rank() > 1 ? parameter : spreadOver(x, parameter, axis);
+  };
   if (!x.elementType().isInteger(8))
-    n.graph.fail("an operand is {}, but must be int8 or uint8", dtypeName(x.elementType()));
+    n.graph.fail("an operand is {}, but must be int8 or uint8",
+                 dtypeName(x.elementType()));
   return {x, scale ? shaped(n[*scale]) : Tensor(),
-          n.optional(zero) ? shaped(n[zero]) : n.graph.fill(x.elementType(), {}, 0.0)};
+          n.optional(zero) ? shaped(n[zero])
+                           : n.graph.fill(x.elementType(), {}, 0.0)};
 }
 
 Tensor requantizeSums(Node &n, Tensor sums, Tensor scale) {
-  return requantize(asFloat(sums) * (scale / asFloat(spreadOver(sums, n[6], 1))), spreadOver(sums, n[7], 1));
+  return requantize(asFloat(sums) *
+                        (scale / asFloat(spreadOver(sums, n[6], 1))),
+                    spreadOver(sums, n[7], 1));
 }
 
 Tensor importQLinearMatMul(Node &n) {
   Quantized a = readFactor(n, 0, 1, 2, -2), b = readFactor(n, 3, 4, 5, -1);
-  return requantizeSums(n, integerMatmul(a, b), asFloat(a.scale) * asFloat(b.scale));
+  return requantizeSums(n, integerMatmul(a, b),
+                        asFloat(a.scale) * asFloat(b.scale));
 }
 
 Tensor importQLinearConv(Node &n) {
@@ -91,25 +115,31 @@ Tensor importQLinearConv(Node &n) {
   Tensor sums = integerConv(n, x, w);
   if (n.optional(8))
     sums = sums + spreadOver(sums, n[8], 1);
-  return requantizeSums(n, sums, x.scale * spreadOver(sums, flatten(w.scale), 1));
+  return requantizeSums(n, sums,
+                        x.scale * spreadOver(sums, flatten(w.scale), 1));
 }
 
 } // namespace
 
 bool isZero(Tensor x) {
   std::optional<std::vector<double>> values = knownReals(x.value());
-  return values && llvm::all_of(*values, [](double value) { return value == 0; });
+  return values &&
+         llvm::all_of(*values, [](double value) { return value == 0; });
 }
 
 /// sum((a - p)(b - q)) = sum(ab) - p sum(b - q) - q sum(a)
 Tensor integerMatmul(const Quantized &a, const Quantized &b) {
   if (a.values.rank() < 2 || b.values.rank() < 2)
-    return matmul(asInt32(a.values) - asInt32(a.zero), asInt32(b.values) - asInt32(b.zero));
+    return matmul(asInt32(a.values) - asInt32(a.zero),
+                  asInt32(b.values) - asInt32(b.zero));
   Tensor sums = matmul(a.values, b.values);
   if (!isZero(a.zero))
-    sums = sums - asInt32(a.zero) * reduce(Combiner::Sum, asInt32(b.values) - asInt32(b.zero), -2);
+    sums = sums - asInt32(a.zero) * reduce(Combiner::Sum,
+                                           asInt32(b.values) - asInt32(b.zero),
+                                           -2);
   if (!isZero(b.zero))
-    sums = sums - asInt32(b.zero) * reduce(Combiner::Sum, asInt32(a.values), -1);
+    sums =
+        sums - asInt32(b.zero) * reduce(Combiner::Sum, asInt32(a.values), -1);
   return sums;
 }
 
@@ -118,20 +148,28 @@ Tensor integerConv(Node &n, const Quantized &x, const Quantized &w) {
   if (!isSingle(x.zero))
     return n.graph.fail("the input must have one zero point");
   Tensor sums = convolve(n, x.values, w.values, x.zero);
-  auto perChannel = [&](Tensor values) { return spreadOver(sums, flatten(values), 1); };
+  auto perChannel = [&](Tensor values) {
+    return spreadOver(sums, flatten(values), 1);
+  };
   if (!isZero(x.zero))
-    sums = sums - perChannel(asInt32(x.zero) * reduce(Combiner::Sum, asInt32(w.values) - asInt32(w.zero),
-                                                      axisRange(1, w.values.rank())));
+    sums = sums -
+           perChannel(asInt32(x.zero) *
+                      reduce(Combiner::Sum, asInt32(w.values) - asInt32(w.zero),
+                             axisRange(1, w.values.rank())));
   if (isZero(w.zero))
     return sums;
   // One filter of ones for each group sums its windows.
   int64_t groups = n.integer("group", 1);
-  Tensor windows = convolve(
-      n, x.values, n.graph.fill(w.values.elementType(), join(groups, w.values.shape().drop_front()), 1.0), x.zero);
-  return sums - perChannel(asInt32(w.zero)) * view(windows, sums.shape(), [&](Index i) {
-           i[1] = floorDiv(i[1], floorDiv(sums.extent(1), groups));
-           return i;
-         });
+  Tensor windows =
+      convolve(n, x.values,
+               n.graph.fill(w.values.elementType(),
+                            join(groups, w.values.shape().drop_front()), 1.0),
+               x.zero);
+  return sums - perChannel(asInt32(w.zero)) *
+                    view(windows, sums.shape(), [&](Index i) {
+                      i[1] = floorDiv(i[1], floorDiv(sums.extent(1), groups));
+                      return i;
+                    });
 }
 
 void addQuantizationOperators(OperatorTable &table) {
@@ -139,10 +177,12 @@ void addQuantizationOperators(OperatorTable &table) {
   table["DequantizeLinear"] = importDequantize;
   table["DynamicQuantizeLinear"] = importDynamicQuantize;
   table["MatMulInteger"] = [](Node &n) {
-    return integerMatmul(readFactor(n, 0, {}, 2, -2), readFactor(n, 1, {}, 3, -1));
+    return integerMatmul(readFactor(n, 0, {}, 2, -2),
+                         readFactor(n, 1, {}, 3, -1));
   };
   table["ConvInteger"] = [](Node &n) {
-    return integerConv(n, readFactor(n, 0, {}, 2, 1), readFactor(n, 1, {}, 3, 0));
+    return integerConv(n, readFactor(n, 0, {}, 2, 1),
+                       readFactor(n, 1, {}, 3, 0));
   };
   table["QLinearMatMul"] = importQLinearMatMul;
   table["QLinearConv"] = importQLinearConv;

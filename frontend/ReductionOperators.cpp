@@ -42,12 +42,16 @@ Tensor positionOfExtreme(Tensor x, int64_t axis, Combiner extreme, bool last) {
   Tensor isExtreme = equal(x, reduce(extreme, x, axis)) | notEqual(x, x);
   Tensor none = graph.sizes(last ? -1 : x.extent(axis), {});
   return reduce(last ? Combiner::Max : Combiner::Min,
-                where(isExtreme, coordinates(graph, x.shape(), axis), none), axis);
+                where(isExtreme, coordinates(graph, x.shape(), axis), none),
+                axis);
 }
 
 Tensor importArgExtreme(Node &n, Combiner extreme) {
   int64_t axis = n.integer("axis", 0);
-  return keepOrDrop(n, positionOfExtreme(n[0], axis, extreme, n.integer("select_last_index", 0)), axis);
+  return keepOrDrop(
+      n,
+      positionOfExtreme(n[0], axis, extreme, n.integer("select_last_index", 0)),
+      axis);
 }
 
 Tensor importHardmax(Node &n) {
@@ -55,8 +59,13 @@ Tensor importHardmax(Node &n) {
   if (n.graph.failed())
     return n[0];
   // Until opset 13, all axes from there on counted as one.
-  Tensor x = n.opset >= 13 ? n[0] : reshape(n[0], join(n[0].shape().take_front(axis), numElements(n[0].shape().drop_front(axis))));
-  Tensor isFirst = equal(coordinates(n.graph, x.shape(), axis), positionOfExtreme(x, axis, Combiner::Max, false));
+  Tensor x =
+      n.opset >= 13
+          ? n[0]
+          : reshape(n[0], join(n[0].shape().take_front(axis),
+                               numElements(n[0].shape().drop_front(axis))));
+  Tensor isFirst = equal(coordinates(n.graph, x.shape(), axis),
+                         positionOfExtreme(x, axis, Combiner::Max, false));
   return reshape(convert(isFirst, x.elementType()), n[0].shape());
 }
 
@@ -68,7 +77,9 @@ Tensor importCumulative(Node &n, Combiner combiner) {
   if (n.integer("exclusive", 0) && !n.graph.failed()) {
     Shape before(x.rank());
     before[axis] = 1;
-    x = slice(pad(x, before, Shape(x.rank()), identityOf(combiner, x.elementType())), axis, 0, x.extent(axis));
+    x = slice(
+        pad(x, before, Shape(x.rank()), identityOf(combiner, x.elementType())),
+        axis, 0, x.extent(axis));
   }
   x = scan(combiner, x, axis);
   return isBackward ? reverse(x, axis) : x;
@@ -93,7 +104,9 @@ void addReductionOperators(OperatorTable &table) {
       importReduction([](Tensor x, Along axes) { return log(sum(x, axes)); });
   table["ReduceLogSumExp"] = importReduction(logSumExp);
   table["CumSum"] = [](Node &n) { return importCumulative(n, Combiner::Sum); };
-  table["CumProd"] = [](Node &n) { return importCumulative(n, Combiner::Product); };
+  table["CumProd"] = [](Node &n) {
+    return importCumulative(n, Combiner::Product);
+  };
   table["Hardmax"] = importHardmax;
   table["ArgMax"] = [](Node &n) { return importArgExtreme(n, Combiner::Max); };
   table["ArgMin"] = [](Node &n) { return importArgExtreme(n, Combiner::Min); };

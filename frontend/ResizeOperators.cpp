@@ -1,6 +1,6 @@
-// Resize and Upsample, an axis at a time. Each result is a weighted sum of a few
-// gathered neighbours. Their positions and weights are tensors along that axis,
-// in f64, which are constants if the shapes are.
+// Resize and Upsample, an axis at a time. Each result is a weighted sum of a
+// few gathered neighbours. Their positions and weights are tensors along that
+// axis, in f64, which are constants if the shapes are.
 
 #include "frontend/Operators.h"
 
@@ -23,11 +23,16 @@ struct Stretch {
 class Resizer {
 public:
   explicit Resizer(Node &n)
-      : n(n), graph(n.graph), f64(graph.ops.getF64Type()), mode(n.text("mode", "nearest")),
-        transform(n.text("coordinate_transformation_mode", n.opset < 11 ? "asymmetric" : "half_pixel")),
-        rounding(n.text("nearest_mode", n.opset < 11 ? "floor" : "round_prefer_floor")),
-        sharpness(n.real("cubic_coeff_a", -0.75)), isAntialiased(n.integer("antialias", 0)),
-        excludesOutside(n.integer("exclude_outside", 0)), outside(n.real("extrapolation_value", 0)),
+      : n(n), graph(n.graph), f64(graph.ops.getF64Type()),
+        mode(n.text("mode", "nearest")),
+        transform(n.text("coordinate_transformation_mode",
+                         n.opset < 11 ? "asymmetric" : "half_pixel")),
+        rounding(n.text("nearest_mode",
+                        n.opset < 11 ? "floor" : "round_prefer_floor")),
+        sharpness(n.real("cubic_coeff_a", -0.75)),
+        isAntialiased(n.integer("antialias", 0)),
+        excludesOutside(n.integer("exclude_outside", 0)),
+        outside(n.real("extrapolation_value", 0)),
         axes(n.integers("axes", axisRange(0, n[0].rank()))) {
     mode = mode == "bilinear" ? "linear" : mode;
     if (!llvm::is_contained({"nearest", "linear", "cubic"}, mode))
@@ -43,12 +48,17 @@ public:
     Tensor isInside;
     for (auto [position, stretch] : llvm::enumerate(stretches)) {
       bool crops = transform == "tf_crop_and_resize";
-      if (graph.failed() || (!crops && stretch.isExact && stretch.from == stretch.to &&
-                             transform != "tf_half_pixel_for_nn"))
+      if (graph.failed() ||
+          (!crops && stretch.isExact && stretch.from == stretch.to &&
+           transform != "tf_half_pixel_for_nn"))
         continue;
-      Tensor at = crops ? cropped(stretch, int64_t(position)) : sourceOf(stretch);
-      x = mode == "nearest" ? nearest(x, stretch, at) : interpolate(x, stretch, at);
-      if (Tensor fits = along(x, stretch, (at >= 0) & (at <= number(stretch.from - 1))); crops)
+      Tensor at =
+          crops ? cropped(stretch, int64_t(position)) : sourceOf(stretch);
+      x = mode == "nearest" ? nearest(x, stretch, at)
+                            : interpolate(x, stretch, at);
+      if (Tensor fits =
+              along(x, stretch, (at >= 0) & (at <= number(stretch.from - 1)));
+          crops)
         isInside = isInside ? isInside & fits : fits;
     }
     x = isInside ? where(isInside, x, outside) : x;
@@ -56,22 +66,28 @@ public:
   }
 
 private:
-  Tensor number(const SymInt &value) { return convert(graph.sizes(value, {}), f64); }
+  Tensor number(const SymInt &value) {
+    return convert(graph.sizes(value, {}), f64);
+  }
   static Tensor along(Tensor x, const Stretch &stretch, Tensor values) {
-    return reshape(values, join(stretch.to, Shape(x.rank() - 1 - stretch.axis, 1)));
+    return reshape(values,
+                   join(stretch.to, Shape(x.rank() - 1 - stretch.axis, 1)));
   }
 
   Stretch byScale(int64_t axis, Tensor scale) {
     constexpr int64_t finest = 1024;
     SymInt from = n[0].extent(axis);
-    Stretch stretch{axis, from, 0, scale, number(1), false, knownReal(scale.value())};
+    Stretch stretch{
+        axis, from, 0, scale, number(1), false, knownReal(scale.value())};
     if (stretch.scale && !(*stretch.scale > 0 && *stretch.scale < maxLateSize))
       graph.fail("a scale is {}, but must be positive", *stretch.scale);
-    else if (double parts = stretch.scale.value_or(NAN) * finest; parts == std::floor(parts))
+    else if (double parts = stretch.scale.value_or(NAN) * finest;
+             parts == std::floor(parts))
       stretch.to = floorDiv(from * int64_t(parts), finest),
       stretch.isExact = stretch.to * finest == from * int64_t(parts);
     else // In f32, as 0.6f times 5 must come to 3.
-      stretch.to = readSize(floor(convert(number(from) * scale, graph.ops.getF32Type())), 0);
+      stretch.to = readSize(
+          floor(convert(number(from) * scale, graph.ops.getF32Type())), 0);
     return stretch;
   }
 
@@ -79,8 +95,11 @@ private:
     SmallVector<Stretch> stretches;
     StringRef policy = n.text("keep_aspect_ratio_policy", "stretch");
     bool hasSizes = n.optional(3) && n[3].extent(0) != 0;
-    Tensor given = hasSizes ? n[3] : n.opset < 9 ? n.tensor("scales") : n[n.opset < 11 ? 1 : 2];
-    if (given.shape() != ArrayRef(SymInt(std::ssize(axes))) || n[0].axes(axes).size() != axes.size())
+    Tensor given = hasSizes      ? n[3]
+                   : n.opset < 9 ? n.tensor("scales")
+                                 : n[n.opset < 11 ? 1 : 2];
+    if (given.shape() != ArrayRef(SymInt(std::ssize(axes))) ||
+        n[0].axes(axes).size() != axes.size())
       graph.fail("needs a scale or a size for each of {} axes", axes.size());
     Shape sizes = hasSizes ? n.sizes(3) : Shape();
     if (graph.failed())
@@ -88,27 +107,38 @@ private:
     Tensor common;
     for (auto [i, axis] : llvm::enumerate(axes)) {
       if (!hasSizes) {
-        stretches.push_back(byScale(n[0].axis(axis), convert(pick(given, 0, int64_t(i)), f64)));
+        stretches.push_back(
+            byScale(n[0].axis(axis), convert(pick(given, 0, int64_t(i)), f64)));
         continue;
       }
       SymInt from = n[0].extent(axis), to = sizes[i];
       graph.require(Relation::Ordered, 0, to, "the new size");
       Tensor scale = number(to) / number(from);
-      stretches.push_back({n[0].axis(axis), from, to, number(to), number(from), true, knownReal(scale.value())});
-      common = !common ? scale : policy == "not_larger" ? minimum(common, scale) : maximum(common, scale);
+      stretches.push_back({n[0].axis(axis), from, to, number(to), number(from),
+                           true, knownReal(scale.value())});
+      common = !common                  ? scale
+               : policy == "not_larger" ? minimum(common, scale)
+                                        : maximum(common, scale);
     }
     if (hasSizes && policy != "stretch")
       for (Stretch &s : stretches)
-        s = {s.axis, s.from, readSize(floor(number(s.from) * common + 0.5), 0), common, number(1), false,
+        s = {s.axis,
+             s.from,
+             readSize(floor(number(s.from) * common + 0.5), 0),
+             common,
+             number(1),
+             false,
              knownReal(common.value())};
     for (const Stretch &s : stretches)
-      graph.require(Relation::Ordered, min(s.to, 1), s.from, "an axis to resize");
+      graph.require(Relation::Ordered, min(s.to, 1), s.from,
+                    "an axis to resize");
     return stretches;
   }
 
   /// Multiplies before it divides, so that whole positions come out whole.
   Tensor sourceOf(const Stretch &s) {
-    Tensor i = coordinates(graph, s.to, 0, f64), length = number(s.from) * s.gain / s.loss;
+    Tensor i = coordinates(graph, s.to, 0, f64),
+           length = number(s.from) * s.gain / s.loss;
     Tensor centered = (i + 0.5) * s.loss / s.gain - 0.5;
     if (transform == "half_pixel")
       return centered;
@@ -121,19 +151,28 @@ private:
     if (transform == "align_corners")
       return where(length > 1, i * number(s.from - 1) / (length - 1), 0);
     if (transform != "asymmetric")
-      graph.fail("coordinate_transformation_mode '{}' is not supported", transform);
+      graph.fail("coordinate_transformation_mode '{}' is not supported",
+                 transform);
     return i * s.loss / s.gain;
   }
 
   Tensor cropped(const Stretch &s, int64_t position) {
-    Tensor bounds = convert(withExtent(n[1], 0, 2 * std::ssize(axes)), f64), last = number(s.from - 1);
-    Tensor start = pick(bounds, 0, position), end = pick(bounds, 0, position + std::ssize(axes));
-    Tensor length = number(s.from) * s.gain / s.loss, i = coordinates(graph, s.to, 0, f64);
-    return where(length > 1, start * last + i * (end - start) * last / (length - 1), (start + end) / 2 * last);
+    Tensor bounds = convert(withExtent(n[1], 0, 2 * std::ssize(axes)), f64),
+           last = number(s.from - 1);
+    Tensor start = pick(bounds, 0, position),
+           end = pick(bounds, 0, position + std::ssize(axes));
+    Tensor length = number(s.from) * s.gain / s.loss,
+           i = coordinates(graph, s.to, 0, f64);
+    return where(length > 1,
+                 start * last + i * (end - start) * last / (length - 1),
+                 (start + end) / 2 * last);
   }
 
   Tensor neighbours(Tensor x, const Stretch &s, Tensor positions) {
-    return take(x, convert(clamp(positions, 0, number(s.from - 1)), graph.ops.getI64Type()), s.axis);
+    return take(x,
+                convert(clamp(positions, 0, number(s.from - 1)),
+                        graph.ops.getI64Type()),
+                s.axis);
   }
 
   Tensor nearest(Tensor x, const Stretch &s, Tensor at) {
@@ -148,10 +187,15 @@ private:
         return i;
       });
     }
-    if (!llvm::is_contained({"floor", "ceil", "round_prefer_floor", "round_prefer_ceil"}, rounding))
+    if (!llvm::is_contained(
+            {"floor", "ceil", "round_prefer_floor", "round_prefer_ceil"},
+            rounding))
       return graph.fail("nearest_mode '{}' is not supported", rounding);
-    return neighbours(x, s, rounding == "floor" ? floor(at) : rounding == "ceil" ? ceil(at)
-                            : rounding == "round_prefer_ceil" ? floor(at + 0.5) : ceil(at - 0.5));
+    return neighbours(x, s,
+                      rounding == "floor"               ? floor(at)
+                      : rounding == "ceil"              ? ceil(at)
+                      : rounding == "round_prefer_ceil" ? floor(at + 0.5)
+                                                        : ceil(at - 0.5));
   }
 
   Tensor interpolate(Tensor x, const Stretch &s, Tensor at) {
@@ -160,19 +204,25 @@ private:
     double squeeze = isAntialiased ? std::min(s.scale.value_or(0), 1.0) : 1;
     double reach = std::ceil((mode == "cubic" ? 2 : 1) / squeeze);
     if (reach > maxReach)
-      return graph.fail("antialiasing needs constant shapes or scales, and at most {} taps", 2 * maxReach);
+      return graph.fail(
+          "antialiasing needs constant shapes or scales, and at most {} taps",
+          2 * maxReach);
     SymInt taps = int64_t(2 * reach);
-    Tensor positions = floor(at) + (coordinates(graph, {taps, 1}, 0, f64) + (1 - reach));
+    Tensor positions =
+        floor(at) + (coordinates(graph, {taps, 1}, 0, f64) + (1 - reach));
     Tensor distance = abs(positions - at) * squeeze;
-    Tensor weights = mode == "cubic" ? cubicWeight(distance, sharpness) : maximum(1 - distance, 0);
+    Tensor weights = mode == "cubic" ? cubicWeight(distance, sharpness)
+                                     : maximum(1 - distance, 0);
     if (excludesOutside)
-      weights = where((positions >= 0) & (positions < number(s.from)), weights, 0);
+      weights =
+          where((positions >= 0) & (positions < number(s.from)), weights, 0);
     if (excludesOutside || squeeze < 1)
       weights = weights / reduce(Combiner::Sum, weights, 0);
     weights = convert(weights, x.elementType());
     Tensor sum;
     for (int64_t tap = 0; tap < taps.constantTerm(); ++tap) {
-      Tensor term = neighbours(x, s, pick(positions, 0, tap)) * along(x, s, pick(weights, 0, tap));
+      Tensor term = neighbours(x, s, pick(positions, 0, tap)) *
+                    along(x, s, pick(weights, 0, tap));
       sum = sum ? sum + term : term;
     }
     return sum;
@@ -197,7 +247,8 @@ Tensor cubicWeight(Tensor distance, double a) {
 }
 
 void addResizeOperators(OperatorTable &table) {
-  table["Resize"] = table["Upsample"] = [](Node &n) { return Resizer(n).run(); };
+  table["Resize"] =
+      table["Upsample"] = [](Node &n) { return Resizer(n).run(); };
 }
 
 } // namespace kerf

@@ -7,8 +7,9 @@ namespace {
 
 std::optional<Combiner> readReduction(Node &n) {
   StringRef name = n.text("reduction", "none");
-  std::optional<Combiner> combiner = name == "add" ? Combiner::Sum
-                                     : name == "mul" ? Combiner::Product : symbolizeCombiner(name);
+  std::optional<Combiner> combiner = name == "add"   ? Combiner::Sum
+                                     : name == "mul" ? Combiner::Product
+                                                     : symbolizeCombiner(name);
   if (!combiner && name != "none")
     n.graph.fail("reduction '{}' is not supported", name);
   return combiner;
@@ -24,22 +25,29 @@ Tensor importScatterElements(Node &n) {
   // They cover only a corner of the other axes.
   Tensors all;
   for (int64_t i = 0; i < x.rank(); ++i)
-    all.push_back(i == axis ? convert(indices, n.graph.ops.getI64Type()) : coordinates(n.graph, indices.shape(), i));
+    all.push_back(i == axis ? convert(indices, n.graph.ops.getI64Type())
+                            : coordinates(n.graph, indices.shape(), i));
   Tensor positions = flatPositions(stack(all, -1), x.shape(), 0);
-  return reshape(scatter(flatten(x), flatten(positions), flatten(broadcastTo(n[2], indices.shape())), 0,
-                         readReduction(n)), x.shape());
+  return reshape(scatter(flatten(x), flatten(positions),
+                         flatten(broadcastTo(n[2], indices.shape())), 0,
+                         readReduction(n)),
+                 x.shape());
 }
 
 Tensor importScatterND(Node &n) {
   Tensor x = n[0], indices = n[1];
   int64_t depth = indices.extent(-1).constant().value_or(-1);
   if (depth < 0 || depth > x.rank())
-    return n.graph.fail("indices {} do not fit data {}", toString(indices.shape()), toString(x.shape()));
+    return n.graph.fail("indices {} do not fit data {}",
+                        toString(indices.shape()), toString(x.shape()));
   ArrayRef<SymInt> indexed = x.shape().take_front(depth);
-  SymInt count = numElements(indices.shape().drop_back()), width = numElements(x.shape().drop_front(depth));
+  SymInt count = numElements(indices.shape().drop_back()),
+         width = numElements(x.shape().drop_front(depth));
   Tensor rows = reshape(x, {numElements(indexed), width});
   Tensor positions = reshape(flatPositions(indices, indexed, 0), {count, 1});
-  return reshape(scatter(rows, positions, reshape(n[2], {count, width}), 0, readReduction(n)), x.shape());
+  return reshape(scatter(rows, positions, reshape(n[2], {count, width}), 0,
+                         readReduction(n)),
+                 x.shape());
 }
 
 Tensor importTensorScatter(Node &n) {
@@ -47,7 +55,9 @@ Tensor importTensorScatter(Node &n) {
   int64_t axis = cache.axis(n.integer("axis", -2));
   Tensor at = coordinates(n.graph, n[1].shape(), n[1].axis(axis));
   if (n.optional(2))
-    at = at + reshape(n[2], join(cache.extent(0), Shape(std::max<int64_t>(cache.rank() - 1, 0), 1)));
+    at = at +
+         reshape(n[2], join(cache.extent(0),
+                            Shape(std::max<int64_t>(cache.rank() - 1, 0), 1)));
   if (n.text("mode", "linear") == "circular")
     at = at % n.graph.sizes(cache.extent(axis), {});
   return scatter(cache, at, n[1], axis);
@@ -60,12 +70,14 @@ Tensor importMaxUnpool(Node &n) {
     return x;
   Shape shape(x.shape()), after(x.rank());
   for (int64_t axis = 0; axis < window->rank(); ++axis)
-    shape[axis + 2] = (shape[axis + 2] - 1) * window->strides[axis] + window->span(axis) -
-                      window->before[axis] - window->after[axis];
+    shape[axis + 2] = (shape[axis + 2] - 1) * window->strides[axis] +
+                      window->span(axis) - window->before[axis] -
+                      window->after[axis];
   Tensor zeros = n.graph.fill(x.elementType(), numElements(shape), 0.0);
   Tensor y = reshape(scatter(zeros, flatten(n[1]), flatten(x), 0), shape);
   // A given shape adds zeros at the end, and leaves the indices' meaning alone.
-  for (auto [more, wanted, extent] : llvm::zip(after, n.optional(2) ? n.sizes(2) : shape, shape))
+  for (auto [more, wanted, extent] :
+       llvm::zip(after, n.optional(2) ? n.sizes(2) : shape, shape))
     more = wanted - extent;
   return pad(y, Shape(x.rank()), after, scalarAttribute(x.elementType(), 0));
 }
@@ -76,20 +88,27 @@ Tensor importCol2Im(Node &n) {
   Axes taps = n.constants(2);
   SymInt batch = n[0].extent(0), tapCount = llvm::product_of(taps);
   SymInt channels = floorDiv(n[0].extent(1), tapCount);
-  std::optional<Window> window =
-      readWindow(n, n.graph.fill(n[0].elementType(), join(1, image, 1), 0.0), taps);
+  std::optional<Window> window = readWindow(
+      n, n.graph.fill(n[0].elementType(), join(1, image, 1), 0.0), taps);
   if (!window)
     return n[0];
   Shape blocks = window->outputShape(image), padded = image;
-  for (auto [extent, before, after] : llvm::zip(padded, window->before, window->after))
+  for (auto [extent, before, after] :
+       llvm::zip(padded, window->before, window->after))
     extent += before + after;
   Shape before = std::exchange(window->before, Shape(image.size()));
-  Tensor positions = n.graph.iota(join(window->tapShape(), blocks), [&](const Index &i) {
-    return linearize(window->inputIndex(ArrayRef(i).drop_front(taps.size()), ArrayRef(i).take_front(taps.size())), padded);
-  });
-  Tensor zeros = n.graph.fill(n[0].elementType(), {batch, channels, numElements(padded)}, 0.0);
+  Tensor positions =
+      n.graph.iota(join(window->tapShape(), blocks), [&](const Index &i) {
+        return linearize(
+            window->inputIndex(ArrayRef(i).drop_front(taps.size()),
+                               ArrayRef(i).take_front(taps.size())),
+            padded);
+      });
+  Tensor zeros = n.graph.fill(n[0].elementType(),
+                              {batch, channels, numElements(padded)}, 0.0);
   SymInt count = numElements(positions.shape());
-  Tensor y = scatter(zeros, reshape(positions, {1, 1, count}), reshape(n[0], {batch, channels, count}), 2, Combiner::Sum);
+  Tensor y = scatter(zeros, reshape(positions, {1, 1, count}),
+                     reshape(n[0], {batch, channels, count}), 2, Combiner::Sum);
   y = reshape(y, join(batch, channels, padded));
   for (int64_t axis = 0; axis < window->rank(); ++axis)
     y = slice(y, axis + 2, before[axis], image[axis]);
@@ -104,7 +123,8 @@ Tensor importOneHot(Node &n) {
   n.graph.require(Relation::Ordered, 0, depth, "the depth");
   if (n.opset >= 11)
     index = where(index < 0, index + n.graph.sizes(depth, {}), index);
-  Tensor classes = coordinates(n.graph, join(depth, Shape(index.rank() - 1 - axis, 1)), 0);
+  Tensor classes =
+      coordinates(n.graph, join(depth, Shape(index.rank() - 1 - axis, 1)), 0);
   Tensor values = withExtent(n[2], 0, 2);
   return where(equal(index, classes), pick(values, 0, 1), pick(values, 0, 0));
 }

@@ -10,12 +10,13 @@ static constexpr int maxNesting = 64;
 const OperatorTable &operatorTable() {
   static const OperatorTable table = [] {
     OperatorTable table;
-    for (auto add : {addAttentionOperators, addControlOperators, addEinsumOperator,
-                     addElementwiseOperators, addIndexingOperators, addLinearOperators,
-                     addLossOperators, addNormOperators, addQuantizationOperators,
-                     addRecurrentOperators, addReductionOperators, addResizeOperators,
-                     addSamplingOperators, addScatterOperators, addSelectionOperators,
-                     addSequenceOperators, addShapeOperators, addSignalOperators})
+    for (auto add :
+         {addAttentionOperators, addControlOperators, addEinsumOperator,
+          addElementwiseOperators, addIndexingOperators, addLinearOperators,
+          addLossOperators, addNormOperators, addQuantizationOperators,
+          addRecurrentOperators, addReductionOperators, addResizeOperators,
+          addSamplingOperators, addScatterOperators, addSelectionOperators,
+          addSequenceOperators, addShapeOperators, addSignalOperators})
       add(table);
     return table;
   }();
@@ -45,7 +46,8 @@ SmallVector<StringRef> namesReadBy(const onnx::Node &node) {
     }
     for (const onnx::ValueInfo &output : attribute.graph->outputs)
       read.push_back(output.name);
-    llvm::copy_if(read, std::back_inserter(names), [&](StringRef name) { return !own.contains(name); });
+    llvm::copy_if(read, std::back_inserter(names),
+                  [&](StringRef name) { return !own.contains(name); });
   }
   return names;
 }
@@ -56,13 +58,16 @@ neededNodes(const onnx::Graph &graph, ArrayRef<onnx::ValueInfo> outputs,
   DenseMap<StringRef, const onnx::Node *> producers;
   for (const onnx::Node &node : graph.nodes)
     for (StringRef output : node.outputs)
-      if (!output.empty() && !given.contains(output) && !producers.try_emplace(output, &node).second)
+      if (!output.empty() && !given.contains(output) &&
+          !producers.try_emplace(output, &node).second)
         return makeError("two nodes produce '{}'", output);
 
   DenseSet<const onnx::Node *> needed;
-  auto wanted = llvm::map_to_vector(outputs, [](const auto &output) { return output.name; });
+  auto wanted = llvm::map_to_vector(
+      outputs, [](const auto &output) { return output.name; });
   while (!wanted.empty())
-    if (const onnx::Node *node = producers.lookup(wanted.pop_back_val()); node && needed.insert(node).second)
+    if (const onnx::Node *node = producers.lookup(wanted.pop_back_val());
+        node && needed.insert(node).second)
       wanted.append(namesReadBy(*node));
 
   std::vector<const onnx::Node *> order;
@@ -76,20 +81,24 @@ neededNodes(const onnx::Graph &graph, ArrayRef<onnx::ValueInfo> outputs,
       if (unseen.empty()) {
         isPlaced[node] = true;
         order.push_back(path.pop_back_val().first);
-      } else if (const auto *producer = producers.lookup(unseen.pop_back_val())) {
+      } else if (const auto *producer =
+                     producers.lookup(unseen.pop_back_val())) {
         auto [entry, isNew] = isPlaced.try_emplace(producer, false);
         if (isNew)
           path.emplace_back(producer, namesReadBy(*producer));
         else if (!entry->second)
-          return makeError("the graph has a cycle through node '{}'", producer->label());
+          return makeError("the graph has a cycle through node '{}'",
+                           producer->label());
       }
     }
   }
   return order;
 }
 
-Scope::Scope(Session &session, const onnx::Graph &proto, int64_t opset, const Scope *parent, int depth)
-    : session(session), opset(opset), proto(proto), parent(parent), depth(depth) {
+Scope::Scope(Session &session, const onnx::Graph &proto, int64_t opset,
+             const Scope *parent, int depth)
+    : session(session), opset(opset), proto(proto), parent(parent),
+      depth(depth) {
   for (const onnx::Tensor &tensor : proto.initializers)
     initializers[tensor.name] = &tensor;
 }
@@ -98,13 +107,17 @@ Expected<Item> Scope::lookUp(StringRef name) {
   for (const Scope *scope = this; scope; scope = scope->parent) {
     if (auto found = scope->values.find(name); found != scope->values.end()) {
       if (!found->second.exists())
-        return makeError("'{}' is an optional output of its operator, which is not supported", name);
+        return makeError("'{}' is an optional output of its operator, which is "
+                         "not supported",
+                         name);
       return found->second;
     }
     if (const onnx::Tensor *initializer = scope->initializers.lookup(name)) {
-      Expected<Literal> literal = session.model.load(*initializer, session.graph.ops.getContext());
+      Expected<Literal> literal =
+          session.model.load(*initializer, session.graph.ops.getContext());
       if (!literal)
-        return within(formatText("initializer '{}'", name), literal.takeError());
+        return within(formatText("initializer '{}'", name),
+                      literal.takeError());
       // The constant may be inside a loop, so it is this scope's alone.
       return values[name] = session.graph.constant(*literal);
     }
@@ -114,12 +127,14 @@ Expected<Item> Scope::lookUp(StringRef name) {
 
 Expected<Outputs> Scope::run() {
   if (depth > maxNesting)
-    return makeError("functions and subgraphs nest more than {} deep", maxNesting);
+    return makeError("functions and subgraphs nest more than {} deep",
+                     maxNesting);
   KERF_TRY(auto nodes, neededNodes(proto, proto.outputs));
   llvm::SaveAndRestore location(session.graph.location);
   for (const onnx::Node *node : nodes)
     if (Error error = addNode(*node))
-      return within(formatText("node '{}' ({})", node->label(), node->opType), std::move(error));
+      return within(formatText("node '{}' ({})", node->label(), node->opType),
+                    std::move(error));
   session.graph.location = session.graph.ops.getUnknownLoc();
   Outputs outputs(proto.outputs.size());
   for (auto [output, info] : llvm::zip(outputs, proto.outputs)) {
@@ -151,9 +166,11 @@ Error Scope::addNode(const onnx::Node &node) {
   return graph.takeError();
 }
 
-Expected<Outputs> Scope::runSubgraph(const onnx::Graph &subgraph, ArrayRef<Item> arguments) {
+Expected<Outputs> Scope::runSubgraph(const onnx::Graph &subgraph,
+                                     ArrayRef<Item> arguments) {
   if (subgraph.inputs.size() != arguments.size())
-    return makeError("the subgraph has {} inputs, but needs {}", subgraph.inputs.size(), arguments.size());
+    return makeError("the subgraph has {} inputs, but needs {}",
+                     subgraph.inputs.size(), arguments.size());
   Scope inner(session, subgraph, opset, this, depth + 1);
   for (auto [input, argument] : llvm::zip(subgraph.inputs, arguments))
     inner.define(input.name, argument);
@@ -162,12 +179,14 @@ Expected<Outputs> Scope::runSubgraph(const onnx::Graph &subgraph, ArrayRef<Item>
 
 /// Puts the call's attributes in place of references to them, and blanks the
 /// inputs that it omits.
-static void specialize(onnx::Graph &body, ArrayRef<onnx::Attribute> given, ArrayRef<StringRef> omitted) {
+static void specialize(onnx::Graph &body, ArrayRef<onnx::Attribute> given,
+                       ArrayRef<StringRef> omitted) {
   for (onnx::Node &node : body.nodes) {
     for (StringRef &input : node.inputs)
       input = llvm::is_contained(omitted, input) ? "" : input;
     for (onnx::Attribute &attribute : std::exchange(node.attributes, {})) {
-      const auto *value = llvm::find_if(given, [&](const auto &a) { return a.name == attribute.reference; });
+      const auto *value = llvm::find_if(
+          given, [&](const auto &a) { return a.name == attribute.reference; });
       if (attribute.graph) {
         attribute.graph = std::make_shared<onnx::Graph>(*attribute.graph);
         specialize(*attribute.graph, given, omitted);
@@ -180,10 +199,12 @@ static void specialize(onnx::Graph &body, ArrayRef<onnx::Attribute> given, Array
   }
 }
 
-Expected<Outputs> Scope::callFunction(const onnx::Function &function, const onnx::Node &call,
+Expected<Outputs> Scope::callFunction(const onnx::Function &function,
+                                      const onnx::Node &call,
                                       ArrayRef<Item> arguments) {
   onnx::Graph body = function.body;
-  Scope inner(session, body, function.opset ? function.opset : opset, nullptr, depth + 1);
+  Scope inner(session, body, function.opset ? function.opset : opset, nullptr,
+              depth + 1);
   SmallVector<StringRef> omitted;
   for (auto [position, input] : llvm::enumerate(body.inputs)) {
     if (position < arguments.size() && arguments[position].exists())

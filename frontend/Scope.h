@@ -36,7 +36,8 @@ public:
   /// Imports what the graph's outputs need, given that its inputs are defined.
   Expected<Outputs> run();
   /// Imports a subgraph of one of this scope's nodes.
-  Expected<Outputs> runSubgraph(const onnx::Graph &subgraph, ArrayRef<Item> arguments);
+  Expected<Outputs> runSubgraph(const onnx::Graph &subgraph,
+                                ArrayRef<Item> arguments);
 
   Session &session;
   const int64_t opset;
@@ -44,7 +45,8 @@ public:
 private:
   Expected<Item> lookUp(StringRef name);
   Error addNode(const onnx::Node &node);
-  Expected<Outputs> callFunction(const onnx::Function &function, const onnx::Node &call,
+  Expected<Outputs> callFunction(const onnx::Function &function,
+                                 const onnx::Node &call,
                                  ArrayRef<Item> arguments);
 
   const onnx::Graph &proto;

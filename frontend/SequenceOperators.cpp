@@ -1,15 +1,19 @@
-// Sequences and optionals. They exist only while importing: a sequence is a list
-// of tensors, whose length and positions must be constant.
+// Sequences and optionals. They exist only while importing: a sequence is a
+// list of tensors, whose length and positions must be constant.
 
 #include "frontend/Operators.h"
 
 namespace kerf {
 namespace {
 
-/// The position in input `input`, counted from the front. It must be below `end`.
-std::optional<int64_t> positionOf(Node &n, size_t input, int64_t length, int64_t end) {
+/// The position in input `input`, counted from the front. It must be below
+/// `end`.
+std::optional<int64_t> positionOf(Node &n, size_t input, int64_t length,
+                                  int64_t end) {
   Axes given = n.optional(input) ? n.constants(input) : Axes{end - 1};
-  int64_t position = given.size() != 1 ? -1 : given[0] < 0 ? given[0] + length : given[0];
+  int64_t position = given.size() != 1 ? -1
+                     : given[0] < 0    ? given[0] + length
+                                       : given[0];
   if (position >= 0 && position < end)
     return position;
   n.graph.fail("the position is not within a sequence of {}", length);
@@ -26,14 +30,16 @@ Outputs importSplitToSequence(Node &n) {
     SymInt share = lengths.pop_back_val();
     std::optional<int64_t> count = ceilDiv(extent, share).constant();
     if (!count || *count > maxParts || !provablyLess(0, share))
-      return n.graph.fail("the number of parts must be constant, and at most {}", maxParts);
+      return n.graph.fail(
+          "the number of parts must be constant, and at most {}", maxParts);
     for (int64_t part = 0; part < *count; ++part)
       lengths.push_back(min(share, extent - part * share));
   }
   Tensors parts;
   for (const SymInt &length : lengths) {
     n.graph.require(Relation::Ordered, 0, length, "a part's length");
-    parts.push_back(keepsAxis ? slice(n[0], axis, start, length) : pick(n[0], axis, start));
+    parts.push_back(keepsAxis ? slice(n[0], axis, start, length)
+                              : pick(n[0], axis, start));
     start += length;
   }
   n.graph.require(Relation::Equal, start, extent, "the sum of the parts");
@@ -48,21 +54,26 @@ void addSequenceOperators(OperatorTable &table) {
     return Item::of({});
   };
   table["SequenceConstruct"] = [](Node &n) { return Item::of(n.inputs()); };
-  table["SequenceLength"] = [](Node &n) { return n.graph.sizes(SymInt(std::ssize(n.sequence(0))), {}); };
+  table["SequenceLength"] = [](Node &n) {
+    return n.graph.sizes(SymInt(std::ssize(n.sequence(0))), {});
+  };
   table["SequenceAt"] = [](Node &n) {
     Tensors parts = n.sequence(0);
-    std::optional<int64_t> at = positionOf(n, 1, std::ssize(parts), std::ssize(parts));
+    std::optional<int64_t> at =
+        positionOf(n, 1, std::ssize(parts), std::ssize(parts));
     return at ? parts[*at] : Tensor();
   };
   table["SequenceInsert"] = [](Node &n) {
     Tensors parts = n.sequence(0);
-    if (std::optional<int64_t> at = positionOf(n, 2, std::ssize(parts), std::ssize(parts) + 1))
+    if (std::optional<int64_t> at =
+            positionOf(n, 2, std::ssize(parts), std::ssize(parts) + 1))
       parts.insert(parts.begin() + *at, n[1]);
     return Item::of(parts);
   };
   table["SequenceErase"] = [](Node &n) {
     Tensors parts = n.sequence(0);
-    if (std::optional<int64_t> at = positionOf(n, 1, std::ssize(parts), std::ssize(parts)))
+    if (std::optional<int64_t> at =
+            positionOf(n, 1, std::ssize(parts), std::ssize(parts)))
       parts.erase(parts.begin() + *at);
     return Item::of(parts);
   };
@@ -71,11 +82,13 @@ void addSequenceOperators(OperatorTable &table) {
     Tensors parts = n.sequence(0);
     if (parts.empty())
       return n.graph.fail("the sequence is empty");
-    return (n.integer("new_axis", 0) ? stack : concat)(parts, n.integer("axis"));
+    return (n.integer("new_axis", 0) ? stack : concat)(parts,
+                                                       n.integer("axis"));
   };
 
   table["OptionalHasElement"] = [](Node &n) {
-    return n.graph.fill(n.graph.ops.getI1Type(), {}, !n.items().empty() && n.items()[0].exists());
+    return n.graph.fill(n.graph.ops.getI1Type(), {},
+                        !n.items().empty() && n.items()[0].exists());
   };
   table["OptionalGetElement"] = [](Node &n) { return n[0]; };
 }

@@ -37,8 +37,10 @@ Tensor importRange(Node &n) {
   if (type.isFloat() || !knownIntegers(n[2].value())) {
     // The count is worked out as data, which folds if it can.
     Type wide = type.isFloat() ? scalarTypeOf(type) : n.graph.ops.getF64Type();
-    Tensor first = convert(reshape(n[0], {}), wide), step = convert(reshape(n[2], {}), wide);
-    SymInt count = readSize(maximum(ceil((convert(n[1], wide) - first) / step), 0), 0);
+    Tensor first = convert(reshape(n[0], {}), wide),
+           step = convert(reshape(n[2], {}), wide);
+    SymInt count =
+        readSize(maximum(ceil((convert(n[1], wide) - first) / step), 0), 0);
     Tensor i = coordinates(n.graph, count, 0, type.isFloat() ? wide : type);
     return type.isFloat() ? convert(first + i * step, type) : n[0] + i * n[2];
   }
@@ -64,9 +66,27 @@ Tensor importShape(Node &n) {
   return n.graph.sizes(part, SymInt(std::ssize(part)));
 }
 
+/// For a shape that is data, so that any extent may turn out to be 0 or -1.
+Shape resolveLateShape(Node &n, Shape shape, bool zeroIsEmpty) {
+  SymInt known = 1;
+  for (auto [axis, extent] : llvm::enumerate(shape)) {
+    n.graph.require(Relation::Ordered, -1, extent, "the new shape");
+    if (!zeroIsEmpty && int64_t(axis) < n[0].rank())
+      extent += n[0].extent(int64_t(axis)) * (1 - min(max(extent, -extent), 1));
+    known = nameSize(n.graph, known * max(extent, -extent));
+  }
+  SymInt inferred = floorDiv(numElements(n[0].shape()), max(known, 1));
+  for (SymInt &extent : shape)
+    if (!provablyLessEqual(0, extent))
+      extent = nameSize(n.graph, max(extent, -extent * inferred));
+  return shape;
+}
+
 Tensor importReshape(Node &n) {
   bool zeroIsEmpty = n.integer("allowzero", 0);
   Shape shape = n.sizes(1);
+  if (!knownIntegers(n[1].value()) && !llvm::is_contained(shape, -1))
+    return reshape(n[0], resolveLateShape(n, shape, zeroIsEmpty));
   SymInt known = 1, *inferred = nullptr;
   for (auto [axis, extent] : llvm::enumerate(shape)) {
     if (extent == -1 && !inferred) {
@@ -163,8 +183,11 @@ void addShapeOperators(OperatorTable &table) {
   table["Constant"] = importConstant;
   table["ConstantOfShape"] = importConstantOfShape;
   table["EyeLike"] = [](Node &n) {
-    Tensor diagonal = n.graph.iota({n[0].extent(0), n[0].extent(1)}, [](const Index &i) { return i[1] - i[0]; });
-    return convert(equal(diagonal, double(n.integer("k", 0))), n.has("dtype") ? n.elementType("dtype") : n[0].elementType());
+    Tensor diagonal = n.graph.iota({n[0].extent(0), n[0].extent(1)},
+                                   [](const Index &i) { return i[1] - i[0]; });
+    return convert(equal(diagonal, double(n.integer("k", 0))),
+                   n.has("dtype") ? n.elementType("dtype")
+                                  : n[0].elementType());
   };
   table["Range"] = importRange;
   table["Shape"] = importShape;

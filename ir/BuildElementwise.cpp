@@ -193,22 +193,30 @@ Tensor abs(Tensor x) {
 Tensor shift(Tensor x, Tensor count, bool isLeft) {
   Type type = x.elementType();
   double last = type.getIntOrFloatBitWidth() - 1;
-  Tensor isWithin = (count >= 0) & (count <= last), safe = where(isWithin, count, last);
-  Tensor shifted = isLeft ? binary<void, arith::ShLIOp>(x, safe)
-                          : binary<void, arith::ShRSIOp, arith::ShRUIOp>(x, safe);
+  Tensor isWithin = (count >= 0) & (count <= last),
+         safe = where(isWithin, count, last);
+  Tensor shifted = isLeft
+                       ? binary<void, arith::ShLIOp>(x, safe)
+                       : binary<void, arith::ShRSIOp, arith::ShRUIOp>(x, safe);
   return isLeft || isUnsigned(type) ? where(isWithin, shifted, 0) : shifted;
 }
 
 Tensor bitCast(Tensor x, Type elementType) {
   Type from = x.elementType();
   if (byteWidthOf(from) != byteWidthOf(elementType))
-    return x.graph().fail("{} and {} differ in width", dtypeName(from), dtypeName(elementType));
+    return x.graph().fail("{} and {} differ in width", dtypeName(from),
+                          dtypeName(elementType));
   if (!from.isFloat() && !elementType.isFloat())
     return convert(x, elementType);
   return map(x, elementType, [&](OpBuilder &b, Location at, ValueRange x) {
-    Value value = isNarrowFloat(from) ? arith::TruncFOp::create(b, at, from, x[0]) : x[0];
-    value = arith::BitcastOp::create(b, at, elementType.isFloat() ? elementType : scalarTypeOf(elementType), value);
-    return isNarrowFloat(elementType) ? arith::ExtFOp::create(b, at, b.getF32Type(), value) : value;
+    Value value =
+        isNarrowFloat(from) ? arith::TruncFOp::create(b, at, from, x[0]) : x[0];
+    value = arith::BitcastOp::create(
+        b, at, elementType.isFloat() ? elementType : scalarTypeOf(elementType),
+        value);
+    return isNarrowFloat(elementType)
+               ? arith::ExtFOp::create(b, at, b.getF32Type(), value)
+               : value;
   });
 }
 

@@ -14,11 +14,14 @@ namespace kerf {
 class Callee {
 public:
   explicit Callee(GraphBuilder &graph)
-      : graph(graph), outer(std::exchange(graph.callee, this)), guard(graph.ops) {
-    auto module = graph.ops.getBlock()->getParentOp()->getParentOfType<ModuleOp>();
+      : graph(graph), outer(std::exchange(graph.callee, this)),
+        guard(graph.ops) {
+    auto module =
+        graph.ops.getBlock()->getParentOp()->getParentOfType<ModuleOp>();
     graph.ops.setInsertionPointToEnd(module.getBody());
     function = func::FuncOp::create(
-        graph.ops, graph.location, formatText("part{}", module.getBody()->getOperations().size()),
+        graph.ops, graph.location,
+        formatText("part{}", module.getBody()->getOperations().size()),
         graph.ops.getFunctionType({}, {}));
     function.setPrivate();
     graph.ops.setInsertionPointToEnd(function.addEntryBlock());
@@ -41,19 +44,23 @@ public:
   }
 
   void finish(ArrayRef<Tensor> results) {
-    auto values = llvm::map_to_vector(results, [&](Tensor x) { return bringIn(x.value()); });
+    auto values = llvm::map_to_vector(
+        results, [&](Tensor x) { return bringIn(x.value()); });
     func::ReturnOp::create(graph.ops, graph.location, values);
-    function.setType(graph.ops.getFunctionType(function.front().getArgumentTypes(), ValueRange(values)));
+    function.setType(graph.ops.getFunctionType(
+        function.front().getArgumentTypes(), ValueRange(values)));
   }
 
   func::FuncOp function;
   SmallVector<Value> captured; // As the caller sees them.
 
 private:
-  /// Copies what follows from constants and sizes alone, so that it still folds.
+  /// Copies what follows from constants and sizes alone, so that it still
+  /// folds.
   bool cloneIfCheap(Value value) {
     Operation *root = value.getDefiningOp();
-    if (!isa_and_present<SizesOp, FillOp, IotaOp>(root) && !WeightAnalysis().isConstant(value))
+    if (!isa_and_present<SizesOp, FillOp, IotaOp>(root) &&
+        !WeightAnalysis().isConstant(value))
       return false;
     llvm::SetVector<Operation *> needed;
     needed.insert(root);
@@ -62,7 +69,9 @@ private:
         if (!inside.contains(operand))
           needed.insert(operand.getDefiningOp());
     SmallVector<Operation *> order(needed.getArrayRef());
-    llvm::sort(order, [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
+    llvm::sort(order, [](Operation *a, Operation *b) {
+      return a->isBeforeInBlock(b);
+    });
     OpBuilder front = OpBuilder::atBlockBegin(&function.front());
     if (lastClone)
       front.setInsertionPointAfter(lastClone);
@@ -92,7 +101,8 @@ namespace {
 constexpr int64_t typicalLateSize = 32;
 
 SymInt lateExtent(GraphBuilder &graph, const SymInt &a, const SymInt &b) {
-  int64_t typical = std::clamp<int64_t>(std::max(a.typical(), b.typical()), 1, maxLateSize);
+  int64_t typical =
+      std::clamp<int64_t>(std::max(a.typical(), b.typical()), 1, maxLateSize);
   return graph.lateDimension({0, typical, maxLateSize});
 }
 
@@ -102,30 +112,48 @@ bool areAlike(GraphBuilder &graph, StringRef what, TypeRange a, TypeRange b) {
   for (auto [first, second] : llvm::zip(a, b)) {
     auto x = cast<TensorType>(first), y = cast<TensorType>(second);
     if (x.getElementType() != y.getElementType() || x.getRank() != y.getRank())
-      graph.fail("{} are {} and {}, but must have one type and rank", what, toString(x), toString(y));
+      graph.fail("{} are {} and {}, but must have one type and rank", what,
+                 toString(x), toString(y));
   }
   return !graph.failed();
 }
 
 SmallVector<Type> typesOf(ArrayRef<Tensor> tensors) {
-  return llvm::map_to_vector(tensors, [](Tensor x) -> Type { return x.type(); });
+  return llvm::map_to_vector(tensors,
+                             [](Tensor x) -> Type { return x.type(); });
 }
 
 Tensors resultsOf(GraphBuilder &graph, Operation *op) {
-  return llvm::map_to_vector<4>(op->getResults(), [&](Value value) { return graph(value); });
+  return llvm::map_to_vector<4>(op->getResults(),
+                                [&](Value value) { return graph(value); });
 }
 
-/// Makes late each extent of `types` that `next` changes. False if there is none.
-bool loosen(GraphBuilder &graph, MutableArrayRef<Type> types, TypeRange next, Shape &defines) {
+/// Makes late each extent of `types` that `next` changes. False if there is
+/// none.
+bool loosen(GraphBuilder &graph, MutableArrayRef<Type> types, TypeRange next,
+            Shape &defines) {
   size_t before = defines.size();
   for (auto [type, other] : llvm::zip(types, next)) {
     Shape shape(cast<TensorType>(type).getShape());
-    for (auto [extent, then] : llvm::zip(shape, cast<TensorType>(other).getShape()))
+    for (auto [extent, then] :
+         llvm::zip(shape, cast<TensorType>(other).getShape()))
       if (extent != then && !llvm::is_contained(defines, extent))
         extent = defines.emplace_back(lateExtent(graph, extent, then));
     type = cast<TensorType>(type).withShape(shape);
   }
   return defines.size() > before;
+}
+
+SymInt defineSize(Tensor scalar, int64_t least, const SymInt &most) {
+  GraphBuilder &graph = scalar.graph();
+  int64_t limit = std::clamp(most.range().max, least + 1, maxLateSize);
+  int64_t typical =
+      std::clamp(std::min(most.typical(), typicalLateSize), least, limit);
+  SymInt size = graph.lateDimension({least, typical, limit});
+  if (!graph.failed())
+    SizeOp::create(graph.ops, graph.location, ArrayRef(size),
+                   graph.bringIn(scalar.value()));
+  return size;
 }
 
 } // namespace
@@ -135,15 +163,18 @@ SymInt readSize(Tensor scalar, int64_t least, const SymInt &most) {
   Value value = convert(reshape(scalar, {}), graph.ops.getI64Type()).value();
   if (std::optional<Shape> known = knownIntegers(value))
     return known->front();
-  int64_t limit = std::min(most.range().max, maxLateSize);
-  SymInt size = graph.lateDimension({least, std::clamp(std::min(most.typical(), typicalLateSize), least, limit), limit});
-  if (!graph.failed() && !size.isConstant())
-    SizeOp::create(graph.ops, graph.location, ArrayRef(size), graph.bringIn(value));
-  return size;
+  return defineSize(graph(value), least, most);
+}
+
+SymInt nameSize(GraphBuilder &graph, const SymInt &formula) {
+  return formula.isConstant()
+             ? formula
+             : defineSize(graph.sizes(formula, {}), 0, maxLateSize);
 }
 
 Tensors branch(GraphBuilder &graph, const SymInt &condition,
-               function_ref<Tensors()> then, function_ref<Tensors()> otherwise) {
+               function_ref<Tensors()> then,
+               function_ref<Tensors()> otherwise) {
   if (provablyLess(0, condition) || condition == 0)
     return condition == 0 ? otherwise() : then();
   SmallVector<Value> captured;
@@ -159,18 +190,20 @@ Tensors branch(GraphBuilder &graph, const SymInt &condition,
     return {};
   Shape defines;
   loosen(graph, types, second.getResultTypes(), defines);
-  return resultsOf(graph, BranchOp::create(graph.ops, graph.location, types, captured,
-                                           ArrayRef(condition), first.getName(), second.getName(),
-                                           defines, SymIntsAttr()));
+  return resultsOf(graph,
+                   BranchOp::create(graph.ops, graph.location, types, captured,
+                                    ArrayRef(condition), first.getName(),
+                                    second.getName(), defines, SymIntsAttr()));
 }
 
 Tensors loop(GraphBuilder &graph, const SymInt &count, ArrayRef<Tensor> initial,
              function_ref<Iteration(const SymInt &, const Tensors &)> body) {
-  SmallVector<Value> operands =
-      llvm::map_to_vector(initial, [&](Tensor x) { return graph.bringIn(x.value()); });
+  SmallVector<Value> operands = llvm::map_to_vector(
+      initial, [&](Tensor x) { return graph.bringIn(x.value()); });
   SmallVector<Type> types = typesOf(initial);
   int64_t firstOwn = graph.lateCount;
-  SymInt step = graph.lateDimension({0, 0, std::clamp<int64_t>(count.range().max, 2, maxLateSize)});
+  SymInt step = graph.lateDimension(
+      {0, 0, std::clamp<int64_t>(count.range().max, 2, maxLateSize)});
   Shape defines{step};
   func::FuncOp function;
   Iteration iteration;
@@ -188,27 +221,34 @@ Tensors loop(GraphBuilder &graph, const SymInt &count, ArrayRef<Tensor> initial,
       for (int64_t axis = 0; axis < slice.rank(); ++axis)
         if (SymInt extent = slice.extent(axis); extent.dependsOn(step))
           slice = withExtent(slice, axis, extent.substitute(step, 0));
-    callee.finish(llvm::to_vector(llvm::concat<Tensor>(iteration.carried, iteration.slices)));
+    callee.finish(llvm::to_vector(
+        llvm::concat<Tensor>(iteration.carried, iteration.slices)));
     function = callee.function;
     operands.truncate(initial.size());
     operands.append(callee.captured);
-  } while (areAlike(graph, "a loop's state before and after a step", types, typesOf(iteration.carried)) &&
+  } while (areAlike(graph, "a loop's state before and after a step", types,
+                    typesOf(iteration.carried)) &&
            loosen(graph, types, typesOf(iteration.carried), defines));
 
   for (Tensor slice : iteration.slices) {
     for (const SymInt &extent : slice.shape())
       if (extent.anySymbol([&](const Atom &symbol) {
-            return symbol.name.starts_with(lateMark) && std::stoll(symbol.name.substr(1)) >= firstOwn;
+            return symbol.name.starts_with(lateMark) &&
+                   std::stoll(symbol.name.substr(1)) >= firstOwn;
           }))
-        graph.fail("a loop stacks tensors whose shape may change from step to step");
-    types.push_back(slice.type().withShape(join(iteration.proceeds == 1 ? max(count, 0) : step, slice.shape())));
+        graph.fail(
+            "a loop stacks tensors whose shape may change from step to step");
+    types.push_back(slice.type().withShape(
+        join(iteration.proceeds == 1 ? max(count, 0) : step, slice.shape())));
   }
   graph.require(Relation::Ordered, count, maxLateSize, "the number of steps");
   if (graph.failed())
     return Tensors(types.size(), graph.fail(""));
-  return resultsOf(graph, LoopOp::create(graph.ops, graph.location, types, operands, ArrayRef(count),
-                                         ArrayRef(iteration.proceeds), function.getName(),
-                                         initial.size(), defines, SymIntsAttr()));
+  return resultsOf(graph,
+                   LoopOp::create(graph.ops, graph.location, types, operands,
+                                  ArrayRef(count), ArrayRef(iteration.proceeds),
+                                  function.getName(), initial.size(), defines,
+                                  SymIntsAttr()));
 }
 
 } // namespace kerf

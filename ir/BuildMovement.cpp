@@ -146,14 +146,17 @@ Tensor reverse(Tensor x, int64_t axis) {
 }
 
 Tensor stack(ArrayRef<Tensor> parts, int64_t axis) {
-  return concat(llvm::map_to_vector(parts, [&](Tensor x) { return unsqueeze(x, axis); }), axis);
+  return concat(
+      llvm::map_to_vector(parts, [&](Tensor x) { return unsqueeze(x, axis); }),
+      axis);
 }
 
 Tensor pick(Tensor x, int64_t axis, const SymInt &position) {
   return squeeze(slice(x, axis, position, 1), axis);
 }
 
-Tensor coordinates(GraphBuilder &graph, ArrayRef<SymInt> shape, int64_t axis, Type elementType) {
+Tensor coordinates(GraphBuilder &graph, ArrayRef<SymInt> shape, int64_t axis,
+                   Type elementType) {
   Tensor numbers = graph.iota(shape, [&](const Index &i) { return i[axis]; });
   return elementType ? convert(numbers, elementType) : numbers;
 }

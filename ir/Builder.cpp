@@ -88,7 +88,12 @@ void GraphBuilder::require(Relation relation, const SymInt &a, const SymInt &b,
   std::string subject = nodes.empty()
                             ? purpose.str()
                             : formatText("node '{}': {}", nodes[0], purpose);
-  RequireOp::create(ops, location, relation, join(a, b), subject);
+  // What was just built may rely on it, and some are checked only when reached.
+  OpBuilder early = ops;
+  while (early.getInsertionPoint() != early.getBlock()->begin() &&
+         isa<GraphOp>(*std::prev(early.getInsertionPoint())))
+    early.setInsertionPoint(&*std::prev(early.getInsertionPoint()));
+  RequireOp::create(early, location, relation, join(a, b), subject);
 }
 
 Error GraphBuilder::takeError() {
@@ -170,19 +175,23 @@ Tensor pool(Combiner combiner, Tensor source, const Window &window) {
 }
 
 Tensor scan(Combiner combiner, Tensor source, int64_t axis) {
-  return source.graph().infer<ScanOp>(combiner, source.value(), source.axis(axis));
+  return source.graph().infer<ScanOp>(combiner, source.value(),
+                                      source.axis(axis));
 }
 
-Tensor argsort(Tensor source, int64_t axis, const SymInt &count, bool descending) {
+Tensor argsort(Tensor source, int64_t axis, const SymInt &count,
+               bool descending) {
   GraphBuilder &graph = source.graph();
   axis = source.axis(axis);
   graph.require(Relation::Ordered, 0, count, "the number to take");
-  graph.require(Relation::Ordered, count, source.extent(axis), "the number to take");
+  graph.require(Relation::Ordered, count, source.extent(axis),
+                "the number to take");
   if (graph.failed())
     return source;
   Shape shape(source.shape());
   shape[axis] = count;
-  return graph.create<SortOp>(source.type().withShape(shape), source.value(), axis, descending);
+  return graph.create<SortOp>(source.type().withShape(shape), source.value(),
+                              axis, descending);
 }
 
 Tensor scatter(Tensor source, Tensor indices, Tensor updates, int64_t axis,
@@ -195,18 +204,23 @@ Tensor scatter(Tensor source, Tensor indices, Tensor updates, int64_t axis,
     return source;
   shape[axis] = count;
   return graph.infer<ScatterOp>(
-      source.value(), broadcastTo(convert(indices, graph.ops.getI64Type()), shape).value(),
+      source.value(),
+      broadcastTo(convert(indices, graph.ops.getI64Type()), shape).value(),
       broadcastTo(updates, shape).value(), axis,
-      combiner ? CombinerAttr::get(graph.ops.getContext(), *combiner) : nullptr);
+      combiner ? CombinerAttr::get(graph.ops.getContext(), *combiner)
+               : nullptr);
 }
 
-/// Each true element goes to its rank among them, and all others to a spare place.
+/// Each true element goes to its rank among them, and all others to a spare
+/// place.
 Tensor truePositions(Tensor mask) {
   GraphBuilder &graph = mask.graph();
   Type i64 = graph.ops.getI64Type();
   SymInt n = mask.extent(0);
-  Tensor ranks = where(mask, scan(Combiner::Sum, convert(mask, i64), 0) - 1, -1);
-  Tensor packed = scatter(graph.fill(i64, n + 1, 0.0), ranks, coordinates(graph, n, 0), 0);
+  Tensor ranks =
+      where(mask, scan(Combiner::Sum, convert(mask, i64), 0) - 1, -1);
+  Tensor packed =
+      scatter(graph.fill(i64, n + 1, 0.0), ranks, coordinates(graph, n, 0), 0);
   SymInt count = readSize(reduce(Combiner::Sum, convert(mask, i64), 0), 0, n);
   return slice(packed, 0, 0, count);
 }

@@ -134,7 +134,8 @@ Tensor stack(ArrayRef<Tensor> parts, int64_t axis);
 Tensor pick(Tensor x, int64_t axis, const SymInt &position);
 inline Tensor flatten(Tensor x) { return reshape(x, numElements(x.shape())); }
 /// Each element is its own coordinate along `axis`.
-Tensor coordinates(GraphBuilder &graph, ArrayRef<SymInt> shape, int64_t axis, Type elementType = {});
+Tensor coordinates(GraphBuilder &graph, ArrayRef<SymInt> shape, int64_t axis,
+                   Type elementType = {});
 
 //===- Elementwise --------------------------------------------------------===//
 
@@ -170,7 +171,9 @@ Tensor pow(Operand base, Operand exponent);
 Tensor where(Tensor condition, Operand ifTrue, Operand ifFalse);
 Tensor operator-(Tensor x);
 Tensor abs(Tensor x);
-inline Tensor clamp(Tensor x, Operand low, Operand high) { return minimum(maximum(x, low), high); }
+inline Tensor clamp(Tensor x, Operand low, Operand high) {
+  return minimum(maximum(x, low), high);
+}
 /// A count outside the type's width shifts all bits out.
 Tensor shift(Tensor x, Tensor count, bool isLeft);
 /// The same bits, as a type of the same width.
@@ -211,7 +214,8 @@ Tensor conv(Tensor source, Tensor filter, const Window &window);
 Tensor pool(Combiner combiner, Tensor source, const Window &window);
 Tensor scan(Combiner combiner, Tensor source, int64_t axis);
 /// The positions of the first `count` elements in sorted order.
-Tensor argsort(Tensor source, int64_t axis, const SymInt &count, bool descending);
+Tensor argsort(Tensor source, int64_t axis, const SymInt &count,
+               bool descending);
 /// `indices` and `updates` broadcast to the source's other axes.
 Tensor scatter(Tensor source, Tensor indices, Tensor updates, int64_t axis,
                std::optional<Combiner> combiner = {});
@@ -221,7 +225,11 @@ Tensor truePositions(Tensor mask);
 //===- Control flow -------------------------------------------------------===//
 
 /// The value of a tensor of one integer: a late size, unless it is known.
-SymInt readSize(Tensor scalar, int64_t least = -maxLateSize, const SymInt &most = maxLateSize);
+SymInt readSize(Tensor scalar, int64_t least = -maxLateSize,
+                const SymInt &most = maxLateSize);
+
+/// A dimension that is set to `formula`, so that later formulas stay short.
+SymInt nameSize(GraphBuilder &graph, const SymInt &formula);
 
 /// The bodies below may use any tensor that is in scope.
 Tensors branch(GraphBuilder &graph, const SymInt &condition,
@@ -234,7 +242,8 @@ struct Iteration {
 };
 /// Returns the last state, and then the stacked slices. `body` may be called
 /// several times.
-Tensors loop(GraphBuilder &graph, const SymInt &count, ArrayRef<Tensor> initial,
-             function_ref<Iteration(const SymInt &step, const Tensors &carried)> body);
+Tensors
+loop(GraphBuilder &graph, const SymInt &count, ArrayRef<Tensor> initial,
+     function_ref<Iteration(const SymInt &step, const Tensors &carried)> body);
 
 } // namespace kerf

@@ -44,7 +44,8 @@ Type scalarTypeOf(Type elementType) {
 }
 
 Type sumTypeOf(Type factor) {
-  return factor.isInteger(8) ? IntegerType::get(factor.getContext(), 32) : scalarTypeOf(factor);
+  return factor.isInteger(8) ? IntegerType::get(factor.getContext(), 32)
+                             : scalarTypeOf(factor);
 }
 
 int64_t byteWidthOf(Type elementType) {
@@ -205,10 +206,13 @@ std::string RequireOp::getMessage() {
 
 bool isAnchor(Operation *op) {
   return isa<ReduceOp, SoftmaxOp, NormOp, MatmulOp, AttentionOp, ConvOp,
-             WinogradOp, PoolOp, ScanOp>(op) || worksInPlace(op);
+             WinogradOp, PoolOp, ScanOp>(op) ||
+         worksInPlace(op);
 }
 
-bool worksInPlace(Operation *op) { return isa_and_present<SortOp, ScatterOp, SuppressOp>(op); }
+bool worksInPlace(Operation *op) {
+  return isa_and_present<SortOp, ScatterOp, SuppressOp>(op);
+}
 
 ValueRange factorsOf(Operation *op) {
   if (isa_and_present<MatmulOp, ConvOp, WinogradOp>(op))

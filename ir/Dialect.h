@@ -74,7 +74,9 @@ inline bool isNarrowFloat(Type type) { return type.isF16() || type.isBF16(); }
 /// An element's type as scalar operations see it: without signedness, and f32
 /// for a narrow float.
 Type scalarTypeOf(Type elementType);
-inline bool isUnsigned(Type type) { return type.isUnsignedInteger() || type.isInteger(1); }
+inline bool isUnsigned(Type type) {
+  return type.isUnsignedInteger() || type.isInteger(1);
+}
 /// What a contraction sums factors of this type as, before it stores them.
 Type sumTypeOf(Type factor);
 int64_t byteWidthOf(Type elementType);

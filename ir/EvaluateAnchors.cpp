@@ -264,9 +264,11 @@ Literal pool(PoolOp op, ArrayRef<int64_t> before, const Literal &source,
 /// Calls `body` for each slice of `shape` along `axis`, with a function from a
 /// position in the slice, and the axis' extent, to an element's number.
 using Locator = function_ref<int64_t(int64_t position, int64_t extent)>;
-void forEachSlice(ArrayRef<int64_t> shape, int64_t axis, function_ref<void(Locator)> body) {
+void forEachSlice(ArrayRef<int64_t> shape, int64_t axis,
+                  function_ref<void(Locator)> body) {
   int64_t inner = llvm::product_of(shape.drop_front(axis + 1));
-  for (int64_t slice = 0; slice < llvm::product_of(shape.take_front(axis)) * inner; ++slice)
+  for (int64_t slice = 0;
+       slice < llvm::product_of(shape.take_front(axis)) * inner; ++slice)
     body([&](int64_t position, int64_t extent) {
       return (slice / inner * extent + position) * inner + slice % inner;
     });
@@ -292,7 +294,8 @@ Literal sort(SortOp op, const Literal &source, ArrayRef<int64_t> shape) {
     forEachSlice(source.shape(), op.getAxis(), [&](Locator at) {
       Axes order = axisRange(0, n);
       llvm::stable_sort(order, [&](int64_t i, int64_t j) {
-        T a = x[at(op.getDescending() ? j : i, n)], b = x[at(op.getDescending() ? i : j, n)];
+        T a = x[at(op.getDescending() ? j : i, n)],
+          b = x[at(op.getDescending() ? i : j, n)];
         return a < b || (!std::isnan(double(a)) && std::isnan(double(b)));
       });
       for (int64_t i = 0; i < kept; ++i)
@@ -304,7 +307,8 @@ Literal sort(SortOp op, const Literal &source, ArrayRef<int64_t> shape) {
 
 Expected<Literal> scatter(ScatterOp op, ArrayRef<Literal> operands) {
   const Literal &source = operands[0];
-  int64_t n = source.shape()[op.getAxis()], count = operands[1].shape()[op.getAxis()];
+  int64_t n = source.shape()[op.getAxis()],
+          count = operands[1].shape()[op.getAxis()];
   std::vector<int64_t> indices = operands[1].values<int64_t>();
   for (int64_t &index : indices)
     KERF_CHECK(resolveIndex(index, n));
@@ -312,8 +316,10 @@ Expected<Literal> scatter(ScatterOp op, ArrayRef<Literal> operands) {
     std::vector<T> x = source.values<T>(), updates = operands[2].values<T>();
     forEachSlice(source.shape(), op.getAxis(), [&](Locator at) {
       for (int64_t i = 0; i < count; ++i) {
-        T &target = x[at(indices[at(i, count)], n)], update = updates[at(i, count)];
-        target = op.getCombiner() ? combine(*op.getCombiner(), target, update) : update;
+        T &target = x[at(indices[at(i, count)], n)],
+          update = updates[at(i, count)];
+        target = op.getCombiner() ? combine(*op.getCombiner(), target, update)
+                                  : update;
       }
     });
     return Literal::from(source.elementType(), source.shape(), x);

@@ -10,19 +10,23 @@ namespace kerf {
 using Literals = std::vector<Literal>;
 
 /// Sets those of `defines` that are extents of `types`.
-static void learnSizes(DimensionSizes &sizes, ArrayRef<SymInt> defines, TypeRange types,
-                       ArrayRef<Literal> values) {
+static void learnSizes(DimensionSizes &sizes, ArrayRef<SymInt> defines,
+                       TypeRange types, ArrayRef<Literal> values) {
   for (auto [type, value] : llvm::zip(types, values))
-    for (auto [extent, size] : llvm::zip(cast<TensorType>(type).getShape(), value.shape()))
+    for (auto [extent, size] :
+         llvm::zip(cast<TensorType>(type).getShape(), value.shape()))
       if (llvm::is_contained(defines, extent))
         sizes[extent.asAtom()->name] = size;
 }
 
-Expected<Literals> Evaluator::runBranch(BranchOp op, ArrayRef<Literal> operands) {
+Expected<Literals> Evaluator::runBranch(BranchOp op,
+                                        ArrayRef<Literal> operands) {
   bool holds = resolve(op.getCondition())[0] != 0;
-  func::FuncOp taken = functionNamed(op, holds ? op.getThen() : op.getOtherwise());
+  func::FuncOp taken =
+      functionNamed(op, holds ? op.getThen() : op.getOtherwise());
   size_t count = taken.getNumArguments();
-  KERF_TRY(Literals results, call(taken, holds ? operands.take_front(count) : operands.take_back(count)));
+  KERF_TRY(Literals results, call(taken, holds ? operands.take_front(count)
+                                               : operands.take_back(count)));
   learnSizes(sizes, op.getDefines(), op.getResultTypes(), results);
   return results;
 }
@@ -32,21 +36,27 @@ Expected<Literals> Evaluator::runLoop(LoopOp op, Literals operands) {
   size_t carried = op.getCarried();
   std::vector<std::string> stacks(op.getNumResults() - carried);
   auto learn = [&] {
-    learnSizes(sizes, op.getDefines().drop_front(), op.getResultTypes(), ArrayRef(operands).take_front(carried));
+    learnSizes(sizes, op.getDefines().drop_front(), op.getResultTypes(),
+               ArrayRef(operands).take_front(carried));
   };
   learn();
-  int64_t count = resolve(op.getCount())[0], &step = sizes[op.getStep().asAtom()->name] = 0;
+  int64_t count = resolve(op.getCount())[0],
+          &step = sizes[op.getStep().asAtom()->name] = 0;
   for (bool proceeds = true; proceeds && step < count; ++step) {
     KERF_TRY(Literals results, call(body, operands));
     proceeds = resolve(op.getProceeds())[0] != 0;
     std::copy_n(results.begin(), carried, operands.begin());
     learn();
-    for (auto [stack, slice] : llvm::zip(stacks, llvm::drop_begin(results, carried)))
+    for (auto [stack, slice] :
+         llvm::zip(stacks, llvm::drop_begin(results, carried)))
       stack.append(slice.data(), slice.byteSize());
   }
   operands.resize(carried);
-  for (auto [stack, result] : llvm::zip(stacks, op.getResults().drop_front(carried)))
-    operands.push_back(Literal::borrow(elementTypeOf(result), resolve(shapeOf(result)), stack.data()).copy());
+  for (auto [stack, result] :
+       llvm::zip(stacks, op.getResults().drop_front(carried)))
+    operands.push_back(Literal::borrow(elementTypeOf(result),
+                                       resolve(shapeOf(result)), stack.data())
+                           .copy());
   return operands;
 }
 
@@ -54,7 +64,8 @@ Expected<Literals> Evaluator::run(Operation *op, Literals operands) {
   return TypeSwitch<Operation *, Expected<Literals>>(op)
       .Case([&](RequireOp require) -> Expected<Literals> {
         auto sides = resolve(require.getSizes());
-        if (require.getRelation() == Relation::Equal ? sides[0] != sides[1] : sides[0] > sides[1])
+        if (require.getRelation() == Relation::Equal ? sides[0] != sides[1]
+                                                     : sides[0] > sides[1])
           return makeError("{}", require.getMessage());
         return Literals();
       })
@@ -62,7 +73,8 @@ Expected<Literals> Evaluator::run(Operation *op, Literals operands) {
         const Atom &symbol = *size.getDefines()[0].asAtom();
         int64_t value = sizes[symbol.name] = operands[0].values<int64_t>()[0];
         if (value < symbol.sizes.min || value > symbol.sizes.max)
-          return makeError("a size is {}, but must be from {} to {}", value, symbol.sizes.min, symbol.sizes.max);
+          return makeError("a size is {}, but must be from {} to {}", value,
+                           symbol.sizes.min, symbol.sizes.max);
         return Literals();
       })
       .Case([&](BranchOp branch) { return runBranch(branch, operands); })
@@ -73,7 +85,8 @@ Expected<Literals> Evaluator::run(Operation *op, Literals operands) {
       });
 }
 
-Expected<Literals> Evaluator::call(func::FuncOp function, ArrayRef<Literal> arguments) {
+Expected<Literals> Evaluator::call(func::FuncOp function,
+                                   ArrayRef<Literal> arguments) {
   DenseMap<Value, unsigned> usesLeft;
   SmallVector<Operation *> needed;
   for (Operation &op : llvm::reverse(function.front())) {
@@ -85,12 +98,15 @@ Expected<Literals> Evaluator::call(func::FuncOp function, ArrayRef<Literal> argu
   }
 
   DenseMap<Value, Literal> live;
-  for (auto [argument, value] : llvm::zip_equal(function.getArguments(), arguments))
+  for (auto [argument, value] :
+       llvm::zip_equal(function.getArguments(), arguments))
     live[argument] = value;
   for (Operation *op : llvm::reverse(needed)) {
     Literals operands;
     for (Value operand : op->getOperands()) {
-      operands.push_back(isa<GraphOp>(op) ? live[operand] : live[operand].converted(elementTypeOf(operand)));
+      operands.push_back(isa<GraphOp>(op)
+                             ? live[operand]
+                             : live[operand].converted(elementTypeOf(operand)));
       if (--usesLeft[operand] == 0)
         live.erase(operand);
     }
@@ -106,8 +122,9 @@ Expected<Literals> Evaluator::call(func::FuncOp function, ArrayRef<Literal> argu
 Expected<Literals> evaluateModel(func::FuncOp model, ArrayRef<Literal> inputs) {
   Evaluator evaluator;
   for (auto [argument, input] : llvm::zip_equal(model.getArguments(), inputs))
-    KERF_CHECK(within(formatText("input '{}'", inputName(model, argument.getArgNumber())),
-                      evaluator.bind(argument, input)));
+    KERF_CHECK(within(
+        formatText("input '{}'", inputName(model, argument.getArgNumber())),
+        evaluator.bind(argument, input)));
   return evaluator.call(model, inputs);
 }
 

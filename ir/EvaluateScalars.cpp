@@ -126,7 +126,14 @@ private:
            onReal<math::ExpM1Op>(std::expm1) || onReal<math::ErfOp>(std::erf) ||
            onReal<math::TanhOp>(std::tanh) || onReal<math::SinOp>(std::sin) ||
            onReal<math::CosOp>(std::cos) || onReal<math::TanOp>(std::tan) ||
-onReal<math::AcosOp>(std::acos) || onReal<math::AcoshOp>(std::acosh) || onReal<math::AsinOp>(std::asin) || onReal<math::AsinhOp>(std::asinh) || onReal<math::AtanOp>(std::atan) || onReal<math::AtanhOp>(std::atanh) || onReal<math::CoshOp>(std::cosh) || onReal<math::SinhOp>(std::sinh) || onReal<math::FloorOp>(std::floor) ||
+           onReal<math::AcosOp>(std::acos) ||
+           onReal<math::AcoshOp>(std::acosh) ||
+           onReal<math::AsinOp>(std::asin) ||
+           onReal<math::AsinhOp>(std::asinh) ||
+           onReal<math::AtanOp>(std::atan) ||
+           onReal<math::AtanhOp>(std::atanh) ||
+           onReal<math::CoshOp>(std::cosh) || onReal<math::SinhOp>(std::sinh) ||
+           onReal<math::FloorOp>(std::floor) ||
            onReal<math::CeilOp>(std::ceil) ||
            onReal<math::RoundEvenOp>(std::nearbyint);
   }
@@ -160,9 +167,10 @@ onReal<math::AcosOp>(std::acos) || onReal<math::AcoshOp>(std::acosh) || onReal<m
                [&](I a, I b) { return u(a) > u(b) ? a : b; }) ||
            on<arith::MinUIOp, I>(
                [&](I a, I b) { return u(a) < u(b) ? a : b; }) ||
-on<arith::ShLIOp, I>([](I a, I b) { return uint64_t(a) << (b & 63); }) ||
-on<arith::ShRSIOp, I>([](I a, I b) { return a >> (b & 63); }) ||
-on<arith::ShRUIOp, I>([&](I a, I b) { return u(a) >> (b & 63); }) ||
+           on<arith::ShLIOp, I>(
+               [](I a, I b) { return uint64_t(a) << (b & 63); }) ||
+           on<arith::ShRSIOp, I>([](I a, I b) { return a >> (b & 63); }) ||
+           on<arith::ShRUIOp, I>([&](I a, I b) { return u(a) >> (b & 63); }) ||
            on<math::AbsIOp, I>([](I a) { return llvm::AbsoluteValue(a); }) ||
            on<math::IPowIOp, I>(power) || on<arith::CmpIOp, I>(compare) ||
            on<arith::ExtUIOp, I>(u) ||

@@ -144,7 +144,8 @@ void forEachIndex(ArrayRef<int64_t> shape,
 
 Error resolveIndex(int64_t &index, int64_t extent) {
   if (index < -extent || index >= extent)
-    return makeError("index {} is out of range for an axis of extent {}", index, extent);
+    return makeError("index {} is out of range for an axis of extent {}", index,
+                     extent);
   index += index < 0 ? extent : 0;
   return Error::success();
 }

@@ -30,7 +30,8 @@ public:
   Expected<Literal> evaluate(Value value);
 
   /// Runs all of a function, and checks its requirements.
-  Expected<std::vector<Literal>> call(func::FuncOp function, ArrayRef<Literal> arguments);
+  Expected<std::vector<Literal>> call(func::FuncOp function,
+                                      ArrayRef<Literal> arguments);
 
   /// The extents of `shape`, all of whose dimensions must be known.
   SmallVector<int64_t, 4> resolve(ArrayRef<SymInt> shape) const;
@@ -38,9 +39,12 @@ public:
 
 private:
   Expected<Literal> apply(Operation *op, std::vector<Literal> operands) const;
-  Expected<std::vector<Literal>> run(Operation *op, std::vector<Literal> operands);
-  Expected<std::vector<Literal>> runBranch(BranchOp op, ArrayRef<Literal> operands);
-  Expected<std::vector<Literal>> runLoop(LoopOp op, std::vector<Literal> operands);
+  Expected<std::vector<Literal>> run(Operation *op,
+                                     std::vector<Literal> operands);
+  Expected<std::vector<Literal>> runBranch(BranchOp op,
+                                           ArrayRef<Literal> operands);
+  Expected<std::vector<Literal>> runLoop(LoopOp op,
+                                         std::vector<Literal> operands);
 
   DimensionSizes sizes;
   DenseMap<Value, Literal> bound;
@@ -59,7 +63,8 @@ Expected<Literal> evaluateAnchor(Operation *op, ArrayRef<Literal> operands,
                                  ArrayRef<int64_t> shape,
                                  ArrayRef<int64_t> before);
 
-/// Counts a negative `index` from the end, and refuses one that is out of range.
+/// Counts a negative `index` from the end, and refuses one that is out of
+/// range.
 Error resolveIndex(int64_t &index, int64_t extent);
 
 /// Calls `body` with each index of `shape`, in row-major order.

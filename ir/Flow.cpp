@@ -5,11 +5,13 @@
 namespace kerf {
 
 bool isLate(const SymInt &value) {
-  return value.anySymbol([](const Atom &symbol) { return symbol.name.starts_with(lateMark); });
+  return value.anySymbol(
+      [](const Atom &symbol) { return symbol.name.starts_with(lateMark); });
 }
 
 bool isLate(TensorType type) {
-  return llvm::any_of(type.getShape(), [](const SymInt &extent) { return isLate(extent); });
+  return llvm::any_of(type.getShape(),
+                      [](const SymInt &extent) { return isLate(extent); });
 }
 
 func::FuncOp functionNamed(Operation *from, StringRef name) {
@@ -17,7 +19,8 @@ func::FuncOp functionNamed(Operation *from, StringRef name) {
 }
 
 SmallVector<func::FuncOp> functionsOf(func::FuncOp model) {
-  return llvm::to_vector(model->getParentOfType<ModuleOp>().getOps<func::FuncOp>());
+  return llvm::to_vector(
+      model->getParentOfType<ModuleOp>().getOps<func::FuncOp>());
 }
 
 SmallVector<KernelOp> kernelsOf(func::FuncOp model) {
@@ -42,7 +45,9 @@ SmallVector<SymInt> allDimensionsOf(func::FuncOp model) {
   for (func::FuncOp function : functions)
     for (Operation &op : function.front())
       TypeSwitch<Operation *>(&op).Case<SizeOp, BranchOp, LoopOp>(
-          [&](auto flow) { llvm::append_range(dimensions, flow.getDefines()); });
+          [&](auto flow) {
+            llvm::append_range(dimensions, flow.getDefines());
+          });
   return dimensions;
 }
 
@@ -65,7 +70,8 @@ static bool areLateSymbols(ArrayRef<SymInt> values) {
 LogicalResult SizeOp::verify() {
   if (getDefines().size() != 1 || !areLateSymbols(getDefines()))
     return emitOpError("must define one late dimension");
-  if (typeOf(getSource()).getRank() != 0 || !elementTypeOf(getSource()).isSignlessInteger(64))
+  if (typeOf(getSource()).getRank() != 0 ||
+      !elementTypeOf(getSource()).isSignlessInteger(64))
     return emitOpError("must read an int64 scalar");
   return success();
 }
@@ -73,14 +79,17 @@ LogicalResult SizeOp::verify() {
 LogicalResult BranchOp::verify() {
   return getCondition().size() == 1 && areLateSymbols(getDefines())
              ? success()
-             : emitOpError("needs one condition, and may define only late dimensions");
+             : emitOpError(
+                   "needs one condition, and may define only late dimensions");
 }
 
 LogicalResult LoopOp::verify() {
-  return getCount().size() == 1 && getProceeds().size() == 1 && !getDefines().empty() &&
-                 areLateSymbols(getDefines()) && getCarried() <= getNumResults()
+  return getCount().size() == 1 && getProceeds().size() == 1 &&
+                 !getDefines().empty() && areLateSymbols(getDefines()) &&
+                 getCarried() <= getNumResults()
              ? success()
-             : emitOpError("needs one count, one condition, and a late dimension for its step");
+             : emitOpError("needs one count, one condition, and a late "
+                           "dimension for its step");
 }
 
 } // namespace kerf

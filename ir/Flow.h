@@ -1,8 +1,8 @@
 // Control flow, and sizes that depend on data.
 //
-// A branch or a loop calls functions beside the model's, which passes treat like
-// any other. All that decides what runs, and how large it is, is a symbolic
-// integer; `kerf.size` is the one way for data to become one.
+// A branch or a loop calls functions beside the model's, which passes treat
+// like any other. All that decides what runs, and how large it is, is a
+// symbolic integer; `kerf.size` is the one way for data to become one.
 
 #pragma once
 

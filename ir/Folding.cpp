@@ -288,7 +288,8 @@ std::optional<Shape> knownIntegers(Value value) {
 std::optional<std::vector<double>> knownReals(Value value) {
   if (!WeightAnalysis().isConstant(value))
     return std::nullopt;
-  std::optional<Literal> literal = llvm::expectedToOptional(Evaluator().evaluate(value));
+  std::optional<Literal> literal =
+      llvm::expectedToOptional(Evaluator().evaluate(value));
   return literal ? std::optional(literal->values<double>()) : std::nullopt;
 }
 
@@ -314,8 +315,8 @@ bool WeightAnalysis::isConstant(Value value) {
   while (!pending.empty()) {
     Value top = pending.back();
     Operation *op = top.getDefiningOp();
-    bool constant = isa_and_present<GraphOp>(op) && !isa<KernelOp>(op) && isStatic(shapeOf(top)) &&
-                    hasStaticAttributes(op);
+    bool constant = isa_and_present<GraphOp>(op) && !isa<KernelOp>(op) &&
+                    isStatic(shapeOf(top)) && hasStaticAttributes(op);
     for (unsigned i = 0; constant && i < op->getNumOperands(); ++i) {
       auto found = known.find(op->getOperand(i));
       if (found == known.end())

@@ -262,18 +262,21 @@ Result ScatterOp::inferType() {
   KERF_CHECK(validAxes(axis, getSource()));
   KERF_CHECK(sameElements({getSource(), getUpdates()}));
   ArrayRef<SymInt> shape = shapeOf(getUpdates());
-  if (!elementTypeOf(getIndices()).isSignlessInteger(64) || shapeOf(getIndices()) != shape ||
+  if (!elementTypeOf(getIndices()).isSignlessInteger(64) ||
+      shapeOf(getIndices()) != shape ||
       shape.size() != shapeOf(getSource()).size() ||
       without(shape, axis) != without(shapeOf(getSource()), axis))
-    return makeError("indices {} and updates {} do not fit {}", toString(typeOf(getIndices())),
-                     toString(shape), toString(shapeOf(getSource())));
+    return makeError("indices {} and updates {} do not fit {}",
+                     toString(typeOf(getIndices())), toString(shape),
+                     toString(shapeOf(getSource())));
   return typeOf(getSource());
 }
 
 Result SuppressOp::inferType() {
   TensorType type = typeOf(getSource());
   if (!type.getElementType().isInteger(1) || type.getRank() == 0 ||
-      getConflicts().getType() != type.withShape(join(type.getShape(), type.getShape().back())))
+      getConflicts().getType() !=
+          type.withShape(join(type.getShape(), type.getShape().back())))
     return makeError("needs bool candidates, and a bool for each pair of them");
   return type;
 }
@@ -320,7 +323,8 @@ Result ConvOp::inferType() {
                      toString(filter));
   ArrayRef<SymInt> channels = filter.take_back(3);
   KERF_CHECK(hasChannels(getSource(), channels[0] * channels[1]));
-  KERF_TRY(TensorType slid, slide(getSource(), getWindow(), channels[1] * channels[2]));
+  KERF_TRY(TensorType slid,
+           slide(getSource(), getWindow(), channels[1] * channels[2]));
   return TensorType::get(type, slid.getShape());
 }
 

@@ -42,13 +42,16 @@ std::optional<Axes> axisOrder(ViewOp view) {
   return order;
 }
 
-/// Whether `op` is a gather that leaves the other axes as they are, as a resize's do.
+/// Whether `op` is a gather that leaves the other axes as they are, as a
+/// resize's do.
 bool picksAlongAxis(Operation *op) {
   auto gather = dyn_cast<GatherOp>(op);
-  if (!gather || typeOf(gather).getRank() != typeOf(gather.getSource()).getRank())
+  if (!gather ||
+      typeOf(gather).getRank() != typeOf(gather.getSource()).getRank())
     return false;
   Index index = coordinatesOf(shapeOf(gather));
-  return applyMap(gather.getMap(), index) == without(index, int64_t(gather.getAxis()));
+  return applyMap(gather.getMap(), index) ==
+         without(index, int64_t(gather.getAxis()));
 }
 
 class Propagation {
@@ -59,7 +62,8 @@ public:
     if (auto product = dyn_cast<MatmulOp>(op))
       return permuteWeights(product);
     bool worksInAnyLayout =
-        isa<MapOp, ConcatOp, PadOp, ReduceOp, SoftmaxOp, NormOp>(op) || picksAlongAxis(op);
+        isa<MapOp, ConcatOp, PadOp, ReduceOp, SoftmaxOp, NormOp>(op) ||
+        picksAlongAxis(op);
     for (Value operand : op->getOperands())
       if (auto found = owed.find(operand);
           worksInAnyLayout && found != owed.end())

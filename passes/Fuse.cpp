@@ -50,7 +50,8 @@ Group findEpilogue(Operation *anchor, const DenseSet<Operation *> &claimed) {
   while (!waiting.empty() && chain.size() < maxKernelSize) {
     Operation *op = waiting.extract(waiting.begin()).value();
     std::optional<Index> position = positionOf(op);
-    if (!position || claimed.contains(op) || (op != anchor && worksInPlace(anchor)))
+    if (!position || claimed.contains(op) ||
+        (op != anchor && worksInPlace(anchor)))
       break;
     positions[op->getResult(0)] = *position;
     chain.insert(op);
@@ -94,7 +95,9 @@ bool keepsRuns(ViewOp view) {
          1;
 }
 
-bool readsMemory(Operation *op) { return isa<KernelOp>(op) || !isa<GraphOp>(op); }
+bool readsMemory(Operation *op) {
+  return isa<KernelOp>(op) || !isa<GraphOp>(op);
+}
 
 class Fusion {
 public:
@@ -213,9 +216,8 @@ private:
     }
     YieldOp::create(builder, root->getLoc(), inside.lookup(root->getResult(0)));
     // A weight that is computed from the root keeps reading the root.
-    root->getResult(0).replaceUsesWithIf(kernel, [](OpOperand &use) {
-      return readsMemory(use.getOwner());
-    });
+    root->getResult(0).replaceUsesWithIf(
+        kernel, [](OpOperand &use) { return readsMemory(use.getOwner()); });
   }
 
   static KernelOp beginKernel(OpBuilder &builder, Location location,

@@ -115,8 +115,8 @@ struct NarrowPass : impl::NarrowPassBase<NarrowPass> {
 
       // A sum of many elements may well exceed what f16 holds.
       bool narrows =
-          elementTypeOf(kernel).isF32() &&
-          !worksInPlace(anchor) && llvm::all_of(kernel->getUsers(), llvm::IsaPred<KernelOp>) &&
+          elementTypeOf(kernel).isF32() && !worksInPlace(anchor) &&
+          llvm::all_of(kernel->getUsers(), llvm::IsaPred<KernelOp>) &&
           (isOnlyMultiplied(kernel) ||
            (isActivation && !overflowing.contains(kernel) &&
             !isa_and_present<ReduceOp, ScanOp>(anchor)));

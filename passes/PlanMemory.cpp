@@ -55,7 +55,9 @@ SymInt lowestClearOffset(const SymInt &size, ArrayRef<const Buffer *> others) {
 
 SymInt firstFreeSlot(ArrayRef<const Buffer *> others) {
   int64_t slot = 0;
-  while (llvm::any_of(others, [&](const Buffer *other) { return other->offset == Place::encodeSlot(slot); }))
+  while (llvm::any_of(others, [&](const Buffer *other) {
+    return other->offset == Place::encodeSlot(slot);
+  }))
     ++slot;
   return Place::encodeSlot(slot);
 }
@@ -75,7 +77,8 @@ struct PlanMemoryPass : impl::PlanMemoryPassBase<PlanMemoryPass> {
       SmallVector<const Buffer *> alive;
       for (const Buffer &other : ArrayRef(buffers).take_front(placed))
         if (isLate(typeOf(other.value)) == hasSlot &&
-            (!reuse || (other.firstStep <= buffer.lastStep && buffer.firstStep <= other.lastStep)))
+            (!reuse || (other.firstStep <= buffer.lastStep &&
+                        buffer.firstStep <= other.lastStep)))
           alive.push_back(&other);
       if (hasSlot) {
         buffer.offset = firstFreeSlot(alive);
@@ -89,7 +92,8 @@ struct PlanMemoryPass : impl::PlanMemoryPassBase<PlanMemoryPass> {
     }
     for (auto &[op, list] : offsets)
       op->setAttr("offset", SymIntsAttr::get(&getContext(), list));
-    getOperation()->setAttr(arenaAttribute, SymIntsAttr::get(&getContext(), arena));
+    getOperation()->setAttr(arenaAttribute,
+                            SymIntsAttr::get(&getContext(), arena));
   }
 
   SmallVector<Buffer> collectBuffers() {
@@ -98,12 +102,16 @@ struct PlanMemoryPass : impl::PlanMemoryPassBase<PlanMemoryPass> {
       stepOf[&op] = int64_t(step);
     SmallVector<Buffer> buffers;
     for (Operation &op : getOperation().front()) {
-      for (OpResult value : isa<KernelOp, BranchOp, LoopOp>(op) ? op.getResults() : op.getResults().take_front(0)) {
-        bool isCallers = getOperation().isPublic() && !isLate(typeOf(value)) &&
-                         llvm::any_of(value.getUsers(), llvm::IsaPred<func::ReturnOp>);
+      for (OpResult value : isa<KernelOp, BranchOp, LoopOp>(op)
+                                ? op.getResults()
+                                : op.getResults().take_front(0)) {
+        bool isCallers =
+            getOperation().isPublic() && !isLate(typeOf(value)) &&
+            llvm::any_of(value.getUsers(), llvm::IsaPred<func::ReturnOp>);
         if (isCallers)
           continue;
-        Buffer buffer{value, roundUp(typeOf(value).getByteSize(), alignment), stepOf[&op], stepOf[&op]};
+        Buffer buffer{value, roundUp(typeOf(value).getByteSize(), alignment),
+                      stepOf[&op], stepOf[&op]};
         for (Operation *user : value.getUsers())
           buffer.lastStep = std::max(buffer.lastStep, stepOf[user]);
         buffers.push_back(buffer);

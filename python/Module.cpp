@@ -62,7 +62,8 @@ std::optional<kerf_tensor> tensorOf(const InputArray &array,
 
 void *allocate(size_t bytes) {
   constexpr size_t cacheLine = 64;
-  void *memory = std::aligned_alloc(cacheLine, llvm::alignTo(bytes + 1, cacheLine));
+  void *memory =
+      std::aligned_alloc(cacheLine, llvm::alignTo(bytes + 1, cacheLine));
   if (!memory)
     check(makeError("cannot allocate {} bytes for an output", bytes));
   return memory;
@@ -92,16 +93,20 @@ nb::object run(Library &library, const nb::tuple &arguments) {
   }
   {
     nb::gil_scoped_release unlocked;
-    check(library.run(inputs, outputs, [&](size_t position, const kerf_tensor &output) {
-      memory[position].reset(std::memcpy(allocate(output.bytes), output.data, output.bytes));
-    }));
+    check(library.run(
+        inputs, outputs, [&](size_t position, const kerf_tensor &output) {
+          memory[position].reset(
+              std::memcpy(allocate(output.bytes), output.data, output.bytes));
+        }));
   }
   nb::list results;
   for (auto [output, elements] : llvm::zip(outputs, memory)) {
-    nb::capsule owner(elements.get(), [](void *data) noexcept { std::free(data); });
+    nb::capsule owner(elements.get(),
+                      [](void *data) noexcept { std::free(data); });
     SmallVector<size_t> shape(output.shape, output.shape + output.rank);
-    results.append(nb::ndarray<nb::numpy>(elements.release(), shape.size(), shape.data(), owner,
-                                          nullptr, dlpackTypeOf(output.dtype)));
+    results.append(nb::ndarray<nb::numpy>(elements.release(), shape.size(),
+                                          shape.data(), owner, nullptr,
+                                          dlpackTypeOf(output.dtype)));
   }
   return std::move(results);
 }
@@ -198,6 +203,8 @@ NB_MODULE(_native, module) {
         return take(Library::open(path, threads));
       },
       Unlocked());
-  module.def("has_gpu", [] { return llvm::expectedToOptional(LocalGpu::find()).has_value(); });
+  module.def("has_gpu", [] {
+    return llvm::expectedToOptional(LocalGpu::find()).has_value();
+  });
   module.def("operators", supportedOperators);
 }

@@ -113,8 +113,9 @@ static void *scratchOf(const kerf_context *context, int32_t thread) {
 void *kerfDeviceAllocate(kerf_context *context, size_t bytes) {
   void *memory = aligned_alloc(CacheLine, (bytes / CacheLine + 1) * CacheLine);
   if (!memory)
-    *context->header.status = kerfFail(context->header.error, KERF_OUT_OF_MEMORY,
-                                       "cannot allocate %zu bytes of working memory", bytes);
+    *context->header.status =
+        kerfFail(context->header.error, KERF_OUT_OF_MEMORY,
+                 "cannot allocate %zu bytes of working memory", bytes);
   return memory;
 }
 
@@ -122,7 +123,8 @@ void kerfDeviceFree(kerf_context *context, void *memory) { free(memory); }
 
 void kerfDeviceFinish(kerf_context *context) {}
 
-void kerfCopy(kerf_context *context, void *to, const void *from, int64_t bytes) {
+void kerfCopy(kerf_context *context, void *to, const void *from,
+              int64_t bytes) {
   if (bytes > 0 && kerfIsWell(context))
     memcpy(to, from, bytes);
 }
@@ -136,7 +138,8 @@ static void clearFaults(kerf_context *context) {
 static void reportFaults(kerf_context *context) {
   for (int32_t thread = 0; thread < context->threads; ++thread)
     if (((Fault *)scratchOf(context, thread))->place)
-      *context->header.status = kerfReportFault(scratchOf(context, thread), context->header.error);
+      *context->header.status =
+          kerfReportFault(scratchOf(context, thread), context->header.error);
 }
 
 void kerfReserveScratch(kerf_context *context, int64_t bytes) {
@@ -144,7 +147,8 @@ void kerfReserveScratch(kerf_context *context, int64_t bytes) {
     return;
   reportFaults(context);
   size_t total = kerfMultiply(context, bytes, context->threads);
-  kerfRequire(context, total <= PTRDIFF_MAX, "a kernel's scratch must fit in memory", bytes);
+  kerfRequire(context, total <= PTRDIFF_MAX,
+              "a kernel's scratch must fit in memory", bytes);
   if (!kerfIsWell(context))
     return;
   if (total > context->lateScratch.bytes) {
@@ -203,8 +207,8 @@ static double now(void) {
   return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
 }
 
-void kerfLaunch(kerf_context *context, int64_t position, int64_t kernel, int64_t taskCount,
-                void *const *buffers, int64_t bufferCount,
+void kerfLaunch(kerf_context *context, int64_t position, int64_t kernel,
+                int64_t taskCount, void *const *buffers, int64_t bufferCount,
                 int64_t resultBytes) {
   const ContextHeader *header = &context->header;
   if (*header->status != KERF_OK)
@@ -215,8 +219,7 @@ void kerfLaunch(kerf_context *context, int64_t position, int64_t kernel, int64_t
   if (header->kernelSeconds)
     header->kernelSeconds[position] += now() - begin;
   if (header->observer)
-    header->observer(header->observerUser, position,
-                     buffers[bufferCount - 1]);
+    header->observer(header->observerUser, position, buffers[bufferCount - 1]);
 }
 
 static kerf_status execute(kerf_context *context, void *const *tensors,
@@ -242,8 +245,9 @@ kerf_status kerfRun(kerf_context *context, const kerf_tensor *inputs,
                     size_t inputCount, kerf_tensor *outputs, size_t outputCount,
                     kerf_error *error) {
   int64_t dimensions[kerfProgram.allDimensionCount + 1], sizes[kerfSizeCount()];
-  kerf_status status = kerfPrepare(&context->header, inputs, inputCount, outputs, outputCount,
-                                   dimensions, sizes, error);
+  kerf_status status =
+      kerfPrepare(&context->header, inputs, inputCount, outputs, outputCount,
+                  dimensions, sizes, error);
   if (status == KERF_OK)
     status = reserve(context, sizes, error);
   if (status != KERF_OK)

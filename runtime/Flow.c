@@ -5,33 +5,45 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-static ContextHeader *headerOf(kerf_context *context) { return (ContextHeader *)context; }
+static ContextHeader *headerOf(kerf_context *context) {
+  return (ContextHeader *)context;
+}
 
-int64_t kerfIsWell(kerf_context *context) { return *headerOf(context)->status == KERF_OK; }
+int64_t kerfIsWell(kerf_context *context) {
+  return *headerOf(context)->status == KERF_OK;
+}
 
-void kerfRequire(kerf_context *context, int64_t holds, const char *message, int64_t found) {
+void kerfRequire(kerf_context *context, int64_t holds, const char *message,
+                 int64_t found) {
   ContextHeader *header = headerOf(context);
   if (!holds && kerfIsWell(context))
-    *header->status = kerfFail(header->error, KERF_INVALID_ARGUMENT, "%s, but it is %" PRId64, message, found);
+    *header->status = kerfFail(header->error, KERF_INVALID_ARGUMENT,
+                               "%s, but it is %" PRId64, message, found);
 }
 
 int64_t kerfMultiply(kerf_context *context, int64_t bytes, int64_t extent) {
   int64_t product = 0;
   if (bytes == 0 || extent == 0)
     return 0;
-  return bytes < 0 || extent < 0 || __builtin_mul_overflow(bytes, extent, &product) ? -1 : product;
+  return bytes < 0 || extent < 0 ||
+                 __builtin_mul_overflow(bytes, extent, &product)
+             ? -1
+             : product;
 }
 
 static void lackMemory(ContextHeader *header, int64_t bytes) {
   *header->status = kerfFail(header->error, KERF_OUT_OF_MEMORY,
-                             "cannot allocate %" PRId64 " bytes for a size that depends on data", bytes);
+                             "cannot allocate %" PRId64
+                             " bytes for a size that depends on data",
+                             bytes);
 }
 
 /// The device's slots, and then one of host memory for each output.
 static Slot *slotsOf(kerf_context *context) {
   ContextHeader *header = headerOf(context);
   if (!header->slots && kerfIsWell(context)) {
-    header->slots = calloc(kerfProgram.slotCount + kerfProgram.outputCount, sizeof(Slot));
+    header->slots =
+        calloc(kerfProgram.slotCount + kerfProgram.outputCount, sizeof(Slot));
     if (!header->slots)
       lackMemory(header, sizeof(Slot));
   }
@@ -46,7 +58,8 @@ void *kerfAcquire(kerf_context *context, int64_t number, int64_t bytes) {
     lackMemory(headerOf(context), bytes);
   } else if ((size_t)bytes > slot->bytes) {
     // A stack grows by a slice at a time.
-    size_t room = (size_t)bytes > 2 * slot->bytes ? (size_t)bytes : 2 * slot->bytes;
+    size_t room =
+        (size_t)bytes > 2 * slot->bytes ? (size_t)bytes : 2 * slot->bytes;
     void *larger = kerfDeviceAllocate(context, room);
     if (!larger)
       return NULL;
@@ -64,7 +77,8 @@ int64_t kerfRead(kerf_context *context, const int64_t *scalar) {
   return value;
 }
 
-void kerfDeliver(kerf_context *context, int64_t position, const void *elements, const int64_t *shape) {
+void kerfDeliver(kerf_context *context, int64_t position, const void *elements,
+                 const int64_t *shape) {
   ContextHeader *header = headerOf(context);
   if (!slotsOf(context))
     return;
@@ -84,9 +98,10 @@ void kerfDeliver(kerf_context *context, int64_t position, const void *elements, 
     if (!own->memory)
       lackMemory(header, (int64_t)bytes);
   } else if (output->bytes < bytes) {
-    *header->status = kerfFail(header->error, KERF_OUTPUT_TOO_SMALL,
-                               "output '%s' has %zu bytes, but came to need %zu",
-                               kerfProgram.outputs[position].name, output->bytes, bytes);
+    *header->status =
+        kerfFail(header->error, KERF_OUTPUT_TOO_SMALL,
+                 "output '%s' has %zu bytes, but came to need %zu",
+                 kerfProgram.outputs[position].name, output->bytes, bytes);
   }
   kerfCopy(context, output->data, elements, (int64_t)bytes);
 }

@@ -48,9 +48,10 @@ void kerfDescribeOutputs(const int64_t *sizes, kerf_tensor *outputs);
 /// it is late.
 size_t kerfBytesOf(const kerf_tensor *tensor);
 /// Begins a run: measures, describes the outputs, and checks all buffers.
-kerf_status kerfPrepare(ContextHeader *context, const kerf_tensor *inputs, size_t inputCount,
-                        kerf_tensor *outputs, size_t outputCount,
-                        int64_t *dimensions, int64_t *sizes, kerf_error *error);
+kerf_status kerfPrepare(ContextHeader *context, const kerf_tensor *inputs,
+                        size_t inputCount, kerf_tensor *outputs,
+                        size_t outputCount, int64_t *dimensions, int64_t *sizes,
+                        kerf_error *error);
 kerf_status kerfReportFault(const Fault *fault, kerf_error *error);
 
 // Flow.c

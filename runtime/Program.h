@@ -56,18 +56,21 @@ extern const Program kerfProgram;
 // For `execute`. Once the run has failed, they do nothing.
 
 /// `position` is among all kernels, and `kernel` among the distinct ones.
-void kerfLaunch(kerf_context *context, int64_t position, int64_t kernel, int64_t taskCount,
-                void *const *buffers, int64_t bufferCount, int64_t resultBytes);
+void kerfLaunch(kerf_context *context, int64_t position, int64_t kernel,
+                int64_t taskCount, void *const *buffers, int64_t bufferCount,
+                int64_t resultBytes);
 /// For a kernel whose scratch is late. Only CPUs have such.
 void kerfReserveScratch(kerf_context *context, int64_t bytes);
 void kerfCopy(kerf_context *context, void *to, const void *from, int64_t bytes);
 /// 1 unless the run has failed.
 int64_t kerfIsWell(kerf_context *context);
-void kerfRequire(kerf_context *context, int64_t holds, const char *message, int64_t found);
+void kerfRequire(kerf_context *context, int64_t holds, const char *message,
+                 int64_t found);
 /// -1 if that overflows.
 int64_t kerfMultiply(kerf_context *context, int64_t bytes, int64_t extent);
 /// The memory of a slot, with room for `bytes`. Growing keeps its contents.
 void *kerfAcquire(kerf_context *context, int64_t slot, int64_t bytes);
 int64_t kerfRead(kerf_context *context, const int64_t *scalar);
 /// Hands an output of late shape to the caller.
-void kerfDeliver(kerf_context *context, int64_t position, const void *elements, const int64_t *shape);
+void kerfDeliver(kerf_context *context, int64_t position, const void *elements,
+                 const int64_t *shape);

@@ -189,9 +189,9 @@ static kerf_status checkBuffers(const kerf_tensor *inputs,
   return status;
 }
 
-kerf_status kerfPrepare(ContextHeader *context, const kerf_tensor *inputs, size_t inputCount,
-                        kerf_tensor *outputs, size_t outputCount,
-                        int64_t *dimensions, int64_t *sizes,
+kerf_status kerfPrepare(ContextHeader *context, const kerf_tensor *inputs,
+                        size_t inputCount, kerf_tensor *outputs,
+                        size_t outputCount, int64_t *dimensions, int64_t *sizes,
                         kerf_error *error) {
   kerf_status status = kerfMeasure(inputs, inputCount, outputs, outputCount,
                                    dimensions, sizes, error);

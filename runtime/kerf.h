@@ -31,8 +31,9 @@ typedef enum kerf_status {
       3, /* The CPU, GPU or driver is missing or too old. */
   KERF_ABI_MISMATCH = 4,
   KERF_INDEX_OUT_OF_RANGE = 5, /* An index in the data, such as a token id. */
-  KERF_DEVICE_ERROR = 6,        /* A call to the CUDA driver failed. */
-  KERF_OUTPUT_TOO_SMALL = 7 /* For a shape that depends on data; see kerf_run. */
+  KERF_DEVICE_ERROR = 6,       /* A call to the CUDA driver failed. */
+  KERF_OUTPUT_TOO_SMALL =
+      7 /* For a shape that depends on data; see kerf_run. */
 } kerf_status;
 
 typedef struct kerf_error {
@@ -135,8 +136,9 @@ KERF_API void kerf_context_close(kerf_context *context);
 /* Runs the model. Outputs need `data` and `bytes`; the rest of them is set.
  * After a failure their elements are unspecified, and the context is usable.
  *
- * If an output's shape depends on the data, `data` may be NULL. It then comes to
- * point at host memory of the context's, which is good until its next run. */
+ * If an output's shape depends on the data, `data` may be NULL. It then comes
+ * to point at host memory of the context's, which is good until its next run.
+ */
 KERF_API kerf_status kerf_run(kerf_context *context, const kerf_tensor *inputs,
                               size_t input_count, kerf_tensor *outputs,
                               size_t output_count, kerf_error *error);

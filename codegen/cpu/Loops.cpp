@@ -17,7 +17,9 @@ class Loops final : public TaskGenerator {
 
   SmallVector<Choice> choices(const Problem &problem) const override {
     Choice lanes{"lanes", {1}};
-    for (int64_t width = 4; width <= 4 * problem.target.lanes() && canVectorize(problem.anchor()); width *= 2)
+    for (int64_t width = 4;
+         width <= 4 * problem.target.lanes() && canVectorize(problem.anchor());
+         width *= 2)
       lanes.values.push_back(width);
     return {lanes, grainChoice()};
   }

@@ -74,8 +74,9 @@ void emitTile(Emitter &e, const Tile &tile, int64_t rows,
           Pointer line = elements(Rhs) + (segment * depth + k) * tile.rhsStep;
           Values rhs;
           for (int64_t vector = 0; vector < vectors; ++vector)
-            rhs.push_back(
-                emitFactor(e, e.load(line + (vector * tile.lanes + lanes.id), lanes), line.element));
+            rhs.push_back(emitFactor(
+                e, e.load(line + (vector * tile.lanes + lanes.id), lanes),
+                line.element));
           for (int64_t row = 0; row < rows; ++row) {
             Value factor =
                 e.spread(e.load(lhs[row] + k * tile.lhsStep), tile.lanes);
@@ -117,7 +118,8 @@ void emitTile(Emitter &e, const Tile &tile, int64_t rows,
 LLVM::LLVMFuncOp tileFunction(Emitter &caller, const Tile &tile, int64_t rows,
                               std::optional<int64_t> depth) {
   std::string name = formatText(
-      "tile.{}.{}x{}x{}.{:x}", tile.rhsType ? tile.rhsType : caller.f32, rows, tile.columns, depth.value_or(0),
+      "tile.{}.{}x{}x{}.{:x}", tile.rhsType ? tile.rhsType : caller.f32, rows,
+      tile.columns, depth.value_or(0),
       llvm::xxh3_64bits(
           toString(join(tile.lanes, tile.segments, tile.tableStep, tile.lhsStep,
                         tile.rhsStep, tile.outStep, tile.prefetchers))));

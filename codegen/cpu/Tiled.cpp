@@ -60,7 +60,9 @@ public:
             .columns = width,
             .segments = passes.segments,
             .tableStep = rowTiling.maxBlockRows(),
-            .outStep = width, .sumType = sumTypeOf(elementTypeOf(product.lhs)), .rhsType = elementTypeOf(product.rhs)};
+            .outStep = width,
+            .sumType = sumTypeOf(elementTypeOf(product.lhs)),
+            .rhsType = elementTypeOf(product.rhs)};
     table = e.allocate(e.pointerType, product.segments * tile.tableStep);
     if (!pointAtLhs())
       stageLhs();
@@ -70,9 +72,9 @@ public:
     // With one pass, each tile is finished before the next begins.
     bool keepsSums = passes.count != 1;
     int64_t panelSums = keepsSums ? rowTiling.maxBlockRows() * width : 0;
-    Pointer sums =
-        e.allocate(tile.sumType, std::max(panelSums * panelTiling.maxBlockPanels(),
-                                   schedule["rows"] * width));
+    Pointer sums = e.allocate(tile.sumType,
+                              std::max(panelSums * panelTiling.maxBlockPanels(),
+                                       schedule["rows"] * width));
     e.loop(passes.count, [&](const SymInt &pass) {
       auto visit = [&](const SymInt &number, const Span &rows,
                        const SymInt &within, const SymInt &panel) {
@@ -142,7 +144,8 @@ private:
                                     .index);
     std::optional<SymInt> step =
         any ? fixedStride(any->offset, k) : std::nullopt;
-    if (!step || elementTypeOf(product.lhs) != tile.sumType || (product.isPadded() && !provablyInRange(*step, 2)))
+    if (!step || elementTypeOf(product.lhs) != tile.sumType ||
+        (product.isPadded() && !provablyInRange(*step, 2)))
       return false;
     tile.lhsStep = *step;
     Pointer zeros =
@@ -167,7 +170,8 @@ private:
         Value value = e.guarded(
             from.bounds, these, tile.sumType,
             [&](const Lanes &in) {
-              return emitFactor(e, e.element(product.lhs, from.index, in), elementTypeOf(product.lhs));
+              return emitFactor(e, e.element(product.lhs, from.index, in),
+                                elementTypeOf(product.lhs));
             },
             [&](const Lanes &) {
               return e.constant(scalarAttribute(tile.sumType, 0));
@@ -221,7 +225,12 @@ private:
               e, panel, lanes, depth, panelStart(within, panel),
               [&](const SymInt &k, const SymInt &column, const Lanes &these) {
                 Index tap = delinearize(k, {product.segments, product.depth});
-                return emitFactor(e, e.element(product.rhs, product.rhsAt(batch, tap[0], tap[1], column), these), elementTypeOf(product.rhs));
+                return emitFactor(
+                    e,
+                    e.element(product.rhs,
+                              product.rhsAt(batch, tap[0], tap[1], column),
+                              these),
+                    elementTypeOf(product.rhs));
               });
         });
   }
@@ -298,7 +307,8 @@ class Tiled final : public TileGenerator {
 
   bool accepts(const Problem &problem) const override {
     return isa_and_present<MatmulOp, ConvOp>(problem.anchor()) &&
-           byteWidthOf(sumTypeOf(elementTypeOf(problem.anchor()->getOperand(0)))) == 4;
+           byteWidthOf(
+               sumTypeOf(elementTypeOf(problem.anchor()->getOperand(0)))) == 4;
   }
 
   /// Depthwise convs have one column a group, and vectorise across groups.

@@ -30,7 +30,8 @@ Shape sizesIn(KernelOp kernel) {
   // A view that rescales an axis multiplies before it divides.
   for (ViewOp view : kernel.getOps<ViewOp>())
     for (const SymInt &coordinate : view.getMap())
-      if (const Atom *atom = coordinate.asAtom(); atom && atom->kind == Atom::Kind::FloorDiv)
+      if (const Atom *atom = coordinate.asAtom();
+          atom && atom->kind == Atom::Kind::FloorDiv)
         llvm::append_range(sizes, applyMap(atom->lhs, shapeOf(view)));
   return sizes;
 }
@@ -70,7 +71,10 @@ BlockEmitter::BlockEmitter(ModuleContext &context, LLVM::LLVMFuncOp function,
     launch.narrowSizes = sizesIn(kernel);
   for (auto [position, tensor] : llvm::enumerate(tensorsOf(kernel)))
     buffers.push_back(
-        {call(tensor == kernel ? "output" : "input", tensor == kernel ? globalPointer : LLVM::LLVMPointerType::get(kernel.getContext(), InputSpace),
+        {call(tensor == kernel ? "output" : "input",
+              tensor == kernel
+                  ? globalPointer
+                  : LLVM::LLVMPointerType::get(kernel.getContext(), InputSpace),
               {argument(position), wideInteger(typeOf(tensor).getByteSize())}),
          elementTypeOf(tensor), 0, chunkBytes});
   shared = call("sharedMemory",

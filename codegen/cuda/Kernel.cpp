@@ -41,8 +41,8 @@ Expected<std::vector<Kernel>> generateKernels(func::FuncOp model,
   SmallVector<SymInt> dimensions = allDimensionsOf(model);
   std::vector<Kernel> kernels(distinct.kernels.size());
   for (auto [number, op, kernel] : llvm::enumerate(distinct.kernels, kernels)) {
-    KERF_TRY(kernel, generateKernel(op, symbolOf(op, number),
-                                    dimensions, target));
+    KERF_TRY(kernel,
+             generateKernel(op, symbolOf(op, number), dimensions, target));
     if (kernel.sharedBytes > target.gpu->sharedBytes)
       return makeError(
           "schedule '{}' needs {} bytes of shared memory, but there are {}",

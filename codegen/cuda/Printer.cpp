@@ -146,7 +146,8 @@ private:
       std::string from = addressOf(op.getAddr(), getElementTypeOrSelf(piece),
                                    std::ssize(loaded));
       std::string name =
-          declare(piece, formatText("{}<{}>({})", loadFor(op.getAddr()), typeName(piece), from));
+          declare(piece, formatText("{}<{}>({})", loadFor(op.getAddr()),
+                                    typeName(piece), from));
       llvm::append_range(loaded, lanesOfVariable(name, lanesIn(piece)));
     }
     lanes[op] = loaded;
@@ -167,7 +168,8 @@ private:
     alias(result, [&](int64_t lane) {
       return declare(element, formatText("({0} ? {3}<{1}>({2}) : {1}())",
                                          laneOf(mask, lane), typeName(element),
-                                         addressOf(pointer, element, lane), loadFor(pointer)));
+                                         addressOf(pointer, element, lane),
+                                         loadFor(pointer)));
     });
   }
 
@@ -206,9 +208,11 @@ private:
   }
 
   /// `arguments` are the last of `variables`, as they are when the step begins.
-  void printIteration(Block &body, ValueRange arguments, ArrayRef<std::string> variables) {
+  void printIteration(Block &body, ValueRange arguments,
+                      ArrayRef<std::string> variables) {
     out.indent();
-    for (auto [argument, variable] : llvm::zip(arguments, variables.take_back(arguments.size())))
+    for (auto [argument, variable] :
+         llvm::zip(arguments, variables.take_back(arguments.size())))
       setName(argument, declare(argument.getType(), variable));
     out.unindent();
     printBlock(body, variables);

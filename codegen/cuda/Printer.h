@@ -6,9 +6,13 @@
 
 namespace kerf::cuda {
 
-/// The address spaces of the prelude's `Global`, if it is an input and if not, and
-/// `Shared`.
-enum AddressSpace : uint8_t { InputSpace = 4, GlobalSpace = 1, SharedSpace = 3 };
+/// The address spaces of the prelude's `Global`, if it is an input and if not,
+/// and `Shared`.
+enum AddressSpace : uint8_t {
+  InputSpace = 4,
+  GlobalSpace = 1,
+  SharedSpace = 3
+};
 
 /// Changes `function`, by sharing equal operations and dropping dead ones.
 Expected<std::string> printKernel(LLVM::LLVMFuncOp function,

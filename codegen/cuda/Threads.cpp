@@ -16,12 +16,14 @@ class Threads final : public BlockGenerator {
   bool accepts(const Problem &) const override { return true; }
 
   SmallVector<Choice> choices(const Problem &problem) const override {
-    return {Choice::powersOfTwo("lanes", 1, canVectorize(problem.anchor()) ? 16 : 1),
+    return {Choice::powersOfTwo("lanes", 1,
+                                canVectorize(problem.anchor()) ? 16 : 1),
             Choice::powersOfTwo("block", 32, 512)};
   }
 
   SmallVector<Schedule> suggest(const Problem &problem) const override {
-    int64_t lanes = serialAxis(problem.anchor()) ? 1 : fullLanes(problem.kernel);
+    int64_t lanes =
+        serialAxis(problem.anchor()) ? 1 : fullLanes(problem.kernel);
     Shape shape = Places(problem.kernel, lanes).shape;
     // Rows that end within a vector would misalign those after them.
     if (numElements(ArrayRef(shape).drop_back()) != 1)

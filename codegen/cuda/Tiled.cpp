@@ -232,9 +232,10 @@ private:
     };
     auto addParts = [&](const Index &i, int64_t width) {
       Lanes lanes = e.makeLanes(width, width);
-      return emitReduction(
-          e, Combiner::Sum, e.f32, parts, {width},
-          [&](const Index &of) { return e.load(partial(of[0], i) + lanes.id, lanes); });
+      return emitReduction(e, Combiner::Sum, e.f32, parts, {width},
+                           [&](const Index &of) {
+                             return e.load(partial(of[0], i) + lanes.id, lanes);
+                           });
     };
     Value isLast = e.create<arith::CmpIOp>(
         arith::CmpIPredicate::eq, ifSplit(e.i32, handIn, [&] { return last; }),

@@ -70,7 +70,9 @@ def small_maskrcnn(**options: Any) -> Any:
     body = torchvision.models.ResNet(torchvision.models.resnet.BasicBlock, [1, 1, 1, 1])
     sizes = {"rpn_pre_nms_top_n_test": 40, "rpn_post_nms_top_n_test": 12, "min_size": 64}
     heads = {"mask_head": detection.mask_rcnn.MaskRCNNHeads(8, [256], 1), "max_size": 64}
-    network = detection.MaskRCNN(pyramid(body, 8), 3, box_detections_per_img=4, **sizes, **heads, **options)
+    network = detection.MaskRCNN(
+        pyramid(body, 8), 3, box_detections_per_img=4, **sizes, **heads, **options
+    )
     return Detector(network)
 
 

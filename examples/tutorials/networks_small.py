@@ -151,7 +151,9 @@ class SpeechCommands(Module):  # type: ignore[misc]
         super().__init__()
         self.body = nn.Sequential()
         for conv in [(1, 32, 80, 16), (32, 32, 3), (32, 64, 3), (64, 64, 3)]:
-            self.body.extend([nn.Conv1d(*conv), nn.BatchNorm1d(conv[1]), nn.ReLU(), nn.MaxPool1d(4)])
+            self.body.extend(
+                [nn.Conv1d(*conv), nn.BatchNorm1d(conv[1]), nn.ReLU(), nn.MaxPool1d(4)]
+            )
         self.to_command = nn.Linear(64, 35)
 
     def forward(self, sound: Any) -> Any:
@@ -182,7 +184,11 @@ class MaskedAttention(Module):  # type: ignore[misc]
 class LanguageModel(Module):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
-        self.embed, self.lstm, self.to_word = nn.Embedding(10, 2), nn.LSTM(2, 3, 4), nn.Linear(3, 10)
+        self.embed, self.lstm, self.to_word = (
+            nn.Embedding(10, 2),
+            nn.LSTM(2, 3, 4),
+            nn.Linear(3, 10),
+        )
 
     def forward(self, words: Any, state: Any, memory: Any) -> Any:
         y, (state, memory) = self.lstm(self.embed(words), (state, memory))

@@ -1,7 +1,7 @@
 """Exports a model of PyTorch's tutorials, compiles it, and checks it against PyTorch.
 
-    python examples/tutorials/tutorials.py stn
-    python examples/tutorials/tutorials.py all --target cuda --exporter torchscript
+python examples/tutorials/tutorials.py stn
+python examples/tutorials/tutorials.py all --target cuda --exporter torchscript
 """
 
 import argparse
@@ -65,7 +65,9 @@ class Tutorial:
         network = self.make()
         for layer in network.modules():
             if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
-                layer.running_mean += 0.1 * layer.running_var.sqrt() * torch.randn(layer.num_features)
+                layer.running_mean += (
+                    0.1 * layer.running_var.sqrt() * torch.randn(layer.num_features)
+                )
                 layer.running_var *= torch.empty(layer.num_features).uniform_(0.8, 1.5)
             if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d | nn.LayerNorm):
                 nn.init.uniform_(layer.weight, 0.8, 1.2)
@@ -74,7 +76,7 @@ class Tutorial:
 
     def export(self, path: Path, exporter: str) -> Path:
         network, example = self.instance(), self.sample(EXAMPLE_SIZES)
-        if self.variant == "fp16":  # Tracing in f16 is slow on a CPU, so the image is small.
+        if self.variant == "fp16":
             network, example = network.half(), tuple(x.half() for x in example)
         if self.variant == "channels_last":
             network = network.to(memory_format=torch.channels_last)
@@ -86,7 +88,9 @@ class Tutorial:
             dims = {name: torch.export.Dim(name, max=512) for name in "NT"}
             options = {"dynamic_shapes": [{i: dims[n] for i, n in a.items()} for a in axes]}
         is_dynamo = exporter == "dynamo"
-        torch.onnx.export(network, example, path, input_names=names, dynamo=is_dynamo, verbose=False, **options)
+        torch.onnx.export(
+            network, example, path, input_names=names, dynamo=is_dynamo, verbose=False, **options
+        )
         if self.variant == "int8":
             from onnxruntime.quantization import quantize_dynamic
 
@@ -98,13 +102,19 @@ class Tutorial:
         network = self.instance()
         for these in sizes:
             inputs = self.sample(these)
-            arrays = [x.numpy().astype(info.dtype) for x, info in zip(inputs, model.inputs, strict=True)]
+            arrays = [
+                x.numpy().astype(info.dtype) for x, info in zip(inputs, model.inputs, strict=True)
+            ]
             feed = {info.name: x for info, x in zip(model.inputs, arrays, strict=True)}
             if self.variant == "int8":
-                expected = onnxruntime.InferenceSession(path).run(None, feed)
+                exact = onnxruntime.SessionOptions()  # Or its sums saturate on some CPUs.
+                exact.add_session_config_entry("session.x64quantprecision", "1")
+                expected = onnxruntime.InferenceSession(path, exact).run(None, feed)
             else:
                 with torch.no_grad():
-                    expected = [y.numpy() for y in torch.utils._pytree.tree_leaves(network(*inputs))]
+                    expected = [
+                        y.numpy() for y in torch.utils._pytree.tree_leaves(network(*inputs))
+                    ]
             actual = list(model.run(feed).values())
             if self.variant == "detector":
                 actual = in_order_of(actual, expected)
@@ -131,7 +141,12 @@ Large = partial(Tutorial, is_large=True)
 Detector = partial(Tutorial, exporters=TORCHSCRIPT, tolerance=2e-3, variant="detector")
 DIGITS, IMAGES, STATE = "f32[N,1,28,28]", "f32[N,3,224,224]", "below2803[1] f32[1,1,256]"
 SENTENCES = "below1000[N,T] below2[N,T] below2[N,T]"
-SMALL_BERT = {"hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 3, "intermediate_size": 96}
+SMALL_BERT = {
+    "hidden_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 3,
+    "intermediate_size": 96,
+}
 TUTORIALS = {
     "char_rnn_cls": Tutorial(small.NameClassifierCell, "f32[N,57] f32[N,128]"),
     "char_rnn_cls_newer": Tutorial(small.NameClassifier, "f32[T,1,58]", TORCHSCRIPT),
@@ -152,7 +167,9 @@ TUTORIALS = {
     "toy_mlp": Tutorial(partial(small.mlp, 10, 10, 5), "f32[N,10]"),
     "rpc_policy": Tutorial(lambda: small.mlp(4, 128, 2).append(nn.Softmax(1)), "f32[N,4]"),
     "rpc_lstm": Tutorial(small.LanguageModel, "below10[T,N] f32[4,N,3] f32[4,N,3]"),
-    "small_bert_int8": Tutorial(partial(large.Bert, **SMALL_BERT), SENTENCES, TORCHSCRIPT, 2e-2, variant="int8"),
+    "small_bert_int8": Tutorial(
+        partial(large.Bert, **SMALL_BERT), SENTENCES, TORCHSCRIPT, 2e-2, variant="int8"
+    ),
     "small_maskrcnn": Detector(large.small_maskrcnn, "pixels[3,64,64]"),
     "resnet18": Large(torchvision.models.resnet18, IMAGES),
     "resnet18_int8": Large(large.resnet18_int8, IMAGES, TORCHSCRIPT, 2e-2),
@@ -164,13 +181,19 @@ TUTORIALS = {
     "bert_base_int8": Large(large.Bert, SENTENCES, TORCHSCRIPT, 0.2, variant="int8"),
     "maskrcnn_backbone": Large(large.ProposalFeatures, "f32[1,3,320,320]"),
     "maskrcnn": Detector(large.maskrcnn, "pixels[3,320,320]", is_large=True),
-    "fasterrcnn_mobilenet": Detector(large.fasterrcnn_mobilenet, "pixels[3,320,320]", is_large=True),
+    "fasterrcnn_mobilenet": Detector(
+        large.fasterrcnn_mobilenet, "pixels[3,320,320]", is_large=True
+    ),
 }
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("names", nargs="+", choices=[*TUTORIALS, "all"], metavar="NAME", help=", ".join(TUTORIALS))
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument(
+        "names", nargs="+", choices=[*TUTORIALS, "all"], metavar="NAME", help=", ".join(TUTORIALS)
+    )
     parser.add_argument("--exporter", choices=BOTH, help="default: the first that can export it")
     parser.add_argument("--target", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="for the models and libraries")
@@ -179,7 +202,9 @@ def main() -> int:
     warnings.simplefilter("ignore")
     for name in TUTORIALS if "all" in options.names else options.names:
         tutorial = TUTORIALS[name]
-        exporter = options.exporter if options.exporter in tutorial.exporters else tutorial.exporters[0]
+        exporter = (
+            options.exporter if options.exporter in tutorial.exporters else tutorial.exporters[0]
+        )
         with tempfile.TemporaryDirectory() as scratch:
             folder = options.keep or Path(scratch)
             folder.mkdir(parents=True, exist_ok=True)
@@ -191,7 +216,11 @@ def main() -> int:
                 if model is None:
                     print(f"{name}: compiled, but this machine cannot run it")
                     continue
-                error = max(tutorial.errors(path, model, tutorial.all_sizes()[: 1 if options.once else None]))
+                error = max(
+                    tutorial.errors(
+                        path, model, tutorial.all_sizes()[: 1 if options.once else None]
+                    )
+                )
             except kerf.Error as refusal:
                 print(f"{name}: FAILED: {refusal}", flush=True)
                 failures += 1

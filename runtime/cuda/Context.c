@@ -139,7 +139,8 @@ static void reserve(kerf_context *context, size_t bytes, bool isCapturing) {
 
 /// Finds where kernels will have each of `tensors`, the arena and the scratch.
 static void place(kerf_context *context, const kerf_tensor *const *tensors,
-                  const int64_t *sizes, bool isCapturing, void **addresses) {
+                  const int64_t *sizes, bool isCapturing, void **addresses,
+                  size_t *bytes) {
   size_t count = tensorCount(), end = 0, offsets[count + 2];
   offsets[count + 1] = append(&end, sizes[ScratchBytesSlot] > CounterBytes ||
                                             sizes[ScratchBytesSlot] < 0
@@ -148,12 +149,12 @@ static void place(kerf_context *context, const kerf_tensor *const *tensors,
   offsets[count] = append(&end, sizes[ArenaBytesSlot]);
   addresses[count] = addresses[count + 1] = NULL;
   for (size_t i = 0; i < count; ++i) {
-    size_t bytes = kerfBytesOf(tensors[i]);
+    bytes[i] = kerfBytesOf(tensors[i]);
     addresses[i] =
-        bytes > 0 && isUsableInPlace(context->calls, tensors[i]->data)
+        bytes[i] > 0 && isUsableInPlace(context->calls, tensors[i]->data)
             ? tensors[i]->data
             : NULL;
-    offsets[i] = append(&end, addresses[i] ? 0 : bytes);
+    offsets[i] = append(&end, addresses[i] ? 0 : bytes[i]);
   }
   reserve(context, end, isCapturing);
   for (size_t i = 0; i < count + 2 && context->calls->status == KERF_OK; ++i)
@@ -161,7 +162,8 @@ static void place(kerf_context *context, const kerf_tensor *const *tensors,
       addresses[i] = context->memory + offsets[i];
 }
 
-void kerfCopy(kerf_context *context, void *to, const void *from, int64_t bytes) {
+void kerfCopy(kerf_context *context, void *to, const void *from,
+              int64_t bytes) {
   if (to != from && bytes > 0)
     CU(context->calls, cuMemcpyAsync, to, from, bytes, context->stream);
 }
@@ -209,21 +211,20 @@ static void launchKernel(kerf_context *context, int64_t number, int64_t blocks,
        NULL);
 }
 
-static void showResult(kerf_context *context, int64_t position, const void *result,
-                       size_t bytes) {
+static void showResult(kerf_context *context, int64_t position,
+                       const void *result, size_t bytes) {
   void *elements = malloc(bytes + 1);
   if (!elements)
     kerfDriverFail(context->calls, KERF_OUT_OF_MEMORY,
                    "no memory for the observer");
   kerfCopy(context, elements, result, bytes);
   if (CU(context->calls, cuStreamSynchronize, context->stream))
-    context->header.observer(context->header.observerUser, position,
-                             elements);
+    context->header.observer(context->header.observerUser, position, elements);
   free(elements);
 }
 
-void kerfLaunch(kerf_context *context, int64_t position, int64_t kernel, int64_t taskCount,
-                void *const *buffers, int64_t bufferCount,
+void kerfLaunch(kerf_context *context, int64_t position, int64_t kernel,
+                int64_t taskCount, void *const *buffers, int64_t bufferCount,
                 int64_t resultBytes) {
   Calls *calls = context->calls;
   double *seconds = context->header.kernelSeconds;
@@ -259,20 +260,24 @@ static void submit(kerf_context *context, const kerf_tensor *const *tensors,
   Calls *calls = context->calls;
   size_t count = tensorCount(), inputCount = kerfProgram.inputCount;
   void *addresses[count + 2];
+  size_t bytes[count]; // 0 for a late output, which `execute` delivers itself.
   int isCapturing = 0;
   CU(calls, cuStreamIsCapturing, context->stream, &isCapturing);
   if (isCapturing && kerfProgram.waitsForData)
-    kerfDriverFail(calls, KERF_INVALID_ARGUMENT, "a model whose sizes or flow depend on data cannot be captured");
-  if (context->isPending && !isCapturing) // The last run may be on another stream.
+    kerfDriverFail(
+        calls, KERF_INVALID_ARGUMENT,
+        "a model whose sizes or flow depend on data cannot be captured");
+  if (context->isPending &&
+      !isCapturing) // The last run may be on another stream.
     CU(calls, cuStreamWaitEvent, context->stream, context->done, 0);
-  place(context, tensors, sizes, isCapturing, addresses);
+  place(context, tensors, sizes, isCapturing, addresses, bytes);
   if (calls->status != KERF_OK)
     return;
   context->addresses = addresses;
   context->isCaptured |= isCapturing != 0;
 
   for (size_t i = 0; i < inputCount; ++i)
-    kerfCopy(context, addresses[i], tensors[i]->data, kerfBytesOf(tensors[i]));
+    kerfCopy(context, addresses[i], tensors[i]->data, bytes[i]);
   if (isCapturing || kerfProgram.waitsForData || context->header.observer ||
       context->header.kernelSeconds) {
     launchAll(context, context->stream);
@@ -284,7 +289,7 @@ static void submit(kerf_context *context, const kerf_tensor *const *tensors,
     CU(calls, cuGraphLaunch, graph, context->stream);
   }
   for (size_t i = inputCount; i < count; ++i)
-    kerfCopy(context, tensors[i]->data, addresses[i], kerfBytesOf(tensors[i]));
+    kerfCopy(context, tensors[i]->data, addresses[i], bytes[i]);
   context->addresses = NULL;
 
   if (isCapturing)
@@ -300,8 +305,9 @@ kerf_status kerfEnqueue(kerf_context *context, void *stream,
                         kerf_tensor *outputs, size_t outputCount,
                         kerf_error *error) {
   int64_t dimensions[kerfProgram.allDimensionCount + 1], sizes[kerfSizeCount()];
-  kerf_status status = kerfPrepare(&context->header, inputs, inputCount, outputs, outputCount,
-                                   dimensions, sizes, error);
+  kerf_status status =
+      kerfPrepare(&context->header, inputs, inputCount, outputs, outputCount,
+                  dimensions, sizes, error);
   if (status != KERF_OK)
     return status;
   const kerf_tensor *tensors[inputCount + outputCount];

@@ -165,7 +165,7 @@ def test_all_unsupported_operators_are_listed(tmp_path):
         ("y = Softmax<axis = 2>(x)", "axis 2 is out of range"),
         ("y = Conv(x)", "input 1 is missing"),
         ("y = Cast<to = 8>(x)", "string is not supported"),
-        ("s = ArgMax(x) y = Reshape(x, s)", "not from the model's data"),
+        ("s = ArgMax(x) y = ReduceSum(x, s)", "not from the model's data"),
     ],
 )
 def test_a_bad_graph_names_its_cause(body, cause, tmp_path):

@@ -14,10 +14,11 @@ import pytest
 from onnx.backend.test.case.node import collect_testcases
 
 import kerf
-from support import ROOT, reference
+import operator_table
+from support import ROOT
 
 ORDINARY_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13, 16}
-# A line is a test's name, and then a part of the refusal, or "disputed:" and a reason.
+# A line is a test's name, and then a part of the refusal, or "rounding:" and a reason.
 EXCEPTIONS = dict(
     line.split(maxsplit=1)
     for line in Path(__file__).with_name("onnx_exceptions.txt").read_text().splitlines()
@@ -28,7 +29,8 @@ EXCEPTIONS = dict(
 def is_in_scope(case):
     graph = case.model.graph
     return all(node.domain in ("", "ai.onnx") for node in graph.node) and all(
-        value.type.tensor_type.elem_type in ORDINARY_TYPES for value in (*graph.input, *graph.output)
+        value.type.tensor_type.elem_type in ORDINARY_TYPES
+        for value in (*graph.input, *graph.output)
     )
 
 
@@ -56,7 +58,7 @@ def assert_agree(outputs, expected, case):
 def check(name, device):
     case, exception = CASES[name], EXCEPTIONS.get(name, "")
     inputs, expected = case.data_sets[0]
-    if exception and not exception.startswith(("disputed:", "rounding:")):
+    if exception and not exception.startswith("rounding:"):
         with pytest.raises(kerf.Error, match=re.escape(exception)):
             kerf.backend.run_model(case.model, inputs, device)
         return
@@ -66,12 +68,8 @@ def check(name, device):
     if device == "CPU":
         with pytest.raises(AssertionError):
             assert_agree(outputs, expected, case)
-    if exception.startswith("disputed:"):
-        feed = {v.name: as_array(x) for v, x in zip(case.model.graph.input, inputs, strict=True)}
-        return assert_agree(outputs, reference(case.model.SerializeToString())(feed), case)
     for got, wanted in zip(outputs, map(as_array, expected), strict=True):
-        step = 2**-9 if wanted.dtype == np.float16 else 2**-20
-        np.testing.assert_allclose(got, wanted, rtol=0, atol=step * np.abs(wanted).max())
+        np.testing.assert_allclose(got, wanted, rtol=0, atol=2**-20 * np.abs(wanted).max())
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -88,4 +86,4 @@ def test_the_list_and_the_docs_are_current():
     assert EXCEPTIONS.keys() <= CASES.keys() and len(EXCEPTIONS) <= 0.05 * len(CASES)
     page = (ROOT / "docs/operators.md").read_text()
     assert f"{len(CASES) - len(EXCEPTIONS):,} of the {len(CASES):,}" in page
-    assert kerf.operator_table.markdown() in page, "run scripts/operators.py"
+    assert operator_table.markdown() in page, "run test/e2e/operator_table.py"

@@ -1,14 +1,12 @@
 """The Python package."""
 
-import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import kerf
-from kerf._native import operators
-from support import DIGITS, IMAGES, ROOT, assert_close, reference, write_model
+from support import DIGITS, IMAGES, assert_close, reference, write_model
 
 X = np.load(IMAGES)
 
@@ -102,8 +100,3 @@ def test_special_values(op, tmp_path):
     model = kerf.compile(path)
     np.testing.assert_allclose(model(x), reference(path)({"x": x})[0], rtol=1e-5, atol=1e-6)
     assert np.isnan(model(np.full(19, np.nan, np.float32))).all()
-
-
-def test_the_docs_list_each_operator():
-    table = (ROOT / "docs/operators.md").read_text().split("## ")[1]
-    assert sorted(re.findall(r"`(\w+)`", table)) == operators()

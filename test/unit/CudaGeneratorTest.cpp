@@ -60,6 +60,7 @@ TEST_F(CudaGenerators, ThreadsCompileEveryAnchor) {
   });
   check("threads", 2, [&] { return attention(); });
   check("threads", 4, [&] { return pooling(); });
+  check("threads", 9, [&] { return serial(); });
   check("threads", 6, [&] { return movement(); });
 }
 

@@ -51,10 +51,25 @@ TEST_F(Generators, LoopsMoveElements) {
   check("loops", 24, [&] { return movement(); });
 }
 
-TEST_F(Generators, LoopsStoreNarrowFloats) {
+TEST_F(Generators, LoopsWorkThroughSlices) {
+  check("loops", 30, [&] { return serial(); });
+}
+
+TEST_F(Generators, TilesMultiplyBytes) {
+  real = graph.ops.getI8Type();
+  check("tiled", 12, [&] {
+    int64_t depth = upTo(300);
+    return matmul(
+        input({extentUpTo(40), depth}, graph.ops.getIntegerType(8, false)),
+        weight({depth, upTo(70)}));
+  });
+}
+
+TEST_F(Generators, NarrowFloats) {
   for (Type type : {graph.ops.getF16Type(), graph.ops.getBF16Type()}) {
     real = type;
     check("loops", 3, [&] { return anyConvolution(); });
+    check("tiled", 4, [&] { return anyConvolution(); });
     check("loops", 3, [&] { return movement(); });
     check("rows", 3, [&] { return reduction(2); });
   }

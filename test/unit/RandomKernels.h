@@ -130,6 +130,20 @@ protected:
     return moveAxis(matmul(random() % 2 ? lhs : abs(lhs), rhs), 1, 2) + 1;
   }
 
+  Tensor serial() {
+    SymInt rows = extentUpTo(20), length = extentUpTo(70);
+    Tensor x = input({rows, length});
+    int64_t kind = upTo(3), axis = upTo(2) - 1;
+    if (kind == 1)
+      return scan(Combiner::Sum, abs(x), axis) + 1;
+    if (kind == 2)
+      return argsort(x, axis, min(x.extent(axis), upTo(40)), random() % 2);
+    x = input({rows, 2, length});
+    Tensor indices = input({rows, 5, length}, graph.ops.getI64Type());
+    return scatter(x, indices, input(indices.shape()), 1,
+                   random() % 2 ? std::optional(Combiner::Max) : std::nullopt);
+  }
+
   Tensor pooling() {
     Tensor x = input({extentUpTo(2), extentUpTo(9), extentUpTo(70)});
     return pool(Combiner::Max, x, {{3}, {upTo(2)}, {1}, {1}, {1}});

@@ -305,3 +305,51 @@ func.func @bad(%a: !kerf.tensor<f32[6]>) {
   }
   return
 }
+
+// -----
+
+func.func @f(%x: !kerf.tensor<f32[9, 4]>, %i: !kerf.tensor<i64[2, 3]>, %u: !kerf.tensor<f32[2, 3]>) {
+  // expected-error @below {{indices int64[2, 3] and updates [2, 3] do not fit [9, 4]}}
+  %y = kerf.scatter sum %x axis 0 at %i with %u : f32[9, 4], i64[2, 3], f32[2, 3] -> f32[9, 4]
+  return
+}
+
+// -----
+
+func.func @f(%x: !kerf.tensor<i1[4]>) {
+  // expected-error @below {{a bool for each pair}}
+  %y = kerf.suppress %x by %x : i1[4], i1[4] -> i1[4]
+  return
+}
+
+// -----
+
+func.func @f(%x: !kerf.tensor<i64[]>) {
+  // expected-error @below {{must define one late dimension}}
+  kerf.size [N] = %x : !kerf.tensor<i64[]>
+  return
+}
+
+// -----
+
+func.func @f(%x: !kerf.tensor<i64[1]>) {
+  // expected-error @below {{must read an int64 scalar}}
+  kerf.size ["$0"] = %x : !kerf.tensor<i64[1]>
+  return
+}
+
+// -----
+
+func.func @f() {
+  // expected-error @below {{may define only late dimensions}}
+  kerf.branch [N] then @f else @f () defines [N] : () -> ()
+  return
+}
+
+// -----
+
+func.func @f() {
+  // expected-error @below {{a late dimension for its step}}
+  kerf.loop [N] while [1] do @f carrying 0 () defines [] : () -> ()
+  return
+}

@@ -1,0 +1,43 @@
+"""Measures the time and the peak memory of `kerf compile`, untuned, on the tutorials' largest graphs."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+NAMES = ["densenet121", "maskrcnn", "bert_base", "resnet50"]
+
+
+def export(name: str, path: Path) -> None:
+    sys.path.append(str(ROOT / "examples/tutorials"))
+    from tutorials import TUTORIALS
+
+    warnings.simplefilter("ignore")
+    TUTORIALS[name].export(path, "torchscript")
+
+
+def main() -> None:
+    print("| Model | Weights, MB | Compile, s | Peak memory, MB | Twice the weights + 500 |")
+    print("| --- | --- | --- | --- | --- |")
+    for name in NAMES:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "model.onnx"
+            # A child starts with its parent's peak, so PyTorch stays out of this process.
+            subprocess.run([sys.executable, __file__, name, path], check=True)
+            command = [ROOT / "build/bin/kerf", "compile", path, "-o", path.with_suffix(".so")]
+            begin = time.monotonic()
+            process = subprocess.Popen([*command, "--no-db"], stderr=subprocess.DEVNULL)
+            _, status, usage = os.wait4(process.pid, 0)
+            seconds, weights = time.monotonic() - begin, path.stat().st_size / 1e6
+        if status != 0:
+            sys.exit(f"{name} did not compile")
+        peak = usage.ru_maxrss * 1024 / 1e6
+        print(f"| {name} | {weights:.0f} | {seconds:.1f} | {peak:.0f} | {2 * weights + 500:.0f} |")
+
+
+if __name__ == "__main__":
+    export(sys.argv[1], Path(sys.argv[2])) if len(sys.argv) > 1 else main()

@@ -1,0 +1,267 @@
+"""The kinds of case that compilers get wrong, with values worked out from ONNX's specification.
+
+Each runs on both targets, and once more with its inputs as constants, which are folded.
+"""
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+from numpy import inf, nan
+
+import kerf
+from support import write_model
+
+LOWEST = -(2**63)
+
+
+def f(*values):
+    return np.array(values, np.float32)
+
+
+def i(*values):
+    return np.array(values, np.int64)
+
+
+def image(*values):
+    return f(*values)[None, None]
+
+
+def resize(options, scale, x, y, opset=19):
+    text = f"y = Resize<{options}>(a, , scales)"
+    return text, [image(*x)], [image(*y)], {"scales": f(1, 1, scale)}, opset
+
+
+FIVE, FOUR = image(1, 2, 3, 4, 5), (10, 20, 30, 40)
+PLANES = f([[[1, 2]], [[3, 4]]])  # Two channels of one row.
+SWAP = {"w": f([0, 1], [1, 0]).reshape(2, 2, 1, 1)}
+ASYMMETRIC = 'coordinate_transformation_mode = "asymmetric"'
+# The graph, its inputs a, b, ..., its outputs y, z, ..., its constants, and its opset.
+CASES = {
+    "ceil_mode adds a partial window": (
+        "y = MaxPool<kernel_shape = [2], strides = [2], ceil_mode = 1>(a)",
+        [FIVE],
+        [image(2, 4, 5)],
+    ),
+    "ceil_mode adds no window that starts in the padding": (
+        "y = MaxPool<kernel_shape = [2], strides = [2], pads = [1, 1], ceil_mode = 1>(a)",
+        [FIVE],
+        [image(1, 3, 5)],
+    ),
+    "an average does not count ceil_mode's overhang": (
+        "y = AveragePool<kernel_shape = [2], strides = [2], ceil_mode = 1, count_include_pad = 1>(a)",
+        [FIVE],
+        [image(1.5, 3.5, 5)],
+    ),
+    "SAME_UPPER pads the end": (
+        'y = Conv<auto_pad = "SAME_UPPER">(a, w)',
+        [FIVE],
+        [image(21, 32, 43, 54, 5)],
+        {"w": image(1, 10)},
+    ),
+    "SAME_LOWER pads the start": (
+        'y = Conv<auto_pad = "SAME_LOWER">(a, w)',
+        [FIVE],
+        [image(10, 21, 32, 43, 54)],
+        {"w": image(1, 10)},
+    ),
+    "a transposed conv with stride and dilation": (
+        "y = ConvTranspose<strides = [2], dilations = [3], output_padding = [1]>(a, w)",
+        [image(1, 2)],
+        [image(1, 0, 2, 10, 0, 20, 0)],
+        {"w": image(1, 10)},
+    ),
+    "zeros before a max pool are not its padding": (
+        "p = Pad(a, pads)  y = MaxPool<kernel_shape = [2]>(p)",
+        [-FIVE],
+        [image(0, -1, -2, -3, -4)],
+        {"pads": i(0, 0, 1, 0, 0, 0)},
+    ),
+    "zeros before an average count": (
+        "p = Pad(a, pads)  y = AveragePool<kernel_shape = [2], pads = [0, 1]>(p)",
+        [image(2, 4)],
+        [image(1, 3, 4)],
+        {"pads": i(0, 0, 1, 0, 0, 0)},
+    ),
+    "negative indices and axes": (
+        "y = Gather<axis = -1>(a, b)",
+        [f([1, 2, 3]), i(-1, -3)],
+        [f([3, 1])],
+    ),
+    "a negative step runs to the first element": (
+        "y = Slice(a, start, end, axis, step)",
+        [f(1, 2, 3, 4, 5)],
+        [f(5, 3, 1)],
+        {"start": i(99), "end": i(LOWEST), "axis": i(-1), "step": i(-2)},
+    ),
+    "slice bounds that are data": (
+        "y = Slice(a, b, c)",
+        [f(1, 2, 3, 4, 5), i(-4), i(2**63 - 1)],
+        [f(2, 3, 4, 5)],
+    ),
+    "a scatter combines in order, from negative indices": (
+        'y = ScatterElements<reduction = "add">(a, b, c)',
+        [f(1, 2), i(-1, 1, 0), f(10, 20, 30)],
+        [f(31, 32)],
+    ),
+    "0 copies an extent and -1 infers one": (
+        "y = Reshape(a, shape)",
+        [np.ones((2, 3, 4), "f")],
+        [np.ones((2, 6, 2), "f")],
+        {"shape": i(0, -1, 2)},
+    ),
+    "0 and -1 in a shape that is data": (
+        "y = Reshape(a, b)",
+        [np.ones((2, 3, 4), "f"), i(0, -1, 2)],
+        [np.ones((2, 6, 2), "f")],
+    ),
+    "allowzero means empty": (
+        "y = Reshape<allowzero = 1>(a, shape)",
+        [np.ones((0, 3), "f")],
+        [np.ones((3, 0), "f")],
+        {"shape": i(3, 0)},
+    ),
+    "empty sums and products": (
+        "y = ReduceSum(a, last)  z = MatMul(a, b)",
+        [np.ones((2, 0), "f"), np.ones((0, 1), "f")],
+        [f([0], [0])] * 2,
+        {"last": i(-1)},
+    ),
+    "an empty part of a concat": ("y = Concat<axis = 0>(a, b)", [f(), f(1)], [f(1)]),
+    "nothing is not zero": ("y = NonZero(a)", [f([0, 0])], [np.ones((2, 0), np.int64)]),
+    "ties round down by default": resize('mode = "nearest"', 0.5, FOUR, (10, 30)),
+    "or up": resize('nearest_mode = "round_prefer_ceil"', 0.5, FOUR, (20, 40)),
+    "asymmetric, floor": resize(
+        f'{ASYMMETRIC}, nearest_mode = "floor"', 1.5, FOUR, (10, 10, 20, 30, 30, 40)
+    ),
+    "asymmetric, ceil": resize(
+        f'{ASYMMETRIC}, nearest_mode = "ceil"', 1.5, FOUR, (10, 20, 30, 30, 40, 40)
+    ),
+    "half_pixel": resize('mode = "linear"', 2, (0, 4), (0, 1, 3, 4)),
+    "align_corners": resize(
+        'mode = "linear", coordinate_transformation_mode = "align_corners"', 2, (0, 3), (0, 1, 2, 3)
+    ),
+    "pytorch_half_pixel to one element": resize(
+        'mode = "linear", coordinate_transformation_mode = "pytorch_half_pixel"', 0.25, FOUR, (10,)
+    ),
+    "Div rounds to zero, and Mod follows the divisor": (
+        "y = Div(a, b)  z = Mod(a, b)",
+        [i(-7, 7, -7), i(2, -2, -2)],
+        [i(-3, -3, 3), i(1, -1, -1)],
+    ),
+    "fmod follows the dividend": ("y = Mod<fmod = 1>(a, b)", [i(-7, 7), i(2, -2)], [i(-1, 1)]),
+    "the lowest integer over -1 wraps": ("y = Div(a, b)", [i(LOWEST), i(-1)], [i(LOWEST)]),
+    "each cast of a chain rounds": (
+        "h = Cast<to = 10>(a)  y = Cast<to = 1>(h)  n = Cast<to = 6>(a)  z = Cast<to = 1>(n)",
+        [f(2049, -1.75, 70000)],
+        [f(2048, -1.75, inf), f(2049, -1, 70000)],
+    ),
+    "a chain through bool and a narrow integer": (
+        "t = Cast<to = 9>(a)  y = Cast<to = 7>(t)  n = Cast<to = 3>(a)  z = Cast<to = 7>(n)",
+        [i(256, 0, 200)],
+        [i(1, 0, 1), i(0, 0, -56)],
+    ),
+    "bfloat16 rounds to even": (
+        "y = Cast<to = 16>(a)",
+        [f(257, 259)],
+        [f(256, 260).astype(ml_dtypes.bfloat16)],
+    ),
+    "quantising rounds to even, and saturates": (
+        "y = QuantizeLinear(a, scale, zero)",
+        [f(1, 3, -999, 999)],
+        [np.array([1, 3, -128, 127], np.int8)],
+        {"scale": np.float32(2), "zero": np.int8(1)},
+    ),
+    "a fused value is also an output": (
+        "y = Conv(a, w)  n = Neg(y)  z = Relu(n)",
+        [-PLANES],
+        [-PLANES[:, ::-1], PLANES[:, ::-1]],
+        SWAP,
+    ),
+    "channels keep their meaning after a conv": (
+        "c = Conv(a, w)  y = ArgMax<axis = 1>(c)  z = Gather<axis = 1>(c, one)",
+        [PLANES],
+        [i([[[0, 0]]]), PLANES[:, :1]],
+        SWAP | {"one": i(1)},
+    ),
+    "and so does their order when flattened": (
+        "c = Conv(a, w)  y = Flatten(c)  z = CumSum(c, one)",
+        [PLANES],
+        [f([3, 4, 1, 2]), f([[[3, 4]], [[4, 6]]])],
+        SWAP | {"one": np.int64(1)},
+    ),
+    "Softmax took all later axes until opset 13": (
+        "y = Softmax<axis = 1>(a)",
+        [np.ones((1, 2, 2), "f")],
+        [np.full((1, 2, 2), 0.25, "f")],
+        {},
+        12,
+    ),
+    "and just the one since": (
+        "y = Softmax<axis = 1>(a)",
+        [np.ones((1, 2, 2), "f")],
+        [np.full((1, 2, 2), 0.5, "f")],
+        {},
+        13,
+    ),
+    "Resize was asymmetric in opset 10": (
+        'y = Resize<mode = "linear">(a, scales)',
+        [image(0, 4)],
+        [image(0, 2, 4, 4)],
+        {"scales": f(1, 1, 2)},
+        10,
+    ),
+    "attributes that later became inputs": (
+        "y = Clip<min = 2.0>(a)  z = Slice<starts = [1], ends = [9]>(a)",
+        [f(1, 3)],
+        [f(2, 3), f(3)],
+        {},
+        9,
+    ),
+    "NaN passes Relu and Clip": (
+        "y = Relu(a)  z = Clip(a, low, high)",
+        [f(nan, -inf)],
+        [f(nan, 0), f(nan, 0)],
+        {"low": np.float32(0), "high": np.float32(1)},
+    ),
+    "NaN passes Min and Max from either side": (
+        "y = Min(a, b)  z = Max(a, b)",
+        [f(nan, 1), f(1, nan)],
+        [f(nan, nan)] * 2,
+    ),
+    "NaN passes a pool, and is the largest": (
+        "y = MaxPool<kernel_shape = [2]>(a)  v, z = TopK(a, two)",
+        [image(1, nan, 3, 3)],
+        [image(nan, nan, 3), i([[1, 2]])],
+        {"two": i(2)},
+    ),
+}
+
+
+def declare(names, arrays, has_shape):
+    def one(name, array):
+        code = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+        shape = ",".join(map(str, array.shape)) if has_shape else ""
+        return f"{onnx.TensorProto.DataType.Name(code).lower()}[{shape}] {name}"
+
+    return ", ".join(map(one, names, arrays))
+
+
+def check(folder, way, text, inputs, expected, constants=None, opset=20):
+    graph = f"({declare('abc', inputs, True)}) => ({declare('yz', expected, False)}) {{ {text} }}"
+    path, given = (
+        write_model(folder, graph, constants, opset),
+        dict(zip("abc", inputs, strict=False)),
+    )
+    model = kerf.compile(path, const=given) if way == "folded" else kerf.compile(path, target=way)
+    for got, wanted in zip(
+        model.run({} if way == "folded" else given).values(), expected, strict=True
+    ):
+        assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
+        np.testing.assert_array_equal(got, wanted)
+
+
+@pytest.mark.parametrize("way", ["cpu", "folded", "cuda"])
+@pytest.mark.parametrize("name", CASES)
+def test_case(name, way, tmp_path, simulator):
+    check(tmp_path, way, *CASES[name])
