@@ -1,4 +1,4 @@
-"""Measures the time and the peak memory of `kerf compile`, untuned, on the tutorials' largest graphs."""
+"""Measures the time and the peak memory of `kerf compile`, untuned, on the largest tutorials."""
 
 import os
 import subprocess

@@ -1,16 +1,18 @@
 kerf_library(KerfFrontend USES KerfIR SOURCES
   AttentionOperators.cpp
   ControlOperators.cpp
+  ConvOperators.cpp
   Cut.cpp
   EinsumOperator.cpp
   ElementwiseOperators.cpp
   Import.cpp
   IndexingOperators.cpp
-  LinearOperators.cpp
   LossOperators.cpp
+  MatrixOperators.cpp
   Node.cpp
   NormOperators.cpp
   Onnx.cpp
+  PoolOperators.cpp
   Protobuf.cpp
   QuantizationOperators.cpp
   RecurrentOperators.cpp

@@ -106,12 +106,14 @@ using OperatorTable = llvm::StringMap<std::function<Outputs(Node &)>>;
 
 void addAttentionOperators(OperatorTable &table);
 void addControlOperators(OperatorTable &table);
+void addConvOperators(OperatorTable &table);
 void addEinsumOperator(OperatorTable &table);
 void addElementwiseOperators(OperatorTable &table);
 void addIndexingOperators(OperatorTable &table);
-void addLinearOperators(OperatorTable &table);
 void addLossOperators(OperatorTable &table);
+void addMatrixOperators(OperatorTable &table);
 void addNormOperators(OperatorTable &table);
+void addPoolOperators(OperatorTable &table);
 void addQuantizationOperators(OperatorTable &table);
 void addRecurrentOperators(OperatorTable &table);
 void addReductionOperators(OperatorTable &table);
@@ -139,6 +141,10 @@ Tensor flatPositions(Tensor indices, ArrayRef<SymInt> shape, int64_t batch);
 Tensor padWith(Tensor x, ArrayRef<SymInt> before, ArrayRef<SymInt> after,
                Tensor value);
 
+/// ONNX puts channels first and the dialect puts them last, so each window is
+/// wrapped in these. The channels-last pass cancels those between them.
+inline Tensor channelsLast(Tensor x) { return moveAxis(x, 1, -1); }
+inline Tensor channelsFirst(Tensor x) { return moveAxis(x, -1, 1); }
 /// The window of a node whose input `x` is channels-last.
 std::optional<Window> readWindow(Node &n, Tensor x, ArrayRef<int64_t> taps);
 /// A Conv with the node's attributes, padded with `padding` if that is given.
@@ -146,6 +152,11 @@ Tensor convolve(Node &n, Tensor x, Tensor w, Tensor padding = {});
 
 /// Whether all elements are known to be.
 bool isZero(Tensor x);
+/// Whether `x` has one scale and zero point along `axes`, so that a contraction
+/// over them can be of the integers.
+bool isEvenAlong(const std::optional<Quantized> &x, ArrayRef<int64_t> axes);
+/// Integer `sums` times the scales of their two factors.
+Tensor rescale(Tensor sums, Tensor first, Tensor second, Type type);
 /// The int32 sums of the products of the values less their zero points.
 Tensor integerMatmul(const Quantized &a, const Quantized &b);
 Tensor integerConv(Node &n, const Quantized &x, const Quantized &w);

@@ -127,6 +127,21 @@ bool isZero(Tensor x) {
          llvm::all_of(*values, [](double value) { return value == 0; });
 }
 
+bool isEvenAlong(const std::optional<Quantized> &x, ArrayRef<int64_t> axes) {
+  return x && llvm::all_of(axes, [&](int64_t axis) {
+           int64_t fromEnd = axis < 0 ? axis : axis - x->values.rank();
+           return llvm::all_of(ArrayRef{x->scale, x->zero},
+                               [&](Tensor parameter) {
+                                 return parameter.rank() < -fromEnd ||
+                                        parameter.extent(fromEnd) == 1;
+                               });
+         });
+}
+
+Tensor rescale(Tensor sums, Tensor first, Tensor second, Type type) {
+  return convert(asFloat(sums) * (asFloat(first) * asFloat(second)), type);
+}
+
 /// sum((a - p)(b - q)) = sum(ab) - p sum(b - q) - q sum(a)
 Tensor integerMatmul(const Quantized &a, const Quantized &b) {
   if (a.values.rank() < 2 || b.values.rank() < 2)

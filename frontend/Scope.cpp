@@ -10,13 +10,16 @@ static constexpr int maxNesting = 64;
 const OperatorTable &operatorTable() {
   static const OperatorTable table = [] {
     OperatorTable table;
-    for (auto add :
-         {addAttentionOperators, addControlOperators, addEinsumOperator,
-          addElementwiseOperators, addIndexingOperators, addLinearOperators,
-          addLossOperators, addNormOperators, addQuantizationOperators,
-          addRecurrentOperators, addReductionOperators, addResizeOperators,
-          addSamplingOperators, addScatterOperators, addSelectionOperators,
-          addSequenceOperators, addShapeOperators, addSignalOperators})
+    for (auto add : {addAttentionOperators,    addControlOperators,
+                     addEinsumOperator,        addElementwiseOperators,
+                     addIndexingOperators,     addConvOperators,
+                     addMatrixOperators,       addPoolOperators,
+                     addLossOperators,         addNormOperators,
+                     addQuantizationOperators, addRecurrentOperators,
+                     addReductionOperators,    addResizeOperators,
+                     addSamplingOperators,     addScatterOperators,
+                     addSelectionOperators,    addSequenceOperators,
+                     addShapeOperators,        addSignalOperators})
       add(table);
     return table;
   }();

@@ -1,5 +1,6 @@
 """The small networks of PyTorch's intermediate tutorials, and of SageMaker's MNIST example."""
 
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -102,7 +103,7 @@ class Translator(Module):  # type: ignore[misc]
 
 def mlp(*widths: int) -> Any:
     layers = []
-    for inputs, outputs in zip(widths, widths[1:], strict=False):
+    for inputs, outputs in pairwise(widths):
         layers += [nn.Linear(inputs, outputs), nn.ReLU()]
     return nn.Sequential(*layers[:-1])
 

@@ -172,7 +172,9 @@ TUTORIALS = {
     ),
     "small_maskrcnn": Detector(large.small_maskrcnn, "pixels[3,64,64]"),
     "resnet18": Large(torchvision.models.resnet18, IMAGES),
-    "resnet18_int8": Large(large.resnet18_int8, IMAGES, TORCHSCRIPT, 2e-2),
+    # One value that rounds the other way sets off others. ONNX Runtime too, when it evaluates the
+    # graph as written, differs from PyTorch by 0.05 here.
+    "resnet18_int8": Large(large.resnet18_int8, IMAGES, TORCHSCRIPT, 0.1),
     "resnet50": Large(large.resnet50, IMAGES),
     "resnet50_channels_last": Large(large.resnet50, "f32[2,3,128,128]", variant="channels_last"),
     "resnet50_fp16": Large(large.resnet50, "f32[N,3,128,128]", tolerance=2**-6, variant="fp16"),

@@ -7,11 +7,11 @@
 import importlib
 from types import ModuleType
 
-from kerf._compiler import TuningResult, compile, load, tune
+from kerf._compiler import Options, TuningResult, compile, load, tune
 from kerf._model import Model, TensorInfo
 from kerf._native import Error
 
-__all__ = ["Error", "Model", "TensorInfo", "TuningResult", "compile", "load", "tune"]
+__all__ = ["Error", "Model", "Options", "TensorInfo", "TuningResult", "compile", "load", "tune"]
 
 
 def __getattr__(name: str) -> ModuleType:

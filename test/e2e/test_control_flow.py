@@ -40,7 +40,8 @@ def test_branches_may_differ_in_shape(target, tmp_path):
 
 def test_a_loop_ends_on_data_and_its_state_grows(target, tmp_path):
     text = """(float[1] x, int64 most) => (float[?] all, float[?, 1] seen, float[1] last) {
-        last, all, seen = Loop(most, yes, x, x) <body = step (int64 n, bool go, float[1] v, float[?] so)
+        last, all, seen = Loop(most, yes, x, x) <body = step
+            (int64 n, bool go, float[1] v, float[?] so)
             => (bool more, float[1] next, float[?] grown, float[1] shown) {
                 k = Cast<to = 1>(n)
                 twice = Add(v, v)
@@ -59,11 +60,13 @@ def test_a_loop_ends_on_data_and_its_state_grows(target, tmp_path):
 
 
 def test_loops_nest_and_swap_their_state(target, tmp_path):
-    text = """(float[T, 3] rows, float[3] a, float[3] b) => (float[3] p, float[3] q, float[T, 3] sums) {
+    text = """(float[T, 3] rows, float[3] a, float[3] b)
+        => (float[3] p, float[3] q, float[T, 3] sums) {
         p, q, sums = Scan<num_scan_inputs = 1, scan_input_directions = [1], body = outer
             (float[3] u, float[3] v, float[3] row) => (float[3] u2, float[3] v2, float[3] sum) {
                 u2 = Identity(v)
-                v2 = Loop(two, , u) <body = inner (int64 n, bool go, float[3] s) => (bool on, float[3] t) {
+                v2 = Loop(two, , u) <body = inner (int64 n, bool go, float[3] s)
+                    => (bool on, float[3] t) {
                     on = Identity(go)
                     m = Mul(s, row)
                     t = Add(m, a)
@@ -97,9 +100,13 @@ def test_functions_take_attributes_and_defaults(tmp_path):
         <ir_version: 9, opset_import: ["": 20, "own": 1]>
         graph (float[N] x) => (float[N] y) { a = own.Twice<slope = 0.5>(x)  y = own.Leak(a) }
         <domain: "own", opset_import: ["": 20]>
-        Leak <by: float = 0.25> (v, low) => (w) { u = LeakyRelu<alpha: float = @by>(v)  w = Clip(u, low) }
+        Leak <by: float = 0.25> (v, low) => (w) {
+            u = LeakyRelu<alpha: float = @by>(v)  w = Clip(u, low)
+        }
         <domain: "own", opset_import: ["": 20, "own": 1]>
-        Twice <slope> (v) => (w) { u = own.Leak<by: float = @slope>(v)  w = own.Leak<by: float = @slope>(u) }
+        Twice <slope> (v) => (w) {
+            u = own.Leak<by: float = @slope>(v)  w = own.Leak<by: float = @slope>(u)
+        }
     """)
     onnx.save(model, tmp_path / "m.onnx")
     assert kerf.compile(tmp_path / "m.onnx")(np.array([-32, 3], "f")).tolist() == [-2, 3]

@@ -49,7 +49,8 @@ CASES = {
         [image(1, 3, 5)],
     ),
     "an average does not count ceil_mode's overhang": (
-        "y = AveragePool<kernel_shape = [2], strides = [2], ceil_mode = 1, count_include_pad = 1>(a)",
+        "y = AveragePool<kernel_shape = [2], strides = [2], ceil_mode = 1,"
+        " count_include_pad = 1>(a)",
         [FIVE],
         [image(1.5, 3.5, 5)],
     ),
@@ -228,6 +229,16 @@ CASES = {
         "y = Min(a, b)  z = Max(a, b)",
         [f(nan, 1), f(1, nan)],
         [f(nan, nan)] * 2,
+    ),
+    "the first NaN is both the largest and the least": (
+        "y = ArgMax(a)  z = ArgMin(a)",
+        [f(1, nan, inf, nan, -inf)],
+        [i(1), i(1)],
+    ),
+    "NaN is cast to 0, and to true": (
+        "y = Cast<to = 7>(a)  z = Cast<to = 9>(a)",
+        [f(nan, 0)],
+        [i(0, 0), np.array([True, False])],
     ),
     "NaN passes a pool, and is the largest": (
         "y = MaxPool<kernel_shape = [2]>(a)  v, z = TopK(a, two)",

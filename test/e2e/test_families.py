@@ -71,7 +71,16 @@ FAMILIES = {
     "volumes": Tutorial(u_net, "f32[N,2,6,8,10]"),
     "gpt2": decoder(transformers.GPT2Config, n_embd=32, n_layer=2, n_head=4),
     "llama": decoder(transformers.LlamaConfig, num_key_value_heads=2, **SIZES),
-    "t5": decoder(transformers.T5Config, d_model=32, d_kv=8, d_ff=48, num_layers=1, num_heads=4),
+    # The exporter fails on its default attention.
+    "t5": decoder(
+        transformers.T5Config,
+        d_model=32,
+        d_kv=8,
+        d_ff=48,
+        num_layers=1,
+        num_heads=4,
+        attn_implementation="eager",
+    ),
     "wav2vec2": Tutorial(
         lambda: Hidden(transformers.Wav2Vec2Config(conv_dim=[16] * 7, **SIZES)), "f32[N,4000]"
     ),

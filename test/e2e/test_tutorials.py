@@ -51,15 +51,10 @@ def test_a_detector_may_find_nothing(tmp_path):
     model = onnx.load(tutorial.export(tmp_path / "m.onnx", "torchscript"))
     image = torch.rand(3, 64, 64).numpy()
     assert len(kerf.backend.run_model(model, [image])[0]) > 0
+    limits = {node.input[1] for node in model.graph.node if node.op_type == "Greater"}
     for node in model.graph.node:
-        if (
-            node.op_type == "Constant"
-            and node.attribute[0].t.raw_data == np.float32(0.0625).tobytes()
-        ):
-            if any(
-                user.op_type == "Greater" and node.output[0] in user.input
-                for user in model.graph.node
-            ):
-                node.attribute[0].t.raw_data = np.float32(2).tobytes()
+        is_limit = node.op_type == "Constant" and node.output[0] in limits
+        if is_limit and node.attribute[0].t.raw_data == np.float32(0.0625).tobytes():
+            node.attribute[0].t.raw_data = np.float32(2).tobytes()
     outputs = kerf.backend.run_model(model, [image])
     assert [y.shape for y in outputs] == [(0, 4), (0,), (0,), (0, 1, 64, 64)]

@@ -1,30 +1,9 @@
-// Matrix products, convolution and pooling.
-//
-// ONNX puts channels first and the dialect puts them last, so each window is
-// wrapped in transposes. The channels-last pass cancels those between them.
+// Convolution, plain and transposed.
 
 #include "frontend/Operators.h"
 
 namespace kerf {
 namespace {
-
-Tensor channelsLast(Tensor x) { return moveAxis(x, 1, -1); }
-Tensor channelsFirst(Tensor x) { return moveAxis(x, -1, 1); }
-
-/// Lengthens the padding to admit a last, partial window, unless that would
-/// start beyond the input.
-Window withCeilMode(Node &n, Tensor x, Window window) {
-  if (!n.integer("ceil_mode", 0) || n.text("auto_pad", "") == "VALID")
-    return window;
-  for (int64_t axis = 0; axis < window.rank(); ++axis) {
-    SymInt reach = x.extent(axis + 1) + window.before[axis];
-    SymInt stride = window.strides[axis], span = window.span(axis);
-    SymInt last = min(ceilDiv(reach + window.after[axis] - span, stride),
-                      floorDiv(reach - 1, stride));
-    window.after[axis] = max(last * stride + span - reach, 0);
-  }
-  return window;
-}
 
 std::optional<Window> readFilterWindow(Node &n, Tensor x, Tensor w) {
   if (w.rank() != x.rank() || !isStatic(w.shape()))
@@ -37,25 +16,6 @@ std::optional<Window> readFilterWindow(Node &n, Tensor x, Tensor w) {
   if (window && window->taps != taps)
     n.graph.fail("kernel_shape differs from the filter's shape");
   return n.graph.failed() ? std::nullopt : window;
-}
-
-/// Whether `x` has one scale and zero point along `axes`, so that a contraction
-/// over them can be of the integers.
-bool isEvenAlong(const std::optional<Quantized> &x, ArrayRef<int64_t> axes) {
-  return x && llvm::all_of(axes, [&](int64_t axis) {
-           int64_t fromEnd = axis < 0 ? axis : axis - x->values.rank();
-           return llvm::all_of(ArrayRef{x->scale, x->zero},
-                               [&](Tensor parameter) {
-                                 return parameter.rank() < -fromEnd ||
-                                        parameter.extent(fromEnd) == 1;
-                               });
-         });
-}
-
-Tensor rescale(Tensor sums, Tensor first, Tensor second, Type type) {
-  Type f32 = sums.graph().ops.getF32Type();
-  return convert(
-      convert(sums, f32) * (convert(first, f32) * convert(second, f32)), type);
 }
 
 Tensor addBias(Node &n, Tensor y) {
@@ -169,127 +129,6 @@ Tensor importConvTranspose(Node &n) {
   return addBias(n, channelsFirst(y));
 }
 
-/// The position in `x` of the first element of each window that is `largest`.
-Tensor positionsOfLargest(Node &n, Tensor x, Tensor largest,
-                          const Window &window) {
-  ArrayRef<SymInt> image = spatialPart(x.shape());
-  Shape places = join(largest.shape(), numElements(window.tapShape()));
-  auto under = [&](const Index &i) {
-    return window.inputIndex(spatialPart(ArrayRef(i).drop_back()),
-                             delinearize(i.back(), window.tapShape()));
-  };
-  Tensor pixel = n.graph.iota(
-      places, [&](const Index &i) { return linearize(under(i), image); });
-  Tensor isLargest = n.graph.fill(n.graph.ops.getI1Type(), {}, 1.0);
-  for (int64_t axis = 0; axis < window.rank(); ++axis) {
-    Tensor at =
-        n.graph.iota(places, [&](const Index &i) { return under(i)[axis]; });
-    isLargest = isLargest & (at >= 0) & (at < n.graph.sizes(image[axis], {}));
-  }
-  Tensor values = view(x, places, [&](const Index &i) {
-    Index at = under(i);
-    for (auto [coordinate, extent] : llvm::zip(at, image))
-      coordinate = min(max(coordinate, 0), extent - 1);
-    return join(i[0], at, i.end()[-2]);
-  });
-  isLargest = isLargest & (equal(values, unsqueeze(largest, -1)) |
-                           notEqual(values, values));
-  Tensor area = n.graph.sizes(numElements(image), {});
-  Tensor first =
-      squeeze(reduce(Combiner::Min, where(isLargest, pixel, area), -1), -1);
-  if (n.integer("storage_order", 0)) {
-    Tensor rest = std::exchange(first, n.graph.sizes(SymInt(0), {}));
-    for (const SymInt &extent : llvm::reverse(image)) {
-      Tensor size = n.graph.sizes(extent, {});
-      first = first * size + rest % size;
-      rest = rest / size;
-    }
-  }
-  return first + area * n.graph.iota(largest.shape(), [&](const Index &i) {
-    return i[0] * x.extent(-1) + i.back();
-  });
-}
-
-Outputs importMaxPool(Node &n) {
-  n.ignore({"storage_order"});
-  Tensor x = channelsLast(n[0]);
-  std::optional<Window> window = readWindow(n, x, {});
-  if (!window)
-    return x;
-  window = withCeilMode(n, x, *window);
-  Tensor y = pool(Combiner::Max, x, *window);
-  if (n.outputCount() < 2 || n.graph.failed())
-    return channelsFirst(y);
-  return {channelsFirst(y),
-          channelsFirst(positionsOfLargest(n, x, y, *window))};
-}
-
-Tensor importLpPool(Node &n, bool isGlobal) {
-  auto p = double(n.integer("p", 2));
-  Tensor x = channelsLast(pow(abs(n[0]), p));
-  std::optional<Window> window = isGlobal ? std::nullopt : readWindow(n, x, {});
-  Tensor sums = window ? pool(Combiner::Sum, x, withCeilMode(n, x, *window))
-                       : reduce(Combiner::Sum, x, axisRange(1, x.rank() - 1));
-  return channelsFirst(pow(sums, 1 / p));
-}
-
-/// The product of inputs 0 and 1, after swapping the last two axes of each that
-/// is to `flip`.
-Tensor multiply(Node &n, std::array<bool, 2> flip) {
-  auto arranged = [&](size_t input, Tensor x) {
-    return flip[input] && x.rank() > 1 ? moveAxis(x, -1, -2) : x;
-  };
-  std::array<std::optional<Quantized>, 2> factors{n.quantized(0),
-                                                  n.quantized(1)};
-  for (auto [input, x] : llvm::enumerate(factors))
-    for (Tensor Quantized::*part :
-         {&Quantized::values, &Quantized::scale, &Quantized::zero})
-      if (x && flip[input])
-        *x.*part = arranged(
-            input, (*x.*part).rank() == 1 ? unsqueeze(*x.*part, 0) : *x.*part);
-  auto [a, b] = factors;
-  if (n[0].rank() < 2 || n[1].rank() < 2 || !isEvenAlong(a, -1) ||
-      !isEvenAlong(b, -2))
-    return matmul(arranged(0, n[0]), arranged(1, n[1]));
-  return rescale(integerMatmul(*a, *b), a->scale, b->scale, n[0].elementType());
-}
-
-Tensor importAveragePool(Node &n) {
-  Tensor x = channelsLast(n[0]);
-  std::optional<Window> given = readWindow(n, x, {});
-  if (!given)
-    return x;
-  Window window = withCeilMode(n, x, *given);
-  Tensor sum = pool(Combiner::Sum, x, window);
-
-  // The divisor is the same pool over ones, which may cover the given padding.
-  Shape counted(spatialPart(x.shape()));
-  if (n.integer("count_include_pad", 0)) {
-    for (int64_t axis = 0; axis < window.rank(); ++axis) {
-      SymInt after = min(window.after[axis], given->after[axis]);
-      counted[axis] += std::exchange(window.before[axis], 0) + after;
-      window.after[axis] = window.after[axis] - after;
-    }
-  }
-  if (!window.isPadded())
-    return channelsFirst(sum / double(llvm::product_of(window.taps)));
-  Tensor ones = n.graph.fill(x.elementType(), join(1, counted, 1), 1.0);
-  return channelsFirst(sum / pool(Combiner::Sum, ones, window));
-}
-
-Tensor importGemm(Node &n) {
-  if (n[1].rank() != 2)
-    return n.graph.fail("B is {}, but must be a matrix", toString(n[1].type()));
-  auto scaled = [](Tensor x, double by) { return by == 1 ? x : x * by; };
-  Tensor y = scaled(
-      multiply(n, {n.integer("transA", 0) != 0, n.integer("transB", 0) != 0}),
-      n.real("alpha", 1));
-  double beta = n.real("beta", 1);
-  if (!n.optional(2) || beta == 0)
-    return y;
-  return y + broadcastTo(scaled(n[2], beta), y.shape());
-}
-
 } // namespace
 
 std::optional<Window> readWindow(Node &n, Tensor x, ArrayRef<int64_t> taps) {
@@ -350,21 +189,9 @@ Tensor convolve(Node &n, Tensor x, Tensor w, Tensor padding) {
   return channelsFirst(conv(x, transpose(w, order), *window));
 }
 
-void addLinearOperators(OperatorTable &table) {
-  table["MatMul"] = [](Node &n) { return multiply(n, {false, false}); };
-  table["Gemm"] = importGemm;
+void addConvOperators(OperatorTable &table) {
   table["Conv"] = importConv;
   table["ConvTranspose"] = importConvTranspose;
-  table["LpPool"] = [](Node &n) { return importLpPool(n, false); };
-  table["GlobalLpPool"] = [](Node &n) { return importLpPool(n, true); };
-  table["MaxPool"] = importMaxPool;
-  table["AveragePool"] = importAveragePool;
-  table["GlobalAveragePool"] = [](Node &n) {
-    return mean(n[0], axisRange(2, n[0].rank()));
-  };
-  table["GlobalMaxPool"] = [](Node &n) {
-    return reduce(Combiner::Max, n[0], axisRange(2, n[0].rank()));
-  };
 }
 
 } // namespace kerf

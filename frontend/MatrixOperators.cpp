@@ -1,0 +1,49 @@
+// Matrix products.
+
+#include "frontend/Operators.h"
+
+namespace kerf {
+namespace {
+
+/// The product of inputs 0 and 1, after swapping the last two axes of each that
+/// is to `flip`.
+Tensor multiply(Node &n, std::array<bool, 2> flip) {
+  auto arranged = [&](size_t input, Tensor x) {
+    return flip[input] && x.rank() > 1 ? moveAxis(x, -1, -2) : x;
+  };
+  std::array<std::optional<Quantized>, 2> factors{n.quantized(0),
+                                                  n.quantized(1)};
+  for (auto [input, x] : llvm::enumerate(factors))
+    for (Tensor Quantized::*part :
+         {&Quantized::values, &Quantized::scale, &Quantized::zero})
+      if (x && flip[input])
+        *x.*part = arranged(
+            input, (*x.*part).rank() == 1 ? unsqueeze(*x.*part, 0) : *x.*part);
+  auto [a, b] = factors;
+  if (n[0].rank() < 2 || n[1].rank() < 2 || !isEvenAlong(a, -1) ||
+      !isEvenAlong(b, -2))
+    return matmul(arranged(0, n[0]), arranged(1, n[1]));
+  return rescale(integerMatmul(*a, *b), a->scale, b->scale, n[0].elementType());
+}
+
+Tensor importGemm(Node &n) {
+  if (n[1].rank() != 2)
+    return n.graph.fail("B is {}, but must be a matrix", toString(n[1].type()));
+  auto scaled = [](Tensor x, double by) { return by == 1 ? x : x * by; };
+  Tensor y = scaled(
+      multiply(n, {n.integer("transA", 0) != 0, n.integer("transB", 0) != 0}),
+      n.real("alpha", 1));
+  double beta = n.real("beta", 1);
+  if (!n.optional(2) || beta == 0)
+    return y;
+  return y + broadcastTo(scaled(n[2], beta), y.shape());
+}
+
+} // namespace
+
+void addMatrixOperators(OperatorTable &table) {
+  table["MatMul"] = [](Node &n) { return multiply(n, {false, false}); };
+  table["Gemm"] = importGemm;
+}
+
+} // namespace kerf
