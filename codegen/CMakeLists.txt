@@ -17,14 +17,18 @@ kerf_library(KerfCodegen USES KerfIR ${LLD_ELF} ${LLD_COMMON} z zstd SOURCES
   Scalars.cpp
   Serial.cpp
   Tables.cpp
+  cpu/Arithmetic.cpp
   cpu/Attention.cpp
   cpu/Loops.cpp
   cpu/Partition.cpp
+  cpu/Polynomials.cpp
   cpu/Rows.cpp
+  cpu/Stencil.cpp
   cpu/TaskEmitter.cpp
   cpu/Tile.cpp
   cpu/Tiled.cpp
   cpu/Tiling.cpp
+  cpu/Transpose.cpp
   cpu/Winograd.cpp
   cuda/Attention.cpp
   cuda/BlockEmitter.cpp

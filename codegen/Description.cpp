@@ -3,6 +3,7 @@
 #include "codegen/Anchors.h"
 #include "codegen/Embedded.h"
 #include "codegen/Program.h"
+#include "ir/Folding.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -41,7 +42,26 @@ int64_t flopsOf(Operation *anchor) {
                  .typical();
 }
 
-json::Object describeKernel(KernelOp kernel) {
+/// The f32 operations that take as many instructions as the kernel's products.
+double issuedFlopsOf(KernelOp kernel) {
+  Schedule schedule = Schedule::of(kernel).value_or(Schedule());
+  auto flops = double(flopsOf(kernel.getAnchor()));
+  if (auto m = double(schedule[Schedule::winograd]); m > 0)
+    return flops * (m + 2) * (m + 2) / (9 * m * m);
+  return flops / double(std::max<int64_t>(schedule[Schedule::group], 1));
+}
+
+/// What the kernel reads of its input `inside`, at typical sizes.
+int64_t bytesRead(BlockArgument inside) {
+  int64_t picked = 0, all = typeOf(inside).getNumElements().typical();
+  for (Operation *user : inside.getUsers())
+    picked += isa<GatherOp, ViewOp>(user)
+                  ? typeOf(user->getResult(0)).getNumElements().typical()
+                  : all;
+  return std::min(picked, all) * byteWidthOf(elementTypeOf(inside));
+}
+
+json::Object describeKernel(KernelOp kernel, WeightAnalysis &weights) {
   json::Object described = describeTensor(kernel.getType());
   described["label"] = labelOf(kernel);
   described["nodes"] =
@@ -49,6 +69,13 @@ json::Object describeKernel(KernelOp kernel) {
   described["schedule"] = kernel.getSchedule().value_or("").str();
   described["tuned"] = kernel->hasAttr(tunedAttribute);
   described["flops"] = flopsOf(kernel.getAnchor());
+  described["issued_flops"] = issuedFlopsOf(kernel);
+  int64_t bytes = kernel.getType().getByteSize().typical(), weightBytes = 0;
+  for (BlockArgument input : kernel.getBody()->getArguments())
+    (weights.isConstant(kernel.getOutside(input)) ? weightBytes : bytes) +=
+        bytesRead(input);
+  described["bytes"] = bytes + weightBytes;
+  described["weight_bytes"] = weightBytes;
   return described;
 }
 
@@ -145,9 +172,10 @@ std::string symbolOf(KernelOp kernel, size_t number) {
 json::Object describeModel(func::FuncOp model, const Target &target,
                            ArrayRef<cuda::Kernel> compiled) {
   json::Array dimensions, kernels;
+  WeightAnalysis weights;
   for (auto [kernel, number] :
        llvm::zip(kernelsOf(model), DistinctKernels(model).numbers)) {
-    json::Object described = describeKernel(kernel);
+    json::Object described = describeKernel(kernel, weights);
     if (!compiled.empty())
       described["cuda"] = describeCompiled(compiled[number]);
     kernels.push_back(std::move(described));

@@ -16,6 +16,8 @@ struct Lanes {
   int64_t width = 1;
   SymInt id;  // The lane's number, for use in indices.
   Value mask; // Null if all are active.
+  /// If not 0, the mask is known to be of just this many first lanes.
+  int64_t prefix = 0;
 };
 
 /// The lanes of `value`; 1 for a scalar.
@@ -57,6 +59,8 @@ struct ModuleContext {
   ModuleOp module;
   /// The model's symbolic dimensions, in the order of their run-time array.
   SmallVector<SymInt> dimensions;
+  /// Whether a few short stores are faster than one with a mask.
+  bool avoidsMaskedStores = false;
 
   /// Declares the function if it is new.
   LLVM::LLVMFuncOp function(StringRef name, Type result,

@@ -9,9 +9,9 @@ namespace kerf {
 
 /// From the most specialised to the one that accepts anything.
 static ArrayRef<const Generator *> generatorsFor(const Target &target) {
-  static const Generator *const ofCpu[] = {&cpu::winograd(), &cpu::tiled(),
-                                           &cpu::attention(), &cpu::rows(),
-                                           &cpu::loops()};
+  static const Generator *const ofCpu[] = {
+      &cpu::winograd(), &cpu::stencil(),   &cpu::tiled(), &cpu::attention(),
+      &cpu::rows(),     &cpu::transpose(), &cpu::loops()};
   static const Generator *const ofGpu[] = {&cuda::tiled(), &cuda::attention(),
                                            &cuda::teams(), &cuda::threads()};
   return target.gpu ? ArrayRef(ofGpu) : ArrayRef(ofCpu);

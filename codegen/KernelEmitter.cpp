@@ -63,8 +63,35 @@ void KernelEmitter::finish(Value value, const Index &index,
   Value result = kernel.getYielded();
   Index destination = destinationOf(kernel, index);
   llvm::SaveAndRestore bound(anchorValue, value);
-  store(element(result, destination, lanes),
-        buffers.back() + linearize(destination, shapeOf(result)), lanes);
+  storeResult(element(result, destination, lanes), destination, lanes);
+}
+
+void KernelEmitter::prefetchFinish(const Index &index) {
+  SymInt count = typeOf(kernel).getNumElements();
+  Index destination = destinationOf(kernel, index);
+  prefetch(buffers.back() + linearize(destination, shapeOf(kernel)));
+  SmallVector<std::pair<Value, Index>> pending{
+      {kernel.getYielded(), destination}};
+  DenseSet<Value> seen{anchor->getResult(0)};
+  while (!pending.empty()) {
+    auto [tensor, at] = pending.pop_back_val();
+    Operation *op = tensor.getDefiningOp();
+    if (!seen.insert(tensor).second)
+      continue;
+    if (std::optional<Access> access = findAccess(tensor, at)) {
+      if (typeOf(access->input).getNumElements() == count) // Not a bias.
+        prefetch(pointerTo(*access));
+    } else if (isa<MapOp, ViewOp, ReshapeOp>(op)) {
+      for (Value operand : op->getOperands())
+        pending.emplace_back(operand,
+                             isa<MapOp>(op) ? at : sourceIndex(op, at));
+    }
+  }
+}
+
+void KernelEmitter::storeResult(Value value, const Index &index,
+                                const Lanes &lanes) {
+  store(value, buffers.back() + linearize(index, shapeOf(kernel)), lanes);
 }
 
 Value KernelEmitter::loadResult(const Index &index, const Lanes &lanes) {

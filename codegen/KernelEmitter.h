@@ -47,6 +47,10 @@ public:
   /// no anchor, `index` is the result's own and `value` is null.
   void finish(Value value, const Index &index, const Lanes &lanes);
 
+  /// Starts to fetch the lines that `finish` will read and write at `index`.
+  void prefetchFinish(const Index &index);
+
+  void storeResult(Value value, const Index &index, const Lanes &lanes);
   /// What has been stored at `index` of a result that has no epilogue.
   Value loadResult(const Index &index, const Lanes &lanes);
   /// `given`, counted from the end if negative. If that is not in [0, extent),

@@ -1,6 +1,6 @@
 #include "codegen/Lowering.h"
 
-#include "ir/Dialect.h"
+#include "codegen/cpu/Polynomials.h"
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
@@ -70,10 +70,10 @@ machineFor(const Target &target) {
 LogicalResult lower(ModuleOp code) {
   MLIRContext *context = code.getContext();
   // Otherwise a vector's exp would be a call for each lane.
+  cpu::expandPolynomials(code);
   RewritePatternSet polynomials(context);
-  populateMathPolynomialApproximationPatterns(polynomials, [](StringRef name) {
-    return llvm::is_contained({"math.exp", "math.erf", "math.tanh"}, name);
-  });
+  populateMathPolynomialApproximationPatterns(
+      polynomials, [](StringRef name) { return name == "math.tanh"; });
   arith::populateExpandBFloat16Patterns(polynomials); // LLVM would call libgcc.
   walkAndApplyPatterns(code, std::move(polynomials));
 

@@ -91,7 +91,15 @@ Value Emitter::load(const Pointer &from, const Lanes &lanes) {
 
 void Emitter::storeStored(Value value, const Pointer &to, const Lanes &lanes) {
   std::optional<SymInt> stride = laneStride(to.offset, lanes);
-  if (lanes.width == 1 || stride == 1) {
+  if (stride == 1 && lanes.mask && lanes.prefix && context.avoidsMaskedStores) {
+    for (int64_t first = 0, count = 0; first < lanes.prefix; first += count) {
+      count = int64_t(std::bit_floor(uint64_t(lanes.prefix - first)));
+      Pointer part = atLane(to, lanes, first);
+      create<LLVM::StoreOp>(create<vector::ShuffleOp>(
+                                value, value, axisRange(first, first + count)),
+                            address(part), alignmentOf(part));
+    }
+  } else if (lanes.width == 1 || stride == 1) {
     Pointer first = atLane(to, lanes, 0);
     Value at = address(first);
     if (lanes.mask)

@@ -16,20 +16,19 @@ Shape parallelShape(KernelOp kernel) {
   return without(shapeOf(anchor->getResult(0)), reducedAxes(anchor));
 }
 
-/// Whether each load behind `tensor[index]` is a whole vector or one scalar.
-bool loadsAreDense(Value tensor, const Index &index, const SymInt &lane,
-                   DenseSet<Value> &seen) {
+bool areDense(Value tensor, const Index &index, const SymInt &lane,
+              DenseSet<Value> &seen) {
   if (std::optional<Access> access = findAccess(tensor, index)) {
     std::optional<SymInt> stride = strideOf(access->offset, lane);
     return stride == 0 || stride == 1;
   }
   Operation *op = tensor.getDefiningOp();
   if (isa<ViewOp, ReshapeOp>(op))
-    return loadsAreDense(op->getOperand(0), sourceIndex(op, index), lane, seen);
+    return areDense(op->getOperand(0), sourceIndex(op, index), lane, seen);
   return !seen.insert(tensor).second ||
          (isa<MapOp, FillOp>(op) &&
           llvm::all_of(op->getOperands(), [&](Value operand) {
-            return loadsAreDense(operand, index, lane, seen);
+            return areDense(operand, index, lane, seen);
           }));
 }
 
@@ -39,16 +38,15 @@ size_t axesToJoin(KernelOp kernel, ArrayRef<SymInt> shape, int64_t lanes) {
   size_t least = 0;
   while (least < shape.size() && numElements(shape.take_back(least)) == 1)
     ++least;
-  for (size_t count = shape.size(); count > least && !kernel.getAnchor();
-       --count) {
+  for (size_t count = shape.size();
+       count > least && lanes > 1 && !kernel.getAnchor(); --count) {
     ArrayRef<SymInt> joined = shape.take_back(count);
     SymInt vector =
         SymInt::index(shape.size(), ceilDiv(numElements(joined), lanes));
     SymInt lane = SymInt::index(shape.size() + 1, lanes);
     Index index = join(coordinatesOf(shape.drop_back(count)),
                        delinearize(vector * lanes + lane, joined));
-    DenseSet<Value> seen;
-    if (loadsAreDense(kernel.getYielded(), index, lane, seen))
+    if (loadsAreDense(kernel.getYielded(), index, lane))
       return count;
   }
   return least;
@@ -73,6 +71,11 @@ void emitSlice(KernelEmitter &e, const Index &place, const Lanes &lanes) {
 }
 
 } // namespace
+
+bool loadsAreDense(Value tensor, const Index &index, const SymInt &lane) {
+  DenseSet<Value> seen;
+  return areDense(tensor, index, lane, seen);
+}
 
 Places::Places(KernelOp kernel, int64_t lanes) : shape(parallelShape(kernel)) {
   joined.assign(ArrayRef(shape).take_back(axesToJoin(kernel, shape, lanes)));

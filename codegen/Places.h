@@ -7,6 +7,9 @@
 
 namespace kerf {
 
+/// Whether each load behind `tensor[index]` is a whole vector or one scalar.
+bool loadsAreDense(Value tensor, const Index &index, const SymInt &lane);
+
 /// The places of a kernel, with the last axes walked as one where that gives
 /// fewer and fuller vectors of `lanes`.
 class Places {

@@ -2,7 +2,7 @@
 
 namespace kerf {
 
-Product::Product(Operation *anchor)
+Product::Product(Operation *anchor, int64_t group)
     : lhs(anchor->getOperand(0)), rhs(anchor->getOperand(1)),
       columns(shapeOf(rhs).back()) {
   auto conv = dyn_cast<ConvOp>(anchor);
@@ -20,7 +20,8 @@ Product::Product(Operation *anchor)
 
   // A line of the window is one run of memory, unless something breaks it up.
   bool lineIsRun = batch[0] == 1 && window->dilations.back() == 1 &&
-                   window->before.back() == 0 && window->after.back() == 0;
+                   window->before.back() == 0 && window->after.back() == 0 &&
+                   mod(filter.take_back(3)[0], group) == 0;
   ArrayRef<SymInt> summed = filter.drop_back(2);
   depthShape = Shape(summed.take_back(lineIsRun ? 2 : 1));
   segmentShape = Shape(summed.drop_back(depthShape.size()));

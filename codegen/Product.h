@@ -10,7 +10,8 @@ namespace kerf {
 /// comes in segments, one a tap, as each is a separate run of memory.
 class Product {
 public:
-  explicit Product(Operation *anchor);
+  /// A segment's depth splits into groups of `group` as its channels do.
+  explicit Product(Operation *anchor, int64_t group = 1);
 
   Value lhs, rhs;
   Shape batch;

@@ -76,6 +76,20 @@ Value integerPower(Emitter &e, Value base, Value exponent) {
   return emitSelect(e, e.create<arith::OrIOp>(isUnit, isWhole), power, zero);
 }
 
+/// LLVM's saturating conversion works a lane at a time on x86.
+Value toSmallInteger(Emitter &e, Value x, Type type, bool isSigned) {
+  double span = std::ldexp(1, int(type.getIntOrFloatBitWidth()));
+  Value low = e.constantLike(x, isSigned ? -span / 2 : 0),
+        high = e.constantLike(x, (isSigned ? span / 2 : span) - 1);
+  if (isSigned)
+    x = emitSelect(e, Real(e, x).isNaN(), e.constantLike(x, 0), x);
+  x = emitSelect(e, e.create<arith::CmpFOp>(arith::CmpFPredicate::OGT, x, low),
+                 x, low);
+  x = emitSelect(e, e.create<arith::CmpFOp>(arith::CmpFPredicate::OLT, x, high),
+                 x, high);
+  return e.resize(e.create<arith::FPToSIOp>(widen(e.i32, widthOf(x)), x), type);
+}
+
 /// For the functions that LLVM would otherwise get only roughly.
 Value callLibm(Emitter &e, StringRef name, Value x) {
   Type scalar = getElementTypeOrSelf(x);
@@ -102,7 +116,10 @@ Value emitScalar(Emitter &e, Operation *op, ValueRange operands) {
                 type, op->getAttrDictionary().getValue())
         ->getResult(0);
   };
-  auto saturate = [&](StringRef intrinsic) {
+  auto saturate = [&](StringRef intrinsic) -> Value {
+    if (op->getResult(0).getType().getIntOrFloatBitWidth() <= 16)
+      return toSmallInteger(e, x[0], op->getResult(0).getType(),
+                            isa<arith::FPToSIOp>(op));
     return e
         .create<LLVM::CallIntrinsicOp>(type, e.builder.getStringAttr(intrinsic),
                                        x)

@@ -7,6 +7,7 @@ add_library(KerfCommands OBJECT
   Commands.cpp
   CompileCommand.cpp
   InspectCommand.cpp
+  Roofline.cpp
   RunCommand.cpp
   TimingCommands.cpp
   TuneCommand.cpp

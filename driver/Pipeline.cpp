@@ -55,13 +55,15 @@ Error Compilation::optimize() {
                    createRecomposePass(),           //
                    createChannelsLastPass(),        //
                    createFoldBatchNormPass(),       //
+                   createShrinkEarlyPass(),         //
                    createPlacePaddingPass(padding), //
                    createSimplifyPass());
 }
 
 Error Compilation::fuse() {
-  KERF_CHECK(runPasses(*module, options,
-                       createFusePass({.merge = isEnabled("fuse")})));
+  KERF_CHECK(runPasses(
+      *module, options,
+      createFusePass({.merge = isEnabled("fuse"), .forCpu = !machine.gpu})));
   if (machine.precision != Precision::F16 &&
       machine.precision != Precision::BF16)
     return Error::success();
@@ -117,9 +119,9 @@ Error Compilation::advanceTo(Stage wanted) {
 
 ArrayRef<StringLiteral> optionalPasses() {
   static constexpr StringLiteral names[] = {
-      "simplify",      "recompose",  "channels-last", "fold-batch-norm",
-      "place-padding", "fuse",       "schedule",      "winograd",
-      "pack",          "plan-memory"};
+      "simplify",     "recompose",     "channels-last", "fold-batch-norm",
+      "shrink-early", "place-padding", "fuse",          "schedule",
+      "winograd",     "pack",          "plan-memory"};
   return names;
 }
 
@@ -173,10 +175,11 @@ static Expected<Target> targetFor(const CompileOptions &options) {
     return makeError("target '{}' is not supported; wanted cpu or cuda",
                      options.target);
   KERF_TRY(Precision precision, precisionNamed(options.precision));
-  if (options.target == "cpu" && precision != Precision::F32)
-    return makeError("precision '{}' is not supported on a CPU; wanted f32, or "
-                     "the cuda target",
-                     options.precision);
+  if (options.target == "cpu" && precision == Precision::TF32)
+    return makeError(
+        "precision '{}' is not supported on a CPU; wanted f32, bf16, f16, or "
+        "the cuda target",
+        options.precision);
   if (options.threads < 0 || options.threads > KERF_MAX_THREADS)
     return makeError("threads is {}, but must be from 0 to {}", options.threads,
                      KERF_MAX_THREADS);
@@ -191,6 +194,7 @@ static Expected<Target> targetFor(const CompileOptions &options) {
     return target;
   }
   KERF_TRY(Target target, Target::forArch(options.arch));
+  target.precision = precision;
   target.threads = options.threads > 0 ? options.threads : kerfCpuCount();
   return target;
 }

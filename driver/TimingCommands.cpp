@@ -2,6 +2,7 @@
 
 #include "codegen/Description.h"
 #include "driver/Commands.h"
+#include "driver/Roofline.h"
 
 #include <chrono>
 
@@ -87,28 +88,56 @@ Error profileCommand(const Invocation &invocation) {
        llvm::zip(work.library->inputs(), work.call.inputs))
     isTypical &= tensor.shape() == ArrayRef(info.typical_shape, info.rank);
 
-  constexpr const char *row = "{0,4} {1,10} {2,8}  {3} {4}\n";
-  std::string table = formatText(row, "", "median", "GFLOP/s", "kernel", "");
+  const json::Value &description = work.library->description();
+  std::optional<Roofline> roofline;
+  if (isTypical && description.getAsObject()->getObject("target")->getString(
+                       "kind") == "cpu")
+    roofline = Roofline::measure(description, work.library->threads());
+
+  constexpr const char *row = "{0,4} {1,10} {2,8} {3,7} {4,8}  {5} {6}\n";
+  std::string table = formatText(row, "", "median", "GFLOP/s", "GB/s",
+                                 "roofline", "kernel", "");
   json::Array list;
   double total = 0;
   for (auto [number, kernel] : llvm::enumerate(kernels)) {
     double seconds = percentile(times[number], 50);
-    double rate =
-        isTypical ? kernel->getNumber("flops").value_or(0) / seconds * 1e-9 : 0;
     total += seconds;
-    table +=
-        formatText(row, number, durationText(seconds),
-                   rate > 0 ? formatText("{0:f1}", rate) : "",
-                   kernel->getString("label").value_or(""), typeText(*kernel));
     json::Object entry = *kernel;
     entry["median_ms"] = seconds * 1e3;
+    entry["min_ms"] = percentile(times[number], 0) * 1e3;
+    // A kernel in a branch that was not taken has no time.
+    auto perSecond = [&](StringRef key, double amount, const char *pattern) {
+      if (!isTypical || amount == 0 || seconds == 0)
+        return std::string();
+      entry[key] = amount / seconds;
+      return formatText(pattern, amount / seconds);
+    };
+    table += formatText(
+        row, number, durationText(seconds),
+        perSecond("gflop_per_s", kernel->getNumber("flops").value_or(0) * 1e-9,
+                  "{0:f1}"),
+        perSecond("gb_per_s", kernel->getNumber("bytes").value_or(0) * 1e-9,
+                  "{0:f1}"),
+        perSecond("roofline_share",
+                  roofline ? roofline->secondsFor(*kernel) : 0, "{0:p0}"),
+        kernel->getString("label").value_or(""), typeText(*kernel));
     list.push_back(std::move(entry));
   }
-  table += formatText(row, "", durationText(total), "", "in all", "");
+  table += formatText(row, "", durationText(total), "", "", "", "in all", "");
+  json::Object report{{"kernels", std::move(list)}, {"total_ms", total * 1e3}};
+  if (roofline) {
+    table += formatText("roofline: {0:f0} GFLOP/s; weights at {1:f0} GB/s, "
+                        "other tensors at {2:f0} GB/s\n",
+                        roofline->flopsPerSecond * 1e-9,
+                        roofline->weightBytesPerSecond * 1e-9,
+                        roofline->arenaBytesPerSecond * 1e-9);
+    report["roofline"] =
+        json::Object{{"gflop_per_s", roofline->flopsPerSecond * 1e-9},
+                     {"weight_gb_per_s", roofline->weightBytesPerSecond * 1e-9},
+                     {"arena_gb_per_s", roofline->arenaBytesPerSecond * 1e-9}};
+  }
   llvm::outs() << (invocation.json
-                       ? formatText("{0:2}\n", json::Value(json::Object{
-                                                   {"kernels", std::move(list)},
-                                                   {"total_ms", total * 1e3}}))
+                       ? formatText("{0:2}\n", json::Value(std::move(report)))
                        : table);
   return Error::success();
 }

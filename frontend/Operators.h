@@ -152,13 +152,16 @@ Tensor convolve(Node &n, Tensor x, Tensor w, Tensor padding = {});
 
 /// Whether all elements are known to be.
 bool isZero(Tensor x);
+/// Applies `select`, which only picks elements by their order, to input 0, or
+/// else to the integers that it stands for.
+Tensor selectFromInput(Node &n, function_ref<Tensor(Tensor)> select);
 /// Whether `x` has one scale and zero point along `axes`, so that a contraction
 /// over them can be of the integers.
 bool isEvenAlong(const std::optional<Quantized> &x, ArrayRef<int64_t> axes);
 /// Integer `sums` times the scales of their two factors.
 Tensor rescale(Tensor sums, Tensor first, Tensor second, Type type);
 /// The int32 sums of the products of the values less their zero points.
-Tensor integerMatmul(const Quantized &a, const Quantized &b);
-Tensor integerConv(Node &n, const Quantized &x, const Quantized &w);
+Tensor integerMatmul(const Quantized &lhs, const Quantized &rhs);
+Tensor integerConv(Node &n, const Quantized &input, const Quantized &filter);
 
 } // namespace kerf

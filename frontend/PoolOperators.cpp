@@ -68,11 +68,12 @@ Outputs importMaxPool(Node &n) {
   if (!window)
     return x;
   window = withCeilMode(n, x, *window);
-  Tensor y = pool(Combiner::Max, x, *window);
+  Tensor y = selectFromInput(n, [&](Tensor input) {
+    return channelsFirst(pool(Combiner::Max, channelsLast(input), *window));
+  });
   if (n.outputCount() < 2 || n.graph.failed())
-    return channelsFirst(y);
-  return {channelsFirst(y),
-          channelsFirst(positionsOfLargest(n, x, y, *window))};
+    return y;
+  return {y, channelsFirst(positionsOfLargest(n, x, channelsLast(y), *window))};
 }
 
 Tensor importLpPool(Node &n, bool isGlobal) {

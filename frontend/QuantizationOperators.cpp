@@ -35,6 +35,18 @@ Tensor spreadOver(Tensor x, Tensor parameter, int64_t axis,
   });
 }
 
+/// The same numbers, stored as signed or as unsigned bytes.
+/// Instructions for dot products take an unsigned lhs and a signed rhs.
+Quantized withSignedness(Quantized x, bool isSigned) {
+  if (isUnsigned(x.values.elementType()) != isSigned)
+    return x;
+  OpBuilder &ops = x.values.graph().ops;
+  Type type = isSigned ? ops.getI8Type() : ops.getIntegerType(8, false);
+  for (Tensor *part : {&x.values, &x.zero})
+    *part = convert(asInt32(*part) + (isSigned ? -128 : 128), type);
+  return x;
+}
+
 /// `steps` is the value over its scale.
 Tensor requantize(Tensor steps, Tensor zero) {
   return convert(round(steps) + convert(zero, steps.elementType()),
@@ -49,6 +61,26 @@ Quantized readParameters(Node &n, Tensor x, size_t first, int64_t axis,
                                 : n.graph.fill(type, {}, 0.0)};
 }
 
+bool isSameNumber(Tensor a, Tensor b) {
+  return a.type() == b.type() && isSingle(a) && knownReals(a.value()) &&
+         knownReals(a.value()) == knownReals(b.value());
+}
+
+bool isPositive(Tensor scale) {
+  std::optional<std::vector<double>> known =
+      isSingle(scale) ? knownReals(scale.value()) : std::nullopt;
+  return known && known->front() > 0 &&
+         std::isnormal(float(256 * known->front()));
+}
+
+Tensor dequantize(Node &n, const Quantized &x, Type type) {
+  Tensor y = convert(
+      asFloat(asInt32(x.values) - asInt32(x.zero)) * asFloat(x.scale), type);
+  if (x.values.elementType().isInteger(8))
+    n.noteDequantized(y, x);
+  return y;
+}
+
 Tensor importQuantize(Node &n) {
   n.ignore({"saturate", "precision"}); // For 8-bit floats, and never below f32.
   Type type = n.integer("output_dtype", 0)
@@ -56,6 +88,11 @@ Tensor importQuantize(Node &n) {
                   : n.graph.ops.getIntegerType(8, false);
   Quantized to = readParameters(n, n[0], 1, n.integer("axis", 1), type,
                                 n.integer("block_size", 0));
+  std::optional<Quantized> from = n.quantized(0);
+  if (from && n[0].elementType().isF32() &&
+      isSameNumber(from->scale, to.scale) &&
+      isSameNumber(from->zero, to.zero) && isPositive(to.scale))
+    return from->values;
   return requantize(asFloat(n[0]) / asFloat(to.scale), to.zero);
 }
 
@@ -64,11 +101,7 @@ Tensor importDequantize(Node &n) {
                                            : n[1].elementType();
   Quantized x = readParameters(n, n[0], 1, n.integer("axis", 1),
                                n[0].elementType(), n.integer("block_size", 0));
-  Tensor y = convert(
-      asFloat(asInt32(x.values) - asInt32(x.zero)) * asFloat(x.scale), type);
-  if (x.values.elementType().isInteger(8))
-    n.noteDequantized(y, x);
-  return y;
+  return dequantize(n, x, type);
 }
 
 Outputs importDynamicQuantize(Node &n) {
@@ -127,6 +160,14 @@ bool isZero(Tensor x) {
          llvm::all_of(*values, [](double value) { return value == 0; });
 }
 
+Tensor selectFromInput(Node &n, function_ref<Tensor(Tensor)> select) {
+  std::optional<Quantized> x = n.quantized(0);
+  if (!x || !isPositive(x->scale) || !isSingle(x->zero))
+    return select(n[0]);
+  x->values = select(x->values);
+  return dequantize(n, *x, n[0].elementType());
+}
+
 bool isEvenAlong(const std::optional<Quantized> &x, ArrayRef<int64_t> axes) {
   return x && llvm::all_of(axes, [&](int64_t axis) {
            int64_t fromEnd = axis < 0 ? axis : axis - x->values.rank();
@@ -143,7 +184,8 @@ Tensor rescale(Tensor sums, Tensor first, Tensor second, Type type) {
 }
 
 /// sum((a - p)(b - q)) = sum(ab) - p sum(b - q) - q sum(a)
-Tensor integerMatmul(const Quantized &a, const Quantized &b) {
+Tensor integerMatmul(const Quantized &lhs, const Quantized &rhs) {
+  Quantized a = withSignedness(lhs, false), b = withSignedness(rhs, true);
   if (a.values.rank() < 2 || b.values.rank() < 2)
     return matmul(asInt32(a.values) - asInt32(a.zero),
                   asInt32(b.values) - asInt32(b.zero));
@@ -159,7 +201,8 @@ Tensor integerMatmul(const Quantized &a, const Quantized &b) {
 }
 
 /// Likewise. The padding is the input's zero point.
-Tensor integerConv(Node &n, const Quantized &x, const Quantized &w) {
+Tensor integerConv(Node &n, const Quantized &input, const Quantized &filter) {
+  Quantized x = withSignedness(input, false), w = withSignedness(filter, true);
   if (!isSingle(x.zero))
     return n.graph.fail("the input must have one zero point");
   Tensor sums = convolve(n, x.values, w.values, x.zero);

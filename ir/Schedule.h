@@ -21,9 +21,11 @@ struct Schedule {
   int64_t operator[](StringRef name) const;
   bool operator==(const Schedule &) const = default;
 
-  // Two choices are carried out by passes, as they change the weights.
+  // Three choices are carried out by passes, as they change the weights.
   /// The width of the column panels that the generator reads.
   static constexpr const char *panel = "panel";
+  /// The consecutive rows that each column of a panel has side by side.
+  static constexpr const char *group = "group";
   /// The side of a Winograd transform's output tile.
   static constexpr const char *winograd = "winograd";
 };

@@ -330,8 +330,10 @@ Result ConvOp::inferType() {
 
 Result WinogradOp::inferType() {
   ArrayRef<SymInt> filter = shapeOf(getFilter());
-  KERF_CHECK(sameElements(getOperands()));
   KERF_CHECK(isFloating(getSource()));
+  if (elementTypeOf(getFilter()) != scalarTypeOf(elementTypeOf(getSource())))
+    return makeError(
+        "filter must be of the type that the source is computed in");
   if (filter.size() != 4 || !isStatic(filter) || filter[0] != filter[1] ||
       (filter[0] != 4 && filter[0] != 6))
     return makeError("filter must be [4, 4, C, O] or [6, 6, C, O], not {}",

@@ -10,6 +10,7 @@ kerf_library(KerfPasses USES KerfIR SOURCES
   PlanMemory.cpp
   Recompose.cpp
   Rewriting.cpp
+  ShrinkEarly.cpp
   Simplify.cpp
   Winograd.cpp
   ${generated})

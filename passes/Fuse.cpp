@@ -29,8 +29,22 @@ struct InBlockOrder {
 };
 using Group = std::set<Operation *, InBlockOrder>;
 
+/// Whether the anchor's rows end up scattered over a large `result`, at
+/// `position`. Its stores would then be of single elements, to lines that evict
+/// each other.
+bool scattersRows(Operation *anchor, Value result, const Index &position) {
+  constexpr int64_t minElements = 1 << 14;
+  Index own = coordinatesOf(shapeOf(anchor->getResult(0)));
+  if (own.empty() || typeOf(result).getNumElements().typical() < minElements)
+    return false;
+  std::optional<SymInt> stride =
+      strideOf(linearize(position, shapeOf(result)), own.back());
+  return stride && stride->typical() > 1;
+}
+
 /// The longest chain from `anchor` that only its last value escapes from.
-Group findEpilogue(Operation *anchor, const DenseSet<Operation *> &claimed) {
+Group findEpilogue(Operation *anchor, const DenseSet<Operation *> &claimed,
+                   bool forCpu) {
   // Where each value of the chain has the anchor's element.
   DenseMap<Value, Index> positions;
   auto positionOf = [&](Operation *op) -> std::optional<Index> {
@@ -55,7 +69,8 @@ Group findEpilogue(Operation *anchor, const DenseSet<Operation *> &claimed) {
       break;
     positions[op->getResult(0)] = *position;
     chain.insert(op);
-    if (waiting.empty())
+    if (waiting.empty() &&
+        !(forCpu && scattersRows(anchor, op->getResult(0), *position)))
       closed = chain;
     waiting.insert(op->user_begin(), op->user_end());
   }
@@ -65,6 +80,7 @@ Group findEpilogue(Operation *anchor, const DenseSet<Operation *> &claimed) {
 /// How a kernel reads a value, from the most lenient to the least.
 enum class Reading : uint8_t {
   Once,       // Anything can be computed in place of the load.
+  OnceInRuns, // The same, if it keeps the last axis a run.
   Repeatedly, // Only index arithmetic is worth repeating.
   InRuns,     // Runs along the last axis are read straight from memory.
 };
@@ -73,13 +89,27 @@ bool isPointwise(ConvOp conv) {
   return llvm::product_of(conv.getWindow().taps) == 1;
 }
 
-Reading readingOf(OpOperand &use, Reading ofResult) {
+/// Whether a CPU cuts `product` into many blocks of columns, each of which
+/// reads all of a large lhs.
+bool rereadsLhs(Operation *product) {
+  constexpr int64_t blockColumns = 256, fewRows = 8;
+  ArrayRef<SymInt> shape = shapeOf(product->getResult(0));
+  return shape.back().typical() > blockColumns &&
+         numElements(shape.drop_back()).typical() > fewRows;
+}
+
+Reading readingOf(OpOperand &use, Reading ofResult, bool forCpu) {
   Operation *user = use.getOwner();
   bool isFirst = use.getOperandNumber() == 0;
-  if (auto conv = dyn_cast<ConvOp>(user); conv && isFirst)
-    return isPointwise(conv) ? Reading::Once : Reading::InRuns;
-  if (isa<PoolOp>(user))
+  if (auto conv = dyn_cast<ConvOp>(user); conv && isFirst && !isPointwise(conv))
     return Reading::InRuns;
+  if (isa<ConvOp, MatmulOp>(user) && isFirst)
+    return forCpu && rereadsLhs(user) ? Reading::InRuns : Reading::Once;
+  if (auto pool = dyn_cast<PoolOp>(user))
+    return pool.getTaps() == pool.getStrides() &&
+                   llvm::product_of(pool.getDilations()) == 1
+               ? Reading::OnceInRuns
+               : Reading::InRuns;
   if (isAnchor(user))
     return isa<ConvOp, SortOp>(user) ? Reading::Repeatedly : Reading::Once;
   auto view = dyn_cast<ViewOp>(user);
@@ -101,7 +131,7 @@ bool readsMemory(Operation *op) {
 
 class Fusion {
 public:
-  explicit Fusion(bool merge) : merge(merge) {}
+  Fusion(bool merge, bool forCpu) : merge(merge), forCpu(forCpu) {}
 
   void run(func::FuncOp model) {
     eraseDeadOperations(model);
@@ -115,7 +145,7 @@ public:
     for (GraphOp op : ops) {
       if (!merge || !isAnchor(op) || stored.contains(op))
         continue;
-      Group epilogue = findEpilogue(op, claimed);
+      Group epilogue = findEpilogue(op, claimed, forCpu);
       claimed.insert_range(epilogue);
       epilogues[*epilogue.rbegin()] = epilogue;
     }
@@ -165,8 +195,7 @@ private:
     return group;
   }
 
-  static Member describe(Operation *op,
-                         DenseMap<Operation *, Member> &members) {
+  Member describe(Operation *op, DenseMap<Operation *, Member> &members) const {
     Member member;
     SmallVector<Operation *> routes;
     for (OpOperand &use : op->getUses()) {
@@ -174,8 +203,8 @@ private:
       member.isExclusive &= user != members.end() && user->second.isExclusive;
       if (user == members.end())
         continue;
-      member.reading =
-          std::max(member.reading, readingOf(use, user->second.reading));
+      member.reading = std::max(member.reading,
+                                readingOf(use, user->second.reading, forCpu));
       bool keepsIndex = isa<MapOp>(user->first);
       routes.push_back(keepsIndex ? user->second.through : user->first);
       // A concat reads each of its operands at another index.
@@ -190,11 +219,12 @@ private:
 
   static bool isWorthFusing(Operation *op, const Member &member) {
     if (auto view = dyn_cast<ViewOp>(op))
-      return member.reading != Reading::InRuns || keepsRuns(view);
+      return member.reading == Reading::Once ||
+             member.reading == Reading::Repeatedly || keepsRuns(view);
     if (isa<ReshapeOp>(op))
       return true;
     return isa<MapOp, ConcatOp, PadOp, GatherOp>(op) && member.isExclusive &&
-           member.reading == Reading::Once;
+           member.reading <= Reading::OnceInRuns;
   }
 
   /// Copies `group` into a kernel, which takes over the uses of its root.
@@ -242,14 +272,14 @@ private:
     }
   }
 
-  bool merge;
+  bool merge, forCpu;
   DenseSet<Operation *> claimed; // By an anchor.
   DenseSet<Operation *> stored;  // As a weight.
 };
 
 struct FusePass : impl::FusePassBase<FusePass> {
   using Base::Base;
-  void runOnOperation() override { Fusion(merge).run(getOperation()); }
+  void runOnOperation() override { Fusion(merge, forCpu).run(getOperation()); }
 };
 
 } // namespace

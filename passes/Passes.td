@@ -49,6 +49,16 @@ def FoldBatchNormPass : GraphPass<"fold-batch-norm"> {
   }];
 }
 
+def ShrinkEarlyPass : GraphPass<"shrink-early"> {
+  let summary = "Make tensors smaller before working on them, rather than after";
+  let description = [{
+    Computes only the rows of maps, norms, matmuls and attention that a slice
+    keeps, if that is at most half of them. Sums a pool before a 1x1 conv
+    instead of after it. Assumes recomposed attention, and that no transpose
+    lies between the conv and the pool.
+  }];
+}
+
 def PlacePaddingPass : GraphPass<"place-padding"> {
   let summary = "Put a conv's zero padding where it costs least";
   let description = [{
@@ -68,7 +78,10 @@ def FusePass : GraphPass<"fuse"> {
     anchor. Only views, reshapes, fills and iotas are ever duplicated.
   }];
   let options = [Option<"merge", "merge", "bool", "true",
-                        "If false, each operation is a kernel by itself">];
+                        "If false, each operation is a kernel by itself">,
+                 Option<"forCpu", "for-cpu", "bool", "false",
+                        "Leave out large transposes after an anchor, and maps "
+                        "before a wide product">];
 }
 
 def NarrowPass : GraphPass<"narrow"> {
@@ -95,8 +108,9 @@ def PackPass : GraphPass<"pack"> {
   let summary = "Lay out weights in the order that kernels read them";
   let description = [{
     Where a schedule has `panel=n` and the anchor's second operand is a weight,
-    cuts that into zero-padded panels of n columns. A view inside the kernel
-    restores the operand, so the kernel's meaning is unchanged.
+    cuts that into zero-padded panels of n columns. With `group=g`, each column
+    has g consecutive rows side by side. A view inside the kernel restores the
+    operand, so the kernel's meaning is unchanged.
   }];
 }
 

@@ -20,6 +20,8 @@ bool isNarrow(ConvOp conv) {
 void exposePadding(ConvOp op, int64_t channelMultiple) {
   Window window = op.getWindow();
   SymInt channels = shapeOf(op.getSource()).back();
+  if (elementTypeOf(op.getSource()).isInteger(8)) // They multiply in fours.
+    channelMultiple = 4;
   SymInt extra = roundUp(channels, channelMultiple) - channels;
   if (provablyLessEqual(channels, extra)) // Half of the work would be wasted.
     extra = 0;

@@ -12,7 +12,8 @@ namespace {
 
 void transform(KernelOp kernel, ConvOp conv, int64_t tile) {
   GraphBuilder outside(kernel);
-  Tensor filter = outside(kernel.getOutside(conv.getFilter()));
+  Tensor filter = relabel(outside(kernel.getOutside(conv.getFilter())),
+                          outside.ops.getF32Type());
   SymInt inputs = filter.extent(2), outputs = filter.extent(4);
   int64_t side = tile + 2;
   Tensor matrix = outside.constant(

@@ -1,10 +1,10 @@
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS Module.cpp)
-target_link_libraries(_native PRIVATE KerfDriver)
+nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS Arrays.cpp Module.cpp)
+target_link_libraries(_native PRIVATE KerfDriver Python::NumPy)
 add_dependencies(_native kerf kerf-runner)
 
 # With build/python on the path, the package can be imported where it was built.

@@ -1,12 +1,10 @@
-// The native part of the Python package. Errors become exceptions here, and
-// only here.
+// The native part of the Python package.
 
-#include "codegen/Description.h"
-#include "driver/Library.h"
 #include "driver/Pipeline.h"
+#include "python/Arrays.h"
+#include "python/Errors.h"
 
 #include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/set.h>
@@ -18,98 +16,6 @@ namespace nb = nanobind;
 using namespace kerf;
 
 namespace {
-
-struct Refusal : std::runtime_error {
-  using runtime_error::runtime_error;
-};
-
-void check(Error error) {
-  if (error)
-    throw Refusal(toJsonText(llvm::toString(std::move(error))));
-}
-
-template <typename T> T take(Expected<T> result) {
-  check(result.takeError());
-  return std::move(*result);
-}
-
-/// NumPy has no bfloat16 of its own, so that passes as its bits.
-nb::dlpack::dtype dlpackTypeOf(int32_t dtype) {
-  using enum nb::dlpack::dtype_code;
-  char family = kerf_dtype_name(dtype)[0];
-  auto code = dtype == KERF_BFLOAT16 ? UInt
-              : family == 'f'        ? Float
-              : family == 'i'        ? Int
-              : family == 'u'        ? UInt
-                                     : Bool;
-  return {uint8_t(code), uint8_t(kerf_dtype_bytes(dtype) * 8), 1};
-}
-
-using InputArray = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
-
-/// Nothing if `array` is not one that the library could take as it is.
-std::optional<kerf_tensor> tensorOf(const InputArray &array,
-                                    const kerf_tensor_info &wanted) {
-  if (array.dtype() != dlpackTypeOf(wanted.dtype) ||
-      array.ndim() > KERF_MAX_RANK ||
-      reinterpret_cast<uintptr_t>(array.data()) % array.itemsize() != 0)
-    return std::nullopt;
-  kerf_tensor tensor{const_cast<void *>(array.data()), array.nbytes(),
-                     wanted.dtype, int32_t(array.ndim())};
-  std::copy_n(array.shape_ptr(), array.ndim(), tensor.shape);
-  return tensor;
-}
-
-void *allocate(size_t bytes) {
-  constexpr size_t cacheLine = 64;
-  void *memory =
-      std::aligned_alloc(cacheLine, llvm::alignTo(bytes + 1, cacheLine));
-  if (!memory)
-    check(makeError("cannot allocate {} bytes for an output", bytes));
-  return memory;
-}
-
-/// Returns None if an argument needs converting or refusing, which Python does.
-nb::object run(Library &library, const nb::tuple &arguments) {
-  if (arguments.size() != library.inputs().size())
-    return nb::none();
-  SmallVector<InputArray, 8> arrays(arguments.size());
-  SmallVector<kerf_tensor, 8> inputs, outputs(library.outputs().size());
-  for (auto [position, array, wanted] :
-       llvm::enumerate(arrays, library.inputs())) {
-    if (!nb::try_cast(arguments[position], array, /*convert=*/false))
-      return nb::none();
-    std::optional<kerf_tensor> tensor = tensorOf(array, wanted);
-    if (!tensor)
-      return nb::none();
-    inputs.push_back(*tensor);
-  }
-  check(library.describeOutputs(inputs, outputs));
-
-  SmallVector<std::unique_ptr<void, decltype(&std::free)>, 8> memory;
-  for (kerf_tensor &output : outputs) {
-    output.data = hasLateShape(output) ? nullptr : allocate(output.bytes);
-    memory.emplace_back(output.data, std::free);
-  }
-  {
-    nb::gil_scoped_release unlocked;
-    check(library.run(
-        inputs, outputs, [&](size_t position, const kerf_tensor &output) {
-          memory[position].reset(
-              std::memcpy(allocate(output.bytes), output.data, output.bytes));
-        }));
-  }
-  nb::list results;
-  for (auto [output, elements] : llvm::zip(outputs, memory)) {
-    nb::capsule owner(elements.get(),
-                      [](void *data) noexcept { std::free(data); });
-    SmallVector<size_t> shape(output.shape, output.shape + output.rank);
-    results.append(nb::ndarray<nb::numpy>(elements.release(), shape.size(),
-                                          shape.data(), owner, nullptr,
-                                          dlpackTypeOf(output.dtype)));
-  }
-  return std::move(results);
-}
 
 std::unique_ptr<Library> compile(const std::string &model,
                                  const CompileOptions &options,
@@ -150,6 +56,7 @@ TuningReport tune(const std::string &model, const CompileOptions &options,
 } // namespace
 
 NB_MODULE(_native, module) {
+  importNumPy();
   nb::exception<Refusal> error(module, "Error");
   error.attr("__doc__") =
       "Kerf refused a model, an option or an input. The message says why.";
@@ -186,7 +93,8 @@ NB_MODULE(_native, module) {
            [](const Library &library, const std::vector<std::string> &names) {
              check(library.checkInputNames(names));
            })
-      .def("run", run);
+      .def("run", runByPosition)
+      .def("run_by_name", runByName, nb::arg().none(), nb::arg(), nb::arg());
 
   nb::class_<TuningReport>(module, "TuningReport")
       .def_ro("elapsed_seconds", &TuningReport::elapsedSeconds)

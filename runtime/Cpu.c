@@ -14,7 +14,7 @@ static const struct Feature {
   const char *name;
   unsigned leaf;
   enum Register where;
-  unsigned bit, state;
+  unsigned bit, state, subleaf;
 } features[] = {
     {"sse3", 1, Ecx, bit_SSE3, 0},
     {"ssse3", 1, Ecx, bit_SSSE3, 0},
@@ -30,17 +30,21 @@ static const struct Feature {
     {"avx512dq", 7, Ebx, bit_AVX512DQ, ZmmState},
     {"avx512bw", 7, Ebx, bit_AVX512BW, ZmmState},
     {"avx512vl", 7, Ebx, bit_AVX512VL, ZmmState},
+    {"avx512vnni", 7, Ecx, bit_AVX512VNNI, ZmmState},
+    {"avx512bf16", 7, Eax, bit_AVX512BF16, ZmmState, 1},
+    {"avxvnni", 7, Eax, bit_AVXVNNI, YmmState, 1},
 };
 
-static bool hasBit(unsigned leaf, enum Register where, unsigned bit) {
+static bool hasBit(unsigned leaf, unsigned subleaf, enum Register where,
+                   unsigned bit) {
   unsigned r[4];
-  return __get_cpuid_count(leaf, 0, &r[Eax], &r[Ebx], &r[Ecx], &r[Edx]) &&
+  return __get_cpuid_count(leaf, subleaf, &r[Eax], &r[Ebx], &r[Ecx], &r[Edx]) &&
          (r[where] & bit);
 }
 
 static unsigned savedStates(void) {
   unsigned low = 0, high = 0;
-  if (hasBit(1, Ecx, bit_OSXSAVE))
+  if (hasBit(1, 0, Ecx, bit_OSXSAVE))
     __asm__ volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
   return low;
 }
@@ -49,7 +53,7 @@ bool kerfCpuHas(const char *feature) {
   for (size_t i = 0; i < sizeof features / sizeof *features; ++i) {
     const struct Feature *known = &features[i];
     if (strcmp(known->name, feature) == 0)
-      return hasBit(known->leaf, known->where, known->bit) &&
+      return hasBit(known->leaf, known->subleaf, known->where, known->bit) &&
              (savedStates() & known->state) == known->state;
   }
   return false;

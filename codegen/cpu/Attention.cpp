@@ -8,6 +8,7 @@
 // So only one tile's scores ever exist, and they stay in the cache.
 
 #include "codegen/Anchors.h"
+#include "codegen/Places.h"
 #include "codegen/cpu/Generators.h"
 #include "codegen/cpu/Tile.h"
 
@@ -18,8 +19,9 @@ class AttentionEmitter {
 public:
   AttentionEmitter(TaskEmitter &e, const Schedule &schedule,
                    const Target &target)
-      : e(e), op(cast<AttentionOp>(e.anchor)), lanes(target.lanes()),
-        height(schedule["rows"]), width(schedule[Schedule::panel]),
+      : e(e), op(cast<AttentionOp>(e.anchor)), arithmetic(e, target),
+        lanes(target.lanes()), height(schedule["rows"]),
+        width(schedule[Schedule::panel]),
         queryCount(shapeOf(op).take_back(2)[0]),
         keyCount(shapeOf(op.getKey()).take_back(2)[0]),
         depth(shapeOf(op.getKey()).back()), rowLength(roundUp(keyCount, width)),
@@ -30,11 +32,13 @@ public:
   void emit() {
     head = e.beginTasks(join(shapeOf(op).drop_back(2), rowTiling.blockCount()));
     RowTiling::Block block = rowTiling.block(e, head.pop_back_val());
-    keys = stage(keyPanels, depth,
+    Index any = coordinatesOf(shapeOf(op.getKey()));
+    bool keysAreRuns = loadsAreDense(op.getKey(), any, any.end()[-2]);
+    keys = stage(keyPanels, depth, !keysAreRuns,
                  [&](const SymInt &k, const SymInt &key, const Lanes &these) {
                    return e.element(op.getKey(), join(head, key, k), these);
                  });
-    values = stage(valuePanels, keyCount,
+    values = stage(valuePanels, keyCount, false,
                    [&](const SymInt &key, const SymInt &i, const Lanes &these) {
                      return e.element(op.getValue(), join(head, key, i), these);
                    });
@@ -71,13 +75,13 @@ private:
   }
 
   Pointer
-  stage(const PanelTiling &panels, const SymInt &lines,
+  stage(const PanelTiling &panels, const SymInt &lines, bool transposes,
         function_ref<Value(const SymInt &, const SymInt &, const Lanes &)>
             element) {
     Pointer copy = e.allocate(e.f32, panels.panelCount() * lines * width);
     e.loop(panels.panelCount(), [&](const SymInt &panel) {
       panels.stage(e, panel, lanes, lines, copy + panel * lines * width,
-                   element);
+                   transposes, element);
     });
     return copy;
   }
@@ -96,7 +100,7 @@ private:
                 these);
       });
     });
-    Tile tile{.lanes = lanes,
+    Tile tile{.arithmetic = arithmetic,
               .columns = width,
               .rhsStep = width,
               .outStep = rowLength};
@@ -145,15 +149,19 @@ private:
   }
 
   void computeOutputs(const Span &rows) {
-    Tile tile{
-        .lanes = lanes, .columns = width, .rhsStep = width, .outStep = width};
+    Tile tile{.arithmetic = arithmetic,
+              .columns = width,
+              .rhsStep = width,
+              .outStep = width};
     Pointer sums = e.allocate(e.f32, height * width);
     e.loop(valuePanels.panelCount(), [&](const SymInt &panel) {
-      rowTiling.multiply(e, tile, rows.size,
-                         {.table = scores.table,
-                          .depth = keyCount,
-                          .rhs = values + panel * keyCount * width,
-                          .out = sums});
+      valuePanels.withTileFor(e, panel, tile, [&](const Tile &fitted) {
+        rowTiling.multiply(e, fitted, rows.size,
+                           {.table = scores.table,
+                            .depth = keyCount,
+                            .rhs = values + panel * keyCount * width,
+                            .out = sums});
+      });
       forEachRow(rows, [&](const SymInt &i, const Index &query) {
         Real scale(e, e.load(scales + i));
         valuePanels.forEachVector(
@@ -169,6 +177,7 @@ private:
 
   TaskEmitter &e;
   AttentionOp op;
+  Arithmetic arithmetic;
   int64_t lanes, height, width;
   SymInt queryCount, keyCount, depth, rowLength;
   RowTiling rowTiling;
@@ -185,7 +194,7 @@ class Attention final : public TileGenerator {
 
   bool accepts(const Problem &problem) const override {
     auto op = dyn_cast_if_present<AttentionOp>(problem.anchor());
-    return op && elementTypeOf(op).isF32();
+    return op && scalarTypeOf(elementTypeOf(op)).isF32();
   }
 
   SmallVector<Choice> choices(const Problem &problem) const override {
@@ -196,8 +205,7 @@ class Attention final : public TileGenerator {
   SmallVector<Schedule> suggest(const Problem &problem) const override {
     ArrayRef<SymInt> shape = shapeOf(problem.anchor()->getResult(0));
     int64_t queries = shape.take_back(2)[0].typical();
-    TileShape tile =
-        bestTileShape(problem.target, queries, shape.back().typical());
+    TileShape tile = bestTileShape(problem, queries, shape.back().typical());
     // Each task copies the keys and values, so a head is split only to feed
     // threads.
     int64_t heads =

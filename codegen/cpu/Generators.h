@@ -8,16 +8,31 @@ namespace kerf::cpu {
 
 /// 3x3 convs, with fewer multiplications.
 const Generator &winograd();
+/// Depthwise convs, and those of narrow groups.
+const Generator &stencil();
 /// Matmuls and convs, a register tile at a time.
 const Generator &tiled();
 /// Attention, with only a few rows of scores in memory.
 const Generator &attention();
 /// Reductions, softmax and norms along the last axis.
 const Generator &rows();
+/// Kernels with no anchor that read along one axis and write along another.
+const Generator &transpose();
 /// Any kernel, an element or a vector of elements at a time.
 const Generator &loops();
 
 Schedule scalarLoops();
+
+/// Copies the part of a matrix that lies in two spans, which are aligned to
+/// `lanes`. `load` gets lanes along the rows, and `store` along the columns.
+void emitTransposition(
+    Emitter &e, const Span &rows, const SymInt &rowCount, const Span &columns,
+    const SymInt &columnCount, int64_t lanes,
+    function_ref<Value(const SymInt &row, const SymInt &column, const Lanes &)>
+        load,
+    function_ref<void(Value, const SymInt &row, const SymInt &column,
+                      const Lanes &)>
+        store);
 
 /// The elements, or multiply-adds, that make a task worth handing to a thread:
 /// a few microseconds' work.

@@ -11,7 +11,10 @@ using Values = Emitter::Values;
 
 /// Steps of the depth between two tests of the loop, and two prefetches.
 constexpr int64_t unroll = 4;
-constexpr int64_t cacheLineElements = 16;
+constexpr int64_t cacheLine = 64;
+/// The sums that must be in flight to keep two FMA units of latency 4 busy.
+constexpr int64_t independentSums = 8;
+constexpr int64_t minRegisters = 15;
 /// More would crowd out the loads. The hardware's prefetcher then has to do.
 constexpr int64_t maxPrefetchesAtOnce = 4;
 
@@ -28,39 +31,46 @@ enum Argument : uint8_t {
 
 /// The elements of the upcoming part that a tile prefetches in `unroll` steps.
 int64_t prefetchRate(const Tile &tile) {
-  return llvm::divideCeilSigned(unroll * tile.columns, tile.prefetchers);
+  return llvm::divideCeilSigned(unroll * tile.rhsStep.constantTerm(),
+                                tile.prefetchers);
 }
 
 /// `fixedDepth` is set if the depth need not come as an argument.
 void emitTile(Emitter &e, const Tile &tile, int64_t rows,
               std::optional<int64_t> fixedDepth) {
-  int64_t vectors = tile.columns / tile.lanes;
-  Lanes lanes = e.makeLanes(tile.lanes, tile.lanes);
+  const Arithmetic &arithmetic = tile.arithmetic;
+  int64_t vectors = tile.columns / arithmetic.lanes(), count = rows * vectors;
+  // A small tile has several sets of sums, which steps take turns to add to.
+  int64_t sets = 1;
+  while (sets < unroll && sets * count < independentSums &&
+         2 * sets * count + vectors < minRegisters)
+    sets *= 2;
+  Lanes lanes = e.makeLanes(arithmetic.lanes(), arithmetic.lanes());
   auto number = [&](Argument which) {
     return e.bind(e.argument(which), INT32_MAX);
   };
   auto elements = [&](Argument which) {
-    Type type = which == Out ? tile.sumType : tile.rhsType;
-    return Pointer{e.argument(which), type ? type : e.f32, 0};
+    return Pointer{e.argument(which),
+                   which == Out ? arithmetic.sum : arithmetic.rhs, 0};
   };
   SymInt depth = fixedDepth ? *fixedDepth : number(Depth),
          lhsOffset = number(LhsOffset);
   auto outAt = [&](int64_t i) {
     return elements(Out) +
-           (i / vectors * tile.outStep + i % vectors * tile.lanes + lanes.id);
+           (i / vectors * tile.outStep + i % vectors * lanes.width + lanes.id);
   };
 
-  Type type = widen(elements(Out).element, tile.lanes);
+  Type type = widen(arithmetic.sum, lanes.width);
+  Value zero = e.constant(e.builder.getZeroAttr(type));
   Values sums = e.branch(
-      e.holds(Bound{number(Pass), 1}), SmallVector<Type>(rows * vectors, type),
+      e.holds(Bound{number(Pass), 1}), SmallVector<Type>(count, type),
+      [&] { return Values(count, zero); },
       [&] {
-        return Values(rows * vectors, e.constant(e.builder.getZeroAttr(type)));
-      },
-      [&] {
-        return llvm::map_to_vector<4>(
-            axisRange(0, rows * vectors),
-            [&](int64_t i) { return e.load(outAt(i), lanes); });
+        return llvm::map_to_vector<4>(axisRange(0, count), [&](int64_t i) {
+          return e.load(outAt(i), lanes);
+        });
       });
+  sums.resize(sets * count, zero);
 
   sums =
       e.loop(tile.segments, sums, [&](const SymInt &segment, ValueRange sums) {
@@ -68,61 +78,63 @@ void emitTile(Emitter &e, const Tile &tile, int64_t rows,
         for (int64_t row = 0; row < rows; ++row) {
           Value start = e.load({e.argument(Table), e.pointerType,
                                 segment * tile.tableStep + row});
-          lhs.push_back({start, elements(Out).element, lhsOffset});
+          lhs.push_back({start, arithmetic.lhs, lhsOffset});
         }
-        auto step = [&](const SymInt &k, Values sums) {
+        auto step = [&](const SymInt &k, int64_t set, Values sums) {
           Pointer line = elements(Rhs) + (segment * depth + k) * tile.rhsStep;
           Values rhs;
           for (int64_t vector = 0; vector < vectors; ++vector)
-            rhs.push_back(emitFactor(
-                e, e.load(line + (vector * tile.lanes + lanes.id), lanes),
-                line.element));
+            rhs.push_back(arithmetic.loadRhs(e, line + vector * lanes.width *
+                                                           arithmetic.group));
           for (int64_t row = 0; row < rows; ++row) {
-            Value factor =
-                e.spread(e.load(lhs[row] + k * tile.lhsStep), tile.lanes);
-            for (auto [column, sum] :
-                 llvm::zip(rhs, llvm::drop_begin(sums, row * vectors)))
-              sum = emitMultiplyAdd(e, factor, column, sum);
+            Value factor = arithmetic.loadLhs(e, lhs[row] + k * tile.lhsStep);
+            for (auto [column, sum] : llvm::zip(
+                     rhs, llvm::drop_begin(sums, set * count + row * vectors)))
+              sum = arithmetic.multiplyAdd(e, factor, column, sum);
           }
           return sums;
         };
 
-        SymInt groups = floorDiv(depth, unroll);
+        SymInt rounds = floorDiv(depth, unroll);
         Values most =
-            e.loop(groups, sums, [&](const SymInt &group, ValueRange carried) {
+            e.loop(rounds, sums, [&](const SymInt &round, ValueRange carried) {
               if (tile.prefetchers > 0) {
-                int64_t rate = prefetchRate(tile);
+                int64_t rate = prefetchRate(tile),
+                        lineElements = cacheLine / byteWidthOf(arithmetic.rhs);
                 for (int64_t ahead = 0;
-                     ahead <
-                     std::min(rate, maxPrefetchesAtOnce * cacheLineElements);
-                     ahead += cacheLineElements)
+                     ahead < std::min(rate, maxPrefetchesAtOnce * lineElements);
+                     ahead += lineElements)
                   e.prefetch(elements(Upcoming) +
-                             ((segment * groups + group) * rate + ahead));
+                             ((segment * rounds + round) * rate + ahead));
               }
               Values sums = carried;
               for (int64_t i = 0; i < unroll; ++i)
-                sums = step(group * unroll + i, sums);
+                sums = step(round * unroll + i, i % sets, sums);
               return sums;
             });
         return e.loop(mod(depth, unroll), most,
                       [&](const SymInt &i, ValueRange carried) {
-                        return step(groups * unroll + i, carried);
+                        return step(rounds * unroll + i, 0, carried);
                       });
       });
 
-  for (auto [i, sum] : llvm::enumerate(sums))
-    e.store(sum, outAt(int64_t(i)), lanes);
+  for (int64_t i = 0; i < count; ++i) {
+    for (int64_t set = 1; set < sets; ++set)
+      sums[i] = emitCombine(e, Combiner::Sum, arithmetic.sum, sums[i],
+                            sums[set * count + i]);
+    e.store(sums[i], outAt(i), lanes);
+  }
   e.create<LLVM::ReturnOp>(ValueRange());
 }
 
 LLVM::LLVMFuncOp tileFunction(Emitter &caller, const Tile &tile, int64_t rows,
                               std::optional<int64_t> depth) {
   std::string name = formatText(
-      "tile.{}.{}x{}x{}.{:x}", tile.rhsType ? tile.rhsType : caller.f32, rows,
-      tile.columns, depth.value_or(0),
-      llvm::xxh3_64bits(
-          toString(join(tile.lanes, tile.segments, tile.tableStep, tile.lhsStep,
-                        tile.rhsStep, tile.outStep, tile.prefetchers))));
+      "tile.{}.{}x{}x{}.{:x}", tile.arithmetic.rhs, rows, tile.columns,
+      depth.value_or(0),
+      llvm::xxh3_64bits(toString(
+          join(tile.arithmetic.group, tile.segments, tile.tableStep,
+               tile.lhsStep, tile.rhsStep, tile.outStep, tile.prefetchers))));
   Type pointer = caller.pointerType, i64 = caller.i64;
   LLVM::LLVMFuncOp function = caller.context.function(
       name, {}, {pointer, i64, pointer, pointer, i64, pointer, i64, pointer});

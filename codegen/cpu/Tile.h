@@ -11,14 +11,16 @@
 
 #pragma once
 
+#include "codegen/cpu/Arithmetic.h"
 #include "codegen/cpu/TaskEmitter.h"
 
 namespace kerf::cpu {
 
 /// What is fixed about a tile. Steps are in elements, and depend on dimensions
-/// only.
+/// only. Its depth counts groups.
 struct Tile {
-  int64_t lanes, columns;
+  Arithmetic arithmetic;
+  int64_t columns;
   int64_t segments = 1;
   int64_t tableStep = 0; // From one segment's pointers to the next one's.
   SymInt lhsStep = 1;    // From k to k + 1.
@@ -26,8 +28,6 @@ struct Tile {
   /// How many tiles pass over one part of rhs, and share the prefetching of the
   /// next. 0 if there is none.
   int64_t prefetchers = 0;
-  /// Of lhs and the sums, and of rhs. Null is f32.
-  Type sumType, rhsType;
 };
 
 struct TileOperands {
@@ -82,15 +82,19 @@ public:
   void
   forEachPanel(Emitter &e, const Span &block,
                function_ref<void(const SymInt &, const SymInt &)> body) const;
+  /// Calls `body` with `tile`, or a narrower one that covers the last panel.
+  void withTileFor(Emitter &e, const SymInt &panel, const Tile &tile,
+                   function_ref<void(const Tile &)> body) const;
   /// Visits the columns of `panel` that exist, with their offset in it.
   void forEachVector(Emitter &e, const SymInt &panel, int64_t lanes,
                      function_ref<void(const SymInt &column,
                                        const SymInt &offset, const Lanes &)>
                          body) const;
   /// Fills `to`, [depth, width], with `panel` of a matrix, and zeros beyond it.
+  /// If it `transposes`, `element` gets lanes along the depth.
   void stage(
       Emitter &e, const SymInt &panel, int64_t lanes, const SymInt &depth,
-      const Pointer &to,
+      const Pointer &to, bool transposes,
       function_ref<Value(const SymInt &k, const SymInt &column, const Lanes &)>
           element) const;
 
@@ -124,7 +128,7 @@ struct TileShape {
   int64_t rows, columns;
   double cycles; // For the whole product, for each step of the depth.
 };
-TileShape bestTileShape(const Target &target, int64_t rows, int64_t columns);
+TileShape bestTileShape(const Problem &problem, int64_t rows, int64_t columns);
 
 struct Blocking {
   int64_t tiles, panels;

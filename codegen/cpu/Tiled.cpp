@@ -1,15 +1,15 @@
 // Matmuls and convs. A task is a block of row tiles times a block of panels:
 //
 //     point a table at the block's rows of lhs     (copied first, if need be)
-//     for each pass over the depth                 (so that a part of rhs fits
-//     L1)
+//     for each pass over the depth                 (a part of rhs fits L1)
 //       for each panel, for each tile              (or the other way round)
 //         multiply; after the last pass, finish and store the tile
 //
 // An operand is read in place if its address is linear along the depth, as
 // packed weights' is. Any other is computed into scratch memory, once a task,
-// as is a lhs of narrow elements.
+// as is a lhs whose elements must be widened.
 
+#include "codegen/Places.h"
 #include "codegen/Product.h"
 #include "codegen/cpu/Generators.h"
 #include "codegen/cpu/Tile.h"
@@ -17,10 +17,11 @@
 namespace kerf::cpu {
 namespace {
 
-/// A product's depth, cut into passes of some whole segments or of part of one.
+/// A product's depth in groups, cut into passes of some whole segments or of
+/// part of one.
 struct Passes {
-  Passes(const Product &product, int64_t limit)
-      : depth(product.depth), length(product.depth) {
+  Passes(const Product &product, int64_t group, int64_t limit)
+      : depth(ceilDiv(product.depth, group)), length(depth) {
     if (!provablyLessEqual(depth, limit)) {
       parts = ceilDiv(depth, limit);
       length = depth.isConstant() ? ceilDiv(depth, parts) : limit;
@@ -49,20 +50,20 @@ struct Passes {
 class TiledEmitter {
 public:
   TiledEmitter(TaskEmitter &e, const Schedule &schedule, const Target &target)
-      : e(e), schedule(schedule), product(e.anchor), lanes(target.lanes()),
-        width(schedule[Schedule::panel]), passes(product, schedule["depth"]),
+      : e(e), schedule(schedule), target(target),
+        tile{{e.anchor, schedule[Schedule::group], target}},
+        group(tile.arithmetic.group), product(e.anchor, group),
+        lanes(target.lanes()), width(schedule[Schedule::panel]),
+        passes(product, group, schedule["depth"]),
         rowTiling(product.rows, schedule["rows"], schedule["row_block"]),
         panelTiling(product.columns, width, schedule["panel_block"]) {}
 
   void emit() {
     beginTask();
-    tile = {.lanes = lanes,
-            .columns = width,
-            .segments = passes.segments,
-            .tableStep = rowTiling.maxBlockRows(),
-            .outStep = width,
-            .sumType = sumTypeOf(elementTypeOf(product.lhs)),
-            .rhsType = elementTypeOf(product.rhs)};
+    tile.columns = width;
+    tile.outStep = width;
+    tile.segments = passes.segments;
+    tile.tableStep = rowTiling.maxBlockRows();
     table = e.allocate(e.pointerType, product.segments * tile.tableStep);
     if (!pointAtLhs())
       stageLhs();
@@ -72,7 +73,7 @@ public:
     // With one pass, each tile is finished before the next begins.
     bool keepsSums = passes.count != 1;
     int64_t panelSums = keepsSums ? rowTiling.maxBlockRows() * width : 0;
-    Pointer sums = e.allocate(tile.sumType,
+    Pointer sums = e.allocate(tile.arithmetic.sum,
                               std::max(panelSums * panelTiling.maxBlockPanels(),
                                        schedule["rows"] * width));
     e.loop(passes.count, [&](const SymInt &pass) {
@@ -80,6 +81,8 @@ public:
                        const SymInt &within, const SymInt &panel) {
         Pointer out =
             keepsSums ? sums + (within * panelSums + rows.first * width) : sums;
+        e.whenLess(passes.count - 2, pass,
+                   [&] { prefetchFinish(rows, panel); });
         multiply(pass, number, rows, within, panel, out);
         e.whenLess(passes.count - 2, pass, [&] { finish(rows, panel, out); });
       };
@@ -144,10 +147,11 @@ private:
                                     .index);
     std::optional<SymInt> step =
         any ? fixedStride(any->offset, k) : std::nullopt;
-    if (!step || elementTypeOf(product.lhs) != tile.sumType ||
+    if (!step || elementTypeOf(product.lhs) != tile.arithmetic.lhs ||
+        (group > 1 && (*step != 1 || mod(product.depth, group) != 0)) ||
         (product.isPadded() && !provablyInRange(*step, 2)))
       return false;
-    tile.lhsStep = *step;
+    tile.lhsStep = *step * group;
     Pointer zeros =
         product.isPadded() ? allocateZeros(e, product.depth, lanes) : Pointer();
     fillTable([&](const SymInt &, const SymInt &row, const SymInt &segment) {
@@ -159,45 +163,67 @@ private:
   }
 
   void stageLhs() {
-    SymInt length = roundUp(product.depth, lanes);
+    const Arithmetic &arithmetic = tile.arithmetic;
+    int64_t wide = lanes * group;
+    SymInt length = roundUp(product.depth, wide);
     Pointer copy =
-        e.allocate(tile.sumType, tile.tableStep * product.segments * length);
-    fillTable([&](const SymInt &inBlock, const SymInt &row,
-                  const SymInt &segment) {
-      Pointer run = copy + (inBlock * product.segments + segment) * length;
-      e.vectors(product.depth, lanes, [&](const SymInt &k, const Lanes &these) {
-        Product::Element from = product.lhsAt(batch, row, segment, k);
-        Value value = e.guarded(
-            from.bounds, these, tile.sumType,
-            [&](const Lanes &in) {
-              return emitFactor(e, e.element(product.lhs, from.index, in),
-                                elementTypeOf(product.lhs));
-            },
-            [&](const Lanes &) {
-              return e.constant(scalarAttribute(tile.sumType, 0));
-            });
-        e.store(value, run + k, these);
-      });
-      return e.address(run);
-    });
+        e.allocate(arithmetic.lhs, tile.tableStep * product.segments * length);
+    Type scalar = scalarTypeOf(arithmetic.lhs);
+    Value zero = e.constant(scalarAttribute(scalar, 0));
+    tile.lhsStep = group;
+    fillTable(
+        [&](const SymInt &inBlock, const SymInt &row, const SymInt &segment) {
+          Pointer run = copy + (inBlock * product.segments + segment) * length;
+          // The padding does not depend on k, so one test decides for the whole
+          // run.
+          auto fill = [&](bool isInside) {
+            e.vectors(
+                product.depth, wide, [&](const SymInt &k, const Lanes &these) {
+                  Value value = zero;
+                  if (isInside)
+                    value = emitFactor(
+                        e,
+                        e.element(product.lhs,
+                                  product.lhsAt(batch, row, segment, k).index,
+                                  these),
+                        elementTypeOf(product.lhs));
+                  e.store(scalar.isInteger() ? e.resize(value, scalar) : value,
+                          run + k, these);
+                });
+            return Emitter::Values();
+          };
+          if (Value isInside =
+                  e.holds(product.lhsAt(batch, row, segment, 0).bounds))
+            e.branch(
+                isInside, {}, [&] { return fill(true); },
+                [&] { return fill(false); });
+          else
+            fill(true);
+          e.loop(mod(-product.depth, group), [&](const SymInt &i) {
+            e.store(zero, run + (product.depth + i));
+          });
+          return e.address(run);
+        });
   }
 
   /// A tile reads whole panels, so the last one must not run past the buffer.
   bool findRhs() {
-    SymInt k = e.probe(product.segments * product.depth),
-           column = e.probe(width);
-    Index tap = delinearize(k, {product.segments, product.depth});
+    SymInt k = e.probe(product.segments * passes.depth),
+           member = e.probe(group), column = e.probe(width);
+    Index tap = delinearize(k, {product.segments, passes.depth});
     std::optional<Access> any = findAccess(
         product.rhs,
-        product.rhsAt(batch, tap[0], tap[1],
+        product.rhsAt(batch, tap[0], tap[1] * group + member,
                       e.probe(panelTiling.panelCount()) * width + column));
     std::optional<SymInt> step =
         any ? fixedStride(any->offset, k) : std::nullopt;
-    if (!step || strideOf(any->offset, column) != 1 ||
+    if (!step || strideOf(any->offset, column) != group ||
+        (group > 1 &&
+         (strideOf(any->offset, member) != 1 || *step != width * group)) ||
         !provablyInRange(any->offset, typeOf(any->input).getNumElements()))
       return false;
     // Lines that lie far apart evict each other, so many tiles pay for a copy.
-    bool isPacked = provablyLessEqual(*step, width);
+    bool isPacked = provablyLessEqual(*step, width * group);
     if (!isPacked && rowTiling.typicalBlockTiles() >= minTilesToStage)
       return false;
     tile.rhsStep = *step;
@@ -211,33 +237,61 @@ private:
   }
 
   void stageRhs() {
-    SymInt depth = product.segments * product.depth;
-    Pointer copy =
-        e.allocate(tile.sumType, panelTiling.maxBlockPanels() * depth * width);
-    tile.rhsStep = width;
-    tile.rhsType = tile.sumType;
+    Arithmetic &arithmetic = tile.arithmetic;
+    if (group == 1)
+      arithmetic.rhs = arithmetic.sum;
+    SymInt depth = product.segments * passes.depth;
+    tile.rhsStep = width * group;
+    Pointer copy = e.allocate(arithmetic.rhs, panelTiling.maxBlockPanels() *
+                                                  depth * tile.rhsStep);
     panelStart = [=, this](const SymInt &within, const SymInt &) {
-      return copy + within * depth * width;
+      return copy + within * depth * tile.rhsStep;
     };
+    Index any = coordinatesOf(shapeOf(product.rhs));
+    bool transposes = group == 1 && isa<MatmulOp>(e.anchor) &&
+                      !loadsAreDense(product.rhs, any, any.back()) &&
+                      loadsAreDense(product.rhs, any, any.end()[-2]);
     panelTiling.forEachPanel(
         e, panels, [&](const SymInt &within, const SymInt &panel) {
+          Pointer words{e.address(panelStart(within, panel)),
+                        arithmetic.groupType(), 0};
           panelTiling.stage(
-              e, panel, lanes, depth, panelStart(within, panel),
+              e, panel, lanes, depth, words, transposes,
               [&](const SymInt &k, const SymInt &column, const Lanes &these) {
-                Index tap = delinearize(k, {product.segments, product.depth});
-                return emitFactor(
-                    e,
-                    e.element(product.rhs,
-                              product.rhsAt(batch, tap[0], tap[1], column),
-                              these),
-                    elementTypeOf(product.rhs));
+                return rhsGroup(
+                    delinearize(k, {product.segments, passes.depth}), column,
+                    these);
               });
         });
   }
 
+  /// The group at a segment and a step, as one value in each lane.
+  Value rhsGroup(const Index &tap, const SymInt &column, const Lanes &these) {
+    Type element = elementTypeOf(product.rhs), scalar = scalarTypeOf(element);
+    auto memberAt = [&](const SymInt &k, const Lanes &in) {
+      return e.element(product.rhs, product.rhsAt(batch, tap[0], k, column),
+                       in);
+    };
+    if (group == 1)
+      return emitFactor(e, memberAt(tap[1], these), element);
+    Value word;
+    for (int64_t member = 0; member < group; ++member) {
+      SymInt k = tap[1] * group + member;
+      Value bits = e.guarded(
+          Bound{k, product.depth}, these, scalar,
+          [&](const Lanes &in) { return memberAt(k, in); },
+          [&](const Lanes &) {
+            return e.constant(scalarAttribute(scalar, 0));
+          });
+      word = e.combine<arith::OrIOp>(
+          word, tile.arithmetic.placeInGroup(e, bits, member));
+    }
+    return word;
+  }
+
   Pointer rhsOf(const SymInt &pass, const SymInt &within, const SymInt &panel) {
     SymInt line =
-        passes.firstSegment(pass) * product.depth + passes.span(pass).first;
+        passes.firstSegment(pass) * passes.depth + passes.span(pass).first;
     return panelStart(within, panel) + line * tile.rhsStep;
   }
 
@@ -257,18 +311,33 @@ private:
   void multiply(const SymInt &pass, const SymInt &number, const Span &rows,
                 const SymInt &within, const SymInt &panel, const Pointer &out) {
     Span part = passes.span(pass);
-    rowTiling.multiply(
-        e, tile, rows.size,
-        {.table =
-             table + (passes.firstSegment(pass) * tile.tableStep + rows.first),
-         .lhsOffset = part.first * tile.lhsStep,
-         .depth = part.size,
-         .rhs = rhsOf(pass, within, panel),
-         .out = out,
-         .pass = pass,
-         .upcoming =
-             tile.prefetchers ? upcoming(pass, within, panel) : Pointer(),
-         .prefetcher = number});
+    TileOperands operands{
+        .table =
+            table + (passes.firstSegment(pass) * tile.tableStep + rows.first),
+        .lhsOffset = part.first * tile.lhsStep,
+        .depth = part.size,
+        .rhs = rhsOf(pass, within, panel),
+        .out = out,
+        .pass = pass,
+        .upcoming =
+            tile.prefetchers ? upcoming(pass, within, panel) : Pointer(),
+        .prefetcher = number};
+    panelTiling.withTileFor(e, panel, tile, [&](const Tile &fitted) {
+      rowTiling.multiply(e, fitted, rows.size, operands);
+    });
+  }
+
+  /// A tile's rows lie too far apart for the hardware's prefetcher to follow.
+  void prefetchFinish(const Span &rows, const SymInt &panel) {
+    if (typeOf(e.kernel).getByteSize().typical() < target.l2Bytes / 4)
+      return;
+    int64_t line = 64 / byteWidthOf(elementTypeOf(e.kernel));
+    e.loop(rows.size, [&](const SymInt &i) {
+      SymInt row = rowAt(rows.first + i);
+      for (int64_t column = width - 1; column >= 0; column -= line)
+        e.prefetchFinish(product.resultAt(
+            batch, row, min(panel * width + column, product.columns - 1)));
+    });
   }
 
   void finish(const Span &rows, const SymInt &panel, const Pointer &sums) {
@@ -287,6 +356,9 @@ private:
 
   TaskEmitter &e;
   const Schedule &schedule;
+  const Target &target;
+  Tile tile;
+  int64_t group;
   Product product;
   int64_t lanes, width;
   Passes passes;
@@ -297,7 +369,6 @@ private:
   Index batch;
   RowTiling::Block rowBlock;
   Span panels;
-  Tile tile;
   Pointer table;
   std::function<Pointer(const SymInt &within, const SymInt &panel)> panelStart;
 };
@@ -323,13 +394,17 @@ class Tiled final : public TileGenerator {
   }
 
   SmallVector<Choice> choices(const Problem &problem) const override {
-    return {tileRowsChoice(),
-            panelChoice(problem.target),
-            depthChoice(),
-            blockChoice("row_block"),
-            blockChoice("panel_block"),
-            {"tile_outer", {0, 1}},
-            {"split_columns", {0, 1}}};
+    SmallVector<Choice> all{tileRowsChoice(),
+                            panelChoice(problem.target),
+                            depthChoice(),
+                            blockChoice("row_block"),
+                            blockChoice("panel_block"),
+                            {"tile_outer", {0, 1}},
+                            {"split_columns", {0, 1}}};
+    if (Choice groups = Arithmetic::groupChoice(problem.anchor());
+        groups.values.size() > 1)
+      all.push_back(groups);
+    return all;
   }
 
   SmallVector<Schedule> suggest(const Problem &problem) const override {
@@ -337,20 +412,28 @@ class Tiled final : public TileGenerator {
     const Target &target = problem.target;
     Product product(problem.anchor());
     int64_t rows = product.rows.typical(), columns = product.columns.typical();
-    int64_t depth =
-        std::max<int64_t>(product.segments * product.depth.typical(), 1);
-    TileShape tile = bestTileShape(target, rows, columns);
+    int64_t group = Arithmetic::bestGroup(problem.anchor(), target);
+    int64_t depth = std::max<int64_t>(
+        product.segments * product.depth.typical() / group, 1);
+    // A tile that suits many rows does nearly as well on few, but not the other
+    // way round.
+    constexpr int64_t manyRows = 60;
+    TileShape tile = bestTileShape(
+        problem, std::max(rows, std::min(product.rows.range().max, manyRows)),
+        columns);
 
     // One pass's part of a panel takes most of L1. Its part of the block's
     // rows, and the block's sums, each take a quarter of L2.
-    int64_t pass =
-        depthChoice().atMost(target.l1Bytes * 2 / 3 / (tile.columns * bytes));
+    int64_t lineBytes =
+        tile.columns * group * byteWidthOf(elementTypeOf(product.rhs));
+    int64_t pass = depthChoice().atMost(target.l1Bytes * 2 / 3 / lineBytes);
     int64_t blockRows = target.l2Bytes / 4 / (std::min(pass, depth) * bytes);
     int64_t blockColumns =
         target.l2Bytes / 4 / (std::clamp<int64_t>(rows, 1, blockRows) * bytes);
     // If all of rhs stays in L2, it is better to write whole rows of the
     // result.
-    bool rhsStays = depth * columns * bytes <= target.l2Bytes / 2;
+    bool rhsStays =
+        depth * columns * lineBytes / tile.columns <= target.l2Bytes / 2;
     Blocking blocking = balanceBlocks(
         target, tile, rows, columns,
         {blockRows / tile.rows,
@@ -358,14 +441,17 @@ class Tiled final : public TileGenerator {
          /*splitColumns=*/!rhsStays && rows < columns},
         tasksPerThread(rows * columns * depth,
                        numElements(product.batch).typical(), target));
-    return {{"tiled",
-             {{"rows", tile.rows},
-              {Schedule::panel, tile.columns},
-              {"depth", pass},
-              {"row_block", blocking.tiles},
-              {"panel_block", blocking.panels},
-              {"tile_outer", rhsStays},
-              {"split_columns", blocking.splitColumns}}}};
+    Schedule schedule{"tiled",
+                      {{"rows", tile.rows},
+                       {Schedule::panel, tile.columns},
+                       {"depth", pass},
+                       {"row_block", blocking.tiles},
+                       {"panel_block", blocking.panels},
+                       {"tile_outer", rhsStays},
+                       {"split_columns", blocking.splitColumns}}};
+    if (Arithmetic::groupChoice(problem.anchor()).values.size() > 1)
+      schedule.choices[Schedule::group] = group;
+    return {schedule};
   }
 
   /// Several tasks a thread even out the threads' speeds. Tiny products are not

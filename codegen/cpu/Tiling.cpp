@@ -1,5 +1,6 @@
 // Cuts a product into tiles, and chooses their shape.
 
+#include "codegen/cpu/Generators.h"
 #include "codegen/cpu/Tile.h"
 
 namespace kerf::cpu {
@@ -80,6 +81,18 @@ void PanelTiling::forEachPanel(
          [&](const SymInt &i) { body(i, e.assume(block.first + i, panels)); });
 }
 
+void PanelTiling::withTileFor(Emitter &e, const SymInt &panel, const Tile &tile,
+                              function_ref<void(const Tile &)> body) const {
+  Tile last = tile;
+  last.columns = roundUp(mod(columns, width), tile.arithmetic.lanes())
+                     .constant()
+                     .value_or(0);
+  if (last.columns == 0 || last.columns == width)
+    return body(tile);
+  e.whenLess(panel, panels - 1, [&] { body(tile); });
+  e.whenLess(panels - 2, panel, [&] { body(last); });
+}
+
 void PanelTiling::forEachVector(
     Emitter &e, const SymInt &panel, int64_t lanes,
     function_ref<void(const SymInt &, const SymInt &, const Lanes &)> body)
@@ -92,7 +105,7 @@ void PanelTiling::forEachVector(
 
 void PanelTiling::stage(
     Emitter &e, const SymInt &panel, int64_t lanes, const SymInt &depth,
-    const Pointer &to,
+    const Pointer &to, bool transposes,
     function_ref<Value(const SymInt &, const SymInt &, const Lanes &)> element)
     const {
   // Nothing reads the surplus columns' products, but stale bits could be
@@ -102,6 +115,14 @@ void PanelTiling::stage(
       e.store(e.constant(scalarAttribute(to.element, 0)), to + i, these);
     });
   });
+  if (transposes)
+    return emitTransposition(
+        e, {0, roundUp(depth, lanes)}, depth, {panel * width, width}, columns,
+        lanes, element,
+        [&](Value value, const SymInt &k, const SymInt &column,
+            const Lanes &these) {
+          e.store(value, to + (k * width + column - panel * width), these);
+        });
   e.loop(depth, [&](const SymInt &k) {
     forEachVector(
         e, panel, lanes,
@@ -144,19 +165,22 @@ Choice blockChoice(StringRef name) {
   return {name, {1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 48, 64, 96, 128}};
 }
 
-static bool fitsInRegisters(const Target &target, int64_t rows,
+static bool fitsInRegisters(const Problem &problem, int64_t rows,
                             int64_t columns) {
   // The sums, a line of rhs, and one element of lhs. With no FMA, a product
   // too.
+  const Target &target = problem.target;
   int64_t vectors = columns / target.lanes();
-  int64_t spare = target.isX86() && !target.has("fma") ? 2 : 1;
+  bool isFused = elementTypeOf(problem.anchor()->getOperand(0)).isFloat()
+                     ? target.has("fma")
+                     : Arithmetic::bestGroup(problem.anchor(), target) == 4;
+  int64_t spare = target.isX86() && !isFused ? 2 : 1;
   return (rows + 1) * vectors + spare <= target.vectorRegisters;
 }
 
 bool TileGenerator::allows(const Problem &problem,
                            const Schedule &schedule) const {
-  return fitsInRegisters(problem.target, schedule["rows"],
-                         schedule[Schedule::panel]);
+  return fitsInRegisters(problem, schedule["rows"], schedule[Schedule::panel]);
 }
 
 /// A new width gets the tallest tile that fits.
@@ -164,30 +188,47 @@ Schedule TileGenerator::adjust(const Problem &problem, Schedule schedule,
                                StringRef changed) const {
   if (changed == Schedule::panel)
     for (int64_t rows : tileRowsChoice().values)
-      if (fitsInRegisters(problem.target, rows, schedule[Schedule::panel]))
+      if (fitsInRegisters(problem, rows, schedule[Schedule::panel]))
         schedule.choices["rows"] = rows;
   return schedule;
 }
 
-TileShape bestTileShape(const Target &target, int64_t rows, int64_t columns) {
-  // Today's cores start two FMAs and two loads a cycle, and an FMA takes four.
-  constexpr double perCycle = 2, latency = 4;
+TileShape bestTileShape(const Problem &problem, int64_t rows, int64_t columns) {
+  const Target &target = problem.target;
+  // Today's cores start two FMAs and two loads a cycle. An FMA takes four, and
+  // a small tile has two steps in flight.
+  constexpr double perCycle = 2, minCycles = 2;
   // Loads are not quite free even when they fit beside the FMAs.
   constexpr double loadCost = 0.05;
+  // More pointers to rows than this leave too few for the loop.
+  constexpr int64_t maxRows = 8;
+  // Widening bytes takes one of four units, as does each half of a
+  // multiply-add.
+  double widening =
+      elementTypeOf(problem.anchor()->getOperand(0)).isInteger(8) &&
+              Arithmetic::bestGroup(problem.anchor(), target) < 4
+          ? 0.25
+          : 0;
   rows = std::max<int64_t>(rows, 1);
   TileShape best{1, target.lanes(), INFINITY};
   for (int64_t width : panelChoice(target).values) {
-    for (int64_t height : tileRowsChoice().values) {
-      if (!fitsInRegisters(target, height, width))
-        continue;
+    for (int64_t height = 1;
+         height <= maxRows && fitsInRegisters(problem, height, width);
+         ++height) {
       double tiles = std::ceil(double(rows) / double(height)),
              tall = double(rows) / tiles;
-      double vectors = double(width) / double(target.lanes()),
-             loads = tall + vectors;
-      double each =
-          std::max({tall * vectors / perCycle, loads / perCycle, latency}) +
-          loadCost * loads;
-      double cycles = each * tiles * std::ceil(double(columns) / double(width));
+      auto cyclesOf = [&](int64_t panelColumns) {
+        double vectors =
+                   std::ceil(double(panelColumns) / double(target.lanes())),
+               loads = tall + vectors;
+        return vectors == 0 ? 0
+                            : std::max({tall * vectors / perCycle,
+                                        loads / perCycle, minCycles}) +
+                                  loadCost * loads + widening * vectors;
+      };
+      int64_t wholePanels = columns / width;
+      double cycles = tiles * (double(wholePanels) * cyclesOf(width) +
+                               cyclesOf(columns % width));
       if (cycles < best.cycles)
         best = {height, width, cycles};
     }

@@ -67,9 +67,9 @@ class WinogradEmitter {
 public:
   WinogradEmitter(TaskEmitter &e, const Schedule &schedule,
                   const Target &target)
-      : e(e), op(cast<WinogradOp>(e.anchor)), m(schedule[Schedule::winograd]),
-        n(m + 2), lanes(target.lanes()), width(schedule[Schedule::panel]),
-        swap(schedule["split_columns"]),
+      : e(e), op(cast<WinogradOp>(e.anchor)), arithmetic(e, target),
+        m(schedule[Schedule::winograd]), n(m + 2), lanes(target.lanes()),
+        width(schedule[Schedule::panel]), swap(schedule["split_columns"]),
         channels(shapeOf(op.getSource()).back()), grid(patchGrid(op, m)),
         rowTiling(numElements(grid), schedule["rows"], schedule["row_block"]),
         panelTiling(shapeOf(op).back(), width, schedule["panel_block"]),
@@ -122,7 +122,8 @@ private:
                   transform(
                       e, WinogradMatrices::get(m).input,
                       [&](int64_t i) {
-                        return e.load({e.load(pixels + i), e.f32, channel},
+                        return e.load({e.load(pixels + i),
+                                       elementTypeOf(source), channel},
                                       these);
                       },
                       [&](int64_t i, Value v) {
@@ -134,7 +135,7 @@ private:
   }
 
   void multiply(const SymInt &panel) {
-    Tile tile{.lanes = lanes,
+    Tile tile{.arithmetic = arithmetic,
               .columns = width,
               .rhsStep = width,
               .outStep = width,
@@ -144,15 +145,17 @@ private:
       Pointer filter = filters + point * channels * width;
       rowTiling.forEachTile(
           e, patches, [&](const SymInt &number, const Span &rows) {
-            rowTiling.multiply(
-                e, tile, rows.size,
-                {.table = table + rows.first,
-                 .lhsOffset = point * inputStep,
-                 .depth = channels,
-                 .rhs = filter,
-                 .out = products + (point * productStep + rows.first * width),
-                 .upcoming = filter + channels * width,
-                 .prefetcher = number});
+            TileOperands operands{
+                .table = table + rows.first,
+                .lhsOffset = point * inputStep,
+                .depth = channels,
+                .rhs = filter,
+                .out = products + (point * productStep + rows.first * width),
+                .upcoming = filter + channels * width,
+                .prefetcher = number};
+            panelTiling.withTileFor(e, panel, tile, [&](const Tile &fitted) {
+              rowTiling.multiply(e, fitted, rows.size, operands);
+            });
           });
     });
   }
@@ -161,8 +164,8 @@ private:
     ArrayRef<SymInt> shape = shapeOf(op);
     Pointer outputs = e.allocate(e.f32, m * m * width);
     e.loop(patches.rows.size, [&](const SymInt &patch) {
-      e.vectors(width, lanes, {},
-                [&](const SymInt &column, const Lanes &these, ValueRange) {
+      e.vectors(min(width, roundUp(shape.back(), lanes) - panel * width), lanes,
+                {}, [&](const SymInt &column, const Lanes &these, ValueRange) {
                   Pointer from = products + (patch * width + column);
                   transform(
                       e, WinogradMatrices::get(m).output,
@@ -194,6 +197,7 @@ private:
 
   TaskEmitter &e;
   WinogradOp op;
+  Arithmetic arithmetic;
   int64_t m, n, lanes, width;
   bool swap;
   SymInt channels;
@@ -218,9 +222,14 @@ double estimateCycles(const Problem &problem, int64_t m) {
   int64_t outputs = shapeOf(conv->getResult(0)).back().typical();
   auto points = double((m + 2) * (m + 2));
   double products =
-      points * inputs * bestTileShape(problem.target, patches, outputs).cycles;
+      points * inputs * bestTileShape(problem, patches, outputs).cycles;
   double streaming =
       points * inputs * double(outputs) * sizeof(float) / bytesPerCycle;
+  if (m == 1) { // Only direct convolution keeps narrow factors.
+    products /= double(Arithmetic::bestGroup(conv, problem.target));
+    streaming *=
+        double(byteWidthOf(elementTypeOf(conv->getOperand(1)))) / sizeof(float);
+  }
   double transforms = m == 1 ? 0
                              : points * cyclesPerPoint * double(patches) *
                                    (inputs + double(outputs)) /
@@ -236,7 +245,7 @@ class Winograd final : public TileGenerator {
     constexpr int64_t minChannels = 16;
     auto conv = dyn_cast_if_present<ConvOp>(problem.anchor());
     if (!conv || !problem.mayPack || !problem.mayTransform ||
-        !elementTypeOf(conv).isF32())
+        !scalarTypeOf(elementTypeOf(conv)).isF32())
       return false;
     Window window = conv.getWindow();
     ArrayRef<SymInt> channels = shapeOf(conv.getFilter()).take_back(3);
@@ -272,7 +281,7 @@ class Winograd final : public TileGenerator {
     int64_t patches = numElements(patchGrid(conv, m)).typical();
     int64_t inputs = shapeOf(conv->getOperand(0)).back().typical();
     int64_t outputs = shapeOf(conv->getResult(0)).back().typical();
-    TileShape tile = bestTileShape(target, patches, outputs);
+    TileShape tile = bestTileShape(problem, patches, outputs);
 
     // The transformed inputs should stay in L2, but each block reads all the
     // filters again, which takes a few tiles to pay for.

@@ -32,7 +32,7 @@ class TensorInfo:
             raise Error(
                 f"input '{self.name}' is {array.dtype}[{found}], but must be {self.dtype}[{wanted}]"
             )
-        array = np.array(array, dtype=self.dtype, order="C")
+        array = np.require(array, self.dtype, ["C", "ALIGNED"])
         return array.view(np.uint16) if self.dtype.name == "bfloat16" else array
 
 
@@ -66,33 +66,35 @@ class Model:
         self.outputs = _infos(self.description["outputs"])
         self.threads = library.threads
         self._has_bfloat16 = any(t.dtype.name == "bfloat16" for t in self.inputs + self.outputs)
-        self._input_names = dict.fromkeys(info.name for info in self.inputs).keys()
-        self._output_names = [info.name for info in self.outputs]
+        self._input_names = tuple(info.name for info in self.inputs)
+        self._output_names = tuple(info.name for info in self.outputs)
 
     def run(self, inputs: Mapping[str, npt.ArrayLike]) -> dict[str, Array]:
         """Runs the model on inputs by name, and returns its outputs by name."""
+        if not self._has_bfloat16:
+            named = self._library.run_by_name(inputs, self._input_names, self._output_names)
+            if named is not None:
+                return named
         if not isinstance(inputs, Mapping):
             raise Error(f"got a {type(inputs).__name__}, but wanted a dict of inputs by name")
-        if inputs.keys() != self._input_names:
-            self._library.check_input_names([k if isinstance(k, str) else repr(k) for k in inputs])
-        outputs = self._run(tuple(inputs[name] for name in self._input_names))
+        self._library.check_input_names([k if isinstance(k, str) else repr(k) for k in inputs])
+        outputs = self._convert_and_run(tuple(inputs[name] for name in self._input_names))
         return dict(zip(self._output_names, outputs, strict=True))
 
     def __call__(self, *inputs: npt.ArrayLike) -> Any:
         """Runs the model on inputs by position. Returns one array, or a tuple of them."""
-        outputs = self._run(inputs)
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
-
-    def _run(self, inputs: tuple[npt.ArrayLike, ...]) -> list[Array]:
         outputs = None if self._has_bfloat16 else self._library.run(inputs)
-        if outputs is not None:
-            return outputs
+        if outputs is None:
+            outputs = self._convert_and_run(inputs)
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def _convert_and_run(self, inputs: tuple[npt.ArrayLike, ...]) -> tuple[Array, ...]:
         if len(inputs) != len(self.inputs):
             names = ", ".join(self._input_names)
             raise Error(f"got {len(inputs)} inputs, but the model has {len(self.inputs)}: {names}")
         outputs = self._library.run(tuple(map(TensorInfo.conform, self.inputs, inputs)))
         assert outputs is not None, "conformed inputs are always taken"
-        return [array.view(info.dtype) for array, info in zip(outputs, self.outputs, strict=True)]
+        return tuple(y.view(info.dtype) for y, info in zip(outputs, self.outputs, strict=True))
 
     def __repr__(self) -> str:
         return f"<kerf.Model ({', '.join(self._input_names)}) -> ({', '.join(self._output_names)})>"

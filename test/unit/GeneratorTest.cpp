@@ -31,6 +31,26 @@ TEST_F(Generators, Winograd) {
   });
 }
 
+TEST_F(Generators, Stencil) {
+  check("stencil", 30, [&] {
+    int64_t group = oneOf({1, 1, 2, 4, 8, 12, 16});
+    return convolution(
+        3 + upTo(group == 1 ? 30 : 5), group, group,
+        {{upTo(3), upTo(5)}, {upTo(2), upTo(2)}, {upTo(2), upTo(2)}});
+  });
+}
+
+TEST_F(Generators, Transpose) {
+  auto extent = [&] {
+    return random() % 2 ? 7 + upTo(40)
+                        : SymInt::dimension(formatText("d{}", dimensions++),
+                                            {1, 20, 40});
+  };
+  check("transpose", 15, [&] {
+    return moveAxis(input({2, extent(), upTo(3), extent()}), 1, -1) + 1;
+  });
+}
+
 TEST_F(Generators, Attention) {
   check("attention", 24, [&] { return attention(); });
 }
@@ -56,12 +76,23 @@ TEST_F(Generators, LoopsWorkThroughSlices) {
 }
 
 TEST_F(Generators, TilesMultiplyBytes) {
-  real = graph.ops.getI8Type();
-  check("tiled", 12, [&] {
-    int64_t depth = upTo(300);
-    return matmul(
-        input({extentUpTo(40), depth}, graph.ops.getIntegerType(8, false)),
-        weight({depth, upTo(70)}));
+  Type types[] = {graph.ops.getIntegerType(8, false), graph.ops.getI8Type()};
+  check("tiled", 45, [&] {
+    Type lhs = types[upTo(4) == 1];
+    real = types[upTo(4) != 1];
+    int64_t depth = oneOf({upTo(9), 4 * upTo(80), upTo(300)}),
+            columns = upTo(70);
+    auto extremes = [&](ArrayRef<SymInt> shape, Type type) {
+      return convert(input(shape, f32) * 400, type);
+    };
+    if (upTo(3) == 1)
+      return conv(input({1, extentUpTo(6), 5, depth}, lhs),
+                  weight({2, 3, depth, 1, columns}),
+                  {{2, 3}, {1, 1}, {1, 1}, {1, oneOf({0, 1})}, {1, 0}});
+    return matmul(random() % 2 ? input({extentUpTo(40), depth}, lhs)
+                               : extremes({extentUpTo(40), depth}, lhs),
+                  random() % 2 ? weight({depth, columns})
+                               : extremes({depth, columns}, real));
   });
 }
 
@@ -69,7 +100,13 @@ TEST_F(Generators, NarrowFloats) {
   for (Type type : {graph.ops.getF16Type(), graph.ops.getBF16Type()}) {
     real = type;
     check("loops", 3, [&] { return anyConvolution(); });
-    check("tiled", 4, [&] { return anyConvolution(); });
+    check("tiled", 6, [&] { return anyConvolution(); });
+    check("tiled", 8, [&] { return product(extentUpTo(30)); });
+    check("winograd", 2,
+          [&] { return convolution(1, 20, 24, {{3, 3}, {1, 1}, {1, 1}}); });
+    check("stencil", 2,
+          [&] { return convolution(20, 1, 1, {{3, 3}, {1, 1}, {1, 1}}); });
+    check("attention", 2, [&] { return attention(); });
     check("loops", 3, [&] { return movement(); });
     check("rows", 3, [&] { return reduction(2); });
   }

@@ -1,0 +1,74 @@
+"""Times engines side by side.
+
+They take turns, a burst of runs each, so that a drift in the machine's speed hits them alike. A
+ratio is the median over the rounds of the two bursts' medians.
+"""
+
+import ctypes
+import statistics
+import subprocess
+import time
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+BURST_SECONDS = 0.15
+# Long enough for the last engine's spinning threads to fall asleep.
+REST_SECONDS = 0.1
+
+
+class Ceiling:
+    """The peak f32 rate of some number of threads."""
+
+    def __init__(self, folder: Path) -> None:
+        source, library = Path(__file__).with_name("ceiling.c"), folder / "ceiling.so"
+        flags = ["-O2", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC"]
+        subprocess.run(["clang-22", *flags, source, "-o", library], check=True)
+        self.kernel = ctypes.CDLL(str(library)).multiply_add
+        self.kernel.argtypes, self.kernel.restype = [ctypes.c_int64], ctypes.c_double
+
+    def flops_per_second(self, threads: int) -> float:
+        with ThreadPoolExecutor(threads) as pool:
+            start = time.perf_counter()
+            flops: float = sum(pool.map(self.kernel, [10_000_000] * threads))
+            return flops / (time.perf_counter() - start)
+
+
+def burst(engine: Callable[[], object]) -> float:
+    time.sleep(REST_SECONDS)
+    engine()
+    times: list[float] = []
+    end = time.perf_counter() + BURST_SECONDS
+    while len(times) < 2 or time.perf_counter() < end:
+        start = time.perf_counter()
+        engine()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+class Race:
+    def __init__(self, engines: Mapping[str, Callable[[], object]], rounds: int) -> None:
+        self.rounds = [
+            {name: burst(engines[name]) for name in list(engines)[:: -1 if number % 2 else 1]}
+            for number in range(rounds)
+        ]
+
+    def seconds(self, name: str) -> float:
+        return statistics.median(times[name] for times in self.rounds)
+
+    def ratio(self, slower: str, faster: str) -> float:
+        return statistics.median(times[slower] / times[faster] for times in self.rounds)
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:.3g}" if seconds < 0.1 else f"{seconds * 1e3:.0f}"
+
+
+def print_row(cells: Iterable[object]) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_header(*cells: str) -> None:
+    print()
+    print_row(cells)
+    print_row(["---"] * len(cells))

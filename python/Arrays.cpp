@@ -1,0 +1,147 @@
+#include "python/Arrays.h"
+
+#include "python/Errors.h"
+
+#define NPY_NO_DEPRECATED_API NPY_1_23_API_VERSION
+#include <numpy/arrayobject.h>
+
+namespace nb = nanobind;
+
+namespace kerf {
+namespace {
+
+using Arrays = SmallVector<nb::object, 8>;
+
+/// NumPy has no bfloat16 of its own, so that passes as its bits.
+int numpyTypeOf(int32_t dtype) {
+  switch (dtype) {
+  case KERF_FLOAT16:
+    return NPY_FLOAT16;
+  case KERF_FLOAT32:
+    return NPY_FLOAT32;
+  case KERF_FLOAT64:
+    return NPY_FLOAT64;
+  case KERF_INT8:
+    return NPY_INT8;
+  case KERF_INT16:
+    return NPY_INT16;
+  case KERF_INT32:
+    return NPY_INT32;
+  case KERF_INT64:
+    return NPY_INT64;
+  case KERF_UINT8:
+    return NPY_UINT8;
+  case KERF_BFLOAT16:
+  case KERF_UINT16:
+    return NPY_UINT16;
+  case KERF_UINT32:
+    return NPY_UINT32;
+  case KERF_UINT64:
+    return NPY_UINT64;
+  default:
+    return NPY_BOOL;
+  }
+}
+
+PyArrayObject *asArray(nb::handle object) {
+  return reinterpret_cast<PyArrayObject *>(object.ptr());
+}
+
+/// Fails if `object` is not an array that the library could take as it is.
+bool describe(nb::handle object, int32_t dtype, kerf_tensor &tensor) {
+  PyArrayObject *array = asArray(object);
+  if (!PyArray_Check(array) || !PyArray_ISCARRAY_RO(array) ||
+      PyArray_NDIM(array) > KERF_MAX_RANK ||
+      !PyArray_EquivTypenums(PyArray_TYPE(array), numpyTypeOf(dtype)))
+    return false;
+  tensor.data = PyArray_DATA(array);
+  tensor.bytes = PyArray_NBYTES(array);
+  tensor.dtype = dtype;
+  tensor.rank = PyArray_NDIM(array);
+  std::copy_n(PyArray_DIMS(array), tensor.rank, tensor.shape);
+  return true;
+}
+
+nb::object allocate(const kerf_tensor &tensor) {
+  nb::object array = nb::steal(
+      PyArray_SimpleNew(tensor.rank, tensor.shape, numpyTypeOf(tensor.dtype)));
+  if (!array.is_valid()) {
+    PyErr_Clear();
+    check(makeError("cannot allocate {} bytes for an output", tensor.bytes));
+  }
+  return array;
+}
+
+/// `arguments` keeps the inputs alive while other threads run.
+std::optional<Arrays> run(Library &library, const Arrays &arguments) {
+  if (arguments.size() != library.inputs().size())
+    return std::nullopt;
+  SmallVector<kerf_tensor, 8> inputs(arguments.size()),
+      outputs(library.outputs().size());
+  for (auto [argument, wanted, tensor] :
+       llvm::zip(arguments, library.inputs(), inputs))
+    if (!describe(argument, wanted.dtype, tensor))
+      return std::nullopt;
+  check(library.describeOutputs(inputs, outputs));
+
+  Arrays results(outputs.size());
+  for (auto [output, result] : llvm::zip(outputs, results)) {
+    if (hasLateShape(output))
+      continue;
+    result = allocate(output);
+    output.data = PyArray_DATA(asArray(result));
+  }
+  nb::gil_scoped_release unlocked;
+  check(library.run(inputs, outputs,
+                    [&](size_t position, const kerf_tensor &output) {
+                      nb::gil_scoped_acquire locked;
+                      results[position] = allocate(output);
+                      std::memcpy(PyArray_DATA(asArray(results[position])),
+                                  output.data, output.bytes);
+                    }));
+  return results;
+}
+
+} // namespace
+
+void importNumPy() {
+  if (_import_array() < 0)
+    throw nb::python_error();
+}
+
+nb::object runByPosition(Library &library, const nb::tuple &inputs) {
+  Arrays arguments;
+  for (nb::handle input : inputs)
+    arguments.push_back(nb::borrow(input));
+  std::optional<Arrays> results = run(library, arguments);
+  if (!results)
+    return nb::none();
+  nb::object all = nb::steal(PyTuple_New(std::ssize(*results)));
+  if (!all.is_valid())
+    throw nb::python_error();
+  for (auto [position, result] : llvm::enumerate(*results))
+    PyTuple_SET_ITEM(all.ptr(), position, result.release().ptr());
+  return all;
+}
+
+nb::object runByName(Library &library, nb::handle inputs,
+                     const nb::tuple &inputNames,
+                     const nb::tuple &outputNames) {
+  if (!PyDict_CheckExact(inputs.ptr()) || nb::len(inputs) != inputNames.size())
+    return nb::none();
+  Arrays arguments;
+  for (nb::handle name : inputNames) {
+    arguments.push_back(nb::borrow(PyDict_GetItem(inputs.ptr(), name.ptr())));
+    if (!arguments.back().is_valid())
+      return nb::none();
+  }
+  std::optional<Arrays> results = run(library, arguments);
+  if (!results)
+    return nb::none();
+  nb::dict all;
+  for (auto [position, result] : llvm::enumerate(*results))
+    all[outputNames[position]] = result;
+  return std::move(all);
+}
+
+} // namespace kerf

@@ -1,0 +1,21 @@
+// Runs a library on NumPy arrays. A small model takes a microsecond, so this
+// uses NumPy's own C API: any exchange protocol would cost more than that.
+
+#pragma once
+
+#include "driver/Library.h"
+
+#include <nanobind/nanobind.h>
+
+namespace kerf {
+
+void importNumPy();
+
+/// These return None if an argument needs converting or refusing, which Python
+/// does.
+nanobind::object runByPosition(Library &library, const nanobind::tuple &inputs);
+nanobind::object runByName(Library &library, nanobind::handle inputs,
+                           const nanobind::tuple &inputNames,
+                           const nanobind::tuple &outputNames);
+
+} // namespace kerf
