@@ -43,9 +43,9 @@ def race(model: Model, group: Set, threads: int, args: argparse.Namespace) -> fl
             if name not in RIVALS:
                 sys.exit(1)
 
-    peaks = [args.ceiling.flops_per_second(threads)]
+    peaks = [args.ceiling.flops_per_second(threads) for _ in range(3)]
     result = Race(engines, args.rounds)
-    peaks += [args.ceiling.flops_per_second(threads)]
+    peaks += [args.ceiling.flops_per_second(threads) for _ in range(3)]
     speedup = min(result.ratio(rival, "Kerf") for rival in RIVALS if rival in engines)
     flops = sum(kernel["flops"] for kernel in untuned.description["kernels"])
     print_row(

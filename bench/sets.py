@@ -42,8 +42,13 @@ def as_model(name: str, tutorial: Tutorial, length: int = 10) -> Model:
     return Model(name, write, inputs)
 
 
+def tutorial(name: str) -> Model:
+    """Its folder in the cache is not that of the pretrained model of the same name."""
+    return as_model(f"{name}_seeded" if name in MODELS else name, TUTORIALS[name])
+
+
 def tutorials(names: str) -> list[Model]:
-    return [as_model(name, TUTORIALS[name]) for name in names.split()]
+    return list(map(tutorial, names.split()))
 
 
 def quantize_bert(path: Path) -> None:

@@ -15,14 +15,15 @@ LLD_HAS_DRIVER(elf)
 namespace kerf {
 namespace {
 
-/// Writes an object file that holds just the weights. LLVM's own writer would
-/// need them all in memory; this computes one at a time, and streams it out.
-Error writeWeights(func::FuncOp model, const Target &target,
-                   llvm::raw_ostream &out) {
+constexpr StringLiteral weightSection = ".weights";
+
+/// The linker would hold the weights in memory twice. So it links this, an
+/// object with one byte of them, and they are added to the library afterwards.
+std::string placeholderFor(const Target &target, uint64_t alignment) {
   using namespace llvm::ELF;
-  WeightLayout layout(model);
   // The symbol's name is at 1, and the sections' share the one after it.
-  std::string names = formatText("_{}_.rodata.weights_", WeightLayout::symbol);
+  std::string names =
+      formatText("_{}_{}_", WeightLayout::symbol, weightSection);
   std::ranges::replace(names, '_', '\0');
   auto sectionName = Elf64_Word(WeightLayout::symbol.size() + 2);
   enum : uint8_t { Nothing, Weights, Symbols, Names, SectionCount };
@@ -45,9 +46,8 @@ Error writeWeights(func::FuncOp model, const Target &target,
   front.sections[Weights] = {.sh_name = sectionName,
                              .sh_type = SHT_PROGBITS,
                              .sh_flags = SHF_ALLOC,
-                             .sh_offset = WeightLayout::alignment,
-                             .sh_size = Elf64_Xword(layout.bytes),
-                             .sh_addralign = WeightLayout::alignment};
+                             .sh_size = 1,
+                             .sh_addralign = alignment};
   front.sections[Symbols] = {.sh_type = SHT_SYMTAB,
                              .sh_offset = sizeof front - sizeof front.symbols,
                              .sh_size = sizeof front.symbols,
@@ -60,17 +60,45 @@ Error writeWeights(func::FuncOp model, const Target &target,
   front.symbols[1] = {
       .st_name = 1, .st_other = STV_HIDDEN, .st_shndx = Weights};
   front.symbols[1].setBindingAndType(STB_GLOBAL, STT_OBJECT);
-  out.write(reinterpret_cast<const char *>(&front), sizeof front) << names;
+  return std::string(reinterpret_cast<const char *>(&front), sizeof front) +
+         names;
+}
 
-  auto padTo = [&](int64_t offset) {
-    out.write_zeros(WeightLayout::alignment + offset - out.tell());
+/// Writes `linked`, with its last segment moved to the end and grown to hold
+/// the weights. These are computed one at a time.
+Error writeWithWeights(std::string linked, const WeightLayout &layout,
+                       uint64_t alignment, llvm::raw_ostream &out) {
+  using namespace llvm::ELF;
+  const auto &header = *reinterpret_cast<Elf64_Ehdr *>(linked.data());
+  MutableArrayRef segments(
+      reinterpret_cast<Elf64_Phdr *>(&linked[header.e_phoff]), header.e_phnum);
+  MutableArrayRef sections(
+      reinterpret_cast<Elf64_Shdr *>(&linked[header.e_shoff]), header.e_shnum);
+  Elf64_Phdr &segment =
+      *llvm::max_element(segments, [](const auto &a, const auto &b) {
+        return a.p_vaddr < b.p_vaddr;
+      });
+  Elf64_Shdr &section =
+      *llvm::max_element(sections, [](const auto &a, const auto &b) {
+        return a.sh_addr < b.sh_addr;
+      });
+  assert(segment.p_vaddr == section.sh_addr && segment.p_memsz == 1 &&
+         "the weights come last, in a segment of their own");
+  uint64_t start = llvm::alignTo(linked.size(), alignment);
+  segment.p_offset = section.sh_offset = start;
+  segment.p_filesz = segment.p_memsz = section.sh_size =
+      std::max<int64_t>(layout.bytes, 1);
+  out << linked;
+
+  auto padTo = [&](uint64_t offset) {
+    out.write_zeros(start + offset - out.tell());
   };
   for (auto [weight, offset] : layout.offsets) {
     KERF_TRY(Literal elements, Evaluator().evaluate(weight));
     padTo(offset);
     out.write(elements.data(), elements.byteSize());
   }
-  padTo(layout.bytes);
+  padTo(section.sh_size);
   return Error::success();
 }
 
@@ -95,10 +123,16 @@ Error writeLibrary(func::FuncOp model, const Target &target, StringRef name,
   KERF_TRY(auto module, generateProgram(model, target, context));
   KERF_TRY(std::string code,
            emitMachineCode(*module, target, llvm::CodeGenFileType::ObjectFile));
-  KERF_TRY(PendingFile weights, PendingFile::temporary("o"));
-  KERF_CHECK(weights.write([&](llvm::raw_ostream &out) {
-    return writeWeights(model, target, out);
-  }));
+  // Aligned to huge pages, large weights can be mapped by them.
+  constexpr int64_t hugePage = 2 << 20;
+  WeightLayout layout(model);
+  uint64_t alignment = layout.bytes >= 16 * hugePage ? hugePage
+                       : target.isX86()              ? 4 << 10
+                                                     : 64 << 10;
+  std::string placeholder = placeholderFor(target, alignment);
+  std::string script = formatText(
+      "SECTIONS {{ {0} : {{ *({0}) } } INSERT BEFORE .comment", weightSection);
+  KERF_TRY(PendingFile linked, PendingFile::temporary("so"));
 
   std::vector<std::string> arguments{
       "ld.lld",
@@ -113,18 +147,22 @@ Error writeLibrary(func::FuncOp model, const Target &target, StringRef name,
       "now",
       formatText("--defsym=kerf_open_{}=kerf_open", name),
       "-o",
-      library.path()};
+      linked.path()};
   RuntimeFiles runtime = runtimeFilesFor(target);
   std::vector<PendingFile> parts;
   for (StringRef bytes :
-       {StringRef(code), runtime.object, runtime.libcStub, runtime.libmStub}) {
+       {StringRef(code), runtime.object, runtime.libcStub, runtime.libmStub,
+        StringRef(placeholder), StringRef(script)}) {
     KERF_TRY(PendingFile part, PendingFile::temporary("o"));
     KERF_CHECK(part.write(bytes));
     arguments.push_back(part.path());
     parts.push_back(std::move(part));
   }
-  arguments.push_back(weights.path());
-  return runLinker(arguments);
+  KERF_CHECK(runLinker(arguments));
+  KERF_TRY(auto bytes, mapFile(linked.path()));
+  return library.write([&](llvm::raw_ostream &out) {
+    return writeWithWeights(bytes->getBuffer().str(), layout, alignment, out);
+  });
 }
 
 } // namespace kerf

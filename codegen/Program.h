@@ -17,8 +17,6 @@ public:
   explicit WeightLayout(func::FuncOp model);
 
   static constexpr StringLiteral symbol = "kerfWeights";
-  /// A page, so that a stream of weights touches as few as it can.
-  static constexpr int64_t alignment = 4096;
 
   llvm::MapVector<Value, int64_t> offsets;
   int64_t bytes = 0;

@@ -1,4 +1,5 @@
 kerf_library(KerfDriver USES KerfAutotune KerfFrontend KerfPasses KerfLoader SOURCES
+  Call.cpp
   Library.cpp
   Pipeline.cpp
   TensorFiles.cpp)

@@ -50,7 +50,7 @@ Expected<Workload> Workload::open(const Invocation &invocation,
 
   int64_t threads = invocation.compile.threads;
   KERF_TRY(work.library, work.compilation
-                             ? Library::open(*work.compilation, threads)
+                             ? work.compilation->load(threads)
                              : Library::open(invocation.file, threads));
   if (missing == MissingInputs::Refuse)
     KERF_CHECK(within(invocation.file,

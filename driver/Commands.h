@@ -3,7 +3,7 @@
 
 #pragma once
 
-#include "driver/Library.h"
+#include "driver/Call.h"
 #include "driver/Pipeline.h"
 
 namespace kerf {

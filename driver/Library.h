@@ -1,8 +1,9 @@
-// A compiled model, loaded into this process and called through its C API.
+// A compiled model, loaded into this process and called through its C API. This
+// needs none of the compiler.
 
 #pragma once
 
-#include "ir/Evaluator.h"
+#include "ir/Support.h"
 #include "runtime/Loader.h"
 
 #include "llvm/Support/JSON.h"
@@ -11,15 +12,10 @@
 
 namespace kerf {
 
-class Compilation;
-
 /// Any number of threads may run one library at once.
 class Library {
 public:
   static Expected<std::unique_ptr<Library>> open(StringRef path,
-                                                 int64_t threads);
-  /// Compiles to a temporary file, and loads that.
-  static Expected<std::unique_ptr<Library>> open(Compilation &compilation,
                                                  int64_t threads);
   ~Library();
 
@@ -63,24 +59,5 @@ Expected<llvm::json::Value> readDescription(StringRef path);
 /// The objects in a description's list `key`.
 SmallVector<const llvm::json::Object *>
 objectsIn(const llvm::json::Value &description, StringRef key);
-
-/// A library's inputs and outputs, ready for any number of runs.
-struct Call {
-  static Expected<Call> prepare(Library &library, std::vector<Literal> inputs,
-                                MLIRContext *context);
-  Error run(Library::Observer observer = nullptr,
-            double *kernelSeconds = nullptr);
-
-  Library *library;
-  std::vector<Literal> inputs, outputs;
-  std::vector<kerf_tensor> inputTensors, outputTensors;
-};
-
-/// Prepares a call on `given`, with random elements for the inputs that it
-/// lacks. A dimension that neither `sizes` nor a given input fixes has its
-/// typical size.
-Expected<Call> prepareSampleCall(Library &library,
-                                 const std::map<std::string, Literal> &given,
-                                 DimensionSizes sizes, MLIRContext *context);
 
 } // namespace kerf

@@ -8,7 +8,6 @@
 #include "codegen/Lowering.h"
 #include "codegen/Program.h"
 #include "codegen/cuda/Nvrtc.h"
-#include "driver/Library.h"
 #include "driver/TensorFiles.h"
 #include "ir/Folding.h"
 #include "passes/Passes.h"
@@ -49,7 +48,12 @@ static Error runPasses(ModuleOp module, const CompileOptions &options,
 Error Compilation::optimize() {
   module = imported->clone();
   // A GPU copies a pixel of four channels at once, but not one of three.
-  PlacePaddingPassOptions padding{.channelMultiple = machine.gpu ? 4 : 1};
+  // A CPU may multiply channels in pairs.
+  bool hasPairs =
+      machine.precision == Precision::BF16 && machine.has("avx512bf16");
+  PlacePaddingPassOptions padding{.channelMultiple = machine.gpu ? 4
+                                                     : hasPairs  ? 2
+                                                                 : 1};
   return runPasses(*module, options,
                    createSimplifyPass(),            //
                    createRecomposePass(),           //
@@ -314,6 +318,12 @@ Error Compilation::writeLibrary(PendingFile &library) {
   KERF_TRY(func::FuncOp model, planned());
   return within(file.path,
                 kerf::writeLibrary(model, machine, symbolName(), library));
+}
+
+Expected<std::unique_ptr<Library>> Compilation::load(int64_t threads) {
+  KERF_TRY(PendingFile library, PendingFile::temporary("so"));
+  KERF_CHECK(writeLibrary(library));
+  return Library::open(library.path(), threads);
 }
 
 Error Compilation::writeLibraryAndHeader(StringRef path) {

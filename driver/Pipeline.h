@@ -3,6 +3,7 @@
 #pragma once
 
 #include "autotune/Tuner.h"
+#include "driver/Library.h"
 #include "frontend/Import.h"
 #include "ir/Files.h"
 
@@ -50,6 +51,8 @@ public:
 
   Expected<std::string> text(StringRef stage);
   Error writeLibrary(PendingFile &library);
+  /// Compiles to a temporary file, and loads that.
+  Expected<std::unique_ptr<Library>> load(int64_t threads);
   /// Writes the library and its header, both or neither.
   Error writeLibraryAndHeader(StringRef path);
 

@@ -3,13 +3,19 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS Arrays.cpp Module.cpp)
-target_link_libraries(_native PRIVATE KerfDriver Python::NumPy)
-add_dependencies(_native kerf kerf-runner)
+nanobind_add_module(_runtime NOMINSIZE NB_SUPPRESS_WARNINGS
+  Arrays.cpp Runtime.cpp ../driver/Library.cpp ../ir/Files.cpp)
+target_link_libraries(_runtime PRIVATE KerfLoader Python::NumPy
+  ${LLVM_LIBRARY_DIR}/libLLVMSupport.a ${LLVM_LIBRARY_DIR}/libLLVMDemangle.a)
+target_link_options(_runtime PRIVATE -Wl,--gc-sections,--exclude-libs,ALL)
+
+nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS Compiler.cpp)
+target_link_libraries(_native PRIVATE KerfDriver)
+add_dependencies(_native _runtime kerf kerf-runner)
 
 # With build/python on the path, the package can be imported where it was built.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/kerf)
-set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+set_target_properties(_native _runtime PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 file(MAKE_DIRECTORY ${package})
 file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${package}/bin SYMBOLIC)
 file(GLOB sources CONFIGURE_DEPENDS kerf/*.py*)
@@ -19,5 +25,5 @@ foreach(source ${sources})
 endforeach()
 
 set_target_properties(_native kerf PROPERTIES INSTALL_RPATH ${LLVM_LIBRARY_DIR})
-install(TARGETS _native DESTINATION kerf)
+install(TARGETS _native _runtime DESTINATION kerf)
 install(TARGETS kerf kerf-runner DESTINATION kerf/bin)

@@ -2,7 +2,9 @@
 
 #pragma once
 
-#include "codegen/Description.h"
+#include "ir/Support.h"
+
+#include "llvm/Support/JSON.h"
 
 #include <stdexcept>
 
@@ -13,8 +15,11 @@ struct Refusal : std::runtime_error {
 };
 
 inline void check(Error error) {
-  if (error)
-    throw Refusal(toJsonText(llvm::toString(std::move(error))));
+  if (!error)
+    return;
+  std::string message = llvm::toString(std::move(error));
+  throw Refusal(llvm::json::isUTF8(message) ? message
+                                            : llvm::json::fixUTF8(message));
 }
 
 template <typename T> T take(Expected<T> result) {

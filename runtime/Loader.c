@@ -35,9 +35,17 @@ kerf_status kerfFindDescription(const char *bytes, size_t size,
                     "the file is %s; wanted a library that Kerf compiled",
                     size == 0 ? "empty" : "not a shared library");
   memcpy(&header, bytes, sizeof header);
-  // The section table comes last, so finding it whole rules out a cut.
-  if (!fits(header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr), size) ||
-      header.e_shstrndx >= header.e_shnum)
+  bool isWhole =
+      fits(header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr), size) &&
+      header.e_shstrndx < header.e_shnum;
+  for (size_t i = 0; isWhole && i < header.e_shnum; ++i) {
+    Elf64_Shdr section;
+    memcpy(&section, bytes + header.e_shoff + i * sizeof section,
+           sizeof section);
+    isWhole = section.sh_type == SHT_NOBITS ||
+              fits(section.sh_offset, section.sh_size, size);
+  }
+  if (!isWhole)
     return kerfFail(error, KERF_INVALID_ARGUMENT,
                     "the library is cut off at %zu bytes, or damaged", size);
 

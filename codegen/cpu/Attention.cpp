@@ -12,6 +12,8 @@
 #include "codegen/cpu/Generators.h"
 #include "codegen/cpu/Tile.h"
 
+#include <numeric>
+
 namespace kerf::cpu {
 namespace {
 
@@ -205,13 +207,19 @@ class Attention final : public TileGenerator {
   SmallVector<Schedule> suggest(const Problem &problem) const override {
     ArrayRef<SymInt> shape = shapeOf(problem.anchor()->getResult(0));
     int64_t queries = shape.take_back(2)[0].typical();
-    TileShape tile = bestTileShape(problem, queries, shape.back().typical());
+    // The number of keys may be symbolic, and then the last panel is no
+    // narrower.
+    TileShape tile = bestTileShape(problem, queries, shape.back().typical(),
+                                   /*narrowsLast=*/false);
     // Each task copies the keys and values, so a head is split only to feed
     // threads.
     int64_t heads =
         std::max<int64_t>(numElements(shape.drop_back(2)).typical(), 1);
     int64_t tiles = llvm::divideCeilSigned(queries, tile.rows);
-    int64_t splits = llvm::divideCeilSigned(problem.target.threads, heads);
+    constexpr int64_t plenty = 6; // Tasks a thread, for one more not to matter.
+    int64_t threads = problem.target.threads;
+    int64_t splits = std::min(threads / std::gcd(threads, heads),
+                              llvm::divideCeilSigned(plenty * threads, heads));
     int64_t block =
         blockChoice("row_block").atLeast(llvm::divideCeilSigned(tiles, splits));
     return {{"attention",

@@ -1,5 +1,5 @@
 // The coefficients are minimax fits of the relative error, by Lawson's
-// iteration. test/e2e/test_python.py holds the results to their bounds.
+// iteration. test/e2e/test_cpu_arithmetic.py holds the results to their bounds.
 
 #include "codegen/cpu/Polynomials.h"
 

@@ -60,32 +60,12 @@ private:
     Lanes all = e.makeLanes(lanes, lanes);
     Type type = widen(sumTypeOf(elementTypeOf(op.getSource())), lanes);
     Values sums(pixels, e.constant(e.builder.getZeroAttr(type)));
-    Shape taps = window.tapShape();
-    sums = e.loops(ArrayRef(taps).drop_back(), sums,
-                   [&](const Index &line, ValueRange before) {
-                     Index at = window.inputIndex(ArrayRef(first).drop_front(),
-                                                  join(line, 0));
-                     auto addLine = [&] {
-                       auto add = [&](const SymInt &input, ValueRange so) {
-                         return addInputs(so, join(first[0], at), line, input,
-                                          channel, all);
-                       };
-                       if (group >= lanes)
-                         return e.loop(group, before, add);
-                       Values so = before;
-                       for (int64_t input = 0; input < group;
-                            ++input) // A shuffle needs a constant.
-                         so = add(input, so);
-                       return so;
-                     };
-                     Value exists = e.holds(boundsOf(
-                         ArrayRef(at).drop_back(),
-                         spatialPart(shapeOf(op.getSource())).drop_back()));
-                     return exists
-                                ? e.branch(exists, before.getTypes(), addLine,
-                                           [&] { return Values(before); })
-                                : addLine();
-                   });
+    if (group >= lanes)
+      sums = addLines(sums, first, {0, group}, channel, all);
+    // A shuffle needs a constant. In one loop, LLVM would keep what they all
+    // load, and spill it.
+    for (int64_t input = 0; input < group && group < lanes; ++input)
+      sums = addLines(sums, first, {input, 1}, channel, all);
     for (int64_t pixel = 0; pixel < pixels; ++pixel) {
       Index at = first;
       at.back() += pixel;
@@ -93,6 +73,30 @@ private:
         e.finish(sums[pixel], join(at, channel + all.id), all);
       });
     }
+  }
+
+  Values addLines(ValueRange sums, const Index &first, const Span &inputs,
+                  const SymInt &channel, const Lanes &all) {
+    Shape taps = window.tapShape();
+    return e.loops(
+        ArrayRef(taps).drop_back(), sums,
+        [&](const Index &line, ValueRange before) {
+          Index at =
+              window.inputIndex(ArrayRef(first).drop_front(), join(line, 0));
+          auto addLine = [&] {
+            return e.loop(inputs.size, before,
+                          [&](const SymInt &i, ValueRange so) {
+                            return addInputs(so, join(first[0], at), line,
+                                             inputs.first + i, channel, all);
+                          });
+          };
+          Value exists = e.holds(
+              boundsOf(ArrayRef(at).drop_back(),
+                       spatialPart(shapeOf(op.getSource())).drop_back()));
+          return exists ? e.branch(exists, before.getTypes(), addLine,
+                                   [&] { return Values(before); })
+                        : addLine();
+        });
   }
 
   /// `corner` is the input pixel under the tile's first tap in `line`.

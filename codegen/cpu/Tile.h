@@ -128,7 +128,8 @@ struct TileShape {
   int64_t rows, columns;
   double cycles; // For the whole product, for each step of the depth.
 };
-TileShape bestTileShape(const Problem &problem, int64_t rows, int64_t columns);
+TileShape bestTileShape(const Problem &problem, int64_t rows, int64_t columns,
+                        bool narrowsLast = true);
 
 struct Blocking {
   int64_t tiles, panels;

@@ -413,6 +413,10 @@ class Tiled final : public TileGenerator {
     Product product(problem.anchor());
     int64_t rows = product.rows.typical(), columns = product.columns.typical();
     int64_t group = Arithmetic::bestGroup(problem.anchor(), target);
+    // A few odd channels would break the window's lines into single pixels.
+    if (product.depth.typical() < 64 &&
+        Product(problem.anchor(), group).segments > product.segments)
+      group = 1;
     int64_t depth = std::max<int64_t>(
         product.segments * product.depth.typical() / group, 1);
     // A tile that suits many rows does nearly as well on few, but not the other
@@ -426,7 +430,10 @@ class Tiled final : public TileGenerator {
     // rows, and the block's sums, each take a quarter of L2.
     int64_t lineBytes =
         tile.columns * group * byteWidthOf(elementTypeOf(product.rhs));
-    int64_t pass = depthChoice().atMost(target.l1Bytes * 2 / 3 / lineBytes);
+    // A shorter pass would spend too much on reloading its sums.
+    constexpr int64_t minPass = 128;
+    int64_t pass = depthChoice().atMost(
+        std::max(target.l1Bytes * 2 / 3 / lineBytes, minPass));
     int64_t blockRows = target.l2Bytes / 4 / (std::min(pass, depth) * bytes);
     int64_t blockColumns =
         target.l2Bytes / 4 / (std::clamp<int64_t>(rows, 1, blockRows) * bytes);
@@ -441,6 +448,15 @@ class Tiled final : public TileGenerator {
          /*splitColumns=*/!rhsStays && rows < columns},
         tasksPerThread(rows * columns * depth,
                        numElements(product.batch).typical(), target));
+    // With fewer rows than typical, the columns alone must feed the threads.
+    if (rows > product.rows.range().min &&
+        product.rows.range().min < tile.rows * blocking.tiles &&
+        tasksPerThread(tile.rows * columns * depth,
+                       numElements(product.batch).typical(), target) > 0)
+      blocking.panels =
+          balanceBlocks(target, tile, tile.rows, columns,
+                        {1, blocking.panels, /*splitColumns=*/true}, 1)
+              .panels;
     Schedule schedule{"tiled",
                       {{"rows", tile.rows},
                        {Schedule::panel, tile.columns},

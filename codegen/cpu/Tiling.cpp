@@ -193,7 +193,8 @@ Schedule TileGenerator::adjust(const Problem &problem, Schedule schedule,
   return schedule;
 }
 
-TileShape bestTileShape(const Problem &problem, int64_t rows, int64_t columns) {
+TileShape bestTileShape(const Problem &problem, int64_t rows, int64_t columns,
+                        bool narrowsLast) {
   const Target &target = problem.target;
   // Today's cores start two FMAs and two loads a cycle. An FMA takes four, and
   // a small tile has two steps in flight.
@@ -226,9 +227,10 @@ TileShape bestTileShape(const Problem &problem, int64_t rows, int64_t columns) {
                                         loads / perCycle, minCycles}) +
                                   loadCost * loads + widening * vectors;
       };
-      int64_t wholePanels = columns / width;
-      double cycles = tiles * (double(wholePanels) * cyclesOf(width) +
-                               cyclesOf(columns % width));
+      int64_t wholePanels = columns / width, rest = columns % width;
+      double cycles =
+          tiles * (double(wholePanels) * cyclesOf(width) +
+                   cyclesOf(narrowsLast || rest == 0 ? rest : width));
       if (cycles < best.cycles)
         best = {height, width, cycles};
     }

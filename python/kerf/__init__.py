@@ -9,7 +9,7 @@ from types import ModuleType
 
 from kerf._compiler import Options, TuningResult, compile, load, tune
 from kerf._model import Model, TensorInfo
-from kerf._native import Error
+from kerf._runtime import Error
 
 __all__ = ["Error", "Model", "Options", "TensorInfo", "TuningResult", "compile", "load", "tune"]
 

@@ -6,14 +6,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypedDict, Unpack
+from typing import TYPE_CHECKING, TypedDict, Unpack
 
 import numpy as np
 import numpy.typing as npt
 
-from kerf import _native
+from kerf import _runtime
 from kerf._model import Model
-from kerf._native import Error
+from kerf._runtime import Error
+
+if TYPE_CHECKING:
+    from kerf import _native
 
 PathLike = str | os.PathLike[str]
 PROGRAMS = Path(__file__).parent / "bin"
@@ -44,7 +47,9 @@ def _names(given: Iterable[str] | None) -> list[str]:
 
 
 @contextmanager
-def _native_options(given: Options) -> Iterator[_native.Options]:
+def _native_options(given: Options) -> Iterator["_native.Options"]:
+    from kerf import _native
+
     if unknown := given.keys() - Options.__annotations__.keys():
         raise Error(
             f"there is no option {min(unknown)}; wanted {', '.join(Options.__annotations__)}"
@@ -91,14 +96,17 @@ def compile(
     With `output`, also writes that library and its C header. Returns the loaded model, or
     None if the library was written for a CPU or a GPU that this machine lacks.
     """
-    with _native_options(options) as native:
-        library = _native.compile(_path(model), native, None if output is None else _path(output))
-    return None if library is None else Model(library)
+    from kerf import _native
+
+    with _native_options(options) as native, tempfile.TemporaryDirectory() as folder:
+        library = os.path.join(folder, "model.so") if output is None else _path(output)
+        runs_here = _native.compile(_path(model), native, library)
+        return load(library, native.threads) if runs_here or output is None else None
 
 
 def load(library: PathLike, threads: int | None = None) -> Model:
     """Loads a compiled library, which runs its code. By default it uses all CPUs."""
-    return Model(_native.load(_path(library), threads or 0))
+    return Model(_runtime.load(_path(library), threads or 0))
 
 
 @dataclass(frozen=True)
@@ -113,6 +121,8 @@ class TuningResult:
 
 def tune(model: PathLike, time: float = 60, **options: Unpack[Options]) -> TuningResult:
     """Times schedules for up to `time` seconds, and stores the best for `compile` to use."""
+    from kerf import _native
+
     with _native_options(options) as native:
         report = _native.tune(_path(model), native, time, str(PROGRAMS / "kerf-runner"))
     return TuningResult(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from kerf._native import Error, Library
+from kerf._runtime import Error, Library
 
 Array = npt.NDArray[Any]
 

@@ -15,6 +15,7 @@ from onnx.backend import base
 
 from kerf import _compiler, _native
 from kerf._model import Array, Model
+from kerf._runtime import Error
 
 _SHAPE_INPUTS = {
     "AffineGrid": [1],
@@ -97,7 +98,7 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
         if not isinstance(inputs, Mapping):
             values = [inputs] if isinstance(inputs, np.ndarray) else inputs
             if len(values) != len(self._inputs):
-                raise _native.Error(f"got {len(values)} inputs, but wanted {len(self._inputs)}")
+                raise Error(f"got {len(values)} inputs, but wanted {len(self._inputs)}")
             inputs = {info.name: x for info, x in zip(self._inputs, values, strict=True)}
         given = {name: _array(value) for name, value in inputs.items()}
         model = self._compile({name: given.pop(name) for name in self._fixed if name in given})
@@ -111,7 +112,7 @@ class Backend(base.Backend):  # type: ignore[misc]
     def prepare(cls, model: Any, device: str = "CPU", **_: Any) -> Prepared:
         target = _TARGETS.get(device.removesuffix(":0"))
         if target is None:
-            raise _native.Error(f"device '{device}' is not supported; wanted CPU or CUDA")
+            raise Error(f"device '{device}' is not supported; wanted CPU or CUDA")
         return Prepared(model, target)
 
     @classmethod

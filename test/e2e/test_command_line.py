@@ -224,7 +224,7 @@ def test_cut_off_libraries_and_tensors_are_refused(library, tmp_path):
         (["--dim", "bacth=1"], 1, "no symbolic dimension 'bacth'; it has: batch"),
         (["--arch", "z80"], 1, "unknown architecture 'z80'"),
         (["--target", "cuda", "--arch", "sm_80,sm_75"], 1, "unknown CUDA architecture 'sm_75'"),
-        (["--precision", "f16"], 1, "not supported on a CPU"),
+        (["--precision", "tf32"], 1, "not supported on a CPU"),
         (["--emit", "ptx"], 1, "wanted --target cuda"),
         (["--dim", "batch=4:2:8"], 2, "ascending"),
         (["--disable-pass", "nothing"], 2, "channels-last"),

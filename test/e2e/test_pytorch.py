@@ -15,6 +15,7 @@ PASSES = [
     "recompose",
     "channels-last",
     "fold-batch-norm",
+    "shrink-early",
     "place-padding",
     "fuse",
     "schedule",

@@ -6,7 +6,7 @@
 #include "test/unit/Models.h"
 
 #include "codegen/Program.h"
-#include "driver/Library.h"
+#include "driver/Call.h"
 
 namespace kerf::test {
 

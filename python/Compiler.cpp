@@ -1,15 +1,12 @@
-// The native part of the Python package.
+// The module that compiles and tunes.
 
 #include "driver/Pipeline.h"
-#include "python/Arrays.h"
 #include "python/Errors.h"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/map.h>
-#include <nanobind/stl/optional.h>
 #include <nanobind/stl/set.h>
 #include <nanobind/stl/string.h>
-#include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
 namespace nb = nanobind;
@@ -17,22 +14,18 @@ using namespace kerf;
 
 namespace {
 
-std::unique_ptr<Library> compile(const std::string &model,
-                                 const CompileOptions &options,
-                                 const std::optional<std::string> &output) {
+/// Returns whether this machine can run the library.
+bool compile(const std::string &model, const CompileOptions &options,
+             const std::string &output) {
   auto compilation = take(Compilation::open(model, options));
-  if (!output)
-    return take(Library::open(*compilation, options.threads));
-  check(compilation->writeLibraryAndHeader(*output));
+  check(compilation->writeLibraryAndHeader(output));
   const Target &target = compilation->target();
   std::optional<LocalGpu> gpu =
       target.gpu ? llvm::expectedToOptional(LocalGpu::find()) : std::nullopt;
   bool hasDevice =
       !target.gpu ||
       (gpu && gpu->capability >= target.gpu->architectures.front());
-  return target.runsHere() && hasDevice
-             ? take(Library::open(*output, options.threads))
-             : nullptr;
+  return target.runsHere() && hasDevice;
 }
 
 TuningReport tune(const std::string &model, const CompileOptions &options,
@@ -56,11 +49,7 @@ TuningReport tune(const std::string &model, const CompileOptions &options,
 } // namespace
 
 NB_MODULE(_native, module) {
-  importNumPy();
-  nb::exception<Refusal> error(module, "Error");
-  error.attr("__doc__") =
-      "Kerf refused a model, an option or an input. The message says why.";
-  error.attr("__module__") = "kerf";
+  nb::module_::import_("kerf._runtime"); // It translates refusals.
   using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 
   nb::class_<CompileOptions>(module, "Options")
@@ -83,34 +72,14 @@ NB_MODULE(_native, module) {
             parseDimensionRange(size).moveInto(options.dimensions[name])));
       });
 
-  nb::class_<Library>(module, "Library")
-      .def_prop_ro("threads", &Library::threads)
-      .def_prop_ro("description",
-                   [](const Library &library) {
-                     return formatText("{}", library.description());
-                   })
-      .def("check_input_names",
-           [](const Library &library, const std::vector<std::string> &names) {
-             check(library.checkInputNames(names));
-           })
-      .def("run", runByPosition)
-      .def("run_by_name", runByName, nb::arg().none(), nb::arg(), nb::arg());
-
   nb::class_<TuningReport>(module, "TuningReport")
       .def_ro("elapsed_seconds", &TuningReport::elapsedSeconds)
       .def_prop_ro("trials", &TuningReport::trials)
       .def_prop_ro("default_seconds", &TuningReport::defaultSeconds)
       .def_prop_ro("best_seconds", &TuningReport::bestSeconds);
 
-  module.def("compile", compile, nb::arg(), nb::arg(), nb::arg().none(),
-             Unlocked());
+  module.def("compile", compile, Unlocked());
   module.def("tune", tune, Unlocked());
-  module.def(
-      "load",
-      [](const std::string &path, int64_t threads) {
-        return take(Library::open(path, threads));
-      },
-      Unlocked());
   module.def("has_gpu", [] {
     return llvm::expectedToOptional(LocalGpu::find()).has_value();
   });

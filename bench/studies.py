@@ -1,0 +1,132 @@
+"""What the race does not show: other sizes, the first run, and what each pass contributes."""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+import kerf
+from engines import of_kerf, onnx_runtime
+from models import MODELS, tokens
+from sets import LARGE, tutorial
+from timing import Race, milliseconds, print_header, print_row
+
+ROUNDS = 7
+
+
+def sizes(threads: int) -> None:
+    """One library with symbolic dimensions, against one compiled for each size."""
+    print_header("Model", "Batch", "Length", "Symbolic ms", "Fixed ms", "Symbolic / fixed")
+    for name, batch, length in [
+        ("bert_base", 1, 128),
+        *(("minilm", *size) for size in [(1, 1), (1, 9), (1, 128), (1, 500), (16, 33)]),
+    ]:
+        path, inputs = MODELS[name].path(), tokens(batch, length)
+        symbolic = kerf.compile(path, threads=threads, no_db=True)
+        assert symbolic is not None
+        dims = dict(zip(map(str, symbolic.inputs[0].shape), (batch, length), strict=True))
+        fixed = kerf.compile(path, threads=threads, no_db=True, dims=dims)
+        race = Race(
+            {"symbolic": of_kerf(symbolic, inputs), "fixed": of_kerf(fixed, inputs)}, ROUNDS
+        )
+        times = (milliseconds(race.seconds(kind)) for kind in ("symbolic", "fixed"))
+        print_row([name, batch, length, *times, f"{race.ratio('symbolic', 'fixed'):.2f}"])
+
+
+def batches(threads: int) -> None:
+    print_header("Model", "Symbolic / fixed at batch 1", "Time an image, batch 16 / batch 1")
+    for model in map(tutorial, ["resnet18", "resnet50", "mnist_sagemaker"]):
+        symbolic = kerf.compile(model.path(), threads=threads, no_db=True)
+        fixed = kerf.compile(model.path(), threads=threads, no_db=True, dims={"N": 1})
+        engines = {str(n): of_kerf(symbolic, model.inputs(n)) for n in (1, 16)}
+        race = Race({**engines, "fixed": of_kerf(fixed, model.inputs(1))}, ROUNDS)
+        print_row(
+            [model.name, f"{race.ratio('1', 'fixed'):.2f}", f"{race.ratio('16', '1') / 16:.2f}"]
+        )
+
+
+FIRST_RUNS = {
+    "Kerf": "import kerf; kerf.load(library, threads=threads)(x)",
+    "ONNX Runtime": "import onnxruntime as ort; o = ort.SessionOptions();"
+    "o.intra_op_num_threads = threads; ort.InferenceSession(model, o).run(None, {'image': x})",
+    "OpenVINO": "sys.modules['openvino_telemetry'] = None; import openvino;"
+    "openvino.Core().compile_model(model, 'CPU', {'INFERENCE_PRECISION_HINT': 'f32',"
+    "'INFERENCE_NUM_THREADS': threads})(x)",
+}
+
+
+def first_run(threads: int) -> None:
+    """A new Python process that loads ResNet-50, from the page cache, and runs it once."""
+    print_header("Engine", "Process, ms", "Peak memory, MB")
+    with tempfile.TemporaryDirectory() as folder:
+        model, library = str(MODELS["resnet50"].path()), str(Path(folder) / "resnet50.so")
+        kerf.compile(model, library, threads=threads, no_db=True)
+        before = f"import sys, numpy; model, library, threads = {model!r}, {library!r}, {threads};"
+        before += "x = numpy.ones((1, 3, 224, 224), 'f');"
+        after = ";print(*(l.split()[1] for l in open('/proc/self/status') if 'VmHWM' in l))"
+        results: dict[str, list[tuple[float, float]]] = {name: [] for name in FIRST_RUNS}
+        for _ in range(ROUNDS):
+            for name, code in FIRST_RUNS.items():
+                start = time.perf_counter()
+                kibibytes = subprocess.check_output([sys.executable, "-c", before + code + after])
+                results[name].append((time.perf_counter() - start, int(kibibytes) * 1024 / 1e6))
+    for name, runs in results.items():
+        seconds, megabytes = map(statistics.median, zip(*runs, strict=True))
+        print_row([name, milliseconds(seconds), f"{megabytes:.0f}"])
+
+
+def passes(threads: int) -> None:
+    """How many times as long each model takes without a pass."""
+    names = ["fuse", "channels-last", "winograd", "shrink-early"]
+    print_header("Without", *names)
+    for model in LARGE:
+        inputs = model.inputs()
+        engines = {
+            name: of_kerf(
+                kerf.compile(model.path(), threads=threads, no_db=True, disable_pass=name.split()),
+                inputs,
+            )
+            for name in ["", *names]
+        }
+        race = Race(engines, 5)
+        print_row([model.name, *(f"{race.ratio(name, ''):.2f}" for name in names)])
+
+
+def compilers(threads: int) -> None:
+    """Those of the other compilers whose packages are installed."""
+    from other_compilers import COMPILERS
+
+    print_header("Model", "Compiler", "Its ms", "Kerf ms, untuned", "Speed-up")
+    for model in (MODELS["resnet18"], MODELS["resnet50"]):
+        path, inputs = model.path(), model.inputs()
+        ours = of_kerf(kerf.compile(path, threads=threads, no_db=True), inputs)
+        [expected] = onnx_runtime(path, inputs, threads)()
+        for name, prepare in COMPILERS.items():
+            try:
+                theirs = prepare(model, threads)
+            except ImportError as lack:
+                print_row([model.name, name, f"skipped: {lack}", "", ""])
+                continue
+            np.testing.assert_allclose(theirs()[0], expected, 0, 2e-4 * np.abs(expected).max())
+            race = Race({"theirs": theirs, "ours": ours}, 3)
+            times = (milliseconds(race.seconds(side)) for side in ("theirs", "ours"))
+            print_row([model.name, name, *times, f"{race.ratio('theirs', 'ours'):.1f}x"])
+
+
+STUDIES: dict[str, Callable[[int], None]] = {
+    study.__name__: study for study in (sizes, batches, first_run, passes, compilers)
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("studies", nargs="+", choices=STUDIES)
+    parser.add_argument("--threads", type=int, default=2)
+    args = parser.parse_args()
+    for chosen in args.studies:
+        STUDIES[chosen](args.threads)

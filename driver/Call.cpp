@@ -1,0 +1,94 @@
+#include "driver/Call.h"
+
+#include "autotune/Specimen.h"
+#include "codegen/Program.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+#include <set>
+
+namespace kerf {
+
+Expected<Call> Call::prepare(Library &library, std::vector<Literal> inputs,
+                             MLIRContext *context) {
+  Call call{&library, std::move(inputs)};
+  for (const Literal &input : call.inputs) {
+    kerf_tensor tensor{input.data(), size_t(input.byteSize()),
+                       dtypeCode(input.elementType()),
+                       int32_t(input.shape().size())};
+    llvm::copy(input.shape().take_front(KERF_MAX_RANK), tensor.shape);
+    call.inputTensors.push_back(tensor);
+  }
+  call.outputTensors.resize(library.outputs().size());
+  KERF_CHECK(library.describeOutputs(call.inputTensors, call.outputTensors));
+  for (kerf_tensor &tensor : call.outputTensors) {
+    call.outputs.emplace_back(
+        elementTypeNamed(kerf_dtype_name(tensor.dtype), context),
+        hasLateShape(tensor) ? ArrayRef<int64_t>()
+                             : ArrayRef(tensor.shape, tensor.rank));
+    tensor.data = hasLateShape(tensor) ? nullptr : call.outputs.back().data();
+  }
+  return call;
+}
+
+Error Call::run(Library::Observer observer, double *kernelSeconds) {
+  auto keep = [&](size_t position, const kerf_tensor &tensor) {
+    outputs[position] =
+        Literal::borrow(outputs[position].elementType(),
+                        ArrayRef(tensor.shape, tensor.rank), tensor.data)
+            .copy();
+  };
+  return library->run(inputTensors, outputTensors, keep, observer,
+                      kernelSeconds);
+}
+
+Expected<Call> prepareSampleCall(Library &library,
+                                 const std::map<std::string, Literal> &given,
+                                 DimensionSizes sizes, MLIRContext *context) {
+  std::set<std::string> names, dimensions;
+  for (const kerf_tensor_info &input : library.inputs()) {
+    names.insert(input.name);
+    auto found = given.find(input.name);
+    for (int32_t axis = 0; axis < input.rank; ++axis) {
+      if (!input.symbols[axis])
+        continue;
+      dimensions.insert(input.symbols[axis]);
+      if (found != given.end() && axis < std::ssize(found->second.shape()))
+        sizes.emplace(input.symbols[axis], found->second.shape()[axis]);
+    }
+  }
+  for (const auto &[name, tensor] : given)
+    names.insert(name);
+  KERF_CHECK(library.checkInputNames(llvm::to_vector(names)));
+  for (const auto &[name, size] : sizes)
+    if (!dimensions.contains(name))
+      return makeError(
+          "the model has no symbolic dimension '{}'; it has: {}", name,
+          dimensions.empty() ? "none" : llvm::join(dimensions, ", "));
+
+  std::mt19937 random;
+  std::vector<Literal> inputs, madeUpIntegers;
+  for (const kerf_tensor_info &input : library.inputs()) {
+    if (auto found = given.find(input.name); found != given.end()) {
+      inputs.push_back(found->second);
+      continue;
+    }
+    SmallVector<int64_t> shape(ArrayRef(input.typical_shape, input.rank));
+    for (auto [axis, extent] : llvm::enumerate(shape))
+      if (input.symbols[axis])
+        extent = sizes.emplace(input.symbols[axis], extent).first->second;
+    KERF_CHECK(checkExtents(join(shape)));
+    Type type = elementTypeNamed(kerf_dtype_name(input.dtype), context);
+    inputs.push_back(randomLiteral(type, shape, random));
+    if (type.isInteger())
+      madeUpIntegers.push_back(inputs.back());
+  }
+  KERF_TRY(Call call, Call::prepare(library, std::move(inputs), context));
+  // Where even 1 is too large an index, 0 is not.
+  if (!madeUpIntegers.empty() && llvm::errorToBool(call.run()))
+    for (const Literal &integers : madeUpIntegers)
+      std::memset(integers.data(), 0, integers.byteSize());
+  return call;
+}
+
+} // namespace kerf

@@ -1,0 +1,29 @@
+// Calls a library on the compiler's own tensors.
+
+#pragma once
+
+#include "driver/Library.h"
+#include "ir/Evaluator.h"
+
+namespace kerf {
+
+/// A library's inputs and outputs, ready for any number of runs.
+struct Call {
+  static Expected<Call> prepare(Library &library, std::vector<Literal> inputs,
+                                MLIRContext *context);
+  Error run(Library::Observer observer = nullptr,
+            double *kernelSeconds = nullptr);
+
+  Library *library;
+  std::vector<Literal> inputs, outputs;
+  std::vector<kerf_tensor> inputTensors, outputTensors;
+};
+
+/// Prepares a call on `given`, with random elements for the inputs that it
+/// lacks. A dimension that neither `sizes` nor a given input fixes has its
+/// typical size.
+Expected<Call> prepareSampleCall(Library &library,
+                                 const std::map<std::string, Literal> &given,
+                                 DimensionSizes sizes, MLIRContext *context);
+
+} // namespace kerf

@@ -1,0 +1,16 @@
+from typing import Any
+
+import numpy.typing as npt
+
+class Error(Exception): ...
+
+class Library:
+    threads: int
+    description: str
+    def check_input_names(self, names: list[str], /) -> None: ...
+    def run(self, inputs: tuple[object, ...], /) -> tuple[npt.NDArray[Any], ...] | None: ...
+    def run_by_name(
+        self, inputs: object, input_names: tuple[str, ...], output_names: tuple[str, ...], /
+    ) -> dict[str, npt.NDArray[Any]] | None: ...
+
+def load(path: str, threads: int, /) -> Library: ...
