@@ -5,6 +5,7 @@
 #pragma once
 
 #include "ir/Dialect.h"
+#include "ir/Target.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
@@ -59,8 +60,8 @@ struct ModuleContext {
   ModuleOp module;
   /// The model's symbolic dimensions, in the order of their run-time array.
   SmallVector<SymInt> dimensions;
-  /// Whether a few short stores are faster than one with a mask.
-  bool avoidsMaskedStores = false;
+  /// The CPU that the code is for; null for a GPU's.
+  const Target *cpu = nullptr;
 
   /// Declares the function if it is new.
   LLVM::LLVMFuncOp function(StringRef name, Type result,

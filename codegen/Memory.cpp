@@ -91,7 +91,9 @@ Value Emitter::load(const Pointer &from, const Lanes &lanes) {
 
 void Emitter::storeStored(Value value, const Pointer &to, const Lanes &lanes) {
   std::optional<SymInt> stride = laneStride(to.offset, lanes);
-  if (stride == 1 && lanes.mask && lanes.prefix && context.avoidsMaskedStores) {
+  // Before AVX-512, a few short stores are faster than one with a mask.
+  if (stride == 1 && lanes.mask && lanes.prefix && context.cpu &&
+      !context.cpu->has("avx512bw")) {
     for (int64_t first = 0, count = 0; first < lanes.prefix; first += count) {
       count = int64_t(std::bit_floor(uint64_t(lanes.prefix - first)));
       Pointer part = atLane(to, lanes, first);

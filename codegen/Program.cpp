@@ -72,8 +72,7 @@ generateProgram(func::FuncOp model, const Target &target,
   loadCodegenDialects(model.getContext());
   OwningOpRef<ModuleOp> host =
       ModuleOp::create(UnknownLoc::get(model.getContext()));
-  ModuleContext functions{*host, allDimensionsOf(model),
-                          /*avoidsMaskedStores=*/!target.has("avx512bw")};
+  ModuleContext functions{*host, allDimensionsOf(model), &target};
   KernelCode code{DistinctKernels(model)};
   if (target.gpu) {
     KERF_TRY(code.onDevice, cuda::generateKernels(model, target));

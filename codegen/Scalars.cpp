@@ -117,7 +117,8 @@ Value emitScalar(Emitter &e, Operation *op, ValueRange operands) {
         ->getResult(0);
   };
   auto saturate = [&](StringRef intrinsic) -> Value {
-    if (op->getResult(0).getType().getIntOrFloatBitWidth() <= 16)
+    if (e.context.cpu &&
+        op->getResult(0).getType().getIntOrFloatBitWidth() <= 16)
       return toSmallInteger(e, x[0], op->getResult(0).getType(),
                             isa<arith::FPToSIOp>(op));
     return e
