@@ -4,10 +4,34 @@ add_library(KerfDevice STATIC Device.c)
 
 kerf_library(KerfAutotune USES KerfCodegen KerfDevice KerfLoader SQLite::SQLite3 SOURCES
   Database.cpp
+  Race.cpp
+  Records.cpp
   Runner.cpp
   Search.cpp
   Specimen.cpp
-  Tuner.cpp)
+  Sqlite.cpp
+  Surrogate.cpp
+  Tuner.cpp
+  WholeModel.cpp)
 
 add_executable(kerf-runner CpuTimer.c CudaTimer.c kerf-runner.c)
 target_link_libraries(kerf-runner PRIVATE KerfDevice KerfLoader)
+
+# For a board of the other architecture, which needs no toolchain then.
+set(foreign aarch64)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  set(foreign x86_64)
+endif()
+set(sources)
+foreach(target kerf-runner KerfDevice KerfLoader)
+  get_target_property(own ${target} SOURCES)
+  get_target_property(folder ${target} SOURCE_DIR)
+  list(TRANSFORM own PREPEND ${folder}/)
+  list(APPEND sources ${own})
+endforeach()
+set(runner ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/kerf-runner-${foreign})
+add_custom_command(OUTPUT ${runner}
+  COMMAND ${KERF_CLANG} --target=${foreign}-linux-gnu -std=gnu11 -D_GNU_SOURCE -O2 -fuse-ld=lld
+          -I ${PROJECT_SOURCE_DIR} ${sources} -o ${runner}
+  DEPENDS kerf-runner)
+add_custom_target(KerfForeignRunner DEPENDS ${runner})

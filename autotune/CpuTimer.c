@@ -2,6 +2,7 @@
 
 #include "autotune/Device.h"
 #include "autotune/Timer.h"
+#include "runtime/Cpu.h"
 #include "runtime/Handles.h"
 #include "runtime/Pool.h"
 
@@ -73,12 +74,13 @@ static void *checked(void *memory) {
   return memory;
 }
 
-static bool start(int32_t threads, kerf_options *options, char *name,
-                  size_t room) {
-  threadCount = threads;
+static bool start(int32_t threads, kerf_options *options,
+                  RunnerDevice *device) {
+  threads = threads ? threads : kerfCpuCount();
+  device->threads = threadCount = threads;
   pool = checked(kerfPoolOpen(threads));
   *options = (kerf_options){threads, parallelFor};
-  kerfDeviceName(name, room);
+  kerfDeviceName(device->name, sizeof device->name);
   return pool;
 }
 
@@ -116,7 +118,8 @@ static bool sample(const Subject *subject, bool isCold, double *seconds) {
   double begin = now();
   for (int runs = 1;
        kerf_run(subject->context, subject->inputs, subject->inputCount,
-                subject->output, 1, &kerfRunnerError) == KERF_OK;
+                subject->outputs, subject->outputCount,
+                &kerfRunnerError) == KERF_OK;
        ++runs) {
     double elapsed = now() - begin;
     *seconds = elapsed / runs;

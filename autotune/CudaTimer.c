@@ -21,13 +21,15 @@ static Calls newCalls(void) {
 }
 
 /// What this takes is held until the process ends.
-static bool start(int32_t threads, kerf_options *options, char *name,
-                  size_t room) {
+static bool start(int32_t threads, kerf_options *options,
+                  RunnerDevice *device) {
   Calls calls = newCalls();
   CudaContext context = NULL;
   int cacheBytes = 0;
   calls.status = kerfDriverOpen(&driver, 0, &kerfRunnerError);
-  snprintf(name, room, "%s", driver.name);
+  *device =
+      (RunnerDevice){.threads = 1, .capability = (int32_t)driver.capability};
+  snprintf(device->name, sizeof device->name, "%s", driver.name);
   CU(&calls, cuDevicePrimaryCtxRetain, &context, driver.device);
   CU(&calls, cuCtxPushCurrent, context);
   CU(&calls, cuStreamCreate, &stream, CudaStreamNonBlocking);
@@ -64,9 +66,9 @@ static bool timeRuns(const Subject *subject, int runs, bool isCold,
   if (!CU(&calls, cuStreamBeginCapture, stream, CudaCaptureThreadLocal))
     return false;
   for (int run = 0; run < runs && calls.status == KERF_OK; ++run)
-    calls.status =
-        kerf_enqueue(subject->context, stream, subject->inputs,
-                     subject->inputCount, subject->output, 1, &kerfRunnerError);
+    calls.status = kerf_enqueue(subject->context, stream, subject->inputs,
+                                subject->inputCount, subject->outputs,
+                                subject->outputCount, &kerfRunnerError);
   CU_ANYWAY(&calls, cuStreamEndCapture, stream, &recording);
   CU(&calls, cuGraphInstantiateWithFlags, &graph, recording, 0);
 

@@ -1,54 +1,68 @@
 #include "autotune/Database.h"
 
-#include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
-
-#include <sqlite3.h>
 
 namespace kerf {
 namespace {
 
 constexpr int64_t applicationId = 0x4b657266; // "Kerf"
 /// A change to the tables raises this, and comes with a migration.
-constexpr int64_t schemaVersion = 1;
-/// Other tuners hold the lock for one record at a time.
-constexpr int lockPatienceMilliseconds = 10000;
+constexpr int64_t schemaVersion = 2;
 
 constexpr StringLiteral schema[] = {
     R"(CREATE TABLE tasks (
   id INTEGER PRIMARY KEY,
-  kernel TEXT NOT NULL,
   device TEXT NOT NULL,
+  target TEXT NOT NULL,
   threads INTEGER NOT NULL,
   generator_version INTEGER NOT NULL,
+  kernel TEXT NOT NULL,
+  label TEXT NOT NULL,
+  family TEXT NOT NULL,
+  sizes TEXT NOT NULL,
   winner TEXT,
-  UNIQUE (kernel, device, threads, generator_version)))",
+  UNIQUE (device, target, threads, generator_version, kernel)))",
     R"(CREATE TABLE trials (
   task INTEGER NOT NULL REFERENCES tasks (id),
   schedule TEXT NOT NULL,
-  seconds REAL,
+  ns INTEGER,
   failure TEXT,
-  PRIMARY KEY (task, schedule)))"};
+  estimate_ns INTEGER NOT NULL,
+  number INTEGER NOT NULL,
+  PRIMARY KEY (task, schedule)))",
+    R"(CREATE TABLE runs (
+  started TEXT NOT NULL,
+  model TEXT NOT NULL,
+  device TEXT NOT NULL,
+  threads INTEGER NOT NULL,
+  budget_ms INTEGER NOT NULL,
+  elapsed_ms INTEGER NOT NULL,
+  trials INTEGER NOT NULL,
+  before_ns INTEGER NOT NULL,
+  after_ns INTEGER NOT NULL,
+  PRIMARY KEY (started, model, device)))"};
 
+/// In a statement whose parameters come from `withKey`.
 constexpr StringLiteral taskOfKey =
-    "(SELECT id FROM tasks WHERE kernel = ?1 AND device = ?2 "
-    "AND threads = ?3 AND generator_version = ?4)";
+    "(SELECT id FROM tasks WHERE device = ?1 AND target = ?2 AND threads = ?3 "
+    "AND generator_version = ?4 AND kernel = ?5)";
+
+template <typename... More>
+std::vector<Sqlite::Field> withKey(const TuningKey &key, const More &...more) {
+  return {key.device,    key.target, key.threads,
+          key.generator, key.kernel, more...};
+}
+
+int64_t integerIn(StringRef text) {
+  int64_t value = 0;
+  return llvm::to_integer(text, value, 10) ? value : 0;
+}
 
 } // namespace
 
-TuningKey TuningKey::of(const Problem &problem, StringRef deviceName) {
-  const Target &target = problem.target;
-  return {formatText("pack={} transform={} {}", problem.mayPack,
-                     problem.mayTransform, signatureOf(problem.kernel)),
-          target.gpu
-              ? formatText("{}; cuda; {}", deviceName,
-                           target.precision == Precision::TF32 ? "tf32" : "f32")
-              : formatText("{}; {}; {}", deviceName, target.cpu,
-                           llvm::join(target.features, " ")),
-          target.threads};
-}
+//===- Opening ------------------------------------------------------------===//
 
 std::string Database::defaultPath() {
   if (const char *given = std::getenv("KERF_DB"); given && *given)
@@ -59,28 +73,11 @@ std::string Database::defaultPath() {
   return std::string(path);
 }
 
-Expected<Database> Database::open(StringRef path, int flags) {
-  Database database;
-  database.path = path;
-  // SQLite gives some relative names, such as ":memory:", meanings of their
-  // own.
-  SmallString<128> absolute(path);
-  std::ignore = llvm::sys::fs::make_absolute(absolute);
-  sqlite3 *connection = nullptr;
-  int status = sqlite3_open_v2(absolute.c_str(), &connection, flags, nullptr);
-  database.connection = {connection, sqlite3_close};
-  if (status != SQLITE_OK)
-    return makeError("{}: cannot open the tuning database: {}", path,
-                     sqlite3_errstr(status));
-  sqlite3_busy_timeout(connection, lockPatienceMilliseconds);
-  return database;
-}
-
 Expected<Database> Database::openToRead(StringRef path) {
+  Database database;
   if (!llvm::sys::fs::exists(path))
-    return Database();
-  // Writable if it can be, so that a killed tuner's journal can be rolled back.
-  KERF_TRY(Database database, open(path, SQLITE_OPEN_READWRITE));
+    return database;
+  KERF_TRY(database.file, Sqlite::open(path, /*creates=*/false));
   KERF_TRY(bool hasTables, database.checkSchema());
   return hasTables ? database : Database();
 }
@@ -89,138 +86,215 @@ Expected<Database> Database::openToWrite(StringRef path) {
   // If this fails, so does opening.
   std::ignore =
       llvm::sys::fs::create_directories(llvm::sys::path::parent_path(path));
-  KERF_TRY(Database database,
-           open(path, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE));
-  KERF_CHECK(database.transaction([&]() -> Error {
+  Database database;
+  Sqlite &file = database.file;
+  KERF_TRY(file, Sqlite::open(path, /*creates=*/true));
+  KERF_CHECK(file.transaction([&]() -> Error {
     KERF_TRY(bool hasTables, database.checkSchema());
-    if (hasTables)
-      return Error::success();
+    if (hasTables) { // Writing would spread any damage.
+      KERF_TRY(Sqlite::Rows findings, file.query("PRAGMA quick_check(1)"));
+      return findings[0][0] == "ok"
+                 ? Error::success()
+                 : makeError("{}: the tuning database is damaged: {}", path,
+                             findings[0][0]);
+    }
     for (StringRef table : schema)
-      KERF_CHECK(database.query(table).takeError());
+      KERF_CHECK(file.execute(table));
     KERF_CHECK(
-        database.query(formatText("PRAGMA application_id = {}", applicationId))
-            .takeError());
-    return database.query(formatText("PRAGMA user_version = {}", schemaVersion))
-        .takeError();
+        file.execute(formatText("PRAGMA application_id = {}", applicationId)));
+    return file.execute(formatText("PRAGMA user_version = {}", schemaVersion));
   }));
   return database;
 }
 
 Expected<bool> Database::checkSchema() {
   KERF_TRY(
-      Rows rows,
-      query("SELECT application_id, user_version, (SELECT count(*) FROM "
-            "sqlite_master) FROM pragma_application_id, pragma_user_version"));
+      Sqlite::Rows rows,
+      file.query(
+          "SELECT application_id, user_version, (SELECT count(*) FROM "
+          "sqlite_master) FROM pragma_application_id, pragma_user_version"));
   const std::vector<std::string> &found = rows.front();
   if (llvm::all_of(found, [](StringRef number) { return number == "0"; }))
     return false;
-  if (found[0] != std::to_string(applicationId))
-    return makeError("{}: this SQLite file is not a tuning database", path);
-  if (found[1] != std::to_string(schemaVersion))
+  if (integerIn(found[0]) != applicationId)
+    return makeError("{}: this SQLite file is not a tuning database",
+                     file.path);
+  if (integerIn(found[1]) != schemaVersion)
     return makeError(
-        "{}: the tuning database has version {}, but this Kerf knows up to "
-        "{}; use a newer Kerf, or another --db",
-        path, found[1], schemaVersion);
+        "{}: the tuning database has version {}, but this Kerf knows {}; use "
+        "the Kerf that wrote it, or another --db",
+        file.path, found[1], schemaVersion);
   return true;
 }
 
-Expected<Database::Rows> Database::query(StringRef sql,
-                                         ArrayRef<Field> parameters) {
-  Rows rows;
-  if (!connection)
-    return rows;
-  sqlite3_stmt *statement = nullptr;
-  int status = sqlite3_prepare_v2(connection.get(), sql.data(), int(sql.size()),
-                                  &statement, nullptr);
-  llvm::scope_exit finalize([&] { sqlite3_finalize(statement); });
-  for (int number = 1; status == SQLITE_OK && number <= std::ssize(parameters);
-       ++number) {
-    const Field &field = parameters[number - 1];
-    if (const auto *text = std::get_if<std::string>(&field))
-      status = sqlite3_bind_text(statement, number, text->data(),
-                                 int(text->size()), nullptr);
-    else if (const auto *integer = std::get_if<int64_t>(&field))
-      status = sqlite3_bind_int64(statement, number, *integer);
-    else
-      status = sqlite3_bind_double(statement, number, std::get<double>(field));
-  }
-  while ((status == SQLITE_OK || status == SQLITE_ROW) &&
-         (status = sqlite3_step(statement)) == SQLITE_ROW) {
-    rows.emplace_back();
-    for (int column = 0; column < sqlite3_column_count(statement); ++column) {
-      const unsigned char *text = sqlite3_column_text(statement, column);
-      rows.back().emplace_back(text ? reinterpret_cast<const char *>(text)
-                                    : "");
-    }
-  }
-  if (status != SQLITE_DONE)
-    return makeError("{}: cannot use the tuning database: {}", path,
-                     sqlite3_errmsg(connection.get()));
-  return rows;
-}
-
-Error Database::transaction(function_ref<Error()> body) {
-  KERF_CHECK(query("BEGIN IMMEDIATE").takeError());
-  Error error = body();
-  if (!error)
-    return query("COMMIT").takeError();
-  llvm::consumeError(query("ROLLBACK").takeError());
-  return error;
-}
+//===- Reading ------------------------------------------------------------===//
 
 Expected<std::optional<Schedule>> Database::winner(const TuningKey &key) {
-  KERF_TRY(
-      Rows rows,
-      query(formatText("SELECT winner FROM tasks WHERE id = {}", taskOfKey),
-            {key.kernel, key.device, key.threads, key.generator}));
+  KERF_TRY(Sqlite::Rows rows,
+           file.query(
+               formatText("SELECT winner FROM tasks WHERE id = {}", taskOfKey),
+               withKey(key)));
   return rows.empty() ? std::nullopt
                       : llvm::expectedToOptional(Schedule::parse(rows[0][0]));
 }
 
-Expected<std::vector<Trial>> Database::trials(const TuningKey &key) {
+Error Database::load(TaskRecord &task) {
   KERF_TRY(
-      Rows rows,
-      query(formatText(
-                "SELECT schedule, seconds, failure FROM trials WHERE task = {}",
-                taskOfKey),
-            {key.kernel, key.device, key.threads, key.generator}));
-  std::vector<Trial> trials;
-  for (const std::vector<std::string> &row : rows) {
-    Trial trial{.failure = row[2]};
-    StringRef(row[1]).getAsDouble(trial.seconds);
-    if (!llvm::errorToBool(Schedule::parse(row[0]).moveInto(trial.schedule)))
-      trials.push_back(trial);
-  }
-  return trials;
+      Sqlite::Rows rows,
+      file.query(
+          formatText("SELECT schedule, ns, failure, estimate_ns, number, "
+                     "winner FROM trials "
+                     "JOIN tasks ON task = id WHERE id = {} ORDER BY schedule",
+                     taskOfKey),
+          withKey(task.key)));
+  task.winner = rows.empty() ? "" : rows[0][5];
+  task.trials.clear();
+  for (const std::vector<std::string> &row : rows)
+    task.trials.push_back({row[0], integerIn(row[1]), row[2], integerIn(row[3]),
+                           integerIn(row[4])});
+  return Error::success();
 }
 
-Error Database::record(const TuningKey &key, const Trial &trial,
-                       bool isWinner) {
-  std::vector<Field> fields{key.kernel,    key.device,           key.threads,
-                            key.generator, trial.schedule.str(), trial.seconds,
-                            trial.failure};
-  auto run = [&](const std::string &sql, size_t parameters) {
-    return query(sql, ArrayRef(fields).take_front(parameters)).takeError();
+Expected<std::vector<TaskRecord>> Database::tasksWhere(StringRef condition) {
+  KERF_TRY(Sqlite::Rows rows,
+           file.query(formatText(
+               "SELECT device, target, threads, generator_version, kernel, "
+               "label, family, "
+               "sizes, winner FROM tasks WHERE {} ORDER BY 1, 2, 3, 4, 5",
+               condition)));
+  std::vector<TaskRecord> tasks;
+  tasks.reserve(rows.size());
+  for (const std::vector<std::string> &row : rows)
+    tasks.push_back(
+        {{row[0], row[1], integerIn(row[2]), integerIn(row[3]), row[4]},
+         row[5],
+         row[6],
+         row[7],
+         row[8]});
+  return tasks;
+}
+
+Expected<std::vector<TaskRecord>> Database::winners() {
+  return tasksWhere("winner NOTNULL");
+}
+
+Expected<Records> Database::everything() {
+  Records records;
+  auto read = [&]() -> Error {
+    KERF_TRY(records.tasks, tasksWhere("true"));
+    for (TaskRecord &task : records.tasks)
+      KERF_CHECK(load(task));
+    KERF_TRY(Sqlite::Rows rows,
+             file.query("SELECT * FROM runs ORDER BY 1, 2, 3"));
+    for (const std::vector<std::string> &row : rows)
+      records.runs.push_back({row[0], row[1], row[2], integerIn(row[3]),
+                              integerIn(row[4]), integerIn(row[5]),
+                              integerIn(row[6]), integerIn(row[7]),
+                              integerIn(row[8])});
+    return Error::success();
   };
-  return transaction([&]() -> Error {
-    KERF_CHECK(run(
-        "INSERT OR IGNORE INTO tasks VALUES (NULL, ?1, ?2, ?3, ?4, NULL)", 4));
-    KERF_CHECK(run(formatText("INSERT OR REPLACE INTO trials VALUES "
-                              "({}, ?5, nullif(?6, 0), nullif(?7, ''))",
-                              taskOfKey),
-                   7));
-    if (isWinner)
-      return run(
-          formatText("UPDATE tasks SET winner = ?5 WHERE id = {}", taskOfKey),
-          5);
-    // A schedule that has failed may not stay the winner.
-    return run(
-        formatText(
-            "UPDATE tasks SET winner = NULL WHERE id = {} AND winner = ?5 "
-            "AND ?7 != ''",
-            taskOfKey),
-        7);
+  KERF_CHECK(file.transaction(read, /*reads=*/true));
+  return records;
+}
+
+//===- Writing ------------------------------------------------------------===//
+
+Error Database::addTask(const TaskRecord &task) {
+  return file.execute(
+      "INSERT OR IGNORE INTO tasks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL)",
+      withKey(task.key, task.label, task.family, task.sizes));
+}
+
+Error Database::addTrial(const TuningKey &key, const Trial &trial,
+                         StringRef replacesIf) {
+  KERF_CHECK(file.execute(
+      formatText(
+          "INSERT INTO trials VALUES ({}, ?6, nullif(?7, 0), nullif(?8, ''), "
+          "?9, ?10) "
+          "ON CONFLICT DO UPDATE SET (ns, failure, estimate_ns, number) = "
+          "(excluded.ns, excluded.failure, ?9, ?10) "
+          "WHERE failure ISNULL AND (excluded.failure NOTNULL OR {})",
+          taskOfKey, replacesIf),
+      withKey(key, trial.schedule, trial.nanoseconds, trial.failure,
+              trial.estimate, trial.number)));
+  if (trial.failure.empty())
+    return Error::success();
+  return file.execute(
+      formatText("UPDATE tasks SET winner = NULL WHERE id = {} AND winner = ?6",
+                 taskOfKey),
+      withKey(key, trial.schedule));
+}
+
+Error Database::setWinner(const TuningKey &key, StringRef schedule,
+                          StringRef replacesIf) {
+  return file.execute(formatText("UPDATE tasks SET winner = ?6 WHERE id = {} "
+                                 "AND EXISTS (SELECT 1 FROM trials "
+                                 "WHERE task = id AND schedule = ?6 AND "
+                                 "failure ISNULL AND (winner ISNULL OR {}))",
+                                 taskOfKey, replacesIf),
+                      withKey(key, schedule.str()));
+}
+
+Error Database::record(const TaskRecord &task, const Trial &trial) {
+  return file.transaction([&]() -> Error {
+    KERF_CHECK(addTask(task));
+    return addTrial(task.key, trial, "true");
   });
+}
+
+Error Database::crown(const TaskRecord &task, StringRef schedule) {
+  return setWinner(task.key, schedule, "true");
+}
+
+Error Database::record(const RunRecord &run) {
+  return file.execute("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON "
+                      "CONFLICT DO UPDATE "
+                      "SET (elapsed_ms, trials, before_ns, after_ns) = (?6, "
+                      "?7, ?8, ?9) WHERE elapsed_ms <= ?6",
+                      {run.started, run.model, run.device, run.threads,
+                       run.budgetMilliseconds, run.elapsedMilliseconds,
+                       run.trials, run.nanosecondsBefore,
+                       run.nanosecondsAfter});
+}
+
+Error Database::merge(const Records &records) {
+  return file.transaction([&]() -> Error {
+    for (const RunRecord &run : records.runs)
+      KERF_CHECK(record(run));
+    for (const TaskRecord &task : records.tasks) {
+      KERF_CHECK(addTask(task));
+      for (const Trial &trial : task.trials)
+        KERF_CHECK(addTrial(task.key, trial,
+                            "(?7, ?9, ?10) < (ns, estimate_ns, number)"));
+      KERF_CHECK(setWinner(task.key, task.winner,
+                           "(ns, schedule) < (SELECT ns, schedule FROM trials "
+                           "WHERE task = id AND schedule = winner)"));
+    }
+    return Error::success();
+  });
+}
+
+Error Database::remove(function_ref<bool(const TaskRecord &)> isTaskUnwanted,
+                       function_ref<bool(const RunRecord &)> isRunUnwanted) {
+  KERF_TRY(Records records, everything());
+  KERF_CHECK(file.transaction([&]() -> Error {
+    for (const TaskRecord &task :
+         llvm::make_filter_range(records.tasks, isTaskUnwanted)) {
+      KERF_CHECK(file.execute(
+          formatText("DELETE FROM trials WHERE task = {}", taskOfKey),
+          withKey(task.key)));
+      KERF_CHECK(
+          file.execute(formatText("DELETE FROM tasks WHERE id = {}", taskOfKey),
+                       withKey(task.key)));
+    }
+    for (const RunRecord &run :
+         llvm::make_filter_range(records.runs, isRunUnwanted))
+      KERF_CHECK(file.execute(
+          "DELETE FROM runs WHERE (started, model, device) = (?, ?, ?)",
+          {run.started, run.model, run.device}));
+    return Error::success();
+  }));
+  return file.execute("VACUUM");
 }
 
 } // namespace kerf

@@ -1,31 +1,12 @@
-// The tuning database: an SQLite file of trials and winners.
+// The tuning database: an SQLite file of records. Each change is stored for
+// good when it returns, and any number of processes may share the file.
 
 #pragma once
 
-#include "codegen/Generator.h"
-
-#include <variant>
-
-struct sqlite3;
+#include "autotune/Records.h"
+#include "autotune/Sqlite.h"
 
 namespace kerf {
-
-/// All that a timing depends on. A record applies only under its own key.
-struct TuningKey {
-  std::string kernel; // Its signature, and what may be assumed of its weights.
-  std::string device; // Its name, and the instructions that code may use.
-  int64_t threads = 0;
-  int64_t generator = generatorVersion;
-
-  static TuningKey of(const Problem &problem, StringRef deviceName);
-};
-
-struct Trial {
-  Schedule schedule;
-  /// Either the time, or why the schedule must never be chosen.
-  double seconds = 0;
-  std::string failure;
-};
 
 class Database {
 public:
@@ -37,22 +18,36 @@ public:
   static std::string defaultPath();
 
   Expected<std::optional<Schedule>> winner(const TuningKey &key);
-  Expected<std::vector<Trial>> trials(const TuningKey &key);
-  /// Stored for good when this returns.
-  Error record(const TuningKey &key, const Trial &trial, bool isWinner);
+  /// Fills in the winner and the trials of `task`.
+  Error load(TaskRecord &task);
+  /// The tasks that have a winner, without their trials.
+  Expected<std::vector<TaskRecord>> winners();
+  /// Sorted by their keys.
+  Expected<Records> everything();
+
+  /// Replaces an earlier trial of the schedule, unless that failed.
+  Error record(const TaskRecord &task, const Trial &trial);
+  /// Does nothing if the schedule has failed, as another process may have seen.
+  Error crown(const TaskRecord &task, StringRef schedule);
+  Error record(const RunRecord &run);
+  /// Keeps the failure, or else the shorter time, of a trial that both have;
+  /// and the faster winner.
+  Error merge(const Records &records);
+  /// Removes the tasks and the runs that the predicates pick.
+  Error remove(function_ref<bool(const TaskRecord &)> isTaskUnwanted,
+               function_ref<bool(const RunRecord &)> isRunUnwanted);
 
 private:
-  using Field = std::variant<std::string, int64_t, double>;
-  using Rows = std::vector<std::vector<std::string>>;
-
-  static Expected<Database> open(StringRef path, int flags);
   /// Whether the file has its tables. One that is not ours to use is an error.
   Expected<bool> checkSchema();
-  Expected<Rows> query(StringRef sql, ArrayRef<Field> parameters = {});
-  Error transaction(function_ref<Error()> body);
+  Expected<std::vector<TaskRecord>> tasksWhere(StringRef condition);
+  Error addTask(const TaskRecord &task);
+  Error addTrial(const TuningKey &key, const Trial &trial,
+                 StringRef replacesIf);
+  Error setWinner(const TuningKey &key, StringRef schedule,
+                  StringRef replacesIf);
 
-  std::string path;
-  std::shared_ptr<sqlite3> connection; // Null if there are no records.
+  Sqlite file; // Not open if there are no records.
 };
 
 } // namespace kerf

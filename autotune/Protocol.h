@@ -1,36 +1,60 @@
 // What the tuner and kerf-runner say to each other, over the runner's standard
 // input and output. Each message is a header, and then `length` bytes. Each
-// request gets one reply, whose `code` is 0, or else 1 with a message as its
-// bytes.
+// request gets one reply. Both ends are little-endian.
 
 #pragma once
 
 #include <stdint.h>
 
-enum { RunnerSlots = 2, RunnerOnGpu = 0 };
+enum {
+  /// Starts each header. It changes with the protocol.
+  RunnerMagic = 0x3272664b, // "Kfr2"
+  RunnerSlots = 2,
+  RunnerOnGpu = -1,
+  RunnerMaxRounds = 256,
+};
 
 enum RunnerRequest {
-  /// Starts `argument` threads, or else is `RunnerOnGpu`. Replies with the
-  /// device's name.
+  /// Starts `argument` threads, or one for each CPU if that is 0, or else is
+  /// `RunnerOnGpu`. Replies with a `RunnerDevice`.
   RunnerStart,
-  /// Loads a library into slot `argument`. All slots hold one kernel.
+  /// Loads a library into slot `argument`. All slots hold the same model.
   RunnerLoad,
   /// Takes the elements of all inputs, at their typical shapes.
   RunnerSetInputs,
-  /// Runs slot `argument`, and replies with the elements of its one output.
+  /// Runs slot `argument`, and replies with the elements of its first output.
   RunnerRun,
-  /// Takes a `RunnerTiming`. Each round runs every slot in turn. Replies with
-  /// the seconds of each run, as doubles.
+  /// Takes a `RunnerTiming`. Each round runs every slot that is loaded. Replies
+  /// with seconds, as doubles: [rounds, slots, kernels or else 1].
   RunnerTime,
 };
 
+/// The `code` of a reply. All but the first have a message as their bytes.
+enum RunnerOutcome {
+  RunnerDone,
+  RunnerRefused,
+  /// The code that it ran crashed or hung, and the runner ends.
+  RunnerStruck,
+};
+
 typedef struct RunnerHeader {
-  uint32_t code, argument;
+  uint32_t magic, code;
+  int32_t argument;
+  /// The seconds after which a request counts as hung.
+  uint32_t patience;
   uint64_t length;
 } RunnerHeader;
+
+typedef struct RunnerDevice {
+  char name[128];
+  int32_t threads;
+  int32_t capability; // Of a GPU.
+} RunnerDevice;
 
 typedef struct RunnerTiming {
   uint32_t rounds;
   /// Whether to evict the weights from the caches before each run.
   uint32_t isCold;
+  /// If not 0: the model's number of kernels, which are each to be timed.
+  uint32_t kernels;
 } RunnerTiming;

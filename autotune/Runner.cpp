@@ -1,7 +1,10 @@
 #include "autotune/Runner.h"
 
 #include "autotune/Device.h"
+#include "runtime/Cpu.h"
 #include "runtime/cuda/Driver.h"
+
+#include "llvm/ADT/StringExtras.h"
 
 #include <csignal>
 #include <cstring>
@@ -13,28 +16,32 @@
 
 namespace kerf {
 
-std::string localDeviceName() {
-  char name[128];
-  kerfDeviceName(name, sizeof name);
-  return name;
+Device Device::localCpu() {
+  RunnerDevice device{};
+  kerfDeviceName(device.name, sizeof device.name);
+  return {device.name, kerfCpuCount()};
 }
 
-Expected<LocalGpu> LocalGpu::find() {
+Expected<Device> Device::localGpu() {
   Driver driver;
   kerf_error error;
   if (kerfDriverOpen(&driver, 0, &error) != KERF_OK)
     return makeError("{}", StringRef(error.message));
-  return LocalGpu{driver.name, driver.capability};
+  return Device{driver.name, 1, driver.capability};
 }
 
-Expected<std::string> Runner::connect() {
+std::string quoteForShell(StringRef word) {
+  return formatText("'{}'", llvm::join(llvm::split(word, '\''), R"('\'')"));
+}
+
+Expected<Device> Runner::connect() {
   if (isConnected())
     return device;
   // A socket rather than pipes, as writing to a dead one need not raise
   // SIGPIPE.
   int ends[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
-    return makeError("cannot connect to {}: {}", program, std::strerror(errno));
+    return makeError("cannot connect to {}: {}", command, std::strerror(errno));
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
@@ -43,9 +50,9 @@ Expected<std::string> Runner::connect() {
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
-  char *arguments[] = {program.data(), nullptr};
-  int failure = posix_spawn(&process, program.c_str(), &actions, &attributes,
-                            arguments, environ);
+  const char *arguments[] = {"sh", "-c", command.c_str(), nullptr};
+  int failure = posix_spawn(&process, "/bin/sh", &actions, &attributes,
+                            const_cast<char **>(arguments), environ);
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   close(ends[1]);
@@ -53,10 +60,23 @@ Expected<std::string> Runner::connect() {
   if (failure) {
     process = 0;
     stop();
-    return makeError("cannot start {}: {}", program, std::strerror(failure));
+    return makeError("cannot start {}: {}", command, std::strerror(failure));
   }
-  KERF_TRY(device, request(RunnerStart, threads, ""));
-  return device;
+  std::string reply;
+  KERF_CHECK(request(RunnerStart, threads, "").moveInto(reply));
+  RunnerDevice found{};
+  reply.copy(reinterpret_cast<char *>(&found), sizeof found);
+  Device now{StringRef(found.name, sizeof found.name).split('\0').first.str(),
+             found.threads, found.capability};
+  if (now.name.empty() || now.threads < 1 || now.threads > KERF_MAX_THREADS ||
+      (!device.name.empty() && now.name != device.name)) {
+    stop();
+    return makeError("`{}` has led to the device '{}' with {} threads, which "
+                     "is not possible, or not the one that it led to before",
+                     command, now.name, now.threads);
+  }
+  threads = threads == RunnerOnGpu ? threads : now.threads;
+  return device = now;
 }
 
 std::string Runner::stop() {
@@ -64,7 +84,7 @@ std::string Runner::stop() {
   if (socket >= 0)
     close(std::exchange(socket, -1));
   if (isConnected()) {
-    kill(process, SIGKILL);
+    kill(-process, SIGKILL);
     waitpid(std::exchange(process, 0), &status, 0);
   }
   return WIFSIGNALED(status)
@@ -74,41 +94,52 @@ std::string Runner::stop() {
 
 Error Runner::transfer(char *bytes, size_t length, bool isSending) {
   constexpr int flags = MSG_NOSIGNAL | MSG_DONTWAIT;
+  // The runner reports a hang itself, so a longer silence is the connection's.
+  constexpr uint32_t grace = 15;
   while (length > 0) {
     pollfd wanted{socket, short(isSending ? POLLOUT : POLLIN), 0};
-    if (poll(&wanted, 1, patienceSeconds * 1000) == 0) {
+    if (poll(&wanted, 1, int(patience + grace) * 1000) == 0) {
       stop();
-      return makeError("the runner hung for {} s", patienceSeconds);
+      return makeError("`{}` did not answer for {} s", command,
+                       patience + grace);
     }
     ssize_t moved = isSending ? send(socket, bytes, length, flags)
                               : recv(socket, bytes, length, flags);
     if (moved < 0 && (errno == EINTR || errno == EAGAIN))
       continue;
     if (moved <= 0)
-      return makeError("the runner ended: {}", stop());
+      return makeError("the connection to `{}` ended: {}", command, stop());
     bytes += moved;
     length -= moved;
   }
   return Error::success();
 }
 
-Expected<std::string> Runner::request(RunnerRequest code, uint32_t argument,
+Expected<std::string> Runner::request(RunnerRequest code, int64_t argument,
                                       StringRef bytes) {
   KERF_CHECK(connect().takeError());
-  RunnerHeader header{code, argument, bytes.size()};
+  isCutOff = true;
+  RunnerHeader header{RunnerMagic, code, int32_t(argument), patience,
+                      bytes.size()};
   KERF_CHECK(transfer(reinterpret_cast<char *>(&header), sizeof header, true));
   KERF_CHECK(transfer(const_cast<char *>(bytes.data()), bytes.size(), true));
   KERF_CHECK(transfer(reinterpret_cast<char *>(&header), sizeof header, false));
-  if (header.code > 1 || header.length > UINT32_MAX) {
+  // A command such as `cat` gives the request back.
+  if (header.magic != RunnerMagic || header.patience != 0 ||
+      header.length > UINT32_MAX) {
     stop();
-    return makeError("{} does not speak the runner's protocol", program);
+    return makeError("`{}` does not answer as this version's kerf-runner; "
+                     "nothing else may write to its standard output",
+                     command);
   }
   std::string reply(header.length, '\0');
   KERF_CHECK(transfer(reply.data(), reply.size(), false));
-  if (header.code == 0)
+  isCutOff = false;
+  if (header.code == RunnerDone)
     return reply;
   // After a kernel's fault, a GPU is of no more use to the process.
-  if (threads == RunnerOnGpu)
+  if (header.code != RunnerRefused || code == RunnerStart ||
+      threads == RunnerOnGpu)
     stop();
   return makeError("{}", reply);
 }
@@ -125,16 +156,18 @@ Expected<std::string> Runner::run(unsigned slot) {
   return request(RunnerRun, slot, "");
 }
 
-Expected<std::vector<Runner::Round>> Runner::time(unsigned rounds,
-                                                  bool isCold) {
-  RunnerTiming timing{rounds, isCold};
+Expected<std::vector<double>> Runner::time(RunnerTiming timing) {
   KERF_TRY(std::string reply,
            request(RunnerTime, 0,
                    {reinterpret_cast<char *>(&timing), sizeof timing}));
-  std::vector<Round> seconds(rounds);
-  if (reply.size() != rounds * sizeof(Round))
-    return makeError("the runner's timings are incomplete");
-  std::memcpy(seconds.data(), reply.data(), reply.size());
+  std::vector<double> seconds(size_t(timing.rounds) * RunnerSlots *
+                              std::max(timing.kernels, 1U));
+  reply.copy(reinterpret_cast<char *>(seconds.data()),
+             seconds.size() * sizeof(double));
+  if (reply.size() != seconds.size() * sizeof(double) ||
+      !llvm::all_of(seconds,
+                    [](double time) { return time >= 0 && time < 1e6; }))
+    return makeError("the runner's timings are incomplete, or are not times");
   return seconds;
 }
 

@@ -3,61 +3,67 @@
 #pragma once
 
 #include "autotune/Protocol.h"
-#include "ir/Target.h"
+#include "ir/Support.h"
 
-#include <array>
 #include <sys/types.h>
 #include <vector>
 
 namespace kerf {
 
+struct Device {
+  /// The ones that a runner on this machine would use.
+  static Device localCpu();
+  static Expected<Device> localGpu();
+  /// Its timings say nothing of any real device.
+  bool isSimulated() const { return name == "Kerf simulator"; }
+
+  std::string name;
+  int64_t threads = 1;
+  int64_t capability = 0; // Of a GPU.
+};
+
 /// After a crash or a hang, the next request starts a new runner, with empty
 /// slots.
 class Runner {
 public:
-  Runner(std::string program, const Target &target)
-      : program(std::move(program)),
-        threads(target.gpu ? RunnerOnGpu : target.threads) {}
-  Runner(const Runner &) = delete;
+  /// `command` is for the shell. `threads` is as for `RunnerStart`.
+  Runner(std::string command, int64_t threads)
+      : command(std::move(command)), threads(threads) {}
+  /// Another connection to the same device.
+  Runner(const Runner &other) : Runner(other.command, other.threads) {}
+  Runner &operator=(const Runner &) = delete;
   ~Runner() { stop(); }
 
-  /// Starts the runner, if need be, and returns the name of its device.
-  Expected<std::string> connect();
+  /// Starts the runner, if need be.
+  Expected<Device> connect();
   bool isConnected() const { return process > 0; }
+  /// Whether the last request got no reply, which need not be the code's fault.
+  bool wasCutOff() const { return isCutOff; }
 
   Error load(unsigned slot, StringRef library);
   Error setInputs(StringRef elements);
   Expected<std::string> run(unsigned slot);
-  using Round = std::array<double, RunnerSlots>;
-  Expected<std::vector<Round>> time(unsigned rounds, bool isCold);
+  Expected<std::vector<double>> time(RunnerTiming timing);
+
+  static constexpr uint32_t longPatience = 120;
+  uint32_t patience = longPatience; // In seconds, for each request.
 
 private:
-  /// How long a request may take before the runner counts as hung.
-  static constexpr int patienceSeconds = 30;
-
-  Expected<std::string> request(RunnerRequest code, uint32_t argument,
+  Expected<std::string> request(RunnerRequest code, int64_t argument,
                                 StringRef bytes);
   Error transfer(char *bytes, size_t length, bool isSending);
   /// Ends the process, and says how it went.
   std::string stop();
 
-  std::string program, device;
+  std::string command;
   int64_t threads;
+  Device device;
   pid_t process = 0;
   int socket = -1;
+  bool isCutOff = false;
 };
 
-/// The name that a runner on this machine would give.
-std::string localDeviceName();
-
-/// The GPU that a runner on this machine would use.
-struct LocalGpu {
-  static Expected<LocalGpu> find();
-  /// Its timings say nothing of any real device.
-  bool isSimulated() const { return name == "Kerf simulator"; }
-
-  std::string name;
-  int64_t capability;
-};
+/// `word`, as one word of a shell's command.
+std::string quoteForShell(StringRef word);
 
 } // namespace kerf

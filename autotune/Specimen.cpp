@@ -31,8 +31,11 @@ double toleranceFor(func::FuncOp model, const Target &target) {
   return tolerance;
 }
 
-static SmallVector<int64_t> typicalShape(ArrayRef<SymInt> shape) {
-  return llvm::map_to_vector(shape, std::mem_fn(&SymInt::typical));
+Literal randomLiteral(TensorType type, std::mt19937 &random) {
+  return randomLiteral(
+      type.getElementType(),
+      llvm::map_to_vector(type.getShape(), std::mem_fn(&SymInt::typical)),
+      random);
 }
 
 Expected<Specimen> Specimen::of(const Problem &problem) {
@@ -78,8 +81,7 @@ Expected<Specimen> Specimen::of(const Problem &problem) {
   std::mt19937 random;
   std::vector<Literal> inputs;
   for (Value input : body->getArguments()) {
-    inputs.push_back(randomLiteral(elementTypeOf(input),
-                                   typicalShape(shapeOf(input)), random));
+    inputs.push_back(randomLiteral(typeOf(input), random));
     specimen.inputBytes.append(inputs.back().data(), inputs.back().byteSize());
   }
   KERF_TRY(std::vector<Literal> outputs, evaluateModel(model, inputs));

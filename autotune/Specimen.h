@@ -12,6 +12,8 @@ namespace kerf {
 /// Uniform in [-1, 1) for floats. Integers, which may be indices, are 0 or 1.
 Literal randomLiteral(Type elementType, ArrayRef<int64_t> shape,
                       std::mt19937 &random);
+/// The same, at typical sizes.
+Literal randomLiteral(TensorType type, std::mt19937 &random);
 
 /// The `relativeError` that rounding explains in any one kernel of `model`.
 double toleranceFor(func::FuncOp model, const Target &target);

@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include "autotune/Protocol.h"
 #include "runtime/Loader.h"
 
 #include <stdbool.h>
@@ -14,14 +15,13 @@ typedef struct Subject {
   const LoadedLibrary *library;
   kerf_context *context;
   const kerf_tensor *inputs;
-  size_t inputCount;
-  kerf_tensor *output;
+  kerf_tensor *outputs;
+  size_t inputCount, outputCount;
 } Subject;
 
 typedef struct Timer {
-  /// Sets the options to open libraries with, and names the device.
-  bool (*start)(int32_t threads, kerf_options *options, char *name,
-                size_t room);
+  /// Sets the options to open libraries with, and describes the device.
+  bool (*start)(int32_t threads, kerf_options *options, RunnerDevice *device);
   /// Memory where a model's arena would be.
   void *(*allocate)(size_t bytes);
   void (*release)(void *memory);

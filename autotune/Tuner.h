@@ -3,7 +3,9 @@
 #pragma once
 
 #include "autotune/Database.h"
-#include "autotune/Runner.h"
+#include "autotune/WholeModel.h"
+
+#include <set>
 
 namespace kerf {
 
@@ -11,10 +13,9 @@ namespace kerf {
 struct TaskReport {
   std::string label;
   int64_t uses = 0; // In the model.
-  /// Per use. Both are 0 if the kernel has not been measured.
+  /// Per use, by itself. Both are 0 if the kernel has not been measured.
   double defaultSeconds = 0, bestSeconds = 0;
   int64_t trials = 0, failures = 0;
-  Schedule best;
   /// Why the kernel could not be tuned, if it could not.
   std::string problem;
 };
@@ -22,6 +23,12 @@ struct TaskReport {
 struct TuningReport {
   std::vector<TaskReport> tasks;
   double elapsedSeconds = 0;
+  /// The whole model's, with the schedules that this run found and left. Both
+  /// are 0 if it was not timed.
+  double secondsBefore = 0, secondsAfter = 0;
+  /// The kernels whose best schedule awaits its test in the model, and why.
+  int64_t unconfirmed = 0;
+  std::string obstacle;
   /// If so, nothing was stored.
   bool isSimulated = false;
 
@@ -31,21 +38,34 @@ struct TuningReport {
   double bestSeconds() const;
 };
 
-struct TuningSetup {
-  double budgetSeconds;
-  /// Whether the model's weights outgrow the caches, so that each kernel finds
-  /// its own in memory.
-  bool hasColdWeights;
-  /// Compiles a scheduled model, and returns the library's bytes. An error
-  /// drops the candidate.
-  std::function<Expected<std::string>(ModuleOp)> build;
+struct TuningOptions {
+  double seconds = 60;
+  /// What to record as the budget, of which reading the model has taken some.
+  double budget = 0;
+  /// For each kernel, in this run; 0 for no limit.
+  int64_t maxTrials = 0;
+  /// Draws schedules blindly, to compare the search with.
+  bool isRandom = false;
+  /// The `kernelId`s to tune; all if there are none.
+  std::set<std::string> kernels;
+  /// A shell command that starts kerf-runner.
+  std::string runner;
   /// Called after each trial. An error stops the tuning.
   std::function<Error(const TuningReport &)> onProgress;
 };
 
+struct TuningSubject {
+  std::string name;
+  func::FuncOp model; // Fused, but not yet scheduled.
+  /// One for each of `kernelsOf` the model.
+  std::vector<Problem> problems;
+  /// Of one kernel, where an error drops the candidate; and of the model.
+  Build buildCandidate, buildModel;
+};
+
 /// Carries on from what `database` has, and records each trial as it ends.
-Expected<TuningReport> tuneKernels(ArrayRef<Problem> kernels,
-                                   const TuningSetup &setup, Runner &runner,
+Expected<TuningReport> tuneKernels(const TuningSubject &subject,
+                                   const TuningOptions &options, Runner &runner,
                                    Database &database);
 
 } // namespace kerf

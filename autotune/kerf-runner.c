@@ -6,6 +6,9 @@
 #include "autotune/Timer.h"
 #include "runtime/Handles.h"
 
+#include <errno.h>
+#include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,8 +21,8 @@ typedef struct Slot {
 } Slot;
 
 static Slot slots[RunnerSlots];
-static kerf_tensor *inputs, output;
-static size_t inputCount;
+static kerf_tensor *tensors; // The inputs, and then the outputs.
+static size_t inputCount, tensorCount;
 static const Timer *timer;
 static kerf_options options;
 kerf_error kerfRunnerError;
@@ -29,33 +32,68 @@ static bool fail(const char *message) {
   return false;
 }
 
+static void sendAll(const void *data, size_t length) {
+  for (const char *bytes = data; length > 0;) {
+    ssize_t sent = write(STDOUT_FILENO, bytes, length);
+    if (sent < 0 && errno != EINTR)
+      _exit(1);
+    bytes += sent < 0 ? 0 : sent;
+    length -= sent < 0 ? 0 : sent;
+  }
+}
+
+/// It is safe in a signal handler.
 static bool reply(uint32_t code, const void *bytes, size_t length) {
-  RunnerHeader header = {code, 0, length};
-  fwrite(&header, sizeof header, 1, stdout);
-  fwrite(bytes, 1, length, stdout);
-  fflush(stdout);
+  alarm(0);
+  RunnerHeader header = {RunnerMagic, code, .length = length};
+  sendAll(&header, sizeof header);
+  sendAll(bytes, length);
   return true;
 }
 
-static bool start(uint32_t threads) {
-  if (timer || threads > KERF_MAX_THREADS)
-    return fail("already started, or the number of threads is out of range");
-  const Timer *chosen = threads == RunnerOnGpu ? &kerfCudaTimer : &kerfCpuTimer;
-  char name[128];
-  if (!chosen->start((int32_t)threads, &options, name, sizeof name))
-    return false;
-  timer = chosen;
-  return reply(0, name, strlen(name));
+/// Tells the tuner, which could not otherwise tell this from a lost connection.
+static void onFault(int number) {
+  static atomic_flag isReported = ATOMIC_FLAG_INIT;
+  while (atomic_flag_test_and_set(&isReported))
+    pause();
+  const char *message = number == SIGALRM  ? "hung"
+                        : number == SIGILL ? "crashed on an illegal instruction"
+                        : number == SIGFPE ? "crashed on a division"
+                                           : "crashed on a bad address";
+  reply(RunnerStruck, message, strlen(message));
+  _exit(1);
 }
 
-static bool load(Slot *slot, const char *bytes, size_t length) {
+static bool start(int32_t threads) {
+  if (timer || threads < RunnerOnGpu || threads > KERF_MAX_THREADS)
+    return fail("already started, or the number of threads is out of range");
+  const Timer *chosen = threads == RunnerOnGpu ? &kerfCudaTimer : &kerfCpuTimer;
+  RunnerDevice device = {0};
+  if (!chosen->start(threads, &options, &device))
+    return false;
+  timer = chosen;
+  return reply(RunnerDone, &device, sizeof device);
+}
+
+static void unload(Slot *slot) {
   kerf_context_close(slot->context);
   slot->context = NULL;
   kerfUnload(&slot->library);
+}
+
+static bool store(int file, const char *bytes, size_t length) {
+  for (ssize_t written = 0; length > 0; bytes += written, length -= written)
+    if (written = write(file, bytes, length), written <= 0)
+      return false;
+  return true;
+}
+
+static bool load(Slot *slot, const char *bytes, size_t length) {
+  unload(slot);
   int file = memfd_create("candidate", MFD_CLOEXEC);
   char path[32];
   snprintf(path, sizeof path, "/proc/self/fd/%d", file);
-  bool loaded = file >= 0 && write(file, bytes, length) == (ssize_t)length
+  bool loaded = file >= 0 && store(file, bytes, length)
                     ? kerfLoad(path, &options, &slot->library,
                                &kerfRunnerError) == KERF_OK
                     : fail("cannot store the library");
@@ -64,7 +102,7 @@ static bool load(Slot *slot, const char *bytes, size_t length) {
   return loaded &&
          kerf_context_open(slot->library.model, &slot->context,
                            &kerfRunnerError) == KERF_OK &&
-         reply(0, "", 0);
+         reply(RunnerDone, "", 0);
 }
 
 static bool allocate(kerf_tensor *tensor) {
@@ -72,17 +110,23 @@ static bool allocate(kerf_tensor *tensor) {
   return tensor->data;
 }
 
+/// They are for the model in slot 0, so the other slot is emptied.
 static bool setInputs(const char *bytes, size_t length) {
   const kerf_model *model = slots[0].library.model;
-  while (inputCount > 0)
-    timer->release(inputs[--inputCount].data);
-  free(inputs);
-  timer->release(output.data);
-  output.data = NULL;
-  inputs = calloc(kerf_input_count(model) + 1, sizeof *inputs);
-  while (inputs && inputCount < kerf_input_count(model)) {
-    const kerf_tensor_info *info = kerf_input_info(model, inputCount);
-    kerf_tensor *input = &inputs[inputCount++];
+  if (!slots[0].context)
+    return fail("slot 0 is empty");
+  unload(&slots[1]);
+  while (tensorCount > 0)
+    timer->release(tensors[--tensorCount].data);
+  free(tensors);
+  inputCount = kerf_input_count(model);
+  size_t outputCount = kerf_output_count(model);
+  tensors = calloc(inputCount + outputCount, sizeof *tensors);
+  if (!tensors)
+    return fail("out of memory");
+  while (tensorCount < inputCount) {
+    const kerf_tensor_info *info = kerf_input_info(model, tensorCount);
+    kerf_tensor *input = &tensors[tensorCount++];
     *input = (kerf_tensor){NULL, kerf_dtype_bytes(info->dtype), info->dtype,
                            info->rank};
     for (int32_t axis = 0; axis < info->rank; ++axis)
@@ -94,55 +138,84 @@ static bool setInputs(const char *bytes, size_t length) {
     bytes += input->bytes;
     length -= input->bytes;
   }
-  return kerf_output_shapes(model, inputs, inputCount, &output, 1,
-                            &kerfRunnerError) == KERF_OK &&
-         allocate(&output) && reply(0, "", 0);
+  if (kerf_output_shapes(model, tensors, inputCount, tensors + inputCount,
+                         outputCount, &kerfRunnerError) != KERF_OK)
+    return false;
+  // One whose size depends on the data has no bytes yet, and gets no memory.
+  for (; tensorCount < inputCount + outputCount; ++tensorCount)
+    if (tensors[tensorCount].bytes > 0 && !allocate(&tensors[tensorCount]))
+      return false;
+  return reply(RunnerDone, "", 0);
+}
+
+/// Runs the slot once, or has the timer take a sample if `seconds` is given.
+static bool invoke(const Slot *slot, bool isCold, double *seconds) {
+  if (!slot->context || tensorCount <= inputCount)
+    return fail("the slot is empty, or there are no inputs");
+  size_t outputCount = tensorCount - inputCount;
+  kerf_tensor outputs[outputCount]; // A run may point them at its own memory.
+  memcpy(outputs, tensors + inputCount, sizeof outputs);
+  Subject subject = {&slot->library, slot->context, tensors,
+                     outputs,        inputCount,    outputCount};
+  return seconds ? timer->sample(&subject, isCold, seconds)
+                 : kerf_run(slot->context, tensors, inputCount, outputs,
+                            outputCount, &kerfRunnerError) == KERF_OK;
 }
 
 static bool run(const Slot *slot) {
-  char *elements = output.data ? malloc(output.bytes + 1) : NULL;
+  const kerf_tensor *output =
+      tensorCount > inputCount ? &tensors[inputCount] : NULL;
+  char *elements = output ? malloc(output->bytes + 1) : NULL;
   if (!elements)
     return fail("there are no inputs, or no memory");
   // An element that is never written must not pass as right.
-  memset(elements, 0xff, output.bytes);
-  bool isDone = timer->copy(output.data, elements, output.bytes) &&
-                kerf_run(slot->context, inputs, inputCount, &output, 1,
-                         &kerfRunnerError) == KERF_OK &&
-                timer->copy(elements, output.data, output.bytes) &&
-                reply(0, elements, output.bytes);
+  memset(elements, 0xff, output->bytes);
+  bool isDone =
+      (!output->data || timer->copy(output->data, elements, output->bytes)) &&
+      invoke(slot, false, NULL) &&
+      (!output->data || timer->copy(elements, output->data, output->bytes)) &&
+      reply(RunnerDone, elements, output->bytes);
   free(elements);
   return isDone;
 }
 
-static bool sample(const Slot *slot, bool isCold, double *seconds) {
-  Subject subject = {&slot->library, slot->context, inputs, inputCount,
-                     &output};
-  return slot->context ? timer->sample(&subject, isCold, seconds)
-                       : fail("a slot is empty");
+static bool timeSlot(const Slot *slot, RunnerTiming timing, double *seconds) {
+  if (timing.kernels == 0)
+    return invoke(slot, timing.isCold, seconds);
+  kerf_time_kernels(slot->context, seconds);
+  bool isDone = invoke(slot, false, NULL);
+  kerf_time_kernels(slot->context, NULL);
+  return isDone;
 }
 
 static bool timeSlots(const char *bytes, size_t length) {
-  enum { MaxRounds = 256 };
+  static uint32_t first; // The slots take turns at going first.
   RunnerTiming timing = {0};
   memcpy(&timing, bytes, length == sizeof timing ? length : 0);
-  if (timing.rounds == 0 || timing.rounds > MaxRounds)
-    return fail("the number of rounds is out of range");
-  double seconds[MaxRounds][RunnerSlots];
-  for (uint32_t round = 0; round < timing.rounds; ++round) {
-    for (uint32_t turn = 0; turn < RunnerSlots; ++turn) {
-      uint32_t slot =
-          (round + turn) % RunnerSlots; // Take turns at going first.
-      if (!sample(&slots[slot], timing.isCold, &seconds[round][slot]))
-        return false;
+  size_t each = timing.kernels ? timing.kernels : 1,
+         count = each * RunnerSlots * timing.rounds;
+  double *seconds = timing.rounds > 0 && timing.rounds <= RunnerMaxRounds
+                        ? calloc(count, sizeof *seconds)
+                        : NULL;
+  bool isDone =
+      seconds || fail("the number of rounds or of kernels is out of range");
+  for (size_t round = 0; isDone && round < timing.rounds; ++round, ++first) {
+    for (uint32_t turn = 0; isDone && turn < RunnerSlots; ++turn) {
+      uint32_t slot = (first + turn) % RunnerSlots;
+      isDone = !slots[slot].context ||
+               timeSlot(&slots[slot], timing,
+                        seconds + (round * RunnerSlots + slot) * each);
     }
   }
-  return reply(0, seconds, timing.rounds * sizeof *seconds);
+  isDone = isDone && reply(RunnerDone, seconds, count * sizeof *seconds);
+  free(seconds);
+  return isDone;
 }
 
 static bool serve(RunnerHeader request, const char *bytes) {
   if (request.code == RunnerStart)
     return start(request.argument);
-  if (!timer || request.argument >= RunnerSlots)
+  if (!timer || request.argument < 0 || request.argument >= RunnerSlots)
     return fail("not started, or no such slot");
   switch (request.code) {
   case RunnerLoad:
@@ -164,13 +237,21 @@ int main(int argc, char **argv) {
           stderr);
     return 2;
   }
+  const int faults[] = {SIGALRM, SIGBUS, SIGFPE, SIGILL, SIGSEGV};
+  for (size_t i = 0; i < sizeof faults / sizeof *faults; ++i)
+    signal(faults[i], onFault);
   for (RunnerHeader request; fread(&request, sizeof request, 1, stdin) == 1;) {
-    char *bytes =
-        request.length < PTRDIFF_MAX ? malloc(request.length + 1) : NULL;
+    char *bytes = request.magic == RunnerMagic && request.length < PTRDIFF_MAX
+                      ? malloc(request.length + 1)
+                      : NULL;
     bool isWhole =
         bytes && fread(bytes, 1, request.length, stdin) == request.length;
-    if (isWhole && !serve(request, bytes))
-      reply(1, kerfRunnerError.message, strlen(kerfRunnerError.message));
+    alarm(request.patience);
+    if (!(isWhole ? serve(request, bytes)
+                  : fail("the request is cut off, too large, or of another "
+                         "version of Kerf")))
+      reply(RunnerRefused, kerfRunnerError.message,
+            strlen(kerfRunnerError.message));
     free(bytes);
     if (!isWhole)
       return 1;

@@ -28,9 +28,11 @@ def main() -> None:
             path = Path(folder) / "model.onnx"
             # A child starts with its parent's peak, so PyTorch stays out of this process.
             subprocess.run([sys.executable, __file__, name, path], check=True)
-            command = [ROOT / "build/bin/kerf", "compile", path, "-o", path.with_suffix(".so")]
+            kerf, library = ROOT / "build/bin/kerf", path.with_suffix(".so")
             begin = time.monotonic()
-            process = subprocess.Popen([*command, "--no-db"], stderr=subprocess.DEVNULL)
+            process = subprocess.Popen(
+                [kerf, "compile", path, "-o", library, "--no-db"], stderr=subprocess.DEVNULL
+            )
             _, status, usage = os.wait4(process.pid, 0)
             seconds, weights = time.monotonic() - begin, path.stat().st_size / 1e6
         if status != 0:

@@ -22,12 +22,13 @@ RIVALS = ("ONNX Runtime", "OpenVINO")
 def race(model: Model, group: Set, threads: int, args: argparse.Namespace) -> float:
     """Prints a row, and returns how many times as fast Kerf is as the faster rival."""
     path, inputs = model.path(), model.inputs()
-    options: kerf.Options = {"threads": threads, "precision": group.precision}
-    tuned = untuned = kerf.compile(path, no_db=True, **options)
+    options: kerf.Options = {"threads": threads, "precision": group.precision, "no_db": True}
+    tuned = untuned = kerf.compile(path, **options)
     assert untuned is not None
     if args.tune > 0:
-        kerf.tune(path, time=args.tune, db=args.db, **options)
-        tuned = kerf.compile(path, db=args.db, **options)
+        options.update({"no_db": False, "db": args.db})
+        kerf.tune(path, time=args.tune, **options)
+        tuned = kerf.compile(path, **options)
     engines: dict[str, Engine] = {"Kerf": of_kerf(tuned, inputs)}
     if tuned is not untuned:
         engines["untuned"] = of_kerf(untuned, inputs)

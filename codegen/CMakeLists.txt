@@ -19,6 +19,7 @@ kerf_library(KerfCodegen USES KerfIR ${LLD_ELF} ${LLD_COMMON} z zstd SOURCES
   Tables.cpp
   cpu/Arithmetic.cpp
   cpu/Attention.cpp
+  cpu/Cost.cpp
   cpu/Loops.cpp
   cpu/Partition.cpp
   cpu/Polynomials.cpp

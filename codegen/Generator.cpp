@@ -27,6 +27,22 @@ Problem Problem::of(KernelOp kernel, const Target &target,
   return {kernel, target, isWeight, isWeight};
 }
 
+static constexpr const char *layoutChoices[] = {
+    Schedule::panel, Schedule::group, Schedule::winograd};
+
+void Problem::pinLayout(Schedule &schedule) const {
+  for (const char *name : layoutChoices)
+    if (layout && schedule.choices.contains(name))
+      schedule.choices[name] = (*layout)[name];
+}
+
+SmallVector<double, 8> formOf(const Schedule &schedule) {
+  SmallVector<double, 8> form;
+  for (int64_t value : llvm::make_second_range(schedule.choices))
+    form.push_back(std::log2(double(value) + 1));
+  return form;
+}
+
 Choice Choice::powersOfTwo(StringRef name, int64_t least, int64_t most) {
   Choice choice{name, {least}};
   while (2 * choice.values.back() <= most)
@@ -56,6 +72,9 @@ bool isLegal(const Problem &problem, const Schedule &schedule) {
       findGenerator(problem.target, schedule.generator);
   if (!generator || !generator->accepts(problem))
     return false;
+  for (const char *name : layoutChoices)
+    if (problem.layout && schedule[name] != (*problem.layout)[name])
+      return false;
   SmallVector<Choice> choices = generator->choices(problem);
   return choices.size() == schedule.choices.size() &&
          llvm::all_of(choices,
@@ -81,6 +100,19 @@ SmallVector<Schedule> suggestSchedules(const Problem &problem) {
                          generator->suggest(problem));
   }
   llvm::append_range(preferred, others);
+  if (!problem.layout)
+    return preferred;
+  for (Schedule &schedule : preferred) {
+    int64_t width = schedule[Schedule::panel];
+    problem.pinLayout(schedule);
+    if (schedule[Schedule::panel] != width)
+      schedule = findGenerator(problem.target, schedule.generator)
+                     ->adjust(problem, schedule, Schedule::panel);
+  }
+  llvm::erase_if(preferred, [&](const Schedule &schedule) {
+    return !isLegal(problem, schedule);
+  });
+  preferred.push_back(*problem.layout);
   return preferred;
 }
 

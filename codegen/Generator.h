@@ -13,7 +13,7 @@ namespace kerf {
 
 /// Stored timings hold for one version. Raise it with any change that makes a
 /// schedule mean, or perform, differently.
-inline constexpr int64_t generatorVersion = 1;
+inline constexpr int64_t generatorVersion = 2;
 
 /// A kernel that needs a schedule, and what may be assumed of it.
 struct Problem {
@@ -22,7 +22,11 @@ struct Problem {
   /// Whether the anchor's second operand is a weight that passes may repack,
   /// and that they may transform.
   bool mayPack = false, mayTransform = false;
+  /// If there is one, the weight is laid out for this schedule already.
+  std::optional<Schedule> layout;
 
+  /// Makes those choices of `schedule` that `layout` leaves no room for.
+  void pinLayout(Schedule &schedule) const;
   /// Allows both wherever `weights` finds a weight.
   static Problem of(KernelOp kernel, const Target &target,
                     WeightAnalysis &weights);
@@ -42,6 +46,18 @@ struct Choice {
   int64_t atLeast(int64_t limit) const;
 };
 
+struct Estimate {
+  /// 0 if the generator cannot tell.
+  double cycles = 0;
+  /// The loop nest at typical sizes, in doublings. Schedules of one form are
+  /// the same there, and those of near forms behave alike.
+  SmallVector<double, 8> form;
+};
+using CostModel = std::function<Estimate(const Schedule &)>;
+
+/// The form of a schedule whose choices all count.
+SmallVector<double, 8> formOf(const Schedule &schedule);
+
 class Generator {
 public:
   virtual ~Generator() = default;
@@ -60,6 +76,11 @@ public:
   /// A good schedule, from reasoning alone. The first is the best guess; others
   /// are different starting points for a search.
   virtual SmallVector<Schedule> suggest(const Problem &problem) const = 0;
+  /// For the tuner, which calls it thousands of times.
+  virtual CostModel costModel(const Problem &) const {
+    return
+        [](const Schedule &schedule) { return Estimate{0, formOf(schedule)}; };
+  }
 };
 
 /// Null if `target` has none of that name.

@@ -195,8 +195,8 @@ private:
     return function.front().getTerminator()->getOperands();
   }
 
-  void emit(KernelOp kernel) {
-    size_t number = code.distinct.numbers[positions[kernel]];
+  /// Sees to what the code of that number needs, and returns its tasks.
+  Value prepare(size_t number) {
     const Launch &launch = code.launches[number];
     for (const SymInt &size : launch.narrowSizes)
       if (isLate(size))
@@ -204,14 +204,26 @@ private:
                 narrowSizeMessage(size), integer(size));
     if (isLate(launch.scratchBytes))
       call("kerfReserveScratch", {integer(launch.scratchBytes)});
+    return integer(launch.tasks);
+  }
+
+  void emit(KernelOp kernel) {
+    size_t own = code.distinct.numbers[positions[kernel]];
+    Value number = integer(own), tasks = prepare(own);
+    for (const KernelCode::Version &version : code.versions) {
+      size_t other = version.numbers[positions[kernel]];
+      Value applies = holds(version.applies);
+      applies = applies ? applies : constant(builder.getBoolAttr(true));
+      number = emitSelect(*this, applies, integer(other), number);
+      tasks = emitSelect(*this, applies, prepare(other), tasks);
+    }
     Value bytes = bytesOf(kernel);
     SmallVector<Value> tensors = tensorsOf(kernel);
     for (auto [position, tensor] : llvm::enumerate(tensors))
       store(bufferOf(tensor, tensor == kernel ? bytes : Value()),
             {list, pointerType, int64_t(position)});
-    call("kerfLaunch",
-         {integer(positions[kernel]), integer(number), integer(launch.tasks),
-          list, integer(std::ssize(tensors)), bytes});
+    call("kerfLaunch", {integer(positions[kernel]), number, tasks, list,
+                        integer(std::ssize(tensors)), bytes});
   }
 
   void emit(RequireOp op) {

@@ -118,9 +118,9 @@ Error runLinker(ArrayRef<std::string> arguments) {
 } // namespace
 
 Error writeLibrary(func::FuncOp model, const Target &target, StringRef name,
-                   PendingFile &library) {
+                   PendingFile &library, ArrayRef<func::FuncOp> versions) {
   llvm::LLVMContext context;
-  KERF_TRY(auto module, generateProgram(model, target, context));
+  KERF_TRY(auto module, generateProgram(model, target, context, versions));
   KERF_TRY(std::string code,
            emitMachineCode(*module, target, llvm::CodeGenFileType::ObjectFile));
   // Aligned to huge pages, large weights can be mapped by them.

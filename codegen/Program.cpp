@@ -4,6 +4,7 @@
 #include "codegen/Lowering.h"
 #include "codegen/cpu/TaskEmitter.h"
 #include "ir/Folding.h"
+#include "ir/TypicalSizes.h"
 #include "runtime/Program.h"
 
 namespace kerf {
@@ -23,6 +24,63 @@ Error checkConversions(func::FuncOp model, const Target &target) {
         "float16 needs F16C, which '{}' lacks; wanted x86-64-v3 or later",
         target.cpu);
   return Error::success();
+}
+
+/// Adds the code for the kernels of `version`, and returns the number of each.
+Expected<SmallVector<size_t>> addKernels(func::FuncOp version,
+                                         const Target &target,
+                                         ModuleContext &host,
+                                         KernelCode &code) {
+  DistinctKernels distinct(version);
+  size_t first = code.launches.size();
+  if (target.gpu) {
+    KERF_TRY(std::vector<cuda::Kernel> kernels,
+             cuda::generateKernels(version, target));
+    for (const cuda::Kernel &kernel : kernels)
+      code.launches.push_back(kernel.launch);
+    llvm::append_range(code.onDevice, kernels);
+  } else {
+    ModuleContext functions{host.module, allDimensionsOf(version), &target};
+    for (KernelOp kernel : distinct.kernels) {
+      code.symbols.push_back(symbolOf(kernel, code.symbols.size()));
+      code.launches.push_back(
+          cpu::generateKernel(functions, kernel, code.symbols.back(), target));
+    }
+  }
+  for (Launch &launch : llvm::drop_begin(code.launches, first)) {
+    launch.tasks = withDimensions(launch.tasks, host.dimensions);
+    launch.scratchBytes = withDimensions(launch.scratchBytes, host.dimensions);
+    for (SymInt &size : launch.narrowSizes)
+      size = withDimensions(size, host.dimensions);
+  }
+  for (size_t &number : distinct.numbers)
+    number += first;
+  return distinct.numbers;
+}
+
+/// Where `version` is the nearest of `all`, by the product of the dimensions.
+Bound rangeOf(func::FuncOp version, ArrayRef<func::FuncOp> all) {
+  auto typicalOf = [](func::FuncOp any) {
+    return double(numElements(dimensionsOf(any)).typical());
+  };
+  Shape varying;
+  double own = typicalOf(version), others = 1, low = 0, high = INT32_MAX;
+  for (auto [axis, dimension] : llvm::enumerate(dimensionsOf(all.front()))) {
+    if (llvm::all_of(all, [&](func::FuncOp any) {
+          return dimensionsOf(any)[axis] == dimension;
+        }))
+      others *= double(dimension.typical());
+    else
+      varying.push_back(dimension);
+  }
+  for (func::FuncOp other : all) {
+    double border = std::sqrt(own * typicalOf(other)) / std::max(others, 1.0);
+    if (typicalOf(other) < own)
+      low = std::max(low, border);
+    else if (typicalOf(other) > own)
+      high = std::min(high, border);
+  }
+  return {numElements(varying) - int64_t(low), int64_t(high) - int64_t(low)};
 }
 
 } // namespace
@@ -68,23 +126,24 @@ std::optional<Place> MemoryLayout::placeOf(Value value) const {
 
 Expected<std::unique_ptr<llvm::Module>>
 generateProgram(func::FuncOp model, const Target &target,
-                llvm::LLVMContext &context) {
+                llvm::LLVMContext &context, ArrayRef<func::FuncOp> versions) {
   loadCodegenDialects(model.getContext());
   OwningOpRef<ModuleOp> host =
       ModuleOp::create(UnknownLoc::get(model.getContext()));
   ModuleContext functions{*host, allDimensionsOf(model), &target};
   KernelCode code{DistinctKernels(model)};
-  if (target.gpu) {
-    KERF_TRY(code.onDevice, cuda::generateKernels(model, target));
-    KERF_CHECK(cuda::compileKernels(code.onDevice, *target.gpu));
-    for (const cuda::Kernel &kernel : code.onDevice)
-      code.launches.push_back(kernel.launch);
-  } else {
+  if (!target.gpu)
     KERF_CHECK(checkConversions(model, target));
-    for (auto [number, kernel] : llvm::enumerate(code.distinct.kernels))
-      code.launches.push_back(cpu::generateKernel(
-          functions, kernel, symbolOf(kernel, number), target));
+  KERF_CHECK(addKernels(model, target, functions, code).takeError());
+  SmallVector<func::FuncOp> all{model};
+  llvm::append_range(all, versions);
+  for (func::FuncOp version : versions) {
+    KERF_TRY(SmallVector<size_t> numbers,
+             addKernels(version, target, functions, code));
+    code.versions.push_back({rangeOf(version, all), numbers});
   }
+  if (target.gpu)
+    KERF_CHECK(cuda::compileKernels(code.onDevice, *target.gpu));
   emitHostFunctions(functions, model, code);
   KERF_TRY(std::unique_ptr<llvm::Module> module,
            translateToLLVM(*host, context));

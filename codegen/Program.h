@@ -41,7 +41,8 @@ private:
 /// `model` has been scheduled and planned.
 Expected<std::unique_ptr<llvm::Module>>
 generateProgram(func::FuncOp model, const Target &target,
-                llvm::LLVMContext &context);
+                llvm::LLVMContext &context,
+                ArrayRef<func::FuncOp> versions = {});
 
 /// What was generated for each distinct kernel.
 struct KernelCode {
@@ -49,6 +50,14 @@ struct KernelCode {
   SmallVector<Launch> launches;
   /// Empty for a CPU, whose kernels are functions beside the host's.
   std::vector<cuda::Kernel> onDevice;
+  SmallVector<std::string> symbols; // Of those functions.
+
+  /// Code that stands in at other sizes. It follows the model's own, above.
+  struct Version {
+    Bound applies;
+    SmallVector<size_t> numbers;
+  };
+  SmallVector<Version> versions;
 };
 
 /// Defines `measure` and `execute`.

@@ -147,10 +147,9 @@ void addProgramTables(llvm::Module &module, func::FuncOp model,
       table.weights(),
       table.integer(WeightLayout(model).bytes),
       target.gpu ? table.deviceProgram(code.onDevice, *target.gpu)
-                 : table.list(llvm::enumerate(code.distinct.kernels),
-                              [&](auto entry) {
-                                return module.getFunction(
-                                    symbolOf(entry.value(), entry.index()));
+                 : table.list(code.symbols,
+                              [&](StringRef name) {
+                                return module.getFunction(name);
                               }),
       module.getFunction("measure"),
       module.getFunction("execute"),

@@ -2,11 +2,13 @@ kerf_library(KerfDriver USES KerfAutotune KerfFrontend KerfPasses KerfLoader SOU
   Call.cpp
   Library.cpp
   Pipeline.cpp
-  TensorFiles.cpp)
+  TensorFiles.cpp
+  Tuning.cpp)
 
 add_library(KerfCommands OBJECT
   Commands.cpp
   CompileCommand.cpp
+  DatabaseCommands.cpp
   InspectCommand.cpp
   Roofline.cpp
   RunCommand.cpp
@@ -17,7 +19,7 @@ add_library(KerfCommands OBJECT
 target_link_libraries(KerfCommands PUBLIC KerfDriver)
 add_executable(kerf)
 target_link_libraries(kerf PRIVATE KerfCommands)
-add_dependencies(kerf kerf-runner)
+add_dependencies(kerf kerf-runner KerfForeignRunner)
 kerf_use_precompiled_header(KerfCommands)
 set_source_files_properties(kerf.cpp PROPERTIES
   COMPILE_DEFINITIONS KERF_VERSION="${PROJECT_VERSION}")

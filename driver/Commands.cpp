@@ -15,7 +15,8 @@ static Expected<DimensionSizes> sizesForLibrary(const Invocation &invocation) {
   const CompileOptions defaults;
   if (!options.constants.empty() || !options.from.empty() ||
       !options.to.empty() || !options.inputLayouts.empty() ||
-      !options.disabledPasses.empty() || options.arch != defaults.arch ||
+      !options.disabledPasses.empty() || !options.device.empty() ||
+      options.arch != defaults.arch ||
       options.precision != defaults.precision ||
       options.target != defaults.target)
     return makeError(

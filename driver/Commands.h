@@ -11,6 +11,7 @@ namespace kerf {
 /// The command line. Each command reads the parts that it has options for.
 struct Invocation {
   std::string file; // A model or a library.
+  std::vector<std::string> files;
   CompileOptions compile;
   std::string output, emit;
   std::map<std::string, std::string> inputs; // Names to tensor files.
@@ -18,7 +19,7 @@ struct Invocation {
   std::optional<double> tolerance;
   int64_t top = 0;
   bool json = false;
-  std::string runner; // The path of kerf-runner.
+  TuningOptions tuning;
 };
 
 Error compileCommand(const Invocation &invocation);
@@ -28,6 +29,13 @@ Error benchCommand(const Invocation &invocation);
 Error profileCommand(const Invocation &invocation);
 Error verifyCommand(const Invocation &invocation);
 Error inspectCommand(const Invocation &invocation);
+
+Error listRecordsCommand(const Invocation &invocation);
+Error showRecordsCommand(const Invocation &invocation);
+Error exportRecordsCommand(const Invocation &invocation);
+Error importRecordsCommand(const Invocation &invocation);
+Error mergeRecordsCommand(const Invocation &invocation);
+Error pruneRecordsCommand(const Invocation &invocation);
 
 /// A model that is compiled if need be, loaded, and ready to be called on the
 /// command line's inputs.

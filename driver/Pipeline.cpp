@@ -7,9 +7,9 @@
 #include "codegen/Link.h"
 #include "codegen/Lowering.h"
 #include "codegen/Program.h"
-#include "codegen/cuda/Nvrtc.h"
 #include "driver/TensorFiles.h"
 #include "ir/Folding.h"
+#include "ir/TypicalSizes.h"
 #include "passes/Passes.h"
 #include "runtime/Cpu.h"
 #include "runtime/kerf.h"
@@ -20,10 +20,6 @@
 #include "llvm/Support/Path.h"
 
 namespace kerf {
-
-static func::FuncOp modelIn(ModuleOp module) {
-  return *module.getOps<func::FuncOp>().begin();
-}
 
 /// Runs those of `passes` that are not disabled, and verifies after each.
 template <typename... Passes>
@@ -77,14 +73,39 @@ Error Compilation::fuse() {
                                                  : "bfloat16"}));
 }
 
+Error Compilation::resize() {
+  for (size_t number = 0; !options.moreSizes.empty() &&
+                          number < options.moreSizes.begin()->second.size();
+       ++number) {
+    Shape dimensions;
+    for (const auto &[name, sizes] : options.moreSizes) {
+      if (sizes.size() != options.moreSizes.begin()->second.size())
+        return makeError("dimensions '{}' and '{}' must have as many typical "
+                         "sizes as each other, or one",
+                         options.moreSizes.begin()->first, name);
+      DimensionRange range = options.dimensions[name];
+      dimensions.push_back(
+          SymInt::dimension(name, {range.min, sizes[number], range.max}));
+    }
+    resized.push_back(withDimensions(*module, dimensions));
+  }
+  return Error::success();
+}
+
 /// Takes each kernel's schedule from the database, or else the default one.
 Error Compilation::schedule() {
   KERF_TRY(Database database, Database::openToRead(options.database));
-  std::string device = localDeviceName();
-  if (machine.gpu) // No record is for a device of no name.
-    device =
-        llvm::expectedToOptional(LocalGpu::find()).value_or(LocalGpu()).name;
-  for (Problem &problem : problems()) {
+  std::string device = options.device;
+  if (device
+          .empty()) // With no GPU, it stays so; no record is for such a device.
+    device = machine.gpu ? llvm::expectedToOptional(Device::localGpu())
+                               .value_or(Device())
+                               .name
+                         : Device::localCpu().name;
+  std::vector<Problem> all;
+  for (ModuleOp version : versions())
+    llvm::append_range(all, problems(version));
+  for (Problem &problem : all) {
     if (!isEnabled("schedule")) {
       problem.kernel.setSchedule(plainSchedule(machine).str());
       continue;
@@ -112,11 +133,14 @@ Error Compilation::advanceTo(Stage wanted) {
   };
   if (reaches(Stage::Optimized))
     KERF_CHECK(optimize());
-  if (reaches(Stage::Fused))
+  if (reaches(Stage::Fused)) {
     KERF_CHECK(fuse());
+    KERF_CHECK(resize());
+  }
   if (reaches(Stage::Planned)) {
     KERF_CHECK(schedule());
-    KERF_CHECK(plan(*module));
+    for (ModuleOp version : versions())
+      KERF_CHECK(plan(version));
   }
   return Error::success();
 }
@@ -133,45 +157,68 @@ bool Compilation::isEnabled(StringRef pass) const {
   return !options.disabledPasses.contains(pass.str());
 }
 
-std::vector<Problem> Compilation::problems() const {
+SmallVector<ModuleOp> Compilation::versions() const {
+  SmallVector<ModuleOp> all{*module};
+  for (const OwningOpRef<ModuleOp> &copy : resized)
+    all.push_back(*copy);
+  return all;
+}
+
+std::vector<Problem> Compilation::problems(ModuleOp version) const {
   WeightAnalysis weights;
   std::vector<Problem> problems;
-  for (KernelOp kernel : kernelsOf(modelIn(*module))) {
-    problems.push_back(Problem::of(kernel, machine, weights));
-    problems.back().mayPack &= isEnabled("pack");
-    problems.back().mayTransform &= isEnabled("winograd");
+  auto problemOf = [&](KernelOp kernel) {
+    Problem problem = Problem::of(kernel, machine, weights);
+    problem.mayPack &= isEnabled("pack");
+    problem.mayTransform &= isEnabled("winograd");
+    return problem;
+  };
+  for (auto [kernel, original] :
+       llvm::zip(kernelsOf(modelIn(version)), kernelsOf(modelIn(*module)))) {
+    Problem &problem = problems.emplace_back(problemOf(kernel));
+    if (!resized.empty() &&
+        problem.mayPack) // All sizes share one copy of a weight.
+      problem.layout = suggestSchedules(problemOf(original)).front();
   }
   return problems;
 }
 
 //===- Opening ------------------------------------------------------------===//
 
-Expected<DimensionRange> parseDimensionRange(StringRef text) {
-  SmallVector<StringRef> parts;
-  text.split(parts, ':');
+Error CompileOptions::setDimension(const std::string &dimension,
+                                   StringRef size) {
+  SmallVector<StringRef> parts(llvm::split(size, ':'));
   if (parts.size() == 1)
-    parts.assign(3, text);
-  DimensionRange range;
-  if (parts.size() != 3 || parts[0].getAsInteger(10, range.min) ||
-      parts[1].getAsInteger(10, range.typical) ||
-      parts[2].getAsInteger(10, range.max) ||
-      !std::ranges::is_sorted(std::array<int64_t, 5>{
-          0, range.min, range.typical, range.max, INT32_MAX}))
+    parts.assign(3, size);
+  SmallVector<int64_t> numbers;
+  for (StringRef part : parts)
+    for (StringRef number : llvm::split(part, ','))
+      if (!llvm::to_integer(number, numbers.emplace_back(), 10))
+        numbers.back() = -1;
+  if (parts.size() != 3 || parts[0].contains(',') || parts[2].contains(',') ||
+      numbers.front() < 0 || numbers.back() > INT32_MAX ||
+      llvm::any_of(numbers, [&](int64_t n) {
+        return n < numbers.front() || n > numbers.back();
+      }))
     return makeError("size '{}' must be N or MIN:TYPICAL:MAX, in ascending "
                      "order from 0 to {}",
-                     text, INT32_MAX);
-  return range;
+                     size, INT32_MAX);
+  dimensions[dimension] = {numbers.front(), numbers[1], numbers.back()};
+  if (numbers.size() > 3 && numbers.front() < numbers.back())
+    moreSizes[dimension].assign(numbers.begin() + 2, numbers.end() - 1);
+  return Error::success();
 }
 
-/// "native" is this machine's GPU. If it has none, it is one architecture of
-/// each major version, which among them run on all devices.
+/// One architecture of each major version, which among them run on all devices.
+static constexpr StringLiteral anyGpu = "sm_80,sm_90,sm_100,sm_120";
+
+/// "native" is this machine's GPU, if it has one.
 static Expected<Gpu> gpuFor(StringRef arch) {
   if (arch != "native")
     return Gpu::forArchitectures(arch);
-  std::optional<LocalGpu> local = llvm::expectedToOptional(LocalGpu::find());
+  std::optional<Device> local = llvm::expectedToOptional(Device::localGpu());
   int64_t own = local ? Gpu::architectureFor(local->capability) : 0;
-  return Gpu::forArchitectures(own ? formatText("sm_{}", own)
-                                   : "sm_80,sm_90,sm_100,sm_120");
+  return Gpu::forArchitectures(own ? formatText("sm_{}", own) : anyGpu.str());
 }
 
 static Expected<Target> targetFor(const CompileOptions &options) {
@@ -192,7 +239,8 @@ static Expected<Target> targetFor(const CompileOptions &options) {
       return makeError("there is no pass '{}'; wanted one of {}", pass,
                        llvm::join(optionalPasses(), ", "));
   if (options.target == "cuda") {
-    KERF_TRY(Gpu gpu, gpuFor(options.arch));
+    bool isElsewhere = !options.device.empty() && options.arch == "native";
+    KERF_TRY(Gpu gpu, gpuFor(isElsewhere ? anyGpu.str() : options.arch));
     Target target = Target::forGpu(gpu);
     target.precision = precision;
     return target;
@@ -201,6 +249,38 @@ static Expected<Target> targetFor(const CompileOptions &options) {
   target.precision = precision;
   target.threads = options.threads > 0 ? options.threads : kerfCpuCount();
   return target;
+}
+
+/// Takes from the records of `options.device` whatever else is not given.
+static Expected<Target> recordedTarget(CompileOptions &options, Target target) {
+  KERF_TRY(Database database, Database::openToRead(options.database));
+  KERF_TRY(std::vector<TaskRecord> tasks, database.winners());
+  KERF_TRY(options.device, findDevice(tasks, options.device));
+  std::set<std::pair<std::string, int64_t>> setups;
+  for (const TaskRecord &task : tasks) {
+    const TuningKey &key = task.key;
+    std::optional<Target> recorded =
+        llvm::expectedToOptional(Target::parse(key.target));
+    if (key.device != options.device || key.generator != generatorVersion ||
+        !recorded)
+      continue;
+    if (recorded->gpu.has_value() != target.gpu.has_value())
+      return makeError("'{}' is not a device for --target {}", options.device,
+                       options.target);
+    if ((options.arch == "native" || key.target == target.str()) &&
+        (options.threads == 0 || key.threads == options.threads))
+      setups.emplace(key.target, key.threads);
+  }
+  if (target.gpu)
+    return target;
+  if (setups.size() != 1)
+    return makeError("'{}' has records for {} combinations of this --arch and "
+                     "--threads, but wanted one; see `kerf db list`",
+                     options.device, setups.size());
+  KERF_TRY(Target recorded, Target::parse(setups.begin()->first));
+  recorded.threads = setups.begin()->second;
+  recorded.precision = target.precision;
+  return recorded;
 }
 
 static Expected<ImportOptions> importOptionsFor(const CompileOptions &options,
@@ -228,10 +308,15 @@ Compilation::Compilation(onnx::Model file, CompileOptions options,
 
 Expected<std::unique_ptr<Compilation>>
 Compilation::open(StringRef path, CompileOptions options) {
+  double opened = clockSeconds();
   KERF_TRY(Target target, targetFor(options));
+  if (!options.device.empty()) {
+    KERF_TRY(target, recordedTarget(options, target));
+  }
   KERF_TRY(onnx::Model file, onnx::Model::read(path));
   std::unique_ptr<Compilation> self(
       new Compilation(std::move(file), std::move(options), target));
+  self->opened = opened;
   KERF_TRY(ImportOptions import, importOptionsFor(self->options, &self->mlir));
   KERF_CHECK(within(path, cutModel(self->file, self->options.from,
                                    self->options.to, import, &self->mlir)));
@@ -307,17 +392,20 @@ Expected<std::string> Compilation::text(StringRef wanted) {
 }
 
 std::string Compilation::symbolName() const {
-  std::string name = options.name.empty()
-                         ? llvm::sys::path::stem(file.path).str()
-                         : options.name;
+  bool isFile = !file.path.starts_with(onnx::operatorPrefix);
+  std::string name = !options.name.empty() ? options.name
+                     : isFile ? llvm::sys::path::stem(file.path).str()
+                              : file.graph.nodes[0].opType.lower();
   std::ranges::replace_if(name, [](char c) { return !llvm::isAlnum(c); }, '_');
   return name;
 }
 
 Error Compilation::writeLibrary(PendingFile &library) {
   KERF_TRY(func::FuncOp model, planned());
+  SmallVector<func::FuncOp> all = llvm::map_to_vector(versions(), modelIn);
   return within(file.path,
-                kerf::writeLibrary(model, machine, symbolName(), library));
+                kerf::writeLibrary(model, machine, symbolName(), library,
+                                   ArrayRef(all).drop_front()));
 }
 
 Expected<std::unique_ptr<Library>> Compilation::load(int64_t threads) {
@@ -338,74 +426,6 @@ Error Compilation::writeLibraryAndHeader(StringRef path) {
   KERF_CHECK(header.write(headerFor(source(), symbolName())));
   KERF_CHECK(library.commit());
   return header.commit();
-}
-
-//===- Tuning -------------------------------------------------------------===//
-
-/// The bytes of a library of `candidate`, unless it is not worth timing.
-Expected<std::string> Compilation::buildCandidate(ModuleOp candidate,
-                                                  const Target &target) {
-  KERF_CHECK(plan(candidate));
-  KERF_TRY(PendingFile library, PendingFile::temporary("so"));
-  KERF_CHECK(
-      kerf::writeLibrary(modelIn(candidate), target, "candidate", library));
-  if (target.gpu) {
-    KERF_TRY(llvm::json::Value description, readDescription(library.path()));
-    for (const llvm::json::Object *kernel : objectsIn(description, "kernels"))
-      if (int64_t bytes = *kernel->getObject("cuda")->getInteger("spill_bytes"))
-        return makeError("dropped: it spills {} bytes of registers", bytes);
-  }
-  KERF_TRY(auto bytes, mapFile(library.path()));
-  return bytes->getBuffer().str();
-}
-
-Expected<TuningReport>
-Compilation::tune(double seconds, StringRef runnerProgram,
-                  std::function<Error(const TuningReport &)> onProgress) {
-  // A shared last-level cache seldom keeps more than this from one run to the
-  // next.
-  int64_t cachedWeightBytes = machine.gpu ? 32 << 20 : 8 << 20;
-  if (options.database.empty() || !isEnabled("schedule"))
-    return makeError("tuning needs a database, and the schedule pass");
-  if (!(seconds > 0))
-    return makeError("the time to tune for is {} s, but must be positive",
-                     seconds);
-  if (!machine.runsHere())
-    return makeError(
-        "this CPU cannot run code for '{}', so it cannot tune for it",
-        options.arch);
-  // Candidates are legal on all the architectures, but built for this one
-  // alone.
-  Target local = machine;
-  bool isSimulated = false;
-  if (machine.gpu) {
-    KERF_TRY(LocalGpu device, LocalGpu::find());
-    KERF_CHECK(cuda::Nvrtc::get().takeError());
-    if (device.capability < machine.gpu->architectures.front())
-      return makeError("{} is sm_{}, so it cannot tune for {}", device.name,
-                       device.capability, machine.gpu->names().front());
-    local.gpu->architectures = {Gpu::architectureFor(device.capability)};
-    isSimulated = device.isSimulated();
-  }
-
-  assert(stage <= Stage::Fused && "planning has changed the kernels");
-  KERF_CHECK(advanceTo(Stage::Fused));
-  KERF_TRY(PendingFile scrap, PendingFile::temporary("db"));
-  KERF_TRY(
-      Database database,
-      Database::openToWrite(isSimulated ? scrap.path() : options.database));
-  TuningSetup setup{
-      .budgetSeconds = seconds,
-      .hasColdWeights =
-          WeightLayout(modelIn(*module)).bytes > cachedWeightBytes,
-      .build =
-          [&](ModuleOp candidate) { return buildCandidate(candidate, local); },
-      .onProgress = std::move(onProgress)};
-  Runner runner(runnerProgram.str(), machine);
-  KERF_TRY(TuningReport report,
-           tuneKernels(problems(), setup, runner, database));
-  report.isSimulated = isSimulated;
-  return report;
 }
 
 } // namespace kerf

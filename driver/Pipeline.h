@@ -12,6 +12,8 @@ namespace kerf {
 struct CompileOptions {
   std::string target = "cpu", arch = "native", precision = "f32";
   std::map<std::string, DimensionRange> dimensions;
+  /// More typical sizes for some of those, each to have schedules of its own.
+  std::map<std::string, std::vector<int64_t>> moreSizes;
   /// Input names to tensor files.
   std::map<std::string, std::string> constants;
   /// Input names to "nchw" or "nhwc".
@@ -22,9 +24,14 @@ struct CompileOptions {
   int64_t threads = 0;
   /// The tuning database; empty for none.
   std::string database = Database::defaultPath();
+  /// The recorded device to compile for, in place of this machine.
+  std::string device;
   std::set<std::string> disabledPasses;
   /// For `kerf_open_<name>`; by default the model file's.
   std::string name;
+
+  /// `size` is `N`, or `MIN:TYPICAL:MAX` with one or more typical sizes.
+  Error setDimension(const std::string &dimension, StringRef size);
 };
 
 /// The passes that may be disabled, in the order that they run.
@@ -32,8 +39,10 @@ ArrayRef<StringLiteral> optionalPasses();
 /// The stages that can be written as text.
 ArrayRef<StringLiteral> textStages();
 
-/// Parses `N` or `MIN:TYPICAL:MAX`.
-Expected<DimensionRange> parseDimensionRange(StringRef text);
+/// The model's own function.
+inline func::FuncOp modelIn(ModuleOp module) {
+  return *module.getOps<func::FuncOp>().begin();
+}
 
 /// A model on its way through the compiler. Each request takes it as far as
 /// that needs; it never goes back.
@@ -47,6 +56,7 @@ public:
   /// The graph of kernels with their schedules and places in memory.
   Expected<func::FuncOp> planned();
   const Target &target() const { return machine; }
+  std::vector<std::string> dataFiles() const { return file.dataFiles(); }
   MLIRContext *context() { return &mlir; }
 
   Expected<std::string> text(StringRef stage);
@@ -56,9 +66,10 @@ public:
   /// Writes the library and its header, both or neither.
   Error writeLibraryAndHeader(StringRef path);
 
-  Expected<TuningReport>
-  tune(double seconds, StringRef runnerProgram,
-       std::function<Error(const TuningReport &)> onProgress);
+  /// The time counts from when this was opened.
+  Expected<TuningReport> tune(TuningOptions tuning);
+  /// For each kernel, what `TuningOptions::kernels` calls it.
+  Expected<std::vector<std::string>> kernelIds();
 
 private:
   enum class Stage : uint8_t { Imported, Optimized, Fused, Planned };
@@ -67,13 +78,17 @@ private:
   Error advanceTo(Stage wanted);
   Error optimize();
   Error fuse();
+  Error resize();
   Error schedule();
   Error plan(ModuleOp scheduled);
-  Expected<std::string> buildCandidate(ModuleOp candidate,
-                                       const Target &target);
+  /// The bytes of a library, for the tuner.
+  Expected<std::string> build(ModuleOp scheduled, const Target &target,
+                              bool refusesSpills);
 
   bool isEnabled(StringRef pass) const;
-  std::vector<Problem> problems() const;
+  /// The module, and then its copies for other typical sizes.
+  SmallVector<ModuleOp> versions() const;
+  std::vector<Problem> problems(ModuleOp version) const;
   std::string symbolName() const;
 
   onnx::Model file;
@@ -81,7 +96,9 @@ private:
   Target machine;
   MLIRContext mlir;
   OwningOpRef<ModuleOp> imported, module;
+  std::vector<OwningOpRef<ModuleOp>> resized;
   Stage stage = Stage::Imported;
+  double opened = 0;
 };
 
 } // namespace kerf

@@ -4,18 +4,10 @@
 #include "driver/Commands.h"
 #include "driver/Roofline.h"
 
-#include <chrono>
-
 namespace kerf {
 namespace {
 
 namespace json = llvm::json;
-
-double now() {
-  return std::chrono::duration<double>(
-             std::chrono::steady_clock::now().time_since_epoch())
-      .count();
-}
 
 /// Times runs for about `seconds`, after some that fault in the weights and the
 /// arena.
@@ -25,11 +17,11 @@ Expected<std::vector<double>> timeRuns(double seconds,
   for (size_t i = 0; i < warmUpRuns; ++i)
     KERF_CHECK(run());
   std::vector<double> times;
-  for (double begin = now(), last = begin;
+  for (double begin = clockSeconds(), last = begin;
        times.size() < minRuns || last < begin + seconds;) {
     KERF_CHECK(run());
-    times.push_back(now() - last);
-    last = now();
+    times.push_back(clockSeconds() - last);
+    last = clockSeconds();
   }
   return times;
 }

@@ -1,5 +1,7 @@
 #include "driver/Commands.h"
 
+#include <csignal>
+
 namespace kerf {
 namespace {
 
@@ -34,11 +36,23 @@ Expected<TuningReport> tune(const Invocation &invocation) {
   KERF_TRY(auto compilation,
            Compilation::open(invocation.file, invocation.compile));
   ProgressBar progress(invocation.seconds);
-  return compilation->tune(invocation.seconds, invocation.runner,
-                           [&](const TuningReport &report) -> Error {
-                             progress.show(report);
-                             return Error::success();
-                           });
+  // The first Ctrl-C lets the trial end, and the second does not.
+  static volatile std::sig_atomic_t isInterrupted = 0;
+  std::signal(SIGINT, [](int) {
+    isInterrupted = 1;
+    std::signal(SIGINT, SIG_DFL);
+  });
+  TuningOptions options = invocation.tuning;
+  options.seconds = invocation.seconds;
+  options.onProgress = [&](const TuningReport &report) -> Error {
+    progress.show(report);
+    if (isInterrupted)
+      return makeError(
+          "interrupted after {} trials, which are stored; the next run resumes",
+          report.trials());
+    return Error::success();
+  };
+  return compilation->tune(options);
 }
 
 } // namespace
@@ -50,7 +64,7 @@ Error tuneCommand(const Invocation &invocation) {
                              "kernel");
   for (const TaskReport &task : report.tasks) {
     auto time = [&](double seconds) {
-      return task.trials ? durationText(seconds) : "-";
+      return task.defaultSeconds > 0 ? durationText(seconds) : "-";
     };
     llvm::outs() << formatText(row, time(task.defaultSeconds),
                                time(task.bestSeconds), task.uses, task.trials,
@@ -67,6 +81,15 @@ Error tuneCommand(const Invocation &invocation) {
       row, durationText(report.defaultSeconds()),
       durationText(report.bestSeconds()), "", report.trials(),
       formatText("in all, after {0:f1} s", report.elapsedSeconds));
+  if (report.secondsBefore > 0)
+    llvm::outs() << formatText(row, durationText(report.secondsBefore),
+                               durationText(report.secondsAfter), "", "",
+                               "the whole model, before this run and after it");
+  if (report.unconfirmed > 0)
+    llvm::errs() << formatText(
+        "kerf: warning: the best schedules of {} kernels are stored, but will "
+        "not be used until a run confirms them: {}\n",
+        report.unconfirmed, report.obstacle);
   if (report.isSimulated)
     llvm::errs() << "kerf: note: the device is simulated, so these times mean "
                     "nothing, and none was stored\n";

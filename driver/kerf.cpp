@@ -7,6 +7,7 @@
 #include "llvm/Support/Path.h"
 
 #include <CLI/CLI.hpp>
+#include <csignal>
 
 using namespace kerf;
 
@@ -52,14 +53,13 @@ void addCompileOptions(CLI::App *command, CompileOptions &options) {
       ->add_option("--precision", options.precision,
                    "The arithmetic of contractions")
       ->check(oneOf({"f32", "tf32", "bf16", "f16"}));
-  addPairs(
-      command, "--dim", "NAME=N|NAME=MIN:TYPICAL:MAX",
-      "Fix or bound a symbolic dimension",
-      [&](const std::string &name, const std::string &size) {
-        if (Error error =
-                parseDimensionRange(size).moveInto(options.dimensions[name]))
-          throw CLI::ValidationError("--dim", llvm::toString(std::move(error)));
-      });
+  addPairs(command, "--dim", "NAME=N|NAME=MIN:TYPICAL[,TYPICAL...]:MAX",
+           "Fix or bound a symbolic dimension",
+           [&](const std::string &name, const std::string &size) {
+             if (Error error = options.setDimension(name, size))
+               throw CLI::ValidationError("--dim",
+                                          llvm::toString(std::move(error)));
+           });
   addPairs(command, "--const", "INPUT=FILE.npy",
            "Turn an input into a constant",
            [&](auto name, auto path) { options.constants[name] = path; });
@@ -86,6 +86,9 @@ void addCompileOptions(CLI::App *command, CompileOptions &options) {
       ->add_flag_callback(
           "--no-db", [&] { options.database.clear(); }, "Use default schedules")
       ->excludes(database);
+  command->add_option(
+      "--device", options.device,
+      "Compile for this device of the database, not for this machine");
   command
       ->add_option("--disable-pass", options.disabledPasses,
                    "Leave out an optimisation")
@@ -113,20 +116,72 @@ void addTime(CLI::App *command, Invocation &invocation, double seconds,
       "--time", take, formatText("{0} (default: {1:f0}s)", help, seconds));
 }
 
+using Command = Error (*)(const Invocation &);
+
+void addDatabaseCommands(CLI::App &app, Invocation &invocation,
+                         Command &chosen) {
+  CLI::App *group =
+      app.add_subcommand("db", "Look into, share and tidy the tuning database");
+  group->require_subcommand(1)->footer("Example: kerf db list");
+  // Before the action or after it.
+  auto addCommon = [&](CLI::App *command) {
+    command->add_option(
+        "--db", invocation.compile.database,
+        "The tuning database (default: $KERF_DB, else in the cache folder)");
+    command->add_flag("--json", invocation.json, "Print JSON");
+  };
+  addCommon(group);
+  auto add = [&](const char *name, Command function, const char *help,
+                 const char *example) {
+    CLI::App *command = group->add_subcommand(name, help);
+    command->footer(formatText("Example: kerf db {} {}", name, example));
+    command->callback([&chosen, function] { chosen = function; });
+    addCommon(command);
+    return command;
+  };
+  CLI::App *list = add("list", listRecordsCommand,
+                       "List the records and the runs", "--device EPYC");
+  CLI::App *show = add("show", showRecordsCommand,
+                       "Show records with their trials", "'conv 3x3'");
+  CLI::App *write = add("export", exportRecordsCommand,
+                        "Write the records as sorted text", "-o tuning.jsonl");
+  CLI::App *prune = add(
+      "prune", pruneRecordsCommand,
+      "Remove the records of older versions of Kerf, or else of --device", "");
+  add("import", importRecordsCommand, "Add the records of exported text",
+      "tuning.jsonl")
+      ->add_option("FILES", invocation.files, "The files to read, or -")
+      ->required();
+  add("merge", mergeRecordsCommand, "Add the records of other databases",
+      "theirs.db")
+      ->add_option("FILES", invocation.files, "The databases to read")
+      ->required();
+  show->add_option("RECORD", invocation.file,
+                   "The start of an id, or a part of a label (default: all)");
+  write->add_option("FILE,-o,--output", invocation.output,
+                    "The file (default: standard output)");
+  for (CLI::App *command : {list, show, write, prune})
+    command->add_option("--device", invocation.compile.device,
+                        "Only this device's records");
+}
+
 ExitStatus run(int argc, char **argv) {
   Invocation invocation;
-  Error (*chosen)(const Invocation &) = nullptr;
+  Command chosen = nullptr;
   CLI::App app(
       "Kerf compiles ONNX models into self-contained native libraries.",
       "kerf");
   app.set_version_flag("--version", "kerf " KERF_VERSION);
   app.require_subcommand(1);
 
-  auto add = [&](const char *name, const char *file,
-                 Error (*function)(const Invocation &), const char *help,
-                 const char *example) {
+  auto add = [&](const char *name, const char *file, Command function,
+                 const char *help, const char *example) {
     CLI::App *command = app.add_subcommand(name, help);
-    command->add_option(file, invocation.file, "The file to read")->required();
+    command
+        ->add_option(file, invocation.file,
+                     "The file to read, or one operator, as 'op:MatMul(a: "
+                     "[64,32], b: [32,8])'")
+        ->required();
     command->footer(formatText("Example: kerf {} {}", name, example));
     command->callback([&chosen, function] { chosen = function; });
     addCompileOptions(command, invocation.compile);
@@ -163,7 +218,20 @@ ExitStatus run(int argc, char **argv) {
   compile->add_option(
       "--name", invocation.compile.name,
       "For the library's kerf_open_NAME (default: the model file's)");
+  addDatabaseCommands(app, invocation, chosen);
   addTime(tune, invocation, 60, "How long to tune");
+  std::string self =
+      llvm::sys::fs::getMainExecutable(argv[0], reinterpret_cast<void *>(run));
+  invocation.tuning.runner = quoteForShell(
+      formatText("{}/kerf-runner", llvm::sys::path::parent_path(self)));
+  tune->add_option("--runner", invocation.tuning.runner,
+                   "A shell command that starts kerf-runner, such as 'ssh "
+                   "board kerf-runner'");
+  tune->add_option("--trials", invocation.tuning.maxTrials,
+                   "Make this many trials of each kernel, if the time allows")
+      ->check(CLI::PositiveNumber);
+  tune->add_flag("--random-search", invocation.tuning.isRandom,
+                 "Draw schedules blindly, to compare the search with");
   execute->add_option("--output-dir", invocation.output,
                       "Where to write each output as NAME.npy");
   execute
@@ -188,10 +256,6 @@ ExitStatus run(int argc, char **argv) {
   } catch (const CLI::ParseError &error) {
     return app.exit(error) == 0 ? Done : BadUsage;
   }
-  std::string self =
-      llvm::sys::fs::getMainExecutable(argv[0], reinterpret_cast<void *>(run));
-  invocation.runner =
-      formatText("{}/kerf-runner", llvm::sys::path::parent_path(self));
   if (Error error = chosen(invocation)) {
     llvm::outs().flush();
     llvm::errs() << "kerf: error: " << llvm::toString(std::move(error)) << '\n';
@@ -203,6 +267,8 @@ ExitStatus run(int argc, char **argv) {
 } // namespace
 
 int main(int argc, char **argv) {
+  std::signal(SIGXFSZ,
+              SIG_IGN); // A limit on file sizes is an error like a full disk.
   try {
     return run(argc, argv);
   } catch (const std::bad_alloc &) {

@@ -11,6 +11,7 @@ kerf_library(KerfFrontend USES KerfIR SOURCES
   MatrixOperators.cpp
   Node.cpp
   NormOperators.cpp
+  OneOperator.cpp
   Onnx.cpp
   PoolOperators.cpp
   Protobuf.cpp

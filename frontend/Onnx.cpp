@@ -39,6 +39,8 @@ Expected<Type> elementType(int64_t dataType, MLIRContext *context) {
 }
 
 Expected<Model> Model::read(StringRef path) {
+  if (path.starts_with(operatorPrefix))
+    return ofOneOperator(path);
   Model model;
   model.path = path;
   KERF_TRY(model.file, mapFile(path));

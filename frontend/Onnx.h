@@ -76,6 +76,9 @@ struct Function {
   std::vector<Attribute> defaults;
 };
 
+/// Starts the text of a model of one operator, which may stand for a path.
+inline constexpr StringLiteral operatorPrefix = "op:";
+
 /// Must outlive any IR that is imported from it.
 class Model {
 public:
@@ -94,8 +97,13 @@ public:
   const Function *functionFor(const Node &node) const;
   /// The elements of `tensor`. Maps its external file, if it has one.
   Expected<Literal> load(const Tensor &tensor, MLIRContext *context);
+  /// The files that `load` has mapped, relative to the model's folder.
+  std::vector<std::string> dataFiles() const {
+    return {externalFiles.keys().begin(), externalFiles.keys().end()};
+  }
 
 private:
+  static Expected<Model> ofOneOperator(StringRef text);
   Expected<StringRef> externalBytes(const Tensor &tensor, int64_t size);
 
   std::list<std::string> names;

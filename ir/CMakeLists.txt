@@ -33,5 +33,6 @@ kerf_library(KerfIR SOURCES
   Syntax.cpp
   Target.cpp
   TypeRules.cpp
+  TypicalSizes.cpp
   Winograd.cpp
   ${generated})

@@ -82,6 +82,32 @@ Target Target::forGpu(Gpu gpu) {
   return target;
 }
 
+std::string Target::str() const {
+  if (gpu)
+    return precision == Precision::TF32 ? "cuda tf32" : "cuda f32";
+  return formatText("{} l1={} l2={} {}", cpu, l1Bytes, l2Bytes,
+                    llvm::join(features, " "));
+}
+
+Expected<Target> Target::parse(StringRef text) {
+  if (text == "cuda f32" || text == "cuda tf32")
+    return forGpu(llvm::cantFail(Gpu::forArchitectures("all")));
+  SmallVector<StringRef> words(llvm::split(text, ' '));
+  Target target = llvm::is_contained(words, "neon")
+                      ? armTarget(words[0])
+                      : x86Target(words[0], [&](StringRef feature) {
+                          return llvm::is_contained(words, feature);
+                        });
+  auto isCache = [](StringRef word, int64_t &bytes) {
+    return llvm::to_integer(word.split('=').second, bytes, 10) &&
+           bytes >= 1 << 10 && bytes <= 1 << 30;
+  };
+  if (words.size() < 3 || !isCache(words[1], target.l1Bytes) ||
+      !isCache(words[2], target.l2Bytes) || target.str() != text)
+    return makeError("'{}' does not describe a target", text);
+  return target;
+}
+
 bool Target::runsHere() const {
   Target host = hostTarget();
   return host.triple == triple &&

@@ -55,6 +55,11 @@ struct Target {
   /// `arch` is "native", "aarch64" or an LLVM CPU name, such as "x86-64-v3".
   static Expected<Target> forArch(StringRef arch);
 
+  /// What a timing depends on, but for the device and the threads. Of a GPU
+  /// target, that is only its precision.
+  std::string str() const;
+  static Expected<Target> parse(StringRef text);
+
   bool isX86() const { return StringRef(triple).starts_with("x86_64"); }
   bool has(StringRef feature) const;
   /// Whether this machine's CPU can run the code.

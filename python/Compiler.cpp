@@ -5,6 +5,7 @@
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/set.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -20,8 +21,8 @@ bool compile(const std::string &model, const CompileOptions &options,
   auto compilation = take(Compilation::open(model, options));
   check(compilation->writeLibraryAndHeader(output));
   const Target &target = compilation->target();
-  std::optional<LocalGpu> gpu =
-      target.gpu ? llvm::expectedToOptional(LocalGpu::find()) : std::nullopt;
+  std::optional<Device> gpu =
+      target.gpu ? llvm::expectedToOptional(Device::localGpu()) : std::nullopt;
   bool hasDevice =
       !target.gpu ||
       (gpu && gpu->capability >= target.gpu->architectures.front());
@@ -29,17 +30,17 @@ bool compile(const std::string &model, const CompileOptions &options,
 }
 
 TuningReport tune(const std::string &model, const CompileOptions &options,
-                  double seconds, const std::string &runner) {
+                  TuningOptions tuning) {
   std::optional<nb::python_error> interrupt;
+  tuning.onProgress = [&](const TuningReport &) -> Error {
+    nb::gil_scoped_acquire locked;
+    if (PyErr_CheckSignals() == 0)
+      return Error::success();
+    interrupt.emplace();
+    return makeError("interrupted");
+  };
   Expected<TuningReport> report =
-      take(Compilation::open(model, options))
-          ->tune(seconds, runner, [&](const TuningReport &) -> Error {
-            nb::gil_scoped_acquire locked;
-            if (PyErr_CheckSignals() == 0)
-              return Error::success();
-            interrupt.emplace();
-            return makeError("interrupted");
-          });
+      take(Compilation::open(model, options))->tune(std::move(tuning));
   if (!interrupt)
     return take(std::move(report));
   llvm::consumeError(report.takeError());
@@ -63,25 +64,51 @@ NB_MODULE(_native, module) {
       .def_rw("cut_to", &CompileOptions::to)
       .def_rw("threads", &CompileOptions::threads)
       .def_rw("database", &CompileOptions::database)
+      .def_rw("device", &CompileOptions::device)
       .def_rw("disabled_passes", &CompileOptions::disabledPasses)
       .def_rw("name", &CompileOptions::name)
       .def("set_dimension", [](CompileOptions &options, const std::string &name,
                                const std::string &size) {
-        check(within(
-            formatText("dimension '{}'", name),
-            parseDimensionRange(size).moveInto(options.dimensions[name])));
+        check(within(formatText("dimension '{}'", name),
+                     options.setDimension(name, size)));
       });
+
+  nb::class_<TuningOptions>(module, "TuningOptions")
+      .def(nb::init<>())
+      .def_rw("seconds", &TuningOptions::seconds)
+      .def_rw("max_trials", &TuningOptions::maxTrials)
+      .def_rw("kernels", &TuningOptions::kernels)
+      .def_rw("runner", &TuningOptions::runner);
 
   nb::class_<TuningReport>(module, "TuningReport")
       .def_ro("elapsed_seconds", &TuningReport::elapsedSeconds)
+      .def_ro("seconds_before", &TuningReport::secondsBefore)
+      .def_ro("seconds_after", &TuningReport::secondsAfter)
+      .def_ro("unconfirmed", &TuningReport::unconfirmed)
       .def_prop_ro("trials", &TuningReport::trials)
       .def_prop_ro("default_seconds", &TuningReport::defaultSeconds)
       .def_prop_ro("best_seconds", &TuningReport::bestSeconds);
 
   module.def("compile", compile, Unlocked());
   module.def("tune", tune, Unlocked());
+  module.def(
+      "kernel_ids",
+      [](const std::string &model, const CompileOptions &options) {
+        return take(take(Compilation::open(model, options))->kernelIds());
+      },
+      Unlocked());
+  module.def(
+      "data_files",
+      [](const std::string &model, const CompileOptions &options) {
+        return take(Compilation::open(model, options))->dataFiles();
+      },
+      Unlocked());
+  module.def("local_device", [](bool isGpu) {
+    Device device = isGpu ? take(Device::localGpu()) : Device::localCpu();
+    return std::pair(device.name, device.threads);
+  });
   module.def("has_gpu", [] {
-    return llvm::expectedToOptional(LocalGpu::find()).has_value();
+    return llvm::expectedToOptional(Device::localGpu()).has_value();
   });
   module.def("operators", supportedOperators);
 }

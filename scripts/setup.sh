@@ -5,18 +5,19 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/kerf
 # Outside the checkout, as it is several gigabytes and all checkouts can share it.
 venv=$cache/venv
+as_root=()
+((EUID == 0)) || as_root=(sudo)
 
 say() { printf '\n== %s\n' "$*" >&2; }
 
 install_packages() {
-  local package missing=() as_root=()
+  local package missing=()
   for package in "$@"; do
     [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
       missing+=("$package")
   done
   ((${#missing[@]})) || return 0
   say "Installing Debian packages: ${missing[*]}"
-  ((EUID == 0)) || as_root=(sudo)
   "${as_root[@]}" apt-get update -qq >&2
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
@@ -62,9 +63,18 @@ install_simulator_tools() {
     nvidia-cuda-cccl==13.0.85 nvidia-cutlass==4.2.0.0
 }
 
+# The tests start an sshd of their own, on loopback. The package must not start one for all.
+install_ssh() {
+  if [[ ! -x /usr/sbin/sshd ]]; then
+    "${as_root[@]}" install -D /dev/null /etc/ssh/sshd_not_to_be_run
+  fi
+  install_packages openssh-client openssh-server
+}
+
 install_test_tools() {
   install_packages git ca-certificates clang-format-22 clang-tidy-22 shellcheck libgtest-dev \
-    libgmock-dev python3-dev python3-venv qemu-user
+    libgmock-dev python3-dev python3-venv qemu-user libgomp1 iproute2
+  install_ssh
   install_simulator_tools
   cmp -s "$root/scripts/requirements.txt" "$venv/requirements.txt" && return
   say "Installing the Python packages of scripts/requirements.txt into $venv"

@@ -15,14 +15,15 @@ Value loadVector(Emitter &e, Type element, int64_t count, const Pointer &from) {
                                 byteWidthOf(from.element));
 }
 
-/// LLVM would regroup the additions of several steps, and run out of registers.
-/// An empty statement of assembly keeps each where it is.
-Value pinned(Emitter &e, Value value) {
+/// LLVM would regroup the additions of several steps, or move sums between
+/// registers, and a tile has none to spare. In assembly, each sum stays put.
+Value addInPlace(Emitter &e, Value sums, Value terms, const Target &target) {
   return e
       .create<LLVM::InlineAsmOp>(
-          value.getType(), value, "", "=v,0", /*has_side_effects=*/true,
-          /*is_align_stack=*/false, LLVM::TailCallKind::None,
-          LLVM::AsmDialectAttr(), ArrayAttr())
+          sums.getType(), ValueRange{sums, terms},
+          target.has("avx") ? "vpaddd $2, $0, $0" : "paddd $2, $0", "=v,0,v",
+          /*has_side_effects=*/true, /*is_align_stack=*/false,
+          LLVM::TailCallKind::None, LLVM::AsmDialectAttr(), ArrayAttr())
       .getRes();
 }
 
@@ -152,7 +153,7 @@ Value Arithmetic::multiplyAdd(Emitter &e, Value left, Value right,
   };
   if (!lhs.isInteger(16))
     return call({sums, left, right});
-  return pinned(e, e.create<arith::AddIOp>(sums, call({left, right})));
+  return addInPlace(e, sums, call({left, right}), *target);
 }
 
 } // namespace kerf::cpu

@@ -9,6 +9,7 @@
 
 #include "codegen/Anchors.h"
 #include "codegen/Places.h"
+#include "codegen/cpu/Cost.h"
 #include "codegen/cpu/Generators.h"
 #include "codegen/cpu/Tile.h"
 
@@ -226,6 +227,18 @@ class Attention final : public TileGenerator {
              {{"rows", tile.rows},
               {Schedule::panel, tile.columns},
               {"row_block", block}}}};
+  }
+
+  /// As the product with the values, which has as many steps as both.
+  CostModel costModel(const Problem &problem) const override {
+    auto op = cast<AttentionOp>(problem.anchor());
+    ArrayRef<SymInt> shape = shapeOf(op);
+    return ProductCost{
+        .target = problem.target,
+        .batch = double(numElements(shape.drop_back(2)).typical()),
+        .rows = double(shape.take_back(2)[0].typical()),
+        .depth = 2 * double(shapeOf(op.getKey()).take_back(2)[0].typical()),
+        .columns = shape.back().typical()};
   }
 
   void emit(TaskEmitter &e, const Schedule &schedule,

@@ -11,6 +11,7 @@
 
 #include "codegen/Places.h"
 #include "codegen/Product.h"
+#include "codegen/cpu/Cost.h"
 #include "codegen/cpu/Generators.h"
 #include "codegen/cpu/Tile.h"
 
@@ -468,6 +469,37 @@ class Tiled final : public TileGenerator {
     if (Arithmetic::groupChoice(problem.anchor()).values.size() > 1)
       schedule.choices[Schedule::group] = group;
     return {schedule};
+  }
+
+  CostModel costModel(const Problem &problem) const override {
+    Product product(problem.anchor());
+    auto depth = double(product.wholeDepth().typical());
+    bool isStaged =
+        !findAccess(product.lhs, coordinatesOf(shapeOf(product.lhs))) ||
+        byteWidthOf(elementTypeOf(product.lhs)) < 4;
+    constexpr double cyclesPerPointer = 4, cyclesPerCopy = 1.5;
+    ProductCost cost{.target = problem.target,
+                     .batch = double(numElements(product.batch).typical()),
+                     .rows = double(product.rows.typical()),
+                     .segments = double(product.segments),
+                     .columns = product.columns.typical(),
+                     .widening = wideningCycles(problem),
+                     .rowCycles = cyclesPerPointer * double(product.segments) +
+                                  (isStaged ? cyclesPerCopy * depth /
+                                                  double(problem.target.lanes())
+                                            : 0),
+                     .resultCycles = 2};
+    return [cost, depth, bytes = byteWidthOf(elementTypeOf(product.rhs)),
+            native = Arithmetic::bestGroup(problem.anchor(), problem.target)](
+               const Schedule &schedule) mutable {
+      auto group = std::max<int64_t>(schedule[Schedule::group], 1);
+      cost.depth = std::max(depth / double(group), 1.0);
+      cost.rhsBytes = double(bytes * group);
+      Estimate estimate = cost(schedule);
+      estimate.cycles *=
+          group > native ? 2 * double(group) : 1; // It is emulated.
+      return estimate;
+    };
   }
 
   /// Several tasks a thread even out the threads' speeds. Tiny products are not

@@ -1,5 +1,6 @@
 // Cuts a product into tiles, and chooses their shape.
 
+#include "codegen/cpu/Cost.h"
 #include "codegen/cpu/Generators.h"
 #include "codegen/cpu/Tile.h"
 
@@ -196,20 +197,9 @@ Schedule TileGenerator::adjust(const Problem &problem, Schedule schedule,
 TileShape bestTileShape(const Problem &problem, int64_t rows, int64_t columns,
                         bool narrowsLast) {
   const Target &target = problem.target;
-  // Today's cores start two FMAs and two loads a cycle. An FMA takes four, and
-  // a small tile has two steps in flight.
-  constexpr double perCycle = 2, minCycles = 2;
-  // Loads are not quite free even when they fit beside the FMAs.
-  constexpr double loadCost = 0.05;
   // More pointers to rows than this leave too few for the loop.
   constexpr int64_t maxRows = 8;
-  // Widening bytes takes one of four units, as does each half of a
-  // multiply-add.
-  double widening =
-      elementTypeOf(problem.anchor()->getOperand(0)).isInteger(8) &&
-              Arithmetic::bestGroup(problem.anchor(), target) < 4
-          ? 0.25
-          : 0;
+  double widening = wideningCycles(problem);
   rows = std::max<int64_t>(rows, 1);
   TileShape best{1, target.lanes(), INFINITY};
   for (int64_t width : panelChoice(target).values) {
@@ -218,19 +208,12 @@ TileShape bestTileShape(const Problem &problem, int64_t rows, int64_t columns,
          ++height) {
       double tiles = std::ceil(double(rows) / double(height)),
              tall = double(rows) / tiles;
-      auto cyclesOf = [&](int64_t panelColumns) {
-        double vectors =
-                   std::ceil(double(panelColumns) / double(target.lanes())),
-               loads = tall + vectors;
-        return vectors == 0 ? 0
-                            : std::max({tall * vectors / perCycle,
-                                        loads / perCycle, minCycles}) +
-                                  loadCost * loads + widening * vectors;
-      };
-      int64_t wholePanels = columns / width, rest = columns % width;
       double cycles =
-          tiles * (double(wholePanels) * cyclesOf(width) +
-                   cyclesOf(narrowsLast || rest == 0 ? rest : width));
+          tiles * stepCycles(target, tall, width,
+                             narrowsLast
+                                 ? columns
+                                 : int64_t(llvm::alignTo(columns, width)),
+                             widening);
       if (cycles < best.cycles)
         best = {height, width, cycles};
     }

@@ -10,6 +10,7 @@
 // paid for with weights that are 1.8 and 4 times as large.
 
 #include "ir/Winograd.h"
+#include "codegen/cpu/Cost.h"
 #include "codegen/cpu/Generators.h"
 #include "codegen/cpu/Tile.h"
 
@@ -21,6 +22,8 @@ using Matrix = WinogradMatrices::Matrix;
 
 /// Keeps the n * n matrices, which are walked together, out of one cache set.
 constexpr int64_t skew = 16;
+/// What transforming one vector takes.
+constexpr double cyclesPerPoint = 3;
 
 Value weightedSum(Emitter &e, ArrayRef<double> weights, ArrayRef<Value> terms) {
   // Each row of the transforms has a 1, which costs nothing to start from.
@@ -214,8 +217,7 @@ private:
 /// Cycles that one core takes for `conv` with m x m outputs a patch; 1 is
 /// direct.
 double estimateCycles(const Problem &problem, int64_t m) {
-  // What a core draws from memory, and spends on transforming one vector.
-  constexpr double bytesPerCycle = 4, cyclesPerPoint = 3;
+  constexpr double bytesPerCycle = 4; // What a core draws from memory.
   Operation *conv = problem.anchor();
   int64_t patches = numElements(patchGrid(conv, m)).typical();
   auto inputs = double(shapeOf(conv->getOperand(0)).back().typical());
@@ -273,6 +275,26 @@ class Winograd final : public TileGenerator {
     if (estimateCycles(problem, 2) < estimateCycles(problem, 4))
       std::swap(both[0], both[1]);
     return both;
+  }
+
+  CostModel costModel(const Problem &problem) const override {
+    Operation *conv = problem.anchor();
+    auto inputs = double(shapeOf(conv->getOperand(0)).back().typical());
+    auto costFor = [&](int64_t m) {
+      auto points = double((m + 2) * (m + 2));
+      return ProductCost{
+          .target = problem.target,
+          .rows = double(numElements(patchGrid(conv, m)).typical()),
+          .depth = inputs,
+          .columns = shapeOf(conv->getResult(0)).back().typical(),
+          .points = points,
+          .rowCycles =
+              points * cyclesPerPoint * inputs / double(problem.target.lanes()),
+          .resultCycles = points * cyclesPerPoint};
+    };
+    return [two = costFor(2), four = costFor(4)](const Schedule &schedule) {
+      return (schedule[Schedule::winograd] == 2 ? two : four)(schedule);
+    };
   }
 
   static Schedule suggest(const Problem &problem, int64_t m) {

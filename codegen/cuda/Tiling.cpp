@@ -162,6 +162,15 @@ Schedule TilingGenerator::adjust(const Problem &problem, Schedule schedule,
   return schedule;
 }
 
+CostModel TilingGenerator::costModel(const Problem &problem) const {
+  return [product = Product(problem.anchor()),
+          core = *coreFor(problem.anchor(), problem.target),
+          gpu = *problem.target.gpu](const Schedule &schedule) {
+    return Estimate{estimateCycles(product, core, Tiling(schedule), gpu),
+                    formOf(schedule)};
+  };
+}
+
 SmallVector<Schedule> TilingGenerator::suggest(const Problem &problem) const {
   Product product(problem.anchor());
   Core core = *coreFor(problem.anchor(), problem.target);

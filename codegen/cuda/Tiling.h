@@ -30,6 +30,7 @@ class TilingGenerator : public BlockGenerator {
   Schedule adjust(const Problem &problem, Schedule schedule,
                   StringRef changed) const override;
   SmallVector<Schedule> suggest(const Problem &problem) const override;
+  CostModel costModel(const Problem &problem) const override;
 };
 
 /// None unless `anchor` is a contraction of floats that tiles can hold.

@@ -7,15 +7,25 @@
 import importlib
 from types import ModuleType
 
-from kerf._compiler import Options, TuningResult, compile, load, tune
+from kerf._compiler import Options, TuningResult, compile, kernel_ids, load, tune
 from kerf._model import Model, TensorInfo
 from kerf._runtime import Error
 
-__all__ = ["Error", "Model", "Options", "TensorInfo", "TuningResult", "compile", "load", "tune"]
+__all__ = [
+    "Error",
+    "Model",
+    "Options",
+    "TensorInfo",
+    "TuningResult",
+    "compile",
+    "kernel_ids",
+    "load",
+    "tune",
+]
 
 
 def __getattr__(name: str) -> ModuleType:
-    """`kerf.backend` needs the onnx package, so it is imported when it is first used."""
-    if name != "backend":
+    """`kerf.backend` needs onnx and `kerf.fleet` Ray, so each is imported on first use."""
+    if name not in ("backend", "fleet"):
         raise AttributeError(f"module 'kerf' has no attribute '{name}'")
-    return importlib.import_module("kerf.backend")
+    return importlib.import_module(f"kerf.{name}")

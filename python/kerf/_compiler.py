@@ -1,10 +1,11 @@
 """Compiling, tuning and loading."""
 
 import os
+import shlex
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
@@ -28,8 +29,9 @@ class Options(TypedDict, total=False):
     target: str
     arch: str
     precision: str
-    dims: Mapping[str, int | tuple[int, int, int] | str]
-    """A size, or (min, typical, max), for each symbolic dimension to fix or bound."""
+    dims: Mapping[str, int | tuple[int, int | Sequence[int], int] | str]
+    """A size, or (min, typical, max), for each symbolic dimension to fix or bound.
+    Several typical sizes each get schedules of their own."""
     const: Mapping[str, npt.ArrayLike | PathLike]
     """An array, or a tensor file, for each input to turn into a constant."""
     input_layout: Mapping[str, str]
@@ -38,6 +40,7 @@ class Options(TypedDict, total=False):
     threads: int | None
     db: PathLike | None
     no_db: bool
+    device: str
     disable_pass: Iterable[str]
     name: str
 
@@ -62,11 +65,12 @@ def _native_options(given: Options) -> Iterator["_native.Options"]:
     options.threads = given.get("threads") or 0
     options.input_layouts = dict(given.get("input_layout") or {})
     options.database = "" if given.get("no_db") else os.fspath(given.get("db") or options.database)
+    options.device = given.get("device", "")
     options.disabled_passes = set(_names(given.get("disable_pass")))
     options.cut_from, options.cut_to = _names(given.get("from_")), _names(given.get("to"))
     for name, size in (given.get("dims") or {}).items():
-        is_range = isinstance(size, tuple | list)
-        options.set_dimension(name, ":".join(map(str, np.ravel(size))) if is_range else str(size))
+        parts = size if isinstance(size, tuple | list) else [size]
+        options.set_dimension(name, ":".join(",".join(map(str, np.ravel(n))) for n in parts))
 
     with ExitStack() as files:
         constants = {}
@@ -111,20 +115,55 @@ def load(library: PathLike, threads: int | None = None) -> Model:
 
 @dataclass(frozen=True)
 class TuningResult:
-    """The last two are sums over the kernels that were measured, each run by itself."""
-
     trials: int
     elapsed_seconds: float
     default_seconds: float
+    """This and the next are sums over the kernels that were measured, each run by itself."""
     best_seconds: float
+    seconds_before: float
+    """This and the next are the whole model's; 0 if it was not timed."""
+    seconds_after: float
+    unconfirmed: int
+    """The kernels whose best schedule is not used yet, as the whole model was not timed."""
 
 
-def tune(model: PathLike, time: float = 60, **options: Unpack[Options]) -> TuningResult:
-    """Times schedules for up to `time` seconds, and stores the best for `compile` to use."""
+def tune(
+    model: PathLike,
+    time: float = 60,
+    *,
+    runner: str | None = None,
+    trials: int | None = None,
+    kernels: Iterable[str] = (),
+    **options: Unpack[Options],
+) -> TuningResult:
+    """Times schedules for up to `time` seconds, and stores the best for `compile` to use.
+
+    Args:
+        runner: A shell command that starts kerf-runner, such as "ssh board kerf-runner".
+        trials: How many to make of each kernel, if the time allows.
+        kernels: Only these, of `kernel_ids`.
+    """
+    from kerf import _native
+
+    tuning = _native.TuningOptions()
+    tuning.seconds, tuning.max_trials, tuning.kernels = time, trials or 0, set(kernels)
+    tuning.runner = runner or shlex.quote(str(PROGRAMS / "kerf-runner"))
+    with _native_options(options) as native:
+        report = _native.tune(_path(model), native, tuning)
+    return TuningResult(*(getattr(report, field.name) for field in fields(TuningResult)))
+
+
+def kernel_ids(model: PathLike, **options: Unpack[Options]) -> list[str]:
+    """A name for each kernel of the model. Kernels that share one share their tuning."""
     from kerf import _native
 
     with _native_options(options) as native:
-        report = _native.tune(_path(model), native, time, str(PROGRAMS / "kerf-runner"))
-    return TuningResult(
-        report.trials, report.elapsed_seconds, report.default_seconds, report.best_seconds
-    )
+        return _native.kernel_ids(_path(model), native)
+
+
+def data_files(model: PathLike, **options: Unpack[Options]) -> list[str]:
+    """The files that hold the model's weights, relative to its folder."""
+    from kerf import _native
+
+    with _native_options(options) as native:
+        return _native.data_files(_path(model), native)

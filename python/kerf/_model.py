@@ -43,7 +43,8 @@ def _dtype(name: str) -> np.dtype[Any]:
         import ml_dtypes
     except ImportError as error:
         raise Error("a bfloat16 input or output needs the ml_dtypes package") from error
-    return np.dtype(ml_dtypes.bfloat16)
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return dtype
 
 
 def _infos(tensors: list[dict[str, Any]]) -> list[TensorInfo]:

@@ -8,17 +8,30 @@ class Options:
     cut_to: list[str]
     threads: int
     database: str
+    device: str
     disabled_passes: set[str]
     name: str
     def set_dimension(self, name: str, size: str, /) -> None: ...
 
+class TuningOptions:
+    seconds: float
+    max_trials: int
+    kernels: set[str]
+    runner: str
+
 class TuningReport:
+    seconds_before: float
+    seconds_after: float
+    unconfirmed: int
     elapsed_seconds: float
     trials: int
     default_seconds: float
     best_seconds: float
 
 def compile(model: str, options: Options, output: str, /) -> bool: ...
-def tune(model: str, options: Options, seconds: float, runner: str, /) -> TuningReport: ...
+def tune(model: str, options: Options, tuning: TuningOptions, /) -> TuningReport: ...
+def kernel_ids(model: str, options: Options, /) -> list[str]: ...
+def data_files(model: str, options: Options, /) -> list[str]: ...
+def local_device(is_gpu: bool, /) -> tuple[str, int]: ...
 def has_gpu() -> bool: ...
 def operators() -> list[str]: ...

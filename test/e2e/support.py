@@ -1,7 +1,9 @@
 """What the end-to-end tests share."""
 
+import json
 import os
 import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +25,7 @@ def kerf_command(*arguments, status=0, **variables):
     return result
 
 
-def write_model(folder, text, weights=None, opset=20, name="model"):
+def write_model(folder, text, weights=None, opset=20, name="model", data_file=None):
     """Saves a graph in ONNX's text syntax. A weight is an array, or the shape of a random one."""
     model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": {opset}]> graph {text}')
     random = np.random.default_rng(1)
@@ -32,7 +34,7 @@ def write_model(folder, text, weights=None, opset=20, name="model"):
             value = random.standard_normal(value, np.float32)
         model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), key))
     path = folder / f"{name}.onnx"
-    onnx.save(model, path)
+    onnx.save(model, path, save_as_external_data=bool(data_file), location=data_file)
     return path
 
 
@@ -69,3 +71,19 @@ def assert_close(actual, expected, least_scale=0, tolerance=1e-4):
 
 def labels(model):
     return [kernel["label"] for kernel in model.description["kernels"]]
+
+
+def records(database):
+    """The tasks of a tuning database, with their trials."""
+    return json.loads(kerf_command("db", "show", "--json", "--db", database).stdout)
+
+
+def trial_count(database):
+    return sum(len(task["trials"]) for task in records(database))
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never came about"
+        time.sleep(0.05)

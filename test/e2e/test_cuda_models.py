@@ -191,7 +191,7 @@ def test_tuning_checks_candidates_but_stores_no_simulated_time(tmp_path):
     result = kerf_command(
         "tune", path, "--target", "cuda", "--precision", "f16", "--time", "4s", "--db", database
     )
-    trials = int(result.stdout.splitlines()[-1].split()[4])
+    trials = int(result.stdout.splitlines()[1].split()[5])
     assert trials > 1 and "warning" not in result.stderr
     assert "simulated" in result.stderr and not database.exists()
 

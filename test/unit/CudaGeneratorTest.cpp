@@ -10,7 +10,7 @@ namespace {
 
 class CudaGenerators : public RandomKernels {
   void SetUp() override {
-    Expected<LocalGpu> found = LocalGpu::find();
+    Expected<Device> found = Device::localGpu();
     if (!found)
       GTEST_SKIP() << messageOf(found.takeError()) << "; try scripts/cuda-sim";
     architecture = Gpu::architectureFor(found->capability);

@@ -2,6 +2,8 @@
 
 #include "autotune/Tuner.h"
 
+#include "llvm/Object/ObjectFile.h"
+
 namespace kerf::test {
 namespace {
 
@@ -11,57 +13,55 @@ protected:
     return valueOf(mapFile(link(scheduled, target).path()))->getBuffer().str();
   }
 
-  /// Tunes until there have been four trials. All but the first are `tampered`
-  /// with.
-  std::vector<Trial> tuneWith(function_ref<std::string(ModuleOp)> tampered) {
-    int built = 0;
-    TuningSetup setup{.budgetSeconds = INFINITY,
-                      .build =
-                          [&](ModuleOp candidate) {
-                            return built++ == 0 ? bytesOf(candidate)
-                                                : tampered(candidate);
-                          },
-                      .onProgress = [](const TuningReport &report) -> Error {
-                        if (report.trials() == 4)
-                          return makeError("enough");
-                        return Error::success();
-                      }};
-    Runner runner(KERF_BINARY_DIR "/bin/kerf-runner", target);
-    EXPECT_EQ(
-        messageOf(tuneKernels(problem, setup, runner, database).takeError()),
-        "enough");
-    return valueOf(database.trials(key));
+  static Schedule scheduleOf(ModuleOp scheduled) {
+    return *Schedule::of(
+        kernelsOf(*scheduled.getOps<func::FuncOp>().begin())[0]);
   }
 
-  void expectOnlyTheDefaultStands(const std::vector<Trial> &trials,
-                                  const char *failure) {
-    Schedule standard = suggestSchedules(problem).front();
-    ASSERT_EQ(trials.size(), 4U);
-    for (const Trial &trial : trials)
-      if (trial.schedule != standard)
+  /// Makes three trials. All but the default schedule's are `tampered` with.
+  void tuneWith(function_ref<std::string(ModuleOp)> tampered) {
+    Build build = [&](ModuleOp candidate) {
+      return scheduleOf(candidate) == standard ? bytesOf(candidate)
+                                               : tampered(candidate);
+    };
+    Runner runner(KERF_BINARY_DIR "/bin/kerf-runner", target.threads);
+    valueOf(tuneKernels(
+        {"test", model, {problem}, build, build},
+        {.seconds = 600,
+         .maxTrials = 3,
+         .onProgress = [](const TuningReport &) { return Error::success(); }},
+        runner, database));
+    ASSERT_EQ(messageOf(database.load(task)), "");
+  }
+
+  void expectOnlyTheDefaultStands(const char *failure) {
+    ASSERT_EQ(task.trials.size(), 3U);
+    for (const Trial &trial : task.trials)
+      if (trial.schedule != standard.str())
         EXPECT_THAT(trial.failure, testing::HasSubstr(failure));
-    EXPECT_TRUE(valueOf(database.winner(key)) == standard);
+    EXPECT_EQ(task.winner, standard.str());
   }
 
   Target target = valueOf(Target::forArch("native"));
   Problem problem =
       problemOf(matmul(input({20, 30}), weight({30, 40})) + 1, target);
-  TuningKey key = TuningKey::of(problem, localDeviceName());
+  Schedule standard = suggestSchedules(problem).front();
+  TaskRecord task = TaskRecord::of(problem, Device::localCpu().name);
   PendingFile file = valueOf(PendingFile::temporary("db"));
   Database database = valueOf(Database::openToWrite(file.path()));
 };
 
 TEST_F(Tuning, AWrongResultNeverWins) {
-  auto trials = tuneWith([&](ModuleOp candidate) {
+  tuneWith([&](ModuleOp candidate) {
     candidate.walk(
         [&](FillOp fill) { fill.setValueAttr(scalarAttribute(f32, 1.01)); });
     return bytesOf(candidate);
   });
-  expectOnlyTheDefaultStands(trials, "wrong result");
+  expectOnlyTheDefaultStands("wrong result");
 }
 
 TEST_F(Tuning, ACrashIsRecordedAndTuningGoesOn) {
-  auto trials = tuneWith([&](ModuleOp candidate) {
+  tuneWith([&](ModuleOp candidate) {
     // Send the result far beyond the arena.
     candidate.walk([&](KernelOp kernel) {
       kernel.setOffsetAttr(
@@ -69,19 +69,66 @@ TEST_F(Tuning, ACrashIsRecordedAndTuningGoesOn) {
     });
     return bytesOf(candidate);
   });
-  expectOnlyTheDefaultStands(trials, "the runner ended");
+  expectOnlyTheDefaultStands("crashed");
+}
+
+TEST_F(Tuning, AHangIsRecordedAndTuningGoesOn) {
+  tuneWith([&](ModuleOp candidate) {
+    // Make the start of the kernel jump to itself.
+    std::string library = bytesOf(candidate);
+    StringRef forever =
+        target.isX86() ? StringRef("\xeb\xfe") : StringRef("\0\0\0\x14", 4);
+    auto object =
+        valueOf(llvm::object::ObjectFile::createObjectFile({library, ""}));
+    for (const llvm::object::SymbolRef &symbol : object->symbols()) {
+      if (!valueOf(symbol.getName()).starts_with("kernel"))
+        continue;
+      llvm::object::SectionRef section = *valueOf(symbol.getSection());
+      size_t offset = valueOf(section.getContents()).data() - library.data() +
+                      valueOf(symbol.getAddress()) - section.getAddress();
+      llvm::copy(forever, &library[offset]);
+    }
+    return library;
+  });
+  expectOnlyTheDefaultStands("hung");
+}
+
+TEST_F(Tuning, AWinnerThatIsSlowerInTheModelIsNotUsed) {
+  // By itself the default is made to seem slow, and in the model all others.
+  auto slowing = [&](bool slowsDefault) -> Build {
+    return [&, slowsDefault](ModuleOp scheduled) {
+      if ((scheduleOf(scheduled) == standard) == slowsDefault)
+        scheduled.walk([&](KernelOp kernel) {
+          kernel.setSchedule(plainSchedule(target).str());
+        });
+      return bytesOf(scheduled);
+    };
+  };
+  Runner runner(KERF_BINARY_DIR "/bin/kerf-runner", target.threads);
+  bool hasWon = false;
+  auto watch = [&](const TuningReport &report) {
+    hasWon |= report.unconfirmed > 0;
+    return Error::success();
+  };
+  valueOf(tuneKernels({"test", model, {problem}, slowing(true), slowing(false)},
+                      {.seconds = 600, .maxTrials = 3, .onProgress = watch},
+                      runner, database));
+  EXPECT_TRUE(hasWon);
+  EXPECT_TRUE(valueOf(database.winner(task.key)) == standard);
 }
 
 TEST_F(Tuning, ARecordAppliesOnlyUnderItsOwnKey) {
-  ASSERT_EQ(
-      messageOf(database.record(key, {plainSchedule(target), 1e-3}, true)), "");
+  std::string plain = plainSchedule(target).str();
+  ASSERT_EQ(messageOf(database.record(task, {plain, 1000})), "");
+  ASSERT_EQ(messageOf(database.crown(task, plain)), "");
   Database reopened = valueOf(Database::openToRead(file.path()));
-  EXPECT_TRUE(valueOf(reopened.winner(key)) == plainSchedule(target));
-  std::vector<TuningKey> others(4, key);
+  EXPECT_TRUE(valueOf(reopened.winner(task.key)) == plainSchedule(target));
+  std::vector<TuningKey> others(5, task.key);
   others[0].kernel += " ";
   others[1].device += " ";
   ++others[2].threads;
   ++others[3].generator;
+  others[4].target += " ";
   for (const TuningKey &other : others)
     EXPECT_FALSE(valueOf(reopened.winner(other)));
 }

@@ -1,0 +1,33 @@
+// What a blocked product costs: its tiles, the bytes that cross each level of
+// cache, and the time that threads wait for the last task. The figures are
+// round ones for any recent core. They only have to rank schedules, and the
+// tuner corrects them as it measures.
+
+#pragma once
+
+#include "codegen/Generator.h"
+
+namespace kerf::cpu {
+
+/// Cycles for one step of a tile of `rows`, across all of `columns`.
+double stepCycles(const Target &target, double rows, int64_t width,
+                  int64_t columns, double widening);
+/// The cycles that loading a vector of rhs takes from the arithmetic.
+double wideningCycles(const Problem &problem);
+
+/// A batch of products, at typical sizes. The depth counts groups.
+struct ProductCost {
+  Estimate operator()(const Schedule &schedule) const;
+
+  Target target;
+  double batch = 1, rows = 1, depth = 1, segments = 1;
+  int64_t columns = 1;
+  double rhsBytes = 4; // Of a group.
+  double widening = 0;
+  /// Products that a task does in turn, each with its own lhs and rhs.
+  double points = 1;
+  /// For each row, in each block of columns; and for each vector of the result.
+  double rowCycles = 0, resultCycles = 0;
+};
+
+} // namespace kerf::cpu

@@ -1,0 +1,17 @@
+// The same model, to be scheduled for other sizes.
+
+#pragma once
+
+#include "ir/Dialect.h"
+
+#include "mlir/IR/BuiltinOps.h"
+
+namespace kerf {
+
+/// `value`, with those of `dimensions` in place of any that have their names.
+SymInt withDimensions(const SymInt &value, ArrayRef<SymInt> dimensions);
+/// A copy of `module`, likewise.
+OwningOpRef<ModuleOp> withDimensions(ModuleOp module,
+                                     ArrayRef<SymInt> dimensions);
+
+} // namespace kerf

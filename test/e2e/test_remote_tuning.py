@@ -1,0 +1,117 @@
+"""Tuning on other machines: through ssh, through an emulator, and on a Ray cluster."""
+
+import json
+import os
+import platform
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import kerf
+from support import DIGITS, KERF, ROOT, kerf_command, records, trial_count, wait_until, write_model
+
+RUNNER = ROOT / "build/bin/kerf-runner"
+
+
+def children(process):
+    return list(map(int, Path(f"/proc/{process}/task/{process}/children").read_text().split()))
+
+
+def listens(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+@pytest.fixture
+def sshd(tmp_path):
+    """A server on loopback, and the command that starts the runner through it."""
+    key = tmp_path / "key"
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    if os.getuid() == 0:
+        os.makedirs("/run/sshd", exist_ok=True)
+    settings = ["ListenAddress=127.0.0.1", f"AuthorizedKeysFile={key}.pub", "StrictModes=no"]
+    settings += ["PasswordAuthentication=no", "KbdInteractiveAuthentication=no", "PidFile=none"]
+    command = ["/usr/sbin/sshd", "-D", "-f", "/dev/null", "-h", key, "-p", str(port)]
+    with subprocess.Popen(command + [f"-o{setting}" for setting in settings]) as server:
+        try:
+            wait_until(lambda: listens(port))
+            hosts = tmp_path / "hosts"
+            hosts.write_text(f"[127.0.0.1]:{port} {key.with_suffix('.pub').read_text()}")
+            options = f"-F /dev/null -oBatchMode=yes -oUserKnownHostsFile={hosts} -i {key}"
+            yield server, f"ssh {options} -p {port} 127.0.0.1 {shlex.quote(str(RUNNER))}"
+        finally:
+            server.kill()
+
+
+@pytest.mark.parametrize("comes_back", [True, False])
+def test_a_lost_connection_blames_no_candidate(sshd, tmp_path, comes_back):
+    server, runner = sshd
+    database = tmp_path / "t.db"
+    command = [KERF, "tune", DIGITS, "--trials", "8", "--time", "10m", "--db", database]
+    with subprocess.Popen([*command, "--runner", runner], stderr=subprocess.PIPE) as tuner:
+        wait_until(lambda: trial_count(database) >= 6)
+        sessions = children(server.pid)
+        if not comes_back:
+            server.kill()
+        before = trial_count(database)
+        for session in sessions:
+            for process in (*children(session), session):
+                os.kill(process, signal.SIGKILL)
+        messages = tuner.communicate()[1].decode()
+    assert sessions and tuner.returncode == (0 if comes_back else 1), messages
+    assert comes_back or "the connection to `ssh" in messages
+    assert trial_count(database) >= before + comes_back
+    assert not any(trial["failure"] for task in records(database) for trial in task["trials"])
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it emulates AArch64 on x86")
+def test_an_aarch64_runner(tmp_path):
+    database = tmp_path / "t.db"
+    runner = f"qemu-aarch64 -L /usr/aarch64-linux-gnu {shlex.quote(str(RUNNER))}-aarch64"
+    options = ["--trials", 2, "--db", database, "--runner", runner]
+    assert "warning" not in kerf_command("tune", DIGITS, "--arch", "aarch64", *options).stderr
+    compiled = kerf_command(
+        "compile", DIGITS, "-o", tmp_path / "m.so", "--db", database, "--device", "Arm"
+    )
+    assert " 0 with default" in compiled.stderr
+    assert (tmp_path / "m.so").read_bytes()[18] == 183  # ELF's number for AArch64.
+    assert not any(k["tuned"] for k in kerf.compile(DIGITS, db=database).description["kernels"])
+    assert "no kernel could be tuned" in kerf_command("tune", DIGITS, *options, status=1).stderr
+    assert "--runner" in kerf_command("tune", DIGITS, "--arch", "aarch64", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    "runner, cause",
+    [("exit 3", "exit status 3"), ("cat", "does not answer as"), ("yes", "does not answer as")],
+)
+def test_a_command_that_is_no_runner(runner, cause):
+    assert cause in kerf_command("tune", DIGITS, "--runner", runner, status=1).stderr
+
+
+def test_a_fleet_outlives_a_worker(tmp_path):
+    # With no network but its own loopback, the cluster can neither be reached nor report.
+    isolate = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && "$@"', "-"]
+    if subprocess.run([*isolate, "true"]).returncode != 0:
+        pytest.skip("this machine does not allow a network namespace")
+    product = "(float[8, 32] x) => (float[8, 16] y) { y = MatMul(x, w) }"
+    models = [DIGITS, write_model(tmp_path, product, {"w": (32, 16)}, data_file="weights.bin")]
+    database = tmp_path / "t.db"
+    result = subprocess.run(
+        [*isolate, sys.executable, Path(__file__).with_name("two_nodes.py"), database, *models],
+        env=os.environ | {"PYTHONPATH": str(ROOT / "build/python")},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr
+    report = json.loads(result.stdout.splitlines()[-1])
+    assert report["lost"] == 1 and list(report["trials"].values()) == [trial_count(database)]
+    for model in models:
+        kernels = kerf.compile(model, db=database, threads=1).description["kernels"]
+        assert all(kernel["tuned"] for kernel in kernels)
