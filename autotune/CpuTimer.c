@@ -47,7 +47,7 @@ static void parallelFor(void *user, void (*work)(void *, int32_t),
     takeShare(&job, share);
 }
 
-static double now(void) {
+double kerfNow(void) {
   struct timespec time;
   clock_gettime(CLOCK_MONOTONIC, &time);
   return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
@@ -55,8 +55,8 @@ static double now(void) {
 
 static void awaitOthers(void *awake, int32_t thread) {
   atomic_fetch_add((atomic_int *)awake, 1);
-  for (double giveUp = now() + 2e-3;
-       *(atomic_int *)awake < threadCount && now() < giveUp;)
+  for (double giveUp = kerfNow() + 2e-3;
+       *(atomic_int *)awake < threadCount && kerfNow() < giveUp;)
     ;
 }
 
@@ -115,13 +115,13 @@ static bool sample(const Subject *subject, bool isCold, double *seconds) {
   if (isCold)
     evictWeights(subject->library);
   wakeHelpers();
-  double begin = now();
+  double begin = kerfNow();
   for (int runs = 1;
        kerf_run(subject->context, subject->inputs, subject->inputCount,
                 subject->outputs, subject->outputCount,
                 &kerfRunnerError) == KERF_OK;
        ++runs) {
-    double elapsed = now() - begin;
+    double elapsed = kerfNow() - begin;
     *seconds = elapsed / runs;
     if (isCold || elapsed >= minSampleSeconds)
       return true;

@@ -16,6 +16,9 @@ struct Stage {
 constexpr Stage stages[] = {
     {1, 1.5}, {2, 1.06}, {4, 1.0}, {8, 0.99}, {10, 0.99}};
 
+/// A short kernel's times vary most and cost least, so it gets more rounds.
+constexpr double roundSeconds = 1.5e-3, maxRepeats = 12;
+
 /// A candidate that takes this many times as long as the incumbent has hung.
 constexpr double hungRatio = 200;
 constexpr uint32_t minPatience = 2;
@@ -42,14 +45,14 @@ Error Racetrack::seat(Contest &contest) {
 }
 
 Expected<double> Racetrack::open(Contest &contest) {
-  constexpr uint32_t rounds = 3;
+  constexpr uint32_t rounds = 5;
   KERF_TRY(contest.library,
            build(*contest.specimen.scheduled(contest.incumbent)));
   seated = nullptr;
   KERF_CHECK(seat(contest));
   KERF_TRY(std::vector<double> seconds, runner.time({rounds, isCold}));
   std::erase(seconds, 0); // Of the empty slot.
-  return seconds.empty() ? 0 : median(seconds);
+  return contest.seconds = seconds.empty() ? 0 : median(seconds);
 }
 
 Expected<Verdict> Racetrack::race(Contest &contest, StringRef library) {
@@ -59,9 +62,12 @@ Expected<Verdict> Racetrack::race(Contest &contest, StringRef library) {
       runner.patience, minPatience + uint32_t(hungRatio * seatedRunSeconds));
   KERF_TRY(std::string result, runner.run(Candidate));
   KERF_CHECK(contest.specimen.check(result));
+  auto repeats =
+      uint32_t(std::clamp(roundSeconds / contest.seconds, 1.0, maxRepeats));
   std::vector<double> ratios;
   for (const Stage &stage : stages) {
-    KERF_TRY(std::vector<double> seconds, runner.time({stage.rounds, isCold}));
+    KERF_TRY(std::vector<double> seconds,
+             runner.time({stage.rounds * repeats, isCold}));
     for (size_t i = 0; i < seconds.size(); i += RunnerSlots)
       ratios.push_back(seconds[i + Incumbent] > 0
                            ? seconds[i + Candidate] / seconds[i + Incumbent]

@@ -13,6 +13,7 @@ struct Contest {
   Specimen specimen;
   Schedule incumbent;
   std::string library;
+  double seconds = 0; // When the contest was opened.
 };
 
 struct Verdict {

@@ -8,6 +8,9 @@
 
 #include <stdbool.h>
 
+/// Seconds on a steady clock.
+double kerfNow(void);
+
 extern kerf_error kerfRunnerError;
 
 /// A loaded candidate, and the tensors that it runs on.

@@ -6,7 +6,6 @@
 #include "autotune/Timer.h"
 #include "runtime/Handles.h"
 
-#include <errno.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -35,10 +34,10 @@ static bool fail(const char *message) {
 static void sendAll(const void *data, size_t length) {
   for (const char *bytes = data; length > 0;) {
     ssize_t sent = write(STDOUT_FILENO, bytes, length);
-    if (sent < 0 && errno != EINTR)
+    if (sent < 0) // No handler of a signal returns, so it was not interrupted.
       _exit(1);
-    bytes += sent < 0 ? 0 : sent;
-    length -= sent < 0 ? 0 : sent;
+    bytes += sent;
+    length -= sent;
   }
 }
 
@@ -82,9 +81,13 @@ static void unload(Slot *slot) {
 }
 
 static bool store(int file, const char *bytes, size_t length) {
-  for (ssize_t written = 0; length > 0; bytes += written, length -= written)
-    if (written = write(file, bytes, length), written <= 0)
+  while (length > 0) {
+    ssize_t written = write(file, bytes, length);
+    if (written <= 0)
       return false;
+    bytes += written;
+    length -= written;
+  }
   return true;
 }
 
@@ -188,8 +191,21 @@ static bool timeSlot(const Slot *slot, RunnerTiming timing, double *seconds) {
   return isDone;
 }
 
-static bool timeSlots(const char *bytes, size_t length) {
+static bool timeRound(RunnerTiming timing, size_t each, double *seconds) {
   static uint32_t first; // The slots take turns at going first.
+  ++first;
+  for (uint32_t turn = 0; turn < RunnerSlots; ++turn) {
+    uint32_t slot = (first + turn) % RunnerSlots;
+    if (slots[slot].context &&
+        !timeSlot(&slots[slot], timing, seconds + slot * each))
+      return false;
+  }
+  return true;
+}
+
+static bool timeSlots(const char *bytes, size_t length) {
+  // A core that has been idle, or compiling, runs a third slower at first.
+  const double warm = kerfNow() + 3e-3;
   RunnerTiming timing = {0};
   memcpy(&timing, bytes, length == sizeof timing ? length : 0);
   size_t each = timing.kernels ? timing.kernels : 1,
@@ -199,14 +215,9 @@ static bool timeSlots(const char *bytes, size_t length) {
                         : NULL;
   bool isDone =
       seconds || fail("the number of rounds or of kernels is out of range");
-  for (size_t round = 0; isDone && round < timing.rounds; ++round, ++first) {
-    for (uint32_t turn = 0; isDone && turn < RunnerSlots; ++turn) {
-      uint32_t slot = (first + turn) % RunnerSlots;
-      isDone = !slots[slot].context ||
-               timeSlot(&slots[slot], timing,
-                        seconds + (round * RunnerSlots + slot) * each);
-    }
-  }
+  for (size_t round = 0;
+       isDone && round<timing.rounds; round += kerfNow()> warm)
+    isDone = timeRound(timing, each, seconds + round * RunnerSlots * each);
   isDone = isDone && reply(RunnerDone, seconds, count * sizeof *seconds);
   free(seconds);
   return isDone;

@@ -13,8 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 BURST_SECONDS = 0.15
-# Long enough for the last engine's spinning threads to fall asleep.
-REST_SECONDS = 0.1
+# Of a burst: long enough for the last engine's spinning threads to fall asleep.
+REST = 2 / 3
 
 
 class Ceiling:
@@ -34,11 +34,11 @@ class Ceiling:
             return flops / (time.perf_counter() - start)
 
 
-def burst(engine: Callable[[], object]) -> float:
-    time.sleep(REST_SECONDS)
+def burst(engine: Callable[[], object], seconds: float) -> float:
+    time.sleep(REST * seconds)
     engine()
     times: list[float] = []
-    end = time.perf_counter() + BURST_SECONDS
+    end = time.perf_counter() + seconds
     while len(times) < 2 or time.perf_counter() < end:
         start = time.perf_counter()
         engine()
@@ -47,9 +47,17 @@ def burst(engine: Callable[[], object]) -> float:
 
 
 class Race:
-    def __init__(self, engines: Mapping[str, Callable[[], object]], rounds: int) -> None:
+    def __init__(
+        self,
+        engines: Mapping[str, Callable[[], object]],
+        rounds: int,
+        seconds: float = BURST_SECONDS,
+    ) -> None:
         self.rounds = [
-            {name: burst(engines[name]) for name in list(engines)[:: -1 if number % 2 else 1]}
+            {
+                name: burst(engines[name], seconds)
+                for name in list(engines)[:: -1 if number % 2 else 1]
+            }
             for number in range(rounds)
         ]
 

@@ -171,7 +171,7 @@ private:
       for (auto [extent, size] : llvm::zip(shapeOf(target), shapeOf(source)))
         if (llvm::is_contained(defines, extent))
           changes.emplace_back(extent, integer(size));
-    for (auto [symbol, size] : changes) {
+    for (const auto &[symbol, size] : changes) {
       require(holds(Bound{bind(size, INT64_MAX), maxLateSize + 1}),
               formatText("an extent that depends on data must be at most {}",
                          maxLateSize),

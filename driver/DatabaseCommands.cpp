@@ -52,7 +52,7 @@ json::Array describeAll(const auto &records) {
   return array;
 }
 
-Error print(json::Value value) {
+Error printJson(json::Value value) {
   llvm::outs() << formatText("{0:2}\n", value);
   return Error::success();
 }
@@ -60,7 +60,7 @@ Error print(json::Value value) {
 Error report(const Invocation &invocation, StringRef verb, size_t tasks,
              size_t runs) {
   if (invocation.json)
-    return print(json::Object{{"tasks", tasks}, {"runs", runs}});
+    return printJson(json::Object{{"tasks", tasks}, {"runs", runs}});
   llvm::errs() << formatText("{}: {} {} kernels' records and {} runs\n",
                              invocation.compile.database, verb, tasks, runs);
   return Error::success();
@@ -91,8 +91,8 @@ Error listRecordsCommand(const Invocation &invocation) {
     json::Array tasks;
     for (const TaskRecord &task : records.tasks)
       tasks.push_back(summarize(task));
-    return print(json::Object{{"tasks", std::move(tasks)},
-                              {"runs", describeAll(records.runs)}});
+    return printJson(json::Object{{"tasks", std::move(tasks)},
+                                  {"runs", describeAll(records.runs)}});
   }
   std::string heading;
   for (const TaskRecord &task : records.tasks) {
@@ -149,7 +149,7 @@ Error showRecordsCommand(const Invocation &invocation) {
                          trial.failure.empty() ? "" : ": ", trial.failure);
   }
   if (invocation.json)
-    return print(std::move(shown));
+    return printJson(std::move(shown));
   llvm::outs() << text;
   return Error::success();
 }

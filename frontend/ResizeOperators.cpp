@@ -79,7 +79,8 @@ private:
     SymInt from = n[0].extent(axis);
     Stretch stretch{
         axis, from, 0, scale, number(1), false, knownReal(scale.value())};
-    if (stretch.scale && !(*stretch.scale > 0 && *stretch.scale < maxLateSize))
+    if (stretch.scale && (std::isnan(*stretch.scale) || *stretch.scale <= 0 ||
+                          *stretch.scale >= maxLateSize))
       graph.fail("a scale is {}, but must be positive", *stretch.scale);
     else if (double parts = stretch.scale.value_or(NAN) * finest;
              parts == std::floor(parts))

@@ -14,12 +14,14 @@ from functools import partial
 from pathlib import Path
 
 import nanobind
+import numpy
 
 ROOT = Path(__file__).parents[1]
 BUILD = ROOT / "build"
 FOLDERS = ["ir", "frontend", "passes", "codegen", "runtime", "autotune", "driver", "python"]
 FOLDERS += ["test/e2e", "test/unit", "test/cuda", "bench", "examples"]
 OUTSIDE = [BUILD, "/usr/lib/llvm-22/include", nanobind.include_dir(), sysconfig.get_path("include")]
+OUTSIDE += [numpy.get_include()]
 CUDA = Path(sys.argv[2])
 OUTSIDE += [CUDA / f"nvidia/cu13/include/{part}" for part in ("", "cccl")]
 OUTSIDE += [CUDA / "cutlass_library/source/include"]
