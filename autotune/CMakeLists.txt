@@ -35,3 +35,4 @@ add_custom_command(OUTPUT ${runner}
           -I ${PROJECT_SOURCE_DIR} ${sources} -o ${runner}
   DEPENDS kerf-runner)
 add_custom_target(KerfForeignRunner DEPENDS ${runner})
+set(KERF_FOREIGN_RUNNER ${runner} PARENT_SCOPE)

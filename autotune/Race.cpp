@@ -13,8 +13,7 @@ struct Stage {
   uint32_t rounds;
   double limit;
 };
-constexpr Stage stages[] = {
-    {1, 1.5}, {2, 1.06}, {4, 1.0}, {8, 0.99}, {10, 0.99}};
+constexpr Stage stages[] = {{1, 1.5}, {2, 1.06}, {4, 1.0}, {8, 0.99}};
 
 /// A short kernel's times vary most and cost least, so it gets more rounds.
 constexpr double roundSeconds = 1.5e-3, maxRepeats = 12;
@@ -48,11 +47,24 @@ Expected<double> Racetrack::open(Contest &contest) {
   constexpr uint32_t rounds = 5;
   KERF_TRY(contest.library,
            build(*contest.specimen.scheduled(contest.incumbent)));
+  if (contest.incumbent == contest.standard)
+    contest.standardLibrary = contest.library;
   seated = nullptr;
   KERF_CHECK(seat(contest));
   KERF_TRY(std::vector<double> seconds, runner.time({rounds, isCold}));
   std::erase(seconds, 0); // Of the empty slot.
   return contest.seconds = seconds.empty() ? 0 : median(seconds);
+}
+
+Error Racetrack::timeRounds(const Contest &contest, uint32_t rounds,
+                            std::vector<double> &ratios) {
+  rounds *=
+      uint32_t(std::clamp(roundSeconds / contest.seconds, 1.0, maxRepeats));
+  KERF_TRY(std::vector<double> seconds, runner.time({rounds, isCold}));
+  for (size_t i = 0; i < seconds.size(); i += RunnerSlots)
+    ratios.push_back(
+        seconds[i] > 0 && seconds[i + 1] > 0 ? seconds[i + 1] / seconds[i] : 1);
+  return Error::success();
 }
 
 Expected<Verdict> Racetrack::race(Contest &contest, StringRef library) {
@@ -62,20 +74,33 @@ Expected<Verdict> Racetrack::race(Contest &contest, StringRef library) {
       runner.patience, minPatience + uint32_t(hungRatio * seatedRunSeconds));
   KERF_TRY(std::string result, runner.run(Candidate));
   KERF_CHECK(contest.specimen.check(result));
-  auto repeats =
-      uint32_t(std::clamp(roundSeconds / contest.seconds, 1.0, maxRepeats));
   std::vector<double> ratios;
   for (const Stage &stage : stages) {
-    KERF_TRY(std::vector<double> seconds,
-             runner.time({stage.rounds * repeats, isCold}));
-    for (size_t i = 0; i < seconds.size(); i += RunnerSlots)
-      ratios.push_back(seconds[i + Incumbent] > 0
-                           ? seconds[i + Candidate] / seconds[i + Incumbent]
-                           : 1);
+    KERF_CHECK(timeRounds(contest, stage.rounds, ratios));
     if (median(ratios) > stage.limit)
-      return Verdict{median(ratios)};
+      return Verdict{median(ratios) * contest.ratio};
   }
-  return Verdict{.ratio = median(ratios), .wins = true};
+  runner.patience = Runner::longPatience;
+  return replay(contest, library);
+}
+
+/// A library may win by the pages that it was loaded into, and a chain of such
+/// wins would multiply into a gain that is not there. So a winner is loaded
+/// anew, and measured against the default schedule itself.
+Expected<Verdict> Racetrack::replay(Contest &contest, StringRef library) {
+  constexpr uint32_t rounds = 15;
+  constexpr double margin = 0.995;
+  if (contest.standardLibrary.empty()) {
+    KERF_TRY(contest.standardLibrary,
+             build(*contest.specimen.scheduled(contest.standard)));
+  }
+  seated = nullptr;
+  KERF_CHECK(runner.load(Incumbent, library));
+  KERF_CHECK(runner.load(Candidate, contest.standardLibrary));
+  std::vector<double> ratios;
+  KERF_CHECK(timeRounds(contest, rounds, ratios));
+  double ratio = 1 / median(ratios);
+  return Verdict{.ratio = ratio, .wins = ratio < margin * contest.ratio};
 }
 
 Expected<Verdict> Racetrack::challenge(Contest &contest,
@@ -91,8 +116,8 @@ Expected<Verdict> Racetrack::challenge(Contest &contest,
     Expected<Verdict> verdict = race(contest, *library);
     if (verdict && verdict->wins) {
       contest.incumbent = candidate;
+      contest.ratio = verdict->ratio;
       contest.library = std::move(*library);
-      seated = nullptr;
     }
     if (verdict)
       return verdict;

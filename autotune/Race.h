@@ -11,13 +11,15 @@ namespace kerf {
 /// A kernel by itself, and the library to beat.
 struct Contest {
   Specimen specimen;
-  Schedule incumbent;
-  std::string library;
+  Schedule standard, incumbent;
+  /// The incumbent's time over the default schedule's.
+  double ratio = 1;
+  std::string library, standardLibrary;
   double seconds = 0; // When the contest was opened.
 };
 
 struct Verdict {
-  /// The candidate's time over the incumbent's; or else why it has none.
+  /// The candidate's time over the default schedule's; or else why it has none.
   double ratio = 0;
   std::string failure;
   /// If so, it has become the incumbent.
@@ -37,7 +39,11 @@ public:
 
 private:
   Error seat(Contest &contest);
+  /// Appends the second slot's time over the first's, for each round.
+  Error timeRounds(const Contest &contest, uint32_t rounds,
+                   std::vector<double> &ratios);
   Expected<Verdict> race(Contest &contest, StringRef library);
+  Expected<Verdict> replay(Contest &contest, StringRef library);
 
   Runner &runner;
   Build build;

@@ -78,4 +78,11 @@ llvm::json::Object describe(const RunRecord &run);
 llvm::json::Object describe(const TaskRecord &task); // Without its trials.
 llvm::json::Object describe(const Trial &trial);
 
+llvm::json::Array describeAll(const auto &records) {
+  llvm::json::Array array;
+  for (const auto &record : records)
+    array.push_back(describe(record));
+  return array;
+}
+
 } // namespace kerf

@@ -176,6 +176,7 @@ private:
     while (Task *task = mostPromising()) {
       double begun = clockSeconds();
       bool isFirst = !task->search;
+      report.latest.reset();
       KERF_CHECK(isFirst ? begin(*task) : trial(*task));
       double taken = clockSeconds() - begun;
       if (isFirst)
@@ -271,8 +272,9 @@ private:
 
   Expected<double> openContest(Task &task) {
     KERF_TRY(Specimen specimen, Specimen::of(task.problem));
-    return track.open(
-        task.contest.emplace(Contest{std::move(specimen), task.best}));
+    double ratio = task.ratios.empty() ? 1 : task.ratios[task.best.str()];
+    return track.open(task.contest.emplace(
+        Contest{std::move(specimen), task.standard, task.best, ratio}));
   }
 
   void propose(Task &task) {
@@ -283,9 +285,7 @@ private:
 
   Error trial(Task &task) {
     Schedule candidate = task.next->schedule;
-    double incumbent = task.ratios[task.contest->incumbent.str()];
     KERF_TRY(Verdict verdict, track.challenge(*task.contest, candidate));
-    verdict.ratio *= incumbent;
     ++task.report.trials;
     task.report.failures += !verdict.failure.empty();
     task.trialsSinceWin = verdict.wins ? 0 : task.trialsSinceWin + 1;
@@ -299,7 +299,6 @@ private:
     return Error::success();
   }
 
-  /// Here the verdict's ratio is to the default.
   Error note(Task &task, const Schedule &schedule, const Verdict &verdict) {
     bool failed = !verdict.failure.empty();
     const Trial *earlier = task.record.find(schedule.str());
@@ -315,7 +314,7 @@ private:
                                      task.report.defaultSeconds);
     }
     if (!earlier)
-      task.record.trials.push_back(trial);
+      report.latest = task.record.trials.emplace_back(trial);
     return database.record(task.record, trial);
   }
 
@@ -428,6 +427,7 @@ private:
         clockSeconds() > deadline - reserve())
       return Error::success();
     task.contest->incumbent = task.winner;
+    task.contest->ratio = winning;
     return track.open(*task.contest).takeError();
   }
 
@@ -439,6 +439,8 @@ private:
       auto best = task.ratios.find(task.best.str());
       task.report.bestSeconds = task.report.defaultSeconds *
                                 (best == task.ratios.end() ? 1 : best->second);
+      if (&task == current)
+        report.latestTask = report.tasks.size();
       report.tasks.push_back(task.report);
       report.unconfirmed += task.best != task.winner;
     }

@@ -22,6 +22,9 @@ struct TaskReport {
 
 struct TuningReport {
   std::vector<TaskReport> tasks;
+  /// The trial that has just ended, if one has, and its place in `tasks`.
+  std::optional<Trial> latest;
+  size_t latestTask = 0;
   double elapsedSeconds = 0;
   /// The whole model's, with the schedules that this run found and left. Both
   /// are 0 if it was not timed.

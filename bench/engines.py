@@ -13,8 +13,7 @@ sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # Keeps it
 Engine = Callable[[], Sequence[Any]]
 
 
-def of_kerf(model: kerf.Model | None, inputs: Tensors) -> Engine:
-    assert model is not None
+def of_kerf(model: kerf.Model, inputs: Tensors) -> Engine:
     return lambda: [*model.run(inputs).values()]
 
 

@@ -24,7 +24,6 @@ def race(model: Model, group: Set, threads: int, args: argparse.Namespace) -> fl
     path, inputs = model.path(), model.inputs()
     options: kerf.Options = {"threads": threads, "precision": group.precision, "no_db": True}
     tuned = untuned = kerf.compile(path, **options)
-    assert untuned is not None
     if args.tune > 0:
         options.update({"no_db": False, "db": args.db})
         kerf.tune(path, time=args.tune, **options)

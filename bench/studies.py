@@ -29,7 +29,6 @@ def sizes(threads: int) -> None:
     ]:
         path, inputs = MODELS[name].path(), tokens(batch, length)
         symbolic = kerf.compile(path, threads=threads, no_db=True)
-        assert symbolic is not None
         dims = dict(zip(map(str, symbolic.inputs[0].shape), (batch, length), strict=True))
         fixed = kerf.compile(path, threads=threads, no_db=True, dims=dims)
         race = Race(

@@ -114,7 +114,7 @@ def plot(curves: dict[str, tuple[Any, Any]], file: Path) -> None:
 def rankers(samples: dict[str, list[dict[str, Any]]]) -> None:
     """A learned cost model against the analytic one, on each kernel that has the latter.
 
-    It learns from the other kernels' trials, and is given the analytic estimate as a feature.
+    It learns the analytic model's error from the other kernels' trials.
     """
     import lightgbm
     from sklearn.feature_extraction import DictVectorizer
@@ -127,14 +127,16 @@ def rankers(samples: dict[str, list[dict[str, Any]]]) -> None:
     modelled = {k: v for k, v in samples.items() if len({t["estimate_ns"] for t in v}) > FEW}
     rows = {k: [features(t, v[0]["ns"]) for t in v] for k, v in modelled.items()}
     times = {k: np.log([t["ns"] / v[0]["ns"] for t in v]) for k, v in modelled.items()}
+    guesses = {k: np.log([row["estimate"] for row in each]) for k, each in rows.items()}
     encoder = DictVectorizer(sparse=False).fit([row for each in rows.values() for row in each])
     print_header("Mean time of the first ten, over the least", "Analytic", "LightGBM")
     for name in modelled:
         others = [other for other in modelled if other != name]
-        known = encoder.transform([row for other in others for row in rows[other]])
+        known = [row for other in others for row in rows[other]]
+        errors = np.concatenate([times[other] - guesses[other] for other in others])
         learned = lightgbm.LGBMRegressor(n_estimators=300, verbose=-1)
-        learned.fit(known, np.concatenate([times[other] for other in others]))
-        scores = [r["estimate"] for r in rows[name]], learned.predict(encoder.transform(rows[name]))
+        learned.fit(encoder.transform(known), errors)
+        scores = guesses[name], guesses[name] + learned.predict(encoder.transform(rows[name]))
         firsts = (times[name][np.argsort(score, kind="stable")[:10]] for score in scores)
         print_row([name, *(f"{np.exp(t.mean() - times[name].min()):.3f}" for t in firsts)])
 

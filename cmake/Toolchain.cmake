@@ -1,7 +1,22 @@
 # Finds LLVM, sets the flags that all targets share, and defines kerf_library.
 
-find_package(LLVM 22.1 REQUIRED CONFIG HINTS /usr/lib/llvm-22)
-find_package(MLIR REQUIRED CONFIG HINTS ${LLVM_LIBRARY_DIR}/cmake/mlir)
+find_package(LLVM 22.1 QUIET CONFIG HINTS /usr/lib/llvm-22)
+kerf_require("LLVM 22" LLVM_FOUND)
+find_package(MLIR QUIET CONFIG HINTS ${LLVM_LIBRARY_DIR}/cmake/mlir)
+kerf_require("MLIR 22" MLIR_FOUND)
+find_library(LLD_ELF lldELF HINTS ${LLVM_LIBRARY_DIR})
+find_library(LLD_COMMON lldCommon HINTS ${LLVM_LIBRARY_DIR})
+kerf_require("lld's libraries" LLD_ELF AND LLD_COMMON)
+kerf_require("Polly's libraries" NOT SKBUILD OR EXISTS ${LLVM_LIBRARY_DIR}/libPolly.a)
+include(CheckIncludeFileCXX)
+foreach(header CLI/Version.hpp protozero/version.hpp sqlite3.h)
+  string(MAKE_C_IDENTIFIER KERF_HAS_${header} found)
+  check_include_file_cxx(${header} ${found})
+  if(NOT ${found})
+    unset(${found} CACHE) # Look again next time.
+    kerf_require(${header} FALSE)
+  endif()
+endforeach()
 
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_CXX_STANDARD 20)
@@ -58,4 +73,28 @@ function(kerf_library name)
   add_library(${name} STATIC ${arg_SOURCES})
   target_link_libraries(${name} PUBLIC ${arg_USES} MLIR LLVM)
   kerf_use_precompiled_header(${name})
+endfunction()
+
+# kerf_embedding(<library> <source> <file>...) adds a source that includes those files as bytes.
+# ccache does not see them, and would keep old ones.
+function(kerf_embedding library source)
+  add_library(${library}Files OBJECT ${source})
+  set_target_properties(${library}Files PROPERTIES CXX_COMPILER_LAUNCHER "")
+  target_sources(${library} PRIVATE $<TARGET_OBJECTS:${library}Files>)
+  set_source_files_properties(${source} PROPERTIES OBJECT_DEPENDS "${ARGN}" COMPILE_DEFINITIONS
+    "KERF_BINARY_DIR=\"${PROJECT_BINARY_DIR}\";KERF_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"")
+endfunction()
+
+# kerf_link_statically(<target>) links the whole compiler, for a machine without LLVM.
+# LLVM's own CMake targets all lead to its shared library, so the archives are named directly.
+function(kerf_link_statically target)
+  foreach(part Commands Driver Autotune Codegen Passes Frontend IR Device Loader)
+    add_dependencies(${target} Kerf${part})
+    target_link_libraries(${target} PRIVATE $<TARGET_FILE:Kerf${part}>)
+  endforeach()
+  file(GLOB archives ${LLVM_LIBRARY_DIR}/libLLVM[A-Za-z]*.a ${LLVM_LIBRARY_DIR}/libMLIR[A-Z]*.a)
+  target_link_libraries(${target} PRIVATE ${LLD_ELF} ${LLD_COMMON} ${archives}
+    ${LLVM_LIBRARY_DIR}/libPolly.a ${LLVM_LIBRARY_DIR}/libPollyISL.a sqlite3 z zstd)
+  # The process may have another LLVM, such as Triton's.
+  target_link_options(${target} PRIVATE -s -Wl,--gc-sections,--exclude-libs,ALL)
 endfunction()

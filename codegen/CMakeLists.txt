@@ -1,6 +1,3 @@
-find_library(LLD_ELF lldELF REQUIRED HINTS ${LLVM_LIBRARY_DIR})
-find_library(LLD_COMMON lldCommon REQUIRED HINTS ${LLVM_LIBRARY_DIR})
-
 kerf_library(KerfCodegen USES KerfIR ${LLD_ELF} ${LLD_COMMON} z zstd SOURCES
   Anchors.cpp
   Description.cpp
@@ -8,6 +5,7 @@ kerf_library(KerfCodegen USES KerfIR ${LLD_ELF} ${LLD_COMMON} z zstd SOURCES
   Generator.cpp
   Host.cpp
   KernelEmitter.cpp
+  Lineage.cpp
   Link.cpp
   Lowering.cpp
   Memory.cpp
@@ -17,6 +15,7 @@ kerf_library(KerfCodegen USES KerfIR ${LLD_ELF} ${LLD_COMMON} z zstd SOURCES
   Scalars.cpp
   Serial.cpp
   Tables.cpp
+  Weights.cpp
   cpu/Arithmetic.cpp
   cpu/Attention.cpp
   cpu/Cost.cpp
@@ -45,12 +44,5 @@ kerf_library(KerfCodegen USES KerfIR ${LLD_ELF} ${LLD_COMMON} z zstd SOURCES
   cuda/WarpProduct.cpp)
 
 file(GLOB prelude cuda/*.cuh)
-# ccache does not see the files that this includes as bytes, and would keep old ones.
-add_library(KerfEmbedded OBJECT Embedded.cpp)
-set_target_properties(KerfEmbedded PROPERTIES CXX_COMPILER_LAUNCHER "")
-target_sources(KerfCodegen PRIVATE $<TARGET_OBJECTS:KerfEmbedded>)
-add_dependencies(KerfEmbedded KerfRuntime)
-set_source_files_properties(Embedded.cpp PROPERTIES
-  OBJECT_DEPENDS "${KERF_RUNTIME_PARTS};${prelude}"
-  COMPILE_DEFINITIONS
-    "KERF_BINARY_DIR=\"${PROJECT_BINARY_DIR}\";KERF_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"")
+kerf_embedding(KerfCodegen Embedded.cpp ${KERF_RUNTIME_PARTS} ${prelude})
+add_dependencies(KerfCodegenFiles KerfRuntime)

@@ -2,6 +2,7 @@
 
 #include "codegen/Anchors.h"
 #include "codegen/Embedded.h"
+#include "codegen/Lineage.h"
 #include "codegen/Program.h"
 #include "ir/Folding.h"
 
@@ -68,6 +69,9 @@ json::Object describeKernel(KernelOp kernel, WeightAnalysis &weights) {
       json::Array(llvm::map_range(nodeNames(kernel.getLoc()), toJsonText));
   described["schedule"] = kernel.getSchedule().value_or("").str();
   described["tuned"] = kernel->hasAttr(tunedAttribute);
+  if (auto record = kernel->getAttrOfType<StringAttr>(tunedAttribute))
+    described["record"] = record.str();
+  described["result_bytes"] = kernel.getType().getByteSize().typical();
   described["flops"] = flopsOf(kernel.getAnchor());
   described["issued_flops"] = issuedFlopsOf(kernel);
   int64_t bytes = kernel.getType().getByteSize().typical(), weightBytes = 0;
@@ -173,9 +177,19 @@ json::Object describeModel(func::FuncOp model, const Target &target,
                            ArrayRef<cuda::Kernel> compiled) {
   json::Array dimensions, kernels;
   WeightAnalysis weights;
+  Lineage lineage(model);
+  MemoryLayout memory(model);
   for (auto [kernel, number] :
        llvm::zip(kernelsOf(model), DistinctKernels(model).numbers)) {
     json::Object described = describeKernel(kernel, weights);
+    Lineage::Sources sources = lineage.sourcesOf(kernel.getOperands());
+    described["reads"] = json::Object{{"kernels", json::Array(sources.kernels)},
+                                      {"inputs", json::Array(sources.inputs)}};
+    described["layout"] =
+        lineage.isChannelsLast(kernel) ? "channels-last" : "row-major";
+    if (std::optional<Place> place = memory.placeOf(kernel.getResult());
+        place && !place->slot)
+      described["offset"] = place->offset.typical();
     if (!compiled.empty())
       described["cuda"] = describeCompiled(compiled[number]);
     kernels.push_back(std::move(described));
@@ -187,15 +201,19 @@ json::Object describeModel(func::FuncOp model, const Target &target,
                                       {"typical", symbol.sizes.typical},
                                       {"max", symbol.sizes.max}});
   }
+  json::Array inputs =
+      describeTensors(model, model.getArgumentTypes(), inputName);
+  for (auto [position, input] : llvm::enumerate(inputs))
+    if (model.getArgAttr(position, channelsLastAttribute))
+      (*input.getAsObject())["layout"] = "nhwc";
   return json::Object{
-      {"inputs", describeTensors(model, model.getArgumentTypes(), inputName)},
+      {"inputs", std::move(inputs)},
       {"outputs", describeTensors(model, model.getResultTypes(), outputName)},
       {"dimensions", std::move(dimensions)},
       {"target", describeTarget(target)},
       {"kernels", std::move(kernels)},
-      {"memory",
-       json::Object{{"arena_bytes", MemoryLayout(model).arenaBytes.typical()},
-                    {"weight_bytes", WeightLayout(model).bytes}}}};
+      {"memory", json::Object{{"arena_bytes", memory.arenaBytes.typical()},
+                              {"weight_bytes", WeightLayout(model).bytes}}}};
 }
 
 std::string headerFor(func::FuncOp model, StringRef name) {

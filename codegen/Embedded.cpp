@@ -1,13 +1,6 @@
 #include "codegen/Embedded.h"
 
-#define KERF_EMBED(name, path)                                                 \
-  asm(".pushsection .rodata\n" #name "Begin: .incbin \"" path "\"\n" #name     \
-      "End: .popsection");                                                     \
-  extern "C" __attribute__((visibility("hidden"))) const char name##Begin[],   \
-      name##End[];                                                             \
-  static llvm::StringRef name() {                                              \
-    return {name##Begin, size_t(name##End - name##Begin)};                     \
-  }
+#include "ir/Embed.h"
 
 KERF_EMBED(x86Runtime, KERF_BINARY_DIR "/runtime/x86_64/cpu.o")
 KERF_EMBED(x86CudaRuntime, KERF_BINARY_DIR "/runtime/x86_64/cuda.o")

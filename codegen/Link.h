@@ -1,18 +1,28 @@
-// Makes the shared library.
+// Makes the library.
 
 #pragma once
 
 #include "ir/Dialect.h"
 #include "ir/Files.h"
+#include "ir/Progress.h"
 #include "ir/Target.h"
 
 namespace kerf {
 
+struct LinkOptions {
+  /// The library also exports its `kerf_open` as `kerf_open_<name>`.
+  std::string name;
+  /// An archive, of which a program may link several.
+  bool isStatic = false;
+  /// The model with other typical sizes. Their kernels run where those are
+  /// nearer.
+  SmallVector<func::FuncOp> versions;
+  Progress progress;
+};
+
 /// Generates the planned `model`, and links it with its weights and the
-/// runtime. The library also exports its `kerf_open` as `kerf_open_<name>`.
-/// `versions` are the model with other typical sizes, whose kernels run where
-/// those are nearer.
-Error writeLibrary(func::FuncOp model, const Target &target, StringRef name,
-                   PendingFile &library, ArrayRef<func::FuncOp> versions = {});
+/// runtime.
+Error writeLibrary(func::FuncOp model, const Target &target,
+                   const LinkOptions &options, PendingFile &library);
 
 } // namespace kerf

@@ -126,7 +126,8 @@ std::optional<Place> MemoryLayout::placeOf(Value value) const {
 
 Expected<std::unique_ptr<llvm::Module>>
 generateProgram(func::FuncOp model, const Target &target,
-                llvm::LLVMContext &context, ArrayRef<func::FuncOp> versions) {
+                llvm::LLVMContext &context, ArrayRef<func::FuncOp> versions,
+                const Progress &progress) {
   loadCodegenDialects(model.getContext());
   OwningOpRef<ModuleOp> host =
       ModuleOp::create(UnknownLoc::get(model.getContext()));
@@ -143,7 +144,9 @@ generateProgram(func::FuncOp model, const Target &target,
     code.versions.push_back({rangeOf(version, all), numbers});
   }
   if (target.gpu)
-    KERF_CHECK(cuda::compileKernels(code.onDevice, *target.gpu));
+    KERF_CHECK(cuda::compileKernels(code.onDevice, *target.gpu, progress));
+  else
+    KERF_CHECK(progress(0.3));
   emitHostFunctions(functions, model, code);
   KERF_TRY(std::unique_ptr<llvm::Module> module,
            translateToLLVM(*host, context));

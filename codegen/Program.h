@@ -39,10 +39,9 @@ private:
 };
 
 /// `model` has been scheduled and planned.
-Expected<std::unique_ptr<llvm::Module>>
-generateProgram(func::FuncOp model, const Target &target,
-                llvm::LLVMContext &context,
-                ArrayRef<func::FuncOp> versions = {});
+Expected<std::unique_ptr<llvm::Module>> generateProgram(
+    func::FuncOp model, const Target &target, llvm::LLVMContext &context,
+    ArrayRef<func::FuncOp> versions = {}, const Progress &progress = {});
 
 /// What was generated for each distinct kernel.
 struct KernelCode {

@@ -2,8 +2,7 @@
 
 #include "autotune/Specimen.h"
 #include "codegen/Program.h"
-
-#include "llvm/ADT/StringExtras.h"
+#include "ir/Suggestions.h"
 
 #include <set>
 
@@ -61,10 +60,7 @@ Expected<Call> prepareSampleCall(Library &library,
     names.insert(name);
   KERF_CHECK(library.checkInputNames(llvm::to_vector(names)));
   for (const auto &[name, size] : sizes)
-    if (!dimensions.contains(name))
-      return makeError(
-          "the model has no symbolic dimension '{}'; it has: {}", name,
-          dimensions.empty() ? "none" : llvm::join(dimensions, ", "));
+    KERF_CHECK(checkName("symbolic dimension", name, dimensions));
 
   std::mt19937 random;
   std::vector<Literal> inputs, madeUpIntegers;

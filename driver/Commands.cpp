@@ -6,7 +6,29 @@
 
 #include "llvm/ADT/StringExtras.h"
 
+#include <csignal>
+
 namespace kerf {
+
+static volatile std::sig_atomic_t hasSeenInterrupt = 0;
+
+Foreground::Foreground()
+    : formerHandler(std::signal(SIGINT, [](int) {
+        hasSeenInterrupt = 1;
+        std::signal(SIGINT, SIG_DFL);
+      })) {}
+
+Foreground::~Foreground() { std::signal(SIGINT, formerHandler); }
+
+bool Foreground::isInterrupted() const { return hasSeenInterrupt; }
+
+CompileOptions Foreground::watching(CompileOptions options) {
+  options.progress.listener = [this](double done) -> Error {
+    bar.showCompiling(done);
+    return isInterrupted() ? makeError("interrupted") : Error::success();
+  };
+  return options;
+}
 
 /// A library's dimensions can still be given sizes, but nothing else can
 /// change.
@@ -32,6 +54,7 @@ static Expected<DimensionSizes> sizesForLibrary(const Invocation &invocation) {
 Expected<Workload> Workload::open(const Invocation &invocation,
                                   MissingInputs missing) {
   Workload work;
+  Foreground foreground;
   DimensionSizes sizes;
   if (isLibraryFile(invocation.file)) {
     KERF_TRY(sizes, sizesForLibrary(invocation));
@@ -40,7 +63,8 @@ Expected<Workload> Workload::open(const Invocation &invocation,
     work.ownContext->loadDialect<KerfDialect>();
   } else {
     KERF_TRY(work.compilation,
-             Compilation::open(invocation.file, invocation.compile));
+             Compilation::open(invocation.file,
+                               foreground.watching(invocation.compile)));
   }
   MLIRContext *context =
       work.compilation ? work.compilation->context() : work.ownContext.get();
@@ -61,11 +85,6 @@ Expected<Workload> Workload::open(const Invocation &invocation,
                     prepareSampleCall(*work.library, given, sizes, context)
                         .moveInto(work.call)));
   return work;
-}
-
-std::string durationText(double seconds) {
-  return seconds < 1e-3 ? formatText("{0:f1} us", seconds * 1e6)
-                        : formatText("{0:f2} ms", seconds * 1e3);
 }
 
 std::string typeText(const llvm::json::Object &tensor) {

@@ -5,6 +5,7 @@
 
 #include "driver/Call.h"
 #include "driver/Pipeline.h"
+#include "driver/ProgressBar.h"
 
 namespace kerf {
 
@@ -13,7 +14,7 @@ struct Invocation {
   std::string file; // A model or a library.
   std::vector<std::string> files;
   CompileOptions compile;
-  std::string output, emit;
+  std::string output, emit, html, trace;
   std::map<std::string, std::string> inputs; // Names to tensor files.
   double seconds = 0;
   std::optional<double> tolerance;
@@ -37,6 +38,23 @@ Error importRecordsCommand(const Invocation &invocation);
 Error mergeRecordsCommand(const Invocation &invocation);
 Error pruneRecordsCommand(const Invocation &invocation);
 
+/// While there is one, a first Ctrl-C lets the work stop at its next step. A
+/// second does not wait.
+class Foreground {
+public:
+  Foreground();
+  ~Foreground();
+
+  bool isInterrupted() const;
+  /// `options`, with which compiling shows on the bar and can be stopped.
+  CompileOptions watching(CompileOptions options);
+
+  ProgressBar bar;
+
+private:
+  void (*formerHandler)(int);
+};
+
 /// A model that is compiled if need be, loaded, and ready to be called on the
 /// command line's inputs.
 struct Workload {
@@ -50,8 +68,6 @@ struct Workload {
   Call call;
 };
 
-/// `12.3 ms`, `45.6 us`
-std::string durationText(double seconds);
 /// `float32[N, 3]`, for a tensor of a description.
 std::string typeText(const llvm::json::Object &tensor);
 

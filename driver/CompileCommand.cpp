@@ -8,16 +8,20 @@ Error compileCommand(const Invocation &invocation) {
   if (llvm::sys::fs::equivalent(invocation.output, invocation.file))
     return makeError("{}: the output would replace the model",
                      invocation.output);
+  Foreground foreground;
   KERF_TRY(auto compilation,
-           Compilation::open(invocation.file, invocation.compile));
+           Compilation::open(invocation.file,
+                             foreground.watching(invocation.compile)));
   if (!invocation.emit.empty()) {
     KERF_TRY(std::string text, compilation->text(invocation.emit));
+    foreground.bar.clear();
     if (invocation.output != "-")
       return writeFile(invocation.output, text);
     llvm::outs() << text;
     return Error::success();
   }
   KERF_CHECK(compilation->writeLibraryAndHeader(invocation.output));
+  foreground.bar.clear();
   KERF_TRY(func::FuncOp model, compilation->planned());
   auto kernels = kernelsOf(model);
   size_t tuned = llvm::count_if(

@@ -45,13 +45,6 @@ json::Object summarize(const TaskRecord &task) {
   return summary;
 }
 
-json::Array describeAll(const auto &records) {
-  json::Array array;
-  for (const auto &record : records)
-    array.push_back(describe(record));
-  return array;
-}
-
 Error printJson(json::Value value) {
   llvm::outs() << formatText("{0:2}\n", value);
   return Error::success();

@@ -1,6 +1,7 @@
 #include "driver/Library.h"
 
 #include "ir/Files.h"
+#include "ir/Suggestions.h"
 
 #include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/ADT/StringExtras.h"
@@ -70,13 +71,12 @@ Library::~Library() {
 Error Library::checkInputNames(ArrayRef<std::string> names) const {
   auto known = llvm::map_to_vector(
       inputs(), [](const auto &input) { return StringRef(input.name); });
-  std::string list = known.empty() ? "none" : llvm::join(known, ", ");
   for (StringRef name : names)
-    if (!llvm::is_contained(known, name))
-      return makeError("the model has no input '{}'; it has: {}", name, list);
+    KERF_CHECK(checkName("input", name, known));
   for (StringRef name : known)
     if (!llvm::is_contained(names, name))
-      return makeError("input '{}' is missing; the model has: {}", name, list);
+      return makeError("input '{}' is missing; the model has: {}", name,
+                       llvm::join(known, ", "));
   return Error::success();
 }
 

@@ -11,7 +11,6 @@
 #include "ir/Folding.h"
 #include "ir/TypicalSizes.h"
 #include "passes/Passes.h"
-#include "runtime/Cpu.h"
 #include "runtime/kerf.h"
 
 #include "mlir/Pass/PassManager.h"
@@ -20,6 +19,9 @@
 #include "llvm/Support/Path.h"
 
 namespace kerf {
+
+/// About how much of a compilation's time is over when the passes are.
+static constexpr double passesShare = 0.15;
 
 /// Runs those of `passes` that are not disabled, and verifies after each.
 template <typename... Passes>
@@ -96,8 +98,8 @@ Error Compilation::resize() {
 Error Compilation::schedule() {
   KERF_TRY(Database database, Database::openToRead(options.database));
   std::string device = options.device;
-  if (device
-          .empty()) // With no GPU, it stays so; no record is for such a device.
+  // With no GPU it stays empty, and no record is for such a device.
+  if (device.empty())
     device = machine.gpu ? llvm::expectedToOptional(Device::localGpu())
                                .value_or(Device())
                                .name
@@ -110,11 +112,11 @@ Error Compilation::schedule() {
       problem.kernel.setSchedule(plainSchedule(machine).str());
       continue;
     }
-    KERF_TRY(std::optional<Schedule> tuned,
-             database.winner(TuningKey::of(problem, device)));
+    TuningKey key = TuningKey::of(problem, device);
+    KERF_TRY(std::optional<Schedule> tuned, database.winner(key));
     if (tuned && isLegal(problem, *tuned)) {
       problem.kernel.setSchedule(tuned->str());
-      problem.kernel->setAttr(tunedAttribute, UnitAttr::get(&mlir));
+      problem.kernel->setAttr(tunedAttribute, StringAttr::get(&mlir, key.id()));
     } else {
       problem.kernel.setSchedule(suggestSchedules(problem).front().str());
     }
@@ -134,6 +136,7 @@ Error Compilation::advanceTo(Stage wanted) {
   if (reaches(Stage::Optimized))
     KERF_CHECK(optimize());
   if (reaches(Stage::Fused)) {
+    KERF_CHECK(options.progress(passesShare / 2));
     KERF_CHECK(fuse());
     KERF_CHECK(resize());
   }
@@ -209,80 +212,6 @@ Error CompileOptions::setDimension(const std::string &dimension,
   return Error::success();
 }
 
-/// One architecture of each major version, which among them run on all devices.
-static constexpr StringLiteral anyGpu = "sm_80,sm_90,sm_100,sm_120";
-
-/// "native" is this machine's GPU, if it has one.
-static Expected<Gpu> gpuFor(StringRef arch) {
-  if (arch != "native")
-    return Gpu::forArchitectures(arch);
-  std::optional<Device> local = llvm::expectedToOptional(Device::localGpu());
-  int64_t own = local ? Gpu::architectureFor(local->capability) : 0;
-  return Gpu::forArchitectures(own ? formatText("sm_{}", own) : anyGpu.str());
-}
-
-static Expected<Target> targetFor(const CompileOptions &options) {
-  if (options.target != "cpu" && options.target != "cuda")
-    return makeError("target '{}' is not supported; wanted cpu or cuda",
-                     options.target);
-  KERF_TRY(Precision precision, precisionNamed(options.precision));
-  if (options.target == "cpu" && precision == Precision::TF32)
-    return makeError(
-        "precision '{}' is not supported on a CPU; wanted f32, bf16, f16, or "
-        "the cuda target",
-        options.precision);
-  if (options.threads < 0 || options.threads > KERF_MAX_THREADS)
-    return makeError("threads is {}, but must be from 0 to {}", options.threads,
-                     KERF_MAX_THREADS);
-  for (StringRef pass : options.disabledPasses)
-    if (!llvm::is_contained(optionalPasses(), pass))
-      return makeError("there is no pass '{}'; wanted one of {}", pass,
-                       llvm::join(optionalPasses(), ", "));
-  if (options.target == "cuda") {
-    bool isElsewhere = !options.device.empty() && options.arch == "native";
-    KERF_TRY(Gpu gpu, gpuFor(isElsewhere ? anyGpu.str() : options.arch));
-    Target target = Target::forGpu(gpu);
-    target.precision = precision;
-    return target;
-  }
-  KERF_TRY(Target target, Target::forArch(options.arch));
-  target.precision = precision;
-  target.threads = options.threads > 0 ? options.threads : kerfCpuCount();
-  return target;
-}
-
-/// Takes from the records of `options.device` whatever else is not given.
-static Expected<Target> recordedTarget(CompileOptions &options, Target target) {
-  KERF_TRY(Database database, Database::openToRead(options.database));
-  KERF_TRY(std::vector<TaskRecord> tasks, database.winners());
-  KERF_TRY(options.device, findDevice(tasks, options.device));
-  std::set<std::pair<std::string, int64_t>> setups;
-  for (const TaskRecord &task : tasks) {
-    const TuningKey &key = task.key;
-    std::optional<Target> recorded =
-        llvm::expectedToOptional(Target::parse(key.target));
-    if (key.device != options.device || key.generator != generatorVersion ||
-        !recorded)
-      continue;
-    if (recorded->gpu.has_value() != target.gpu.has_value())
-      return makeError("'{}' is not a device for --target {}", options.device,
-                       options.target);
-    if ((options.arch == "native" || key.target == target.str()) &&
-        (options.threads == 0 || key.threads == options.threads))
-      setups.emplace(key.target, key.threads);
-  }
-  if (target.gpu)
-    return target;
-  if (setups.size() != 1)
-    return makeError("'{}' has records for {} combinations of this --arch and "
-                     "--threads, but wanted one; see `kerf db list`",
-                     options.device, setups.size());
-  KERF_TRY(Target recorded, Target::parse(setups.begin()->first));
-  recorded.threads = setups.begin()->second;
-  recorded.precision = target.precision;
-  return recorded;
-}
-
 static Expected<ImportOptions> importOptionsFor(const CompileOptions &options,
                                                 MLIRContext *context) {
   ImportOptions import{.dimensions = options.dimensions};
@@ -309,10 +238,11 @@ Compilation::Compilation(onnx::Model file, CompileOptions options,
 Expected<std::unique_ptr<Compilation>>
 Compilation::open(StringRef path, CompileOptions options) {
   double opened = clockSeconds();
-  KERF_TRY(Target target, targetFor(options));
-  if (!options.device.empty()) {
-    KERF_TRY(target, recordedTarget(options, target));
-  }
+  for (StringRef pass : options.disabledPasses)
+    if (!llvm::is_contained(optionalPasses(), pass))
+      return makeError("there is no pass '{}'; wanted one of {}", pass,
+                       llvm::join(optionalPasses(), ", "));
+  KERF_TRY(Target target, chooseTarget(options));
   KERF_TRY(onnx::Model file, onnx::Model::read(path));
   std::unique_ptr<Compilation> self(
       new Compilation(std::move(file), std::move(options), target));
@@ -400,12 +330,13 @@ std::string Compilation::symbolName() const {
   return name;
 }
 
-Error Compilation::writeLibrary(PendingFile &library) {
+Error Compilation::writeLibrary(PendingFile &library, bool isStatic) {
   KERF_TRY(func::FuncOp model, planned());
-  SmallVector<func::FuncOp> all = llvm::map_to_vector(versions(), modelIn);
-  return within(file.path,
-                kerf::writeLibrary(model, machine, symbolName(), library,
-                                   ArrayRef(all).drop_front()));
+  LinkOptions link{
+      symbolName(), isStatic,
+      llvm::map_to_vector(resized, [](auto &copy) { return modelIn(*copy); }),
+      options.progress.part(passesShare, 1)};
+  return within(file.path, kerf::writeLibrary(model, machine, link, library));
 }
 
 Expected<std::unique_ptr<Library>> Compilation::load(int64_t threads) {
@@ -422,7 +353,7 @@ Error Compilation::writeLibraryAndHeader(StringRef path) {
                      path);
   KERF_TRY(PendingFile library, PendingFile::create(path));
   KERF_TRY(PendingFile header, PendingFile::create(headerPath));
-  KERF_CHECK(writeLibrary(library));
+  KERF_CHECK(writeLibrary(library, path.ends_with(".a")));
   KERF_CHECK(header.write(headerFor(source(), symbolName())));
   KERF_CHECK(library.commit());
   return header.commit();

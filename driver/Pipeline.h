@@ -6,6 +6,7 @@
 #include "driver/Library.h"
 #include "frontend/Import.h"
 #include "ir/Files.h"
+#include "ir/Progress.h"
 
 namespace kerf {
 
@@ -29,10 +30,16 @@ struct CompileOptions {
   std::set<std::string> disabledPasses;
   /// For `kerf_open_<name>`; by default the model file's.
   std::string name;
+  /// Hears how far compiling is, and may stop it.
+  Progress progress;
 
   /// `size` is `N`, or `MIN:TYPICAL:MAX` with one or more typical sizes.
   Error setDimension(const std::string &dimension, StringRef size);
 };
+
+/// The machine to compile for. If `options.device` is given, it becomes the
+/// device's full name.
+Expected<Target> chooseTarget(CompileOptions &options);
 
 /// The passes that may be disabled, in the order that they run.
 ArrayRef<StringLiteral> optionalPasses();
@@ -60,10 +67,11 @@ public:
   MLIRContext *context() { return &mlir; }
 
   Expected<std::string> text(StringRef stage);
-  Error writeLibrary(PendingFile &library);
+  Error writeLibrary(PendingFile &library, bool isStatic = false);
   /// Compiles to a temporary file, and loads that.
   Expected<std::unique_ptr<Library>> load(int64_t threads);
-  /// Writes the library and its header, both or neither.
+  /// Writes the library and its header, both or neither. One whose name ends in
+  /// ".a" is static.
   Error writeLibraryAndHeader(StringRef path);
 
   /// The time counts from when this was opened.

@@ -2,7 +2,11 @@
 
 #include "codegen/Description.h"
 #include "driver/Commands.h"
+#include "driver/Reports.h"
 #include "driver/Roofline.h"
+
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
 
 namespace kerf {
 namespace {
@@ -29,6 +33,36 @@ Expected<std::vector<double>> timeRuns(double seconds,
 double percentile(std::vector<double> times, size_t percent) {
   llvm::sort(times);
   return times[(times.size() - 1) * percent / 100];
+}
+
+/// `times` are each kernel's, run by run.
+Error writeReports(const Invocation &invocation, const Library &library,
+                   const json::Object &profile,
+                   ArrayRef<std::vector<double>> times) {
+  constexpr size_t tracedRuns = 10;
+  for (const std::string &path : {invocation.html, invocation.trace})
+    if (llvm::sys::fs::equivalent(path, invocation.file) ||
+        llvm::sys::fs::equivalent(path, invocation.compile.database))
+      return makeError("{}: the report would replace an input", path);
+  if (!invocation.html.empty()) {
+    json::Object all = *library.description().getAsObject();
+    for (const auto &[key, value] : profile)
+      all[key] = value;
+    all["model"] = toJsonText(llvm::sys::path::filename(invocation.file));
+    all["threads"] = library.threads();
+    KERF_TRY(Database database,
+             Database::openToRead(invocation.compile.database));
+    KERF_TRY(std::string page, profilePage(std::move(all), database));
+    KERF_CHECK(writeFile(invocation.html, page));
+  }
+  if (invocation.trace.empty())
+    return Error::success();
+  std::vector<std::vector<double>> runs(
+      times.empty() ? 0 : std::min(times[0].size(), tracedRuns));
+  for (ArrayRef<double> kernel : times)
+    for (auto [run, seconds] : llvm::zip(runs, kernel.take_back(runs.size())))
+      run.push_back(seconds);
+  return writeFile(invocation.trace, profileTrace(library.description(), runs));
 }
 
 } // namespace
@@ -128,6 +162,7 @@ Error profileCommand(const Invocation &invocation) {
                      {"weight_gb_per_s", roofline->weightBytesPerSecond * 1e-9},
                      {"arena_gb_per_s", roofline->arenaBytesPerSecond * 1e-9}};
   }
+  KERF_CHECK(writeReports(invocation, *work.library, report, times));
   llvm::outs() << (invocation.json
                        ? formatText("{0:2}\n", json::Value(std::move(report)))
                        : table);

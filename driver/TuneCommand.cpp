@@ -1,52 +1,17 @@
 #include "driver/Commands.h"
 
-#include <csignal>
-
 namespace kerf {
 namespace {
-
-/// A bar that redraws itself on a terminal, and a line now and then in a log.
-class ProgressBar {
-public:
-  explicit ProgressBar(double budget) : budget(budget) {}
-  ~ProgressBar() { llvm::errs() << (isTerminal && shown > 0 ? "\n" : ""); }
-
-  void show(const TuningReport &report) {
-    constexpr int width = 20, linesInLog = 5;
-    double done = std::min(report.elapsedSeconds / budget, 1.0);
-    if (!isTerminal && done * linesInLog < shown)
-      return;
-    shown = int(done * linesInLog) + 1;
-    std::string bar(size_t(done * width), '#');
-    bar.resize(width, '.');
-    llvm::errs() << formatText(
-        "{0}[{1}] {2:f0} of {3:f0} s, {4} trials, {5} -> {6}{7}",
-        isTerminal ? "\r" : "", bar, report.elapsedSeconds, budget,
-        report.trials(), durationText(report.defaultSeconds()),
-        durationText(report.bestSeconds()), isTerminal ? "\033[K" : "\n");
-  }
-
-private:
-  double budget;
-  bool isTerminal = llvm::errs().is_displayed();
-  int shown = 0;
-};
 
 Expected<TuningReport> tune(const Invocation &invocation) {
   KERF_TRY(auto compilation,
            Compilation::open(invocation.file, invocation.compile));
-  ProgressBar progress(invocation.seconds);
-  // The first Ctrl-C lets the trial end, and the second does not.
-  static volatile std::sig_atomic_t isInterrupted = 0;
-  std::signal(SIGINT, [](int) {
-    isInterrupted = 1;
-    std::signal(SIGINT, SIG_DFL);
-  });
+  Foreground foreground;
   TuningOptions options = invocation.tuning;
   options.seconds = invocation.seconds;
   options.onProgress = [&](const TuningReport &report) -> Error {
-    progress.show(report);
-    if (isInterrupted)
+    foreground.bar.showTuning(report, invocation.seconds);
+    if (foreground.isInterrupted())
       return makeError(
           "interrupted after {} trials, which are stored; the next run resumes",
           report.trials());

@@ -27,7 +27,7 @@ Expected<std::string> Compilation::build(ModuleOp scheduled,
   KERF_CHECK(plan(scheduled));
   KERF_TRY(PendingFile library, PendingFile::temporary("so"));
   KERF_CHECK(
-      kerf::writeLibrary(modelIn(scheduled), target, "candidate", library));
+      kerf::writeLibrary(modelIn(scheduled), target, {"candidate"}, library));
   if (target.gpu && refusesSpills) {
     KERF_TRY(llvm::json::Value description, readDescription(library.path()));
     for (const llvm::json::Object *kernel : objectsIn(description, "kernels"))
@@ -77,6 +77,7 @@ Expected<TuningReport> Compilation::tune(TuningOptions tuning) {
   TuningReport done{.isSimulated = device.isSimulated()};
   auto withDone = [&](TuningReport part) {
     part.tasks.insert(part.tasks.begin(), done.tasks.begin(), done.tasks.end());
+    part.latestTask += done.tasks.size();
     part.elapsedSeconds = clockSeconds() - opened;
     part.secondsBefore += done.secondsBefore;
     part.secondsAfter += done.secondsAfter;

@@ -2,6 +2,9 @@
 
 #include "frontend/Import.h"
 #include "frontend/Scope.h"
+#include "ir/Suggestions.h"
+
+#include <set>
 
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -19,7 +22,9 @@ valuesNamed(onnx::Model &model, ArrayRef<std::string> names) {
   for (const std::string &name : names) {
     if (name.empty() || !known.erase(name))
       return makeError(
-          "the model has no value '{}' to cut at, or it is named twice", name);
+          "the model has no value '{}' to cut at, or it is named twice{}", name,
+          suggestion(name,
+                     llvm::to_vector(std::set(known.begin(), known.end()))));
     values.push_back({model.own(name)});
   }
   return values;

@@ -1,6 +1,7 @@
 #include "frontend/Import.h"
 
 #include "frontend/Scope.h"
+#include "ir/Suggestions.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -130,12 +131,11 @@ private:
 
   /// A mistyped name must not pass unnoticed.
   Error checkOptionsApply() {
-    auto check = [](StringRef what, const auto &given, const auto &known) {
+    auto check = [](StringRef what, const auto &given,
+                    const auto &known) -> Error {
       for (const std::string &name : given)
-        if (!llvm::is_contained(known, name))
-          return makeError("the model has no {} '{}'; it has: {}", what, name,
-                           known.empty() ? "none" : llvm::join(known, ", "));
-      return Error(Error::success());
+        KERF_CHECK(checkName(what, name, known));
+      return Error::success();
     };
     auto inputs = llvm::map_to_vector(callerInputs(model),
                                       [](auto input) { return input.name; });
@@ -164,6 +164,10 @@ private:
         function.front().getArgumentTypes(), ValueRange(results)));
     function.setAllArgAttrs(argumentNames);
     function.setAllResultAttrs(resultNames);
+    for (unsigned position : llvm::seq(function.getNumArguments()))
+      if (options.channelsLast.contains(inputName(function, position)))
+        function.setArgAttr(position, channelsLastAttribute,
+                            UnitAttr::get(context));
     return Error::success();
   }
 

@@ -55,6 +55,15 @@ Expected<Model> Model::read(StringRef path) {
     return makeError("{}: this is a zip archive, such as a PyTorch checkpoint; "
                      "export it with torch.onnx.export",
                      path);
+  if (bytes.starts_with("\x80\2"))
+    return makeError("{}: this is a pickle, such as an old PyTorch checkpoint; "
+                     "export it with torch.onnx.export",
+                     path);
+  if (bytes.starts_with("!<arch>") || bytes.starts_with("\177ELF"))
+    return makeError("{}: this is a {}; wanted an ONNX model", path,
+                     bytes.front() == '!'
+                         ? "static library, for a program to link"
+                         : "compiled library");
   KERF_CHECK(within(path, decode(bytes, model)));
   if (model.graph.outputs.empty() || model.opset == 0)
     return makeError("{}: found no {}; the file is cut off, or is not an ONNX "

@@ -52,7 +52,9 @@ inline constexpr StringLiteral nameAttribute = "kerf.name";
 
 /// The attribute that gives the bytes of a model's arena.
 inline constexpr StringLiteral arenaAttribute = "kerf.arena";
-/// Marks a kernel whose schedule was measured.
+/// Marks an input whose channels the caller passes last, unlike the model.
+inline constexpr StringLiteral channelsLastAttribute = "kerf.channels_last";
+/// The id of the tuning record that a kernel's schedule comes from.
 inline constexpr StringLiteral tunedAttribute = "kerf.tuned";
 
 inline TensorType typeOf(Value value) {

@@ -10,8 +10,12 @@ target_link_libraries(_runtime PRIVATE KerfLoader Python::NumPy
 target_link_options(_runtime PRIVATE -Wl,--gc-sections,--exclude-libs,ALL)
 
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS Compiler.cpp)
-target_link_libraries(_native PRIVATE KerfDriver)
-add_dependencies(_native _runtime kerf kerf-runner)
+if(SKBUILD)
+  kerf_link_statically(_native)
+else()
+  target_link_libraries(_native PRIVATE KerfCommands)
+endif()
+add_dependencies(_native _runtime kerf-runner KerfForeignRunner)
 
 # With build/python on the path, the package can be imported where it was built.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/kerf)
@@ -24,6 +28,14 @@ foreach(source ${sources})
   file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
 endforeach()
 
-set_target_properties(_native kerf PROPERTIES INSTALL_RPATH ${LLVM_LIBRARY_DIR})
-install(TARGETS _native _runtime DESTINATION kerf)
-install(TARGETS kerf kerf-runner DESTINATION kerf/bin)
+# So can its entry point for PyTorch be found.
+set(metadata ${CMAKE_CURRENT_BINARY_DIR}/kerf_compiler.dist-info)
+file(WRITE ${metadata}/METADATA "Name: kerf-compiler\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${metadata}/entry_points.txt
+     "[torch_dynamo_backends]\nkerf = kerf.torch_backend:backend\n")
+
+if(SKBUILD)
+  install(TARGETS _native _runtime DESTINATION kerf)
+  install(TARGETS kerf-runner DESTINATION kerf/bin)
+  install(PROGRAMS ${KERF_FOREIGN_RUNNER} DESTINATION kerf/bin)
+endif()

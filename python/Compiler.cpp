@@ -1,6 +1,9 @@
 // The module that compiles and tunes.
 
+#include "codegen/Description.h"
+#include "driver/CommandLine.h"
 #include "driver/Pipeline.h"
+#include "driver/ProgressBar.h"
 #include "python/Errors.h"
 
 #include <nanobind/nanobind.h>
@@ -8,6 +11,7 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/set.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 namespace nb = nanobind;
@@ -15,11 +19,50 @@ using namespace kerf;
 
 namespace {
 
+/// Lets Python stop work that does not hold the GIL, by Ctrl-C or by raising.
+class Supervisor {
+public:
+  Error poll(function_ref<void()> callback = nullptr) {
+    nb::gil_scoped_acquire locked;
+    try {
+      if (PyErr_CheckSignals() != 0)
+        throw nb::python_error();
+      if (callback)
+        callback();
+      return Error::success();
+    } catch (nb::python_error &error) {
+      raised.emplace(std::move(error));
+      return makeError("interrupted");
+    }
+  }
+
+  /// Passes on the outcome of the work.
+  void conclude(Error outcome) {
+    if (!raised)
+      return check(std::move(outcome));
+    llvm::consumeError(std::move(outcome));
+    throw nb::python_error(std::move(*raised));
+  }
+
+  /// A program's log is its own, so only a terminal shows progress.
+  bool isWatched = llvm::errs().is_displayed();
+  ProgressBar bar;
+
+private:
+  std::optional<nb::python_error> raised;
+};
+
 /// Returns whether this machine can run the library.
-bool compile(const std::string &model, const CompileOptions &options,
+bool compile(const std::string &model, CompileOptions options,
              const std::string &output) {
-  auto compilation = take(Compilation::open(model, options));
-  check(compilation->writeLibraryAndHeader(output));
+  Supervisor supervisor;
+  options.progress.listener = [&](double done) {
+    if (supervisor.isWatched)
+      supervisor.bar.showCompiling(done);
+    return supervisor.poll();
+  };
+  auto compilation = take(Compilation::open(model, std::move(options)));
+  supervisor.conclude(compilation->writeLibraryAndHeader(output));
   const Target &target = compilation->target();
   std::optional<Device> gpu =
       target.gpu ? llvm::expectedToOptional(Device::localGpu()) : std::nullopt;
@@ -30,21 +73,30 @@ bool compile(const std::string &model, const CompileOptions &options,
 }
 
 TuningReport tune(const std::string &model, const CompileOptions &options,
-                  TuningOptions tuning) {
-  std::optional<nb::python_error> interrupt;
-  tuning.onProgress = [&](const TuningReport &) -> Error {
-    nb::gil_scoped_acquire locked;
-    if (PyErr_CheckSignals() == 0)
-      return Error::success();
-    interrupt.emplace();
-    return makeError("interrupted");
+                  TuningOptions tuning, nb::handle onTrial) {
+  Supervisor supervisor;
+  tuning.onProgress = [&, budget = tuning.seconds](const TuningReport &report) {
+    if (supervisor.isWatched)
+      supervisor.bar.showTuning(report, budget);
+    return supervisor.poll([&] {
+      if (report.latest)
+        onTrial(report);
+    });
   };
-  Expected<TuningReport> report =
-      take(Compilation::open(model, options))->tune(std::move(tuning));
-  if (!interrupt)
-    return take(std::move(report));
-  llvm::consumeError(report.takeError());
-  throw nb::python_error(std::move(*interrupt));
+  TuningReport report;
+  supervisor.conclude(take(Compilation::open(model, options))
+                          ->tune(std::move(tuning))
+                          .moveInto(report));
+  return report;
+}
+
+int runCommand(const std::vector<nb::bytes> &arguments,
+               const std::string &programs) {
+  std::vector<std::string> words;
+  words.reserve(arguments.size());
+  for (const nb::bytes &argument : arguments)
+    words.emplace_back(argument.c_str(), argument.size());
+  return runCommandLine(words, programs);
 }
 
 } // namespace
@@ -85,6 +137,14 @@ NB_MODULE(_native, module) {
       .def_ro("seconds_before", &TuningReport::secondsBefore)
       .def_ro("seconds_after", &TuningReport::secondsAfter)
       .def_ro("unconfirmed", &TuningReport::unconfirmed)
+      .def_prop_ro("latest",
+                   [](const TuningReport &report) {
+                     Trial trial = report.latest.value_or(Trial());
+                     return std::tuple(
+                         toJsonText(report.tasks.at(report.latestTask).label),
+                         trial.schedule, double(trial.nanoseconds) * 1e-9,
+                         toJsonText(trial.failure));
+                   })
       .def_prop_ro("trials", &TuningReport::trials)
       .def_prop_ro("default_seconds", &TuningReport::defaultSeconds)
       .def_prop_ro("best_seconds", &TuningReport::bestSeconds);
@@ -110,5 +170,6 @@ NB_MODULE(_native, module) {
   module.def("has_gpu", [] {
     return llvm::expectedToOptional(Device::localGpu()).has_value();
   });
+  module.def("main", runCommand);
   module.def("operators", supportedOperators);
 }

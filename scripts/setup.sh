@@ -47,12 +47,9 @@ install_nvrtc() {
 }
 
 install_build_tools() {
-  # The runtime is built for both architectures, so it needs the other's headers.
-  local foreign=arm64
-  [[ $(uname -m) == x86_64 ]] || foreign=amd64
-  install_packages cmake ninja-build ccache g++ clang-22 lld-22 liblld-22-dev llvm-22-dev \
-    llvm-22-tools libmlir-22-dev mlir-22-tools libcli11-dev libprotozero-dev libsqlite3-dev \
-    libzstd-dev zlib1g-dev "libc6-dev-$foreign-cross" "libgcc-12-dev-$foreign-cross"
+  local packages
+  mapfile -t packages < <(grep -v -e '^#' -e "$(dpkg --print-architecture)-cross" "$root/scripts/build-packages.txt")
+  install_packages ccache "${packages[@]}"
   install_nvrtc
 }
 
@@ -73,7 +70,7 @@ install_ssh() {
 
 install_test_tools() {
   install_packages git ca-certificates clang-format-22 clang-tidy-22 shellcheck libgtest-dev \
-    libgmock-dev python3-dev python3-venv qemu-user libgomp1 iproute2
+    libgmock-dev python3-dev python3-venv qemu-user libgomp1 iproute2 chromium
   install_ssh
   install_simulator_tools
   cmp -s "$root/scripts/requirements.txt" "$venv/requirements.txt" && return
@@ -114,4 +111,13 @@ build_everything() {
   cmake -S "$root" -B "$root/build" -G Ninja -DKERF_CUDA_PACKAGES="$cache/cuda-headers" \
     -DKERF_TESTS=ON -DKERF_PYTHON=ON -DPython_EXECUTABLE="$venv/bin/python" >&2
   ninja -C "$root/build" >&2
+}
+
+# install_standalone FOLDER installs the command that has LLVM inside, with the libraries that
+# it needs. The C library must be the machine's own.
+install_standalone() {
+  ninja -C "$root/build" kerf kerf-static >&2
+  cmake --install "$root/build" --prefix "$1" >/dev/null
+  cp "$root/build/bin/kerf-static" "$1/bin/kerf"
+  ldd "$1/bin/kerf" | awk '$3 ~ /^\// && $1 !~ /^lib[cm]\.so/ { print $3 }' | xargs cp -t "$1/lib"
 }

@@ -61,15 +61,20 @@ compileFor(const Nvrtc &nvrtc, const Kernel &kernel, int64_t architecture) {
   return result;
 }
 
-Error compileKernels(MutableArrayRef<Kernel> kernels, const Gpu &gpu) {
+Error compileKernels(MutableArrayRef<Kernel> kernels, const Gpu &gpu,
+                     const Progress &progress) {
   KERF_TRY(const Nvrtc *nvrtc, Nvrtc::get());
   std::mutex mutex;
   std::string failure;
+  std::atomic<bool> isAbandoned = false;
+  std::vector<std::shared_future<void>> jobs;
   llvm::DefaultThreadPool pool;
   for (Kernel &kernel : kernels) {
     kernel.cubins.resize(gpu.architectures.size());
     for (size_t i = 0; i < gpu.architectures.size(); ++i) {
-      pool.async([&, i] {
+      jobs.push_back(pool.async([&, i] {
+        if (isAbandoned)
+          return;
         Expected<Nvrtc::Result> result =
             compileFor(*nvrtc, kernel, gpu.architectures[i]);
         std::scoped_lock lock(mutex);
@@ -82,10 +87,16 @@ Error compileKernels(MutableArrayRef<Kernel> kernels, const Gpu &gpu) {
           kernel.ptx = std::move(result->ptx);
         kernel.registers = std::max(kernel.registers, result->registers);
         kernel.spillBytes = std::max(kernel.spillBytes, result->spillBytes);
-      });
+      }));
     }
   }
-  pool.wait();
+  for (auto [number, job] : llvm::enumerate(jobs)) {
+    job.wait();
+    if (Error stop = progress(double(number + 1) / double(jobs.size()))) {
+      isAbandoned = true;
+      return stop;
+    }
+  }
   return failure.empty() ? Error::success() : makeError("{}", failure);
 }
 

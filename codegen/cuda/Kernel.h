@@ -3,6 +3,7 @@
 #pragma once
 
 #include "codegen/Generator.h"
+#include "ir/Progress.h"
 
 namespace kerf::cuda {
 
@@ -27,6 +28,7 @@ Expected<std::vector<Kernel>> generateKernels(func::FuncOp model,
                                               const Target &target);
 
 /// Fills in the rest, on all CPUs.
-Error compileKernels(MutableArrayRef<Kernel> kernels, const Gpu &gpu);
+Error compileKernels(MutableArrayRef<Kernel> kernels, const Gpu &gpu,
+                     const Progress &progress = {});
 
 } // namespace kerf::cuda

@@ -1,4 +1,4 @@
-"""Kerf compiles ONNX models into self-contained native libraries, and runs them.
+"""Kerf compiles ONNX models and PyTorch modules into native libraries, and runs them.
 
 >>> model = kerf.compile("model.onnx", dims={"batch": 1})
 >>> logits = model(image)
@@ -7,15 +7,18 @@
 import importlib
 from types import ModuleType
 
-from kerf._compiler import Options, TuningResult, compile, kernel_ids, load, tune
+from kerf._compiler import compile, load
 from kerf._model import Model, TensorInfo
+from kerf._options import Options
 from kerf._runtime import Error
+from kerf._tuner import Trial, TuningResult, kernel_ids, tune
 
 __all__ = [
     "Error",
     "Model",
     "Options",
     "TensorInfo",
+    "Trial",
     "TuningResult",
     "compile",
     "kernel_ids",

@@ -1,6 +1,7 @@
 """A compiled model, loaded into this process."""
 
 import json
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -20,20 +21,58 @@ class TensorInfo:
     name: str
     dtype: np.dtype[Any]
     shape: tuple[int | str, ...]
+    layout: str | None = None
+    """Is "nhwc" for an image that is passed channels-last, as `shape` shows it."""
 
-    def conform(self, value: npt.ArrayLike) -> Array:
-        """`value`, laid out as the library needs it. Its type is never converted."""
+    def conform(self, value: object) -> Array:
+        """`value` as the library needs it: a view, if its layout allows. No type is converted."""
         try:
-            array = np.asarray(value)
-        except (TypeError, ValueError) as error:
+            array = _to_numpy(value)
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
             raise Error(f"input '{self.name}' is not an array: {error}") from error
         if array.dtype.newbyteorder("=") != self.dtype or array.ndim != len(self.shape):
             found, wanted = (", ".join(map(str, shape)) for shape in (array.shape, self.shape))
             raise Error(
                 f"input '{self.name}' is {array.dtype}[{found}], but must be {self.dtype}[{wanted}]"
             )
+        if self.layout == "nhwc":
+            array = self._channels_last(array, _is_torch(value))
         array = np.require(array, self.dtype, ["C", "ALIGNED"])
         return array.view(np.uint16) if self.dtype.name == "bfloat16" else array
+
+    def _channels_last(self, array: Array, is_torch: bool) -> Array:
+        """PyTorch keeps an image's axes as NCHW, whatever their order in memory."""
+
+        def fits(image: Array) -> bool:
+            pairs = zip(image.shape, self.shape, strict=True)
+            return all(isinstance(wanted, str) or found == wanted for found, wanted in pairs)
+
+        moved = array.transpose(0, 2, 3, 1)
+        is_marked = is_torch and moved.flags.c_contiguous and not array.flags.c_contiguous
+        return moved if fits(moved) and (is_marked or not fits(array)) else array
+
+
+def _is_torch(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def _to_numpy(value: Any) -> Array:
+    if _is_torch(value):
+        torch = sys.modules["torch"]
+        if value.dtype == torch.bfloat16:
+            return _to_numpy(value.detach().view(torch.uint16)).view(_dtype("bfloat16"))
+        value = value.numpy(force=True)
+    elif hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+        value = np.from_dlpack(value)
+    return np.asarray(value)
+
+
+def _to_torch(array: Array, device: object) -> Any:
+    torch = sys.modules["torch"]
+    if array.dtype.name == "bfloat16":
+        return _to_torch(array.view(np.uint16), device).view(torch.bfloat16)
+    return torch.from_numpy(array).to(device)
 
 
 def _dtype(name: str) -> np.dtype[Any]:
@@ -48,11 +87,17 @@ def _dtype(name: str) -> np.dtype[Any]:
 
 
 def _infos(tensors: list[dict[str, Any]]) -> list[TensorInfo]:
-    return [TensorInfo(t["name"], _dtype(t["dtype"]), tuple(t["shape"])) for t in tensors]
+    return [
+        TensorInfo(t["name"], _dtype(t["dtype"]), tuple(t["shape"]), t.get("layout"))
+        for t in tensors
+    ]
 
 
 class Model:
     """Made by `kerf.compile` and `kerf.load`. Several threads may call one model at once.
+
+    An input is a NumPy array, a PyTorch tensor, or any other in host memory that has DLPack. The
+    outputs are PyTorch's if any input is, and else NumPy's.
 
     Attributes:
         inputs, outputs: In the model's order.
@@ -66,13 +111,16 @@ class Model:
         self.inputs = _infos(self.description["inputs"])
         self.outputs = _infos(self.description["outputs"])
         self.threads = library.threads
-        self._has_bfloat16 = any(t.dtype.name == "bfloat16" for t in self.inputs + self.outputs)
+        # Whether a plain array goes straight to the library.
+        self._is_plain = not any(
+            t.layout or t.dtype.name == "bfloat16" for t in self.inputs + self.outputs
+        )
         self._input_names = tuple(info.name for info in self.inputs)
         self._output_names = tuple(info.name for info in self.outputs)
 
-    def run(self, inputs: Mapping[str, npt.ArrayLike]) -> dict[str, Array]:
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Runs the model on inputs by name, and returns its outputs by name."""
-        if not self._has_bfloat16:
+        if self._is_plain:
             named = self._library.run_by_name(inputs, self._input_names, self._output_names)
             if named is not None:
                 return named
@@ -82,20 +130,24 @@ class Model:
         outputs = self._convert_and_run(tuple(inputs[name] for name in self._input_names))
         return dict(zip(self._output_names, outputs, strict=True))
 
-    def __call__(self, *inputs: npt.ArrayLike) -> Any:
+    def __call__(self, *inputs: Any) -> Any:
         """Runs the model on inputs by position. Returns one array, or a tuple of them."""
-        outputs = None if self._has_bfloat16 else self._library.run(inputs)
+        outputs = self._library.run(inputs) if self._is_plain else None
         if outputs is None:
             outputs = self._convert_and_run(inputs)
         return outputs[0] if len(outputs) == 1 else outputs
 
-    def _convert_and_run(self, inputs: tuple[npt.ArrayLike, ...]) -> tuple[Array, ...]:
+    def _convert_and_run(self, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
         if len(inputs) != len(self.inputs):
             names = ", ".join(self._input_names)
             raise Error(f"got {len(inputs)} inputs, but the model has {len(self.inputs)}: {names}")
         outputs = self._library.run(tuple(map(TensorInfo.conform, self.inputs, inputs)))
         assert outputs is not None, "conformed inputs are always taken"
-        return tuple(y.view(info.dtype) for y, info in zip(outputs, self.outputs, strict=True))
+        if not self._is_plain:
+            outputs = tuple(y.view(t.dtype) for y, t in zip(outputs, self.outputs, strict=True))
+        for tensor in filter(_is_torch, inputs):
+            return tuple(_to_torch(y, tensor.device) for y in outputs)
+        return outputs
 
     def __repr__(self) -> str:
         return f"<kerf.Model ({', '.join(self._input_names)}) -> ({', '.join(self._output_names)})>"

@@ -89,7 +89,6 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
                 path = Path(folder) / "model.onnx"
                 onnx.save(self._model, path)
                 model = _compiler.compile(path, target=self._target, const=constants)
-            assert model is not None, "only a library that is written may be for another machine"
             self._compiled[key] = model
         return self._compiled[key]
 

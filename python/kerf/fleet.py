@@ -7,6 +7,7 @@ Each kernel that the models have between them is tuned once on each kind of devi
 
 import logging
 import subprocess
+import sys
 import tempfile
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
@@ -16,8 +17,9 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from kerf import _compiler, _native
-from kerf._compiler import PROGRAMS, Options, PathLike
+from kerf import _native, _tuner
+from kerf._compiler import prepared
+from kerf._options import Options, PathLike
 from kerf._runtime import Error
 
 try:
@@ -58,7 +60,7 @@ class FleetResult:
 
 
 def _db(action: str, database: PathLike, *files: str, text: str | None = None) -> str:
-    command: list[PathLike] = [PROGRAMS / "kerf", "db", action, *files, "--db", database]
+    command: list[PathLike] = [sys.executable, "-m", "kerf", "db", action, *files, "--db", database]
     result = subprocess.run(command, input=text, capture_output=True, text=True)
     if result.returncode != 0:
         raise Error(result.stderr.removeprefix("kerf: error: ").strip())
@@ -78,7 +80,7 @@ def _work(share: Share, files: dict[str, Any], known: str, options: Options) -> 
             content.tofile(folder / name)
         _db("import", database, "-", text=known)
         options = {**options, "db": database}
-        result = _compiler.tune(
+        result = _tuner.tune(
             folder / share.model.name, share.seconds, kernels=share.kernels, **options
         )
         return result.trials, _db("export", database)
@@ -128,7 +130,7 @@ class _Fleet:
         seen: set[str] = set()
         groups = [(node.device, node.threads) for node in self.idle]
         for model in models:
-            kernels = list(dict.fromkeys(_compiler.kernel_ids(model, **self.options)))
+            kernels = list(dict.fromkeys(_tuner.kernel_ids(model, **self.options)))
             new = [kernel for kernel in kernels if kernel not in seen]
             seen.update(new)
             for group in set(groups):
@@ -139,7 +141,8 @@ class _Fleet:
 
     def start(self, node: Node, share: Share) -> Any:
         if share.model not in self.files:
-            names = [share.model.name, *_compiler.data_files(share.model, **self.options)]
+            with prepared(share.model, self.options) as compilation:
+                names = [share.model.name, *_native.data_files(*compilation)]
             contents = {name: np.fromfile(share.model.parent / name, np.uint8) for name in names}
             self.files[share.model] = ray.put(contents)
         share.attempts += 1

@@ -14,14 +14,15 @@ needs_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="emulates 
 STRICT = ["-std=c11", "-Wall", "-Werror", "-pedantic"]
 
 
-def run_client(folder, arch, flags=(), emulator=()):
+def run_client(folder, arch, flags=(), emulator=(), suffixes=("so", "so")):
     square = write_model(folder, "(float[N] x) => (float[N] y) { y = Mul(x, x) }", name="square")
-    libraries = [folder / "digits.so", folder / "square.so"]
+    libraries = [folder / f"digits.{suffixes[0]}", folder / f"square.{suffixes[1]}"]
     for model, library in zip((DIGITS, square), libraries, strict=True):
         kerf_command("compile", model, "-o", library, "--arch", arch)
     source, client = Path(__file__).with_name("client.c"), folder / "client"
     subprocess.run(
-        ["clang-22", *STRICT, *flags, "-I", folder, source, *libraries, "-o", client], check=True
+        ["clang-22", *STRICT, *flags, "-I", folder, source, *libraries, "-lm", "-o", client],
+        check=True,
     )
     return subprocess.run([*emulator, client], input=np.load(IMAGES).tobytes(), capture_output=True)
 
@@ -45,8 +46,16 @@ def test_a_library_needs_libc_and_libm_alone(tmp_path):
     assert re.findall(r"NEEDED.*\[(.*)\]", dynamic) == ["libc.so.6", "libm.so.6"]
 
 
-def test_two_models_in_one_program(tmp_path):
-    assert_classified(run_client(tmp_path, "native"))
+@pytest.mark.parametrize("linker", ["bfd", "lld"])
+@pytest.mark.parametrize("suffixes", [("so", "so"), ("a", "a"), ("a", "so")])
+def test_two_models_in_one_program(tmp_path, suffixes, linker):
+    flags = [f"-fuse-ld={linker}", "-Wl,--fatal-warnings"]
+    assert_classified(run_client(tmp_path, "native", flags, suffixes=suffixes))
+
+
+def test_a_static_library_cannot_be_loaded(tmp_path):
+    kerf_command("compile", DIGITS, "-o", tmp_path / "m.a")
+    assert "static library" in kerf_command("bench", tmp_path / "m.a", status=1).stderr
 
 
 @needs_x86

@@ -78,7 +78,7 @@ protected:
               createPlanMemoryPass());
     PendingFile library = valueOf(PendingFile::temporary("so"));
     EXPECT_EQ(messageOf(writeLibrary(*scheduled.getOps<func::FuncOp>().begin(),
-                                     target, "test", library)),
+                                     target, {"test"}, library)),
               "");
     return library;
   }

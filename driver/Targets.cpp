@@ -1,0 +1,83 @@
+// Works out the machine to compile for, from the options.
+
+#include "driver/Pipeline.h"
+#include "runtime/Cpu.h"
+
+namespace kerf {
+
+/// One architecture of each major version, which among them run on all devices.
+static constexpr StringLiteral anyGpu = "sm_80,sm_90,sm_100,sm_120";
+
+/// "native" is this machine's GPU, if it has one.
+static Expected<Gpu> gpuFor(StringRef arch) {
+  if (arch != "native")
+    return Gpu::forArchitectures(arch);
+  std::optional<Device> local = llvm::expectedToOptional(Device::localGpu());
+  int64_t own = local ? Gpu::architectureFor(local->capability) : 0;
+  return Gpu::forArchitectures(own ? formatText("sm_{}", own) : anyGpu.str());
+}
+
+static Expected<Target> targetFor(const CompileOptions &options) {
+  if (options.target != "cpu" && options.target != "cuda")
+    return makeError("target '{}' is not supported; wanted cpu or cuda",
+                     options.target);
+  KERF_TRY(Precision precision, precisionNamed(options.precision));
+  if (options.target == "cpu" && precision == Precision::TF32)
+    return makeError(
+        "precision '{}' is not supported on a CPU; wanted f32, bf16, f16, or "
+        "the cuda target",
+        options.precision);
+  if (options.threads < 0 || options.threads > KERF_MAX_THREADS)
+    return makeError("threads is {}, but must be from 0 to {}", options.threads,
+                     KERF_MAX_THREADS);
+  if (options.target == "cuda") {
+    bool isElsewhere = !options.device.empty() && options.arch == "native";
+    KERF_TRY(Gpu gpu, gpuFor(isElsewhere ? anyGpu.str() : options.arch));
+    Target target = Target::forGpu(gpu);
+    target.precision = precision;
+    return target;
+  }
+  KERF_TRY(Target target, Target::forArch(options.arch));
+  target.precision = precision;
+  target.threads = options.threads > 0 ? options.threads : kerfCpuCount();
+  return target;
+}
+
+/// Takes from the records of `options.device` whatever else is not given.
+static Expected<Target> recordedTarget(CompileOptions &options, Target target) {
+  KERF_TRY(Database database, Database::openToRead(options.database));
+  KERF_TRY(std::vector<TaskRecord> tasks, database.winners());
+  KERF_TRY(options.device, findDevice(tasks, options.device));
+  std::set<std::pair<std::string, int64_t>> setups;
+  for (const TaskRecord &task : tasks) {
+    const TuningKey &key = task.key;
+    std::optional<Target> recorded =
+        llvm::expectedToOptional(Target::parse(key.target));
+    if (key.device != options.device || key.generator != generatorVersion ||
+        !recorded)
+      continue;
+    if (recorded->gpu.has_value() != target.gpu.has_value())
+      return makeError("'{}' is not a device for --target {}", options.device,
+                       options.target);
+    if ((options.arch == "native" || key.target == target.str()) &&
+        (options.threads == 0 || key.threads == options.threads))
+      setups.emplace(key.target, key.threads);
+  }
+  if (target.gpu)
+    return target;
+  if (setups.size() != 1)
+    return makeError("'{}' has records for {} combinations of this --arch and "
+                     "--threads, but wanted one; see `kerf db list`",
+                     options.device, setups.size());
+  KERF_TRY(Target recorded, Target::parse(setups.begin()->first));
+  recorded.threads = setups.begin()->second;
+  recorded.precision = target.precision;
+  return recorded;
+}
+
+Expected<Target> chooseTarget(CompileOptions &options) {
+  KERF_TRY(Target target, targetFor(options));
+  return options.device.empty() ? target : recordedTarget(options, target);
+}
+
+} // namespace kerf

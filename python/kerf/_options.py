@@ -1,0 +1,82 @@
+"""The options of compiling and tuning, and their way to the compiler."""
+
+import difflib
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, TypedDict
+
+import numpy as np
+import numpy.typing as npt
+
+from kerf._runtime import Error
+
+if TYPE_CHECKING:
+    from kerf import _native
+
+PathLike = str | os.PathLike[str]
+
+
+class Options(TypedDict, total=False):
+    """The options of the command line, under the same names."""
+
+    target: str
+    arch: str
+    precision: str
+    dims: Mapping[str, int | tuple[int, int | Sequence[int], int] | str]
+    """A size, or (min, typical, max), for each symbolic dimension to fix or bound.
+    Several typical sizes each get schedules of their own."""
+    const: Mapping[str, npt.ArrayLike | PathLike]
+    """An array, or a tensor file, for each input to turn into a constant."""
+    input_layout: Mapping[str, str]
+    from_: Iterable[str]
+    to: Iterable[str]
+    threads: int | None
+    db: PathLike | None
+    no_db: bool
+    device: str
+    disable_pass: Iterable[str]
+    name: str
+
+
+def _names(given: Iterable[str] | None) -> list[str]:
+    return [given] if isinstance(given, str) else list(given or ())
+
+
+@contextmanager
+def to_native(given: Options) -> Iterator["_native.Options"]:
+    from kerf import _native
+
+    if unknown := given.keys() - Options.__annotations__.keys():
+        known = list(Options.__annotations__)
+        near = difflib.get_close_matches(min(unknown), known, 1)
+        advice = f"did you mean '{near[0]}'?" if near else f"wanted {', '.join(known)}"
+        raise Error(f"there is no option '{min(unknown)}'; {advice}")
+    options = _native.Options()
+    options.target = given.get("target", options.target)
+    options.arch = given.get("arch", options.arch)
+    options.precision = given.get("precision", options.precision)
+    options.name = given.get("name", options.name)
+    options.threads = given.get("threads") or 0
+    options.input_layouts = dict(given.get("input_layout") or {})
+    options.database = "" if given.get("no_db") else os.fspath(given.get("db") or options.database)
+    options.device = given.get("device", "")
+    options.disabled_passes = set(_names(given.get("disable_pass")))
+    options.cut_from, options.cut_to = _names(given.get("from_")), _names(given.get("to"))
+    for name, size in (given.get("dims") or {}).items():
+        parts = size if isinstance(size, tuple | list) else [size]
+        options.set_dimension(name, ":".join(",".join(map(str, np.ravel(n))) for n in parts))
+
+    with ExitStack() as files:
+        constants = {}
+        for name, value in (given.get("const") or {}).items():
+            if isinstance(value, str | os.PathLike):
+                constants[name] = os.fspath(value)
+            else:
+                constants[name] = files.enter_context(
+                    tempfile.NamedTemporaryFile(suffix=".npy")
+                ).name
+                np.save(constants[name], value)
+        options.constants = constants
+        yield options

@@ -1,0 +1,63 @@
+"""The Python examples."""
+
+import io
+import os
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+import sklearn.datasets
+import torch
+from PIL import Image
+from werkzeug.serving import make_server
+
+import flask_service
+import generate_names
+from support import ROOT
+
+
+def output_of(example):
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "build/python")}
+    command = [sys.executable, ROOT / "examples" / example]
+    return subprocess.check_output(command, env=environment, text=True)
+
+
+def test_the_service_answers_concurrent_requests():
+    network, files, expected = flask_service.pretrained().eval(), [], []
+    for pixels in sklearn.datasets.load_sample_images().images:
+        image, file = Image.fromarray(pixels), io.BytesIO()
+        image.save(file, "png")
+        files.append(file.getvalue())
+        with torch.no_grad():
+            scores = network(flask_service.IMAGENET.transforms()(image)[None])[0].softmax(0)
+        name = flask_service.IMAGENET.meta["categories"][scores.argmax()]
+        expected.append({"class": name, "probability": pytest.approx(scores.max().item(), 1e-3)})
+
+    server = make_server("127.0.0.1", 0, flask_service.create_app(network), threaded=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+
+    def post(file):
+        url = f"http://127.0.0.1:{server.port}/predict"
+        return httpx.post(url, files={"file": file}, timeout=120, trust_env=False)
+
+    try:
+        with ThreadPoolExecutor(6) as pool:
+            assert [reply.json() for reply in pool.map(post, files * 12)] == expected * 12
+        assert post(b"no image").status_code == 400
+    finally:
+        server.shutdown()
+
+
+def test_names_need_the_state_to_be_carried():
+    generated = output_of("generate_names.py").split()
+    assert len(generated) == 26 and len({*generated} & {*generate_names.NAMES.split()}) >= 12
+
+
+def test_sentence_similarity():
+    best, *others = [
+        line.split(None, 1) for line in output_of("sentence_similarity.py").splitlines()
+    ]
+    assert "compiler" in best[1] and float(best[0]) > max(float(line[0]) for line in others) + 0.1
