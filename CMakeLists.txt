@@ -24,6 +24,7 @@ project(Kerf VERSION 0.1.0 LANGUAGES C CXX)
 
 option(KERF_PYTHON "Build the Python module" OFF)
 option(KERF_TESTS "Build the tests" OFF)
+option(KERF_SANITIZE "Build with ASan and UBSan, and build the fuzzers" OFF)
 set(KERF_CUDA_PACKAGES "" CACHE PATH
     "Where NVIDIA's header packages are. If given, build the CUDA simulator")
 

@@ -14,8 +14,10 @@ kerf_library(KerfAutotune USES KerfCodegen KerfDevice KerfLoader SQLite::SQLite3
   Tuner.cpp
   WholeModel.cpp)
 
-add_executable(kerf-runner CpuTimer.c CudaTimer.c kerf-runner.c)
-target_link_libraries(kerf-runner PRIVATE KerfDevice KerfLoader)
+add_library(KerfServer STATIC CpuTimer.c CudaTimer.c Server.c)
+target_link_libraries(KerfServer PUBLIC KerfDevice KerfLoader)
+add_executable(kerf-runner kerf-runner.c)
+target_link_libraries(kerf-runner PRIVATE KerfServer)
 
 # For a board of the other architecture, which needs no toolchain then.
 set(foreign aarch64)
@@ -23,7 +25,7 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
   set(foreign x86_64)
 endif()
 set(sources)
-foreach(target kerf-runner KerfDevice KerfLoader)
+foreach(target kerf-runner KerfServer KerfDevice KerfLoader)
   get_target_property(own ${target} SOURCES)
   get_target_property(folder ${target} SOURCE_DIR)
   list(TRANSFORM own PREPEND ${folder}/)

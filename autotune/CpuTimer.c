@@ -84,6 +84,8 @@ static bool start(int32_t threads, kerf_options *options,
   return pool;
 }
 
+static void stop(void) { kerfPoolClose(pool); }
+
 /// Aligned and paged as a model's arena is.
 static void *allocate(size_t bytes) {
   const size_t hugePage = 2 << 20, rounded = (bytes / hugePage + 1) * hugePage;
@@ -129,4 +131,4 @@ static bool sample(const Subject *subject, bool isCold, double *seconds) {
   return false;
 }
 
-const Timer kerfCpuTimer = {start, allocate, free, copy, sample};
+const Timer kerfCpuTimer = {start, stop, allocate, free, copy, sample};

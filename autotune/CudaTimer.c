@@ -20,7 +20,6 @@ static Calls newCalls(void) {
   return (Calls){&driver, &kerfRunnerError, KERF_OK};
 }
 
-/// What this takes is held until the process ends.
 static bool start(int32_t threads, kerf_options *options,
                   RunnerDevice *device) {
   Calls calls = newCalls();
@@ -39,6 +38,9 @@ static bool start(int32_t threads, kerf_options *options,
   ballastBytes = 2 * (size_t)cacheBytes;
   return CU(&calls, cuMemAlloc, &ballast, ballastBytes);
 }
+
+/// The driver takes everything back when the process ends.
+static void stop(void) {}
 
 static void *allocate(size_t bytes) {
   Calls calls = newCalls();
@@ -97,4 +99,4 @@ static bool sample(const Subject *subject, bool isCold, double *seconds) {
           timeRuns(subject, MaxRunsPerGraph, false, seconds));
 }
 
-const Timer kerfCudaTimer = {start, allocate, release, copy, sample};
+const Timer kerfCudaTimer = {start, stop, allocate, release, copy, sample};

@@ -1,6 +1,5 @@
 #include "autotune/Records.h"
 
-#include "codegen/Anchors.h"
 #include "codegen/Description.h"
 #include "runtime/kerf.h"
 

@@ -55,11 +55,8 @@ Search::Space *Search::spaceOf(const Schedule &schedule) {
 }
 
 std::optional<Schedule> Search::sample(const Space &space) {
-  Schedule schedule{space.generator->name().str()};
-  for (const Choice &choice : space.choices)
-    schedule.choices[choice.name.str()] =
-        choice.values[random() % choice.values.size()];
-  problem.pinLayout(schedule);
+  Schedule schedule =
+      drawSchedule(*space.generator, space.choices, problem, random);
   return space.generator->allows(problem, schedule) ? std::optional(schedule)
                                                     : std::nullopt;
 }

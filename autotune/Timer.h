@@ -25,6 +25,7 @@ typedef struct Subject {
 typedef struct Timer {
   /// Sets the options to open libraries with, and describes the device.
   bool (*start)(int32_t threads, kerf_options *options, RunnerDevice *device);
+  void (*stop)(void);
   /// Memory where a model's arena would be.
   void *(*allocate)(size_t bytes);
   void (*release)(void *memory);

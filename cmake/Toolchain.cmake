@@ -34,6 +34,11 @@ add_compile_options(-Wall -Wextra -Werror -Wno-unused-parameter
 # libstdc++ 12 uses what it deprecates itself, in std::stable_sort.
 add_compile_options(-Wno-deprecated-declarations)
 add_link_options(-fuse-ld=lld)
+if(KERF_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all)
+  add_compile_options(${sanitizers} -O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS)
+  add_link_options(${sanitizers})
+endif()
 include_directories(${PROJECT_SOURCE_DIR})
 include_directories(SYSTEM ${PROJECT_BINARY_DIR} ${LLVM_INCLUDE_DIRS})
 

@@ -38,7 +38,4 @@ Value emitRowReduction(
 Value emitScore(KernelEmitter &e, Value product, const Index &index,
                 const Lanes &lanes);
 
-/// The multiply-adds, or the like, behind each element of the anchor's result.
-SymInt workPerElement(Operation *anchor);
-
 } // namespace kerf

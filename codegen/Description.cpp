@@ -1,6 +1,5 @@
 #include "codegen/Description.h"
 
-#include "codegen/Anchors.h"
 #include "codegen/Embedded.h"
 #include "codegen/Lineage.h"
 #include "codegen/Program.h"

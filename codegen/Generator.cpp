@@ -116,6 +116,30 @@ SmallVector<Schedule> suggestSchedules(const Problem &problem) {
   return preferred;
 }
 
+Schedule drawSchedule(const Generator &generator, ArrayRef<Choice> choices,
+                      const Problem &problem, std::mt19937 &random) {
+  Schedule schedule{generator.name().str()};
+  for (const Choice &choice : choices)
+    schedule.choices[choice.name.str()] =
+        choice.values[random() % choice.values.size()];
+  problem.pinLayout(schedule);
+  return schedule;
+}
+
+Schedule randomSchedule(const Problem &problem, std::mt19937 &random) {
+  constexpr int attempts = 200;
+  SmallVector<Schedule> suggestions = suggestSchedules(problem);
+  suggestions.push_back(plainSchedule(problem.target));
+  const Generator &generator = *findGenerator(
+      problem.target, suggestions[random() % suggestions.size()].generator);
+  SmallVector<Choice> choices = generator.choices(problem);
+  for (int attempt = 0; attempt < attempts; ++attempt)
+    if (Schedule schedule = drawSchedule(generator, choices, problem, random);
+        isLegal(problem, schedule))
+      return schedule;
+  return suggestions.front();
+}
+
 Schedule plainSchedule(const Target &target) {
   return target.gpu ? cuda::scalarThreads() : cpu::scalarLoops();
 }

@@ -9,6 +9,8 @@
 #include "ir/Schedule.h"
 #include "ir/Target.h"
 
+#include <random>
+
 namespace kerf {
 
 /// Stored timings hold for one version. Raise it with any change that makes a
@@ -105,6 +107,11 @@ private:
 bool isLegal(const Problem &problem, const Schedule &schedule);
 /// The default schedule, and then other starting points for a search.
 SmallVector<Schedule> suggestSchedules(const Problem &problem);
+/// Draws each choice evenly. The result need not be legal.
+Schedule drawSchedule(const Generator &generator, ArrayRef<Choice> choices,
+                      const Problem &problem, std::mt19937 &random);
+/// A legal schedule of any generator.
+Schedule randomSchedule(const Problem &problem, std::mt19937 &random);
 /// Scalar loops, which compile any kernel.
 Schedule plainSchedule(const Target &target);
 

@@ -1,5 +1,6 @@
 kerf_library(KerfDriver USES KerfAutotune KerfFrontend KerfPasses KerfLoader SOURCES
   Call.cpp
+  GuardPages.cpp
   Library.cpp
   Pipeline.cpp
   ProgressBar.cpp

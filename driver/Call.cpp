@@ -30,15 +30,14 @@ Expected<Call> Call::prepare(Library &library, std::vector<Literal> inputs,
   return call;
 }
 
-Error Call::run(Library::Observer observer, double *kernelSeconds) {
+Error Call::run(Library::Probes probes) {
   auto keep = [&](size_t position, const kerf_tensor &tensor) {
     outputs[position] =
         Literal::borrow(outputs[position].elementType(),
                         ArrayRef(tensor.shape, tensor.rank), tensor.data)
             .copy();
   };
-  return library->run(inputTensors, outputTensors, keep, observer,
-                      kernelSeconds);
+  return library->run(inputTensors, outputTensors, keep, probes);
 }
 
 Expected<Call> prepareSampleCall(Library &library,

@@ -11,8 +11,7 @@ namespace kerf {
 struct Call {
   static Expected<Call> prepare(Library &library, std::vector<Literal> inputs,
                                 MLIRContext *context);
-  Error run(Library::Observer observer = nullptr,
-            double *kernelSeconds = nullptr);
+  Error run(Library::Probes probes = {});
 
   Library *library;
   std::vector<Literal> inputs, outputs;

@@ -262,8 +262,12 @@ ExitStatus run(const std::vector<std::string> &arguments,
       "Write a page with the graph, the times, the memory and the tuning");
   profile->add_option("--trace", invocation.trace,
                       "Write a trace for Perfetto");
-  execute->add_option("--output-dir", invocation.output,
-                      "Where to write each output as NAME.npy");
+  for (CLI::App *command : {execute, verify})
+    command->add_option("--output-dir", invocation.output,
+                        "Where to write each output as NAME.npy");
+  verify->add_option(
+      "--random-schedules", invocation.compile.scheduleSeed,
+      "Draw schedules from all that tuning might choose, with this seed");
   execute
       ->add_option("--top", invocation.top,
                    "Print the largest elements of each output row")

@@ -5,6 +5,7 @@
 #include "driver/TensorFiles.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FileSystem.h"
 
 #include <csignal>
 
@@ -85,6 +86,42 @@ Expected<Workload> Workload::open(const Invocation &invocation,
                     prepareSampleCall(*work.library, given, sizes, context)
                         .moveInto(work.call)));
   return work;
+}
+
+/// An output's name may hold anything, but its file must stay in the folder.
+static std::string fileNameFor(StringRef output, std::set<std::string> &taken) {
+  constexpr size_t maxLength = 200;
+  std::string stem = output.take_front(maxLength).str(), name;
+  std::ranges::replace_if(
+      stem,
+      [](char c) {
+        return c == '/' || (llvm::isASCII(c) && !llvm::isPrint(c));
+      },
+      '_');
+  for (int copy = 1; name.empty() || !taken.insert(name).second; ++copy)
+    name = copy == 1 ? stem + ".npy" : formatText("{}.{}.npy", stem, copy);
+  return name;
+}
+
+Error Workload::writeOutputs(StringRef folder) const {
+  if (std::error_code code = llvm::sys::fs::create_directories(folder))
+    return makeError("{}: cannot create the folder: {}", folder,
+                     code.message());
+  std::set<std::string> taken;
+  std::vector<PendingFile> files;
+  for (auto [info, tensor] : llvm::zip(library->outputs(), call.outputs)) {
+    KERF_TRY(PendingFile file,
+             PendingFile::create(
+                 formatText("{}/{}", folder, fileNameFor(info.name, taken))));
+    KERF_CHECK(file.write([&](llvm::raw_ostream &out) -> Error {
+      printNpy(tensor, out);
+      return Error::success();
+    }));
+    files.push_back(std::move(file));
+  }
+  for (PendingFile &file : files)
+    KERF_CHECK(file.commit());
+  return Error::success();
 }
 
 std::string typeText(const llvm::json::Object &tensor) {

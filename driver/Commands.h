@@ -61,6 +61,8 @@ struct Workload {
   enum class MissingInputs : uint8_t { Refuse, MakeUp };
   static Expected<Workload> open(const Invocation &invocation,
                                  MissingInputs missing);
+  /// As .npy files, all or none.
+  Error writeOutputs(StringRef folder) const;
 
   std::unique_ptr<Compilation> compilation; // Null if a library was given.
   std::unique_ptr<MLIRContext> ownContext;

@@ -2,6 +2,7 @@
 
 #include "ir/Files.h"
 #include "ir/Suggestions.h"
+#include "runtime/Model.h"
 
 #include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/ADT/StringExtras.h"
@@ -90,7 +91,7 @@ Error Library::describeOutputs(ArrayRef<kerf_tensor> inputs,
 
 Error Library::run(ArrayRef<kerf_tensor> inputs,
                    MutableArrayRef<kerf_tensor> outputs, Keeper keep,
-                   Observer observer, double *kernelSeconds) {
+                   Probes probes) {
   kerf_error error;
   kerf_context *context = nullptr;
   if (std::scoped_lock lock(mutex); !idleContexts.empty()) {
@@ -101,16 +102,22 @@ Error Library::run(ArrayRef<kerf_tensor> inputs,
     KERF_CHECK(
         toError(kerf_context_open(loaded.model, &context, &error), error));
   kerf_observer *forward = [](void *user, size_t kernel, const void *result) {
-    (*static_cast<Observer *>(user))(kernel, result);
+    static_cast<Probes *>(user)->observer(kernel, result);
   };
-  kerf_observe(context, observer ? forward : nullptr, &observer);
+  kerf_observe(context, probes.observer ? forward : nullptr, &probes);
   SmallVector<size_t> late;
   for (auto [position, output] : llvm::enumerate(outputs))
     if (!output.data)
       late.push_back(position);
-  kerf_time_kernels(context, kernelSeconds);
+  kerf_time_kernels(context, probes.kernelSeconds);
+  auto intercept = [&](const Interceptor *interceptor) {
+    if (probes.interceptor)
+      reinterpret_cast<ContextHeader *>(context)->interceptor = interceptor;
+  };
+  intercept(probes.interceptor);
   kerf_status status = kerf_run(context, inputs.data(), inputs.size(),
                                 outputs.data(), outputs.size(), &error);
+  intercept(nullptr);
   for (size_t position : late) {
     if (status == KERF_OK)
       keep(position, outputs[position]);

@@ -10,6 +10,8 @@
 
 #include <mutex>
 
+struct Interceptor;
+
 namespace kerf {
 
 /// Any number of threads may run one library at once.
@@ -27,15 +29,20 @@ public:
   /// An error that lists the inputs, unless `names` are just those.
   Error checkInputNames(ArrayRef<std::string> names) const;
 
-  using Observer = function_ref<void(size_t kernel, const void *result)>;
+  /// Ways to look into a run.
+  struct Probes {
+    function_ref<void(size_t kernel, const void *result)> observer;
+    double *kernelSeconds;
+    /// Only for a library that this process has compiled.
+    const Interceptor *interceptor;
+  };
   /// Sets all of each output but its `data`.
   Error describeOutputs(ArrayRef<kerf_tensor> inputs,
                         MutableArrayRef<kerf_tensor> outputs) const;
   /// Must copy an output whose shape came out only in the run.
   using Keeper = function_ref<void(size_t position, const kerf_tensor &output)>;
   Error run(ArrayRef<kerf_tensor> inputs, MutableArrayRef<kerf_tensor> outputs,
-            Keeper keep, Observer observer = nullptr,
-            double *kernelSeconds = nullptr);
+            Keeper keep, Probes probes = {});
 
 private:
   Library() = default;

@@ -107,7 +107,12 @@ Error Compilation::schedule() {
   std::vector<Problem> all;
   for (ModuleOp version : versions())
     llvm::append_range(all, problems(version));
+  std::mt19937 random(options.scheduleSeed.value_or(0));
   for (Problem &problem : all) {
+    if (options.scheduleSeed) {
+      problem.kernel.setSchedule(randomSchedule(problem, random).str());
+      continue;
+    }
     if (!isEnabled("schedule")) {
       problem.kernel.setSchedule(plainSchedule(machine).str());
       continue;

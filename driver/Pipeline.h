@@ -28,6 +28,8 @@ struct CompileOptions {
   /// The recorded device to compile for, in place of this machine.
   std::string device;
   std::set<std::string> disabledPasses;
+  /// If set, the seed of schedules that are drawn at random.
+  std::optional<uint32_t> scheduleSeed;
   /// For `kerf_open_<name>`; by default the model file's.
   std::string name;
   /// Hears how far compiling is, and may stop it.

@@ -1,48 +1,7 @@
 #include "driver/Commands.h"
-#include "driver/TensorFiles.h"
-
-#include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/FileSystem.h"
 
 namespace kerf {
 namespace {
-
-/// An output's name may hold anything, but its file must stay in the folder.
-std::string fileNameFor(StringRef output, std::set<std::string> &taken) {
-  constexpr size_t maxLength = 200;
-  std::string stem = output.take_front(maxLength).str(), name;
-  std::ranges::replace_if(
-      stem,
-      [](char c) {
-        return c == '/' || (llvm::isASCII(c) && !llvm::isPrint(c));
-      },
-      '_');
-  for (int copy = 1; name.empty() || !taken.insert(name).second; ++copy)
-    name = copy == 1 ? stem + ".npy" : formatText("{}.{}.npy", stem, copy);
-  return name;
-}
-
-Error writeOutputs(const Workload &work, StringRef folder) {
-  if (std::error_code code = llvm::sys::fs::create_directories(folder))
-    return makeError("{}: cannot create the folder: {}", folder,
-                     code.message());
-  std::set<std::string> taken;
-  std::vector<PendingFile> files;
-  for (auto [info, tensor] :
-       llvm::zip(work.library->outputs(), work.call.outputs)) {
-    KERF_TRY(PendingFile file,
-             PendingFile::create(
-                 formatText("{}/{}", folder, fileNameFor(info.name, taken))));
-    KERF_CHECK(file.write([&](llvm::raw_ostream &out) -> Error {
-      printNpy(tensor, out);
-      return Error::success();
-    }));
-    files.push_back(std::move(file));
-  }
-  for (PendingFile &file : files)
-    KERF_CHECK(file.commit());
-  return Error::success();
-}
 
 /// The positions and values of the largest elements, for each row of the last
 /// axis.
@@ -71,7 +30,7 @@ Error runCommand(const Invocation &invocation) {
            Workload::open(invocation, Workload::MissingInputs::Refuse));
   KERF_CHECK(within(invocation.file, work.call.run()));
   if (!invocation.output.empty())
-    KERF_CHECK(writeOutputs(work, invocation.output));
+    KERF_CHECK(work.writeOutputs(invocation.output));
   for (auto [info, tensor] :
        llvm::zip(work.library->outputs(), work.call.outputs)) {
     llvm::outs() << info.name << ": " << toString(tensor.tensorType()) << '\n';

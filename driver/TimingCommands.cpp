@@ -102,7 +102,7 @@ Error profileCommand(const Invocation &invocation) {
   std::vector<std::vector<double>> times(kernels.size());
   std::vector<double> latest(kernels.size());
   KERF_CHECK(timeRuns(invocation.seconds, [&]() -> Error {
-               KERF_CHECK(work.call.run(nullptr, latest.data()));
+               KERF_CHECK(work.call.run({.kernelSeconds = latest.data()}));
                for (auto [all, seconds] : llvm::zip(times, latest))
                  all.push_back(seconds);
                return Error::success();

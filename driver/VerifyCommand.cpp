@@ -5,6 +5,7 @@
 #include "autotune/Specimen.h"
 #include "codegen/Description.h"
 #include "driver/Commands.h"
+#include "driver/GuardPages.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -22,13 +23,14 @@ static Expected<std::string> findCulprit(Workload &work, double tolerance) {
     KERF_CHECK(evaluator.bind(argument, input));
   auto kernels = llvm::to_vector(model.getOps<KernelOp>());
   std::vector<Literal> results;
-  KERF_CHECK(work.call.run([&](size_t number, const void *elements) {
+  auto keep = [&](size_t number, const void *elements) {
     TensorType type = kernels[number].getType();
     results.push_back(Literal::borrow(type.getElementType(),
                                       evaluator.resolve(type.getShape()),
                                       elements)
                           .copy());
-  }));
+  };
+  KERF_CHECK(work.call.run({.observer = keep}));
 
   for (auto [number, kernel, result] : llvm::enumerate(kernels, results)) {
     KERF_TRY(Literal expected, evaluator.evaluate(kernel.getResult()));
@@ -53,11 +55,16 @@ Error verifyCommand(const Invocation &invocation) {
   KERF_TRY(Workload work,
            Workload::open(invocation, Workload::MissingInputs::MakeUp));
   KERF_CHECK(within(invocation.file, work.call.run()));
+  if (!invocation.output.empty())
+    KERF_CHECK(work.writeOutputs(invocation.output));
   KERF_TRY(std::vector<Literal> expected,
            evaluateModel(work.compilation->source(), work.call.inputs));
   // The roundings of narrow floats add up from layer to layer.
   constexpr double exact = 1e-4, growth = 4;
   KERF_TRY(func::FuncOp planned, work.compilation->planned());
+  if (!work.compilation->target().gpu)
+    KERF_CHECK(
+        within(invocation.file, checkWithGuardPages(planned, work.call)));
   double ofKernel = toleranceFor(planned, work.compilation->target());
   double tolerance = invocation.tolerance.value_or(
       ofKernel > exact ? growth * ofKernel : ofKernel);

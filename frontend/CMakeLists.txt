@@ -7,6 +7,7 @@ kerf_library(KerfFrontend USES KerfIR SOURCES
   ElementwiseOperators.cpp
   Import.cpp
   IndexingOperators.cpp
+  Limits.cpp
   LossOperators.cpp
   MatrixOperators.cpp
   Node.cpp

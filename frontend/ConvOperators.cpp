@@ -46,10 +46,8 @@ Tensor importConvTranspose(Node &n) {
   Axes extra = n.integers("output_padding", Axes(std::max<int64_t>(rank, 0)));
   Axes wanted = n.integers("output_shape", {});
   if (!window || groups < 1 || std::ssize(extra) != rank ||
-      (!wanted.empty() && std::ssize(wanted) < rank) ||
-      *llvm::min_element(window->strides) < 1 ||
-      *llvm::min_element(window->dilations) < 1)
-    return n.graph.fail("the groups, strides or output sizes are not possible");
+      (!wanted.empty() && std::ssize(wanted) < rank))
+    return n.graph.fail("the groups or output sizes are not possible");
   StringRef mode = n.text("auto_pad", "");
   SymInt outputs = w.extent(1);
 
@@ -144,6 +142,15 @@ std::optional<Window> readWindow(Node &n, Tensor x, ArrayRef<int64_t> taps) {
   if (!llvm::is_contained({"", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"},
                           mode))
     n.graph.fail("auto_pad '{}' is not supported", mode);
+  for (auto [name, values] : {std::pair("kernel_shape", &window.taps),
+                              {"strides", &window.strides},
+                              {"dilations", &window.dilations}})
+    for (int64_t value : *values)
+      if (value < 1 || value > maxLateSize)
+        n.graph.fail("{} has {}, but must be from 1 to {}", name, value,
+                     maxLateSize);
+  if (Error error = checkExtents(join(window.taps)))
+    n.graph.fail("the window's {}", llvm::toString(std::move(error)));
   if (n.graph.failed())
     return std::nullopt;
 

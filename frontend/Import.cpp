@@ -46,19 +46,47 @@ Error refuseUnsupported(const onnx::Model &model) {
   return makeError("the model uses operators that are not supported:{}", list);
 }
 
+/// The C API takes these names as strings, and tells inputs apart by them.
+Error checkInterface(const onnx::Model &model) {
+  std::vector<onnx::ValueInfo> values = callerInputs(model);
+  DenseSet<StringRef> seen;
+  for (const onnx::ValueInfo &input : values)
+    if (!seen.insert(input.name).second)
+      return makeError("two inputs are called '{}'", input.name);
+  llvm::append_range(values, model.graph.outputs);
+  if (std::ssize(values) > limits::maxInputsAndOutputs)
+    return makeError(
+        "the model has {} inputs and outputs, but may have at most {}",
+        values.size(), limits::maxInputsAndOutputs);
+  for (const onnx::ValueInfo &value : values) {
+    std::string names = value.name.str();
+    for (const onnx::Dimension &dimension :
+         value.shape.value_or(std::vector<onnx::Dimension>()))
+      names += dimension.name;
+    if (StringRef(names).contains('\0'))
+      return makeError("there is a NUL character in the name of '{}', or of "
+                       "one of its dimensions",
+                       value.name.split('\0').first);
+  }
+  return Error::success();
+}
+
 class Importer {
 public:
   Importer(onnx::Model &model, const ImportOptions &options, ModuleOp module)
       : model(model), options(options), context(module.getContext()),
         graph(OpBuilder::atBlockEnd(module.getBody()), module.getLoc()),
         session{model, graph, DenseMap<Value, Quantized>()},
-        scope(session, model.graph, model.opset) {}
+        scope(session, model.graph, model.opset) {
+    graph.admit = [this](Operation *op) { return session.budget.admit(op); };
+  }
 
   Error run() {
     if (model.opset < oldestOpset)
       return makeError("the model has opset {}; wanted {} or later",
                        model.opset, oldestOpset);
     KERF_CHECK(refuseUnsupported(model));
+    KERF_CHECK(checkInterface(model));
     function = func::FuncOp::create(graph.ops, graph.location, "main",
                                     graph.ops.getFunctionType({}, {}));
     graph.ops.setInsertionPointToEnd(function.addEntryBlock());
@@ -97,6 +125,7 @@ private:
     Shape shape;
     for (auto [axis, dimension] : llvm::enumerate(*input.shape))
       shape.push_back(extentOf(input, axis, dimension));
+    KERF_CHECK(checkExtents(shape));
     graph.location = NameLoc::get(StringAttr::get(context, input.name));
     if (auto constant = options.constants.find(input.name.str());
         constant != options.constants.end())
@@ -108,7 +137,6 @@ private:
       return makeError("has shape {}, but nhwc needs 4 axes", toString(shape));
     if (isChannelsLast)
       shape = select(shape, {0, 2, 3, 1});
-    KERF_CHECK(checkExtents(shape));
     Tensor tensor = graph(function.front().addArgument(
         TensorType::get(element, shape), graph.location));
     argumentNames.push_back(named(input.name));
@@ -125,6 +153,7 @@ private:
     if (!fits)
       return makeError("the constant is {}, but must be {}",
                        toString(value.tensorType()), toString(type));
+    session.budget.credit(value.size());
     scope.define(name, graph.constant(value.copy()));
     return Error::success();
   }

@@ -189,11 +189,10 @@ Tensor Node::tensor(StringRef name) {
       return graph.constant(
           Literal::from(i64, std::ssize(given.integers), given.integers));
     case Kind::Tensor: {
-      Expected<Literal> literal =
-          scope.session.model.load(given.tensor, f32.getContext());
-      return literal ? graph.constant(*literal)
-                     : graph.fail("attribute '{}': {}", name,
-                                  llvm::toString(literal.takeError()));
+      Expected<Tensor> constant = scope.session.constant(given.tensor);
+      return constant ? *constant
+                      : graph.fail("attribute '{}': {}", name,
+                                   llvm::toString(constant.takeError()));
     }
     default:
       break;

@@ -2,9 +2,10 @@
 
 #include "frontend/Onnx.h"
 
+#include "frontend/Limits.h"
 #include "ir/Files.h"
 
-#include "llvm/Support/MathExtras.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 
 namespace kerf::onnx {
@@ -41,9 +42,15 @@ Expected<Type> elementType(int64_t dataType, MLIRContext *context) {
 Expected<Model> Model::read(StringRef path) {
   if (path.starts_with(operatorPrefix))
     return ofOneOperator(path);
+  KERF_TRY(auto file, mapFile(path));
+  return parse(std::move(file), path);
+}
+
+Expected<Model> Model::parse(std::unique_ptr<llvm::MemoryBuffer> file,
+                             StringRef path) {
   Model model;
   model.path = path;
-  KERF_TRY(model.file, mapFile(path));
+  model.file = std::move(file);
   StringRef bytes = model.file->getBuffer();
   if (bytes.empty())
     return makeError("{}: the file is empty; wanted an ONNX model", path);
@@ -69,15 +76,13 @@ Expected<Model> Model::read(StringRef path) {
     return makeError("{}: found no {}; the file is cut off, or is not an ONNX "
                      "model",
                      path, model.opset == 0 ? "opset" : "graph outputs");
+  KERF_CHECK(within(path, limits::checkExpansion(model)));
   return model;
 }
 
 const Function *Model::functionFor(const Node &node) const {
-  for (const Function &function : functions)
-    if (function.name == node.opType && function.domain == node.domain &&
-        function.overload == node.overload)
-      return &function;
-  return nullptr;
+  auto found = functions.find({node.domain, node.opType, node.overload});
+  return found == functions.end() ? nullptr : &found->second;
 }
 
 Expected<StringRef> Model::externalBytes(const Tensor &tensor, int64_t size) {
@@ -89,7 +94,8 @@ Expected<StringRef> Model::externalBytes(const Tensor &tensor, int64_t size) {
   // The test is on the name alone: in a download cache, the data is a symbolic
   // link that leads elsewhere.
   StringRef location = entry("location", "");
-  if (location.empty() || paths::is_absolute(location) ||
+  if (location.empty() || location.contains('\0') ||
+      paths::is_absolute(location) ||
       std::find(paths::begin(location), paths::end(location), "..") !=
           paths::end(location))
     return makeError("its data is at '{}', outside the model's folder",
@@ -99,6 +105,9 @@ Expected<StringRef> Model::externalBytes(const Tensor &tensor, int64_t size) {
   paths::append(full, location);
   std::unique_ptr<llvm::MemoryBuffer> &mapped = externalFiles[location];
   if (!mapped) {
+    // Reading a pipe or a device might never end.
+    if (llvm::sys::fs::exists(full) && !llvm::sys::fs::is_regular_file(full))
+      return makeError("{} is not a regular file", full);
     KERF_TRY(mapped, mapFile(full));
   }
   uint64_t offset = 0, length = size;
@@ -115,12 +124,9 @@ Expected<StringRef> Model::externalBytes(const Tensor &tensor, int64_t size) {
 
 Expected<Literal> Model::load(const Tensor &tensor, MLIRContext *context) {
   KERF_TRY(Type type, elementType(tensor.dataType, context));
-  int64_t count = 1, size = byteWidthOf(type);
-  for (int64_t extent : tensor.dims) {
-    if (extent < 0 || llvm::MulOverflow(size, extent, size))
-      return makeError("shape {} is not possible", toString(join(tensor.dims)));
-    count *= extent;
-  }
+  KERF_CHECK(checkExtents(join(tensor.dims)));
+  int64_t count = llvm::product_of(tensor.dims),
+          size = count * byteWidthOf(type);
   std::optional<StringRef> bytes = tensor.raw;
   if (!tensor.external.empty()) {
     KERF_TRY(bytes, externalBytes(tensor, size));

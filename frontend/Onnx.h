@@ -83,11 +83,15 @@ inline constexpr StringLiteral operatorPrefix = "op:";
 class Model {
 public:
   static Expected<Model> read(StringRef path);
+  /// `path` names it in messages, and is where its external data is.
+  static Expected<Model> parse(std::unique_ptr<llvm::MemoryBuffer> file,
+                               StringRef path);
 
   std::string path;
   int64_t opset = 0;
   Graph graph;
-  std::vector<Function> functions;
+  /// By domain, name and overload.
+  std::map<std::array<StringRef, 3>, Function> functions;
 
   /// Keeps `text` for as long as the model lives.
   StringRef own(std::string text) {

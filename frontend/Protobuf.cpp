@@ -1,6 +1,6 @@
 // Decodes ONNX's messages. The field numbers are those of onnx.proto.
 
-#include "frontend/Onnx.h"
+#include "frontend/Limits.h"
 
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -58,7 +58,12 @@ private:
   protozero::pbf_reader &reader;
 };
 
+struct TooMany {};
+thread_local int64_t messagesLeft = 0;
+
 void forEachField(StringRef message, function_ref<void(unsigned, Field)> read) {
+  if (--messagesLeft < 0)
+    throw TooMany();
   protozero::pbf_reader reader(message.data(), message.size());
   while (reader.next())
     read(reader.tag(), Field(reader));
@@ -105,12 +110,11 @@ void read(StringRef message, Graph &graph);
 
 /// Subgraphs nest, and the stack must not run out on them.
 struct TooDeep {};
-constexpr int maxGraphDepth = 64;
 
 void readSubgraph(StringRef message, Attribute &attribute) {
   thread_local int depth = 0;
   llvm::SaveAndRestore deeper(depth, depth + 1);
-  if (depth > maxGraphDepth)
+  if (depth > limits::maxNesting)
     throw TooDeep();
   read(message, *(attribute.graph = std::make_shared<Graph>()));
 }
@@ -208,7 +212,8 @@ void readOpset(StringRef message, int64_t &opset) {
     opset = version;
 }
 
-void read(StringRef message, Function &function) {
+void readFunction(StringRef message, Model &model) {
+  Function function;
   Graph &body = function.body;
   forEachField(message, [&](unsigned number, Field field) {
     switch (number) {
@@ -223,6 +228,8 @@ void read(StringRef message, Function &function) {
     default: field.skip();
     }
   });
+  std::array key{function.domain, function.name, function.overload};
+  model.functions.emplace(key, std::move(function));
 }
 
 void read(StringRef message, Model &model) {
@@ -230,7 +237,7 @@ void read(StringRef message, Model &model) {
     switch (number) {
     case 7: read(field.bytes(), model.graph); break;
     case 8: readOpset(field.bytes(), model.opset); break;
-    case 25: read(field.bytes(), model.functions.emplace_back()); break;
+    case 25: readFunction(field.bytes(), model); break;
     default: field.skip();
     }
   });
@@ -238,6 +245,7 @@ void read(StringRef message, Model &model) {
 // clang-format on
 
 template <typename Message> Error guardedRead(StringRef bytes, Message &into) {
+  messagesLeft = limits::maxMessages;
   try {
     read(bytes, into);
     return Error::success();
@@ -246,7 +254,10 @@ template <typename Message> Error guardedRead(StringRef bytes, Message &into) {
                      "runs past the end of its {} bytes",
                      bytes.size());
   } catch (const TooDeep &) {
-    return makeError("subgraphs nest more than {} deep", maxGraphDepth);
+    return limits::tooDeep();
+  } catch (const TooMany &) {
+    return makeError("the file has more than {} nodes, attributes and tensors",
+                     limits::maxMessages);
   } catch (const protozero::exception &) {
     return makeError("the file is damaged, or is not in ONNX's format");
   }

@@ -4,9 +4,6 @@
 
 namespace kerf {
 
-/// Of functions and subgraphs within each other. It ends a recursive function.
-static constexpr int maxNesting = 64;
-
 const OperatorTable &operatorTable() {
   static const OperatorTable table = [] {
     OperatorTable table;
@@ -98,6 +95,12 @@ neededNodes(const onnx::Graph &graph, ArrayRef<onnx::ValueInfo> outputs,
   return order;
 }
 
+Expected<Tensor> Session::constant(const onnx::Tensor &tensor) {
+  KERF_TRY(Literal literal, model.load(tensor, graph.ops.getContext()));
+  budget.credit(literal.size());
+  return graph.constant(literal);
+}
+
 Scope::Scope(Session &session, const onnx::Graph &proto, int64_t opset,
              const Scope *parent, int depth)
     : session(session), opset(opset), proto(proto), parent(parent),
@@ -116,22 +119,23 @@ Expected<Item> Scope::lookUp(StringRef name) {
       return found->second;
     }
     if (const onnx::Tensor *initializer = scope->initializers.lookup(name)) {
-      Expected<Literal> literal =
-          session.model.load(*initializer, session.graph.ops.getContext());
-      if (!literal)
-        return within(formatText("initializer '{}'", name),
-                      literal.takeError());
       // The constant may be inside a loop, so it is this scope's alone.
-      return values[name] = session.graph.constant(*literal);
+      Tensor constant;
+      KERF_CHECK(within(formatText("initializer '{}'", name),
+                        session.constant(*initializer).moveInto(constant)));
+      return values[name] = constant;
     }
   }
   return makeError("nothing in the graph produces '{}'", name);
 }
 
 Expected<Outputs> Scope::run() {
-  if (depth > maxNesting)
-    return makeError("functions and subgraphs nest more than {} deep",
-                     maxNesting);
+  if (depth > limits::maxNesting)
+    return limits::tooDeep();
+  // An empty body counts too, as loops within loops would run it without end.
+  session.nodeCount += std::max<int64_t>(std::ssize(proto.nodes), 1);
+  if (session.nodeCount > limits::maxNodes)
+    return limits::tooManyNodes();
   KERF_TRY(auto nodes, neededNodes(proto, proto.outputs));
   llvm::SaveAndRestore location(session.graph.location);
   for (const onnx::Node *node : nodes)

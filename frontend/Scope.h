@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include "frontend/Limits.h"
 #include "frontend/Operators.h"
 
 namespace kerf {
@@ -24,6 +25,10 @@ struct Session {
   GraphBuilder &graph;
   /// The results of DequantizeLinear, with what they were made from.
   DenseMap<Value, Quantized> dequantized;
+  limits::Budget budget;
+  int64_t nodeCount = 0;
+
+  Expected<Tensor> constant(const onnx::Tensor &tensor);
 };
 
 class Scope {

@@ -58,12 +58,16 @@ Tensor GraphBuilder::finish(Operation *op) {
   Expected<TensorType> type = cast<GraphOp>(op).inferType();
   if (Error problem = type ? checkExtents(type->getShape()) : type.takeError())
     fail("{}", llvm::toString(std::move(problem)));
+  Value result = op->getResult(0);
+  if (!failed()) {
+    result.setType(*type);
+    if (Error problem = admit ? admit(op) : Error::success())
+      fail("{}", llvm::toString(std::move(problem)));
+  }
   if (failed()) {
     op->erase();
     return fail("");
   }
-  Value result = op->getResult(0);
-  result.setType(*type);
   while (Operation *producer = result.getDefiningOp()) {
     Value folded = fold(ops, producer);
     if (!folded)

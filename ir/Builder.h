@@ -50,6 +50,8 @@ public:
 
   OpBuilder ops;
   Location location;
+  /// If set, it may refuse an operation once that has its type.
+  std::function<Error(Operation *)> admit;
 
   Tensor operator()(Value value) { return {*this, value}; }
 

@@ -214,6 +214,26 @@ bool worksInPlace(Operation *op) {
   return isa_and_present<SortOp, ScatterOp, SuppressOp>(op);
 }
 
+SymInt workPerElement(Operation *anchor) {
+  if (!anchor)
+    return 1;
+  ArrayRef<SymInt> source = shapeOf(anchor->getOperand(0));
+  return TypeSwitch<Operation *, SymInt>(anchor)
+      .Case([&](ReduceOp op) {
+        return numElements(select(source, op.getAxes()));
+      })
+      .Case([&](PoolOp op) { return llvm::product_of(op.getTaps()); })
+      .Case([&](MatmulOp) { return source.back(); })
+      .Case([&](ConvOp op) {
+        return numElements(shapeOf(op.getFilter()).drop_back(2));
+      })
+      .Case([&](WinogradOp) { return 9 * source.back(); })
+      .Case([&](AttentionOp op) {
+        return 2 * shapeOf(op.getKey()).take_back(2)[0];
+      })
+      .Default(SymInt(3)); // The passes of a softmax or a norm.
+}
+
 ValueRange factorsOf(Operation *op) {
   if (isa_and_present<MatmulOp, ConvOp, WinogradOp>(op))
     return op->getOperands();

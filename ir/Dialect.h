@@ -99,6 +99,8 @@ bool isAnchor(Operation *op);
 bool worksInPlace(Operation *op);
 /// The operands that a contraction multiplies; none for another `op`, or null.
 ValueRange factorsOf(Operation *op);
+/// The multiply-adds, or the like, behind each element of an anchor's result.
+SymInt workPerElement(Operation *anchor);
 /// For a view or a reshape: where the element at `index` comes from.
 Index sourceIndex(Operation *op, ArrayRef<SymInt> index);
 /// For a reshape or a permutation: where the element at `index` goes.

@@ -15,6 +15,13 @@ bool isSmall(Value value) {
   return count && *count <= maxFoldedElements && isStatic(shapeOf(value));
 }
 
+/// Whether it is short enough to be a list of sizes, or of a layer's scales.
+bool isList(Value value) {
+  constexpr int64_t maxLength = 1 << 20;
+  return isStatic(shapeOf(value)) &&
+         typeOf(value).getNumElements().constantTerm() <= maxLength;
+}
+
 /// Whether `op`'s attributes are free of symbolic dimensions.
 bool hasStaticAttributes(Operation *op) {
   return llvm::none_of(op->getAttrDictionary(), [](NamedAttribute attribute) {
@@ -273,7 +280,7 @@ Value materialize(OpBuilder &builder, Location location,
 
 std::optional<Shape> knownIntegers(Value value) {
   Operation *op = value.getDefiningOp();
-  if (!op || !elementTypeOf(value).isInteger() || !isStatic(shapeOf(value)))
+  if (!op || !elementTypeOf(value).isInteger() || !isList(value))
     return std::nullopt;
   if (auto sizes = dyn_cast<SizesOp>(op))
     return Shape(sizes.getValues());
@@ -286,7 +293,7 @@ std::optional<Shape> knownIntegers(Value value) {
 }
 
 std::optional<std::vector<double>> knownReals(Value value) {
-  if (!WeightAnalysis().isConstant(value))
+  if (!isList(value) || !WeightAnalysis().isConstant(value))
     return std::nullopt;
   std::optional<Literal> literal =
       llvm::expectedToOptional(Evaluator().evaluate(value));

@@ -19,14 +19,26 @@ bool isStatic(ArrayRef<SymInt> shape) {
 Error checkExtents(ArrayRef<SymInt> shape) {
   // Keeps byte counts, and sums of them, far from overflow.
   constexpr double maxElements = 0x1p48;
-  double elements = 1;
+  // Some operators double the rank of an input or an output, which may be 16.
+  constexpr size_t maxRank = 32;
+  // Of the number of elements, once its formula is multiplied out.
+  constexpr double maxTerms = 4096;
+  if (shape.size() > maxRank)
+    return makeError("a tensor has {} axes, but may have at most {}",
+                     shape.size(), maxRank);
+  double elements = 1, terms = 1;
   for (const SymInt &extent : shape) {
+    terms *= std::max(
+        double(extent.terms().size()) + (extent.constantTerm() != 0), 1.0);
     if (provablyLess(extent, 0))
       return makeError("shape {} is negative", toString(shape));
     elements *= std::max(double(extent.range().min), 1.0);
   }
   if (elements > maxElements)
     return makeError("shape {} is too large", toString(shape));
+  if (terms > maxTerms)
+    return makeError("shape {} is too intricate; fix its dimensions with --dim",
+                     toString(shape));
   return Error::success();
 }
 

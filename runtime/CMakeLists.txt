@@ -1,7 +1,7 @@
 # For each architecture: each target's runtime as one object, and stubs of libc
 # and libm. The compiler embeds them, and links them into each model library.
 set(common Cpu.c Dispatch.c Flow.c Model.c Shapes.c)
-set(cpu Context.c Pool.c)
+set(cpu Context.c CpuCount.c Pool.c)
 set(cuda cuda/Context.c cuda/Device.c cuda/Driver.c cuda/Graphs.c)
 file(GLOB_RECURSE headers *.h)
 
@@ -33,5 +33,5 @@ add_custom_target(KerfRuntime DEPENDS ${parts})
 set(KERF_RUNTIME_PARTS ${parts} ${CMAKE_CURRENT_SOURCE_DIR}/kerf.h PARENT_SCOPE)
 
 # What Kerf's own programs need to load and call a model library.
-add_library(KerfLoader STATIC Cpu.c Dispatch.c Loader.c Pool.c cuda/Driver.c)
+add_library(KerfLoader STATIC Cpu.c CpuCount.c Dispatch.c Loader.c Pool.c cuda/Driver.c)
 target_compile_definitions(KerfLoader PUBLIC $<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE>)

@@ -214,8 +214,14 @@ void kerfLaunch(kerf_context *context, int64_t position, int64_t kernel,
   if (*header->status != KERF_OK)
     return;
   double begin = header->kernelSeconds ? now() : 0;
-  runTasks(context, ((Kernel *const *)kerfProgram.kernels)[kernel], buffers,
-           taskCount);
+  Kernel *code = ((Kernel *const *)kerfProgram.kernels)[kernel];
+  if (header->interceptor)
+    header->interceptor->run(
+        header->interceptor->user,
+        &(KernelCall){position, code, taskCount, buffers, context->dimensions,
+                      context->scratch, context->scratchBytes});
+  else
+    runTasks(context, code, buffers, taskCount);
   if (header->kernelSeconds)
     header->kernelSeconds[position] += now() - begin;
   if (header->observer)

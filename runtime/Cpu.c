@@ -1,6 +1,5 @@
 #include "runtime/Cpu.h"
 
-#include <sched.h>
 #include <string.h>
 
 #if defined(__x86_64__)
@@ -61,10 +60,3 @@ bool kerfCpuHas(const char *feature) {
 #else
 bool kerfCpuHas(const char *feature) { return strcmp(feature, "neon") == 0; }
 #endif
-
-int32_t kerfCpuCount(void) {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
-    return 1;
-  return CPU_COUNT(&allowed);
-}

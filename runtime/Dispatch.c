@@ -101,6 +101,10 @@ kerf_status kerf_wait(kerf_context *context, kerf_error *error) {
   return context ? of(context)->wait(context, error) : isNull(error, "context");
 }
 
+size_t kerf_kernel_count(const kerf_model *model) {
+  return model ? of(model)->kernelCount(model) : 0;
+}
+
 void kerf_time_kernels(kerf_context *context, double *seconds) {
   if (context)
     of(context)->timeKernels(context, seconds);

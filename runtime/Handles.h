@@ -27,6 +27,7 @@ typedef struct Implementation {
                          kerf_tensor *, size_t, kerf_error *);
   kerf_status (*wait)(kerf_context *, kerf_error *);
   void (*timeKernels)(kerf_context *, double *);
+  size_t (*kernelCount)(const kerf_model *);
 } Implementation;
 
 /// Writes the message, if `error` is not null, and returns `status`.

@@ -62,6 +62,10 @@ static void timeKernels(kerf_context *context, double *seconds) {
   ((ContextHeader *)context)->kernelSeconds = seconds;
 }
 
+static size_t kernelCount(const kerf_model *model) {
+  return kerfProgram.kernelCount;
+}
+
 static const Implementation implementation = {
     .abiVersion = KERF_ABI_VERSION,
     .close = closeModel,
@@ -78,6 +82,7 @@ static const Implementation implementation = {
     .enqueue = kerfEnqueue,
     .wait = kerfWait,
     .timeKernels = timeKernels,
+    .kernelCount = kernelCount,
 };
 
 kerf_status kerf_open(uint32_t abi_version, const kerf_options *options,

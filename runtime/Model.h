@@ -19,6 +19,23 @@ typedef struct Slot {
   size_t bytes;
 } Slot;
 
+/// All that a CPU kernel is run with.
+typedef struct KernelCall {
+  int64_t position; // Among all kernels.
+  Kernel *kernel;
+  int64_t taskCount;
+  void *const *buffers;
+  const int64_t *dimensions;
+  void *scratch;
+  size_t scratchBytes;
+} KernelCall;
+
+/// Runs kernels in the runtime's stead, for the compiler that built it.
+typedef struct Interceptor {
+  void (*run)(void *user, const KernelCall *call);
+  void *user;
+} Interceptor;
+
 /// What the context of each target starts with.
 typedef struct ContextHeader {
   const Implementation *implementation;
@@ -26,6 +43,7 @@ typedef struct ContextHeader {
   kerf_observer *observer;
   void *observerUser;
   double *kernelSeconds;
+  const Interceptor *interceptor;
   Slot *slots;
 
   // Of the run in progress.

@@ -155,6 +155,7 @@ KERF_API kerf_status kerf_enqueue(kerf_context *context, void *stream,
  * It cannot wait for a graph of the caller's; call it after that has ended. */
 KERF_API kerf_status kerf_wait(kerf_context *context, kerf_error *error);
 
+KERF_API size_t kerf_kernel_count(const kerf_model *model);
 /* Makes each later run write how long each kernel took, in the order that
  * `kerf inspect` lists them. NULL ends that. */
 KERF_API void kerf_time_kernels(kerf_context *context, double *seconds);

@@ -6,6 +6,7 @@ unit that has passed is skipped until its preprocessed text, or the configuratio
 
 import hashlib
 import os
+import re
 import subprocess
 import sys
 import sysconfig
@@ -19,14 +20,29 @@ import numpy
 ROOT = Path(__file__).parents[1]
 BUILD = ROOT / "build"
 FOLDERS = ["ir", "frontend", "passes", "codegen", "runtime", "autotune", "driver", "python"]
-FOLDERS += ["test/e2e", "test/unit", "test/cuda", "bench", "examples"]
+FOLDERS += [
+    "test/e2e",
+    "test/unit",
+    "test/cuda",
+    "test/fuzz",
+    "test/compatibility",
+    "bench",
+    "examples",
+]
 OUTSIDE = [BUILD, "/usr/lib/llvm-22/include", nanobind.include_dir(), sysconfig.get_path("include")]
 OUTSIDE += [numpy.get_include()]
 CUDA = Path(sys.argv[2])
 OUTSIDE += [CUDA / f"nvidia/cu13/include/{part}" for part in ("", "cccl")]
 OUTSIDE += [CUDA / "cutlass_library/source/include"]
-FLAGS = ["-I.", "-Ibuild/tidy", "-D_GNU_SOURCE", *(f"-isystem{path}" for path in OUTSIDE)]
+FLAGS = [
+    "-I.",
+    "-Ibuild/tidy",
+    "-Iruntime",
+    "-D_GNU_SOURCE",
+    *(f"-isystem{path}" for path in OUTSIDE),
+]
 FLAGS += [f'-DKERF_{name}="."' for name in ("VERSION", "SOURCE_DIR", "BINARY_DIR", "CLANGXX")]
+ENTRY = re.compile(r"int (main|LLVMFuzzerTestOneInput)\(")
 
 
 def units() -> list[Path]:
@@ -41,7 +57,7 @@ def units() -> list[Path]:
         found += sorted(folder.rglob("*.c"))
         sources = sorted(folder.rglob("*.cpp"))
         # Two programs cannot share a unit.
-        mains = [source for source in sources if "\nint main(" in source.read_text()][1:]
+        mains = [source for source in sources if ENTRY.search(source.read_text())][1:]
         if sources:
             unit = BUILD / "tidy" / f"{folder.name}.cpp"
             unit.write_text("".join(f'#include "{s}"\n' for s in sources if s not in mains))

@@ -12,4 +12,8 @@ kerf_use_precompiled_header(kerf-tests)
 set_source_files_properties(unit/TunerTest.cpp PROPERTIES
   COMPILE_DEFINITIONS KERF_BINARY_DIR="${PROJECT_BINARY_DIR}")
 
+if(KERF_SANITIZE)
+  add_subdirectory(fuzz)
+endif()
+
 configure_file(lit/lit.site.cfg.in lit/lit.site.cfg @ONLY)

@@ -20,9 +20,15 @@ IMAGES = ROOT / "examples/digits/images.npy"
 def kerf_command(*arguments, status=0, **variables):
     environment = os.environ | {name: str(value) for name, value in variables.items()}
     command = [KERF, *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, text=True, env=environment)
+    result = subprocess.run(command, capture_output=True, errors="surrogateescape", env=environment)
     assert result.returncode == status, result.stderr
     return result
+
+
+def refusal(*arguments):
+    result = kerf_command(*arguments, status=1)
+    assert result.stdout == ""
+    return result.stderr
 
 
 def write_model(folder, text, weights=None, opset=20, name="model", data_file=None):

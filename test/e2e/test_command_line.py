@@ -7,7 +7,16 @@ import numpy as np
 import onnx
 import pytest
 
-from support import DIGITS, IMAGES, ROOT, assert_close, kerf_command, reference, write_model
+from support import (
+    DIGITS,
+    IMAGES,
+    ROOT,
+    assert_close,
+    kerf_command,
+    reference,
+    refusal,
+    write_model,
+)
 
 SQUARE = "(float[2,3] x) => (float[2,3] y) { y = Mul(x, x) }"
 
@@ -17,12 +26,6 @@ def library(tmp_path_factory):
     path = tmp_path_factory.mktemp("a folder") / "digits.so"
     kerf_command("compile", DIGITS, "-o", path, "--no-db")
     return path
-
-
-def refusal(*arguments):
-    result = kerf_command(*arguments, status=1)
-    assert result.stdout == ""
-    return result.stderr
 
 
 def test_the_demo_reads_the_digits():
@@ -58,19 +61,6 @@ def test_tensor_file_forms(form, tmp_path):
         "run", write_model(tmp_path, SQUARE), "--input", f"x={path}", "--output-dir", tmp_path
     )
     np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), x * x)
-
-
-def test_names_stay_text(tmp_path):
-    model = onnx.load(write_model(tmp_path, SQUARE))
-    model.graph.output[0].name = model.graph.node[0].output[0] = '../*/ "y"'
-    onnx.save(model, tmp_path / "odd name.onnx")
-    np.save(tmp_path / "x.npy", np.ones((2, 3), np.float32))
-    kerf_command("compile", tmp_path / "odd name.onnx", "-o", tmp_path / "m.so")
-    subprocess.run(["clang-22", "-fsyntax-only", "-Wall", "-Werror", tmp_path / "m.h"], check=True)
-    kerf_command(
-        "run", tmp_path / "m.so", "--input", f"x={tmp_path}/x.npy", "--output-dir", tmp_path / "out"
-    )
-    assert [file.name for file in (tmp_path / "out").iterdir()] == ['.._*_ "y".npy']
 
 
 def test_inspect_bench_and_profile(library):
@@ -119,73 +109,6 @@ def test_code_uses_the_widest_registers(arch, register):
 def test_compiling_twice_gives_the_same_bytes(library, tmp_path):
     kerf_command("compile", DIGITS, "-o", tmp_path / "again.so", "--no-db")
     assert (tmp_path / "again.so").read_bytes() == library.read_bytes()
-
-
-@pytest.mark.parametrize(
-    "contents, cause",
-    [
-        (None, "No such file"),
-        (b"", "empty"),
-        (DIGITS.read_bytes()[:5000], "cut off"),
-        (DIGITS.read_bytes()[:2], "cut off"),
-        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
-        (b"PK\3\4", "checkpoint"),
-        (b"\xff" * 99, "ONNX's format"),
-    ],
-    ids=["missing", "empty", "cut", "header", "pointer", "zip", "noise"],
-)
-def test_a_bad_model_leaves_earlier_output_alone(contents, cause, tmp_path):
-    model, folder = tmp_path / "bad.onnx", tmp_path / "out"
-    if contents is not None:
-        model.write_bytes(contents)
-    folder.mkdir()
-    (folder / "m.so").write_text("earlier")
-    message = refusal("compile", model, "-o", folder / "m.so")
-    assert cause in message.removeprefix(f"kerf: error: {model}: ")
-    assert [(file.name, file.read_text()) for file in folder.iterdir()] == [("m.so", "earlier")]
-
-
-def test_all_unsupported_operators_are_listed(tmp_path):
-    path = write_model(
-        tmp_path, "(float[2] x) => (float[2] c) { a = Frob(x) b = my.Relu(a) c = Frob(b) }"
-    )
-    message = refusal("compile", path, "-o", tmp_path / "m.so")
-    assert "Frob, in 'a', 'c'" in message and "my.Relu, in 'b'" in message
-    listed = json.loads(kerf_command("inspect", path, "--json").stdout)["unsupported_operators"]
-    assert listed[0] == {"operator": "Frob", "nodes": ["a", "c"]}
-
-
-@pytest.mark.parametrize(
-    "body, cause",
-    [
-        ("y = Add(x, w)", "node 'y' (Add): shapes [2, 3] and [4] do not broadcast"),
-        ("y = Relu(nothing)", "nothing in the graph produces 'nothing'"),
-        ("y = Relu(z) z = Relu(y)", "cycle"),
-        ("y = Relu<slope = 2>(x)", "attribute 'slope' is not supported"),
-        ("y = Softmax<axis = 2>(x)", "axis 2 is out of range"),
-        ("y = Conv(x)", "input 1 is missing"),
-        ("y = Cast<to = 8>(x)", "string is not supported"),
-        ("s = ArgMax(x) y = ReduceSum(x, s)", "not from the model's data"),
-    ],
-)
-def test_a_bad_graph_names_its_cause(body, cause, tmp_path):
-    path = write_model(tmp_path, f"(float[2,3] x) => (float[2,3] y) {{ {body} }}", {"w": (4,)})
-    assert cause in refusal("compile", path, "-o", tmp_path / "m.so")
-
-
-def test_a_tensor_beyond_any_memory_is_an_error(tmp_path):
-    text = "(float[1] x) => (float[] y) { y = Expand(x, w) }"
-    assert "out of memory" in refusal("bench", write_model(tmp_path, text, {"w": [2**47]}))
-
-
-def test_external_data_must_be_whole(tmp_path):
-    path, data = tmp_path / "m.onnx", tmp_path / "m.data"
-    onnx.save(onnx.load(DIGITS), path, save_as_external_data=True, location=data.name)
-    kerf_command("verify", path)
-    data.write_bytes(data.read_bytes()[:-9])
-    assert "m.data is cut off" in refusal("verify", path)
-    data.unlink()
-    assert "m.data: cannot read" in refusal("verify", path)
 
 
 @pytest.mark.parametrize(

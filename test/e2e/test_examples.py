@@ -1,18 +1,21 @@
 """The Python examples."""
 
+import http.client
 import io
+import json
 import os
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import pytest
 import sklearn.datasets
 import torch
 from PIL import Image
+from werkzeug.datastructures import FileStorage
 from werkzeug.serving import make_server
+from werkzeug.test import encode_multipart
 
 import flask_service
 import generate_names
@@ -40,13 +43,17 @@ def test_the_service_answers_concurrent_requests():
     threading.Thread(target=server.serve_forever, daemon=True).start()
 
     def post(file):
-        url = f"http://127.0.0.1:{server.port}/predict"
-        return httpx.post(url, files={"file": file}, timeout=120, trust_env=False)
+        boundary, body = encode_multipart({"file": FileStorage(io.BytesIO(file), "image.png")})
+        connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=120)
+        headers = {"Content-Type": f'multipart/form-data; boundary="{boundary}"'}
+        connection.request("POST", "/predict", body, headers)
+        reply = connection.getresponse()
+        return reply.status, reply.read()
 
     try:
         with ThreadPoolExecutor(6) as pool:
-            assert [reply.json() for reply in pool.map(post, files * 12)] == expected * 12
-        assert post(b"no image").status_code == 400
+            assert [json.loads(text) for _, text in pool.map(post, files * 12)] == expected * 12
+        assert post(b"no image")[0] == 400
     finally:
         server.shutdown()
 

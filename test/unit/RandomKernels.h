@@ -6,7 +6,7 @@
 #include "test/unit/Models.h"
 
 #include "codegen/Program.h"
-#include "driver/Call.h"
+#include "driver/GuardPages.h"
 
 namespace kerf::test {
 
@@ -54,11 +54,12 @@ protected:
       auto library =
           valueOf(Library::open(link(*planned, target).path(), upTo(3)));
       for (int run = 0; run < 3; ++run)
-        compareOnce(*library, toleranceFor(model, target));
+        compareOnce(*library, *planned->getOps<func::FuncOp>().begin(), target);
     }
   }
 
-  void compareOnce(Library &library, double tolerance) {
+  void compareOnce(Library &library, func::FuncOp planned,
+                   const Target &target) {
     DimensionSizes sizes;
     for (const SymInt &dimension : dimensionsOf(model))
       sizes[dimension.asAtom()->name] = upTo(dimension.range().max);
@@ -67,7 +68,9 @@ protected:
     ASSERT_EQ(messageOf(call.run()), "");
     EXPECT_LT(relativeError(call.outputs[0],
                             valueOf(evaluateModel(model, call.inputs))[0]),
-              tolerance);
+              toleranceFor(model, target));
+    if (!target.gpu)
+      EXPECT_EQ(messageOf(checkWithGuardPages(planned, call)), "");
   }
 
   Tensor convolution(int64_t groups, int64_t inputs, int64_t outputs,

@@ -1,0 +1,42 @@
+// Bounds on what a model may ask of the compiler. Each is far above any real
+// model, and keeps a small file from taking hours or gigabytes. They are listed
+// in docs/compatibility.md.
+
+#pragma once
+
+#include "frontend/Onnx.h"
+
+namespace kerf::limits {
+
+/// With functions expanded and loops unrolled. The largest language models have
+/// some 20,000.
+inline constexpr int64_t maxNodes = 200'000;
+/// Of functions and subgraphs within each other. It ends a recursive function.
+inline constexpr int maxNesting = 64;
+/// In the file: nodes, attributes, tensors and so on. Each takes far more
+/// memory than the two bytes that may encode it.
+inline constexpr int64_t maxMessages = 20 * maxNodes;
+/// The runtime keeps a list of them on its caller's stack.
+inline constexpr int64_t maxInputsAndOutputs = 10'000;
+
+Error tooManyNodes();
+Error tooDeep();
+/// Counts the nodes that functions expand to, without expanding them.
+Error checkExpansion(const onnx::Model &model);
+
+/// Sees each operation that the importer builds.
+class Budget {
+public:
+  Error admit(Operation *op);
+  /// Notes a constant that is in the model's file.
+  void credit(int64_t elements) {
+    largestWeight = std::max(largestWeight, elements);
+  }
+
+private:
+  Error checkFolding(Operation *op) const;
+
+  int64_t operations = 0, largestWeight = 0;
+};
+
+} // namespace kerf::limits

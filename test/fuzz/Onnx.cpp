@@ -1,0 +1,22 @@
+// Any bytes are either refused, or become a valid graph.
+
+#include "frontend/Import.h"
+#include "test/fuzz/Fuzzer.h"
+
+#include "mlir/IR/Verifier.h"
+
+using namespace kerf;
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+  std::optional<onnx::Model> model =
+      llvm::expectedToOptional(onnx::Model::parse(
+          llvm::MemoryBuffer::getMemBuffer(test::asText(data, size), "",
+                                           /*RequiresNullTerminator=*/false),
+          "/nonexistent/model.onnx"));
+  if (!model)
+    return 0;
+  if (auto module = llvm::expectedToOptional(
+          importModel(*model, {}, test::fuzzingContext())))
+    test::expect(succeeded(verify(**module)), "an imported graph is valid");
+  return 0;
+}

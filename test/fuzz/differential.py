@@ -1,0 +1,186 @@
+"""Holds compiled code against the evaluator and ONNX Runtime on random graphs, and shrinks any
+that fails. For CUDA, run it under scripts/cuda-sim.
+"""
+
+import argparse
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.reference
+import onnxruntime
+
+from graphs import F16, Grower
+
+KERF = Path(__file__).parents[2] / "build/bin/kerf"
+# glibc then fills what it allocates, the arena included, with NaN.
+POISON = {"MALLOC_PERTURB_": "256"}
+
+
+def names_in(case):
+    return [node.output[0] for node in case.nodes]
+
+
+def by_onnx_runtime(case):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    session = onnxruntime.InferenceSession(case.model(names_in(case)).SerializeToString(), options)
+    return session.run(None, case.inputs)
+
+
+def by_reference_evaluator(case):
+    with np.errstate(all="ignore"):
+        return onnx.reference.ReferenceEvaluator(case.model(names_in(case))).run(None, case.inputs)
+
+
+def opinions(case):
+    """All values, by each oracle that has them. Both get some corner cases wrong."""
+    for oracle in (by_onnx_runtime, by_reference_evaluator):
+        try:
+            results = oracle(case)
+        except Exception:
+            continue
+        yield oracle, case.weights | case.inputs | dict(zip(names_in(case), results, strict=True))
+
+
+def largest(x):
+    return float(np.abs(x[np.isfinite(x)].astype(float)).max(initial=0))
+
+
+def allowances(case, values):
+    """An output may cancel to nothing, so its error is a share of the largest value behind it."""
+    share = 1e-2 if any(x.dtype == F16 for x in values.values()) else 1e-4
+    scales = {name: largest(x) if x.dtype.kind == "f" else 0 for name, x in values.items()}
+    for node in case.nodes:
+        scales[node.output[0]] = max(scales.get(name, 0) for name in [*node.input, *node.output])
+    return {name: share * scales[name] for name in case.outputs}
+
+
+def difference(case, values, outputs, report):
+    for name, allowed in allowances(case, values).items():
+        got, wanted = outputs[name], values[name]
+        if (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
+            return f"{name} is {got.dtype}{got.shape}, but should be {wanted.dtype}{wanted.shape}"
+        if got.dtype.kind != "f":
+            allowed = 0
+        if not np.allclose(got, wanted, rtol=0, atol=allowed, equal_nan=True):
+            return f"{name} differs from the oracles"
+        [error] = re.findall(rf"^{name}: .* the error is (\S+)", report, re.MULTILINE)
+        # An error of INF is any but 0 where the evaluator has nothing but zeros.
+        if error == "INF" and got.dtype.kind == "f" and largest(got) <= allowed:
+            continue
+        if not float(error) * (largest(wanted) if allowed else 1) <= allowed:
+            return f"{name} differs from the evaluator"
+    return None
+
+
+def verify(case, folder):
+    onnx.save(case.model(), folder / "model.onnx")
+    command = [KERF, "verify", "model.onnx", "--no-db", "--output-dir", "out", *case.flags]
+    for name, x in case.inputs.items():
+        np.save(folder / f"{name}.npy", x)
+        command.append(f"--input={name}={name}.npy")
+    used = {symbol for name in case.inputs for symbol in case.symbols.get(name, {}).values()}
+    command += [f"--dim={name}={size}" for name, size in case.ranges.items() if name in used]
+    (folder / "command").write_text(" ".join(map(str, command)) + "\n")
+    return subprocess.run(
+        command, cwd=folder, env=os.environ | POISON, capture_output=True, text=True
+    )
+
+
+def fault_in(case, agreements=None):
+    """What is wrong, or None. `agreements` counts the oracle that agreed."""
+    with tempfile.TemporaryDirectory() as name:
+        result = verify(case, Path(name))
+        if result.returncode not in (0, 1) or not result.stdout:
+            return f"status {result.returncode}: {result.stderr.strip()}"
+        outputs = {output: np.load(f"{name}/out/{output}.npy") for output in case.outputs}
+    faults, agreeing = [], "by_kerfs_evaluator_alone"
+    for oracle, values in opinions(case):
+        faults.append(difference(case, values, outputs, result.stdout))
+        if faults[-1] is None:
+            agreeing = oracle.__name__
+            break
+    else:
+        if faults or result.returncode != 0:
+            return faults[0] if faults else result.stderr
+    if agreements is not None:
+        agreements[agreeing] += 1
+    return None
+
+
+def pruned(case):
+    needed, nodes = set(case.outputs), []
+    for node in reversed(case.nodes):
+        if node.output[0] in needed and node.output[0] not in case.inputs:
+            nodes.insert(0, node)
+            needed.update(node.input)
+    weights, inputs = (
+        {k: v for k, v in each.items() if k in needed} for each in (case.weights, case.inputs)
+    )
+    return replace(case, nodes=nodes, weights=weights, inputs=inputs)
+
+
+def simplifications(case):
+    for name in names_in(case):
+        if case.outputs != [name]:
+            yield replace(case, outputs=[name])
+    for name in case.outputs if len(case.outputs) > 2 else []:
+        yield replace(case, outputs=[other for other in case.outputs if other != name])
+    _, values = next(opinions(case), (None, {}))
+    for name in reversed(names_in(case)):
+        if name in values and name not in case.outputs:
+            yield replace(case, inputs=case.inputs | {name: values[name]})
+    for name, axes in case.symbols.items():
+        for axis in axes:
+            others = {k: v for k, v in axes.items() if k != axis}
+            yield replace(case, symbols=case.symbols | {name: others})
+    for flag in case.flags:
+        if not flag.startswith(("--arch", "--target")):
+            yield replace(case, flags=[other for other in case.flags if other != flag])
+
+
+def shrink(case, fails):
+    while smaller := next(filter(fails, map(pruned, simplifications(case))), None):
+        case = smaller
+    return case
+
+
+def make_case(seed, arch):
+    case = Grower(seed).grow()
+    case.flags += [f"--arch={arch}", f"--target={'cuda' if arch.startswith('sm_') else 'cpu'}"]
+    return case
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("first", type=int, help="the first seed")
+    parser.add_argument("count", type=int)
+    parser.add_argument(
+        "--arch", nargs="+", default=["native", "x86-64-v3"], help="they take turns"
+    )
+    args, outcomes = parser.parse_args(), Counter()
+    for seed in range(args.first, args.first + args.count):
+        case = make_case(seed, args.arch[seed % len(args.arch)])
+        if fault_in(case, outcomes):
+            case = shrink(case, fault_in)
+            folder = Path(tempfile.mkdtemp(prefix=f"kerf-seed-{seed}-"))
+            verify(case, folder)
+            operators = ", ".join(node.op_type for node in case.nodes)
+            print(f"Seed {seed} ({operators}), in {folder}: {fault_in(case)}", flush=True)
+            outcomes["failed"] += 1
+    print(dict(outcomes))
+    sys.exit(outcomes["failed"] > 0)
+
+
+if __name__ == "__main__":
+    main()
