@@ -163,6 +163,7 @@ void addProgramTables(llvm::Module &module, func::FuncOp model,
   llvm::GlobalVariable *description =
       table.global(llvm::ConstantDataArray::getString(module.getContext(), json,
                                                       /*AddNull=*/false));
+  description->setName("kerfDescription");
   description->setSection(KERF_DESCRIPTION_SECTION);
   llvm::appendToUsed(module, description);
 }

@@ -7,7 +7,6 @@ curl -F file=@kitten.jpg http://127.0.0.1:5000/predict
 from typing import Any
 
 import flask
-import timm
 import torch
 import torchvision
 from PIL import Image
@@ -15,10 +14,6 @@ from PIL import Image
 import kerf
 
 IMAGENET = torchvision.models.DenseNet121_Weights.IMAGENET1K_V1
-
-
-def pretrained() -> Any:
-    return timm.create_model("hf-hub:timm/densenet121.tv_in1k", pretrained=True)
 
 
 def create_app(network: Any) -> Any:
@@ -40,4 +35,4 @@ def create_app(network: Any) -> Any:
 
 
 if __name__ == "__main__":
-    create_app(pretrained()).run()
+    create_app(torchvision.models.densenet121(weights=IMAGENET).eval()).run()

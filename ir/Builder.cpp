@@ -89,9 +89,9 @@ void GraphBuilder::require(Relation relation, const SymInt &a, const SymInt &b,
     return;
   }
   SmallVector<std::string> nodes = nodeNames(location);
-  std::string subject = nodes.empty()
-                            ? purpose.str()
-                            : formatText("node '{}': {}", nodes[0], purpose);
+  std::string subject =
+      nodes.empty() ? purpose.str()
+                    : formatText("{}: {}", nodeSubject(nodes[0]), purpose);
   // What was just built may rely on it, and some are checked only when reached.
   OpBuilder early = ops;
   while (early.getInsertionPoint() != early.getBlock()->begin() &&

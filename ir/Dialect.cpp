@@ -296,10 +296,17 @@ SmallVector<std::string> nodeNames(Location location) {
   return llvm::map_to_vector(names, [](StringRef name) { return name.str(); });
 }
 
+std::string nodeSubject(StringRef name) {
+  // A library's messages have room for 512 bytes, and the cause comes last.
+  constexpr size_t maxLength = 200;
+  return formatText("node '{}{}'", name.take_front(maxLength),
+                    name.size() > maxLength ? "..." : "");
+}
+
 std::string placeName(Operation *op) {
   SmallVector<std::string> nodes = nodeNames(op->getLoc());
   return nodes.empty() ? formatText("a {}", op->getName().stripDialect())
-                       : formatText("node '{}'", nodes[0]);
+                       : nodeSubject(nodes[0]);
 }
 
 } // namespace kerf

@@ -117,5 +117,6 @@ std::string outputName(func::FuncOp model, unsigned position);
 SmallVector<std::string> nodeNames(Location location);
 /// "node 'x'", for messages.
 std::string placeName(Operation *op);
+std::string nodeSubject(StringRef name);
 
 } // namespace kerf

@@ -5,12 +5,12 @@
 #include "driver/Pipeline.h"
 #include "driver/ProgressBar.h"
 #include "python/Errors.h"
+#include "python/Strings.h"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/set.h>
-#include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 

@@ -3,8 +3,8 @@
 
 #include "python/Arrays.h"
 #include "python/Errors.h"
+#include "python/Strings.h"
 
-#include <nanobind/stl/string.h>
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 

@@ -100,7 +100,7 @@ void kerfDeliver(kerf_context *context, int64_t position, const void *elements,
   } else if (output->bytes < bytes) {
     *header->status =
         kerfFail(header->error, KERF_OUTPUT_TOO_SMALL,
-                 "output '%s' has %zu bytes, but came to need %zu",
+                 "output '%.200s' has %zu bytes, but came to need %zu",
                  kerfProgram.outputs[position].name, output->bytes, bytes);
   }
   kerfCopy(context, output->data, elements, (int64_t)bytes);

@@ -46,7 +46,7 @@ static kerf_status outputShapes(const kerf_model *model,
   for (size_t i = 0; i < outputCount; ++i) {
     outputs[i].bytes = kerfBytesOf(&outputs[i]);
     if (outputs[i].bytes == SIZE_MAX)
-      return kerfFail(error, KERF_OUT_OF_MEMORY, "output '%s' is too large",
+      return kerfFail(error, KERF_OUT_OF_MEMORY, "output '%.200s' is too large",
                       kerfProgram.outputs[i].name);
   }
   return KERF_OK;

@@ -40,12 +40,12 @@ static kerf_status bindDimension(const kerf_tensor_info *input,
   const Dimension *dimension = &kerfProgram.dimensions[slot];
   if (size < dimension->min || size > dimension->max)
     return kerfFail(error, KERF_INVALID_ARGUMENT,
-                    "input '%s' has %s = %" PRId64
+                    "input '%.200s' has %s = %" PRId64
                     ", but it must be from %" PRId64 " to %" PRId64,
                     input->name, name, size, dimension->min, dimension->max);
   if (dimensions[slot] >= 0 && dimensions[slot] != size)
     return kerfFail(error, KERF_INVALID_ARGUMENT,
-                    "input '%s' has %s = %" PRId64 ", but it was %" PRId64
+                    "input '%.200s' has %s = %" PRId64 ", but it was %" PRId64
                     " before",
                     input->name, name, size, dimensions[slot]);
   dimensions[slot] = size;
@@ -60,7 +60,7 @@ static kerf_status bindInput(const kerf_tensor *given,
     fits = wanted->symbols[axis] || given->shape[axis] == wanted->shape[axis];
   if (!fits)
     return kerfFail(
-        error, KERF_INVALID_ARGUMENT, "input '%s' is %s, but must be %s",
+        error, KERF_INVALID_ARGUMENT, "input '%.200s' is %s, but must be %s",
         wanted->name,
         describe(given->dtype, given->rank, given->shape, NULL).characters,
         describe(wanted->dtype, wanted->rank, wanted->shape, wanted->symbols)
@@ -147,15 +147,15 @@ static kerf_status checkBuffer(const char *role, const char *name,
   if (needed == 0)
     return KERF_OK;
   if (!tensor->data)
-    return kerfFail(error, KERF_INVALID_ARGUMENT, "%s '%s' has NULL data", role,
-                    name);
+    return kerfFail(error, KERF_INVALID_ARGUMENT, "%s '%.200s' has NULL data",
+                    role, name);
   if (tensor->bytes < needed || needed == SIZE_MAX)
     return kerfFail(error, KERF_INVALID_ARGUMENT,
-                    "%s '%s' has %zu bytes, but its shape needs %zu", role,
+                    "%s '%.200s' has %zu bytes, but its shape needs %zu", role,
                     name, tensor->bytes, needed);
   if ((uintptr_t)tensor->data & (kerf_dtype_bytes(tensor->dtype) - 1))
     return kerfFail(error, KERF_INVALID_ARGUMENT,
-                    "%s '%s' is not aligned for %s", role, name,
+                    "%s '%.200s' is not aligned for %s", role, name,
                     kerf_dtype_name(tensor->dtype));
   return KERF_OK;
 }
@@ -184,7 +184,7 @@ static kerf_status checkBuffers(const kerf_tensor *inputs,
         (overlapsAny(&outputs[i], inputs, kerfProgram.inputCount) ||
          overlapsAny(&outputs[i], outputs, i)))
       status = kerfFail(error, KERF_INVALID_ARGUMENT,
-                        "output '%s' overlaps another tensor", name);
+                        "output '%.200s' overlaps another tensor", name);
   }
   return status;
 }

@@ -156,7 +156,7 @@ def doubled(count):
 
 
 def nested_formulas(count):
-    step = "{this}d = Div({last}, s) {this}m = Mod({last}, t) {this} = Max({this}d, {this}m)"
+    step = "{this}a = Sub({last}, s) {this}b = Sub(t, {last}) {this} = Max({this}a, {this}b)"
     start = "s = Shape<end = 1>(x) t = Shape<start = 1, end = 2>(x) v0 = Shape<start = 2>(x)"
     return graph(f"{start} {chain(count, step)} y = ConstantOfShape(v{count})", "float[A,B,C] x")
 

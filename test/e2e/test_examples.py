@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import sklearn.datasets
 import torch
+import torchvision
 from PIL import Image
 from werkzeug.datastructures import FileStorage
 from werkzeug.serving import make_server
@@ -29,15 +30,22 @@ def output_of(example):
 
 
 def test_the_service_answers_concurrent_requests():
-    network, files, expected = flask_service.pretrained().eval(), [], []
-    for pixels in sklearn.datasets.load_sample_images().images:
-        image, file = Image.fromarray(pixels), io.BytesIO()
+    """The weights are random. The norms have seen the images, or all answers would be alike."""
+    images = [Image.fromarray(pixels) for pixels in sklearn.datasets.load_sample_images().images]
+    torch.manual_seed(0)
+    network, files, expected = torchvision.models.densenet121(), [], []
+    batch = torch.stack([flask_service.IMAGENET.transforms()(image) for image in images])
+    torch.optim.swa_utils.update_bn([batch], network)
+    network.eval()
+    for image in images:
+        file = io.BytesIO()
         image.save(file, "png")
         files.append(file.getvalue())
         with torch.no_grad():
             scores = network(flask_service.IMAGENET.transforms()(image)[None])[0].softmax(0)
         name = flask_service.IMAGENET.meta["categories"][scores.argmax()]
         expected.append({"class": name, "probability": pytest.approx(scores.max().item(), 1e-3)})
+    assert expected[0] != expected[1]
 
     server = make_server("127.0.0.1", 0, flask_service.create_app(network), threaded=True)
     threading.Thread(target=server.serve_forever, daemon=True).start()

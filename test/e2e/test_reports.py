@@ -102,7 +102,7 @@ def test_each_trial_reaches_the_callback_and_tensorboard(tmp_path):
     result = kerf.tune(DIGITS, trials=3, callback=trials.append, tensorboard=tmp_path / "runs")
     assert [trial.number for trial in trials] == list(range(1, result.trials + 1))
     assert all(trial.seconds > 0 and trial.schedule and trial.kernel for trial in trials)
-    events = EventAccumulator(str(tmp_path / "runs")).Reload()
+    events = EventAccumulator(str(tmp_path / "runs"), {"tensors": 0}).Reload()
     assert [event.step for event in events.Tensors("model/speed-up")] == [t.number for t in trials]
 
 

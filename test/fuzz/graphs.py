@@ -400,6 +400,7 @@ class Grower:
             : self.pick(0, 1, 2, 2, 2, 3)
         ]
         shape = [self.pick(1, 1, 2, 3), self.pick(1, 3, 8, 16, 17, 32), *sides]
+        shape[1] = min(shape[1], 20000 // math.prod([shape[0], *sides]))
         if self.chance(0.06):
             shape[self.random.randrange(len(shape))] = 0
         odds = self.pick([0] * 5, [1, 0, 0, 0, 0], [0.5, 0.15, 0.5, 0.5, 0.5])
