@@ -60,10 +60,14 @@ Tensor importConvTranspose(Node &n) {
     int64_t stride = window->strides[axis],
             taps = llvm::divideCeil(window->span(axis), stride);
     auto padLast = [&](Tensor t, const SymInt &count) {
+      if (n.graph.failed())
+        return t;
       return pad(t, Shape(t.rank()), join(Shape(t.rank() - 1), count),
                  scalarAttribute(t.elementType(), 0));
     };
     w = padLast(unsqueeze(moveAxis(w, 3, -1), -1), window->dilations[axis] - 1);
+    if (n.graph.failed())
+      return x;
     Shape others(w.shape().drop_back(2));
     w = slice(reshape(w, join(others, numElements(w.shape().take_back(2)))), -1,
               0, window->span(axis));

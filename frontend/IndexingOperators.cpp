@@ -181,8 +181,7 @@ Tensor importReverseSequence(Node &n) {
           batch = x.axis(n.integer("batch_axis", 1));
   if (n.graph.failed())
     return x;
-  Tensor lengths =
-      reshape(n[1], join(x.extent(batch), Shape(x.rank() - 1 - batch, 1)));
+  Tensor lengths = reshape(n[1], alongAxis(x.extent(batch), x, batch));
   Tensor i = coordinates(n.graph, x.shape(), time);
   return takeAlongAxis(x, where(i < lengths, lengths - 1 - i, i), time);
 }

@@ -60,6 +60,9 @@ bool fitsIn(const SymInt &formula, int64_t &room) {
 
 Error checkFormulas(Operation *op) {
   Shape formulas(shapeOf(op->getResult(0)));
+  for (Value operand : op->getOperands()) // Folding made these.
+    if (auto sizes = operand.getDefiningOp<SizesOp>())
+      llvm::append_range(formulas, sizes.getValues());
   for (NamedAttribute attribute : op->getAttrDictionary())
     if (auto list = dyn_cast<SymIntsAttr>(attribute.getValue()))
       llvm::append_range(formulas, list.getValues());

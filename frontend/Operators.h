@@ -133,6 +133,11 @@ Tensor elu(Tensor x, double alpha);
 /// Of Keys' cubic filter with the parameter `a`.
 Tensor cubicWeight(Tensor distance, double a);
 
+/// The shape in which `extent` elements broadcast along `axis` of `x`.
+inline Shape alongAxis(const SymInt &extent, Tensor x, int64_t axis) {
+  return join(extent,
+              Shape(std::max<int64_t>(x.rank() - 1 - x.axis(axis), 0), 1));
+}
 /// The positions in `shape` of the coordinates along the last axis of
 /// `indices`, whose first `batch` axes give the leading ones. One that is out
 /// of range puts its position out of range.

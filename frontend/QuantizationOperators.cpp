@@ -20,9 +20,7 @@ Tensor spreadOver(Tensor x, Tensor parameter, int64_t axis,
     return reshape(parameter, {});
   axis = x.axis(axis);
   if (blockSize <= 0)
-    return reshape(parameter,
-                   join(parameter.extent(0),
-                        Shape(std::max<int64_t>(x.rank() - 1 - axis, 0), 1)));
+    return reshape(parameter, alongAxis(parameter.extent(0), x, axis));
   if (parameter.rank() != x.rank())
     return x.graph().fail("blocked parameters need the input's rank");
   for (int64_t i = 0; i < x.rank(); ++i)

@@ -70,8 +70,7 @@ private:
     return convert(graph.sizes(value, {}), f64);
   }
   static Tensor along(Tensor x, const Stretch &stretch, Tensor values) {
-    return reshape(values,
-                   join(stretch.to, Shape(x.rank() - 1 - stretch.axis, 1)));
+    return reshape(values, alongAxis(stretch.to, x, stretch.axis));
   }
 
   Stretch byScale(int64_t axis, Tensor scale) {

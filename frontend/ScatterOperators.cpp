@@ -55,9 +55,7 @@ Tensor importTensorScatter(Node &n) {
   int64_t axis = cache.axis(n.integer("axis", -2));
   Tensor at = coordinates(n.graph, n[1].shape(), n[1].axis(axis));
   if (n.optional(2))
-    at = at +
-         reshape(n[2], join(cache.extent(0),
-                            Shape(std::max<int64_t>(cache.rank() - 1, 0), 1)));
+    at = at + reshape(n[2], alongAxis(cache.extent(0), cache, 0));
   if (n.text("mode", "linear") == "circular")
     at = at % n.graph.sizes(cache.extent(axis), {});
   return scatter(cache, at, n[1], axis);
@@ -86,7 +84,7 @@ Tensor importMaxUnpool(Node &n) {
 Tensor importCol2Im(Node &n) {
   Shape image = n.sizes(1);
   Axes taps = n.constants(2);
-  SymInt batch = n[0].extent(0), tapCount = llvm::product_of(taps);
+  SymInt batch = n[0].extent(0), tapCount = numElements(join(taps));
   SymInt channels = floorDiv(n[0].extent(1), tapCount);
   std::optional<Window> window = readWindow(
       n, n.graph.fill(n[0].elementType(), join(1, image, 1), 0.0), taps);
@@ -123,8 +121,7 @@ Tensor importOneHot(Node &n) {
   n.graph.require(Relation::Ordered, 0, depth, "the depth");
   if (n.opset >= 11)
     index = where(index < 0, index + n.graph.sizes(depth, {}), index);
-  Tensor classes =
-      coordinates(n.graph, join(depth, Shape(index.rank() - 1 - axis, 1)), 0);
+  Tensor classes = coordinates(n.graph, alongAxis(depth, index, axis), 0);
   Tensor values = withExtent(n[2], 0, 2);
   return where(equal(index, classes), pick(values, 0, 1), pick(values, 0, 0));
 }

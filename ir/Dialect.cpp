@@ -7,6 +7,42 @@
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/TypeSwitch.h"
 
+// Generated storage would keep the lists in the context's arena, which runs no
+// destructors, so their formulas would leak.
+namespace kerf::detail {
+
+struct TensorTypeStorage : TypeStorage {
+  using KeyTy = std::pair<Type, ArrayRef<SymInt>>;
+  explicit TensorTypeStorage(const KeyTy &key)
+      : elementType(key.first), shape(key.second) {}
+  bool operator==(const KeyTy &key) const {
+    return key == KeyTy(elementType, shape);
+  }
+  static llvm::hash_code hashKey(const KeyTy &key) {
+    return llvm::hash_combine(key.first, key.second);
+  }
+  static auto *construct(TypeStorageAllocator &arena, const KeyTy &key) {
+    return new (arena.allocate<TensorTypeStorage>()) TensorTypeStorage(key);
+  }
+
+  Type elementType;
+  Shape shape;
+};
+
+struct SymIntsAttrStorage : AttributeStorage {
+  using KeyTy = ArrayRef<SymInt>;
+  explicit SymIntsAttrStorage(KeyTy key) : values(key) {}
+  bool operator==(KeyTy key) const { return key == KeyTy(values); }
+  static llvm::hash_code hashKey(KeyTy key) { return llvm::hash_value(key); }
+  static auto *construct(AttributeStorageAllocator &arena, KeyTy key) {
+    return new (arena.allocate<SymIntsAttrStorage>()) SymIntsAttrStorage(key);
+  }
+
+  Shape values;
+};
+
+} // namespace kerf::detail
+
 #include "ir/Dialect.cpp.inc"
 #include "ir/Enums.cpp.inc"
 #include "ir/Interfaces.cpp.inc"
@@ -29,6 +65,10 @@ void KerfDialect::initialize() {
 }
 
 //===- Types --------------------------------------------------------------===//
+
+Type TensorType::getElementType() const { return getImpl()->elementType; }
+ArrayRef<SymInt> TensorType::getShape() const { return getImpl()->shape; }
+ArrayRef<SymInt> SymIntsAttr::getValues() const { return getImpl()->values; }
 
 SymInt TensorType::getByteSize() const {
   return getNumElements() * byteWidthOf(getElementType());

@@ -35,6 +35,11 @@ LogicalResult verifyInferredType(Operation *op);
 
 } // namespace kerf
 
+namespace kerf::detail {
+struct SymIntsAttrStorage;
+struct TensorTypeStorage;
+} // namespace kerf::detail
+
 #include "ir/Dialect.h.inc"
 #include "ir/Enums.h.inc"
 #define GET_TYPEDEF_CLASSES

@@ -48,6 +48,7 @@ def Kerf_Tensor : TypeDef<Kerf_Dialect, "Tensor"> {
     }
   }];
   let hasCustomAssemblyFormat = 1;
+  let genStorageClass = 0;
 }
 
 def Kerf_SymIntsAttr : AttrDef<Kerf_Dialect, "SymInts"> {
@@ -58,6 +59,7 @@ def Kerf_SymIntsAttr : AttrDef<Kerf_Dialect, "SymInts"> {
   let convertFromStorage = "$_self.getValues()";
   let constBuilderCall = "::kerf::SymIntsAttr::get($_builder.getContext(), $0)";
   let hasCustomAssemblyFormat = 1;
+  let genStorageClass = 0;
 }
 
 def Kerf_Combiner : I32EnumAttr<"Combiner", "way to combine elements", [
