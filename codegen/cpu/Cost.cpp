@@ -4,11 +4,19 @@
 
 namespace kerf::cpu {
 
+/// The FMAs that a core starts in a cycle, and as many loads. Some cores take
+/// 512 bits in two halves.
+static double vectorsPerCycle(const Target &target) {
+  bool takesHalves = llvm::is_contained(
+      {"znver4", "icelake-client", "rocketlake", "tigerlake"}, target.cpu);
+  return takesHalves && target.vectorBytes == 64 ? 1 : 2;
+}
+
 double stepCycles(const Target &target, double rows, int64_t width,
                   int64_t columns, double widening) {
-  // Today's cores start two FMAs and two loads a cycle. An FMA takes four, and
-  // a small tile has two steps in flight.
-  constexpr double perCycle = 2, minCycles = 2;
+  // An FMA takes four cycles, and a small tile has two steps in flight.
+  constexpr double minCycles = 2;
+  double perCycle = vectorsPerCycle(target);
   // Loads are not quite free even when they fit beside the FMAs.
   constexpr double loadCost = 0.05;
   auto ofPanel = [&](int64_t panelColumns) {

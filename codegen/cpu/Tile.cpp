@@ -16,7 +16,7 @@ constexpr int64_t cacheLine = 64;
 constexpr int64_t independentSums = 8;
 constexpr int64_t minRegisters = 15;
 /// More would crowd out the loads. The hardware's prefetcher then has to do.
-constexpr int64_t maxPrefetchesAtOnce = 4;
+constexpr int64_t maxPrefetchesAtOnce = 8;
 
 enum Argument : uint8_t {
   Table,
