@@ -17,7 +17,7 @@ static void onFault(int number) {
                         : number == SIGILL ? "crashed on an illegal instruction"
                         : number == SIGFPE ? "crashed on a division"
                                            : "crashed on a bad address";
-  kerfReportStrike(message);
+  kerfReportStrike(message); // NOLINT(bugprone-signal-handler): see Server.h.
   _exit(1);
 }
 

@@ -9,7 +9,7 @@ import warnings
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-NAMES = ["densenet121", "maskrcnn", "bert_base", "resnet50"]
+NAMES = ["densenet121", "densenet121 x 10", "maskrcnn", "bert_base", "resnet50"]
 
 
 def export(name: str, path: Path) -> None:
@@ -17,7 +17,23 @@ def export(name: str, path: Path) -> None:
     from tutorials import TUTORIALS
 
     warnings.simplefilter("ignore")
+    name, _, copies = name.partition(" x ")
     TUTORIALS[name].export(path, "torchscript")
+    if copies:
+        multiply(path, int(copies))
+
+
+def multiply(path: Path, copies: int) -> None:
+    """Each copy has an image of another size, so that no two share their kernels."""
+    import onnx
+
+    model, graph = onnx.load(path), onnx.GraphProto()
+    for number in range(copies):
+        copy = onnx.compose.add_prefix_graph(model.graph, f"{number}/")
+        copy.input[0].type.tensor_type.shape.dim[-1].dim_value += 32 * number
+        graph.MergeFrom(copy)
+    model.graph.CopyFrom(graph)
+    onnx.save(model, path)
 
 
 def main() -> None:

@@ -162,6 +162,8 @@ Value emitBody(Emitter &e, Block &body, ValueRange arguments) {
 Value emitCombine(Emitter &e, Combiner combiner, Type elementType, Value a,
                   Value b) {
   bool isReal = elementType.isFloat(), isMaximum = combiner == Combiner::Max;
+  if (combiner == Combiner::Sum && elementType.isInteger(1))
+    return e.combine<arith::OrIOp>(a, b); // As in NumPy.
   if (combiner == Combiner::Sum)
     return isReal ? e.combine<arith::AddFOp>(a, b)
                   : e.combine<arith::AddIOp>(a, b);

@@ -76,7 +76,8 @@ public:
   Importer(onnx::Model &model, const ImportOptions &options, ModuleOp module)
       : model(model), options(options), context(module.getContext()),
         graph(OpBuilder::atBlockEnd(module.getBody()), module.getLoc()),
-        session{model, graph, DenseMap<Value, Quantized>()},
+        session{model, graph, DenseMap<Value, Quantized>(),
+                limits::Budget(options.maxOperations)},
         scope(session, model.graph, model.opset) {
     graph.admit = [this](Operation *op) { return session.budget.admit(op); };
   }

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "frontend/Onnx.h"
+#include "frontend/Limits.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/OwningOpRef.h"
@@ -20,6 +20,8 @@ struct ImportOptions {
   std::set<std::string> channelsLast;
   /// Whether the names above may be ones that the model lacks.
   bool allowsUnusedNames = false;
+  /// A fuzzer lowers it, to see each operator fail at each of its steps.
+  int64_t maxOperations = limits::maxOperations;
 };
 
 /// The operators that Kerf lacks, each with the nodes that need it.

@@ -76,7 +76,7 @@ Outputs importSplit(Node &n) {
 /// Pads `axis` with the tensor's own elements.
 Tensor padFromInside(Node &n, Tensor x, StringRef mode, int64_t axis,
                      const SymInt &before, const SymInt &after) {
-  if (before == 0 && after == 0)
+  if (n.graph.failed() || (before == 0 && after == 0))
     return x;
   Shape shape(x.shape());
   SymInt extent = x.extent(axis), last = extent - 1;

@@ -5,8 +5,6 @@
 namespace kerf::limits {
 namespace {
 
-/// Most nodes become a few operations, and a recurrent one some dozens.
-constexpr int64_t maxOperations = 5 * maxNodes;
 /// Of a constant that is computed while compiling. A mask for 8,192 tokens has
 /// half as many. One that is made from a weight may be a few times that weight.
 constexpr int64_t maxFoldedElements = 1 << 27, maxGrowth = 4;
@@ -50,11 +48,13 @@ private:
 
 /// Takes the size of `formula` from `room`, and stops when none is left.
 bool fitsIn(const SymInt &formula, int64_t &room) {
-  for (const SymInt::Term &term : formula.terms())
+  for (const SymInt::Term &term : formula.terms()) {
+    room -= std::ssize(term.factors);
     for (const AtomRef &atom : term.factors)
-      if (--room < 0 || !(atom->isSymbol() ||
-                          (fitsIn(atom->lhs, room) && fitsIn(atom->rhs, room))))
+      if (room < 0 || !(atom->isSymbol() ||
+                        (fitsIn(atom->lhs, room) && fitsIn(atom->rhs, room))))
         return false;
+  }
   return true;
 }
 
@@ -92,7 +92,7 @@ Error checkExpansion(const onnx::Model &model) {
 }
 
 Error Budget::admit(Operation *op) {
-  if (++operations > maxOperations)
+  if (--operationsLeft < 0)
     return makeError("the model comes to more than {} operations",
                      maxOperations);
   KERF_CHECK(checkFormulas(op));

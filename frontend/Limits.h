@@ -11,6 +11,8 @@ namespace kerf::limits {
 /// With functions expanded and loops unrolled. The largest language models have
 /// some 20,000.
 inline constexpr int64_t maxNodes = 200'000;
+/// Most nodes become a few operations, and a recurrent one some dozens.
+inline constexpr int64_t maxOperations = 5 * maxNodes;
 /// Of functions and subgraphs within each other. It ends a recursive function.
 inline constexpr int maxNesting = 64;
 /// In the file: nodes, attributes, tensors and so on. Each takes far more
@@ -27,6 +29,8 @@ Error checkExpansion(const onnx::Model &model);
 /// Sees each operation that the importer builds.
 class Budget {
 public:
+  explicit Budget(int64_t operations) : operationsLeft(operations) {}
+
   Error admit(Operation *op);
   /// Notes a constant that is in the model's file.
   void credit(int64_t elements) {
@@ -36,7 +40,7 @@ public:
 private:
   Error checkFolding(Operation *op) const;
 
-  int64_t operations = 0, largestWeight = 0;
+  int64_t operationsLeft, largestWeight = 0;
 };
 
 } // namespace kerf::limits

@@ -29,6 +29,8 @@ Tensor sample(Tensor image, Tensor batch, ArrayRef<Taps> axes,
               Tensor (*combine)(Operand, Operand) = operator+) {
   GraphBuilder &graph = image.graph();
   Type i64 = graph.ops.getI64Type();
+  if (graph.failed())
+    return image;
   struct Corner {
     Tensor row, weight, isInside;
   };
@@ -38,6 +40,8 @@ Tensor sample(Tensor image, Tensor batch, ArrayRef<Taps> axes,
   for (auto [taps, extent] : llvm::zip(axes, spatialPart(image.shape()))) {
     Tensor size = graph.sizes(extent, {});
     for (const Corner &corner : std::exchange(corners, {})) {
+      if (graph.failed()) // There may be billions of corners to come.
+        return image;
       for (const Tap &tap : taps) {
         Tensor at = convert(tap.position, i64);
         corners.push_back({corner.row * size + clamp(at, 0, size - 1),
@@ -209,6 +213,8 @@ Tensor importDeformConv(Node &n) {
     axes.push_back(linearTaps(convert(regular, offsets.elementType()) +
                               pick(offsets, 3, axis)));
   }
+  if (n.graph.failed())
+    return x;
   Tensor images =
       moveAxis(reshape(x, join(x.shape().drop_back(), parts, width)), -2, 1);
   Tensor values = sample(

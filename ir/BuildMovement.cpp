@@ -7,7 +7,7 @@ namespace kerf {
 Tensor view(Tensor source, ArrayRef<SymInt> shape,
             function_ref<Index(const Index &)> map) {
   if (source.graph().failed())
-    return source;
+    return source.graph().fill(source.elementType(), shape, 0.0);
   return source.graph().create<ViewOp>(source.type().withShape(shape),
                                        source.value(),
                                        makeMap(map(coordinatesOf(shape))));

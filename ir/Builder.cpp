@@ -65,8 +65,16 @@ Tensor GraphBuilder::finish(Operation *op) {
       fail("{}", llvm::toString(std::move(problem)));
   }
   if (failed()) {
+    // It has the rank that was meant, which its caller may count on.
+    Value like = isa<ViewOp, ReshapeOp>(op) || op->getNumOperands() == 0
+                     ? result
+                     : op->getOperand(isa<GatherOp>(op) ? 1 : 0);
+    int64_t rank = typeOf(like).getRank();
     op->erase();
-    return fail("");
+    return {*this,
+            FillOp::create(ops, location,
+                           TensorType::get(ops.getF32Type(), Shape(rank, 1)),
+                           ops.getF32FloatAttr(0))};
   }
   while (Operation *producer = result.getDefiningOp()) {
     Value folded = fold(ops, producer);
@@ -134,7 +142,9 @@ Tensor normalize(Tensor source, ArrayRef<int64_t> axes, double epsilon,
 
 Tensor matmul(Tensor lhs, Tensor rhs) {
   GraphBuilder &graph = lhs.graph();
-  if (graph.failed() || lhs.rank() == 0 || rhs.rank() == 0)
+  if (graph.failed())
+    return lhs;
+  if (lhs.rank() == 0 || rhs.rank() == 0)
     return graph.fail("cannot multiply a scalar as a matrix");
   if (rhs.rank() == 1)
     return squeeze(matmul(lhs, unsqueeze(rhs, -1)), -1);

@@ -50,8 +50,8 @@ PyArrayObject *asArray(nb::handle object) {
 /// Fails if `object` is not an array that the library could take as it is.
 bool describe(nb::handle object, int32_t dtype, kerf_tensor &tensor) {
   PyArrayObject *array = asArray(object);
-  if (!PyArray_Check(array) || !PyArray_ISCARRAY_RO(array) ||
-      PyArray_NDIM(array) > KERF_MAX_RANK ||
+  bool isDense = PyArray_Check(array) && PyArray_ISCARRAY_RO(array);
+  if (!isDense || PyArray_NDIM(array) > KERF_MAX_RANK ||
       !PyArray_EquivTypenums(PyArray_TYPE(array), numpyTypeOf(dtype)))
     return false;
   tensor.data = PyArray_DATA(array);

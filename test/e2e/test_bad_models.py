@@ -54,13 +54,20 @@ def test_all_unsupported_operators_are_listed(tmp_path):
         ("y = Relu(z) z = Relu(y)", "cycle"),
         ("y = Relu<slope = 2>(x)", "attribute 'slope' is not supported"),
         ("y = Softmax<axis = 2>(x)", "axis 2 is out of range"),
+        ('y = Resize<nearest_mode = "up">(x, "", "", sizes)', "nearest_mode 'up'"),
+        ('y = Pad<mode = "edge">(x, pads)', "too large"),
+        ("y = MaxPool<kernel_shape = [2], strides = [0]>(image)", "strides has 0"),
+        ("y = Col2Im(image, sizes, vast)", "kernel_shape has"),
+        ("y = DeformConv(image, image, w)", "cannot reshape 4 elements"),
         ("y = Conv(x)", "input 1 is missing"),
         ("y = Cast<to = 8>(x)", "string is not supported"),
         ("s = ArgMax(x) y = ReduceSum(x, s)", "not from the model's data"),
     ],
 )
 def test_a_bad_graph_names_its_cause(body, cause, tmp_path):
-    path = write_model(tmp_path, f"(float[2,3] x) => (float[2,3] y) {{ {body} }}", {"w": (4,)})
+    weights = {"w": (4,), "image": (1, 1, 3), "sizes": [4, 4], "vast": [2**62, 5]}
+    weights["pads"] = [2**60, 1, 0, 1]
+    path = write_model(tmp_path, f"(float[2,3] x) => (float[2,3] y) {{ {body} }}", weights)
     assert cause in refusal("compile", path, "-o", tmp_path / "m.so")
 
 

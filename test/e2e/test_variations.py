@@ -108,6 +108,11 @@ def test_names_stay_text_in_files_and_records(name, tmp_path):
     assert records(tmp_path / "a.db") == records(tmp_path / "b.db") != []
 
 
+def test_a_sum_of_booleans_is_whether_any_is_true(tmp_path):
+    path = write_model(tmp_path, "(bool[2,70] x) => (bool[] y) { y = ReduceSum(x, a) }", {"a": [1]})
+    assert kerf.compile(path)(np.arange(140).reshape(2, 70) < 2).tolist() == [[True], [False]]
+
+
 @pytest.mark.skipif(not os.environ.get("KERF_SLOW"), reason="writes 5 GB; set KERF_SLOW=1")
 def test_weights_beyond_2_gb(tmp_path):
     rows, columns = 600_000, 1024

@@ -4,6 +4,7 @@
 #include "test/fuzz/Fuzzer.h"
 
 #include "mlir/IR/Verifier.h"
+#include "llvm/Support/xxhash.h"
 
 using namespace kerf;
 
@@ -18,5 +19,11 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   if (auto module = llvm::expectedToOptional(
           importModel(*model, {}, test::fuzzingContext())))
     test::expect(succeeded(verify(**module)), "an imported graph is valid");
+  // An importer entry goes on after a failure, wherever that comes.
+  auto steps = int64_t(llvm::xxh3_64bits(test::asText(data, size)) %
+                       (size % 2 ? 16 : 128));
+  llvm::consumeError(
+      importModel(*model, {.maxOperations = steps}, test::fuzzingContext())
+          .takeError());
   return 0;
 }
