@@ -8,7 +8,6 @@
 
 #include "autotune/Race.h"
 #include "autotune/Search.h"
-#include "codegen/Anchors.h"
 #include "codegen/Program.h"
 
 #include <ctime>

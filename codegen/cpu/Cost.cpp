@@ -88,7 +88,7 @@ Estimate ProductCost::operator()(const Schedule &schedule) const {
   double rhs = depth * double(columns) * rhsBytes,
          lhs = rows * depth / segments * lhsBytes;
   cycles += rhs * (rhs * points > l2 ? rowBlocks : 1) *
-            (isTileOuter ? waitedFor : prefetched);
+            (isTileOuter && rows > 1 ? waitedFor : prefetched);
   cycles += lhs * (lhs > l2 ? columnBlocks : 1) * prefetched;
   cycles = cycles * points +
            rows * (columnBlocks * rowCycles +

@@ -75,6 +75,22 @@ TEST_F(Generators, LoopsWorkThroughSlices) {
   check("loops", 30, [&] { return serial(); });
 }
 
+TEST_F(Generators, GuardPagesCatchAKernelThatStrays) {
+  Target target = valueOf(Target::forArch("native"));
+  auto square = [&](int64_t length) {
+    reset();
+    Tensor x = input(SymInt(length));
+    problemOf(x * x, target).kernel.setSchedule(plainSchedule(target).str());
+  };
+  square(17);
+  auto library = valueOf(Library::open(link(*module, target).path(), 1));
+  Call call = valueOf(prepareSampleCall(*library, {}, {}, &context));
+  EXPECT_EQ(messageOf(checkWithGuardPages(model, call)), "");
+  square(16); // Its buffers are now one element short of what the code uses.
+  EXPECT_THAT(messageOf(checkWithGuardPages(model, call)),
+              testing::HasSubstr("kernel 0 touches memory"));
+}
+
 TEST_F(Generators, TilesMultiplyBytes) {
   Type types[] = {graph.ops.getIntegerType(8, false), graph.ops.getI8Type()};
   check("tiled", 45, [&] {
