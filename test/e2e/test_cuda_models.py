@@ -22,7 +22,6 @@ from support import (
     reference,
     write_model,
 )
-from test_random_graphs import Graph
 
 pytestmark = pytest.mark.usefixtures("simulator")
 # Those of `kerf verify`.
@@ -114,14 +113,6 @@ def test_a_model_exported_in_fp16(name, target, tmp_path):
     assert sum("attention" in label for label in labels(model)) == (2 if "bert" in name else 0)
     assert model.outputs[0].dtype == np.float16
     check(network, model, [(2, 19)], TOLERANCES["f16"], np.float16)
-
-
-@pytest.mark.parametrize("seed", range(12))
-def test_random_graphs(seed, tmp_path):
-    path, precision = Graph(seed).save(tmp_path / "random.onnx"), ["f32", "f16"][seed % 2]
-    model = kerf.compile(path, target="cuda", precision=precision)
-    inputs = random_inputs(model, batch=1 + seed % 3)
-    assert_close(model.run(inputs).values(), reference(path)(inputs), 1, TOLERANCES[precision])
 
 
 def test_narrowing_spares_masks_and_sums(tmp_path):

@@ -16,9 +16,11 @@ def test_on_the_cpu(seed):
     assert fault_in(make_case(seed, ARCHES[seed % 2])) is None
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(12))
 def test_in_the_simulator(seed, simulator):
-    assert fault_in(make_case(seed, "sm_90")) is None
+    case = make_case(seed, "sm_90")
+    case.flags += ["--precision=f16"] * (seed % 2)
+    assert fault_in(case) is None
 
 
 def test_a_planted_fault_is_found_and_shrunk(monkeypatch):

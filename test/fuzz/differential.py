@@ -58,7 +58,8 @@ def largest(x):
 
 def allowances(case, values):
     """An output may cancel to nothing, so its error is a share of the largest value behind it."""
-    share = 1e-2 if any(x.dtype == F16 for x in values.values()) else 1e-4
+    is_narrow = "--precision=f16" in case.flags or any(x.dtype == F16 for x in values.values())
+    share = 1e-2 if is_narrow else 1e-4
     scales = {name: largest(x) if x.dtype.kind == "f" else 0 for name, x in values.items()}
     for node in case.nodes:
         scales[node.output[0]] = max(scales.get(name, 0) for name in [*node.input, *node.output])
