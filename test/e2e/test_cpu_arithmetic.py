@@ -50,7 +50,8 @@ def test_narrow_precision(precision, tolerance, tmp_path):
     model = kerf.compile(path, precision=precision)
     inputs = random_inputs(model, N=3)
     assert_close(model.run(inputs).values(), reference(path)(inputs), tolerance=tolerance)
-    assert model.description["memory"]["weight_bytes"] < 0.7 * path.stat().st_size
+    narrow, wide = (m.description["memory"]["weight_bytes"] for m in (model, kerf.compile(path)))
+    assert narrow < 0.6 * wide
 
 
 @pytest.mark.parametrize(

@@ -85,6 +85,7 @@ TEST_F(Generators, GuardPagesCatchAKernelThatStrays) {
   square(17);
   auto library = valueOf(Library::open(link(*module, target).path(), 1));
   Call call = valueOf(prepareSampleCall(*library, {}, {}, &context));
+  ASSERT_EQ(messageOf(call.run()), "");
   EXPECT_EQ(messageOf(checkWithGuardPages(model, call)), "");
   square(16); // Its buffers are now one element short of what the code uses.
   EXPECT_THAT(messageOf(checkWithGuardPages(model, call)),
