@@ -15,7 +15,7 @@ import kerf
 from engines import of_kerf, onnx_runtime
 from models import MODELS, tokens
 from sets import LARGE, tutorial
-from timing import Race, milliseconds, print_header, print_row
+from timing import Ceiling, Race, milliseconds, print_header, print_row
 
 ROUNDS = 7
 
@@ -97,6 +97,21 @@ def passes(threads: int) -> None:
         print_row([model.name, *(f"{race.ratio(name, ''):.2f}" for name in names)])
 
 
+def avx2(threads: int) -> None:
+    """Without Winograd, so that the share is of multiplications that are really done."""
+    print_header("Model", "GFLOP/s", "Of the AVX2 ceiling")
+    for model in (MODELS["resnet50"], MODELS["bert_base"]):
+        compiled = kerf.compile(
+            model.path(), threads=threads, no_db=True, arch="x86-64-v3", disable_pass=["winograd"]
+        )
+        flops = sum(kernel["flops"] for kernel in compiled.description["kernels"])
+        with tempfile.TemporaryDirectory() as folder:
+            ceiling = Ceiling(Path(folder), "x86-64-v3")
+            rate = flops / Race({"": of_kerf(compiled, model.inputs())}, ROUNDS).seconds("")
+            peak = max(ceiling.flops_per_second(threads) for _ in range(6))
+        print_row([model.name, f"{rate / 1e9:.0f}", f"{rate / peak:.0%}"])
+
+
 def compilers(threads: int) -> None:
     """Those of the other compilers whose packages are installed."""
     from other_compilers import COMPILERS
@@ -119,7 +134,7 @@ def compilers(threads: int) -> None:
 
 
 STUDIES: dict[str, Callable[[int], None]] = {
-    study.__name__: study for study in (sizes, batches, first_run, passes, compilers)
+    study.__name__: study for study in (sizes, batches, first_run, passes, avx2, compilers)
 }
 
 if __name__ == "__main__":

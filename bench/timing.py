@@ -20,9 +20,9 @@ REST = 2 / 3
 class Ceiling:
     """The peak f32 rate of some number of threads."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, arch: str = "native") -> None:
         source, library = Path(__file__).with_name("ceiling.c"), folder / "ceiling.so"
-        flags = ["-O2", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC"]
+        flags = ["-O2", f"-march={arch}", "-ffp-contract=fast", "-shared", "-fPIC"]
         subprocess.run(["clang-22", *flags, source, "-o", library], check=True)
         self.kernel = ctypes.CDLL(str(library)).multiply_add
         self.kernel.argtypes, self.kernel.restype = [ctypes.c_int64], ctypes.c_double

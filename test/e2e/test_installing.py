@@ -98,7 +98,8 @@ def test_the_readme(tmp_path):
 
 def test_the_docs_link_to_what_exists():
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
-        for file, heading in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+        prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+        for file, heading in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", prose):
             target = page.parent / file if file else page
             assert target.exists(), f"{page.name} links to {file}"
             if heading:
