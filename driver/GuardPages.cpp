@@ -52,6 +52,13 @@ private:
   size_t bytes, mappedBytes;
 };
 
+/// UBSan would look for a signature before the kernel, where no page need be.
+[[clang::no_sanitize("function")]] void
+runTasks(const KernelCall &call, void *const *buffers, void *scratch) {
+  for (int64_t task = 0; task < call.taskCount; ++task)
+    call.kernel(buffers, call.dimensions, scratch, task);
+}
+
 class GuardedRun {
 public:
   GuardedRun(func::FuncOp model, End end)
@@ -92,10 +99,8 @@ private:
     GuardedBuffer scratch(call.scratchBytes, end);
     std::memcpy(scratch.data, call.scratch, ScratchHeaderBytes);
 
-    bool keepsWithin = llvm::CrashRecoveryContext().RunSafely([&] {
-      for (int64_t task = 0; task < call.taskCount; ++task)
-        call.kernel(addresses.data(), call.dimensions, scratch.data, task);
-    });
+    bool keepsWithin = llvm::CrashRecoveryContext().RunSafely(
+        [&] { runTasks(call, addresses.data(), scratch.data); });
     for (size_t input = 0; input + 1 < buffers.size(); ++input)
       keepsWithin &= buffers[input].holds(call.buffers[input]);
     if (!keepsWithin && fault.empty())
