@@ -11,6 +11,7 @@ kerf_library(KerfAutotune USES KerfCodegen KerfDevice KerfLoader SQLite::SQLite3
   Specimen.cpp
   Sqlite.cpp
   Surrogate.cpp
+  Task.cpp
   Tuner.cpp
   WholeModel.cpp)
 

@@ -25,22 +25,25 @@ static bool fail(const char *message) {
   return false;
 }
 
-static void sendAll(const void *data, size_t length) {
+/// No handler of a signal returns, so it is never interrupted.
+static bool writeAll(int file, const void *data, size_t length) {
   for (const char *bytes = data; length > 0;) {
-    ssize_t sent = write(STDOUT_FILENO, bytes, length);
-    if (sent < 0) // No handler of a signal returns, so it was not interrupted.
-      _exit(1);
-    bytes += sent;
-    length -= sent;
+    ssize_t written = write(file, bytes, length);
+    if (written <= 0)
+      return false;
+    bytes += written;
+    length -= written;
   }
+  return true;
 }
 
 /// It is safe in a signal handler.
 static bool reply(uint32_t code, const void *bytes, size_t length) {
   alarm(0);
   RunnerHeader header = {RunnerMagic, code, .length = length};
-  sendAll(&header, sizeof header);
-  sendAll(bytes, length);
+  if (!writeAll(STDOUT_FILENO, &header, sizeof header) ||
+      !writeAll(STDOUT_FILENO, bytes, length))
+    _exit(1);
   return true;
 }
 
@@ -65,23 +68,12 @@ static void unload(Slot *slot) {
   kerfUnload(&slot->library);
 }
 
-static bool store(int file, const char *bytes, size_t length) {
-  while (length > 0) {
-    ssize_t written = write(file, bytes, length);
-    if (written <= 0)
-      return false;
-    bytes += written;
-    length -= written;
-  }
-  return true;
-}
-
 static bool load(Slot *slot, const char *bytes, size_t length) {
   unload(slot);
   int file = memfd_create("candidate", MFD_CLOEXEC);
   char path[32];
   snprintf(path, sizeof path, "/proc/self/fd/%d", file);
-  bool loaded = file >= 0 && store(file, bytes, length)
+  bool loaded = file >= 0 && writeAll(file, bytes, length)
                     ? kerfLoad(path, &options, &slot->library,
                                &kerfRunnerError) == KERF_OK
                     : fail("cannot store the library");

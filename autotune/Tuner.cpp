@@ -6,8 +6,7 @@
 
 #include "autotune/Tuner.h"
 
-#include "autotune/Race.h"
-#include "autotune/Search.h"
+#include "autotune/Task.h"
 #include "codegen/Program.h"
 
 #include <ctime>
@@ -18,19 +17,15 @@ namespace {
 
 /// A trial that is expected to gain the model less is not worth making.
 constexpr double leastGain = 2e-5;
-/// The trials without a win that halve a kernel's expectations.
-constexpr double discouragement = 10;
 /// A kernel that has the runner's attention is preferred by this much.
 constexpr double inertia = 1.3;
 constexpr int64_t confirmingRounds = 15;
 /// The most of the budget that a confirmation's rounds may take.
 constexpr double roundsShare = 0.12;
+/// The most of the time that is left which may be kept for a confirmation.
+constexpr double maxReserveShare = 0.9;
 /// So an interrupted run has left winners, at a tenth of its time or less.
 constexpr double minSecondsBetweenConfirmations = 120;
-
-int64_t nanosecondsOf(double seconds) {
-  return std::max<int64_t>(std::llround(seconds * 1e9), 1);
-}
 
 /// In UTC, as ISO 8601.
 std::string timeOfDay() {
@@ -49,35 +44,18 @@ double workOf(KernelOp kernel) {
          (perElement + double(workPerElement(kernel.getAnchor()).typical()));
 }
 
-struct Task {
-  Problem problem;
-  TaskRecord record;
-  Schedule standard, winner, best;
-  SmallVector<size_t> positions; // Among the model's kernels.
-  double share = 0;              // Of the model's time.
-
-  // From its first turn on.
-  std::optional<Search> search;
-  std::optional<Contest> contest;
-  std::optional<Search::Proposal> next;
-  /// Over the default's time.
-  std::map<std::string, double> ratios;
-  double trialSeconds = 0;
-  int64_t trialsSinceWin = 0;
-  bool isFinished = false;
-  TaskReport report;
-};
-
 class Tuner {
 public:
   Tuner(const TuningSubject &subject, const TuningOptions &options,
         Runner &runner, Database &database)
-      : subject(subject), options(options), runner(runner), database(database),
-        track(runner, subject.buildCandidate, hasColdWeights(subject)),
+      : subject(subject), options(options), database(database),
+        shop{
+            options, runner, database,
+            Racetrack(runner, subject.buildCandidate, hasColdWeights(subject))},
         whole(subject.model, subject.buildModel, runner) {}
 
   Expected<TuningReport> tune() {
-    KERF_TRY(Device device, runner.connect());
+    KERF_TRY(Device device, shop.runner.connect());
     KERF_CHECK(findTasks(device.name));
     run = {timeOfDay(), subject.name, device.name, device.threads,
            int64_t(std::min(options.budget, 1e9) * 1e3)};
@@ -106,7 +84,7 @@ private:
   }
 
   Error findTasks(StringRef device) {
-    KERF_TRY(precedents, database.winners());
+    KERF_TRY(shop.precedents, database.winners());
     std::map<TuningKey, Task *> known;
     double work = 0;
     for (auto [position, problem] : llvm::enumerate(subject.problems)) {
@@ -114,20 +92,9 @@ private:
       Task *&task = known[record.key];
       if (!task) {
         KERF_CHECK(database.load(record));
-        Schedule standard = suggestSchedules(problem).front();
-        std::optional<Schedule> won =
-            llvm::expectedToOptional(Schedule::parse(record.winner));
-        Schedule winner = won && isLegal(problem, *won) ? *won : standard;
-        task = &tasks.emplace_back(
-            Task{problem, record, standard, winner, winner});
-        task->report.label = record.label;
-        task->isFinished = !options.kernels.empty() &&
-                           !options.kernels.contains(record.key.kernelId());
-        if (!task->isFinished)
-          resume(*task);
+        task = &tasks.emplace_back(problem, record, shop);
       }
       task->positions.push_back(position);
-      ++task->report.uses;
       task->share += workOf(problem.kernel);
       work += workOf(problem.kernel);
     }
@@ -136,53 +103,29 @@ private:
     return Error::success();
   }
 
-  /// An earlier run may have found a best that it had no time to confirm.
-  static void resume(Task &task) {
-    constexpr double margin = 0.99;
-    const Trial *standard = task.record.find(task.standard.str()),
-                *best = task.record.find(task.winner.str());
-    if (!standard || !best || standard->nanoseconds == 0)
-      return;
-    task.report.defaultSeconds = double(standard->nanoseconds) * 1e-9;
-    for (const Trial &trial : task.record.trials) {
-      std::optional<Schedule> schedule =
-          llvm::expectedToOptional(Schedule::parse(trial.schedule));
-      if (trial.failure.empty() &&
-          double(trial.nanoseconds) < margin * double(best->nanoseconds) &&
-          schedule && isLegal(task.problem, *schedule)) {
-        best = &trial;
-        task.best = *schedule;
-      }
-    }
-    for (const Trial &trial : task.record.trials)
-      task.ratios[trial.schedule] =
-          trial.failure.empty()
-              ? double(trial.nanoseconds) / double(standard->nanoseconds)
-              : INFINITY;
-  }
-
   //===- Searching --------------------------------------------------------===//
 
   Error search() {
     // It takes at least two builds, which must leave time for something else.
-    canConfirm =
-        3 * whole.costOf(schedules(&Task::winner), 0) < options.seconds;
-    if (canConfirm)
+    if (3 * whole.costOf(schedules(&Task::winner), 0) < options.seconds)
       profile();
     else
-      report.obstacle = "there was too little time to build the whole model";
+      forgoConfirming();
+    // That was a guess. With no trials there would be nothing to confirm.
+    if (canConfirm && schedules(&Task::winner) == schedules(&Task::best) &&
+        reserve() > maxReserveShare * (deadline - clockSeconds()))
+      forgoConfirming();
+
     double confirmed = clockSeconds();
     while (Task *task = mostPromising()) {
       double begun = clockSeconds();
-      bool isFirst = !task->search;
-      report.latest.reset();
-      KERF_CHECK(isFirst ? begin(*task) : trial(*task));
+      bool isFirst = !task->hasBegun();
+      shop.latest.reset();
+      KERF_CHECK(task->takeTurn());
       double taken = clockSeconds() - begun;
       if (isFirst)
-        secondsPerWork =
-            taken / std::max(workOf(task->problem.kernel), minWork);
-      task->trialSeconds =
-          isFirst ? taken / 2 : (task->trialSeconds + taken) / 2;
+        secondsPerWork = taken / firstTurnWork(*task);
+      task->turnSeconds = (task->turnSeconds + taken) / 2;
       current = task;
       updateReport();
       KERF_CHECK(options.onProgress(report));
@@ -197,124 +140,34 @@ private:
     return confirm();
   }
 
-  /// Null if nothing is worth a trial, or none fits in the time.
+  static double firstTurnWork(const Task &task) {
+    constexpr double fixedWork = 1e8; // Below it, the kernel does not matter.
+    return std::max(workOf(task.problem.kernel), fixedWork);
+  }
+
+  /// Null if nothing is worth a trial, or none fits in the time. One always
+  /// does, so that even the shortest runs add up.
   Task *mostPromising() {
-    constexpr double untriedGain = 0.02, usualTrialSeconds = 0.15;
-    double left = deadline - clockSeconds() - reserve(), most = 0;
+    constexpr double usualTrialSeconds = 0.15;
+    double left = current ? deadline - clockSeconds() - reserve() : INFINITY;
+    double most = 0;
     Task *chosen = nullptr;
     for (Task &task : tasks) {
-      double gain =
-          task.share * (task.next ? task.next->expectedGain : untriedGain);
-      if (!options.isRandom)
-        gain /= 1 + double(task.trialsSinceWin) / discouragement;
-      double cost =
-          task.search
-              ? task.trialSeconds
-              : secondsPerWork * std::max(workOf(task.problem.kernel), minWork);
+      double gain = task.share * task.expectedGain();
+      double cost = task.hasBegun() ? task.turnSeconds
+                                    : secondsPerWork * firstTurnWork(task);
       // A given number of trials is made whatever they promise.
-      if (task.isFinished || cost >= left ||
+      if (task.isFinished() || cost >= left ||
           (gain < leastGain && options.maxTrials == 0))
         continue;
       double rate =
           gain /
-          (task.search ? cost + usualTrialSeconds : 2 * usualTrialSeconds) *
+          (task.hasBegun() ? cost + usualTrialSeconds : 2 * usualTrialSeconds) *
           (&task == current ? inertia : 1);
       if (!chosen || rate > most)
         std::tie(chosen, most) = std::pair(&task, rate);
     }
     return chosen;
-  }
-
-  Error begin(Task &task) {
-    task.search.emplace(task.problem);
-    if (task.ratios.empty())
-      task.best = task.standard;
-    Expected<double> seconds = openContest(task);
-    if (!seconds && runner.wasCutOff()) {
-      llvm::consumeError(seconds.takeError());
-      KERF_CHECK(runner.connect().takeError());
-      seconds = openContest(task);
-    }
-    if (!seconds) {
-      task.report.problem = llvm::toString(seconds.takeError());
-      task.isFinished = true;
-      task.best = task.winner;
-      return Error::success();
-    }
-
-    for (const auto &[text, ratio] : task.ratios)
-      if (std::optional<Schedule> schedule =
-              llvm::expectedToOptional(Schedule::parse(text)))
-        task.search->observe(*schedule, ratio);
-    if (task.ratios.empty()) {
-      task.report.defaultSeconds = *seconds;
-      ++task.report.trials;
-      KERF_CHECK(note(task, task.standard, {.ratio = 1}));
-      KERF_CHECK(database.crown(task.record, task.standard.str()));
-      task.winner = task.standard;
-    }
-    SmallVector<const TaskRecord *> similar;
-    for (const TaskRecord &other : precedents)
-      if (other.family == task.record.family && other.key != task.record.key)
-        similar.push_back(&other);
-    std::ranges::stable_sort(similar, {}, [&](const TaskRecord *other) {
-      return task.record.distanceTo(*other);
-    });
-    constexpr size_t maxSimilar = 6;
-    for (const TaskRecord *other : ArrayRef(similar).take_front(maxSimilar))
-      if (std::optional<Schedule> schedule =
-              llvm::expectedToOptional(Schedule::parse(other->winner)))
-        task.search->seed(*schedule);
-    propose(task);
-    return Error::success();
-  }
-
-  Expected<double> openContest(Task &task) {
-    KERF_TRY(Specimen specimen, Specimen::of(task.problem));
-    double ratio = task.ratios.empty() ? 1 : task.ratios[task.best.str()];
-    return track.open(task.contest.emplace(
-        Contest{std::move(specimen), task.standard, task.best, ratio}));
-  }
-
-  void propose(Task &task) {
-    task.next = options.isRandom ? task.search->proposeAtRandom()
-                                 : task.search->propose();
-    task.isFinished = !task.next || task.report.trials == options.maxTrials;
-  }
-
-  Error trial(Task &task) {
-    Schedule candidate = task.next->schedule;
-    KERF_TRY(Verdict verdict, track.challenge(*task.contest, candidate));
-    ++task.report.trials;
-    task.report.failures += !verdict.failure.empty();
-    task.trialsSinceWin = verdict.wins ? 0 : task.trialsSinceWin + 1;
-    if (verdict.wins) {
-      task.best = candidate;
-      precedents.push_back(task.record);
-      precedents.back().winner = candidate.str();
-    }
-    KERF_CHECK(note(task, candidate, verdict));
-    propose(task);
-    return Error::success();
-  }
-
-  Error note(Task &task, const Schedule &schedule, const Verdict &verdict) {
-    bool failed = !verdict.failure.empty();
-    const Trial *earlier = task.record.find(schedule.str());
-    int64_t number = earlier ? earlier->number : std::ssize(task.ratios);
-    task.ratios[schedule.str()] = failed ? INFINITY : verdict.ratio;
-    Trial trial{
-        schedule.str(),
-        failed ? 0 : nanosecondsOf(verdict.ratio * task.report.defaultSeconds),
-        verdict.failure, 0, number};
-    if (task.search) {
-      task.search->observe(schedule, task.ratios[trial.schedule]);
-      trial.estimate = nanosecondsOf(task.search->estimate(schedule) *
-                                     task.report.defaultSeconds);
-    }
-    if (!earlier)
-      report.latest = task.record.trials.emplace_back(trial);
-    return database.record(task.record, trial);
   }
 
   //===- The whole model --------------------------------------------------===//
@@ -336,8 +189,8 @@ private:
   /// None if the model cannot run on made-up inputs, or at all.
   std::optional<std::vector<WholeModel::Seconds>>
   timeModel(ArrayRef<WholeModel::Schedules> versions, int64_t rounds) {
-    for (int attempt = 0; attempt < 2;
-         ++attempt) { // The connection may have lapsed.
+    // The connection may have lapsed.
+    for (int attempt = 0; attempt < 2; ++attempt) {
       Expected<std::vector<WholeModel::Seconds>> seconds =
           whole.time(versions, rounds, deadline);
       if (seconds) {
@@ -349,6 +202,11 @@ private:
     }
     canConfirm = false;
     return std::nullopt;
+  }
+
+  void forgoConfirming() {
+    canConfirm = false;
+    report.obstacle = "there was too little time to build the whole model";
   }
 
   void profile() {
@@ -402,64 +260,36 @@ private:
       report.secondsAfter *= after / before;
     for (Task &task : tasks)
       if (task.best != task.winner)
-        KERF_CHECK(settle(task, after < before && ratioOf(task) < margin,
-                          ratioOf(task)));
+        KERF_CHECK(after < before && ratioOf(task) < margin
+                       ? task.confirm()
+                       : task.reject(ratioOf(task),
+                                     clockSeconds() < deadline - reserve()));
     return Error::success();
-  }
-
-  Error settle(Task &task, bool isConfirmed, double ratioInModel) {
-    if (isConfirmed) {
-      task.winner = task.best;
-      return database.crown(task.record, task.winner.str());
-    }
-    // Lest a later run take them up again, no trial may seem to beat the
-    // winner.
-    double winning = task.ratios[task.winner.str()];
-    for (const auto &[text, ratio] : std::map(task.ratios))
-      if (std::optional<Schedule> schedule =
-              llvm::expectedToOptional(Schedule::parse(text));
-          schedule && ratio < winning)
-        KERF_CHECK(note(task, *schedule,
-                        {.ratio = winning * std::max(ratioInModel, 1.0)}));
-    task.best = task.winner;
-    if (!task.contest || task.isFinished ||
-        clockSeconds() > deadline - reserve())
-      return Error::success();
-    task.contest->incumbent = task.winner;
-    task.contest->ratio = winning;
-    return track.open(*task.contest).takeError();
   }
 
   void updateReport() {
     report.elapsedSeconds = clockSeconds() - start;
     report.tasks.clear();
     report.unconfirmed = 0;
-    for (Task &task : tasks) {
-      auto best = task.ratios.find(task.best.str());
-      task.report.bestSeconds = task.report.defaultSeconds *
-                                (best == task.ratios.end() ? 1 : best->second);
+    report.latest = shop.latest;
+    for (const Task &task : tasks) {
       if (&task == current)
         report.latestTask = report.tasks.size();
-      report.tasks.push_back(task.report);
+      report.tasks.push_back(task.report());
       report.unconfirmed += task.best != task.winner;
     }
   }
 
-  /// Below this, a first turn's cost does not depend on the kernel.
-  static constexpr double minWork = 1e8;
-
   const TuningSubject &subject;
   const TuningOptions &options;
-  Runner &runner;
   Database &database;
   double start = clockSeconds(), deadline = start + options.seconds;
-  Racetrack track;
+  Workshop shop;
   WholeModel whole;
-  bool canConfirm = false;
+  bool canConfirm = true;
   std::deque<Task> tasks;
   const Task *current = nullptr;
   double secondsPerWork = 0;
-  std::vector<TaskRecord> precedents;
   RunRecord run;
   TuningReport report;
 };

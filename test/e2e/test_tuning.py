@@ -131,3 +131,7 @@ def test_each_typical_size_has_schedules_of_its_own(tmp_path, simulator, target)
     for length in (1, 2, 9, 11, 100, 300):
         inputs = random_inputs(model, T=length)
         assert_close(model.run(inputs).values(), reference(path)(inputs))
+
+
+def test_even_the_shortest_run_makes_a_trial(tmp_path):
+    assert kerf.tune(DIGITS, time=1e-9, db=tmp_path / "t.db").trials == 1
