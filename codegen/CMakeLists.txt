@@ -1,13 +1,15 @@
 kerf_library(KerfCodegen USES KerfIR ${LLD_ELF} ${LLD_COMMON} z zstd SOURCES
   Anchors.cpp
+  Control.cpp
   Description.cpp
   Emitter.cpp
+  Execute.cpp
   Generator.cpp
-  Host.cpp
   KernelEmitter.cpp
   Lineage.cpp
   Link.cpp
   Lowering.cpp
+  Measure.cpp
   Memory.cpp
   Places.cpp
   Product.cpp

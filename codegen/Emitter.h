@@ -26,6 +26,8 @@ int64_t widthOf(Value value);
 /// `scalar`, or a vector of `width` of them.
 Type widen(Type scalar, int64_t width);
 
+inline constexpr int64_t cacheLine = 64;
+
 struct Pointer {
   Value base;
   Type element;
@@ -96,6 +98,8 @@ public:
   Value constantLike(Value like, double value);
   /// A pointer to a constant C string.
   Value text(StringRef contents);
+  /// Declares the function if it is new. `result` is null if it has none.
+  Value call(StringRef name, Type result = {}, ValueRange arguments = {});
 
   //===- Integers ---------------------------------------------------------===//
 
@@ -133,6 +137,8 @@ public:
                 function_ref<Values()> otherwise);
   /// Runs `body` at least once. It gives whether to go on, and then the values.
   Values repeat(ValueRange initial, function_ref<Values(ValueRange)> body);
+  /// Runs `body` if `condition` holds, or is null.
+  void when(Value condition, function_ref<void()> body);
   /// Runs `body` if `a < b`.
   void whenLess(const SymInt &a, const SymInt &b, function_ref<void()> body);
 

@@ -211,7 +211,7 @@ Value KernelEmitter::gather(GatherOp op, const Index &index,
 
 void KernelEmitter::reportFault(Operation *op, Value isBad, Value picks,
                                 const SymInt &extent, const Lanes &lanes) {
-  auto report = [&] {
+  when(anyLane(isBad, lanes), [&] {
     Value culprit = picks;
     if (widthOf(picks) > 1) {
       Value lowest = constant(identityOf(Combiner::Max, i64));
@@ -220,9 +220,7 @@ void KernelEmitter::reportFault(Operation *op, Value isBad, Value picks,
       culprit = emitCombineLanes(*this, Combiner::Max, i64, candidates);
     }
     noteFault(placeName(op), culprit, wideInteger(extent));
-    return Values();
-  };
-  branch(anyLane(isBad, lanes), {}, report, [] { return Values(); });
+  });
 }
 
 } // namespace kerf

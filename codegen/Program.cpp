@@ -1,6 +1,7 @@
 #include "codegen/Program.h"
 
 #include "codegen/Description.h"
+#include "codegen/Host.h"
 #include "codegen/Lowering.h"
 #include "codegen/cpu/TaskEmitter.h"
 #include "ir/Folding.h"
@@ -86,7 +87,6 @@ Bound rangeOf(func::FuncOp version, ArrayRef<func::FuncOp> all) {
 } // namespace
 
 WeightLayout::WeightLayout(func::FuncOp model) {
-  constexpr int64_t cacheLine = 64;
   WeightAnalysis analysis;
   for (func::FuncOp function : functionsOf(model))
     for (Operation &op : function.front())
@@ -147,7 +147,8 @@ generateProgram(func::FuncOp model, const Target &target,
     KERF_CHECK(cuda::compileKernels(code.onDevice, *target.gpu, progress));
   else
     KERF_CHECK(progress(0.3));
-  emitHostFunctions(functions, model, code);
+  emitMeasure(functions, model, code);
+  emitExecute(functions, model, code);
   KERF_TRY(std::unique_ptr<llvm::Module> module,
            translateToLLVM(*host, context));
   addProgramTables(*module, model, target, code);

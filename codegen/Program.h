@@ -59,10 +59,6 @@ struct KernelCode {
   SmallVector<Version> versions;
 };
 
-/// Defines `measure` and `execute`.
-void emitHostFunctions(ModuleContext &context, func::FuncOp model,
-                       const KernelCode &code);
-
 /// Defines `kerfProgram` of runtime/Program.h, and the description section.
 void addProgramTables(llvm::Module &module, func::FuncOp model,
                       const Target &target, const KernelCode &code);

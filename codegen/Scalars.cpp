@@ -93,10 +93,8 @@ Value toSmallInteger(Emitter &e, Value x, Type type, bool isSigned) {
 /// For the functions that LLVM would otherwise get only roughly.
 Value callLibm(Emitter &e, StringRef name, Value x) {
   Type scalar = getElementTypeOrSelf(x);
-  LLVM::LLVMFuncOp function = e.context.function(
-      name.str() + (scalar.isF32() ? "f" : ""), scalar, scalar);
-  auto call = [&](Value v) {
-    return e.create<LLVM::CallOp>(function, v).getResult();
+  auto call = [&](Value lane) {
+    return e.call(name.str() + (scalar.isF32() ? "f" : ""), scalar, lane);
   };
   if (widthOf(x) == 1)
     return call(x);

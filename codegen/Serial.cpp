@@ -47,7 +47,7 @@ public:
     });
     e.loop(min(kept, 1) * (length - kept), [&](const SymInt &i) {
       Value item = e.wideInteger(kept + i);
-      when(precedes(item, get(0)), [&] { sink(item, 0, kept); });
+      e.when(precedes(item, get(0)), [&] { sink(item, 0, kept); });
     });
     e.loop(kept - 1, [&](const SymInt &i) {
       SymInt last = kept - 1 - i;
@@ -62,10 +62,10 @@ public:
   void emit(SuppressOp op) {
     e.loop(length, [&](const SymInt &i) { put(element(source, i), i); });
     e.loop(length, [&](const SymInt &i) {
-      when(get(i), [&] {
+      e.when(get(i), [&] {
         e.loop(length - 1 - i, [&](const SymInt &step) {
           SymInt later = e.assume(i + 1 + step, length);
-          when(get(later), [&] {
+          e.when(get(later), [&] {
             Value conflicts =
                 e.element(op.getConflicts(), join(at(i), later), lanes);
             put(e.create<arith::XOrIOp>(conflicts,
@@ -86,12 +86,6 @@ private:
   }
   Value get(const SymInt &i) { return e.loadResult(at(i), lanes); }
   void put(Value value, const SymInt &i) { e.finish(value, at(i), lanes); }
-  void when(Value condition, function_ref<void()> body) {
-    e.branch(
-        condition, {}, [&] { return body(), Values(); },
-        [] { return Values(); });
-  }
-
   Value isLess(Value a, Value b) {
     using enum arith::CmpIPredicate;
     if (!type.isFloat())
@@ -133,7 +127,7 @@ private:
             worse = itemAt(child);
       Value sinks = precedes(item, worse);
       sinks = hasChild ? emitSelect(e, hasChild, sinks, no) : sinks;
-      when(sinks, [&] { put(worse, parent); });
+      e.when(sinks, [&] { put(worse, parent); });
       return Values{sinks, emitSelect(e, sinks, child, current[0])};
     })[0];
     put(item, e.bind(end, length));

@@ -5,7 +5,6 @@
 namespace kerf::cpu {
 
 enum KernelArgument : uint8_t { Buffers, Dimensions, Scratch, Task };
-static constexpr int64_t cacheLine = 64;
 
 TaskEmitter::TaskEmitter(ModuleContext &context, LLVM::LLVMFuncOp function,
                          KernelOp kernel)

@@ -11,7 +11,6 @@ using Values = Emitter::Values;
 
 /// Steps of the depth between two tests of the loop, and two prefetches.
 constexpr int64_t unroll = 4;
-constexpr int64_t cacheLine = 64;
 /// The sums that must be in flight to keep two FMA units of latency 4 busy.
 constexpr int64_t independentSums = 8;
 constexpr int64_t minRegisters = 15;

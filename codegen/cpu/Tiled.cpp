@@ -27,7 +27,7 @@ struct Passes {
       parts = ceilDiv(depth, limit);
       length = depth.isConstant() ? ceilDiv(depth, parts) : limit;
     }
-    for (int64_t count = 2; count <= product.segments; ++count)
+    for (int64_t count = 2; count <= std::min(product.segments, limit); ++count)
       if (product.segments % count == 0 &&
           provablyLessEqual(depth * count, limit))
         segments = count;
@@ -332,7 +332,7 @@ private:
   void prefetchFinish(const Span &rows, const SymInt &panel) {
     if (typeOf(e.kernel).getByteSize().typical() < target.l2Bytes / 4)
       return;
-    int64_t line = 64 / byteWidthOf(elementTypeOf(e.kernel));
+    int64_t line = cacheLine / byteWidthOf(elementTypeOf(e.kernel));
     e.loop(rows.size, [&](const SymInt &i) {
       SymInt row = rowAt(rows.first + i);
       for (int64_t column = width - 1; column >= 0; column -= line)

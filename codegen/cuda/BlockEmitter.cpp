@@ -98,20 +98,6 @@ void BlockEmitter::distribute(ArrayRef<SymInt> shape,
   });
 }
 
-void BlockEmitter::when(ArrayRef<Bound> bounds, function_ref<void()> body) {
-  Value condition = holds(bounds);
-  if (!condition)
-    return body();
-  branch(
-      condition, {}, [&] { return body(), Values(); }, [] { return Values(); });
-}
-
-Value BlockEmitter::call(StringRef name, Type result, ValueRange arguments) {
-  LLVM::LLVMFuncOp function =
-      context.function(name, result, llvm::to_vector(arguments.getTypes()));
-  return create<LLVM::CallOp>(function, arguments).getResult();
-}
-
 Value BlockEmitter::combineInWarp(Combiner combiner, Type elementType,
                                   Value value, int64_t lowest, int64_t end) {
   for (int64_t bit = lowest; bit < end; bit *= 2) {

@@ -30,11 +30,7 @@ public:
   /// Deals out the cells of `shape` to the block's threads.
   void distribute(ArrayRef<SymInt> shape,
                   function_ref<void(const Index &)> body);
-  /// Runs `body` if all of `bounds` hold.
-  void when(ArrayRef<Bound> bounds, function_ref<void()> body);
 
-  /// Calls a function of the prelude. `result` is null if it has none.
-  Value call(StringRef name, Type result = {}, ValueRange arguments = {});
   Value number(int64_t value) {
     return constant(builder.getI32IntegerAttr(value));
   }

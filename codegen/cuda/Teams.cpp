@@ -75,7 +75,7 @@ public:
     auto op = dyn_cast<ReduceOp>(e.anchor);
     Value total =
         reduce(op ? op.getCombiner() : Combiner::Sum, [](Real x) { return x; });
-    e.when({hasSlice, {member, 1}}, [&] {
+    e.when(e.holds({hasSlice, {member, 1}}), [&] {
       e.finish(total, resultIndex(Index(slices.axes.size())),
                along ? Lanes() : lanes);
     });
@@ -138,7 +138,7 @@ private:
         emitNormalizer(e, [&](Combiner how, const ElementFunction &term) {
           return reduce(how, term);
         });
-    e.when(hasSlice, [&] {
+    e.when(e.holds(hasSlice), [&] {
       for (auto [turn, value] : llvm::enumerate(kept))
         e.whenLess(itemOf(turn), items, [&] {
           e.finish(normalize({e, value}), resultIndex(within(turn)), lanes);

@@ -245,9 +245,7 @@ private:
           widen(e.f32, width), [&] { return addParts(i, width); },
           [&] { return loadSums(e, result, i, width); });
     };
-    e.branch(
-        isLast, {}, [&] { return finish(result, total), Values(); },
-        [] { return Values(); });
+    e.when(isLast, [&] { finish(result, total); });
   }
 
   BlockEmitter &e;

@@ -211,7 +211,7 @@ void forEachVector(
   e.distribute({tile.rows, tile.width / width}, [&](const Index &i) {
     Index vector{corner[0] + i[0], floorDiv(corner[1], width) + i[1]};
     Shape vectors{extents[0], floorDiv(extents[1], width)};
-    e.when(boundsOf(vector, vectors), [&] {
+    e.when(e.holds(boundsOf(vector, vectors)), [&] {
       SymInt row = e.assume(vector[0], vectors[0]),
              first = e.assume(vector[1], vectors[1]) * width;
       Lanes lanes = e.makeLanes(width, width);

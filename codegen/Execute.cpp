@@ -1,140 +1,10 @@
-// The host functions of runtime/Program.h. `measure` sees to all that the
-// inputs' shapes decide, and `execute` to the rest, as it comes to it.
-
-#include "codegen/Program.h"
+#include "codegen/Host.h"
 #include "runtime/Program.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace kerf {
 namespace {
-
-std::string narrowSizeMessage(const SymInt &size) {
-  return formatText("kernels that were compiled for smaller typical sizes (see "
-                    "--dim) need {} < {}",
-                    size, maxNarrowIndex);
-}
-
-/// Whether it can be checked before anything runs.
-bool isEarly(RequireOp require, func::FuncOp model) {
-  return require->getParentOp() == model && !isLate(require.getSizes()[0]) &&
-         !isLate(require.getSizes()[1]);
-}
-
-Value emitRelation(Emitter &e, RequireOp require) {
-  Value lhs = e.integer(require.getSizes()[0]),
-        rhs = e.integer(require.getSizes()[1]);
-  bool isEquality = require.getRelation() == Relation::Equal;
-  return e.create<arith::CmpIOp>(isEquality ? arith::CmpIPredicate::eq
-                                            : arith::CmpIPredicate::sle,
-                                 lhs, rhs);
-}
-
-/// Follows formulas in floating point, to see whether they overflow in
-/// integers.
-class OverflowWatch {
-public:
-  explicit OverflowWatch(Emitter &e) : e(e), largest(real(0)) {}
-
-  Value follow(const SymInt &formula) {
-    Value sum = real(double(formula.constantTerm()));
-    for (const SymInt::Term &term : formula.terms()) {
-      Value product = real(double(term.coefficient));
-      for (const AtomRef &atom : term.factors)
-        product = e.create<arith::MulFOp>(product, follow(atom));
-      largest =
-          e.create<arith::MaxNumFOp>(largest, e.create<math::AbsFOp>(product));
-      sum = e.create<arith::AddFOp>(sum, product);
-    }
-    return sum;
-  }
-
-  Value isSafe() {
-    // Beyond any memory, and so far below overflow that terms can be summed.
-    constexpr double limit = 0x1p52;
-    return e.create<arith::CmpFOp>(arith::CmpFPredicate::OLT, largest,
-                                   real(limit));
-  }
-
-private:
-  Value real(double value) {
-    return e.constant(e.builder.getF64FloatAttr(value));
-  }
-
-  Value follow(const AtomRef &atom) {
-    Value &value = known[atom];
-    if (value)
-      return value;
-    if (atom->isSymbol())
-      return value = e.create<arith::SIToFPOp>(largest.getType(),
-                                               e.integer(SymInt(atom)));
-    Value lhs = follow(atom->lhs), rhs = follow(atom->rhs);
-    switch (atom->kind) {
-    case Atom::Kind::FloorDiv:
-      return value = e.create<arith::DivFOp>(
-                 lhs, e.create<arith::MaxNumFOp>(rhs, real(1)));
-    case Atom::Kind::Mod:
-      return value = rhs;
-    case Atom::Kind::Min:
-      return value = e.create<arith::MinNumFOp>(lhs, rhs);
-    default:
-      return value = e.create<arith::MaxNumFOp>(lhs, rhs);
-    }
-  }
-
-  struct ByForm {
-    bool operator()(const AtomRef &a, const AtomRef &b) const {
-      return compare(*a, *b) < 0;
-    }
-  };
-
-  Emitter &e;
-  Value largest;
-  std::map<AtomRef, Value, ByForm> known;
-};
-
-void emitMeasure(ModuleContext &context, func::FuncOp model,
-                 const KernelCode &code) {
-  Type pointer = LLVM::LLVMPointerType::get(model.getContext());
-  Emitter e(context, context.function("measure", pointer, {pointer, pointer}),
-            0);
-  Pointer sizes{e.argument(1), e.i64, 0};
-  OverflowWatch watch(e);
-  auto size = [&](const SymInt &formula) {
-    watch.follow(formula);
-    return e.integer(formula);
-  };
-  Value scratch = e.integer(ScratchHeaderBytes);
-  for (const Launch &launch : code.launches)
-    if (!isLate(launch.scratchBytes))
-      scratch = e.create<arith::MaxSIOp>(scratch, size(launch.scratchBytes));
-  e.store(size(MemoryLayout(model).arenaBytes), sizes + ArenaBytesSlot);
-  e.store(scratch, sizes + ScratchBytesSlot);
-  int64_t slot = FirstExtentSlot;
-  for (Type output : model.getResultTypes())
-    for (const SymInt &extent : cast<TensorType>(output).getShape())
-      e.store(size(isLate(extent) ? LateExtent : extent), sizes + slot++);
-
-  Value unmet = emitSelect(e, watch.isSafe(), e.create<LLVM::ZeroOp>(pointer),
-                           e.text("the model's tensors must fit in memory"));
-  Shape checked;
-  for (const Launch &launch : code.launches) {
-    for (const SymInt &size : launch.narrowSizes) {
-      if (isLate(size) || llvm::is_contained(checked, size))
-        continue;
-      checked.push_back(size);
-      if (Value fits = e.holds(Bound{max(size, 0), maxNarrowIndex}))
-        unmet = emitSelect(e, fits, unmet, e.text(narrowSizeMessage(size)));
-    }
-  }
-  // The first requirement that fails is the cause of any others.
-  auto requirements = llvm::to_vector(model.getOps<RequireOp>());
-  for (RequireOp require : llvm::reverse(requirements))
-    if (isEarly(require, model))
-      unmet = emitSelect(e, emitRelation(e, require), unmet,
-                         e.text(require.getMessage()));
-  e.create<LLVM::ReturnOp>(unmet);
-}
 
 /// After a failure the runtime's functions do nothing, so there is no way out
 /// but the end.
@@ -158,7 +28,7 @@ public:
         continue;
       for (auto [axis, extent] : llvm::enumerate(shapeOf(output)))
         store(integer(extent), {list, i64, int64_t(axis)});
-      call("kerfDeliver", {integer(position), bufferOf(output), list});
+      callRuntime("kerfDeliver", {integer(position), bufferOf(output), list});
     }
     create<LLVM::ReturnOp>(ValueRange());
   }
@@ -171,17 +41,15 @@ private:
     return context.function("execute", {}, SmallVector<Type>(5, pointer));
   }
 
-  Value call(StringRef name, Values arguments, Type result = {}) {
+  Value callRuntime(StringRef name, Values arguments, Type result = {}) {
     arguments.insert(arguments.begin(), argument(Context));
-    LLVM::LLVMFuncOp function = context.function(
-        name, result, llvm::to_vector(ValueRange(arguments).getTypes()));
-    return create<LLVM::CallOp>(function, arguments).getResult();
+    return call(name, result, arguments);
   }
 
   void require(Value holds, StringRef message, Value found) {
     if (holds)
-      call("kerfRequire",
-           {create<arith::ExtUIOp>(i64, holds), text(message), found});
+      callRuntime("kerfRequire",
+                  {create<arith::ExtUIOp>(i64, holds), text(message), found});
   }
 
   //===- Memory -----------------------------------------------------------===//
@@ -199,11 +67,11 @@ private:
     if (auto alias = value.getDefiningOp<ReshapeOp>())
       return bufferOf(alias.getSource());
     if (std::optional<Place> place = memory.placeOf(value))
-      return place->slot
-                 ? call("kerfAcquire",
-                        {integer(*place->slot), bytes ? bytes : integer(0)},
-                        pointerType)
-                 : address({argument(Arena), byte, place->offset});
+      return place->slot ? callRuntime("kerfAcquire",
+                                       {integer(*place->slot),
+                                        bytes ? bytes : integer(0)},
+                                       pointerType)
+                         : address({argument(Arena), byte, place->offset});
     OperandRange outputs = model.front().getTerminator()->getOperands();
     return load({argument(Tensors), pointerType,
                  model.getNumArguments() +
@@ -216,7 +84,7 @@ private:
       return integer(typeOf(tensor).getByteSize());
     Value bytes = integer(byteWidthOf(elementTypeOf(tensor)));
     for (const SymInt &extent : shapeOf(tensor))
-      bytes = call("kerfMultiply", {bytes, integer(extent)}, i64);
+      bytes = callRuntime("kerfMultiply", {bytes, integer(extent)}, i64);
     return bytes;
   }
 
@@ -231,7 +99,8 @@ private:
               ArrayRef<SymInt> defines) {
     for (auto [target, source] : llvm::zip(targets, sources)) {
       Value bytes = bytesOf(source);
-      call("kerfCopy", {bufferOf(target, bytes), bufferOf(source), bytes});
+      callRuntime("kerfCopy",
+                  {bufferOf(target, bytes), bufferOf(source), bytes});
     }
     // All of these are still in terms of the old sizes.
     SmallVector<std::pair<SymInt, Value>> changes;
@@ -271,7 +140,7 @@ private:
         require(holds(Bound{max(size, 0), maxNarrowIndex}),
                 narrowSizeMessage(size), integer(size));
     if (isLate(launch.scratchBytes))
-      call("kerfReserveScratch", {integer(launch.scratchBytes)});
+      callRuntime("kerfReserveScratch", {integer(launch.scratchBytes)});
     return integer(launch.tasks);
   }
 
@@ -290,8 +159,8 @@ private:
     for (auto [position, tensor] : llvm::enumerate(tensors))
       store(bufferOf(tensor, tensor == kernel ? bytes : Value()),
             {list, pointerType, int64_t(position)});
-    call("kerfLaunch", {integer(positions[kernel]), number, tasks, list,
-                        integer(std::ssize(tensors)), bytes});
+    callRuntime("kerfLaunch", {integer(positions[kernel]), number, tasks, list,
+                               integer(std::ssize(tensors)), bytes});
   }
 
   void emit(RequireOp op) {
@@ -303,7 +172,7 @@ private:
   void emit(SizeOp op) {
     const SymInt &symbol = op.getDefines()[0];
     auto [least, most] = symbol.range();
-    Value size = call("kerfRead", {bufferOf(op.getSource())}, i64);
+    Value size = callRuntime("kerfRead", {bufferOf(op.getSource())}, i64);
     Value fits = create<arith::CmpIOp>(
         arith::CmpIPredicate::ule, create<arith::SubIOp>(size, integer(least)),
         integer(most - least));
@@ -360,21 +229,20 @@ private:
         Value end =
             create<LLVM::GEPOp>(pointerType, builder.getI8Type(), begin,
                                 Value(create<arith::MulIOp>(steps[0], bytes)));
-        call("kerfCopy", {end, bufferOf(slice), bytes});
+        callRuntime("kerfCopy", {end, bufferOf(slice), bytes});
       }
       Value proceeds = isNonZero(op.getProceeds()[0]);
       assign(state, results, extents);
       setDimension(op.getStep(), done);
-      Value limit = create<arith::MulIOp>(count, call("kerfIsWell", {}, i64));
+      Value limit =
+          create<arith::MulIOp>(count, callRuntime("kerfIsWell", {}, i64));
       return Values{create<arith::AndIOp>(
                         proceeds, create<arith::CmpIOp>(
                                       arith::CmpIPredicate::slt, done, limit)),
                     done};
     };
-    branch(
-        create<arith::CmpIOp>(arith::CmpIPredicate::slt, zero, count), {},
-        [&] { return repeat(zero, iterate), Values(); },
-        [] { return Values(); });
+    when(create<arith::CmpIOp>(arith::CmpIPredicate::slt, zero, count),
+         [&] { repeat(zero, iterate); });
     forgetDimensions();
   }
 
@@ -389,9 +257,8 @@ private:
 
 } // namespace
 
-void emitHostFunctions(ModuleContext &context, func::FuncOp model,
-                       const KernelCode &code) {
-  emitMeasure(context, model, code);
+void emitExecute(ModuleContext &context, func::FuncOp model,
+                 const KernelCode &code) {
   ExecuteEmitter(context, model, code).emit();
 }
 
