@@ -2,10 +2,11 @@ kerf_library(KerfDriver USES KerfAutotune KerfFrontend KerfPasses KerfLoader SOU
   Call.cpp
   GuardPages.cpp
   Library.cpp
+  Options.cpp
   Pipeline.cpp
   ProgressBar.cpp
-  Targets.cpp
   TensorFiles.cpp
+  TextStages.cpp
   Tuning.cpp)
 
 kerf_library(KerfCommands USES KerfDriver SOURCES

@@ -3,9 +3,7 @@
 #include "driver/Pipeline.h"
 
 #include "codegen/Description.h"
-#include "codegen/Embedded.h"
 #include "codegen/Link.h"
-#include "codegen/Lowering.h"
 #include "codegen/Program.h"
 #include "driver/TensorFiles.h"
 #include "ir/Folding.h"
@@ -193,30 +191,6 @@ std::vector<Problem> Compilation::problems(ModuleOp version) const {
 
 //===- Opening ------------------------------------------------------------===//
 
-Error CompileOptions::setDimension(const std::string &dimension,
-                                   StringRef size) {
-  SmallVector<StringRef> parts(llvm::split(size, ':'));
-  if (parts.size() == 1)
-    parts.assign(3, size);
-  SmallVector<int64_t> numbers;
-  for (StringRef part : parts)
-    for (StringRef number : llvm::split(part, ','))
-      if (!llvm::to_integer(number, numbers.emplace_back(), 10))
-        numbers.back() = -1;
-  if (parts.size() != 3 || parts[0].contains(',') || parts[2].contains(',') ||
-      numbers.front() < 0 || numbers.back() > INT32_MAX ||
-      llvm::any_of(numbers, [&](int64_t n) {
-        return n < numbers.front() || n > numbers.back();
-      }))
-    return makeError("size '{}' must be N or MIN:TYPICAL:MAX, in ascending "
-                     "order from 0 to {}",
-                     size, INT32_MAX);
-  dimensions[dimension] = {numbers.front(), numbers[1], numbers.back()};
-  if (numbers.size() > 3 && numbers.front() < numbers.back())
-    moreSizes[dimension].assign(numbers.begin() + 2, numbers.end() - 1);
-  return Error::success();
-}
-
 static Expected<ImportOptions> importOptionsFor(const CompileOptions &options,
                                                 MLIRContext *context) {
   ImportOptions import{.dimensions = options.dimensions};
@@ -238,6 +212,12 @@ Compilation::Compilation(onnx::Model file, CompileOptions options,
     : file(std::move(file)), options(std::move(options)),
       machine(std::move(machine)), mlir(MLIRContext::Threading::DISABLED) {
   mlir.loadDialect<KerfDialect>();
+  // LLVM's containers would abort, where the standard ones throw.
+  static std::once_flag once;
+  std::call_once(once, [] {
+    llvm::install_bad_alloc_error_handler(
+        [](void *, const char *, bool) { throw std::bad_alloc(); });
+  });
 }
 
 Expected<std::unique_ptr<Compilation>>
@@ -273,57 +253,6 @@ func::FuncOp Compilation::source() const { return modelIn(*imported); }
 Expected<func::FuncOp> Compilation::planned() {
   KERF_CHECK(advanceTo(Stage::Planned));
   return modelIn(*module);
-}
-
-ArrayRef<StringLiteral> textStages() {
-  static constexpr StringLiteral names[] = {
-      "imported", "graph", "kernels", "llvm", "asm", "cuda", "ptx"};
-  return names;
-}
-
-/// The CUDA C++ is one file that nvcc compiles. The PTX is a module a kernel.
-static Expected<std::string> deviceText(func::FuncOp model,
-                                        const Target &target, bool isPtx) {
-  KERF_TRY(std::vector<cuda::Kernel> kernels,
-           cuda::generateKernels(model, target));
-  if (isPtx)
-    KERF_CHECK(cuda::compileKernels(
-        kernels, {.architectures = {target.gpu->architectures.front()}}));
-  std::string text = isPtx ? "" : cudaPrelude();
-  for (const cuda::Kernel &kernel : kernels)
-    text += "\n" + (isPtx ? kernel.ptx : kernel.source);
-  return text;
-}
-
-Expected<std::string> Compilation::text(StringRef wanted) {
-  if (!llvm::is_contained(textStages(), wanted))
-    return makeError("stage '{}' is not one of {}", wanted,
-                     llvm::join(textStages(), ", "));
-  if (wanted == "cuda" || wanted == "ptx") {
-    if (!machine.gpu)
-      return makeError(
-          "stage '{}' is not one of the cpu target's; wanted --target cuda",
-          wanted);
-    KERF_TRY(func::FuncOp model, planned());
-    return deviceText(model, machine, wanted == "ptx");
-  }
-  KERF_CHECK(advanceTo(wanted == "imported" ? Stage::Imported
-                       : wanted == "graph"  ? Stage::Optimized
-                                            : Stage::Planned));
-  std::string text;
-  llvm::raw_string_ostream stream(text);
-  if (wanted != "llvm" && wanted != "asm") {
-    // Weights would be megabytes of hexadecimal.
-    (wanted == "imported" ? *imported : *module)
-        .print(stream, OpPrintingFlags().elideLargeResourceString(0));
-    return text;
-  }
-  llvm::LLVMContext context;
-  KERF_TRY(auto code, generateProgram(modelIn(*module), machine, context));
-  if (wanted == "asm")
-    return emitMachineCode(*code, machine, llvm::CodeGenFileType::AssemblyFile);
-  stream << *code;
-  return text;
 }
 
 std::string Compilation::symbolName() const {

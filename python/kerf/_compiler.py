@@ -43,7 +43,10 @@ def prepared(
             model = file
         elif example_inputs is not None or dynamic_shapes is not None:
             raise Error("example_inputs and dynamic_shapes are for a PyTorch module")
-        yield _path(model, "the path of an ONNX file, or a PyTorch module"), native
+        try:
+            yield _path(model, "the path of an ONNX file, or a PyTorch module"), native
+        except MemoryError as lack:
+            raise Error("out of memory; a tensor is too large for this machine") from lack
 
 
 @overload

@@ -1,9 +1,33 @@
-// Works out the machine to compile for, from the options.
+// Makes sense of the options: the sizes, and the machine to compile for.
 
 #include "driver/Pipeline.h"
 #include "runtime/Cpu.h"
 
 namespace kerf {
+
+Error CompileOptions::setDimension(const std::string &dimension,
+                                   StringRef size) {
+  SmallVector<StringRef> parts(llvm::split(size, ':'));
+  if (parts.size() == 1)
+    parts.assign(3, size);
+  SmallVector<int64_t> numbers;
+  for (StringRef part : parts)
+    for (StringRef number : llvm::split(part, ','))
+      if (!llvm::to_integer(number, numbers.emplace_back(), 10))
+        numbers.back() = -1;
+  if (parts.size() != 3 || parts[0].contains(',') || parts[2].contains(',') ||
+      numbers.front() < 0 || numbers.back() > INT32_MAX ||
+      llvm::any_of(numbers, [&](int64_t n) {
+        return n < numbers.front() || n > numbers.back();
+      }))
+    return makeError("size '{}' must be N or MIN:TYPICAL:MAX, in ascending "
+                     "order from 0 to {}",
+                     size, INT32_MAX);
+  dimensions[dimension] = {numbers.front(), numbers[1], numbers.back()};
+  if (numbers.size() > 3 && numbers.front() < numbers.back())
+    moreSizes[dimension].assign(numbers.begin() + 2, numbers.end() - 1);
+  return Error::success();
+}
 
 /// One architecture of each major version, which among them run on all devices.
 static constexpr StringLiteral anyGpu = "sm_80,sm_90,sm_100,sm_120";
