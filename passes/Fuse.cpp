@@ -22,6 +22,24 @@ namespace {
 /// Beyond this a kernel saves little more traffic, and compiles slowly.
 constexpr size_t maxKernelSize = 96;
 
+/// LLVM's time grows faster than a kernel's inputs. DenseNet-264 has half as
+/// many in a concat, but an unrolled loop may have thousands.
+constexpr size_t maxConcatParts = 128;
+
+/// Makes a tree of `op`, whose full branches will be kernels of their own.
+void splitLongConcat(ConcatOp op) {
+  while (op.getParts().size() > maxConcatParts) {
+    GraphBuilder graph(op);
+    SmallVector<Value> branches;
+    for (ValueRange rest = op.getParts(); !rest.empty();) {
+      ValueRange parts = rest.take_front(maxConcatParts);
+      branches.push_back(graph.infer<ConcatOp>(parts, op.getAxis()).value());
+      rest = rest.drop_front(parts.size());
+    }
+    op.getPartsMutable().assign(branches);
+  }
+}
+
 struct InBlockOrder {
   bool operator()(Operation *a, Operation *b) const {
     return a != b && a->isBeforeInBlock(b);
@@ -134,6 +152,7 @@ public:
   Fusion(bool merge, bool forCpu) : merge(merge), forCpu(forCpu) {}
 
   void run(func::FuncOp model) {
+    llvm::for_each(snapshot<ConcatOp>(model), splitLongConcat);
     eraseDeadOperations(model);
     SmallVector<GraphOp> ops = snapshot(model);
     WeightAnalysis weights;
@@ -223,7 +242,8 @@ private:
              member.reading == Reading::Repeatedly || keepsRuns(view);
     if (isa<ReshapeOp>(op))
       return true;
-    return isa<MapOp, ConcatOp, PadOp, GatherOp>(op) && member.isExclusive &&
+    return isa<MapOp, ConcatOp, PadOp, GatherOp>(op) &&
+           op->getNumOperands() < maxConcatParts && member.isExclusive &&
            member.reading <= Reading::OnceInRuns;
   }
 

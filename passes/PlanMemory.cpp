@@ -17,9 +17,8 @@ struct Buffer {
   OpResult value;
   SymInt size;
   int64_t firstStep, lastStep;
-  SymInt offset;
-
-  SymInt end() const { return offset + size; }
+  bool hasSlot;
+  SymInt offset, end;
 };
 
 /// At least `a` and `b`. Nested `max`es would grow with the graph, so terms
@@ -34,30 +33,34 @@ SymInt upperBound(const SymInt &a, const SymInt &b) {
   return bound;
 }
 
-SymInt lowestClearOffset(const SymInt &size, ArrayRef<const Buffer *> others) {
-  Shape candidates{0};
-  SymInt aboveAll;
-  for (const Buffer *other : others) {
-    candidates.push_back(other->end());
-    aboveAll = upperBound(aboveAll, other->end());
-  }
-  llvm::stable_sort(candidates, [](const SymInt &a, const SymInt &b) {
-    return a.typical() < b.typical();
-  });
-  for (const SymInt &offset : candidates)
-    if (llvm::all_of(others, [&](const Buffer *other) {
-          return provablyLessEqual(other->end(), offset) ||
-                 provablyLessEqual(offset + size, other->offset);
-        }))
+SymInt lowestClearOffset(const SymInt &size,
+                         MutableArrayRef<const Buffer *> others) {
+  std::ranges::stable_sort(
+      others, {}, [](const Buffer *other) { return other->end.typical(); });
+  // Each end is tried in turn. What is in the way is most often next in line.
+  for (size_t below = 0; below <= others.size(); ++below) {
+    SymInt offset = below == 0 ? 0 : others[below - 1]->end,
+           end = offset + size;
+    auto isClear = [&](const Buffer *other) {
+      return provablyLessEqual(other->end, offset) ||
+             provablyLessEqual(end, other->offset);
+    };
+    if (llvm::all_of(others.drop_front(below), isClear) &&
+        llvm::all_of(others.take_front(below), isClear))
       return offset;
+  }
+  SymInt aboveAll;
+  for (const Buffer *other : others)
+    aboveAll = upperBound(aboveAll, other->end);
   return aboveAll;
 }
 
 SymInt firstFreeSlot(ArrayRef<const Buffer *> others) {
+  DenseSet<int64_t> taken;
+  for (const Buffer *other : others)
+    taken.insert(other->offset.constantTerm());
   int64_t slot = 0;
-  while (llvm::any_of(others, [&](const Buffer *other) {
-    return other->offset == Place::encodeSlot(slot);
-  }))
+  while (taken.contains(Place::encodeSlot(slot).constantTerm()))
     ++slot;
   return Place::encodeSlot(slot);
 }
@@ -73,18 +76,18 @@ struct PlanMemoryPass : impl::PlanMemoryPassBase<PlanMemoryPass> {
     SymInt arena;
     DenseMap<Operation *, Shape> offsets;
     for (auto [placed, buffer] : llvm::enumerate(buffers)) {
-      bool hasSlot = isLate(typeOf(buffer.value));
       SmallVector<const Buffer *> alive;
       for (const Buffer &other : ArrayRef(buffers).take_front(placed))
-        if (isLate(typeOf(other.value)) == hasSlot &&
+        if (other.hasSlot == buffer.hasSlot &&
             (!reuse || (other.firstStep <= buffer.lastStep &&
                         buffer.firstStep <= other.lastStep)))
           alive.push_back(&other);
-      if (hasSlot) {
+      if (buffer.hasSlot) {
         buffer.offset = firstFreeSlot(alive);
       } else {
         buffer.offset = reuse ? lowestClearOffset(buffer.size, alive) : arena;
-        arena = upperBound(arena, buffer.end());
+        buffer.end = buffer.offset + buffer.size;
+        arena = upperBound(arena, buffer.end);
       }
       Shape &list = offsets[buffer.value.getOwner()];
       list.resize(buffer.value.getOwner()->getNumResults());
@@ -111,7 +114,7 @@ struct PlanMemoryPass : impl::PlanMemoryPassBase<PlanMemoryPass> {
         if (isCallers)
           continue;
         Buffer buffer{value, roundUp(typeOf(value).getByteSize(), alignment),
-                      stepOf[&op], stepOf[&op]};
+                      stepOf[&op], stepOf[&op], isLate(typeOf(value))};
         for (Operation *user : value.getUsers())
           buffer.lastStep = std::max(buffer.lastStep, stepOf[user]);
         buffers.push_back(buffer);

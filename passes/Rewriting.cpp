@@ -3,8 +3,8 @@
 namespace kerf {
 
 void replace(Value old, Tensor with) {
-  if (Error error = with.graph().takeError())
-    llvm::reportFatalInternalError(std::move(error));
+  if (with.graph().failed())
+    return;
   assert(old.getType() == with.type() && "a rewrite keeps the type");
   old.replaceAllUsesWith(with.value());
 }

@@ -14,7 +14,8 @@ template <typename Op = GraphOp> SmallVector<Op> snapshot(func::FuncOp model) {
 }
 
 /// Redirects the uses of `old`, which stays until dead operations are erased.
-/// The graph was valid before the pass, so a builder's error is our own bug.
+/// Does nothing if the builder has refused, as it does when padding takes a
+/// tensor beyond the limits on shapes.
 void replace(Value old, Tensor with);
 
 void eraseDeadOperations(func::FuncOp model);

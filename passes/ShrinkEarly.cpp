@@ -120,7 +120,7 @@ bool selectEarly(Operation *op, int64_t axis, ArrayRef<Reader> readers) {
             view(result, shapeOf(reader.view),
                  [&](const Index &i) { return applyMap(makeMap(index), i); }));
   }
-  return true;
+  return !graph.failed();
 }
 
 /// Erases `op` and what reads it, which nothing else does any longer.

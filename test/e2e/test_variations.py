@@ -9,7 +9,16 @@ import onnx
 import pytest
 
 import kerf
-from support import DIGITS, IMAGES, assert_close, kerf_command, records, reference, write_model
+from support import (
+    DIGITS,
+    IMAGES,
+    assert_close,
+    kerf_command,
+    random_inputs,
+    records,
+    reference,
+    write_model,
+)
 
 NAMES = [
     '../*/ "y"',
@@ -129,3 +138,14 @@ def test_weights_beyond_2_gb(tmp_path):
     (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
     w = onnx.numpy_helper.to_array(model.graph.initializer[0])
     assert_close([kerf.compile(tmp_path / "m.onnx", tmp_path / "m.so")(picks)], [table[picks] @ w])
+
+
+def test_a_concat_of_hundreds_of_results_is_several_kernels(tmp_path):
+    steps = " ".join(f"v{i + 1} = Softmax(v{i})" for i in range(300))
+    parts = ", ".join(f"v{i}" for i in range(301))
+    text = f"(float[N,8] v0) => (float[N,M] y) {{ {steps} y = Concat<axis = 1>({parts}) }}"
+    path = write_model(tmp_path, text)
+    model = kerf.compile(path)
+    assert max(len(kernel["reads"]["kernels"]) for kernel in model.description["kernels"]) == 128
+    inputs = random_inputs(model, N=3)
+    assert_close(model.run(inputs).values(), reference(path)(inputs))
