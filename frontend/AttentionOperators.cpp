@@ -132,9 +132,8 @@ Tensor importRotaryEmbedding(Node &n) {
 
 Outputs importLinearAttention(Node &n) {
   n.ignore({"chunk_size"});
-  StringRef rule = n.text("update_rule", "gated_delta");
-  if (!llvm::is_contained({"linear", "gated", "delta", "gated_delta"}, rule))
-    return n.graph.fail("update_rule '{}' is not supported", rule);
+  StringRef rule =
+      n.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
   SymInt heads = n.integer("kv_num_heads"),
          queryHeads = n.integer("q_num_heads");
   auto wide = [&](size_t input) {
@@ -170,13 +169,11 @@ Outputs importLinearAttention(Node &n) {
 
 Outputs importCausalConv(Node &n) {
   Tensor x = n[0], w = n[1];
-  StringRef activation = n.text("activation", "none");
+  StringRef activation = n.choice("activation", {"none", "silu", "swish"});
   int64_t dilation = n.integer("dilation", 1),
           taps = w.extent(2).constantTerm();
-  if (x.rank() != 3 || !isStatic(w.shape()) ||
-      !llvm::is_contained({"none", "silu", "swish"}, activation))
-    return n.graph.fail(
-        "needs 3 axes, a fixed filter, and none, silu or swish");
+  if (x.rank() != 3 || !isStatic(w.shape()))
+    return n.graph.fail("needs 3 axes, and a fixed filter");
   SymInt history = SymInt(taps - 1) * dilation;
   Tensor past = n.optional(3)
                     ? withExtent(n[3], 2, history)

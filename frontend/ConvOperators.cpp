@@ -138,14 +138,12 @@ std::optional<Window> readWindow(Node &n, Tensor x, ArrayRef<int64_t> taps) {
   Axes ones(rank, 1), pads = n.integers("pads", Axes(2 * rank, 0));
   Window window{n.integers("kernel_shape", taps), n.integers("strides", ones),
                 n.integers("dilations", ones)};
-  StringRef mode = n.text("auto_pad", "NOTSET");
+  StringRef mode =
+      n.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""});
   if (rank == 0 || pads.size() != 2 * rank ||
       !llvm::all_equal({rank, window.taps.size(), window.strides.size(),
                         window.dilations.size()}))
     n.graph.fail("the window does not fit an input of rank {}", x.rank());
-  if (!llvm::is_contained({"", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"},
-                          mode))
-    n.graph.fail("auto_pad '{}' is not supported", mode);
   for (auto [name, values] : {std::pair("kernel_shape", &window.taps),
                               {"strides", &window.strides},
                               {"dilations", &window.dilations}})

@@ -39,11 +39,8 @@ Tensor importClip(Node &n) {
 
 Tensor importGelu(Node &n) {
   Tensor x = n[0];
-  StringRef form = n.text("approximate", "none");
-  if (form == "none")
+  if (n.choice("approximate", {"none", "tanh"}) == "none")
     return gelu(x);
-  if (form != "tanh")
-    return n.graph.fail("approximate is '{}'; wanted none or tanh", form);
   double scale = std::sqrt(2 / std::numbers::pi);
   return 0.5 * x * (1 + tanh(scale * (x + 0.044715 * x * x * x)));
 }

@@ -93,9 +93,7 @@ Tensor padFromInside(Node &n, Tensor x, StringRef mode, int64_t axis,
 
 Tensor importPad(Node &n) {
   Tensor x = n[0];
-  StringRef mode = n.text("mode", "constant");
-  if (!llvm::is_contained({"constant", "reflect", "edge", "wrap"}, mode))
-    return n.graph.fail("mode '{}' is not supported", mode);
+  StringRef mode = n.choice("mode", {"constant", "reflect", "edge", "wrap"});
   Shape pads = n.sizes("pads", 1, 11).value_or(Shape());
   Axes axes = n.optional(3) ? n.constants(3) : axisRange(0, x.rank());
   if (pads.size() != 2 * axes.size() || x.axes(axes).size() != axes.size())

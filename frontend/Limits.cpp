@@ -87,8 +87,9 @@ Error tooDeep() {
                    maxNesting);
 }
 
-Error checkExpansion(const onnx::Model &model) {
-  return Expansion(model).count(model.graph, 0).takeError();
+Expected<int64_t> countNodes(const onnx::Model &model,
+                             const onnx::Graph &graph) {
+  return Expansion(model).count(graph, 0);
 }
 
 Error Budget::admit(Operation *op) {

@@ -23,8 +23,9 @@ inline constexpr int64_t maxInputsAndOutputs = 10'000;
 
 Error tooManyNodes();
 Error tooDeep();
-/// Counts the nodes that functions expand to, without expanding them.
-Error checkExpansion(const onnx::Model &model);
+/// With those of subgraphs and functions, which it does not expand for that.
+Expected<int64_t> countNodes(const onnx::Model &model,
+                             const onnx::Graph &graph);
 
 /// Sees each operation that the importer builds.
 class Budget {

@@ -21,15 +21,12 @@ Tensor negativeLikelihood(Node &n, Tensor logs) {
       counts,
       -squeeze(takeAlongAxis(logs, unsqueeze(labels, 1), 1), 1) * weights, 0);
 
-  StringRef reduction = n.text("reduction", "mean");
+  StringRef reduction = n.choice("reduction", {"mean", "sum", "none"});
   auto total = [](Tensor x) {
     return reshape(reduce(Combiner::Sum, flatten(x), 0), {});
   };
   if (reduction == "mean")
     return total(losses) / total(weights);
-  if (reduction != "sum" && reduction != "none")
-    return n.graph.fail("reduction is '{}'; wanted none, sum or mean",
-                        reduction);
   return reduction == "sum" ? total(losses) : losses;
 }
 

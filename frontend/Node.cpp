@@ -48,19 +48,22 @@ SmallVector<Tensor> Node::inputs() {
 
 /// Reads from memory only the elements that depend on data.
 static Shape integersOf(Tensor x, bool clamps) {
-  constexpr int64_t maxLateElements = 64;
+  constexpr int64_t maxLateElements = 64, maxPieces = 1024;
   GraphBuilder &graph = x.graph();
   if (std::optional<Shape> values = knownIntegers(x.value()))
     return *values;
   Operation *op = x.value().getDefiningOp();
+  std::optional<int64_t> count = numElements(x.shape()).constant();
   Shape all;
-  if (isa_and_present<ReshapeOp>(op) ||
-      (isa_and_present<ConcatOp>(op) && cast<ConcatOp>(op).getAxis() == 0)) {
+  if (count == 0)
+    return all;
+  if (count && *count <= maxPieces &&
+      (isa_and_present<ReshapeOp>(op) ||
+       (isa_and_present<ConcatOp>(op) && cast<ConcatOp>(op).getAxis() == 0))) {
     for (Value part : op->getOperands())
       all.append(integersOf(graph(part), clamps));
     return all;
   }
-  std::optional<int64_t> count = numElements(x.shape()).constant();
   if (!x.elementType().isInteger() || !count || *count > maxLateElements)
     graph.fail("wanted a short list of integers of fixed length, but got {}",
                toString(x.type()));
@@ -138,6 +141,14 @@ double Node::real(StringRef attribute, double otherwise) {
 StringRef Node::text(StringRef attribute, StringRef otherwise) {
   const auto *found = find(attribute, Kind::String);
   return !found ? otherwise : found->texts.empty() ? "" : found->texts.back();
+}
+
+StringRef Node::choice(StringRef attribute, ArrayRef<StringRef> known) {
+  StringRef given = text(attribute, known.front());
+  if (!llvm::is_contained(known, given))
+    graph.fail("{} '{}' is not supported; wanted one of {}", attribute, given,
+               llvm::join(known, ", "));
+  return given;
 }
 
 Axes Node::integers(StringRef attribute, ArrayRef<int64_t> otherwise) {

@@ -22,7 +22,9 @@ double epsilon(Node &n) {
 
 Tensor importBatchNorm(Node &n) {
   n.ignore({"momentum"});
-  if (n.integer("training_mode", 0) || !n.integer("spatial", 1))
+  // Until opset 14, more outputs were what asked for training.
+  if (n.integer("training_mode", 0) || (n.opset < 14 && n.outputCount() > 1) ||
+      !n.integer("spatial", 1))
     return n.graph.fail(
         "only inference, with one mean a channel, is supported");
   // The parameters may have other types than the input.

@@ -76,7 +76,7 @@ Expected<Model> Model::parse(std::unique_ptr<llvm::MemoryBuffer> file,
     return makeError("{}: found no {}; the file is cut off, or is not an ONNX "
                      "model",
                      path, model.opset == 0 ? "opset" : "graph outputs");
-  KERF_CHECK(within(path, limits::checkExpansion(model)));
+  KERF_CHECK(within(path, limits::countNodes(model, model.graph).takeError()));
   return model;
 }
 

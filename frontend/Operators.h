@@ -77,6 +77,8 @@ public:
   int64_t integer(StringRef attribute, std::optional<int64_t> otherwise = {});
   double real(StringRef attribute, double otherwise);
   StringRef text(StringRef attribute, StringRef otherwise);
+  /// Text that must be one of `known`, of which the first is the default.
+  StringRef choice(StringRef attribute, ArrayRef<StringRef> known);
   Axes integers(StringRef attribute, ArrayRef<int64_t> otherwise);
   std::vector<double> reals(StringRef attribute);
   std::vector<StringRef> texts(StringRef attribute);

@@ -212,7 +212,7 @@ Tensor integerConv(Node &n, const Quantized &input, const Quantized &filter) {
            perChannel(asInt32(x.zero) *
                       reduce(Combiner::Sum, asInt32(w.values) - asInt32(w.zero),
                              axisRange(1, w.values.rank())));
-  if (isZero(w.zero))
+  if (isZero(w.zero) || n.graph.failed())
     return sums;
   // One filter of ones for each group sums its windows.
   int64_t groups = n.integer("group", 1);

@@ -120,7 +120,8 @@ Tensors stepLstm(const Cell &c, Tensor x, const Tensors &state) {
 
 Outputs importRecurrent(Node &n, Step step, int64_t gates, size_t stateCount,
                         ArrayRef<StringRef> defaults) {
-  StringRef way = n.text("direction", "forward");
+  StringRef way =
+      n.choice("direction", {"forward", "reverse", "bidirectional"});
   int64_t directions = way == "bidirectional" ? 2 : 1;
   bool isBatchFirst = n.integer("layout", 0);
   auto timeFirst = [&](Tensor x) {
@@ -130,8 +131,6 @@ Outputs importRecurrent(Node &n, Step step, int64_t gates, size_t stateCount,
   SymInt length = x.extent(0), batch = x.extent(1), width = n[2].extent(2);
   SmallVector<Activation> activations =
       readActivations(n, defaults, directions);
-  if (!llvm::is_contained({"forward", "reverse", "bidirectional"}, way))
-    n.graph.fail("direction '{}' is not supported", way);
   Shape recurrences{directions, gates * width,
                     n.integer("hidden_size", width.constantTerm())};
   if (x.rank() != 3 || n[2].shape() != ArrayRef(recurrences) ||

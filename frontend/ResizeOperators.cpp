@@ -24,7 +24,7 @@ class Resizer {
 public:
   explicit Resizer(Node &n)
       : n(n), graph(n.graph), f64(graph.ops.getF64Type()),
-        mode(n.text("mode", "nearest")),
+        mode(n.choice("mode", {"nearest", "linear", "bilinear", "cubic"})),
         transform(n.text("coordinate_transformation_mode",
                          n.opset < 11 ? "asymmetric" : "half_pixel")),
         rounding(n.text("nearest_mode",
@@ -33,11 +33,7 @@ public:
         isAntialiased(n.integer("antialias", 0)),
         excludesOutside(n.integer("exclude_outside", 0)),
         outside(n.real("extrapolation_value", 0)),
-        axes(n.integers("axes", axisRange(0, n[0].rank()))) {
-    mode = mode == "bilinear" ? "linear" : mode;
-    if (!llvm::is_contained({"nearest", "linear", "cubic"}, mode))
-      graph.fail("mode '{}' is not supported", mode);
-  }
+        axes(n.integers("axes", axisRange(0, n[0].rank()))) {}
 
   Tensor run() {
     Tensor x = n[0];
@@ -93,7 +89,8 @@ private:
 
   SmallVector<Stretch> readStretches() {
     SmallVector<Stretch> stretches;
-    StringRef policy = n.text("keep_aspect_ratio_policy", "stretch");
+    StringRef policy = n.choice("keep_aspect_ratio_policy",
+                                {"stretch", "not_larger", "not_smaller"});
     bool hasSizes = n.optional(3) && n[3].extent(0) != 0;
     Tensor given = hasSizes      ? n[3]
                    : n.opset < 9 ? n.tensor("scales")

@@ -71,18 +71,16 @@ Tensor reflect(Tensor x, Tensor low, Tensor high) {
 
 Tensor importGridSample(Node &n) {
   Tensor x = n[0], grid = withExtent(widened(n[1]), 0, x.extent(0));
-  StringRef mode = n.text("mode", "linear"),
-            padding = n.text("padding_mode", "zeros");
+  StringRef mode = n.choice(
+                "mode", {"linear", "nearest", "cubic", "bilinear", "bicubic"}),
+            padding =
+                n.choice("padding_mode", {"zeros", "border", "reflection"});
   bool aligns = n.integer("align_corners", 0);
   mode.consume_front("bi");
   int64_t rank = x.rank() - 2;
   if (rank < 1 || grid.rank() != x.rank() || grid.extent(-1) != rank)
     return n.graph.fail("grid {} does not fit input {}", toString(grid.shape()),
                         toString(x.shape()));
-  if (!llvm::is_contained({"linear", "nearest", "cubic"}, mode) ||
-      !llvm::is_contained({"zeros", "border", "reflection"}, padding))
-    return n.graph.fail("mode '{}' with padding '{}' is not supported", mode,
-                        padding);
 
   SmallVector<Taps> axes;
   for (int64_t axis = 0; axis < rank; ++axis) {
@@ -143,9 +141,12 @@ Tensor importAffineGrid(Node &n) {
 Tensor importRoiAlign(Node &n) {
   Tensor x = n[0],
          regions = withExtent(widened(n[1]), 1, 4) * n.real("spatial_scale", 1);
-  bool isCentered = n.text("coordinate_transformation_mode",
-                           n.opset < 16 ? "" : "half_pixel") == "half_pixel";
-  bool takesMax = n.text("mode", "avg") == "max";
+  StringRef origins[] = {"half_pixel", "output_half_pixel"};
+  if (n.opset < 16)
+    std::swap(origins[0], origins[1]);
+  bool isCentered =
+      n.choice("coordinate_transformation_mode", origins) == "half_pixel";
+  bool takesMax = n.choice("mode", {"avg", "max"}) == "max";
   int64_t ratio = n.integer("sampling_ratio", 0);
   Axes bins{n.integer("output_height", 1), n.integer("output_width", 1)};
   if (x.rank() != 4 || regions.rank() != 2 || bins[0] < 1 || bins[1] < 1)

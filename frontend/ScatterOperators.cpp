@@ -6,13 +6,10 @@ namespace kerf {
 namespace {
 
 std::optional<Combiner> readReduction(Node &n) {
-  StringRef name = n.text("reduction", "none");
-  std::optional<Combiner> combiner = name == "add"   ? Combiner::Sum
-                                     : name == "mul" ? Combiner::Product
-                                                     : symbolizeCombiner(name);
-  if (!combiner && name != "none")
-    n.graph.fail("reduction '{}' is not supported", name);
-  return combiner;
+  StringRef name = n.choice("reduction", {"none", "add", "mul", "max", "min"});
+  return name == "add"   ? Combiner::Sum
+         : name == "mul" ? Combiner::Product
+                         : symbolizeCombiner(name);
 }
 
 Tensor importScatterElements(Node &n) {
@@ -37,7 +34,7 @@ Tensor importScatterElements(Node &n) {
 Tensor importScatterND(Node &n) {
   Tensor x = n[0], indices = n[1];
   int64_t depth = indices.extent(-1).constant().value_or(-1);
-  if (depth < 0 || depth > x.rank())
+  if (depth < 0 || depth > x.rank() || n.graph.failed())
     return n.graph.fail("indices {} do not fit data {}",
                         toString(indices.shape()), toString(x.shape()));
   ArrayRef<SymInt> indexed = x.shape().take_front(depth);
@@ -53,10 +50,12 @@ Tensor importScatterND(Node &n) {
 Tensor importTensorScatter(Node &n) {
   Tensor cache = n[0];
   int64_t axis = cache.axis(n.integer("axis", -2));
-  Tensor at = coordinates(n.graph, n[1].shape(), n[1].axis(axis));
+  if (n[1].rank() != cache.rank() || n.graph.failed())
+    return n.graph.fail("the update must have the cache's rank");
+  Tensor at = coordinates(n.graph, n[1].shape(), axis);
   if (n.optional(2))
     at = at + reshape(n[2], alongAxis(cache.extent(0), cache, 0));
-  if (n.text("mode", "linear") == "circular")
+  if (n.choice("mode", {"linear", "circular"}) == "circular")
     at = at % n.graph.sizes(cache.extent(axis), {});
   return scatter(cache, at, n[1], axis);
 }

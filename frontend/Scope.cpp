@@ -222,6 +222,12 @@ Expected<Outputs> Scope::callFunction(const onnx::Function &function,
   std::vector<onnx::Attribute> attributes = call.attributes;
   llvm::append_range(attributes, function.defaults);
   specialize(body, attributes, omitted);
+  // A graph that is passed on may double at each call, unseen by the first
+  // count.
+  if (llvm::any_of(attributes, [](const auto &given) { return given.graph; })) {
+    KERF_TRY(int64_t count, limits::countNodes(session.model, body));
+    session.nodeCount += count;
+  }
   body.outputs.resize(std::min(body.outputs.size(), call.outputs.size()));
   return inner.run();
 }

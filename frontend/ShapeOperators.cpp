@@ -148,12 +148,7 @@ Tensor importTile(Node &n) {
   });
 }
 
-bool isDepthFirst(Node &n) {
-  StringRef mode = n.text("mode", "DCR");
-  if (mode != "DCR" && mode != "CRD")
-    n.graph.fail("mode is '{}'; wanted DCR or CRD", mode);
-  return mode == "DCR";
-}
+bool isDepthFirst(Node &n) { return n.choice("mode", {"DCR", "CRD"}) == "DCR"; }
 
 Tensor importDepthToSpace(Node &n) {
   Tensor x = n[0];

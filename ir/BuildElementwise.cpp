@@ -14,6 +14,10 @@ namespace {
 std::pair<Tensor, Tensor> unify(Operand a, Operand b) {
   Tensor either = a.tensor ? a.tensor : b.tensor;
   auto resolve = [&](Operand operand) {
+    if (!either.elementType().isFloat() && std::fmod(operand.number, 1) != 0)
+      return either.graph().fail("the operation needs {}, which {} cannot hold",
+                                 operand.number,
+                                 dtypeName(either.elementType()));
     return operand.tensor
                ? operand.tensor
                : either.graph().fill(either.elementType(), {}, operand.number);

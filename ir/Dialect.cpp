@@ -126,7 +126,9 @@ TypedAttr scalarAttribute(Type elementType, double value) {
     return FloatAttr::get(
         scalarTypeOf(elementType),
         FloatAttr::get(elementType, value).getValueAsDouble());
-  APInt bits(64, int64_t(value), /*isSigned=*/true);
+  APSInt bits(64, /*isUnsigned=*/false);
+  bool isExact = false;
+  APFloat(value).convertToInteger(bits, APFloat::rmTowardZero, &isExact);
   return IntegerAttr::get(scalarTypeOf(elementType),
                           bits.trunc(elementType.getIntOrFloatBitWidth()));
 }

@@ -31,6 +31,8 @@ Strided blockAt(const Literal &literal, ArrayRef<int64_t> corner = {}) {
 
 /// All weights pass through here, so the last axis has a loop of its own.
 void copy(const Strided &from, const Strided &to, ArrayRef<int64_t> shape) {
+  if (llvm::is_contained(shape, 0))
+    return;
   size_t inner = shape.size();
   while (inner > 0 && shape[inner - 1] == 1)
     --inner;

@@ -9,6 +9,7 @@ import onnx
 import onnx.parser
 import pytest
 
+import kerf
 from support import DIGITS, KERF, kerf_command, refusal, write_model
 
 
@@ -59,6 +60,14 @@ def test_all_unsupported_operators_are_listed(tmp_path):
         ("y = MaxPool<kernel_shape = [2], strides = [0]>(image)", "strides has 0"),
         ("y = Col2Im(image, sizes, vast)", "kernel_shape has"),
         ("y = DeformConv(image, image, w)", "cannot reshape 4 elements"),
+        ('y = TensorScatter<mode = "ring">(x, x)', "mode 'ring' is not supported; wanted one of"),
+        ("i = Cast<to = 6>(x) y = Gemm<alpha = 0.5, transB = 1>(i, i)", "int32 cannot hold"),
+        (
+            "i = Cast<to = 3>(x) z = ReduceMax<keepdims = 0>(i) y = ConvInteger(i, z, z, z)",
+            "filter is",
+        ),
+        ("i = Size(x) y = ScatterND(x, i, x)", "axis -1 is out of range"),
+        ("s = ReduceMax<keepdims = 0>(x) y = TensorScatter(x, s)", "the cache's rank"),
         ("y = Conv(x)", "input 1 is missing"),
         ("y = Cast<to = 8>(x)", "string is not supported"),
         ("s = ArgMax(x) y = ReduceSum(x, s)", "not from the model's data"),
@@ -71,9 +80,16 @@ def test_a_bad_graph_names_its_cause(body, cause, tmp_path):
     assert cause in refusal("compile", path, "-o", tmp_path / "m.so")
 
 
+def test_a_batch_norm_that_trains_by_its_outputs_is_refused(tmp_path):
+    text = "(float[2,3] x) => (float[] y) { y, a, b, c, d = BatchNormalization(x, w, w, w, w) }"
+    assert "only inference" in refusal("verify", write_model(tmp_path, text, {"w": (3,)}, opset=9))
+
+
 def test_a_tensor_beyond_any_memory_is_an_error(tmp_path):
     text = "(float[1] x) => (float[] y) { y = Expand(x, w) }"
     assert "out of memory" in refusal("bench", write_model(tmp_path, text, {"w": [2**47]}))
+    with pytest.raises(kerf.Error, match="out of memory"):
+        kerf.tune(f"op:Relu(x: [{2**47}])")
 
 
 def test_external_data_must_be_whole(tmp_path):
@@ -168,6 +184,21 @@ def nested_formulas(count):
     return graph(f"{start} {chain(count, step)} y = ConstantOfShape(v{count})", "float[A,B,C] x")
 
 
+def doubled_shape(count):
+    steps = chain(count, "{this} = Concat<axis = 0>({last}, {last})")
+    return graph(f"{steps} y = Reshape(x, v{count})", "float[2] x, int64[1] v0")
+
+
+def doubled_branches(count):
+    """Each function hands the next a graph that holds its own twice."""
+    header = '<domain: "own", opset_import: ["": 20, "own": 1]>'
+    both = "z = If(x) <then_branch: graph = @g, else_branch: graph = @g>"
+    calls = [f"y = own.F{i + 1}<g = b () => (z) {{ {both} }}>(x)" for i in range(count)]
+    bodies = [*calls, "y = Not(x)"]
+    listed = " ".join(f"{header} F{i}<g>(x) => (y) {{ {text} }}" for i, text in enumerate(bodies))
+    return graph("y = own.F0<g = b () => (z) { z = Not(x) }>(x)", "bool x", listed)
+
+
 ONES = (
     "ones = ConstantOfShape<value = float[1] {1}>(shape) c = Constant<value_floats = [1.0, 2.0]>()"
 )
@@ -203,6 +234,8 @@ BOMBS = {
         lambda: graph("y = own.F0(x)", functions=functions(60, "z = {0}(x) y = {0}(z)")),
         "functions expanded",
     ),
+    "passed graphs": (lambda: doubled_branches(50), "functions expanded"),
+    "shape": (lambda: doubled_shape(40), "a short list of integers"),
     "unrolling": (lambda: nested_loops(4), "unrolled"),
     "constant": (
         lambda: graph(f"{integers('shape', 2**36, 2)} {ONES} w = Mul(ones, c) y = Add(x, w)"),
@@ -217,15 +250,26 @@ BOMBS = {
 }
 
 
-@pytest.mark.parametrize("name", BOMBS)
-def test_a_model_beyond_the_limits_is_refused(name, tmp_path):
+def compile_under_a_cap(model, folder):
     def cap():
         resource.setrlimit(resource.RLIMIT_AS, (8 << 30, 8 << 30))
         resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
 
+    (folder / "m.onnx").write_bytes(model)
+    command = [KERF, "compile", folder / "m.onnx", "-o", folder / "m.so"]
+    return subprocess.run(command, preexec_fn=cap, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("name", BOMBS)
+def test_a_model_beyond_the_limits_is_refused(name, tmp_path):
     make, cause = BOMBS[name]
-    (tmp_path / "bomb.onnx").write_bytes(make())
-    command = [KERF, "compile", tmp_path / "bomb.onnx", "-o", tmp_path / "m.so"]
-    result = subprocess.run(command, preexec_fn=cap, capture_output=True, text=True)
+    result = compile_under_a_cap(make(), tmp_path)
     assert result.returncode == 1 and cause in result.stderr, result.stderr
-    assert os.listdir(tmp_path) == ["bomb.onnx"]
+    assert os.listdir(tmp_path) == ["m.onnx"]
+
+
+@pytest.mark.parametrize("channels, side, taps", [(4, 2**23, 3), (8, 2**20, 2**20)])
+def test_a_conv_just_within_the_limits_compiles(channels, side, taps, tmp_path):
+    inputs = f"float{[1, channels, side, side]} x, float{[1, channels, taps, taps]} w"
+    result = compile_under_a_cap(graph("y = Conv<pads = [1, 1, 1, 1]>(x, w)", inputs), tmp_path)
+    assert result.returncode == 0, result.stderr

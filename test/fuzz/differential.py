@@ -34,7 +34,12 @@ def by_onnx_runtime(case):
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     options.add_session_config_entry("session.x64quantprecision", "1")
     session = onnxruntime.InferenceSession(case.model(names_in(case)).SerializeToString(), options)
-    return session.run(None, case.inputs)
+    results = session.run(None, case.inputs)
+    values = case.weights | case.inputs | dict(zip(names_in(case), results, strict=True))
+    for node in case.nodes:
+        if node.op_type == "MatMulInteger" and values[node.input[0]].shape[-1] == 0:
+            raise NotImplementedError("ONNX Runtime leaves a sum of no terms unwritten")
+    return results
 
 
 def by_reference_evaluator(case):

@@ -1,5 +1,6 @@
 """Writes the fuzzers' first inputs, each one's to its own folder within the one given."""
 
+import copy
 import io
 import struct
 import sys
@@ -13,10 +14,37 @@ ROOT = Path(__file__).parents[2]
 LARGEST = 6000
 
 
+def reshaped(model, positions, shape):
+    model = copy.deepcopy(model)
+    for info in (model.graph.input[position] for position in positions):
+        kind = info.type.tensor_type.elem_type
+        info.CopyFrom(onnx.helper.make_tensor_value_info(info.name, kind, shape))
+        for tensor in [each for each in model.graph.initializer if each.name == info.name]:
+            model.graph.initializer.remove(tensor)
+            if "n" not in shape:
+                elements = np.resize(onnx.numpy_helper.to_array(tensor), shape)
+                model.graph.initializer.append(onnx.numpy_helper.from_array(elements, info.name))
+    return model
+
+
+def misfits(model):
+    """With one input, or all, of another shape. Mutations are slow to find these."""
+    everything = range(len(model.graph.input))
+    for positions in [*([position] for position in everything), everything, everything[1:]]:
+        for shape in [], [1], [0], [2, 0], ["n"], [1, 1], [2, 1, 2], [1] * 6:
+            yield reshaped(model, positions, shape).SerializeToString()
+
+
+def form_of(node):
+    texts = tuple((attribute.name, attribute.s) for attribute in node.attribute)
+    return node.op_type, tuple(map(bool, node.input)), len(node.output), texts
+
+
 def models():
     """ONNX's node cases: as they are, with constant inputs, and with symbolic dimensions."""
     with np.errstate(all="ignore"):
         cases = collect_testcases(None)
+    forms = set()
     for number, case in enumerate(cases):
         model, given = case.model, case.data_sets[0][0]
         for position, (info, value) in enumerate(zip(model.graph.input, given, strict=False)):
@@ -31,6 +59,9 @@ def models():
             output.ClearField("type")
         model.graph.name = model.producer_name = ""
         yield model.SerializeToString()
+        if len(model.graph.node) == 1 and form_of(model.graph.node[0]) not in forms:
+            forms.add(form_of(model.graph.node[0]))
+            yield from misfits(model)
     yield onnx.parser.parse_model("""
         <ir_version: 10, opset_import: ["": 20, "own": 1]>
         g (float[N,2] x) => (float[N,2] y) { y = own.Twice<a = 0.5>(x) }
