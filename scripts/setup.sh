@@ -10,6 +10,19 @@ as_root=()
 
 say() { printf '\n== %s\n' "$*" >&2; }
 
+# Debian 12 has LLVM 22 in its security archive, which a minimal system does not list.
+add_security_archive() {
+  local list=/etc/apt/sources.list.d/bookworm-security.list
+  if apt-cache show llvm-22 &>/dev/null || ! grep -qx VERSION_CODENAME=bookworm /etc/os-release; then
+    return 0
+  fi
+  say "Adding Debian's security archive, for LLVM 22, as $list"
+  # shellcheck disable=SC2016 # apt fills in the address of the mirror that is in use.
+  apt-get indextargets --format '$(SITE)' 'Origin: Debian' 'Codename: bookworm' |
+    sed -n '1s|.*|deb &-security bookworm-security main|p' | "${as_root[@]}" tee "$list" >&2
+  "${as_root[@]}" apt-get update -qq >&2
+}
+
 install_packages() {
   local package missing=()
   for package in "$@"; do
@@ -19,6 +32,7 @@ install_packages() {
   ((${#missing[@]})) || return 0
   say "Installing Debian packages: ${missing[*]}"
   "${as_root[@]}" apt-get update -qq >&2
+  add_security_archive
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
