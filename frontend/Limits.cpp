@@ -22,7 +22,7 @@ public:
       return tooDeep();
     int64_t total = 0;
     for (const onnx::Node &node : graph.nodes) {
-      ++total;
+      total += weightOf(node);
       if (const onnx::Function *function = model.functionFor(node)) {
         if (!counts.contains(function)) {
           KERF_TRY(counts[function], count(function->body, depth + 1));
@@ -75,6 +75,11 @@ Error checkFormulas(Operation *op) {
 }
 
 } // namespace
+
+int64_t weightOf(const onnx::Node &node) {
+  constexpr size_t namesPerNode = 8;
+  return 1 + int64_t((node.inputs.size() + node.outputs.size()) / namesPerNode);
+}
 
 Error tooManyNodes() {
   return makeError("the model has more than {} nodes, with its functions "

@@ -21,6 +21,8 @@ inline constexpr int64_t maxMessages = 20 * maxNodes;
 /// The runtime keeps a list of them on its caller's stack.
 inline constexpr int64_t maxInputsAndOutputs = 10'000;
 
+/// Towards `maxNodes`. One with many inputs or outputs counts as several.
+int64_t weightOf(const onnx::Node &node);
 Error tooManyNodes();
 Error tooDeep();
 /// With those of subgraphs and functions, which it does not expand for that.

@@ -133,7 +133,8 @@ Expected<Outputs> Scope::run() {
   if (depth > limits::maxNesting)
     return limits::tooDeep();
   // An empty body counts too, as loops within loops would run it without end.
-  session.nodeCount += std::max<int64_t>(std::ssize(proto.nodes), 1);
+  session.nodeCount += std::max<int64_t>(
+      llvm::sum_of(llvm::map_range(proto.nodes, limits::weightOf)), 1);
   if (session.nodeCount > limits::maxNodes)
     return limits::tooManyNodes();
   KERF_TRY(auto nodes, neededNodes(proto, proto.outputs));

@@ -101,9 +101,12 @@ void GraphBuilder::require(Relation relation, const SymInt &a, const SymInt &b,
       nodes.empty() ? purpose.str()
                     : formatText("{}: {}", nodeSubject(nodes[0]), purpose);
   // What was just built may rely on it, and some are checked only when reached.
+  auto isOwn = [&](Operation &op) {
+    return isa<GraphOp>(op) && op.getLoc() == location;
+  };
   OpBuilder early = ops;
   while (early.getInsertionPoint() != early.getBlock()->begin() &&
-         isa<GraphOp>(*std::prev(early.getInsertionPoint())))
+         isOwn(*std::prev(early.getInsertionPoint())))
     early.setInsertionPoint(&*std::prev(early.getInsertionPoint()));
   RequireOp::create(early, location, relation, join(a, b), subject);
 }

@@ -64,8 +64,15 @@ Value simplify(Operation *op) {
   return kept ? kept : broadcastAfterwards(map);
 }
 
-/// Replaces each operation by an equal earlier one. MLIR's own pass would keep
-/// repeated requirements, which have no result.
+/// Of those that differ only in the node that they name, the first will fail.
+void dropRepeatedRequirements(func::FuncOp model) {
+  DenseSet<std::pair<Attribute, Attribute>> seen;
+  for (RequireOp op : snapshot<RequireOp>(model))
+    if (!seen.insert({op.getRelationAttr(), op.getSizesAttr()}).second)
+      op.erase();
+}
+
+/// Replaces each operation by an equal earlier one.
 void shareEqualOperations(func::FuncOp model) {
   using Equivalence = OperationEquivalence;
   std::unordered_multimap<size_t, Operation *> seen;
@@ -103,6 +110,7 @@ struct SimplifyPass : impl::SimplifyPassBase<SimplifyPass> {
         op->getResult(0).replaceAllUsesWith(value);
     }
     eraseDeadOperations(getOperation());
+    dropRepeatedRequirements(getOperation());
     shareEqualOperations(getOperation());
   }
 };

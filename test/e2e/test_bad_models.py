@@ -211,6 +211,7 @@ BOMBS = {
         lambda: graph("y = Neg(x)") + b"\x3a\x02\x0a\x00" * 30_000_000,
         "nodes, attributes and tensors",
     ),
+    "operands": (lambda: graph(f"y = Sum({'x, ' * 2_000_000}x)"), "200000 nodes"),
     "rank": (lambda: graph("y = Neg(x)", f"float{[1] * 5000} x"), "5000 axes"),
     "rank on the way": (
         lambda: graph(f"{integers('a', *range(40))} z = Unsqueeze(x, a) y = Squeeze(z)"),

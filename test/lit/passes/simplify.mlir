@@ -53,3 +53,14 @@ func.func @equal_values_are_shared(%x: !kerf.tensor<f32[N]>) -> !kerf.tensor<f32
   %2 = kerf.map %0, %1 : f32[N], f32[N] -> f32[N] "arith.addf"
   return %2 : !kerf.tensor<f32[N]>
 }
+
+// CHECK-LABEL: @requirements
+// CHECK-NEXT: kerf.require equal [N, M] "first"
+// CHECK-NEXT: kerf.require ordered [N, M] "other"
+// CHECK-NEXT: return
+func.func @requirements() {
+  kerf.require equal [N, M] "first"
+  kerf.require ordered [N, M] "other"
+  kerf.require equal [N, M] "second"
+  return
+}
