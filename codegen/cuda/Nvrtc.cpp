@@ -32,6 +32,15 @@ SmallVector<std::string> nvrtcCandidates() {
   return files;
 }
 
+/// NVRTC opens its second library by name, and does not look beside itself.
+/// If this fails, its own search may still succeed, or else says what it lacks.
+void preloadBuiltins(StringRef nvrtc, int version) {
+  SmallString<128> file(llvm::sys::path::parent_path(nvrtc));
+  llvm::sys::path::append(file, formatText("libnvrtc-builtins.so.{}.{}",
+                                           version / 100, version % 100));
+  dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
+}
+
 /// The number that `pattern` finds in the assembler's report.
 Expected<int64_t> reported(StringRef log, StringRef pattern) {
   SmallVector<StringRef> groups;
@@ -72,8 +81,10 @@ Expected<Nvrtc> Nvrtc::load() {
     findOutput(nvrtc.cubin, "nvrtcGetCUBIN");
     if (int major = 0, minor = 0; isWhole && getVersion(&major, &minor) == 0)
       nvrtc.version = 100 * major + minor;
-    if (nvrtc.version >= oldestNvrtc)
+    if (nvrtc.version >= oldestNvrtc) {
+      preloadBuiltins(file, nvrtc.version);
       return nvrtc;
+    }
     dlclose(library);
   }
   return makeError(
