@@ -83,7 +83,7 @@ install_ssh() {
 }
 
 install_test_tools() {
-  install_packages git ca-certificates clang-format-22 clang-tidy-22 shellcheck libgtest-dev \
+  install_packages git ca-certificates make clang-format-22 clang-tidy-22 shellcheck libgtest-dev \
     libgmock-dev python3-dev python3-venv qemu-user libgomp1 iproute2 chromium libclang-rt-22-dev
   install_ssh
   install_simulator_tools
