@@ -121,6 +121,7 @@ def slow_model(tmp_path):
 
 
 def test_ctrl_c_stops_compiling_in_python(slow_model, tmp_path):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         kerf.compile(slow_model, tmp_path / "m.so", target="cuda", arch="all")
