@@ -28,18 +28,30 @@ def names_in(case):
     return [node.output[0] for node in case.nodes]
 
 
+def spelled_out(node):
+    """ONNX Runtime's MatMulInteger saturates without VNNI, and leaves an empty sum unwritten."""
+    if node.op_type != "MatMulInteger":
+        return [node]
+    make, [y] = onnx.helper.make_node, node.output
+    a, b, zero, shifted, sums = (f"{y}_{part}" for part in ("a", "b", "zero", "shifted", "sums"))
+    return [
+        *(
+            make("Cast", [narrow], [wide], to=onnx.TensorProto.DOUBLE)
+            for narrow, wide in zip(node.input, (a, b, zero), strict=True)
+        ),
+        make("Sub", [a, zero], [shifted]),
+        make("MatMul", [shifted, b], [sums]),
+        make("Cast", [sums], [y], to=onnx.TensorProto.INT32),
+    ]
+
+
 def by_onnx_runtime(case):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level, options.intra_op_num_threads = 4, 1
-    options.add_session_config_entry("session.x64quantprecision", "1")
-    session = onnxruntime.InferenceSession(case.model(names_in(case)).SerializeToString(), options)
-    results = session.run(None, case.inputs)
-    values = case.weights | case.inputs | dict(zip(names_in(case), results, strict=True))
-    for node in case.nodes:
-        if node.op_type == "MatMulInteger" and values[node.input[0]].shape[-1] == 0:
-            raise NotImplementedError("ONNX Runtime leaves a sum of no terms unwritten")
-    return results
+    nodes = [part for node in case.nodes for part in spelled_out(node)]
+    model = replace(case, nodes=nodes).model(names_in(case))
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, case.inputs)
 
 
 def by_reference_evaluator(case):
