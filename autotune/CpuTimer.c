@@ -53,17 +53,22 @@ double kerfNow(void) {
   return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
 }
 
-static void awaitOthers(void *awake, int32_t thread) {
-  atomic_fetch_add((atomic_int *)awake, 1);
-  for (double giveUp = kerfNow() + 2e-3;
-       *(atomic_int *)awake < threadCount && kerfNow() < giveUp;)
+typedef struct RollCall {
+  atomic_int awake;
+  double giveUp; // One time for all, as threads may outnumber the CPUs.
+} RollCall;
+
+static void awaitOthers(void *argument, int32_t thread) {
+  RollCall *call = argument;
+  ++call->awake;
+  while (call->awake < threadCount && kerfNow() < call->giveUp)
     ;
 }
 
 /// Within a model, a kernel finds the helpers awake.
 static void wakeHelpers(void) {
-  atomic_int awake = 0;
-  kerfPoolRun(pool, awaitOthers, &awake);
+  RollCall call = {0, kerfNow() + 2e-3};
+  kerfPoolRun(pool, awaitOthers, &call);
 }
 
 //===- Timing -------------------------------------------------------------===//
