@@ -7,4 +7,5 @@ foreach(target fuzz-onnx fuzz-npy fuzz-records)
 endforeach()
 
 add_executable(fuzz-runner Runner.c)
-target_link_libraries(fuzz-runner PRIVATE KerfServer -fsanitize=fuzzer -Wl,--wrap=alarm,--wrap=dlopen)
+target_link_libraries(fuzz-runner PRIVATE KerfServer -fsanitize=fuzzer
+  -Wl,--wrap=alarm,--wrap=clock_gettime,--wrap=dlopen,--wrap=kerfPoolOpen)
