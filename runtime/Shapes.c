@@ -130,11 +130,17 @@ void kerfDescribeOutputs(const int64_t *sizes, kerf_tensor *outputs) {
   }
 }
 
-size_t kerfBytesOf(const kerf_tensor *tensor) {
-  size_t bytes = kerf_dtype_bytes(tensor->dtype);
+static bool isLate(const kerf_tensor *tensor) {
   for (int32_t axis = 0; axis < tensor->rank; ++axis)
     if (tensor->shape[axis] == LateExtent)
-      return 0;
+      return true;
+  return false;
+}
+
+size_t kerfBytesOf(const kerf_tensor *tensor) {
+  if (isLate(tensor))
+    return 0;
+  size_t bytes = kerf_dtype_bytes(tensor->dtype);
   for (int32_t axis = 0; axis < tensor->rank; ++axis)
     if (__builtin_mul_overflow(bytes, tensor->shape[axis], &bytes))
       return SIZE_MAX;
@@ -160,11 +166,16 @@ static kerf_status checkBuffer(const char *role, const char *name,
   return KERF_OK;
 }
 
+/// An output of late shape may come to fill all the room that it was given.
+static size_t reachOf(const kerf_tensor *tensor) {
+  return tensor->data && isLate(tensor) ? tensor->bytes : kerfBytesOf(tensor);
+}
+
 static bool overlapsAny(const kerf_tensor *tensor, const kerf_tensor *others,
                         int64_t count) {
-  uintptr_t begin = (uintptr_t)tensor->data, end = begin + kerfBytesOf(tensor);
+  uintptr_t begin = (uintptr_t)tensor->data, end = begin + reachOf(tensor);
   for (const kerf_tensor *other = others; count-- > 0; ++other) {
-    uintptr_t from = (uintptr_t)other->data, to = from + kerfBytesOf(other);
+    uintptr_t from = (uintptr_t)other->data, to = from + reachOf(other);
     if (begin < end && from < to && begin < to && from < end)
       return true;
   }

@@ -154,6 +154,11 @@ def test_late_outputs_through_the_c_api(target, tmp_path):
             run([1, 2, 3], own)
         assert own.shape[0] == 3
         assert run([4, 0, 6], own) == room.tolist() == [4, 6]
+        # Growing the borrowed memory would free the input.
+        with pytest.raises(RuntimeError, match="output 'y' overlaps"):
+            library.run([Tensor.at(borrowed.data, borrowed.bytes, "float32", [999])], borrowed)
+        with pytest.raises(RuntimeError, match="output 'y' overlaps"):
+            library.run([Tensor.at(own.data, own.bytes, "float32", [2])], own)
 
 
 @pytest.mark.parametrize(
