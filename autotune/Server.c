@@ -11,6 +11,7 @@
 typedef struct Slot {
   LoadedLibrary library;
   kerf_context *context;
+  bool hasRun;
 } Slot;
 
 static Slot slots[RunnerSlots];
@@ -65,6 +66,7 @@ static bool start(int32_t threads) {
 static void unload(Slot *slot) {
   kerf_context_close(slot->context);
   slot->context = NULL;
+  slot->hasRun = false;
   kerfUnload(&slot->library);
 }
 
@@ -134,7 +136,7 @@ static bool setInputs(const char *bytes, size_t length) {
 }
 
 /// Runs the slot once, or has the timer take a sample if `seconds` is given.
-static bool invoke(const Slot *slot, bool isCold, double *seconds) {
+static bool invoke(Slot *slot, bool isCold, double *seconds) {
   if (!slot->context || tensorCount <= inputCount)
     return fail("the slot is empty, or there are no inputs");
   size_t outputCount = tensorCount - inputCount;
@@ -142,12 +144,14 @@ static bool invoke(const Slot *slot, bool isCold, double *seconds) {
   memcpy(outputs, tensors + inputCount, sizeof outputs);
   Subject subject = {&slot->library, slot->context, tensors,
                      outputs,        inputCount,    outputCount};
-  return seconds ? timer->sample(&subject, isCold, seconds)
-                 : kerf_run(slot->context, tensors, inputCount, outputs,
-                            outputCount, &kerfRunnerError) == KERF_OK;
+  if (seconds)
+    return timer->sample(&subject, isCold, seconds);
+  slot->hasRun = kerf_run(slot->context, tensors, inputCount, outputs,
+                          outputCount, &kerfRunnerError) == KERF_OK;
+  return slot->hasRun;
 }
 
-static bool run(const Slot *slot) {
+static bool run(Slot *slot) {
   const kerf_tensor *output =
       tensorCount > inputCount ? &tensors[inputCount] : NULL;
   char *elements = output ? malloc(output->bytes + 1) : NULL;
@@ -164,7 +168,10 @@ static bool run(const Slot *slot) {
   return isDone;
 }
 
-static bool timeSlot(const Slot *slot, RunnerTiming timing, double *seconds) {
+static bool timeSlot(Slot *slot, RunnerTiming timing, double *seconds) {
+  // A first run allocates, which is slow, and which no CUDA graph can capture.
+  if (!slot->hasRun && !invoke(slot, false, NULL))
+    return false;
   if (timing.kernels == 0)
     return invoke(slot, timing.isCold, seconds);
   kerf_time_kernels(slot->context, seconds);

@@ -122,7 +122,8 @@ Error Task::challenge() {
   Schedule candidate = next->schedule;
   KERF_TRY(Verdict verdict, shop.track.challenge(*contest, candidate));
   ++progress.trials;
-  progress.failures += !verdict.failure.empty();
+  if (!verdict.failure.empty() && progress.failures++ == 0)
+    progress.firstFailure = verdict.failure;
   trialsSinceWin = verdict.wins ? 0 : trialsSinceWin + 1;
   if (verdict.wins) {
     best = candidate;

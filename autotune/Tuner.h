@@ -16,6 +16,7 @@ struct TaskReport {
   /// Per use, by itself. Both are 0 if the kernel has not been measured.
   double defaultSeconds = 0, bestSeconds = 0;
   int64_t trials = 0, failures = 0;
+  std::string firstFailure;
   /// Why the kernel could not be tuned, if it could not.
   std::string problem;
 };

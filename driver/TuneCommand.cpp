@@ -39,8 +39,8 @@ Error tuneCommand(const Invocation &invocation) {
                                  task.label, task.problem);
     if (task.failures > 0)
       llvm::errs() << formatText(
-          "kerf: warning: {} had {} candidates that failed or were dropped\n",
-          task.label, task.failures);
+          "kerf: warning: {} lost {} of its candidates; the first: {}\n",
+          task.label, task.failures, task.firstFailure);
   }
   llvm::outs() << formatText(
       row, durationText(report.defaultSeconds()),

@@ -179,11 +179,10 @@ def test_tuning_checks_candidates_but_stores_no_simulated_time(tmp_path):
         tmp_path, "(float[40, 96] x) => (float[40, 48] y) { y = MatMul(x, w) }", {"w": (96, 48)}
     )
     database = tmp_path / "t.db"
-    result = kerf_command(
-        "tune", path, "--target", "cuda", "--precision", "f16", "--time", "4s", "--db", database
-    )
+    options = ["--target", "cuda", "--precision", "f16", "--trials", "12", "--time", "10m"]
+    result = kerf_command("tune", path, *options, "--db", database)
     trials = int(result.stdout.splitlines()[1].split()[5])
-    assert trials > 1 and "warning" not in result.stderr
+    assert trials == 12 and "warning" not in result.stderr
     assert "simulated" in result.stderr and not database.exists()
 
 

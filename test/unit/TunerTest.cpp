@@ -117,6 +117,29 @@ TEST_F(Tuning, AWinnerThatIsSlowerInTheModelIsNotUsed) {
   EXPECT_TRUE(valueOf(database.winner(task.key)) == standard);
 }
 
+using Runners = ModelTest;
+
+// The tuner does this with each candidate that is about to win.
+TEST_F(Runners, TimeAGpuLibraryThatHasNotRun) {
+  Expected<Device> device = Device::localGpu();
+  if (!device)
+    GTEST_SKIP() << messageOf(device.takeError()) << "; try scripts/cuda-sim";
+  Target target = Target::forGpu(valueOf(Gpu::forArchitectures(
+      formatText("sm_{}", Gpu::architectureFor(device->capability)))));
+  Problem problem = problemOf(input({64}) + 1, target);
+  Specimen specimen = valueOf(Specimen::of(problem));
+  PendingFile file =
+      link(*specimen.scheduled(suggestSchedules(problem).front()), target);
+  std::string library = valueOf(mapFile(file.path()))->getBuffer().str();
+
+  Runner runner(KERF_BINARY_DIR "/bin/kerf-runner", RunnerOnGpu);
+  ASSERT_EQ(messageOf(runner.load(0, library)), "");
+  ASSERT_EQ(messageOf(runner.setInputs(specimen.inputs())), "");
+  ASSERT_EQ(messageOf(runner.load(1, library)), "");
+  EXPECT_THAT(valueOf(runner.time({.rounds = 1})),
+              testing::ElementsAre(testing::Gt(0), testing::Gt(0)));
+}
+
 TEST_F(Tuning, ARecordAppliesOnlyUnderItsOwnKey) {
   std::string plain = plainSchedule(target).str();
   ASSERT_EQ(messageOf(database.record(task, {plain, 1000})), "");
