@@ -35,7 +35,7 @@ EXAMPLE_SIZES, SIZES = {"N": 2, "T": 5}, [{"N": 1, "T": 1}, {"N": 3, "T": 17}, {
 class Tutorial:
     make: Callable[[], Any]
     inputs: str
-    """Such as "f32[N,3] below10[T]": floats, or integers below a limit."""
+    """Such as "f32[N,3] below10[T] mask[N,T]": floats, integers below a limit, or a token mask."""
     exporters: tuple[str, ...] = BOTH
     tolerance: float = 2e-4
     """As a share of each output's largest element."""
@@ -52,6 +52,10 @@ class Tutorial:
             shape = [sizes[n] if n in sizes else int(n) for n in extents]
             if kind.startswith("below"):
                 return torch.randint(int(kind.removeprefix("below")), shape)
+            if kind == "mask":
+                # The first token always shows. For a sentence with none, PyTorch's attention
+                # gives zeros, but the graph from its newer exporter gives the values' mean.
+                return torch.randint(2, shape).index_fill(-1, torch.tensor(0), 1)
             return torch.rand(shape) if kind == "pixels" else torch.randn(shape)
 
         return tuple(tensor(*spec) for spec in self.specs())
@@ -140,7 +144,7 @@ def in_order_of(actual: list[Any], expected: list[Any]) -> list[Any]:
 Large = partial(Tutorial, is_large=True)
 Detector = partial(Tutorial, exporters=TORCHSCRIPT, tolerance=2e-3, variant="detector")
 DIGITS, IMAGES, STATE = "f32[N,1,28,28]", "f32[N,3,224,224]", "below2803[1] f32[1,1,256]"
-SENTENCES = "below1000[N,T] below2[N,T] below2[N,T]"
+SENTENCES = "below1000[N,T] mask[N,T] below2[N,T]"
 SMALL_BERT = {
     "hidden_size": 48,
     "num_hidden_layers": 2,

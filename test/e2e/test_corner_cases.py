@@ -32,6 +32,15 @@ def resize(options, scale, x, y, opset=19):
     return text, [image(*x)], [image(*y)], {"scales": f(1, 1, scale)}, opset
 
 
+def attention(hide, second_row):
+    """As PyTorch exports it. The first query sees two keys of four, and the second sees none."""
+    text = """s = MatMul(a, keys)  masked = Add(s, b)  p = Softmax(masked)
+        void = IsNaN(p)  safe = Where(void, zero, p)  y = MatMul(safe, c)"""
+    mask, values = image([0, 0, hide, hide], [hide] * 4), image([1, 2], [3, 4], [5, 6], [7, 8])
+    constants = {"keys": image([1] * 4, [2] * 4), "zero": np.float32(0)}
+    return text, [image([1, 2], [3, 4]), mask, values], [image([2, 3], second_row)], constants
+
+
 FIVE, FOUR = image(1, 2, 3, 4, 5), (10, 20, 30, 40)
 PLANES = f([[[1, 2]], [[3, 4]]])  # Two channels of one row.
 SWAP = {"w": f([0, 1], [1, 0]).reshape(2, 2, 1, 1)}
@@ -245,6 +254,10 @@ CASES = {
         [image(1, nan, 3, 3)],
         [image(nan, nan, 3), i([[1, 2]])],
         {"two": i(2)},
+    ),
+    "a query whose keys are all hidden by -inf gives zeros": attention(-inf, [0, 0]),
+    "a query whose keys are all hidden by the lowest float gives their mean": attention(
+        np.finfo(np.float32).min, [4, 5]
     ),
 }
 
