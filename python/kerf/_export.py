@@ -46,6 +46,12 @@ def _first_cause(failure: BaseException) -> str:
     return f"{type(failure).__name__}: {str(failure).strip().partition(chr(10))[0]}"
 
 
+def _dynamo_options(dynamic_shapes: Any) -> dict[str, Any]:
+    from kerf._translations import TRANSLATIONS  # Needs onnxscript, which may be missing.
+
+    return {"dynamic_shapes": dynamic_shapes, "custom_translation_table": TRANSLATIONS}
+
+
 def export(module: Any, example_inputs: Any, dynamic_shapes: Any, path: Path) -> dict[str, str]:
     """Returns the layouts of those inputs whose examples are channels_last."""
     if example_inputs is None:
@@ -56,8 +62,8 @@ def export(module: Any, example_inputs: Any, dynamic_shapes: Any, path: Path) ->
     is_scripted = isinstance(module, torch.jit.ScriptModule)
     if is_scripted and (by_name or dynamic_shapes):
         raise Error("a TorchScript module takes only fixed inputs by position; export it yourself")
-    how = {"dynamo": False} if is_scripted else {"dynamic_shapes": dynamic_shapes}
     try:
+        how = {"dynamo": False} if is_scripted else _dynamo_options(dynamic_shapes)
         with _evaluating(module), _quietly():
             program = torch.onnx.export(
                 module, by_position, path, kwargs=by_name or None, verbose=False, **how

@@ -31,6 +31,33 @@ def test_a_module_is_compiled_for_inference_and_left_as_it_was():
     assert isinstance(model(np.zeros((2, 3, 9, 9), np.float32)), np.ndarray)
 
 
+class Attention(nn.Module):
+    def __init__(self, **options):
+        super().__init__()
+        self.options = options
+
+    def forward(self, query, memory, mask=None):
+        attend = nn.functional.scaled_dot_product_attention
+        return attend(query, memory, memory, mask, **self.options)
+
+
+@pytest.mark.parametrize("kind", ["bool", "-inf", "lowest"])
+def test_a_query_that_sees_no_key_gives_what_pytorch_gives(kind):
+    mask = torch.ones(5, 5, dtype=torch.bool).tril() & (torch.arange(5) >= 2)  # Padded on the left.
+    if kind != "bool":
+        mask = torch.where(mask, 0, -torch.inf if kind == "-inf" else torch.finfo().min)
+    inputs = torch.randn(2, 3, 5, 8), torch.randn(2, 3, 5, 8), mask
+    model = kerf.compile(Attention(), example_inputs=inputs)
+    assert_matches(model, Attention(), *inputs)
+    assert any(k["schedule"].startswith("attention") for k in model.description["kernels"])
+
+
+def test_attention_keeps_its_options():
+    module = Attention(is_causal=True, scale=0.7, enable_gqa=True)
+    inputs = torch.randn(2, 4, 5, 8), torch.randn(2, 2, 5, 8)
+    assert_matches(kerf.compile(module, example_inputs=inputs), module, *inputs)
+
+
 def test_a_module_is_tuned_as_it_is_compiled():
     module, example = network(), torch.randn(1, 3, 9, 9)
     kerf.tune(module, example_inputs=example, trials=2)
