@@ -38,6 +38,8 @@ if(KERF_SANITIZE)
   set(sanitizers -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all)
   add_compile_options(${sanitizers} -O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS)
   add_link_options(${sanitizers})
+  # ASan looks for __cxa_throw as a program starts, and a C one may load the simulator later.
+  link_libraries(stdc++)
 endif()
 include_directories(${PROJECT_SOURCE_DIR})
 include_directories(SYSTEM ${PROJECT_BINARY_DIR} ${LLVM_INCLUDE_DIRS})
