@@ -1,5 +1,7 @@
 #include "codegen/Anchors.h"
 
+#include "codegen/Sums.h"
+
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace kerf {
@@ -14,13 +16,14 @@ Value zeros(Emitter &e, Type elementType, const Lanes &lanes) {
 /// The sum over `shape` of the products of the pairs that `factors` gives.
 Value emitDot(KernelEmitter &e, Type elementType, ArrayRef<SymInt> shape,
               const Lanes &lanes, function_ref<Values(const Index &)> factors) {
-  return e.loops(
-      shape, zeros(e, elementType, lanes), [&](const Index &i, ValueRange sum) {
-        Values pair = factors(i);
-        for (auto [factor, tensor] : llvm::zip(pair, e.anchor->getOperands()))
-          factor = emitFactor(e, factor, elementTypeOf(tensor));
-        return Values{emitMultiplyAdd(e, pair[0], pair[1], sum[0])};
-      })[0];
+  return emitSum(e, scalarTypeOf(elementType), shape, lanes.width,
+                 [&](const Index &i, Value sum) {
+                   Values pair = factors(i);
+                   for (auto [factor, tensor] :
+                        llvm::zip(pair, e.anchor->getOperands()))
+                     factor = emitFactor(e, factor, elementTypeOf(tensor));
+                   return emitMultiplyAdd(e, pair[0], pair[1], sum);
+                 });
 }
 
 /// The source's element under `tap`, or `padding`.
@@ -69,9 +72,13 @@ Value emitAttention(KernelEmitter &e, AttentionOp op, const Index &index,
   Value largest =
       emitReduction(e, Combiner::Max, type, keys[0], lanes,
                     [&](const Index &key) { return score(key[0]); });
+  if (op.getMaskable())
+    largest = unlessAllMasked({e, largest});
   Value total = emitReduction(
       e, Combiner::Sum, type, keys[0], lanes,
       [&](const Index &key) { return (score(key[0]) - largest).exp(); });
+  if (op.getMaskable())
+    total = atLeastOne({e, total});
   return emitDot(e, type, keys[0], lanes, [&](const Index &key) {
     Real weight = (score(key[0]) - largest).exp() / total;
     return Values{
@@ -87,6 +94,12 @@ Value emitAttention(KernelEmitter &e, AttentionOp op, const Index &index,
 Value emitReduction(Emitter &e, Combiner combiner, Type elementType,
                     ArrayRef<SymInt> shape, const Lanes &lanes,
                     function_ref<Value(const Index &)> element) {
+  if (combiner == Combiner::Sum)
+    return emitSum(e, scalarTypeOf(elementType), shape, lanes.width,
+                   [&](const Index &i, Value sum) {
+                     return emitCombine(e, combiner, elementType, sum,
+                                        element(i));
+                   });
   Value identity =
       e.spread(e.constant(identityOf(combiner, elementType)), lanes.width);
   return e.loops(shape, identity, [&](const Index &i, ValueRange total) {
@@ -99,15 +112,32 @@ Value emitRowReduction(
     int64_t width, function_ref<Value(const SymInt &, const Lanes &)> element) {
   Value identity =
       e.spread(e.constant(identityOf(combiner, elementType)), width);
-  return e.vectors(
-      count, width, identity,
-      [&](const SymInt &i, const Lanes &lanes, ValueRange total) {
-        Value term = element(i, lanes);
-        if (Value mask =
-                lanes.width == width ? lanes.mask : e.firstLanes(width, 1))
-          term = emitSelect(e, mask, term, identity);
-        return Values{emitCombine(e, combiner, elementType, total[0], term)};
-      })[0];
+  SymInt whole = floorDiv(count, width), rest = mod(count, width);
+  Value most = emitReduction(e, combiner, elementType, whole, {width},
+                             [&](const Index &i) {
+                               Lanes lanes = e.makeLanes(width, width);
+                               return element(i[0] * width + lanes.id, lanes);
+                             });
+  return e.loop(min(rest, 1), most, [&](const SymInt &, ValueRange total) {
+    Lanes lanes = e.makeLanes(width, rest);
+    Value term = element(whole * width + lanes.id, lanes);
+    if (Value mask = lanes.width == width ? lanes.mask : e.firstLanes(width, 1))
+      term = emitSelect(e, mask, term, identity);
+    return Values{emitCombine(e, combiner, elementType, total[0], term)};
+  })[0];
+}
+
+Real unlessAllMasked(Real largest) {
+  Emitter &e = largest.emitter();
+  Value isMasked = e.create<arith::CmpFOp>(arith::CmpFPredicate::OEQ, largest,
+                                           e.constantLike(largest, -INFINITY));
+  return {e, emitSelect(e, isMasked, e.constantLike(largest, 0), largest)};
+}
+
+Real atLeastOne(Real total) {
+  Emitter &e = total.emitter();
+  return {e, emitCombine(e, Combiner::Max, getElementTypeOrSelf(Value(total)),
+                         total, e.constantLike(total, 1))};
 }
 
 Value emitScore(KernelEmitter &e, Value product, const Index &index,
@@ -162,8 +192,12 @@ ElementFunction emitNormalizer(KernelEmitter &e, SliceReduction reduce) {
   ElementFunction same = [](Real x) { return x; };
   if (auto softmax = dyn_cast<SoftmaxOp>(e.anchor)) {
     Real largest = reduce(Combiner::Max, same);
+    if (softmax.getMaskable())
+      largest = unlessAllMasked(largest);
     Real total =
         reduce(Combiner::Sum, [&](Real x) { return (x - largest).exp(); });
+    if (softmax.getMaskable())
+      total = atLeastOne(total);
     if (softmax.getLog())
       return [largest, shift = total.log()](Real x) {
         return x - largest - shift;

@@ -33,6 +33,12 @@ Value emitRowReduction(
     Emitter &e, Combiner combiner, Type elementType, const SymInt &count,
     int64_t width, function_ref<Value(const SymInt &, const Lanes &)> element);
 
+/// What a softmax subtracts, given its `largest` element: 0 if that is
+/// -infinity, so that all weights are 0.
+Real unlessAllMasked(Real largest);
+/// What it divides by: a `total` is below 1 only if all weights are 0.
+Real atLeastOne(Real total);
+
 /// An attention's score at `index` once its body has scaled and masked
 /// `product`.
 Value emitScore(KernelEmitter &e, Value product, const Index &index,

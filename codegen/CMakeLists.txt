@@ -16,10 +16,12 @@ kerf_library(KerfCodegen USES KerfIR ${LLD_ELF} ${LLD_COMMON} z zstd SOURCES
   Program.cpp
   Scalars.cpp
   Serial.cpp
+  Sums.cpp
   Tables.cpp
   Weights.cpp
   cpu/Arithmetic.cpp
   cpu/Attention.cpp
+  cpu/DeepSums.cpp
   cpu/Cost.cpp
   cpu/Loops.cpp
   cpu/Partition.cpp

@@ -131,7 +131,8 @@ std::string wordFor(Operation *op) {
       })
       .Case(
           [](ViewOp view) { return view.getPermutation() ? "transpose" : ""; })
-      .Case<ReshapeOp, FillOp, SizesOp, YieldOp>([](auto) { return ""; })
+      .Case<ReshapeOp, StretchOp, FillOp, SizesOp, YieldOp>(
+          [](auto) { return ""; })
       .Default([](Operation *other) {
         return other->getName().stripDialect().str();
       });

@@ -172,8 +172,14 @@ Value Emitter::atomValue(const AtomRef &atom, Type type) {
     value = divide(*atom, type);
   } else {
     Value lhs = integer(atom->lhs, type), rhs = integer(atom->rhs, type);
-    value = atom->kind == Atom::Kind::Min ? combine<arith::MinSIOp>(lhs, rhs)
-                                          : combine<arith::MaxSIOp>(lhs, rhs);
+    if (atom->kind == Atom::Kind::Broadcast)
+      value = create<arith::SelectOp>(
+          create<arith::CmpIOp>(arith::CmpIPredicate::eq, lhs,
+                                constantLike(lhs, 1)),
+          rhs, lhs);
+    else
+      value = atom->kind == Atom::Kind::Min ? combine<arith::MinSIOp>(lhs, rhs)
+                                            : combine<arith::MaxSIOp>(lhs, rhs);
   }
   known.push_back({atom, value});
   return value;

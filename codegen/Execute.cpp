@@ -132,8 +132,22 @@ private:
     return function.front().getTerminator()->getOperands();
   }
 
-  /// Sees to what the code of that number needs, and returns its tasks.
-  Value prepare(size_t number) {
+  /// The code that a launch runs, and how many tasks it has.
+  struct Call {
+    Value number, tasks;
+  };
+
+  /// `then` where `bounds` hold.
+  Call choose(ArrayRef<Bound> bounds, Call then, Call otherwise) {
+    Value applies = holds(bounds);
+    if (!applies)
+      return then;
+    return {emitSelect(*this, applies, then.number, otherwise.number),
+            emitSelect(*this, applies, then.tasks, otherwise.tasks)};
+  }
+
+  /// Sees to what the code of that number needs, or its general form.
+  Call prepare(size_t number) {
     const Launch &launch = code.launches[number];
     for (const SymInt &size : launch.narrowSizes)
       if (isLate(size))
@@ -141,19 +155,19 @@ private:
                 narrowSizeMessage(size), integer(size));
     if (isLate(launch.scratchBytes))
       callRuntime("kerfReserveScratch", {integer(launch.scratchBytes)});
-    return integer(launch.tasks);
+    Call usual{integer(number), integer(launch.tasks)};
+    if (launch.assumptions.empty())
+      return usual;
+    return choose(launch.assumptions, usual,
+                  prepare(code.generalForms.at(number)));
   }
 
   void emit(KernelOp kernel) {
-    size_t own = code.distinct.numbers[positions[kernel]];
-    Value number = integer(own), tasks = prepare(own);
-    for (const KernelCode::Version &version : code.versions) {
-      size_t other = version.numbers[positions[kernel]];
-      Value applies = holds(version.applies);
-      applies = applies ? applies : constant(builder.getBoolAttr(true));
-      number = emitSelect(*this, applies, integer(other), number);
-      tasks = emitSelect(*this, applies, prepare(other), tasks);
-    }
+    Call chosen = prepare(code.distinct.numbers[positions[kernel]]);
+    for (const KernelCode::Version &version : code.versions)
+      chosen = choose(version.applies,
+                      prepare(version.numbers[positions[kernel]]), chosen);
+    auto [number, tasks] = chosen;
     Value bytes = bytesOf(kernel);
     SmallVector<Value> tensors = tensorsOf(kernel);
     for (auto [position, tensor] : llvm::enumerate(tensors))

@@ -10,7 +10,7 @@ std::optional<Access> findAccess(Value tensor, ArrayRef<SymInt> index) {
   if (auto input = dyn_cast<BlockArgument>(tensor))
     return Access{input, linearize(index, shapeOf(input))};
   Operation *op = tensor.getDefiningOp();
-  if (!isa<ViewOp, ReshapeOp>(op))
+  if (!isa<ViewOp, ReshapeOp, StretchOp>(op))
     return std::nullopt;
   // Spares splitting an index that would only be joined again.
   if (auto input = dyn_cast<BlockArgument>(op->getOperand(0));
@@ -32,6 +32,25 @@ SmallVector<Value> tensorsOf(KernelOp kernel) {
   SmallVector<Value> tensors(kernel.getInputs());
   tensors.push_back(kernel);
   return tensors;
+}
+
+bool KernelEmitter::assumes(const Bound &bound) {
+  if (provablyInRange(bound.index, bound.extent))
+    return true;
+  if (kernel->hasAttr(generalAttribute) ||
+      provablyLessEqual(bound.extent, bound.index))
+    return false;
+  launch.assumptions.push_back(bound);
+  return true;
+}
+
+void KernelEmitter::assumeNoRepeats() {
+  if (kernel->hasAttr(generalAttribute))
+    return;
+  for (StretchOp stretch : kernel.getOps<StretchOp>())
+    for (const SymInt &repeats : repeatsOf(stretch))
+      if (repeats != 1)
+        launch.assumptions.push_back({repeats - 1, 1});
 }
 
 Index KernelEmitter::placeIn(ArrayRef<SymInt> grid, Value task) {
@@ -60,10 +79,23 @@ Value KernelEmitter::element(Value tensor, const Index &index,
 
 void KernelEmitter::finish(Value value, const Index &index,
                            const Lanes &lanes) {
-  Value result = kernel.getYielded();
-  Index destination = destinationOf(kernel, index);
   llvm::SaveAndRestore bound(anchorValue, value);
-  storeResult(element(result, destination, lanes), destination, lanes);
+  finishFrom(anchor, index, lanes);
+}
+
+void KernelEmitter::finishFrom(Operation *op, const Index &index,
+                               const Lanes &lanes) {
+  if (!op || isa<YieldOp>(op = *op->user_begin()))
+    return storeResult(element(kernel.getYielded(), index, lanes), index,
+                       lanes);
+  auto stretch = dyn_cast<StretchOp>(op);
+  if (!stretch || !kernel->hasAttr(generalAttribute))
+    return finishFrom(op, resultIndex(op, index).value_or(index), lanes);
+  loops(repeatsOf(stretch), [&](Index repeat) {
+    for (auto [coordinate, first] : llvm::zip(repeat, index))
+      coordinate += first;
+    finishFrom(op, repeat, lanes);
+  });
 }
 
 void KernelEmitter::prefetchFinish(const Index &index) {
@@ -81,7 +113,7 @@ void KernelEmitter::prefetchFinish(const Index &index) {
     if (std::optional<Access> access = findAccess(tensor, at)) {
       if (typeOf(access->input).getNumElements() == count) // Not a bias.
         prefetch(pointerTo(*access));
-    } else if (isa<MapOp, ViewOp, ReshapeOp>(op)) {
+    } else if (isa<MapOp, ViewOp, ReshapeOp, StretchOp>(op)) {
       for (Value operand : op->getOperands())
         pending.emplace_back(operand,
                              isa<MapOp>(op) ? at : sourceIndex(op, at));
@@ -130,7 +162,7 @@ Value KernelEmitter::computeFresh(Operation *op, const Index &index,
         }
         return resize(value, scalar);
       })
-      .Case<ViewOp, ReshapeOp>([&](auto moved) {
+      .Case<ViewOp, ReshapeOp, StretchOp>([&](auto moved) {
         return compute(moved.getSource(), sourceIndex(op, index), lanes);
       })
       .Case([&](MapOp map) {

@@ -29,6 +29,9 @@ struct Launch {
   SymInt scratchBytes;
   /// The sizes that must stay below `maxNarrowIndex`.
   Shape narrowSizes;
+  /// What the code takes the sizes to be, as they nearly always are. Where one
+  /// of these fails, the host launches the kernel's general form instead.
+  SmallVector<Bound> assumptions;
 };
 /// For 32-bit indices. It leaves room for a tile to overhang its tensor.
 inline constexpr int64_t maxNarrowIndex = 1 << 30;
@@ -38,6 +41,9 @@ public:
   KernelOp kernel;
   Operation *const anchor;
   Launch launch;
+
+  /// Whether the code may rely on `bound`. It may not in the general form.
+  bool assumes(const Bound &bound);
 
   /// `tensor[index]`, for a tensor that does not depend on the anchor.
   Value element(Value tensor, const Index &index, const Lanes &lanes);
@@ -62,7 +68,9 @@ protected:
   template <typename... Arguments>
   explicit KernelEmitter(KernelOp kernel, Arguments &&...ofEmitter)
       : Emitter(std::forward<Arguments>(ofEmitter)...), kernel(kernel),
-        anchor(kernel.getAnchor()) {}
+        anchor(kernel.getAnchor()) {
+    assumeNoRepeats();
+  }
 
   /// Makes `grid` the kernel's tasks, and returns the place of number `task`.
   Index placeIn(ArrayRef<SymInt> grid, Value task);
@@ -78,6 +86,9 @@ private:
     Value value;
   };
 
+  void assumeNoRepeats();
+  /// Stores what follows from the element at `index` of `op`'s result.
+  void finishFrom(Operation *op, const Index &index, const Lanes &lanes);
   Pointer pointerTo(const Access &access);
   Value compute(Value tensor, const Index &index, const Lanes &lanes);
   Value computeFresh(Operation *op, const Index &index, const Lanes &lanes);

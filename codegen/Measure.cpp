@@ -83,10 +83,13 @@ bool isEarly(RequireOp require, func::FuncOp model) {
 Value emitRelation(Emitter &e, RequireOp require) {
   Value lhs = e.integer(require.getSizes()[0]),
         rhs = e.integer(require.getSizes()[1]);
-  bool isEquality = require.getRelation() == Relation::Equal;
-  return e.create<arith::CmpIOp>(isEquality ? arith::CmpIPredicate::eq
-                                            : arith::CmpIPredicate::sle,
-                                 lhs, rhs);
+  using enum arith::CmpIPredicate;
+  Value holds = e.create<arith::CmpIOp>(
+      require.getRelation() == Relation::Ordered ? sle : eq, lhs, rhs);
+  if (require.getRelation() != Relation::Stretches)
+    return holds;
+  return e.create<arith::OrIOp>(holds,
+                                e.create<arith::CmpIOp>(eq, lhs, e.integer(1)));
 }
 
 void emitMeasure(ModuleContext &context, func::FuncOp model,

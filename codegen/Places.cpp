@@ -23,7 +23,7 @@ bool areDense(Value tensor, const Index &index, const SymInt &lane,
     return stride == 0 || stride == 1;
   }
   Operation *op = tensor.getDefiningOp();
-  if (isa<ViewOp, ReshapeOp>(op))
+  if (isa<ViewOp, ReshapeOp, StretchOp>(op))
     return areDense(op->getOperand(0), sourceIndex(op, index), lane, seen);
   return !seen.insert(tensor).second ||
          (isa<MapOp, FillOp>(op) &&

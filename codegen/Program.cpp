@@ -27,32 +27,49 @@ Error checkConversions(func::FuncOp model, const Target &target) {
   return Error::success();
 }
 
+/// Adds the code for one kernel, whose sizes are in terms of `functions`.
+Error addKernel(KernelOp kernel, const Target &target, ModuleContext &functions,
+                KernelCode &code) {
+  std::string name = symbolOf(kernel, code.launches.size());
+  if (target.gpu) {
+    KERF_TRY(cuda::Kernel generated,
+             cuda::generateKernel(kernel, name, functions.dimensions, target));
+    code.launches.push_back(generated.launch);
+    code.onDevice.push_back(std::move(generated));
+  } else {
+    code.launches.push_back(
+        cpu::generateKernel(functions, kernel, name, target));
+    code.symbols.push_back(name);
+  }
+  return Error::success();
+}
+
 /// Adds the code for the kernels of `version`, and returns the number of each.
 Expected<SmallVector<size_t>> addKernels(func::FuncOp version,
                                          const Target &target,
                                          ModuleContext &host,
                                          KernelCode &code) {
   DistinctKernels distinct(version);
+  ModuleContext functions{host.module, allDimensionsOf(version), &target};
   size_t first = code.launches.size();
-  if (target.gpu) {
-    KERF_TRY(std::vector<cuda::Kernel> kernels,
-             cuda::generateKernels(version, target));
-    for (const cuda::Kernel &kernel : kernels)
-      code.launches.push_back(kernel.launch);
-    llvm::append_range(code.onDevice, kernels);
-  } else {
-    ModuleContext functions{host.module, allDimensionsOf(version), &target};
-    for (KernelOp kernel : distinct.kernels) {
-      code.symbols.push_back(symbolOf(kernel, code.symbols.size()));
-      code.launches.push_back(
-          cpu::generateKernel(functions, kernel, code.symbols.back(), target));
-    }
+  for (KernelOp kernel : distinct.kernels)
+    KERF_CHECK(addKernel(kernel, target, functions, code));
+  for (auto [number, kernel] : llvm::enumerate(distinct.kernels)) {
+    if (code.launches[first + number].assumptions.empty())
+      continue;
+    OwningOpRef<KernelOp> general = kernel.clone();
+    (*general)->setAttr(generalAttribute, UnitAttr::get(kernel.getContext()));
+    code.generalForms[first + number] = code.launches.size();
+    KERF_CHECK(addKernel(*general, target, functions, code));
   }
   for (Launch &launch : llvm::drop_begin(code.launches, first)) {
     launch.tasks = withDimensions(launch.tasks, host.dimensions);
     launch.scratchBytes = withDimensions(launch.scratchBytes, host.dimensions);
     for (SymInt &size : launch.narrowSizes)
       size = withDimensions(size, host.dimensions);
+    for (Bound &bound : launch.assumptions)
+      bound = {withDimensions(bound.index, host.dimensions),
+               withDimensions(bound.extent, host.dimensions)};
   }
   for (size_t &number : distinct.numbers)
     number += first;

@@ -51,6 +51,9 @@ struct KernelCode {
   std::vector<cuda::Kernel> onDevice;
   SmallVector<std::string> symbols; // Of those functions.
 
+  /// For the number of code that has assumptions, that of its general form.
+  std::map<size_t, size_t> generalForms;
+
   /// Code that stands in at other sizes. It follows the model's own, above.
   struct Version {
     Bound applies;

@@ -29,6 +29,7 @@ public:
   Real(Emitter &e, Value value) : e(&e), value(value) {}
   Real(Emitter &e, Type type, const SymInt &integer);
   operator Value() const { return value; }
+  Emitter &emitter() const { return *e; }
 
   Real operator+(Value other) const { return apply<arith::AddFOp>(other); }
   Real operator-(Value other) const { return apply<arith::SubFOp>(other); }

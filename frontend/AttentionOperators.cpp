@@ -37,11 +37,12 @@ Tensor shareHeads(Tensor x, const SymInt &heads) {
 }
 
 Tensor scaleOf(Node &n, Tensor query) {
+  Type type = scalarTypeOf(query.elementType());
   if (double scale = n.real("scale", 0); scale != 0)
-    return n.graph.fill(query.elementType(), {}, scale);
+    return n.graph.fill(type, {}, scale);
   return convert(1 / sqrt(convert(n.graph.sizes(query.extent(-1), {}),
                                   n.graph.ops.getF64Type())),
-                 query.elementType());
+                 type);
 }
 
 /// Null if all keys are in view.
@@ -56,8 +57,7 @@ Tensor visibleKeys(Node &n, const SymInt &queries, const SymInt &keys) {
   if (n.optional(6)) {
     Tensor used = reshape(n[6], {n[6].extent(0), 1, 1, 1});
     restrict(key < used);
-    if (n.opset >= 25)
-      place = place + used - n.graph.sizes(queries, {});
+    place = place + used - n.graph.sizes(queries, {});
   }
   if (n.integer("is_causal", 0))
     restrict(key <= place);
@@ -78,7 +78,7 @@ Outputs importAttention(Node &n) {
     value = concat({n[5], value}, 2);
   }
   SymInt heads = query.extent(1), keys = key.extent(2);
-  Tensors stages{matmul(query, moveAxis(shareHeads(key, heads), 2, 3)) *
+  Tensors stages{widen(matmul(query, moveAxis(shareHeads(key, heads), 2, 3))) *
                  scaleOf(n, query)};
   double cap = n.real("softcap", 0);
   Tensor scores =
@@ -96,14 +96,15 @@ Outputs importAttention(Node &n) {
   }
   if (Tensor visible = visibleKeys(n, query.extent(2), keys))
     scores = where(visible, scores, -INFINITY);
-  Tensor p = softmax(scores, -1);
-  stages.append({scores, where(notEqual(p, p), 0, p)});
-  Tensor y = matmul(convert(stages.back(), value.elementType()),
-                    shareHeads(value, heads));
+  stages.append({scores, maskableSoftmax(scores, -1)});
+  Tensor y =
+      matmul(relabel(convert(stages.back(), scalarTypeOf(value.elementType())),
+                     value.elementType()),
+             shareHeads(value, heads));
   int64_t shown =
       std::clamp<int64_t>(n.integer("qk_matmul_output_mode", 0), 0, 3);
   return {convert(n[0].rank() == 3 ? mergeHeads(y) : y, query.elementType()),
-          key, value, stages[shown]};
+          key, value, convert(stages[shown], query.elementType())};
 }
 
 Tensor importRotaryEmbedding(Node &n) {
@@ -195,6 +196,7 @@ void addAttentionOperators(OperatorTable &table) {
   table["RotaryEmbedding"] = importRotaryEmbedding;
   table["LinearAttention"] = importLinearAttention;
   table["CausalConvWithState"] = importCausalConv;
+  computeInFloat32(table, {"CausalConvWithState", "RotaryEmbedding"});
 }
 
 } // namespace kerf

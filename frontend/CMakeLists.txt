@@ -14,6 +14,7 @@ kerf_library(KerfFrontend USES KerfIR SOURCES
   NormOperators.cpp
   OneOperator.cpp
   Onnx.cpp
+  OpenRanks.cpp
   PoolOperators.cpp
   Protobuf.cpp
   QuantizationOperators.cpp
@@ -26,4 +27,5 @@ kerf_library(KerfFrontend USES KerfIR SOURCES
   SelectionOperators.cpp
   SequenceOperators.cpp
   ShapeOperators.cpp
-  SignalOperators.cpp)
+  SignalOperators.cpp
+  UnfoldedConv.cpp)

@@ -7,29 +7,86 @@
 namespace kerf {
 namespace {
 
-/// A loop over sequences is written out, as they exist only while importing.
+/// A short loop over sequences is written out, so that their elements may
+/// differ in shape.
 constexpr int64_t maxUnrolledSteps = 4096;
 
 Tensors tensorsIn(Node &n, ArrayRef<Item> items) {
   return llvm::map_to_vector<4>(items, [&](const Item &item) {
-    return item.sequence ? n.graph.fail("a sequence can pass only through "
-                                        "control flow that constants decide")
-                         : item.tensor;
+    return item.isSequence()
+               ? n.graph.fail("wanted a tensor, but got a sequence")
+               : item.tensor;
   });
+}
+
+/// `items` as tensors that can pass through a branch or a loop. An empty list
+/// has no type of its own, and takes that of its counterpart in `later`.
+Tensors pack(Node &n, ArrayRef<Item> items, function_ref<Outputs()> later) {
+  Tensors packed = llvm::map_to_vector<4>(items, [](const Item &item) {
+    return item.isSequence() ? rowsOf(item) : item.tensor;
+  });
+  if (llvm::all_of(packed, [](Tensor x) { return bool(x); }))
+    return packed;
+  auto noRows = [&] {
+    return n.graph.fill(n.graph.ops.getF32Type(), SymInt(0), 0.0);
+  };
+  SmallVector<TensorType> types = resultTypesOf(n.graph, [&] {
+    return llvm::map_to_vector<4>(later(), [&](const Item &item) {
+      Tensor rows = rowsOf(item);
+      return rows ? rows : noRows();
+    });
+  });
+  for (auto [position, x] : llvm::enumerate(packed)) {
+    if (x)
+      continue;
+    x = position < types.size()
+            ? n.graph.fill(types[position].getElementType(),
+                           join(0, without(types[position].getShape(), 0)), 0.0)
+            : noRows();
+  }
+  return packed;
+}
+
+/// The inverse, for tensors that stand for the likes of `items`.
+Outputs unpack(const Tensors &packed, ArrayRef<Item> items) {
+  Outputs unpacked(packed);
+  for (auto [item, like] : llvm::zip(unpacked, items))
+    if (like.isSequence())
+      item = Item::ofRows(item.tensor);
+  return unpacked;
 }
 
 /// 0 or 1.
 SymInt truthOf(Tensor condition) { return readSize(condition, 0, 1); }
 
 Outputs importIf(Node &n) {
-  SymInt condition = truthOf(n[0]);
   n.ignore({"then_branch", "else_branch"});
+  auto runSide = [&](bool holds) {
+    return n.subgraph(holds ? "then_branch" : "else_branch", {});
+  };
+  if (std::optional<bool> holds = n.answer())
+    return runSide(*holds);
+  SymInt condition = truthOf(n[0]);
   if (condition.isConstant())
-    return n.subgraph(condition == 0 ? "else_branch" : "then_branch", {});
-  return branch(
-      n.graph, condition,
-      [&] { return tensorsIn(n, n.subgraph("then_branch", {})); },
-      [&] { return tensorsIn(n, n.subgraph("else_branch", {})); });
+    return runSide(condition != 0);
+
+  Outputs kinds;
+  std::array<Axes, 2> ranks;
+  bool areSidesValid = false;
+  auto side = [&](bool holds) {
+    kinds = runSide(holds);
+    Tensors results = pack(n, kinds, [&] { return runSide(!holds); });
+    ranks[holds] = llvm::map_to_vector<4>(results, std::mem_fn(&Tensor::rank));
+    areSidesValid = !n.graph.failed();
+    return results;
+  };
+  Tensors results = branch(
+      n.graph, condition, [&] { return side(true); },
+      [&] { return side(false); });
+  if (areSidesValid && ranks[0].size() == ranks[1].size() &&
+      ranks[0] != ranks[1] && n.ask(condition))
+    llvm::consumeError(n.graph.takeError());
+  return unpack(results, kinds);
 }
 
 /// One step of a Loop: whether to go on, the state, and then the slices.
@@ -44,11 +101,20 @@ Outputs runStep(Node &n, const SymInt &step, ArrayRef<Item> state) {
   return results;
 }
 
-Outputs unrollLoop(Node &n, const SymInt &count, Outputs state) {
+/// Whether constants decide how many steps there are, and those are few.
+bool canUnroll(Node &n, const SymInt &count, const Outputs &state) {
   if (!count.isConstant() || count.constantTerm() > maxUnrolledSteps)
-    return n.graph.fail(
-        "a loop over sequences needs a constant count of at most {}",
-        maxUnrolledSteps);
+    return false;
+  bool isKnown = true;
+  if (n.optional(1) && count != 0)
+    resultTypesOf(n.graph, [&] {
+      isKnown = truthOf(tensorsIn(n, runStep(n, 0, state)[0])[0]).isConstant();
+      return Tensors();
+    });
+  return isKnown;
+}
+
+Outputs unrollLoop(Node &n, const SymInt &count, Outputs state) {
   SmallVector<Tensors> slices;
   for (int64_t step = 0; step < count.constantTerm() && !n.graph.failed();
        ++step) {
@@ -70,6 +136,58 @@ Outputs unrollLoop(Node &n, const SymInt &count, Outputs state) {
   return state;
 }
 
+/// A list that each step only appends to is not carried, which would copy it at
+/// each step. Its new elements are stacked, like the loop's slices.
+Outputs runLoop(Node &n, const SymInt &count, const Outputs &initial) {
+  Axes carried, appended;
+  for (auto [i, item] : llvm::enumerate(initial))
+    (item.isSequence() && n.subgraphOnlyAppends("body", i + 2, i + 1) ? appended
+                                                                      : carried)
+        .push_back(int64_t(i));
+  auto carriedOf = [&](ArrayRef<Item> state) {
+    return llvm::map_to_vector(carried, [&](int64_t i) { return state[i]; });
+  };
+  auto stateOf = [&](const Tensors &packed) {
+    Outputs state(initial.size(), Item::of({}));
+    for (auto [i, item] :
+         llvm::zip(carried, unpack(packed, carriedOf(initial))))
+      state[i] = item;
+    return state;
+  };
+
+  auto runBody = [&](const SymInt &step, const Tensors &before) {
+    Outputs results = runStep(n, step, stateOf(before));
+    ArrayRef<Item> state = ArrayRef<Item>(results).slice(1, initial.size());
+    Iteration next{pack(n, carriedOf(state),
+                        [&] { return unpack(before, carriedOf(initial)); })};
+    for (int64_t i : appended)
+      next.slices.push_back(n.graph.failed() ? n.graph.fail("")
+                                             : state[i].sequence->front());
+    next.slices.append(
+        tensorsIn(n, ArrayRef<Item>(results).drop_front(initial.size() + 1)));
+    if (n.optional(1))
+      next.proceeds = truthOf(tensorsIn(n, results[0])[0]);
+    return next;
+  };
+  auto afterFirstStep = [&] {
+    auto state = carriedOf(ArrayRef<Item>(runStep(n, 0, initial)).drop_front());
+    return Outputs(state.begin(), state.end());
+  };
+  Tensors results = loop(n.graph, count,
+                         pack(n, carriedOf(initial), afterFirstStep), runBody);
+  if (n.graph.failed())
+    return {};
+
+  Outputs outputs = stateOf(results);
+  ArrayRef<Tensor> slices = ArrayRef(results).drop_front(carried.size());
+  for (auto [i, added] : llvm::zip(appended, slices)) {
+    Tensor earlier = rowsOf(initial[i]);
+    outputs[i] = Item::ofRows(earlier ? concat({earlier, added}, 0) : added);
+  }
+  llvm::append_range(outputs, slices.drop_front(appended.size()));
+  return outputs;
+}
+
 Outputs importLoop(Node &n) {
   // "For ever" is often written as the largest integer.
   Tensor limit = n.optional(0) ? clamp(n[0], 0, maxLateSize)
@@ -77,21 +195,11 @@ Outputs importLoop(Node &n) {
   SymInt count = readSize(limit, 0) * (n.optional(1) ? truthOf(n[1]) : 1);
   Outputs state(n.items().drop_front(std::min<size_t>(n.items().size(), 2)));
   n.ignore({"body"});
-  if (llvm::any_of(
-          state, [](const Item &item) { return item.sequence.has_value(); }) ||
-      n.subgraphHas("body", "SequenceAt"))
-    return unrollLoop(n, count, state);
-  return loop(n.graph, count, tensorsIn(n, state),
-              [&](const SymInt &step, const Tensors &carried) {
-                Tensors results =
-                    tensorsIn(n, runStep(n, step, Outputs(carried)));
-                Iteration next{
-                    Tensors(ArrayRef(results).slice(1, carried.size())),
-                    Tensors(ArrayRef(results).drop_front(carried.size() + 1))};
-                if (n.optional(1))
-                  next.proceeds = truthOf(results[0]);
-                return next;
-              });
+  bool hasSequences = llvm::any_of(state, std::mem_fn(&Item::isSequence)) ||
+                      n.subgraphHas("body", "SequenceAt");
+  return hasSequences && canUnroll(n, count, state)
+             ? unrollLoop(n, count, state)
+             : runLoop(n, count, state);
 }
 
 Outputs importScan(Node &n) {

@@ -96,6 +96,13 @@ Tensor importEinsum(Node &n) {
       llvm::any_of(equation, llvm::isDigit))
     return n.graph.fail("equation '{}' does not fit {} inputs", equation,
                         n.inputs().size());
+  // Only a plain product of two has no sums that are stored along the way.
+  Type type = n[0].elementType();
+  if (parts.size() > 2 || llvm::any_of(left, [&](char label) {
+        return llvm::isAlpha(label) && llvm::count(equation, label) == 1 &&
+               !right.empty();
+      }))
+    n.widenInputs();
   SmallVector<Term> terms;
   for (auto [part, x] : llvm::zip(parts, n.inputs())) {
     const Term &term = terms.emplace_back(
@@ -133,8 +140,9 @@ Tensor importEinsum(Node &n) {
     total = contract(simplified(total, later + terms[i].labels),
                      simplified(terms[i], later + total.labels), later);
   }
-  return n.graph.failed() ? total.x
-                          : simplified(total, result).arranged(result);
+  return n.graph.failed()
+             ? total.x
+             : relabel(simplified(total, result).arranged(result), type);
 }
 
 } // namespace

@@ -2,6 +2,8 @@
 
 #include "frontend/Operators.h"
 
+#include "ir/Folding.h"
+
 #include <cfloat>
 #include <numbers>
 
@@ -13,18 +15,58 @@ Tensor foldInputs(Node &n, Tensor (*combine)(Operand, Operand)) {
   return llvm::accumulate(llvm::drop_begin(inputs), inputs.front(), combine);
 }
 
+/// Whether the float `type` has each value that `x` may have.
+bool holdsExactly(Type type, Tensor x) {
+  Type own = x.elementType();
+  if (own.getIntOrFloatBitWidth() + !own.isFloat() <=
+      type.getIntOrFloatBitWidth())
+    return true;
+  // Beyond 2^24, a number may have been rounded on its way here.
+  std::optional<std::vector<double>> values = knownReals(x.value());
+  return values && llvm::all_of(*values, [](double value) {
+           return float(value) == value && std::abs(value) <= 0x1p24;
+         });
+}
+
+/// The exponent may have any type, and is never rounded to the base's.
 Tensor importPow(Node &n) {
-  Type type = n[0].elementType();
-  if (type.isFloat() || n[1].elementType().isInteger())
-    return pow(n[0], convert(n[1], type));
-  Type wide = n.graph.ops.getF64Type();
-  return convert(pow(convert(n[0], wide), convert(n[1], wide)), type);
+  Tensor base = n[0], exponent = n[1];
+  Type type = base.elementType(), f64 = n.graph.ops.getF64Type(),
+       i64 = n.graph.ops.getI64Type();
+  auto powerAs = [&](Type wide, Tensor to) {
+    return pow(convert(base, wide), convert(to, wide));
+  };
+  if (exponent.elementType() == type && !isUnsigned(type))
+    return pow(base, exponent);
+  if (type.isInteger() && exponent.elementType().isInteger())
+    return convert(powerAs(i64, exponent), type);
+  if (type.isFloat() && holdsExactly(scalarTypeOf(type), exponent))
+    return relabel(powerAs(scalarTypeOf(type), exponent), type);
+  if (holdsExactly(f64, exponent))
+    return convert(powerAs(f64, exponent), type);
+  // Even f64 may round a 64-bit integer, but an even one stays even.
+  Tensor odd = exponent % 2;
+  return convert(powerAs(f64, exponent - odd) * powerAs(f64, odd), type);
+}
+
+/// Null unless the inputs are single sizes, of which the second is positive.
+Tensor moduloOfSizes(Node &n) {
+  std::optional<Shape> a = knownIntegers(n[0].value()),
+                       b = knownIntegers(n[1].value());
+  if (!a || !b || a->size() != 1 || b->size() != 1 ||
+      !n[0].elementType().isSignlessInteger(64) ||
+      n[1].elementType() != n[0].elementType() || !provablyLess(0, b->front()))
+    return {};
+  return n.graph.sizes(mod(a->front(), b->front()),
+                       Shape(std::max(n[0].rank(), n[1].rank()), 1));
 }
 
 Tensor importMod(Node &n) {
   Tensor rest = n[0] % n[1];
   if (n.integer("fmod", 0))
     return rest;
+  if (Tensor size = moduloOfSizes(n))
+    return size;
   // The result takes the divisor's sign.
   return where(notEqual(rest, 0) & ((rest < 0) ^ (n[1] < 0)), rest + n[1],
                rest);
@@ -192,6 +234,10 @@ void addElementwiseOperators(OperatorTable &table) {
   table["Softplus"] = [](Node &n) { return softplus(n[0]); };
   table["Softsign"] = [](Node &n) { return n[0] / (1 + abs(n[0])); };
   table["Mish"] = [](Node &n) { return n[0] * tanh(softplus(n[0])); };
+  computeInFloat32(table, {"Celu", "Elu", "GeGLU", "Gelu", "HardSigmoid",
+                           "HardSwish", "LeakyRelu", "Mean", "Mish", "Selu",
+                           "Shrink", "Sigmoid", "Softplus", "Softsign", "Sum",
+                           "SwiGLU", "Swish", "ThresholdedRelu"});
 }
 
 } // namespace kerf

@@ -8,8 +8,9 @@
 namespace kerf {
 namespace {
 
-/// Older opsets broadcast by other rules.
-constexpr int64_t oldestOpset = 7;
+/// Older opsets broadcast by other rules, and a newer one may give any operator
+/// a new meaning.
+constexpr int64_t oldestOpset = 7, newestOpset = 29;
 /// The size that an unbounded length, height or width is scheduled for. A
 /// leading dimension is taken to be a batch, and scheduled for 1.
 constexpr int64_t typicalLength = 128;
@@ -46,6 +47,30 @@ Error refuseUnsupported(const onnx::Model &model) {
   return makeError("the model uses operators that are not supported:{}", list);
 }
 
+Error checkOpsets(const onnx::Model &model) {
+  auto check = [](StringRef subject, int64_t opset) -> Error {
+    if (opset < oldestOpset)
+      return makeError("{} has opset {}; wanted {} or later", subject, opset,
+                       oldestOpset);
+    if (opset > newestOpset)
+      return makeError("{} has opset {}, but the newest that Kerf knows is {}",
+                       subject, opset, newestOpset);
+    return Error::success();
+  };
+  KERF_CHECK(check("the model", model.opset));
+  for (const onnx::Function &function :
+       llvm::make_second_range(model.functions))
+    if (function.opset > newestOpset)
+      return check(formatText("function '{}'", function.name), function.opset);
+  return Error::success();
+}
+
+/// What one import has found out, for the next to start from.
+struct Findings {
+  SmallVector<std::pair<SymInt, SymInt>> rigid;
+  bool namesLargeSizes = false;
+};
+
 /// The C API takes these names as strings, and tells inputs apart by them.
 Error checkInterface(const onnx::Model &model) {
   std::vector<onnx::ValueInfo> values = callerInputs(model);
@@ -73,19 +98,22 @@ Error checkInterface(const onnx::Model &model) {
 
 class Importer {
 public:
-  Importer(onnx::Model &model, const ImportOptions &options, ModuleOp module)
+  Importer(onnx::Model &model, const ImportOptions &options,
+           const Findings &findings, ModuleOp module)
       : model(model), options(options), context(module.getContext()),
         graph(OpBuilder::atBlockEnd(module.getBody()), module.getLoc()),
         session{model, graph, DenseMap<Value, Quantized>(),
                 limits::Budget(options.maxOperations)},
         scope(session, model.graph, model.opset) {
     graph.admit = [this](Operation *op) { return session.budget.admit(op); };
+    graph.rigid = findings.rigid;
+    session.namesLargeSizes = findings.namesLargeSizes;
   }
 
+  bool hasLargeSizes() const { return session.hasLargeSizes; }
+
   Error run() {
-    if (model.opset < oldestOpset)
-      return makeError("the model has opset {}; wanted {} or later",
-                       model.opset, oldestOpset);
+    KERF_CHECK(checkOpsets(model));
     KERF_CHECK(refuseUnsupported(model));
     KERF_CHECK(checkInterface(model));
     function = func::FuncOp::create(graph.ops, graph.location, "main",
@@ -182,7 +210,7 @@ private:
     SmallVector<DictionaryAttr> resultNames;
     KERF_TRY(Outputs items, scope.run());
     for (auto [output, item] : llvm::zip(model.graph.outputs, items)) {
-      if (item.sequence)
+      if (item.isSequence())
         return makeError(
             "output '{}' is a sequence; only tensors are supported",
             output.name);
@@ -251,9 +279,25 @@ Expected<OwningOpRef<ModuleOp>> importModel(onnx::Model &model,
                                             const ImportOptions &options,
                                             MLIRContext *context) {
   context->loadDialect<KerfDialect>();
-  OwningOpRef<ModuleOp> module = ModuleOp::create(UnknownLoc::get(context));
-  KERF_CHECK(within(model.path, Importer(model, options, *module).run()));
-  return module;
+  // Most models are imported once. A chain of broadcasts takes a round a link.
+  constexpr int maxRounds = 6;
+  Findings findings;
+  for (int round = 1;; ++round) {
+    OwningOpRef<ModuleOp> module = ModuleOp::create(UnknownLoc::get(context));
+    Importer importer(model, options, findings, *module);
+    if (Error error = importer.run()) {
+      // A name hides its formula from the prover, so it is the last resort.
+      if (!importer.hasLargeSizes() ||
+          std::exchange(findings.namesLargeSizes, true))
+        return within(model.path, std::move(error));
+      llvm::consumeError(std::move(error));
+      continue;
+    }
+    auto rigid = findRigidExtents(*module->getOps<func::FuncOp>().begin());
+    if (rigid.empty() || round >= maxRounds)
+      return module;
+    findings.rigid.append(rigid);
+  }
 }
 
 } // namespace kerf

@@ -13,20 +13,49 @@ int64_t tame(int64_t number) {
   return std::clamp(number, -beyondAnyExtent, beyondAnyExtent);
 }
 
-/// `position` counted from the front, and clamped to [low, high].
-SymInt resolve(Node &n, SymInt position, const SymInt &extent,
-               const SymInt &low, const SymInt &high) {
-  if (std::optional<int64_t> constant = position.constant()) {
-    if (tame(*constant) != *constant)
-      return *constant < 0 ? min(low, high) : high;
-  }
-  if (provablyLess(position, 0))
-    position += extent;
-  else if (isLate(position)) // Its sign is not known yet.
-    position += extent * min(max(-position, 0), 1);
-  else
-    n.graph.require(Relation::Ordered, 0, position, "a slice's bound");
-  return min(max(position, low), high);
+/// A slice's bound, counted from the front. It need not be within `extent`.
+SymInt resolve(const SymInt &bound, const SymInt &extent) {
+  if (std::optional<int64_t> constant = bound.constant();
+      constant && tame(*constant) != *constant)
+    return *constant < 0 ? -1 : extent;
+  return fromFront(bound, extent);
+}
+
+/// The positions that a slice takes along one axis.
+struct Positions {
+  SymInt first, count;
+};
+
+/// `first` may be beyond the end, if there are none. The bounds are subtracted
+/// before they are clamped, so that `x[p:p+1]` is seen to have at most one.
+Positions forwards(const SymInt &start, const SymInt &end, const SymInt &step,
+                   const SymInt &extent) {
+  SymInt distance = min(end - start, extent - start);
+  if (!provablyLessEqual(0, start))
+    distance = min(distance, min(end, extent));
+  return {max(start, 0), max(ceilDiv(distance, step), 0)};
+}
+
+Positions backwards(const SymInt &start, const SymInt &end, const SymInt &step,
+                    const SymInt &extent) {
+  SymInt first = min(max(start, 0), extent - 1);
+  return {first, max(ceilDiv(first - max(end, -1), step), 0)};
+}
+
+Tensor sliceAxis(Tensor x, int64_t axis, SymInt start, SymInt end,
+                 SymInt step) {
+  SymInt extent = x.extent(axis);
+  start = resolve(start, extent);
+  end = resolve(end, extent);
+  step = step.isConstant() ? tame(step.constantTerm()) : step;
+  SymInt size = max(step, -step);
+  x.graph().require(Relation::Ordered, 1, size, "a slice's step");
+  Positions up = forwards(start, end, size, extent),
+            down = backwards(start, end, size, extent);
+  SymInt descends = provablyLessEqual(step, 0) ? 1 : oneIfPositive(-step);
+  return slice(
+      x, axis, simplifyByCases(up.first + descends * (down.first - up.first)),
+      simplifyByCases(up.count + descends * (down.count - up.count)), step);
 }
 
 Tensor importSlice(Node &n) {
@@ -34,21 +63,15 @@ Tensor importSlice(Node &n) {
   Shape ends = n.opset < 10 ? join(n.integers("ends", {})) : n.bounds(2);
   Axes axes =
       n.constants("axes", 3, 10).value_or(axisRange(0, std::ssize(starts)));
-  Axes steps = n.optional(4) ? n.constants(4) : Axes(starts.size(), 1);
+  Shape steps = n.optional(4) ? n.bounds(4) : Shape(starts.size(), 1);
   if (!llvm::all_equal({starts.size(), ends.size(), axes.size(), steps.size()}))
     return n.graph.fail("starts, ends, axes and steps must have one length");
   if (llvm::is_contained(steps, 0))
     return n.graph.fail("a step must not be 0");
 
   Tensor x = n[0];
-  for (auto [start, end, axis, step] : llvm::zip(starts, ends, axes, steps)) {
-    SymInt extent = x.extent(axis), high = step > 0 ? extent : extent - 1;
-    SymInt first = resolve(n, start, extent, 0, high);
-    SymInt limit = resolve(n, end, extent, step > 0 ? 0 : -1, high);
-    SymInt distance = step > 0 ? limit - first : first - limit;
-    x = slice(x, axis, first, max(ceilDiv(distance, std::abs(tame(step))), 0),
-              tame(step));
-  }
+  for (auto [start, end, axis, step] : llvm::zip(starts, ends, axes, steps))
+    x = sliceAxis(x, axis, start, end, step);
   return x;
 }
 
@@ -128,9 +151,7 @@ Tensor importGather(Node &n) {
       n[1].rank() == 0 ? knownIntegers(n[1].value()) : std::nullopt;
   if (!only)
     return take(n[0], n[1], axis);
-  SymInt extent = n[0].extent(axis), index = only->front();
-  if (provablyLess(index, 0))
-    index += extent;
+  SymInt extent = n[0].extent(axis), index = fromFront(only->front(), extent);
   n.graph.require(Relation::Ordered, 0, index, "the index");
   n.graph.require(Relation::Ordered, index + 1, extent, "the index");
   return pick(n[0], axis, index);
@@ -192,6 +213,12 @@ Tensor importTrilu(Node &n) {
 }
 
 } // namespace
+
+SymInt fromFront(const SymInt &position, const SymInt &extent) {
+  if (provablyLess(position, 0))
+    return position + extent;
+  return simplifyByCases(position + extent * oneIfPositive(-position));
+}
 
 Tensor padWith(Tensor x, ArrayRef<SymInt> before, ArrayRef<SymInt> after,
                Tensor value) {

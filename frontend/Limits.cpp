@@ -5,10 +5,9 @@
 namespace kerf::limits {
 namespace {
 
-/// Of a constant that is computed while compiling. A mask for 8,192 tokens has
-/// half as many. One that is made from a weight may be a few times that weight.
-constexpr int64_t maxFoldedElements = 1 << 27, maxGrowth = 4;
-/// The multiply-adds for such a constant; some seconds' worth.
+/// A constant that is made from a weight may be this many times that weight.
+constexpr int64_t maxGrowth = 4;
+/// The multiply-adds for a constant; some seconds' worth.
 constexpr double maxFoldingWork = 0x1p32;
 /// The symbols and functions in the formula of an extent or an index.
 constexpr int64_t maxFormulaSize = 2000;
@@ -112,12 +111,16 @@ Error Budget::checkFolding(Operation *op) const {
   };
   for (Value operand : op->getOperands())
     largest = elementsOf(operand) > elementsOf(largest) ? operand : largest;
-  int64_t limit = std::max(maxFoldedElements, maxGrowth * largestWeight);
+  int64_t limit = std::max(maxComputedConstant, maxGrowth * largestWeight);
   double work = isAnchor(op) ? double(elementsOf(result)) *
                                    double(workPerElement(op).typical())
                              : 0;
   // What is no weight, such as a fill or a broadcast, is never held in memory.
-  if ((elementsOf(largest) <= limit && work <= maxFoldingWork) ||
+  bool foldsToFill = isa<ViewOp, ReshapeOp, MapOp>(op) &&
+                     llvm::all_of(op->getOperands(), [](Value operand) {
+                       return operand.getDefiningOp<FillOp>();
+                     });
+  if ((elementsOf(largest) <= limit && work <= maxFoldingWork) || foldsToFill ||
       !WeightAnalysis().isWeight(result))
     return Error::success();
   if (elementsOf(largest) > limit)

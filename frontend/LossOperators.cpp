@@ -40,6 +40,8 @@ void addLossOperators(OperatorTable &table) {
     Tensor logs = softmax(n[0], 1, /*log=*/true);
     return Outputs{negativeLikelihood(n, logs), logs};
   };
+  computeInFloat32(table,
+                   {"NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"});
 }
 
 } // namespace kerf

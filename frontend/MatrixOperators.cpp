@@ -2,6 +2,8 @@
 
 #include "frontend/Operators.h"
 
+#include "ir/Folding.h"
+
 namespace kerf {
 namespace {
 
@@ -21,7 +23,7 @@ Tensor multiply(Node &n, std::array<bool, 2> flip) {
             input, (*x.*part).rank() == 1 ? unsqueeze(*x.*part, 0) : *x.*part);
   auto [a, b] = factors;
   if (n[0].rank() < 2 || n[1].rank() < 2 || !isEvenAlong(a, -1) ||
-      !isEvenAlong(b, -2))
+      !isEvenAlong(b, -2) || !fitsInt32(a->values.extent(-1)))
     return matmul(arranged(0, n[0]), arranged(1, n[1]));
   return rescale(integerMatmul(*a, *b), a->scale, b->scale, n[0].elementType());
 }
@@ -29,14 +31,22 @@ Tensor multiply(Node &n, std::array<bool, 2> flip) {
 Tensor importGemm(Node &n) {
   if (n[1].rank() != 2)
     return n.graph.fail("B is {}, but must be a matrix", toString(n[1].type()));
-  auto scaled = [](Tensor x, double by) { return by == 1 ? x : x * by; };
+  double alpha = n.real("alpha", 1), beta = n.real("beta", 1);
+  Type type = n[0].elementType();
+  // The product of constants is stored, and may be too large before `alpha`.
+  if (WeightAnalysis weights;
+      weights.isConstant(n[0].value()) && weights.isConstant(n[1].value()))
+    n.widenInputs();
+  auto scaled = [&](Tensor x, double by) {
+    x = alpha == 1 && beta == 1 ? x : widen(x);
+    return by == 1 ? x : x * by;
+  };
   Tensor y = scaled(
       multiply(n, {n.integer("transA", 0) != 0, n.integer("transB", 0) != 0}),
-      n.real("alpha", 1));
-  double beta = n.real("beta", 1);
-  if (!n.optional(2) || beta == 0)
-    return y;
-  return y + broadcastTo(scaled(n[2], beta), y.shape());
+      alpha);
+  if (n.optional(2) && beta != 0)
+    y = y + broadcastTo(scaled(n[2], beta), y.shape());
+  return isNarrowFloat(type) ? relabel(y, type) : y;
 }
 
 } // namespace

@@ -6,21 +6,55 @@ namespace kerf {
 
 using Kind = onnx::Attribute::Kind;
 
-Node::Node(Scope &scope, const onnx::Node &proto, SmallVector<Item> inputs)
+Node::Node(Scope &scope, const onnx::Node &proto, SmallVector<Item> inputs,
+           Inquiry &inquiry)
     : graph(scope.session.graph), opset(scope.opset), scope(scope),
-      proto(proto), operands(std::move(inputs)) {}
+      proto(proto), operands(std::move(inputs)), inquiry(inquiry) {}
 
 Tensor Node::optional(size_t input) {
-  if (input < operands.size() && operands[input].sequence)
+  if (input < operands.size() && operands[input].isSequence())
     return graph.fail("input {} is a sequence, but must be a tensor", input);
   return input < operands.size() ? operands[input].tensor : Tensor();
 }
 
-Tensors Node::sequence(size_t input) {
-  if (input < operands.size() && operands[input].sequence)
-    return *operands[input].sequence;
+Item Node::sequence(size_t input) {
+  if (input < operands.size() && operands[input].isSequence())
+    return operands[input];
   graph.fail("input {} must be a sequence", input);
-  return {};
+  return Item::of({});
+}
+
+void Node::widenInputs() {
+  for (Item &operand : operands)
+    if (operand.tensor)
+      operand.tensor = widen(operand.tensor);
+}
+
+void computeInFloat32(OperatorTable &table, ArrayRef<StringRef> names) {
+  for (StringRef name : names)
+    table[name] = [formula = table.at(name)](Node &n) {
+      Type type = n[0].elementType();
+      if (!isNarrowFloat(type))
+        return formula(n);
+      n.widenInputs();
+      Outputs outputs = formula(n);
+      for (Item &output : outputs)
+        if (output.tensor && output.tensor.elementType().isF32())
+          output.tensor = relabel(output.tensor, type);
+      return outputs;
+    };
+}
+
+std::optional<bool> Node::answer() {
+  if (answersUsed == inquiry.answers.size())
+    return std::nullopt;
+  return inquiry.answers[answersUsed++];
+}
+
+bool Node::ask(const SymInt &condition) {
+  if (inquiry.mayAsk && !inquiry.question)
+    inquiry.question = condition;
+  return inquiry.mayAsk;
 }
 
 std::optional<Quantized> Node::quantized(size_t input) {
@@ -182,6 +216,28 @@ bool Node::subgraphHas(StringRef attribute, StringRef opType) {
                       [&](const auto &node) { return node.opType == opType; });
 }
 
+bool Node::subgraphOnlyAppends(StringRef attribute, size_t input,
+                               size_t output) {
+  const auto *found = find(attribute, Kind::Subgraph);
+  const onnx::Graph *body = found ? found->graph.get() : nullptr;
+  if (!body || input >= body->inputs.size() || output >= body->outputs.size())
+    return false;
+  StringRef before = body->inputs[input].name,
+            after = body->outputs[output].name;
+  SmallVector<StringRef> reads;
+  bool appends = false;
+  for (const onnx::Node &node : body->nodes) {
+    reads.append(namesReadBy(node));
+    appends |= node.opType == "SequenceInsert" && node.inputs.size() == 2 &&
+               node.inputs[0] == before &&
+               ArrayRef(node.outputs) == ArrayRef(after);
+  }
+  for (const onnx::ValueInfo &result : body->outputs)
+    reads.push_back(result.name);
+  return appends && llvm::count(reads, before) == 1 &&
+         llvm::count(reads, after) == 1;
+}
+
 Tensor Node::tensor(StringRef name) {
   read.insert(name);
   Type f32 = graph.ops.getF32Type(), i64 = graph.ops.getI64Type();
@@ -199,7 +255,8 @@ Tensor Node::tensor(StringRef name) {
     case Kind::Ints:
       return graph.constant(
           Literal::from(i64, std::ssize(given.integers), given.integers));
-    case Kind::Tensor: {
+    case Kind::Tensor:
+    case Kind::SparseTensor: {
       Expected<Tensor> constant = scope.session.constant(given.tensor);
       return constant ? *constant
                       : graph.fail("attribute '{}': {}", name,

@@ -28,14 +28,12 @@ Tensor importBatchNorm(Node &n) {
     return n.graph.fail(
         "only inference, with one mean a channel, is supported");
   // The parameters may have other types than the input.
-  Type type = n[0].elementType();
-  auto wide = [&](size_t input) {
-    return convert(n[input], scalarTypeOf(type));
+  auto parameter = [&](size_t input) {
+    return convert(n[input], n[0].elementType());
   };
-  Tensor scale = wide(1) / sqrt(wide(4) + epsilon(n)),
-         shift = wide(2) - wide(3) * scale;
-  return n[0] * perChannel(convert(scale, type), n[0]) +
-         perChannel(convert(shift, type), n[0]);
+  Tensor scale = parameter(1) / sqrt(parameter(4) + epsilon(n)),
+         shift = parameter(2) - parameter(3) * scale;
+  return n[0] * perChannel(scale, n[0]) + perChannel(shift, n[0]);
 }
 
 Outputs importLayerNorm(Node &n) {
@@ -43,7 +41,7 @@ Outputs importLayerNorm(Node &n) {
   Tensor y = normalize(n[0], axes, epsilon(n)) * n[1];
   Outputs outputs = n.optional(2) ? y + n[2] : y;
   if (n.outputCount() > 1) {
-    Tensor center = mean(n[0], axes), deviation = n[0] - center;
+    Tensor x = widen(n[0]), center = mean(x, axes), deviation = x - center;
     Tensor scale = 1 / sqrt(mean(deviation * deviation, axes) + epsilon(n));
     Type stash = n.graph.ops.getF32Type();
     outputs.append({convert(center, stash), convert(scale, stash)});
@@ -61,6 +59,20 @@ Tensor importGroupNorm(Node &n) {
   if (n.opset >= 21)
     y = reshape(y, x.shape());
   return reshape(y * perChannel(n[1], y) + perChannel(n[2], y), x.shape());
+}
+
+/// The result has the scale's type, which need not be the data's.
+Tensor importRmsNorm(Node &n) {
+  Tensor x = n[0], scale = n[1];
+  Type type = scale.elementType();
+  if (x.elementType() != type) {
+    Type wide = x.elementType().isF64() ? x.elementType() : scalarTypeOf(type);
+    x = convert(x, wide);
+    scale = convert(scale, wide);
+  }
+  Axes axes = axesFrom(x, n.integer("axis", -1));
+  return convert(normalize(x, axes, epsilon(n), /*centered=*/false) * scale,
+                 type);
 }
 
 Tensor importLocalResponseNorm(Node &n) {
@@ -102,10 +114,7 @@ void addNormOperators(OperatorTable &table) {
     Tensor y = normalize(n[0], axesFrom(n[0], 2), epsilon(n));
     return y * perChannel(n[1], y) + perChannel(n[2], y);
   };
-  table["RMSNormalization"] = [](Node &n) {
-    Axes axes = axesFrom(n[0], n.integer("axis", -1));
-    return normalize(n[0], axes, epsilon(n), /*centered=*/false) * n[1];
-  };
+  table["RMSNormalization"] = importRmsNorm;
   table["LRN"] = importLocalResponseNorm;
   table["LpNormalization"] = importLpNorm;
   table["MeanVarianceNormalization"] = [](Node &n) {
@@ -115,6 +124,8 @@ void addNormOperators(OperatorTable &table) {
   };
   table["Softmax"] = [](Node &n) { return importSoftmax(n, /*log=*/false); };
   table["LogSoftmax"] = [](Node &n) { return importSoftmax(n, /*log=*/true); };
+  computeInFloat32(table, {"BatchNormalization", "LRN", "LpNormalization",
+                           "MeanVarianceNormalization"});
 }
 
 } // namespace kerf

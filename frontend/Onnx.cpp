@@ -4,6 +4,7 @@
 
 #include "frontend/Limits.h"
 #include "ir/Files.h"
+#include "ir/Folding.h"
 
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
@@ -94,8 +95,9 @@ Expected<StringRef> Model::externalBytes(const Tensor &tensor, int64_t size) {
   // The test is on the name alone: in a download cache, the data is a symbolic
   // link that leads elsewhere.
   StringRef location = entry("location", "");
-  if (location.empty() || location.contains('\0') ||
-      paths::is_absolute(location) ||
+  if (location.empty())
+    return makeError("its data is said to be external, but has no location");
+  if (location.contains('\0') || paths::is_absolute(location) ||
       std::find(paths::begin(location), paths::end(location), "..") !=
           paths::end(location))
     return makeError("its data is at '{}', outside the model's folder",
@@ -122,13 +124,49 @@ Expected<StringRef> Model::externalBytes(const Tensor &tensor, int64_t size) {
   return bytes;
 }
 
+/// The positions are either flat, or a row of coordinates for each value.
+Expected<Literal> Model::loadSparse(const Tensor &tensor,
+                                    MLIRContext *context) {
+  KERF_TRY(Literal values, load(*tensor.values, context));
+  KERF_TRY(Literal given, load(*tensor.positions, context));
+  int64_t count = llvm::product_of(tensor.dims);
+  if (count > maxComputedConstant)
+    return makeError("is sparse, and has {} elements; the limit is {}", count,
+                     maxComputedConstant);
+  Axes extents = given.shape().size() == 1 ? Axes{count} : Axes(tensor.dims);
+  if (!given.elementType().isInteger() ||
+      given.size() != values.size() * std::ssize(extents))
+    return makeError("is sparse, but its indices {} do not fit its values {}",
+                     toString(given.tensorType()),
+                     toString(values.tensorType()));
+
+  Literal dense(values.elementType(), tensor.dims);
+  std::vector<int64_t> coordinates = given.values<int64_t>();
+  int64_t width = byteWidthOf(values.elementType());
+  for (int64_t i = 0, next = 0; i < values.size(); ++i) {
+    int64_t position = 0;
+    for (int64_t extent : extents) {
+      int64_t coordinate = coordinates[next++];
+      if (coordinate < 0 || coordinate >= extent)
+        return makeError("is sparse, and has index {} for an extent of {}",
+                         coordinate, extent);
+      position = position * extent + coordinate;
+    }
+    std::memcpy(dense.data() + position * width, values.data() + i * width,
+                width);
+  }
+  return dense;
+}
+
 Expected<Literal> Model::load(const Tensor &tensor, MLIRContext *context) {
   KERF_TRY(Type type, elementType(tensor.dataType, context));
   KERF_CHECK(checkExtents(join(tensor.dims)));
+  if (tensor.values)
+    return loadSparse(tensor, context);
   int64_t count = llvm::product_of(tensor.dims),
           size = count * byteWidthOf(type);
   std::optional<StringRef> bytes = tensor.raw;
-  if (!tensor.external.empty()) {
+  if (tensor.isExternal) {
     KERF_TRY(bytes, externalBytes(tensor, size));
   }
   if (bytes && std::ssize(*bytes) == size)

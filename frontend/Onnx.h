@@ -21,13 +21,26 @@ struct Tensor {
   std::optional<StringRef> raw;
   std::vector<double> reals;
   std::vector<int64_t> integers;
+  bool isExternal = false;
   std::map<StringRef, StringRef> external;
+  /// Of a sparse one: the elements that are not 0, and their positions.
+  std::shared_ptr<Tensor> values, positions;
 };
 
 struct Graph;
 
 struct Attribute {
-  enum Kind { Float = 1, Int, String, Tensor, Subgraph, Floats, Ints, Strings };
+  enum Kind {
+    Float = 1,
+    Int,
+    String,
+    Tensor,
+    Subgraph,
+    Floats,
+    Ints,
+    Strings,
+    SparseTensor = 11
+  };
 
   StringRef name;
   int64_t kind = 0;
@@ -108,6 +121,7 @@ public:
 
 private:
   static Expected<Model> ofOneOperator(StringRef text);
+  Expected<Literal> loadSparse(const Tensor &tensor, MLIRContext *context);
   Expected<StringRef> externalBytes(const Tensor &tensor, int64_t size);
 
   std::list<std::string> names;

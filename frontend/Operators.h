@@ -20,10 +20,29 @@ struct Item {
     item.sequence.emplace(parts);
     return item;
   }
-  bool exists() const { return tensor || sequence; }
+  static Item ofRows(Tensor rows) {
+    Item item;
+    item.rows = rows;
+    return item;
+  }
+  bool isSequence() const { return sequence || rows; }
+  bool exists() const { return tensor || isSequence(); }
 
   Tensor tensor;
   std::optional<Tensors> sequence;
+  /// A sequence whose length is known only as the model runs: its elements,
+  /// which have one shape, along a new first axis.
+  Tensor rows;
+};
+
+/// How a node's import stands with the conditions that its results' ranks
+/// depend on. See OpenRanks.h.
+struct Inquiry {
+  /// To its first questions, in order.
+  SmallVector<bool> answers;
+  bool mayAsk = true;
+  /// The first that it had no answer to. Its results are then void.
+  std::optional<SymInt> question;
 };
 
 /// A node's leading outputs. A model that uses a later one is refused.
@@ -43,7 +62,8 @@ struct Quantized {
 /// As with the builder, a bad request records an error and gives a placeholder.
 class Node {
 public:
-  Node(Scope &scope, const onnx::Node &proto, SmallVector<Item> inputs);
+  Node(Scope &scope, const onnx::Node &proto, SmallVector<Item> inputs,
+       Inquiry &inquiry);
 
   GraphBuilder &graph;
   const int64_t opset;
@@ -54,7 +74,9 @@ public:
   /// All inputs; there is at least one.
   SmallVector<Tensor> inputs();
   ArrayRef<Item> items() const { return operands; }
-  Tensors sequence(size_t input);
+  Item sequence(size_t input);
+  /// Makes f32 of all inputs that are 16-bit floats.
+  void widenInputs();
   /// What an input was dequantised from, if it was.
   std::optional<Quantized> quantized(size_t input);
   void noteDequantized(Tensor result, const Quantized &source);
@@ -85,11 +107,20 @@ public:
   /// Imports the graph that an attribute holds.
   Outputs subgraph(StringRef attribute, ArrayRef<Item> arguments);
   bool subgraphHas(StringRef attribute, StringRef opType);
+  /// Whether all that it does with an input is to append one element, which
+  /// gives an output.
+  bool subgraphOnlyAppends(StringRef attribute, size_t input, size_t output);
   /// An attribute of any numeric kind, as a constant.
   Tensor tensor(StringRef attribute);
   Type elementType(StringRef attribute);
   /// Accepts attributes that have no effect on inference.
   void ignore(ArrayRef<StringRef> attributes);
+
+  /// Whether the next condition that a rank depends on holds, if that is given.
+  std::optional<bool> answer();
+  /// Asks to be imported once for each answer to `condition`, which is 0 or 1.
+  /// False if it must do without.
+  bool ask(const SymInt &condition);
 
   /// Refuses an attribute that the entry never asked for: it may change the
   /// operator's meaning.
@@ -101,10 +132,16 @@ private:
   Scope &scope;
   const onnx::Node &proto;
   SmallVector<Item> operands;
+  Inquiry &inquiry;
+  size_t answersUsed = 0;
   llvm::StringSet<> read;
 };
 
 using OperatorTable = llvm::StringMap<std::function<Outputs(Node &)>>;
+
+/// Makes the named entries keep their constants and intermediate values in f32,
+/// if their first input is a 16-bit float. Only their results have its type.
+void computeInFloat32(OperatorTable &table, ArrayRef<StringRef> names);
 
 void addAttentionOperators(OperatorTable &table);
 void addControlOperators(OperatorTable &table);
@@ -154,8 +191,27 @@ inline Tensor channelsLast(Tensor x) { return moveAxis(x, 1, -1); }
 inline Tensor channelsFirst(Tensor x) { return moveAxis(x, -1, 1); }
 /// The window of a node whose input `x` is channels-last.
 std::optional<Window> readWindow(Node &n, Tensor x, ArrayRef<int64_t> taps);
+/// Pads `window` as `auto_pad` says, given the extent that it covers on each
+/// axis.
+void padAutomatically(Node &n, Tensor x, ArrayRef<SymInt> spans,
+                      Window &window);
+/// A conv whose filter, [outputs, inputs, taps...], has symbolic extents. `x`
+/// is channels-last and padded, and `window` gives just strides and dilations.
+Tensor unfoldedConv(Tensor x, Tensor filter, int64_t groups,
+                    const Window &window);
+/// Likewise a transposed conv, before any of its result is cropped.
+Tensor unfoldedConvTranspose(Tensor x, Tensor filter, int64_t groups,
+                             const Window &window);
+/// The extent that `filter` covers on each axis.
+Shape spansOf(Tensor filter, const Window &window);
 /// A Conv with the node's attributes, padded with `padding` if that is given.
 Tensor convolve(Node &n, Tensor x, Tensor w, Tensor padding = {});
+
+/// The elements of `sequence` along a new first axis. Null if it is known to
+/// have none, and so has no type.
+Tensor rowsOf(const Item &sequence);
+/// `position` counted from the front of `extent`, if it is negative.
+SymInt fromFront(const SymInt &position, const SymInt &extent);
 
 /// Whether all elements are known to be.
 bool isZero(Tensor x);
@@ -165,6 +221,8 @@ Tensor selectFromInput(Node &n, function_ref<Tensor(Tensor)> select);
 /// Whether `x` has one scale and zero point along `axes`, so that a contraction
 /// over them can be of the integers.
 bool isEvenAlong(const std::optional<Quantized> &x, ArrayRef<int64_t> axes);
+/// Whether int32 holds any sum of `depth` products of bytes less zero points.
+bool fitsInt32(const SymInt &depth);
 /// Integer `sums` times the scales of their two factors.
 Tensor rescale(Tensor sums, Tensor first, Tensor second, Type type);
 /// The int32 sums of the products of the values less their zero points.

@@ -121,6 +121,7 @@ void addPoolOperators(OperatorTable &table) {
   table["GlobalMaxPool"] = [](Node &n) {
     return reduce(Combiner::Max, n[0], axisRange(2, n[0].rank()));
   };
+  computeInFloat32(table, {"AveragePool", "GlobalLpPool", "LpPool"});
 }
 
 } // namespace kerf

@@ -101,9 +101,25 @@ void read(StringRef message, Tensor &tensor) {
     case 9: tensor.raw = field.bytes(); break;
     case 10: field.appendDoubles(tensor.reals); break;
     case 13: read(field.bytes(), tensor.external); break;
+    case 14: tensor.isExternal = field.integer() == 1; break;
     default: field.skip();
     }
   });
+}
+
+void readSparse(StringRef message, Tensor &tensor) {
+  tensor.values = std::make_shared<Tensor>();
+  tensor.positions = std::make_shared<Tensor>();
+  forEachField(message, [&](unsigned number, Field field) {
+    switch (number) {
+    case 1: read(field.bytes(), *tensor.values); break;
+    case 2: read(field.bytes(), *tensor.positions); break;
+    case 3: field.appendIntegers(tensor.dims); break;
+    default: field.skip();
+    }
+  });
+  tensor.name = tensor.values->name;
+  tensor.dataType = tensor.values->dataType;
 }
 
 void read(StringRef message, Graph &graph);
@@ -130,6 +146,7 @@ void read(StringRef message, Attribute &attribute) {
     case 6: readSubgraph(field.bytes(), attribute); break;
     case 20: attribute.kind = field.integer(); break;
     case 21: attribute.reference = field.bytes(); break;
+    case 22: readSparse(field.bytes(), attribute.tensor); break;
     default: field.skip();
     }
   });
@@ -193,6 +210,7 @@ void read(StringRef message, Graph &graph) {
     case 5: read(field.bytes(), graph.initializers.emplace_back()); break;
     case 11: read(field.bytes(), graph.inputs.emplace_back()); break;
     case 12: read(field.bytes(), graph.outputs.emplace_back()); break;
+    case 15: readSparse(field.bytes(), graph.initializers.emplace_back()); break;
     default: field.skip();
     }
   });

@@ -129,6 +129,11 @@ Quantized readFactor(Node &n, size_t values, std::optional<size_t> scale,
                            : n.graph.fill(x.elementType(), {}, 0.0)};
 }
 
+/// The values less their zero points, for a sum that int32 may not hold.
+Tensor centered(const Quantized &x) {
+  return asFloat(asInt32(x.values) - asInt32(x.zero));
+}
+
 Tensor requantizeSums(Node &n, Tensor sums, Tensor scale) {
   return requantize(asFloat(sums) *
                         (scale / asFloat(spreadOver(sums, n[6], 1))),
@@ -137,15 +142,19 @@ Tensor requantizeSums(Node &n, Tensor sums, Tensor scale) {
 
 Tensor importQLinearMatMul(Node &n) {
   Quantized a = readFactor(n, 0, 1, 2, -2), b = readFactor(n, 3, 4, 5, -1);
-  return requantizeSums(n, integerMatmul(a, b),
-                        asFloat(a.scale) * asFloat(b.scale));
+  Tensor sums = fitsInt32(a.values.extent(-1))
+                    ? integerMatmul(a, b)
+                    : matmul(centered(a), centered(b));
+  return requantizeSums(n, sums, asFloat(a.scale) * asFloat(b.scale));
 }
 
 Tensor importQLinearConv(Node &n) {
   Quantized x = readFactor(n, 0, 1, 2, 1), w = readFactor(n, 3, 4, 5, 0);
-  Tensor sums = integerConv(n, x, w);
+  Tensor sums = fitsInt32(numElements(without(w.values.shape(), 0)))
+                    ? integerConv(n, x, w)
+                    : convolve(n, centered(x), centered(w));
   if (n.optional(8))
-    sums = sums + spreadOver(sums, n[8], 1);
+    sums = sums + convert(spreadOver(sums, n[8], 1), sums.elementType());
   return requantizeSums(n, sums,
                         x.scale * spreadOver(sums, flatten(w.scale), 1));
 }
@@ -175,6 +184,10 @@ bool isEvenAlong(const std::optional<Quantized> &x, ArrayRef<int64_t> axes) {
                                         parameter.extent(fromEnd) == 1;
                                });
          });
+}
+
+bool fitsInt32(const SymInt &depth) {
+  return provablyLessEqual(depth, INT32_MAX / (UINT8_MAX * UINT8_MAX));
 }
 
 Tensor rescale(Tensor sums, Tensor first, Tensor second, Type type) {

@@ -209,6 +209,7 @@ void addRecurrentOperators(OperatorTable &table) {
   table["LSTM"] = [](Node &n) {
     return importRecurrent(n, stepLstm, 4, 2, {"Sigmoid", "Tanh", "Tanh"});
   };
+  computeInFloat32(table, {"GRU", "LSTM", "RNN"});
 }
 
 } // namespace kerf

@@ -110,6 +110,8 @@ void addReductionOperators(OperatorTable &table) {
   table["Hardmax"] = importHardmax;
   table["ArgMax"] = [](Node &n) { return importArgExtreme(n, Combiner::Max); };
   table["ArgMin"] = [](Node &n) { return importArgExtreme(n, Combiner::Min); };
+  computeInFloat32(table, {"ReduceL2", "ReduceLogSum", "ReduceLogSumExp",
+                           "ReduceSumSquare"});
 }
 
 } // namespace kerf

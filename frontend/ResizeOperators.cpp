@@ -38,7 +38,7 @@ public:
   Tensor run() {
     Tensor x = n[0];
     Type type = x.elementType();
-    if (mode != "nearest" && !type.isFloat())
+    if (mode != "nearest" && !type.isF64())
       x = convert(x, graph.ops.getF32Type());
     SmallVector<Stretch> stretches = readStretches();
     Tensor isInside;
@@ -58,7 +58,8 @@ public:
         isInside = isInside ? isInside & fits : fits;
     }
     x = isInside ? where(isInside, x, outside) : x;
-    return x.elementType() == type ? x : convert(round(x), type);
+    return type.isFloat() || x.elementType() == type ? relabel(x, type)
+                                                     : convert(round(x), type);
   }
 
 private:
@@ -132,17 +133,24 @@ private:
     return stretches;
   }
 
-  /// Multiplies before it divides, so that whole positions come out whole.
+  /// Whole positions must come out whole, so this multiplies before it divides.
+  /// And a scale of 0.2 is a little more as an f32, which rounding takes away.
+  Tensor unscaled(const Stretch &s, Tensor positions) {
+    Tensor quotient = positions * s.loss / s.gain;
+    if (s.isExact || mode != "nearest")
+      return quotient;
+    return convert(convert(quotient, graph.ops.getF32Type()), f64);
+  }
+
   Tensor sourceOf(const Stretch &s) {
-    Tensor i = coordinates(graph, s.to, 0, f64),
-           length = number(s.from) * s.gain / s.loss;
-    Tensor centered = (i + 0.5) * s.loss / s.gain - 0.5;
+    Tensor i = coordinates(graph, s.to, 0, f64), length = number(s.to);
+    Tensor centered = unscaled(s, i + 0.5) - 0.5;
     if (transform == "half_pixel")
       return centered;
     if (transform == "half_pixel_symmetric")
-      return centered + number(s.from) / 2 * (1 - number(s.to) / length);
+      return centered + (number(s.from) - length * s.loss / s.gain) / 2;
     if (transform == "pytorch_half_pixel")
-      return where(number(s.to) > 1, centered, 0);
+      return where(length > 1, centered, 0);
     if (transform == "tf_half_pixel_for_nn")
       return centered + 0.5;
     if (transform == "align_corners")
@@ -150,7 +158,7 @@ private:
     if (transform != "asymmetric")
       graph.fail("coordinate_transformation_mode '{}' is not supported",
                  transform);
-    return i * s.loss / s.gain;
+    return unscaled(s, i);
   }
 
   Tensor cropped(const Stretch &s, int64_t position) {
@@ -158,8 +166,7 @@ private:
            last = number(s.from - 1);
     Tensor start = pick(bounds, 0, position),
            end = pick(bounds, 0, position + std::ssize(axes));
-    Tensor length = number(s.from) * s.gain / s.loss,
-           i = coordinates(graph, s.to, 0, f64);
+    Tensor length = number(s.to), i = coordinates(graph, s.to, 0, f64);
     return where(length > 1,
                  start * last + i * (end - start) * last / (length - 1),
                  (start + end) / 2 * last);
@@ -195,27 +202,41 @@ private:
                                                         : ceil(at - 0.5));
   }
 
+  /// The neighbours on each side that a result takes.
+  SymInt reachOf(const Stretch &s, Tensor shrinking) {
+    int64_t plain = mode == "cubic" ? 2 : 1;
+    if (!isAntialiased)
+      return plain;
+    if (s.isExact)
+      return max(ceilDiv(plain * s.from, max(s.to, 1)), plain);
+    // An empty result may have a scale of 0.
+    return readSize(where(number(s.to) > 0, ceil(double(plain) / shrinking), 1),
+                    1);
+  }
+
   Tensor interpolate(Tensor x, const Stretch &s, Tensor at) {
-    constexpr int64_t maxReach = 256;
     // Antialiasing widens the filter by as much as the axis shrinks.
-    double squeeze = isAntialiased ? std::min(s.scale.value_or(0), 1.0) : 1;
-    double reach = std::ceil((mode == "cubic" ? 2 : 1) / squeeze);
-    if (reach > maxReach)
-      return graph.fail(
-          "antialiasing needs constant shapes or scales, and at most {} taps",
-          2 * maxReach);
-    SymInt taps = int64_t(2 * reach);
+    Tensor shrinking = isAntialiased ? minimum(s.gain / s.loss, 1) : number(1);
+    SymInt reach = reachOf(s, shrinking), taps = 2 * reach;
     Tensor positions =
-        floor(at) + (coordinates(graph, {taps, 1}, 0, f64) + (1 - reach));
-    Tensor distance = abs(positions - at) * squeeze;
+        floor(at) + (coordinates(graph, {taps, 1}, 0, f64) + number(1 - reach));
+    Tensor distance = abs(positions - at) * shrinking;
     Tensor weights = mode == "cubic" ? cubicWeight(distance, sharpness)
                                      : maximum(1 - distance, 0);
     if (excludesOutside)
       weights =
           where((positions >= 0) & (positions < number(s.from)), weights, 0);
-    if (excludesOutside || squeeze < 1)
+    if (excludesOutside || knownReal(shrinking.value()) != 1.0)
       weights = weights / reduce(Combiner::Sum, weights, 0);
     weights = convert(weights, x.elementType());
+
+    // A few terms are written out, and so fuse with what follows.
+    constexpr int64_t fewTaps = 16;
+    if (!taps.isConstant() || taps.constantTerm() > fewTaps) {
+      Tensor terms = neighbours(x, s, positions) *
+                     reshape(weights, join(taps, alongAxis(s.to, x, s.axis)));
+      return squeeze(reduce(Combiner::Sum, terms, s.axis), s.axis);
+    }
     Tensor sum;
     for (int64_t tap = 0; tap < taps.constantTerm(); ++tap) {
       Tensor term = neighbours(x, s, pick(positions, 0, tap)) *

@@ -243,6 +243,8 @@ void addSamplingOperators(OperatorTable &table) {
   table["AffineGrid"] = importAffineGrid;
   table["RoiAlign"] = importRoiAlign;
   table["DeformConv"] = importDeformConv;
+  computeInFloat32(table,
+                   {"AffineGrid", "DeformConv", "GridSample", "RoiAlign"});
 }
 
 } // namespace kerf

@@ -12,22 +12,44 @@ std::optional<Combiner> readReduction(Node &n) {
                          : symbolizeCombiner(name);
 }
 
+/// With the node's reduction, whose running values are in memory. So where many
+/// updates may meet, they have a wider type than the result.
+Tensor scatterReducing(Node &n, Tensor x, Tensor indices, Tensor updates,
+                       int64_t axis) {
+  std::optional<Combiner> combiner = readReduction(n);
+  Type type = x.elementType();
+  if (!type.isFloat() || updates.elementType() != type ||
+      (combiner != Combiner::Sum && combiner != Combiner::Product))
+    return scatter(x, indices, updates, axis, combiner);
+  // Updates that are spread evenly then make short sums, and f64 would double
+  // the traffic.
+  constexpr int64_t fewForEach = 16;
+  SymInt count = indices.extent(axis);
+  Type wide = provablyLessEqual(count, maxSerialTerms) ||
+                      provablyLessEqual(count, fewForEach * x.extent(axis))
+                  ? scalarTypeOf(type)
+                  : n.graph.ops.getF64Type();
+  return convert(scatter(convert(x, wide), indices, convert(updates, wide),
+                         axis, combiner),
+                 type);
+}
+
 Tensor importScatterElements(Node &n) {
   Tensor x = n[0], indices = n[1];
   int64_t axis = x.axis(n.integer("axis", 0));
   if (indices.rank() != x.rank() || n.graph.failed())
     return n.graph.fail("the indices must have the data's rank");
   if (without(indices.shape(), axis) == without(x.shape(), axis))
-    return scatter(x, indices, n[2], axis, readReduction(n));
+    return scatterReducing(n, x, indices, n[2], axis);
   // They cover only a corner of the other axes.
   Tensors all;
   for (int64_t i = 0; i < x.rank(); ++i)
     all.push_back(i == axis ? convert(indices, n.graph.ops.getI64Type())
                             : coordinates(n.graph, indices.shape(), i));
   Tensor positions = flatPositions(stack(all, -1), x.shape(), 0);
-  return reshape(scatter(flatten(x), flatten(positions),
-                         flatten(broadcastTo(n[2], indices.shape())), 0,
-                         readReduction(n)),
+  return reshape(scatterReducing(n, flatten(x), flatten(positions),
+                                 flatten(broadcastTo(n[2], indices.shape())),
+                                 0),
                  x.shape());
 }
 
@@ -42,9 +64,9 @@ Tensor importScatterND(Node &n) {
          width = numElements(x.shape().drop_front(depth));
   Tensor rows = reshape(x, {numElements(indexed), width});
   Tensor positions = reshape(flatPositions(indices, indexed, 0), {count, 1});
-  return reshape(scatter(rows, positions, reshape(n[2], {count, width}), 0,
-                         readReduction(n)),
-                 x.shape());
+  return reshape(
+      scatterReducing(n, rows, positions, reshape(n[2], {count, width}), 0),
+      x.shape());
 }
 
 Tensor importTensorScatter(Node &n) {
@@ -65,18 +87,20 @@ Tensor importMaxUnpool(Node &n) {
   std::optional<Window> window = readWindow(n, moveAxis(x, 1, -1), {});
   if (!window)
     return x;
-  Shape shape(x.shape()), after(x.rank());
+  Shape shape(x.shape());
   for (int64_t axis = 0; axis < window->rank(); ++axis)
     shape[axis + 2] = (shape[axis + 2] - 1) * window->strides[axis] +
                       window->span(axis) - window->before[axis] -
                       window->after[axis];
+  // The indices are positions in the pool's input, whose shape may be given.
+  if (n.optional(2))
+    shape = n.sizes(2);
+  if (std::ssize(shape) != x.rank())
+    return n.graph.fail("output_shape must have {} elements", x.rank());
+  for (const SymInt &extent : shape)
+    n.graph.require(Relation::Ordered, 0, extent, "the output's shape");
   Tensor zeros = n.graph.fill(x.elementType(), numElements(shape), 0.0);
-  Tensor y = reshape(scatter(zeros, flatten(n[1]), flatten(x), 0), shape);
-  // A given shape adds zeros at the end, and leaves the indices' meaning alone.
-  for (auto [more, wanted, extent] :
-       llvm::zip(after, n.optional(2) ? n.sizes(2) : shape, shape))
-    more = wanted - extent;
-  return pad(y, Shape(x.rank()), after, scalarAttribute(x.elementType(), 0));
+  return reshape(scatter(zeros, flatten(n[1]), flatten(x), 0), shape);
 }
 
 /// Adds up overlapping blocks in a padded image, and then crops that.
@@ -134,6 +158,7 @@ void addScatterOperators(OperatorTable &table) {
   table["MaxUnpool"] = importMaxUnpool;
   table["Col2Im"] = importCol2Im;
   table["OneHot"] = importOneHot;
+  computeInFloat32(table, {"Col2Im"});
 }
 
 } // namespace kerf

@@ -1,5 +1,7 @@
 #include "frontend/Scope.h"
 
+#include "frontend/OpenRanks.h"
+
 #include "llvm/Support/SaveAndRestore.h"
 
 namespace kerf {
@@ -109,6 +111,11 @@ Scope::Scope(Session &session, const onnx::Graph &proto, int64_t opset,
     initializers[tensor.name] = &tensor;
 }
 
+Scope Scope::nested() const {
+  static const onnx::Graph empty;
+  return {session, empty, opset, this, depth};
+}
+
 Expected<Item> Scope::lookUp(StringRef name) {
   for (const Scope *scope = this; scope; scope = scope->parent) {
     if (auto found = scope->values.find(name); found != scope->values.end()) {
@@ -139,10 +146,10 @@ Expected<Outputs> Scope::run() {
     return limits::tooManyNodes();
   KERF_TRY(auto nodes, neededNodes(proto, proto.outputs));
   llvm::SaveAndRestore location(session.graph.location);
+  OpenRanks openRanks(*this);
   for (const onnx::Node *node : nodes)
-    if (Error error = addNode(*node))
-      return within(formatText("node '{}' ({})", node->label(), node->opType),
-                    std::move(error));
+    KERF_CHECK(openRanks.add(*node));
+  KERF_CHECK(openRanks.settle(proto.outputs));
   session.graph.location = session.graph.ops.getUnknownLoc();
   Outputs outputs(proto.outputs.size());
   for (auto [output, info] : llvm::zip(outputs, proto.outputs)) {
@@ -151,7 +158,48 @@ Expected<Outputs> Scope::run() {
   return outputs;
 }
 
-Error Scope::addNode(const onnx::Node &node) {
+SymInt Scope::shortened(const SymInt &size) {
+  // One node may multiply several of these, and must stay within the limits.
+  constexpr unsigned maxComplexity = 12;
+  if (complexity(size) <= maxComplexity)
+    return size;
+  session.hasLargeSizes = true;
+  if (!session.namesLargeSizes || !provablyLessEqual(0, size))
+    return size;
+  for (const Scope *scope = this; scope; scope = scope->parent)
+    for (const auto &[formula, name] : scope->namedSizes)
+      if (formula == size)
+        return name;
+  return namedSizes.emplace_back(size, nameSize(session.graph, size)).second;
+}
+
+Tensor Scope::withShortSizes(Tensor x) {
+  auto shorten = [&](ArrayRef<SymInt> sizes) {
+    return llvm::map_to_vector<4>(
+        sizes, [&](const SymInt &size) { return shortened(size); });
+  };
+  if (auto sizes = x.value().getDefiningOp<SizesOp>()) {
+    Shape values = shorten(sizes.getValues());
+    return ArrayRef(values) == sizes.getValues()
+               ? x
+               : session.graph.create<SizesOp>(x.type(), values);
+  }
+  Shape shape = shorten(x.shape());
+  return ArrayRef(shape) == x.shape() ? x : view(x, shape, llvm::identity());
+}
+
+Error Scope::addNode(const onnx::Node &node, Inquiry &inquiry) {
+  Expected<Outputs> outputs = importNode(node, inquiry);
+  if (!outputs)
+    return within(formatText("node '{}' ({})", node.label(), node.opType),
+                  outputs.takeError());
+  if (!inquiry.question)
+    for (auto [name, output] : llvm::zip(node.outputs, *outputs))
+      values[name] = output;
+  return Error::success();
+}
+
+Expected<Outputs> Scope::importNode(const onnx::Node &node, Inquiry &inquiry) {
   GraphBuilder &graph = session.graph;
   graph.location = graph.ops.getUnknownLoc();
   SmallVector<Item> inputs(node.inputs.size());
@@ -164,23 +212,31 @@ Error Scope::addNode(const onnx::Node &node) {
   if (const onnx::Function *function = session.model.functionFor(node)) {
     KERF_TRY(outputs, callFunction(*function, node, inputs));
   } else {
-    Node entry(*this, node, std::move(inputs));
+    Node entry(*this, node, std::move(inputs), inquiry);
     outputs = operatorTable().at(qualifiedName(node))(entry);
     entry.checkAllAttributesRead();
   }
   outputs.resize(node.outputs.size());
-  for (auto [name, output] : llvm::zip(node.outputs, outputs))
-    values[name] = output;
-  return graph.takeError();
+  for (Item &output : outputs)
+    if (output.tensor && !graph.failed())
+      output.tensor = withShortSizes(output.tensor);
+  KERF_CHECK(graph.takeError());
+  return outputs;
 }
 
 Expected<Outputs> Scope::runSubgraph(const onnx::Graph &subgraph,
                                      ArrayRef<Item> arguments) {
-  if (subgraph.inputs.size() != arguments.size())
-    return makeError("the subgraph has {} inputs, but needs {}",
-                     subgraph.inputs.size(), arguments.size());
   Scope inner(session, subgraph, opset, this, depth + 1);
-  for (auto [input, argument] : llvm::zip(subgraph.inputs, arguments))
+  std::vector<onnx::ValueInfo> inputs = subgraph.inputs;
+  // Until IR version 4, each initializer had to be listed as an input too.
+  if (inputs.size() != arguments.size())
+    std::erase_if(inputs, [&](const onnx::ValueInfo &input) {
+      return inner.initializers.contains(input.name);
+    });
+  if (inputs.size() != arguments.size())
+    return makeError("the subgraph has {} inputs, but needs {}", inputs.size(),
+                     arguments.size());
+  for (auto [input, argument] : llvm::zip(inputs, arguments))
     inner.define(input.name, argument);
   return inner.run();
 }

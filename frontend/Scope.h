@@ -27,6 +27,9 @@ struct Session {
   DenseMap<Value, Quantized> dequantized;
   limits::Budget budget;
   int64_t nodeCount = 0;
+  /// Whether some size has had a long formula, and whether each such is to
+  /// become a late dimension instead.
+  bool hasLargeSizes = false, namesLargeSizes = false;
 
   Expected<Tensor> constant(const onnx::Tensor &tensor);
 };
@@ -44,12 +47,19 @@ public:
   Expected<Outputs> runSubgraph(const onnx::Graph &subgraph,
                                 ArrayRef<Item> arguments);
 
+  /// A scope for nodes of this one's graph, whose values stay its own.
+  Scope nested() const;
+  Expected<Item> lookUp(StringRef name);
+  /// Defines the node's outputs, unless it leaves a question in `inquiry`.
+  Error addNode(const onnx::Node &node, Inquiry &inquiry);
+
   Session &session;
   const int64_t opset;
 
 private:
-  Expected<Item> lookUp(StringRef name);
-  Error addNode(const onnx::Node &node);
+  Expected<Outputs> importNode(const onnx::Node &node, Inquiry &inquiry);
+  SymInt shortened(const SymInt &size);
+  Tensor withShortSizes(Tensor x);
   Expected<Outputs> callFunction(const onnx::Function &function,
                                  const onnx::Node &call,
                                  ArrayRef<Item> arguments);
@@ -59,6 +69,8 @@ private:
   int depth;
   DenseMap<StringRef, const onnx::Tensor *> initializers;
   DenseMap<StringRef, Item> values;
+  /// Each long formula, and the dimension that stands for it.
+  SmallVector<std::pair<SymInt, SymInt>> namedSizes;
 };
 
 } // namespace kerf

@@ -1,7 +1,10 @@
-// Sequences and optionals. They exist only while importing: a sequence is a
-// list of tensors, whose length and positions must be constant.
+// Sequences and optionals. A sequence whose length and positions are constant
+// is a list of tensors, which exists only while importing. Any other is the
+// rows of one tensor, so its elements must have one shape.
 
 #include "frontend/Operators.h"
+
+#include "ir/Folding.h"
 
 namespace kerf {
 namespace {
@@ -20,6 +23,97 @@ std::optional<int64_t> positionOf(Node &n, size_t input, int64_t length,
   return std::nullopt;
 }
 
+/// The list in input 0, if it and the position in input `input` are constant.
+std::optional<Tensors> fixedList(Node &n, size_t input) {
+  Item list = n.sequence(0);
+  if (!n.optional(input) || !list.sequence || list.sequence->empty())
+    return list.sequence;
+  std::optional<Shape> position = knownIntegers(n[input].value());
+  return position && isStatic(*position) ? list.sequence : std::nullopt;
+}
+
+/// As `positionOf`, among `rows`.
+SymInt rowAt(Node &n, size_t input, Tensor rows, const SymInt &end) {
+  SymInt position = n.optional(input)
+                        ? fromFront(readSize(n[input]), rows.extent(0))
+                        : end - 1;
+  n.graph.require(Relation::Ordered, 0, position, "a position in a sequence");
+  n.graph.require(Relation::Ordered, position + 1, end,
+                  "a position in a sequence");
+  return position;
+}
+
+Tensor rowsFrom(Tensor rows, const SymInt &first) {
+  return slice(rows, 0, first, rows.extent(0) - first);
+}
+
+Tensor importAt(Node &n) {
+  if (std::optional<Tensors> parts = fixedList(n, 1)) {
+    std::optional<int64_t> at =
+        positionOf(n, 1, std::ssize(*parts), std::ssize(*parts));
+    return at ? (*parts)[*at] : Tensor();
+  }
+  return take(rowsOf(n.sequence(0)), reshape(n[1], {}), 0);
+}
+
+Item importInsert(Node &n) {
+  if (std::optional<Tensors> parts = fixedList(n, 2)) {
+    if (std::optional<int64_t> at =
+            positionOf(n, 2, std::ssize(*parts), std::ssize(*parts) + 1))
+      parts->insert(parts->begin() + *at, n[1]);
+    return Item::of(*parts);
+  }
+  Tensor rows = rowsOf(n.sequence(0));
+  SymInt at = rowAt(n, 2, rows, rows.extent(0) + 1);
+  return Item::ofRows(concat(
+      {slice(rows, 0, 0, at), unsqueeze(n[1], 0), rowsFrom(rows, at)}, 0));
+}
+
+Item importErase(Node &n) {
+  if (std::optional<Tensors> parts = fixedList(n, 1)) {
+    if (std::optional<int64_t> at =
+            positionOf(n, 1, std::ssize(*parts), std::ssize(*parts)))
+      parts->erase(parts->begin() + *at);
+    return Item::of(*parts);
+  }
+  Tensor rows = rowsOf(n.sequence(0));
+  SymInt at = rowAt(n, 1, rows, rows.extent(0));
+  return Item::ofRows(
+      concat({slice(rows, 0, 0, at), rowsFrom(rows, at + 1)}, 0));
+}
+
+Tensor importConcat(Node &n) {
+  Item list = n.sequence(0);
+  bool addsAxis = n.integer("new_axis", 0);
+  int64_t axis = n.integer("axis");
+  if (list.sequence && list.sequence->empty())
+    return n.graph.fail("the sequence is empty");
+  if (list.sequence)
+    return (addsAxis ? stack : concat)(*list.sequence, axis);
+  if (addsAxis)
+    return moveAxis(list.rows, 0, axis);
+  Shape shape(list.rows.shape().drop_front());
+  axis = n.graph.fill(list.rows.elementType(), shape, 0.0).axis(axis);
+  if (n.graph.failed())
+    return list.rows;
+  shape[axis] *= list.rows.extent(0);
+  return reshape(moveAxis(list.rows, 0, axis), shape);
+}
+
+/// Parts of `share` elements along `axis`, of which there may be any number.
+Item splitEvenly(Tensor x, int64_t axis, const SymInt &share, bool keepsAxis) {
+  axis = x.axis(axis);
+  if (!keepsAxis || x.graph().failed())
+    return Item::ofRows(moveAxis(x, axis, 0));
+  x.graph().require(Relation::Ordered, 1, share, "a part's length");
+  x.graph().require(Relation::Equal, mod(x.extent(axis), share), 0,
+                    "a sequence of run-time length, whose parts are equal,");
+  Shape shape =
+      join(x.shape().take_front(axis), floorDiv(x.extent(axis), share), share,
+           x.shape().drop_front(axis + 1));
+  return Item::ofRows(moveAxis(reshape(x, shape), axis, 0));
+}
+
 Outputs importSplitToSequence(Node &n) {
   constexpr int64_t maxParts = 4096;
   int64_t axis = n.integer("axis", 0);
@@ -30,8 +124,7 @@ Outputs importSplitToSequence(Node &n) {
     SymInt share = lengths.pop_back_val();
     std::optional<int64_t> count = ceilDiv(extent, share).constant();
     if (!count || *count > maxParts || !provablyLess(0, share))
-      return n.graph.fail(
-          "the number of parts must be constant, and at most {}", maxParts);
+      return splitEvenly(n[0], axis, share, keepsAxis);
     for (int64_t part = 0; part < *count; ++part)
       lengths.push_back(min(share, extent - part * share));
   }
@@ -48,6 +141,12 @@ Outputs importSplitToSequence(Node &n) {
 
 } // namespace
 
+Tensor rowsOf(const Item &sequence) {
+  if (!sequence.sequence || sequence.sequence->empty())
+    return sequence.rows;
+  return stack(*sequence.sequence, 0);
+}
+
 void addSequenceOperators(OperatorTable &table) {
   table["SequenceEmpty"] = [](Node &n) {
     n.ignore({"dtype"});
@@ -55,36 +154,16 @@ void addSequenceOperators(OperatorTable &table) {
   };
   table["SequenceConstruct"] = [](Node &n) { return Item::of(n.inputs()); };
   table["SequenceLength"] = [](Node &n) {
-    return n.graph.sizes(SymInt(std::ssize(n.sequence(0))), {});
+    Item list = n.sequence(0);
+    return n.graph.sizes(list.sequence ? SymInt(std::ssize(*list.sequence))
+                                       : list.rows.extent(0),
+                         {});
   };
-  table["SequenceAt"] = [](Node &n) {
-    Tensors parts = n.sequence(0);
-    std::optional<int64_t> at =
-        positionOf(n, 1, std::ssize(parts), std::ssize(parts));
-    return at ? parts[*at] : Tensor();
-  };
-  table["SequenceInsert"] = [](Node &n) {
-    Tensors parts = n.sequence(0);
-    if (std::optional<int64_t> at =
-            positionOf(n, 2, std::ssize(parts), std::ssize(parts) + 1))
-      parts.insert(parts.begin() + *at, n[1]);
-    return Item::of(parts);
-  };
-  table["SequenceErase"] = [](Node &n) {
-    Tensors parts = n.sequence(0);
-    if (std::optional<int64_t> at =
-            positionOf(n, 1, std::ssize(parts), std::ssize(parts)))
-      parts.erase(parts.begin() + *at);
-    return Item::of(parts);
-  };
+  table["SequenceAt"] = importAt;
+  table["SequenceInsert"] = importInsert;
+  table["SequenceErase"] = importErase;
   table["SplitToSequence"] = importSplitToSequence;
-  table["ConcatFromSequence"] = [](Node &n) {
-    Tensors parts = n.sequence(0);
-    if (parts.empty())
-      return n.graph.fail("the sequence is empty");
-    return (n.integer("new_axis", 0) ? stack : concat)(parts,
-                                                       n.integer("axis"));
-  };
+  table["ConcatFromSequence"] = importConcat;
 
   table["OptionalHasElement"] = [](Node &n) {
     return n.graph.fill(n.graph.ops.getI1Type(), {},

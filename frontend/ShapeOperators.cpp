@@ -8,8 +8,8 @@ namespace kerf {
 namespace {
 
 Tensor importConstant(Node &n) {
-  for (StringRef name :
-       {"value_float", "value_floats", "value_int", "value_ints"})
+  for (StringRef name : {"value_float", "value_floats", "value_int",
+                         "value_ints", "sparse_value"})
     if (n.has(name))
       return n.tensor(name);
   return n.tensor("value");
@@ -119,9 +119,13 @@ Tensor importSqueeze(Node &n) {
     return squeeze(n[0], *axes);
   Axes ones;
   for (auto [axis, extent] : llvm::enumerate(n[0].shape())) {
-    if (extent == 1)
+    std::optional<bool> isOne =
+        extent == 1 || provablyFails(Relation::Equal, extent, 1) ? extent == 1
+                                                                 : n.answer();
+    if (isOne.value_or(false))
       ones.push_back(int64_t(axis));
-    else if (!extent.isConstant()) // The result's rank is fixed here and now.
+    else if (!isOne &&
+             !n.ask(oneIfPositive(extent) - oneIfPositive(extent - 1)))
       n.graph.require(Relation::Ordered, 2, extent, "keeping an axis");
   }
   return squeeze(n[0], ones);

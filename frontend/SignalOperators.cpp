@@ -104,6 +104,7 @@ void addSignalOperators(OperatorTable &table) {
   table["HannWindow"] = importWindow(0.5, 0.5, 0);
   table["HammingWindow"] = importWindow(25.0 / 46, 21.0 / 46, 0);
   table["BlackmanWindow"] = importWindow(0.42, 0.5, 0.08);
+  computeInFloat32(table, {"DFT", "STFT"});
 }
 
 } // namespace kerf

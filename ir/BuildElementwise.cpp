@@ -244,8 +244,15 @@ Tensor convert(Tensor x, Type elementType) {
 }
 
 Tensor relabel(Tensor x, Type elementType) {
+  if (x.elementType() == elementType)
+    return x;
   return map(x, elementType,
              [](OpBuilder &, Location, ValueRange x) { return x[0]; });
+}
+
+Tensor widen(Tensor x) {
+  Type type = x.elementType();
+  return isNarrowFloat(type) ? relabel(x, scalarTypeOf(type)) : x;
 }
 
 Tensor applyReal(StringRef name, Tensor x) {

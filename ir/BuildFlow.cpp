@@ -144,12 +144,33 @@ bool loosen(GraphBuilder &graph, MutableArrayRef<Type> types, TypeRange next,
   return defines.size() > before;
 }
 
-SymInt defineSize(Tensor scalar, int64_t least, const SymInt &most) {
+/// Erases `function`, and those that it calls, which were made after it.
+void eraseWithCallees(func::FuncOp function) {
+  while (function->getNextNode())
+    function->getNextNode()->erase();
+  function.erase();
+}
+
+/// Writes in terms of `condition` each extent of `types` that `otherwise`
+/// changes, in both, unless one of the three is late.
+void mergeByFormula(const SymInt &condition, MutableArrayRef<Type> types,
+                    MutableArrayRef<Type> otherwise) {
+  for (auto [first, second] : llvm::zip(types, otherwise)) {
+    Shape a(cast<TensorType>(first).getShape()),
+        b(cast<TensorType>(second).getShape());
+    for (auto [x, y] : llvm::zip(a, b))
+      if (!isLate(condition) && !isLate(x) && !isLate(y))
+        x = y = simplifyByCases(y + oneIfPositive(condition) * (x - y));
+    first = cast<TensorType>(first).withShape(a);
+    second = cast<TensorType>(second).withShape(b);
+  }
+}
+
+SymInt defineSize(Tensor scalar, DimensionRange range) {
   GraphBuilder &graph = scalar.graph();
-  int64_t limit = std::clamp(most.range().max, least + 1, maxLateSize);
-  int64_t typical =
-      std::clamp(std::min(most.typical(), typicalLateSize), least, limit);
-  SymInt size = graph.lateDimension({least, typical, limit});
+  range.max = std::clamp(range.max, range.min + 1, maxLateSize);
+  range.typical = std::clamp(range.typical, range.min, range.max);
+  SymInt size = graph.lateDimension(range);
   if (!graph.failed())
     SizeOp::create(graph.ops, graph.location, ArrayRef(size),
                    graph.bringIn(scalar.value()));
@@ -163,18 +184,31 @@ SymInt readSize(Tensor scalar, int64_t least, const SymInt &most) {
   Value value = convert(reshape(scalar, {}), graph.ops.getI64Type()).value();
   if (std::optional<Shape> known = knownIntegers(value))
     return known->front();
-  return defineSize(graph(value), least, most);
+  return defineSize(
+      graph(value),
+      {least, std::min(most.typical(), typicalLateSize), most.range().max});
 }
 
 SymInt nameSize(GraphBuilder &graph, const SymInt &formula) {
-  return formula.isConstant()
-             ? formula
-             : defineSize(graph.sizes(formula, {}), 0, maxLateSize);
+  if (formula.isConstant())
+    return formula;
+  auto [least, most] = formula.range();
+  return defineSize(graph.sizes(formula, {}),
+                    {std::clamp<int64_t>(least, 0, maxLateSize - 1),
+                     formula.typical(), most});
+}
+
+SmallVector<TensorType> resultTypesOf(GraphBuilder &graph,
+                                      function_ref<Tensors()> body) {
+  Callee callee(graph);
+  auto types = llvm::map_to_vector(body(), std::mem_fn(&Tensor::type));
+  eraseWithCallees(callee.function);
+  return types;
 }
 
 Tensors branch(GraphBuilder &graph, const SymInt &condition,
-               function_ref<Tensors()> then,
-               function_ref<Tensors()> otherwise) {
+               function_ref<Tensors()> then, function_ref<Tensors()> otherwise,
+               Merging merging) {
   if (provablyLess(0, condition) || condition == 0)
     return condition == 0 ? otherwise() : then();
   SmallVector<Value> captured;
@@ -185,11 +219,16 @@ Tensors branch(GraphBuilder &graph, const SymInt &condition,
     return callee.function;
   };
   func::FuncOp first = build(then), second = build(otherwise);
-  SmallVector<Type> types(first.getResultTypes());
-  if (!areAlike(graph, "the branches' results", types, second.getResultTypes()))
+  SmallVector<Type> types(first.getResultTypes()),
+      others(second.getResultTypes());
+  if (!areAlike(graph, "the branches' results", types, others)) {
+    eraseWithCallees(first);
     return {};
+  }
+  if (merging == Merging::Formula)
+    mergeByFormula(condition, types, others);
   Shape defines;
-  loosen(graph, types, second.getResultTypes(), defines);
+  loosen(graph, types, others, defines);
   return resultsOf(graph,
                    BranchOp::create(graph.ops, graph.location, types, captured,
                                     ArrayRef(condition), first.getName(),
@@ -209,10 +248,8 @@ Tensors loop(GraphBuilder &graph, const SymInt &count, ArrayRef<Tensor> initial,
   Iteration iteration;
   // The body is built again for as long as it changes an extent that was fixed.
   do {
-    while (function && function->getNextNode())
-      function->getNextNode()->erase();
     if (function)
-      function.erase();
+      eraseWithCallees(function);
     Callee callee(graph);
     iteration = body(step, llvm::map_to_vector<4>(types, [&](Type type) {
                        return callee.addArgument(cast<TensorType>(type));

@@ -44,7 +44,7 @@ Tensor moveAxis(Tensor source, int64_t from, int64_t to) {
 }
 
 Tensor slice(Tensor source, int64_t axis, const SymInt &start,
-             const SymInt &count, int64_t step) {
+             const SymInt &count, const SymInt &step) {
   axis = source.axis(axis);
   if (source.graph().failed())
     return source;
@@ -72,46 +72,6 @@ Tensor squeeze(Tensor source, ArrayRef<int64_t> axes) {
   return reshape(source, without(source.shape(), sorted));
 }
 
-Shape broadcastShapes(GraphBuilder &graph, ArrayRef<SymInt> a,
-                      ArrayRef<SymInt> b) {
-  if (a.size() < b.size())
-    return broadcastShapes(graph, b, a);
-  Shape shape(a);
-  for (auto [extent, other] :
-       llvm::zip(llvm::reverse(shape), llvm::reverse(b))) {
-    if (other == 1)
-      continue;
-    if (extent != 1 &&
-        (provablyLess(extent, other) || provablyLess(other, extent)))
-      graph.fail("shapes {} and {} do not broadcast", toString(a), toString(b));
-    // Of two that must turn out equal, keep the simpler.
-    auto rank = [](const SymInt &x) {
-      return x.isConstant() ? 0 : x.asAtom() && x.asAtom()->isSymbol() ? 1 : 2;
-    };
-    if (extent == 1 || rank(other) < rank(extent))
-      extent = other;
-  }
-  return shape;
-}
-
-Tensor broadcastTo(Tensor source, ArrayRef<SymInt> shape) {
-  GraphBuilder &graph = source.graph();
-  if (source.rank() > std::ssize(shape))
-    return graph.fail("{} does not broadcast to {}", toString(source.shape()),
-                      toString(shape));
-  // Only an extent that is known to be 1 stretches. Any other must match.
-  for (auto [from, to] :
-       llvm::zip(source.shape(), shape.take_back(source.rank())))
-    if (from != 1)
-      graph.require(Relation::Equal, from, to, "broadcasting");
-  return view(source, shape, [&](const Index &index) {
-    Index from(ArrayRef(index).take_back(source.rank()));
-    for (auto [coordinate, extent] : llvm::zip(from, source.shape()))
-      coordinate = extent == 1 ? 0 : coordinate;
-    return from;
-  });
-}
-
 Tensor withExtent(Tensor source, int64_t axis, const SymInt &extent) {
   source.graph().require(
       Relation::Equal, source.extent(axis), extent,
@@ -131,7 +91,11 @@ Tensor concat(ArrayRef<Tensor> parts, int64_t axis) {
     if (part.extent(axis) != 0)
       values.push_back(part.value());
   }
-  return values.empty() ? first : first.graph().infer<ConcatOp>(values, axis);
+  if (values.empty())
+    return first;
+  Tensor joined = first.graph().infer<ConcatOp>(values, axis);
+  // Slices that are put together again have their source's extent.
+  return slice(joined, axis, 0, simplifyByCases(joined.extent(axis)));
 }
 
 Tensor pad(Tensor source, ArrayRef<SymInt> before, ArrayRef<SymInt> after,

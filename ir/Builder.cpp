@@ -89,11 +89,10 @@ Tensor GraphBuilder::finish(Operation *op) {
 
 void GraphBuilder::require(Relation relation, const SymInt &a, const SymInt &b,
                            StringRef purpose) {
-  bool isEquality = relation == Relation::Equal;
-  if (isEquality ? provablyEqual(a, b) : provablyLessEqual(a, b))
+  if (provablyHolds(relation, a, b))
     return;
-  if (provablyLess(b, a) || (isEquality && provablyLess(a, b))) {
-    fail("{} needs {} {} {}", purpose, a, isEquality ? "==" : "<=", b);
+  if (provablyFails(relation, a, b)) {
+    fail("{} needs {}", purpose, toString(relation, a, b));
     return;
   }
   SmallVector<std::string> nodes = nodeNames(location);
@@ -119,6 +118,15 @@ Error GraphBuilder::takeError() {
 //===- Anchors ------------------------------------------------------------===//
 
 Tensor reduce(Combiner combiner, Tensor source, ArrayRef<int64_t> axes) {
+  // Unlike a sum's, a product's rounding does not depend on the order.
+  if (Type type = source.elementType();
+      combiner == Combiner::Product && scalarTypeOf(type).isF32() &&
+      !provablyLessEqual(numElements(select(source.shape(), source.axes(axes))),
+                         maxSerialTerms))
+    return convert(reduce(combiner,
+                          convert(source, source.graph().ops.getF64Type()),
+                          axes),
+                   type);
   return source.graph().infer<ReduceOp>(combiner, source.value(),
                                         source.axes(axes));
 }
@@ -126,15 +134,20 @@ Tensor reduce(Combiner combiner, Tensor source, ArrayRef<int64_t> axes) {
 Tensor mean(Tensor source, ArrayRef<int64_t> axes) {
   // Neither the sum nor the count need fit a narrow float.
   if (Type type = source.elementType(); isNarrowFloat(type))
-    return relabel(mean(relabel(source, scalarTypeOf(type)), axes), type);
+    return relabel(mean(widen(source), axes), type);
   SymInt count = numElements(select(source.shape(), source.axes(axes)));
   return reduce(Combiner::Sum, source, axes) /
          convert(source.graph().sizes(count, {}), source.elementType());
 }
 
 Tensor softmax(Tensor source, ArrayRef<int64_t> axes, bool log) {
-  return source.graph().infer<SoftmaxOp>(source.value(), source.axes(axes),
-                                         log);
+  return source.graph().infer<SoftmaxOp>(source.value(), source.axes(axes), log,
+                                         /*maskable=*/false);
+}
+
+Tensor maskableSoftmax(Tensor source, int64_t axis) {
+  return source.graph().infer<SoftmaxOp>(source.value(), source.axes(axis),
+                                         /*log=*/false, /*maskable=*/true);
 }
 
 Tensor normalize(Tensor source, ArrayRef<int64_t> axes, double epsilon,
@@ -192,6 +205,12 @@ Tensor pool(Combiner combiner, Tensor source, const Window &window) {
 }
 
 Tensor scan(Combiner combiner, Tensor source, int64_t axis) {
+  if (Type type = source.elementType();
+      scalarTypeOf(type).isF32() &&
+      !provablyLessEqual(source.extent(axis), maxSerialTerms))
+    return convert(
+        scan(combiner, convert(source, source.graph().ops.getF64Type()), axis),
+        type);
   return source.graph().infer<ScanOp>(combiner, source.value(),
                                       source.axis(axis));
 }

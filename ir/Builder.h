@@ -89,6 +89,11 @@ public:
   bool failed() const { return !error.empty(); }
   Error takeError();
 
+  /// Whether `extent` may turn out to be 1 where `other` is not.
+  bool mayStretch(const SymInt &extent, const SymInt &other) const;
+  /// Pairs of extents for which it may not, as is known from elsewhere.
+  SmallVector<std::pair<SymInt, SymInt>> rigid;
+
   /// A dimension that is new, and that something must define.
   SymInt lateDimension(DimensionRange range);
   int64_t lateCount = 0;
@@ -112,13 +117,10 @@ Tensor transpose(Tensor source, ArrayRef<int64_t> order);
 Tensor moveAxis(Tensor source, int64_t from, int64_t to);
 /// `count` elements of `axis`, which are known to be there.
 Tensor slice(Tensor source, int64_t axis, const SymInt &start,
-             const SymInt &count, int64_t step = 1);
+             const SymInt &count, const SymInt &step = 1);
 /// `axes` are those of the result.
 Tensor unsqueeze(Tensor source, ArrayRef<int64_t> axes);
 Tensor squeeze(Tensor source, ArrayRef<int64_t> axes);
-Tensor broadcastTo(Tensor source, ArrayRef<SymInt> shape);
-Shape broadcastShapes(GraphBuilder &graph, ArrayRef<SymInt> a,
-                      ArrayRef<SymInt> b);
 /// `source`, whose `axis` must turn out to have `extent`.
 Tensor withExtent(Tensor source, int64_t axis, const SymInt &extent);
 Tensor concat(ArrayRef<Tensor> parts, int64_t axis);
@@ -138,6 +140,17 @@ inline Tensor flatten(Tensor x) { return reshape(x, numElements(x.shape())); }
 /// Each element is its own coordinate along `axis`.
 Tensor coordinates(GraphBuilder &graph, ArrayRef<SymInt> shape, int64_t axis,
                    Type elementType = {});
+
+//===- Broadcasting -------------------------------------------------------===//
+
+Tensor broadcastTo(Tensor source, ArrayRef<SymInt> shape);
+Shape broadcastShapes(GraphBuilder &graph, ArrayRef<SymInt> a,
+                      ArrayRef<SymInt> b);
+/// Just the `kerf.stretch`, whose extents something else requires to fit.
+Tensor stretch(Tensor source, ArrayRef<SymInt> shape);
+/// The pairs of extents that `model` broadcasts, but whose first cannot be
+/// stretched without breaking another of its requirements.
+SmallVector<std::pair<SymInt, SymInt>> findRigidExtents(func::FuncOp model);
 
 //===- Elementwise --------------------------------------------------------===//
 
@@ -184,6 +197,8 @@ Tensor convert(Tensor x, Type elementType);
 /// `x`, to be stored as another type with the same scalar type. Unlike
 /// `convert`, this need not round.
 Tensor relabel(Tensor x, Type elementType);
+/// `x`, as f32 if it is a 16-bit float.
+Tensor widen(Tensor x);
 
 /// Applies the floating-point function `name` of the math dialect.
 Tensor applyReal(StringRef name, Tensor x);
@@ -208,6 +223,8 @@ Tensor gelu(Tensor x);
 Tensor reduce(Combiner combiner, Tensor source, ArrayRef<int64_t> axes);
 Tensor mean(Tensor source, ArrayRef<int64_t> axes);
 Tensor softmax(Tensor source, ArrayRef<int64_t> axes, bool log = false);
+/// A slice that is all -infinity gives zeros.
+Tensor maskableSoftmax(Tensor source, int64_t axis);
 Tensor normalize(Tensor source, ArrayRef<int64_t> axes, double epsilon,
                  bool centered = true);
 Tensor matmul(Tensor lhs, Tensor rhs);
@@ -233,9 +250,21 @@ SymInt readSize(Tensor scalar, int64_t least = -maxLateSize,
 /// A dimension that is set to `formula`, so that later formulas stay short.
 SymInt nameSize(GraphBuilder &graph, const SymInt &formula);
 
-/// The bodies below may use any tensor that is in scope.
+/// How a branch writes an extent on which its two sides differ.
+enum class Merging : uint8_t {
+  Late,   // As a late dimension.
+  Formula // In terms of the condition, unless that or a side is late.
+};
+
+/// The bodies below may use any tensor that is in scope. A branch that fails
+/// leaves nothing behind but its error.
 Tensors branch(GraphBuilder &graph, const SymInt &condition,
-               function_ref<Tensors()> then, function_ref<Tensors()> otherwise);
+               function_ref<Tensors()> then, function_ref<Tensors()> otherwise,
+               Merging merging = Merging::Late);
+
+/// The types that `body` would give, of which nothing is kept.
+SmallVector<TensorType> resultTypesOf(GraphBuilder &graph,
+                                      function_ref<Tensors()> body);
 
 struct Iteration {
   Tensors carried, slices;

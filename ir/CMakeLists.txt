@@ -12,6 +12,7 @@ kerf_tablegen(Ops.h.inc Ops.td -gen-op-decls)
 kerf_tablegen(Ops.cpp.inc Ops.td -gen-op-defs)
 
 kerf_library(KerfIR SOURCES
+  BuildBroadcast.cpp
   BuildElementwise.cpp
   BuildFlow.cpp
   BuildMovement.cpp

@@ -241,9 +241,43 @@ Value KernelOp::getOutside(Value inside) {
 }
 
 std::string RequireOp::getMessage() {
-  return formatText(
-      "{} needs {} {} {}", getPurpose(), getSizes()[0],
-      getRelation() == Relation::Equal ? "==" : "<=", getSizes()[1]);
+  return formatText("{} needs {}", getPurpose(),
+                    toString(getRelation(), getSizes()[0], getSizes()[1]));
+}
+
+bool provablyHolds(Relation relation, const SymInt &a, const SymInt &b) {
+  if (relation == Relation::Ordered)
+    return provablyLessEqual(a, b);
+  return provablyEqual(a, b) || (relation == Relation::Stretches && a == 1);
+}
+
+bool provablyFails(Relation relation, const SymInt &a, const SymInt &b) {
+  if (relation == Relation::Stretches)
+    return provablyFails(Relation::Equal, a, b) &&
+           provablyFails(Relation::Equal, a, 1);
+  return provablyLess(b, a) ||
+         (relation == Relation::Equal && provablyLess(a, b));
+}
+
+std::string toString(Relation relation, const SymInt &a, const SymInt &b) {
+  return formatText("{} {} {}{}", a,
+                    relation == Relation::Ordered ? "<=" : "==", b,
+                    relation == Relation::Stretches ? " or 1" : "");
+}
+
+bool isWidening(Operation *op) {
+  auto map = dyn_cast_if_present<MapOp>(op);
+  return map && map.getNumOperands() == 1 &&
+         map.getBody()->without_terminator().empty() &&
+         isNarrowFloat(elementTypeOf(map.getOperand(0))) &&
+         elementTypeOf(map).isF32();
+}
+
+Shape repeatsOf(StretchOp op) {
+  Shape repeats;
+  for (auto [from, to] : llvm::zip(shapeOf(op.getSource()), shapeOf(op)))
+    repeats.push_back(to - from + 1);
+  return repeats;
 }
 
 bool isAnchor(Operation *op) {
@@ -286,6 +320,14 @@ ValueRange factorsOf(Operation *op) {
 Index sourceIndex(Operation *op, ArrayRef<SymInt> index) {
   if (auto view = dyn_cast<ViewOp>(op))
     return applyMap(view.getMap(), index);
+  if (auto stretch = dyn_cast<StretchOp>(op)) {
+    Index from(index);
+    if (op->getParentOp()->hasAttr(generalAttribute))
+      for (auto [coordinate, extent, repeats] :
+           llvm::zip(from, shapeOf(stretch.getSource()), repeatsOf(stretch)))
+        coordinate = repeats == 1 ? coordinate : min(coordinate, extent - 1);
+    return from;
+  }
   auto reshape = cast<ReshapeOp>(op);
   return reshapeIndex(index, shapeOf(reshape), shapeOf(reshape.getSource()));
 }

@@ -62,6 +62,9 @@ inline constexpr StringLiteral channelsLastAttribute = "kerf.channels_last";
 /// The id of the tuning record that a kernel's schedule comes from.
 inline constexpr StringLiteral tunedAttribute = "kerf.tuned";
 
+/// Marks the copy of a kernel whose code may assume nothing of its sizes.
+inline constexpr StringLiteral generalAttribute = "kerf.general";
+
 inline TensorType typeOf(Value value) {
   return cast<TensorType>(value.getType());
 }
@@ -78,6 +81,9 @@ inline ArrayRef<SymInt> spatialPart(ArrayRef<SymInt> shapeOrIndex) {
 
 /// f16 and bf16 are only ways to store. They are widened as they are loaded.
 inline bool isNarrowFloat(Type type) { return type.isF16() || type.isBF16(); }
+/// The most terms that an f32 sum takes one after another: each costs up to
+/// 2^-24 of it, and equal terms all round the same way.
+inline constexpr int64_t maxSerialTerms = 256;
 /// An element's type as scalar operations see it: without signedness, and f32
 /// for a narrow float.
 Type scalarTypeOf(Type elementType);
@@ -106,10 +112,23 @@ bool worksInPlace(Operation *op);
 ValueRange factorsOf(Operation *op);
 /// The multiply-adds, or the like, behind each element of an anchor's result.
 SymInt workPerElement(Operation *anchor);
-/// For a view or a reshape: where the element at `index` comes from.
+/// Whether `op` is a map that only makes 16-bit floats into f32, as any load
+/// does.
+bool isWidening(Operation *op);
+/// For a view, a reshape or a stretch: where the element at `index` comes from.
+/// Only in a general kernel is a stretch more than a copy.
 Index sourceIndex(Operation *op, ArrayRef<SymInt> index);
 /// For a reshape or a permutation: where the element at `index` goes.
 std::optional<Index> resultIndex(Operation *op, ArrayRef<SymInt> index);
+
+/// How often `op` repeats its source along each axis.
+Shape repeatsOf(StretchOp op);
+
+// As with symbolic integers, false means "not shown".
+bool provablyHolds(Relation relation, const SymInt &a, const SymInt &b);
+bool provablyFails(Relation relation, const SymInt &a, const SymInt &b);
+/// `n <= 4`, for messages.
+std::string toString(Relation relation, const SymInt &a, const SymInt &b);
 
 /// Runs `step`, which only a bug of ours can make fail, and turns the
 /// diagnostics of a failure into an error.

@@ -70,7 +70,8 @@ def Kerf_Combiner : I32EnumAttr<"Combiner", "way to combine elements", [
 
 def Kerf_Relation : I32EnumAttr<"Relation", "relation between sizes", [
     I32EnumAttrCase<"Equal", 0, "equal">,
-    I32EnumAttrCase<"Ordered", 1, "ordered">]> {
+    I32EnumAttrCase<"Ordered", 1, "ordered">,
+    I32EnumAttrCase<"Stretches", 2, "stretches">]> {
   let cppNamespace = "::kerf";
 }
 

@@ -86,7 +86,9 @@ Literal rewriteSlices(const Literal &source, ArrayRef<int64_t> axes,
   return Literal::from(source.elementType(), source.shape(), values);
 }
 
-void softmax(Reals &slice, bool log) {
+void softmax(Reals &slice, bool log, bool maskable) {
+  if (maskable && llvm::count(slice, -INFINITY) == std::ssize(slice))
+    return llvm::fill(slice, 0);
   double largest = *llvm::max_element(slice), sum = 0;
   for (double value : slice)
     sum += std::exp(value - largest);
@@ -182,7 +184,7 @@ Expected<Literal> attention(AttentionOp op, ArrayRef<Literal> operands) {
                         arguments.front().shape()));
   Literal weights =
       rewriteSlices(scores, std::ssize(scores.shape()) - 1, [&](Reals &row) {
-        softmax(row, /*log=*/false);
+        softmax(row, /*log=*/false, op.getMaskable());
         if (op.getSafe() && std::isnan(row.front()))
           llvm::fill(row, 0);
       });
@@ -346,7 +348,7 @@ Expected<Literal> evaluateAnchor(Operation *op, ArrayRef<Literal> operands,
       .Case([&](ReduceOp op) { return reduce(op, source, shape); })
       .Case([&](SoftmaxOp op) {
         return rewriteSlices(source, op.getAxes(), [&](Reals &slice) {
-          softmax(slice, op.getLog());
+          softmax(slice, op.getLog(), op.getMaskable());
         });
       })
       .Case([&](NormOp op) {

@@ -64,8 +64,7 @@ Expected<Literals> Evaluator::run(Operation *op, Literals operands) {
   return TypeSwitch<Operation *, Expected<Literals>>(op)
       .Case([&](RequireOp require) -> Expected<Literals> {
         auto sides = resolve(require.getSizes());
-        if (require.getRelation() == Relation::Equal ? sides[0] != sides[1]
-                                                     : sides[0] > sides[1])
+        if (provablyFails(require.getRelation(), sides[0], sides[1]))
           return makeError("{}", require.getMessage());
         return Literals();
       })

@@ -85,6 +85,14 @@ Literal view(const Literal &source, ArrayRef<SymInt> map, Literal result) {
   return result;
 }
 
+Literal stretch(const Literal &source, Literal result) {
+  Strided from = blockAt(source);
+  for (auto [stride, extent] : llvm::zip(from.strides, source.shape()))
+    stride = extent == 1 ? 0 : stride;
+  copy(from, blockAt(result), result.shape());
+  return result;
+}
+
 Expected<Literal> gather(const Literal &source, const Literal &indices,
                          ArrayRef<SymInt> map, int64_t axis, Literal result) {
   int64_t extent = source.shape()[axis];
@@ -155,7 +163,7 @@ Error resolveIndex(int64_t &index, int64_t extent) {
 SymInt bindDimensions(const SymInt &value, const DimensionSizes &sizes) {
   return value.substitute([&](const Atom &symbol) -> std::optional<SymInt> {
     auto found = sizes.find(symbol.name);
-    if (symbol.kind == Atom::Kind::Index || found == sizes.end())
+    if (symbol.kind != Atom::Kind::Dimension || found == sizes.end())
       return std::nullopt;
     return found->second;
   });
@@ -192,7 +200,7 @@ Error Evaluator::bind(Value value, Literal literal) {
 Expected<Literal> Evaluator::apply(Operation *op,
                                    std::vector<Literal> operands) const {
   Type type = elementTypeOf(op->getResult(0));
-  if (isa<ViewOp, ReshapeOp, PadOp, GatherOp>(op)) {
+  if (isa<ViewOp, ReshapeOp, StretchOp, PadOp, GatherOp>(op)) {
     type = operands[0].elementType();
   } else if (!isa<KernelOp>(op)) {
     type = computedType(type);
@@ -225,6 +233,7 @@ Expected<Literal> Evaluator::apply(Operation *op,
       .Case([&](ViewOp op) {
         return view(operands[0], bindAll(op.getMap()), {type, shape});
       })
+      .Case([&](StretchOp) { return stretch(operands[0], {type, shape}); })
       .Case([&](ConcatOp op) {
         return concat(operands, int64_t(op.getAxis()), {type, shape});
       })

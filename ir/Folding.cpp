@@ -53,26 +53,53 @@ using MaybeInt = std::optional<SymInt>;
 MaybeInt compareSizes(arith::CmpIPredicate predicate, const SymInt &a,
                       const SymInt &b) {
   using enum arith::CmpIPredicate;
-  auto decide = [](bool yes, bool no) {
-    return yes || no ? MaybeInt(yes) : std::nullopt;
+  auto isLess = [](const SymInt &x, const SymInt &y) -> SymInt {
+    if (provablyLess(x, y) || provablyLessEqual(y, x))
+      return provablyLess(x, y);
+    return oneIfPositive(y - x);
   };
-  bool differ = provablyLess(a, b) || provablyLess(b, a);
+  // The difference of two sizes must not wrap.
+  auto isTame = [](const SymInt &x) {
+    return llvm::isInt<62>(x.constantTerm());
+  };
+  SymInt less = isLess(a, b), greater = isLess(b, a);
+  if (!(less + greater).isConstant() && !(isTame(a) && isTame(b)))
+    return std::nullopt;
   switch (predicate) {
   case eq:
-    return decide(a == b, differ);
+    return 1 - less - greater;
   case ne:
-    return decide(differ, a == b);
+    return less + greater;
   case slt:
-    return decide(provablyLess(a, b), provablyLessEqual(b, a));
+    return less;
   case sle:
-    return decide(provablyLessEqual(a, b), provablyLess(b, a));
+    return 1 - greater;
   case sgt:
-    return compareSizes(slt, b, a);
+    return greater;
   case sge:
-    return compareSizes(sle, b, a);
+    return 1 - less;
   default:
     return std::nullopt;
   }
+}
+
+/// The quotient, rounded towards zero, and 0 for a divisor of 0.
+MaybeInt divideSizes(const SymInt &a, const SymInt &b) {
+  if (!provablyLessEqual(0, b))
+    return b.isConstant() && b != INT64_MIN ? divideSizes(-a, -b)
+                                            : std::nullopt;
+  SymInt quotient = floorDiv(max(a, 0), b) - floorDiv(max(-a, 0), b);
+  // Where the formulas cancel, only an empty tensor's sizes divide by zero.
+  if (b != 0 && quotient * b == a)
+    return quotient;
+  return simplifyByCases(quotient * min(b, 1));
+}
+
+/// The remainder, with the sign of `a`.
+MaybeInt remainderOfSizes(const SymInt &a, const SymInt &b) {
+  if (!provablyLessEqual(0, b))
+    return std::nullopt;
+  return simplifyByCases((mod(max(a, 0), b) - mod(max(-a, 0), b)) * min(b, 1));
 }
 
 /// Booleans are 0 or 1 here.
@@ -81,8 +108,6 @@ MaybeInt applyToSizes(Operation *op, ArrayRef<SymInt> x) {
   auto when = [](bool condition, const SymInt &value) {
     return condition ? MaybeInt(value) : std::nullopt;
   };
-  bool divides =
-      x.size() == 2 && provablyLessEqual(0, x[0]) && provablyLess(0, x[1]);
   return TypeSwitch<Operation *, MaybeInt>(op)
       .Case([&](arith::AddIOp) { return x[0] + x[1]; })
       .Case([&](arith::SubIOp) { return x[0] - x[1]; })
@@ -90,10 +115,16 @@ MaybeInt applyToSizes(Operation *op, ArrayRef<SymInt> x) {
       .Case([&](arith::MinSIOp) { return min(x[0], x[1]); })
       .Case([&](arith::MaxSIOp) { return max(x[0], x[1]); })
       .Case([&](math::AbsIOp) { return max(x[0], -x[0]); })
-      .Case([&](arith::DivSIOp) { return when(divides, floorDiv(x[0], x[1])); })
-      .Case([&](arith::RemSIOp) { return when(divides, mod(x[0], x[1])); })
+      .Case([&](arith::DivSIOp) { return divideSizes(x[0], x[1]); })
+      .Case([&](arith::RemSIOp) { return remainderOfSizes(x[0], x[1]); })
       .Case([&](arith::AndIOp) { return when(isBoolean, x[0] * x[1]); })
       .Case([&](arith::OrIOp) { return when(isBoolean, max(x[0], x[1])); })
+      .Case([&](arith::XOrIOp) {
+        return when(isBoolean, x[0] + x[1] - 2 * x[0] * x[1]);
+      })
+      .Case([&](arith::ExtUIOp op) {
+        return when(op.getIn().getType().isInteger(1), x[0]);
+      })
       .Case([&](arith::SelectOp) { return x[2] + x[0] * (x[1] - x[2]); })
       .Case([&](arith::CmpIOp op) {
         return compareSizes(op.getPredicate(), x[0], x[1]);
@@ -247,6 +278,12 @@ Value foldMovement(OpBuilder &builder, Operation *op) {
 Value foldIdentity(OpBuilder &builder, Operation *op) {
   return TypeSwitch<Operation *, Value>(op)
       .Case<ViewOp, ReshapeOp>([&](auto) { return foldMovement(builder, op); })
+      .Case([&](StretchOp stretch) -> Value {
+        if (auto fill = stretch.getSource().getDefiningOp<FillOp>())
+          return FillOp::create(builder, op->getLoc(), stretch.getType(),
+                                fill.getValue());
+        return {};
+      })
       .Case([&](MapOp map) { return foldMapOfFills(builder, map); })
       .Case<ConcatOp, PadOp, ReduceOp>([&](auto) {
         // Nothing was added, or there is nothing to combine.
@@ -324,6 +361,10 @@ bool WeightAnalysis::isConstant(Value value) {
     Operation *op = top.getDefiningOp();
     bool constant = isa_and_present<GraphOp>(op) && !isa<KernelOp>(op) &&
                     isStatic(shapeOf(top)) && hasStaticAttributes(op);
+    // Kernels compute the masks and positions that are too large to store.
+    if (constant && isa<IotaOp>(op))
+      constant =
+          typeOf(top).getNumElements().constantTerm() <= maxComputedConstant;
     for (unsigned i = 0; constant && i < op->getNumOperands(); ++i) {
       auto found = known.find(op->getOperand(i));
       if (found == known.end())

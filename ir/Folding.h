@@ -6,6 +6,10 @@
 
 namespace kerf {
 
+/// The elements of a constant that is computed while compiling. A mask for
+/// 8,192 tokens has half as many.
+inline constexpr int64_t maxComputedConstant = 1 << 27;
+
 /// A simpler value equal to `op`'s result, or null. New operations are made at
 /// `builder`'s insertion point, and may fold further.
 Value fold(OpBuilder &builder, Operation *op);

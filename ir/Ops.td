@@ -95,6 +95,18 @@ def ViewOp : GraphOp<"view", "$source $map"> {
   }];
 }
 
+def StretchOp : GraphOp<"stretch", "$source"> {
+  let summary = "A broadcast that only the model's run-time sizes decide";
+  let description = [{
+    Where the source's extent is written otherwise than the result's, it turns
+    out to be equal, or else to be 1. As it is nearly always equal, passes and
+    schedules count a stretch as a free copy.
+
+        %s = kerf.stretch %x : f32[N, 4] -> f32[2, 4]
+  }];
+  let arguments = (ins Kerf_Tensor:$source);
+}
+
 def ConcatOp : GraphOp<"concat", "$parts `axis` $axis", ["parts"]> {
   let summary = "Joins tensors along an axis";
   let description = [{
@@ -160,13 +172,17 @@ def ReduceOp : GraphOp<"reduce", "$combiner $source `over` $axes"> {
                        DenseI64ArrayAttr:$axes);
 }
 
-def SoftmaxOp : GraphOp<"softmax", "(`log` $log^)? $source `over` $axes"> {
+def SoftmaxOp : GraphOp<"softmax",
+    "(`log` $log^)? (`maskable` $maskable^)? $source `over` $axes"> {
   let summary = "exp(x) / sum(exp(x)), or its logarithm";
   let description = [{
+    If `maskable`, which a logarithm is not, a slice that is all -infinity gives
+    zeros.
+
         %p = kerf.softmax %x over [1] : f32[N, 10] -> f32[N, 10]
   }];
   let arguments = (ins Kerf_Tensor:$source, DenseI64ArrayAttr:$axes,
-                       UnitAttr:$log);
+                       UnitAttr:$log, UnitAttr:$maskable);
 }
 
 def NormOp : GraphOp<"norm",
@@ -193,13 +209,15 @@ def MatmulOp : GraphOp<"matmul", "$lhs `,` $rhs", ["lhs", "rhs"]> {
 }
 
 def AttentionOp : RegionOp<"attention", [{
-    (`safe` $safe^)? $query `,` $key `,` $value (`with` $extras^)?
+    (`safe` $safe^)? (`maskable` $maskable^)?
+    $query `,` $key `,` $value (`with` $extras^)?
   }], ["query", "key", "value", "extras"]> {
   let summary = "softmax(body(query * key', extras...)) * value";
   let description = [{
     Query is [batch..., M, D], key [batch..., T, D], value [batch..., T, E] and
     each extra [batch..., M, T]. The body scales and masks one score. If `safe`,
-    a row whose softmax would be NaN, as when all is masked, has zero weights.
+    any row whose softmax would be NaN has zero weights. If `maskable`, just a row
+    whose scores are all -infinity has.
 
         %o = kerf.attention %q, %k, %v with %mask
             : f32[T, 8], f32[T, 8], f32[T, 8], f32[T, T] -> f32[T, 8] {
@@ -209,7 +227,8 @@ def AttentionOp : RegionOp<"attention", [{
         }
   }];
   let arguments = (ins Kerf_Tensor:$query, Kerf_Tensor:$key, Kerf_Tensor:$value,
-                       Variadic<Kerf_Tensor>:$extras, UnitAttr:$safe);
+                       Variadic<Kerf_Tensor>:$extras, UnitAttr:$safe,
+                       UnitAttr:$maskable);
 }
 
 //===- Slices that are worked through in order ---------------------------===//
@@ -350,7 +369,8 @@ def YieldOp : Op<Kerf_Dialect, "yield", [Pure, Terminator,
 def RequireOp : Op<Kerf_Dialect, "require"> {
   let summary = "A relation between two sizes that the graph relies on";
   let description = [{
-    It is checked as soon as both are known. `ordered` means less or equal.
+    It is checked as soon as both are known. `ordered` means less or equal, and
+    `stretches` that the first is equal to the second, or is 1.
 
         kerf.require ordered [T, 512] "the position table"
   }];

@@ -28,17 +28,6 @@ std::strong_ordering compareFactors(ArrayRef<AtomRef> a, ArrayRef<AtomRef> b) {
   return std::strong_ordering::equal;
 }
 
-/// The number of atoms, at any depth.
-unsigned complexity(const SymInt &value) {
-  unsigned count = 0;
-  for (const SymInt::Term &term : value.terms())
-    for (const AtomRef &atom : term.factors)
-      count += atom->isSymbol()
-                   ? 1
-                   : 1 + complexity(atom->lhs) + complexity(atom->rhs);
-  return count;
-}
-
 int64_t evaluateAtom(const Atom &atom,
                      function_ref<int64_t(const Atom &)> valueOf) {
   if (atom.isSymbol())
@@ -53,6 +42,8 @@ int64_t evaluateAtom(const Atom &atom,
     return llvm::mod(lhs, divisor);
   case Atom::Kind::Min:
     return std::min(lhs, rhs);
+  case Atom::Kind::Broadcast:
+    return lhs == 1 ? rhs : lhs;
   default:
     return std::max(lhs, rhs);
   }
@@ -61,8 +52,10 @@ int64_t evaluateAtom(const Atom &atom,
 SymInt
 substituteAtom(const AtomRef &atom,
                function_ref<std::optional<SymInt>(const Atom &)> replacement) {
+  if (std::optional<SymInt> replaced = replacement(*atom))
+    return *replaced;
   if (atom->isSymbol())
-    return replacement(*atom).value_or(SymInt(atom));
+    return SymInt(atom);
   SymInt lhs = atom->lhs.substitute(replacement);
   SymInt rhs = atom->rhs.substitute(replacement);
   if (lhs == atom->lhs && rhs == atom->rhs)
@@ -74,12 +67,37 @@ substituteAtom(const AtomRef &atom,
     return mod(lhs, rhs);
   case Atom::Kind::Min:
     return min(lhs, rhs);
+  case Atom::Kind::Broadcast:
+    return broadcast(lhs, rhs);
   default:
     return max(lhs, rhs);
   }
 }
 
 } // namespace
+
+unsigned complexity(const SymInt &value) {
+  unsigned count = 0;
+  for (const SymInt::Term &term : value.terms())
+    for (const AtomRef &atom : term.factors)
+      count += atom->isSymbol()
+                   ? 1
+                   : 1 + complexity(atom->lhs) + complexity(atom->rhs);
+  return count;
+}
+
+SmallVector<SymInt> dimensionsIn(const SymInt &value) {
+  SmallVector<SymInt> found;
+  value.anySymbol([&](const Atom &symbol) {
+    auto isSame = [&](const SymInt &x) {
+      return compare(*x.asAtom(), symbol) == 0;
+    };
+    if (symbol.kind == Atom::Kind::Dimension && llvm::none_of(found, isSame))
+      found.push_back(makeAtom(symbol));
+    return false;
+  });
+  return found;
+}
 
 SymInt::SymInt(AtomRef atom) : SymInt(Term{1, {std::move(atom)}}) {}
 
@@ -149,12 +167,12 @@ SymInt SymInt::substitute(
   return joinDigits(sum);
 }
 
-SymInt SymInt::substitute(const SymInt &symbol, const SymInt &value) const {
-  const Atom *wanted = symbol.asAtom();
+SymInt SymInt::substitute(const SymInt &atom, const SymInt &value) const {
+  const Atom *wanted = atom.asAtom();
   if (!wanted) // An index of extent 1 has folded to 0.
     return *this;
-  return substitute([&](const Atom &atom) {
-    return compare(atom, *wanted) == 0 ? std::optional(value) : std::nullopt;
+  return substitute([&](const Atom &found) {
+    return compare(found, *wanted) == 0 ? std::optional(value) : std::nullopt;
   });
 }
 

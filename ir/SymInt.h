@@ -25,7 +25,7 @@ struct Interval {
 /// The sizes that a dimension may take. The bounds decide what is legal; the
 /// typical size only decides what is fast.
 struct DimensionRange {
-  int64_t min = 1, typical = 1, max = INT32_MAX;
+  int64_t min = 0, typical = 1, max = INT32_MAX;
   auto operator<=>(const DimensionRange &) const = default;
 };
 
@@ -63,10 +63,11 @@ public:
   int64_t typical() const;
   /// The value, given that of each dimension and index.
   int64_t evaluate(function_ref<int64_t(const Atom &)> valueOf) const;
-  /// Replaces, all at once, the dimensions and indices that `replacement` maps.
+  /// Replaces, all at once, the atoms that `replacement` maps.
   SymInt substitute(
       function_ref<std::optional<SymInt>(const Atom &)> replacement) const;
-  SymInt substitute(const SymInt &symbol, const SymInt &value) const;
+  /// Replaces one atom of any kind.
+  SymInt substitute(const SymInt &atom, const SymInt &value) const;
   /// Whether any dimension or index inside satisfies `predicate`.
   bool anySymbol(function_ref<bool(const Atom &)> predicate) const;
   bool dependsOn(const SymInt &symbol) const;
@@ -91,7 +92,15 @@ private:
 
 /// What a polynomial cannot look into: a symbol, or a non-polynomial function.
 struct Atom {
-  enum class Kind : uint8_t { Dimension, Index, FloorDiv, Mod, Min, Max };
+  enum class Kind : uint8_t {
+    Dimension,
+    Index,
+    FloorDiv,
+    Mod,
+    Min,
+    Max,
+    Broadcast
+  };
 
   Kind kind;
   std::string name;     // Of a dimension.
@@ -115,6 +124,20 @@ SymInt mod(const SymInt &dividend, const SymInt &divisor);
 SymInt roundUp(const SymInt &value, const SymInt &multiple);
 SymInt min(const SymInt &a, const SymInt &b);
 SymInt max(const SymInt &a, const SymInt &b);
+/// The extent that two broadcast to: `a`, unless that is 1.
+SymInt broadcast(const SymInt &a, const SymInt &b);
+/// 1 if `value` is above 0, and else 0.
+inline SymInt oneIfPositive(const SymInt &value) {
+  return min(max(value, 0), 1);
+}
+
+/// The simpler form that `value` has where its dimensions are large, if that is
+/// right for the small ones too: `min(n, 3) + max(n - 3, 0)` is `n`.
+SymInt simplifyByCases(SymInt value);
+/// The dimensions in `value`, each once.
+SmallVector<SymInt> dimensionsIn(const SymInt &value);
+/// The number of atoms, at any depth.
+unsigned complexity(const SymInt &value);
 
 // Sound, but not complete: false means "not shown".
 bool provablyLessEqual(const SymInt &a, const SymInt &b);

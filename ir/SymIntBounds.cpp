@@ -60,6 +60,8 @@ Interval rangeOf(const Atom &atom) {
     return {std::min(lhs.min, rhs.min), std::min(lhs.max, rhs.max)};
   case Kind::Max:
     return {std::max(lhs.min, rhs.min), std::max(lhs.max, rhs.max)};
+  case Kind::Broadcast:
+    return {std::min(lhs.min, rhs.min), std::max(lhs.max, rhs.max)};
   }
   llvm_unreachable("unknown atom");
 }
@@ -130,6 +132,8 @@ public:
       return rising == (x->kind == Kind::Max)
                  ? holdsAt(x->lhs) || holdsAt(x->rhs)
                  : holdsAt(x->lhs) && holdsAt(x->rhs);
+    case Kind::Broadcast:
+      return holdsAt(x->lhs) && holdsAt(x->rhs);
     }
     llvm_unreachable("unknown atom");
   }
@@ -213,6 +217,38 @@ SymInt max(const SymInt &a, const SymInt &b) {
   if (provablyLessEqual(b, a))
     return a;
   return provablyLessEqual(a, b) ? b : makeOrdered(Kind::Max, a, b);
+}
+
+SymInt broadcast(const SymInt &a, const SymInt &b) {
+  if (a == 1)
+    return b;
+  if (b == 1 || a == b || a.range().min > 1 || a.range().max < 1)
+    return a;
+  return makeAtom({.kind = Kind::Broadcast, .lhs = a, .rhs = b});
+}
+
+SymInt simplifyByCases(SymInt value) {
+  // Beyond the shifts and margins that models slice by.
+  constexpr int64_t large = 32;
+  // Each case rebuilds the whole formula.
+  constexpr unsigned maxComplexity = 200;
+  for (const SymInt &dimension : dimensionsIn(value)) {
+    const Atom &symbol = *dimension.asAtom();
+    auto [least, typical, most] = symbol.sizes;
+    if (least < 0 || least >= large || most <= large ||
+        complexity(value) > maxComplexity)
+      continue;
+    SymInt raised = SymInt::dimension(symbol.name, {large, typical, most});
+    SymInt simpler =
+        value.substitute(dimension, raised).substitute(raised, dimension);
+    if (complexity(simpler) < complexity(value) &&
+        llvm::all_of(llvm::seq(least, large), [&](int64_t size) {
+          return provablyEqual(value.substitute(dimension, size),
+                               simpler.substitute(dimension, size));
+        }))
+      value = simpler;
+  }
+  return value;
 }
 
 } // namespace kerf

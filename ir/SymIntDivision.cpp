@@ -78,6 +78,18 @@ Division divideRemainder(const SymInt &value, const SymInt &divisor) {
     }
   }
 
+  // A remainder within a remainder is redundant: (4 - h % 4) % 4 is -h % 4.
+  for (const Term &term : value.terms()) {
+    const Atom &atom = *term.factors.front();
+    if (term.factors.size() == 1 && term.coefficient < 0 &&
+        atom.kind == Atom::Kind::Mod && atom.rhs == divisor) {
+      Division whole =
+          divide(value - SymInt(term) + term.coefficient * atom.lhs, divisor);
+      return {whole.quotient - term.coefficient * atom.quotient,
+              whole.remainder};
+    }
+  }
+
   const Atom *inner = value.asAtom();
   // A digit of x % m is a digit of x, if the divisor divides m.
   if (inner && inner->kind == Atom::Kind::Mod) {

@@ -13,10 +13,12 @@ struct Function {
   StringLiteral name;
   SymInt (*apply)(const SymInt &, const SymInt &);
 };
-constexpr Function functions[] = {{Atom::Kind::FloorDiv, "floordiv", floorDiv},
-                                  {Atom::Kind::Mod, "mod", mod},
-                                  {Atom::Kind::Min, "min", min},
-                                  {Atom::Kind::Max, "max", max}};
+constexpr Function functions[] = {
+    {Atom::Kind::FloorDiv, "floordiv", floorDiv},
+    {Atom::Kind::Mod, "mod", mod},
+    {Atom::Kind::Min, "min", min},
+    {Atom::Kind::Max, "max", max},
+    {Atom::Kind::Broadcast, "broadcast", broadcast}};
 
 const Function *findFunction(StringRef name) {
   const Function *found = llvm::find_if(

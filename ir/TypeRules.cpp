@@ -172,6 +172,16 @@ Result ViewOp::inferType() {
   return typeOf(getSource()).withShape(getType().getShape());
 }
 
+Result StretchOp::inferType() {
+  ArrayRef<SymInt> from = shapeOf(getSource()), to = getType().getShape();
+  bool fits = from.size() == to.size();
+  for (auto [extent, wanted] : llvm::zip(from, to))
+    fits &= !provablyFails(Relation::Stretches, extent, wanted);
+  if (!fits)
+    return makeError("{} does not stretch to {}", toString(from), toString(to));
+  return typeOf(getSource()).withShape(to);
+}
+
 Result ConcatOp::inferType() {
   if (getParts().empty())
     return makeError("needs at least one operand");
@@ -232,6 +242,8 @@ Result ReduceOp::inferType() {
 }
 
 Result SoftmaxOp::inferType() {
+  if (getLog() && getMaskable())
+    return makeError("a logarithm cannot be maskable");
   KERF_CHECK(validAxes(getAxes(), getSource()));
   KERF_CHECK(isFloating(getSource()));
   return typeOf(getSource());

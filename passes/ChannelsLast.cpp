@@ -62,7 +62,8 @@ public:
     if (auto product = dyn_cast<MatmulOp>(op))
       return permuteWeights(product);
     bool worksInAnyLayout =
-        isa<MapOp, ConcatOp, PadOp, ReduceOp, SoftmaxOp, NormOp>(op) ||
+        isa<MapOp, StretchOp, ConcatOp, PadOp, ReduceOp, SoftmaxOp, NormOp>(
+            op) ||
         picksAlongAxis(op);
     for (Value operand : op->getOperands())
       if (auto found = owed.find(operand);

@@ -118,7 +118,9 @@ struct FoldBatchNormPass : impl::FoldBatchNormPassBase<FoldBatchNormPass> {
   void runOnOperation() override {
     WeightAnalysis weights;
     for (GraphOp op : snapshot(getOperation())) {
+      // A scaled filter of 16 bits would have to be rounded again.
       if (!isa<ConvOp, MatmulOp>(op) || !op->getOperand(1).hasOneUse() ||
+          isNarrowFloat(elementTypeOf(op->getOperand(1))) ||
           !weights.isWeight(op->getOperand(1)))
         continue;
       AffineChain chain(op, weights);

@@ -60,6 +60,16 @@ bool scattersRows(Operation *anchor, Value result, const Index &position) {
   return stride && stride->typical() > 1;
 }
 
+/// `position` in the source of `stretch`, as any of its repeats in the result.
+Index withRepeats(Index position, StretchOp stretch) {
+  // Beyond the ids of a tensor's coordinates.
+  constexpr unsigned firstId = 64;
+  for (auto [axis, coordinate, repeats] :
+       llvm::enumerate(position, repeatsOf(stretch)))
+    coordinate += SymInt::index(firstId + axis, repeats);
+  return position;
+}
+
 /// The longest chain from `anchor` that only its last value escapes from.
 Group findEpilogue(Operation *anchor, const DenseSet<Operation *> &claimed,
                    bool forCpu) {
@@ -70,6 +80,8 @@ Group findEpilogue(Operation *anchor, const DenseSet<Operation *> &claimed,
       return coordinatesOf(shapeOf(anchor->getResult(0)));
     if (isa<ViewOp, ReshapeOp>(op))
       return resultIndex(op, positions[op->getOperand(0)]);
+    if (auto stretch = dyn_cast<StretchOp>(op))
+      return withRepeats(positions[stretch.getSource()], stretch);
     SmallVector<Index> found;
     for (Value operand : op->getOperands())
       if (positions.contains(operand))
@@ -87,7 +99,8 @@ Group findEpilogue(Operation *anchor, const DenseSet<Operation *> &claimed,
       break;
     positions[op->getResult(0)] = *position;
     chain.insert(op);
-    if (waiting.empty() &&
+    // What only widens or repeats is better left to those who load the result.
+    if (waiting.empty() && !isWidening(op) && !isa<StretchOp>(op) &&
         !(forCpu && scattersRows(anchor, op->getResult(0), *position)))
       closed = chain;
     waiting.insert(op->user_begin(), op->user_end());
@@ -100,7 +113,8 @@ enum class Reading : uint8_t {
   Once,       // Anything can be computed in place of the load.
   OnceInRuns, // The same, if it keeps the last axis a run.
   Repeatedly, // Only index arithmetic is worth repeating.
-  InRuns,     // Runs along the last axis are read straight from memory.
+  InRuns,     // Runs along the last axis are read again and again.
+  FromMemory, // The same, through pointers.
 };
 
 bool isPointwise(ConvOp conv) {
@@ -120,9 +134,9 @@ Reading readingOf(OpOperand &use, Reading ofResult, bool forCpu) {
   Operation *user = use.getOwner();
   bool isFirst = use.getOperandNumber() == 0;
   if (auto conv = dyn_cast<ConvOp>(user); conv && isFirst && !isPointwise(conv))
-    return Reading::InRuns;
+    return Reading::FromMemory;
   if (isa<ConvOp, MatmulOp>(user) && isFirst)
-    return forCpu && rereadsLhs(user) ? Reading::InRuns : Reading::Once;
+    return forCpu && rereadsLhs(user) ? Reading::FromMemory : Reading::Once;
   if (auto pool = dyn_cast<PoolOp>(user))
     return pool.getTaps() == pool.getStrides() &&
                    llvm::product_of(pool.getDilations()) == 1
@@ -242,6 +256,8 @@ private:
              member.reading == Reading::Repeatedly || keepsRuns(view);
     if (isa<ReshapeOp>(op))
       return true;
+    if (isa<StretchOp>(op) || isWidening(op))
+      return member.reading != Reading::FromMemory;
     return isa<MapOp, ConcatOp, PadOp, GatherOp>(op) &&
            op->getNumOperands() < maxConcatParts && member.isExclusive &&
            member.reading <= Reading::OnceInRuns;

@@ -24,7 +24,7 @@ bool isOnlyMultiplied(Value value) {
     if (auto kernel = dyn_cast<KernelOp>(user))
       return isOnlyMultiplied(
           kernel.getBody()->getArgument(use.getOperandNumber()));
-    return isFactor(use) || (isa<ViewOp, ReshapeOp>(user) &&
+    return isFactor(use) || (isa<ViewOp, ReshapeOp, StretchOp>(user) &&
                              isOnlyMultiplied(user->getResult(0)));
   });
 }

@@ -153,9 +153,11 @@ void recomposeNorm(MapOp map) {
 /// Finds the matmul that `scores` come from, and the maps on the way from it.
 MatmulOp traceScores(Value scores, SmallVector<MapOp> &maps,
                      unsigned depth = 0) {
-  constexpr unsigned maxDepth = 8; // Scale, bias, cap and masks fit with room.
+  constexpr unsigned maxDepth = 9; // Scale, bias, cap and masks fit with room.
   if (!scores.hasOneUse() || depth > maxDepth)
     return {};
+  if (auto stretched = scores.getDefiningOp<StretchOp>())
+    return traceScores(stretched.getSource(), maps, depth);
   auto map = scores.getDefiningOp<MapOp>();
   if (!map)
     return scores.getDefiningOp<MatmulOp>();
@@ -186,9 +188,25 @@ Value withNaNZeroed(Value p) {
   return {};
 }
 
-/// Chains the bodies of `maps` into that of `attention`.
-void inlineScoreMaps(AttentionOp attention, Value scores,
-                     ArrayRef<MapOp> maps) {
+Value beforeStretches(Value value) {
+  auto stretched = value.getDefiningOp<StretchOp>();
+  return stretched ? beforeStretches(stretched.getSource()) : value;
+}
+
+/// The map that only gives `value` another type, if that is all its use.
+Value afterRelabelling(Value value) {
+  auto map = dyn_cast_if_present<MapOp>(soleUser(value));
+  return map && map.getNumOperands() == 1 &&
+                 map.getBody()->without_terminator().empty()
+             ? map
+             : value;
+}
+
+/// Chains the bodies of `maps` into that of `attention`, whose scores end up
+/// with `shape`.
+void inlineScoreMaps(AttentionOp attention, Value scores, ArrayRef<MapOp> maps,
+                     ArrayRef<SymInt> shape) {
+  GraphBuilder graph(attention);
   Location location = attention.getLoc();
   Block &body = attention.getRegion().emplaceBlock();
   OpBuilder builder = OpBuilder::atBlockEnd(&body);
@@ -197,13 +215,14 @@ void inlineScoreMaps(AttentionOp attention, Value scores,
     IRMapping scalars;
     for (auto [input, argument] :
          llvm::zip(map.getInputs(), map.getBody()->getArguments())) {
-      if (input == scores) {
+      if (beforeStretches(input) == scores) {
         scalars.map(argument, score);
       } else if (auto fill = input.getDefiningOp<FillOp>()) {
         scalars.map(argument, arith::ConstantOp::create(builder, location,
                                                         fill.getValue()));
       } else {
-        attention.getExtrasMutable().append(input);
+        attention.getExtrasMutable().append(
+            stretch(graph(input), shape).value());
         scalars.map(argument, body.addArgument(argument.getType(), location));
       }
     }
@@ -218,7 +237,7 @@ void inlineScoreMaps(AttentionOp attention, Value scores,
 void recomposeAttention(SoftmaxOp softmax) {
   int64_t last = typeOf(softmax).getRank() - 1;
   Value zeroed = withNaNZeroed(softmax);
-  Value weights = zeroed ? zeroed : softmax;
+  Value weights = afterRelabelling(zeroed ? zeroed : softmax);
   auto second = dyn_cast_if_present<MatmulOp>(soleUser(weights));
   SmallVector<MapOp> maps;
   MatmulOp first = traceScores(softmax.getSource(), maps);
@@ -230,11 +249,17 @@ void recomposeAttention(SoftmaxOp softmax) {
   GraphBuilder graph(second);
   graph.location = graph.ops.getFusedLoc(
       {first.getLoc(), softmax.getLoc(), second.getLoc()});
-  Tensor key = moveAxis(graph(first.getRhs()), -1, -2);
+  // To stretch a product is to stretch its factors.
+  ArrayRef<SymInt> shape = shapeOf(softmax);
+  SymInt depth = shapeOf(first.getLhs()).back();
+  Tensor query = stretch(graph(first.getLhs()), join(shape.drop_back(), depth));
+  Tensor key = stretch(moveAxis(graph(first.getRhs()), -1, -2),
+                       join(shape.drop_back(2), shape.back(), depth));
   auto attention = AttentionOp::create(
-      graph.ops, graph.location, second.getType(), first.getLhs(), key.value(),
-      second.getRhs(), ValueRange(), /*safe=*/bool(zeroed));
-  inlineScoreMaps(attention, first, maps);
+      graph.ops, graph.location, second.getType(), query.value(), key.value(),
+      second.getRhs(), ValueRange(), /*safe=*/bool(zeroed),
+      softmax.getMaskable());
+  inlineScoreMaps(attention, first, maps, shape);
   replace(second, graph.finish(attention));
 }
 

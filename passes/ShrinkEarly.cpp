@@ -31,11 +31,10 @@ bool findReaders(Value value, function_ref<Index(const Index &)> toSource,
     if (isa<ReshapeOp>(user))
       return findReaders(user->getResult(0), onward, readers);
     auto view = dyn_cast<ViewOp>(user);
-    // The map of an empty view need not stay within its source.
     if (!view || isLate(typeOf(view)) ||
         llvm::any_of(view.getMap(),
                      [](const SymInt &i) { return isLate(i); }) ||
-        !provablyLess(0, typeOf(view).getNumElements()))
+        typeOf(view).getNumElements() == 0)
       return false;
     readers.push_back({view, onward(coordinatesOf(shapeOf(view)))});
     return true;
@@ -44,7 +43,7 @@ bool findReaders(Value value, function_ref<Index(const Index &)> toSource,
 
 /// The positions that a reader takes along one axis.
 struct Selection {
-  Selection(Reader reader, int64_t axis) {
+  Selection(Reader reader, ArrayRef<SymInt> source, int64_t axis) {
     ArrayRef<SymInt> shape = shapeOf(reader.view);
     Index coordinates = coordinatesOf(shape);
     Axes walking = llvm::filter_to_vector<4>(
@@ -58,6 +57,12 @@ struct Selection {
         mergeAxes(Index(shape.size() - walking.size()),
                   delinearize(SymInt::index(0, count), extents), walking);
     position = makeMap(applyMap(makeMap(reader.index[axis]), at))[0];
+    // The map of an empty view need not stay within its source, so an empty
+    // reader must select nothing.
+    for (const SymInt &extent : shape)
+      if (mod(count * numElements(without(source, axis)), extent) != 0 ||
+          extent.range().max == 1)
+        count *= min(extent, 1);
   }
 
   SymInt count;
@@ -88,10 +93,10 @@ bool selectEarly(Operation *op, int64_t axis, ArrayRef<Reader> readers) {
   Axes operands = operandsAlong(op, axis);
   if (operands.empty())
     return false;
-  Selection chosen(readers.front(), axis);
+  Selection chosen(readers.front(), type.getShape(), axis);
   if (2 * chosen.count.typical() > type.getShape()[axis].typical() ||
       llvm::any_of(readers, [&](const Reader &reader) {
-        Selection other(reader, axis);
+        Selection other(reader, type.getShape(), axis);
         return other.count != chosen.count || other.position != chosen.position;
       }))
     return false;
@@ -115,7 +120,7 @@ bool selectEarly(Operation *op, int64_t axis, ArrayRef<Reader> readers) {
   Tensor result = graph.finish(smaller);
   for (Reader reader : readers) {
     Index index = reader.index;
-    index[axis] = Selection(reader, axis).number;
+    index[axis] = Selection(reader, type.getShape(), axis).number;
     replace(reader.view,
             view(result, shapeOf(reader.view),
                  [&](const Index &i) { return applyMap(makeMap(index), i); }));

@@ -32,13 +32,24 @@ Value dropNeutral(MapOp map) {
   return {};
 }
 
+/// Whether `uniform` could be read even if it were empty along `axis` alone.
+bool hasElementsWithout(Value uniform, size_t axis) {
+  auto view = uniform.getDefiningOp<ViewOp>();
+  if (!view)
+    return true;
+  Shape shape(shapeOf(view));
+  shape[axis] = 1;
+  return llvm::all_of_zip(sourceIndex(view, coordinatesOf(shape)),
+                          shapeOf(view.getSource()), provablyInRange);
+}
+
 /// Computes `map` once along the axes that none of its operands varies on.
 Value broadcastAfterwards(MapOp map) {
   Shape shape(shapeOf(map));
   for (auto [axis, extent] : llvm::enumerate(shape))
-    if (provablyLess(0, extent) &&
-        llvm::all_of(map.getInputs(), [&](Value input) {
-          return isUniformAlong(input, int64_t(axis));
+    if (extent != 0 && llvm::all_of(map.getInputs(), [&](Value input) {
+          return isUniformAlong(input, int64_t(axis)) &&
+                 (provablyLess(0, extent) || hasElementsWithout(input, axis));
         }))
       extent = 1;
   if (ArrayRef(shape) == shapeOf(map))

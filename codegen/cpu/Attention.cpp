@@ -10,6 +10,7 @@
 #include "codegen/Anchors.h"
 #include "codegen/Places.h"
 #include "codegen/cpu/Cost.h"
+#include "codegen/cpu/DeepSums.h"
 #include "codegen/cpu/Generators.h"
 #include "codegen/cpu/Tile.h"
 
@@ -135,6 +136,8 @@ private:
                                               const Lanes &these) {
       return emitScore(e, product, join(query, key), these);
     });
+    if (op.getMaskable())
+      largest = unlessAllMasked(largest);
     // The softmax is NaN just if the largest score is not finite.
     Value isVoid = op.getSafe() ? (largest - largest).isNaN() : Value();
     Real total = rewrite(
@@ -144,11 +147,7 @@ private:
                      ? emitSelect(e, isVoid, e.constantLike(weight, 0), weight)
                      : weight;
         });
-    // A sum is at least 1, but for rows of no weight at all.
-    Value one = e.constantLike(total, 1);
-    e.store(
-        Real(e, emitCombine(e, Combiner::Max, e.f32, total, one)).reciprocal(),
-        scales + i);
+    e.store(atLeastOne(total).reciprocal(), scales + i);
   }
 
   void computeOutputs(const Span &rows) {
@@ -156,14 +155,24 @@ private:
               .columns = width,
               .rhsStep = width,
               .outStep = width};
-    Pointer sums = e.allocate(e.f32, height * width);
+    // With no keys there is still a pass, which makes the zeros.
+    SymInt passes = max(ceilDiv(keyCount, maxFloatPass), 1);
+    DeepSums deep(e, e.f32, height * width, passes, lanes);
+    const Pointer &sums = deep.sums;
     e.loop(valuePanels.panelCount(), [&](const SymInt &panel) {
-      valuePanels.withTileFor(e, panel, tile, [&](const Tile &fitted) {
-        rowTiling.multiply(e, fitted, rows.size,
-                           {.table = scores.table,
-                            .depth = keyCount,
-                            .rhs = values + panel * keyCount * width,
-                            .out = sums});
+      e.loop(passes, [&](const SymInt &pass) {
+        SymInt first = pass * maxFloatPass;
+        valuePanels.withTileFor(e, panel, tile, [&](const Tile &fitted) {
+          rowTiling.multiply(
+              e, fitted, rows.size,
+              {.table = scores.table,
+               .lhsOffset = first,
+               .depth = min(keyCount - first, maxFloatPass),
+               .rhs = values + (panel * keyCount + first) * width,
+               .out = sums,
+               .pass = deep.passOfTile(pass)});
+        });
+        deep.endPass(pass, {0, rows.size * width});
       });
       forEachRow(rows, [&](const SymInt &i, const Index &query) {
         Real scale(e, e.load(scales + i));

@@ -184,12 +184,15 @@ class Stencil final : public TaskGenerator {
 
   bool accepts(const Problem &problem) const override {
     constexpr int64_t maxTaps = 32; // They are all written out.
+    // They make one f32 sum. The largest filters in use are 31x31.
+    constexpr int64_t maxTerms = 4 * maxSerialTerms;
     auto conv = dyn_cast_if_present<ConvOp>(problem.anchor());
     if (!conv)
       return false;
     ArrayRef<SymInt> filter = shapeOf(conv.getFilter()).take_back(3);
     return isStatic(filter) && filter[1] != 1 && filter[0] == filter[2] &&
            filter[0] != 0 && conv.getWindow().taps.back() <= maxTaps &&
+           provablyLessEqual(workPerElement(conv), maxTerms) &&
            !laneChoice(problem).values.empty();
   }
 

@@ -61,15 +61,7 @@ void emitTile(Emitter &e, const Tile &tile, int64_t rows,
 
   Type type = widen(arithmetic.sum, lanes.width);
   Value zero = e.constant(e.builder.getZeroAttr(type));
-  Values sums = e.branch(
-      e.holds(Bound{number(Pass), 1}), SmallVector<Type>(count, type),
-      [&] { return Values(count, zero); },
-      [&] {
-        return llvm::map_to_vector<4>(axisRange(0, count), [&](int64_t i) {
-          return e.load(outAt(i), lanes);
-        });
-      });
-  sums.resize(sets * count, zero);
+  Values sums(sets * count, zero);
 
   sums =
       e.loop(tile.segments, sums, [&](const SymInt &segment, ValueRange sums) {
@@ -117,12 +109,21 @@ void emitTile(Emitter &e, const Tile &tile, int64_t rows,
                       });
       });
 
-  for (int64_t i = 0; i < count; ++i) {
-    for (int64_t set = 1; set < sets; ++set)
-      sums[i] = emitCombine(e, Combiner::Sum, arithmetic.sum, sums[i],
-                            sums[set * count + i]);
-    e.store(sums[i], outAt(i), lanes);
-  }
+  auto add = [&](Value a, Value b) {
+    return emitCombine(e, Combiner::Sum, arithmetic.sum, a, b);
+  };
+  for (int64_t i = count; i < sets * count; ++i)
+    sums[i % count] = add(sums[i % count], sums[i]);
+  // Earlier passes come in last, so that each term is rounded to a small sum.
+  auto storeAll = [&](bool isFirstPass) {
+    for (int64_t i = 0; i < count; ++i)
+      e.store(isFirstPass ? sums[i] : add(sums[i], e.load(outAt(i), lanes)),
+              outAt(i), lanes);
+    return Values();
+  };
+  e.branch(
+      e.holds(Bound{number(Pass), 1}), {}, [&] { return storeAll(true); },
+      [&] { return storeAll(false); });
   e.create<LLVM::ReturnOp>(ValueRange());
 }
 

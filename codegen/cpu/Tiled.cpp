@@ -12,6 +12,7 @@
 #include "codegen/Places.h"
 #include "codegen/Product.h"
 #include "codegen/cpu/Cost.h"
+#include "codegen/cpu/DeepSums.h"
 #include "codegen/cpu/Generators.h"
 #include "codegen/cpu/Tile.h"
 
@@ -55,7 +56,10 @@ public:
         tile{{e.anchor, schedule[Schedule::group], target}},
         group(tile.arithmetic.group), product(e.anchor, group),
         lanes(target.lanes()), width(schedule[Schedule::panel]),
-        passes(product, group, schedule["depth"]),
+        passes(product, group,
+               tile.arithmetic.sum.isFloat()
+                   ? std::min(schedule["depth"], maxFloatPass)
+                   : schedule["depth"]),
         rowTiling(product.rows, schedule["rows"], schedule["row_block"]),
         panelTiling(product.columns, width, schedule["panel_block"]) {}
 
@@ -74,17 +78,19 @@ public:
     // With one pass, each tile is finished before the next begins.
     bool keepsSums = passes.count != 1;
     int64_t panelSums = keepsSums ? rowTiling.maxBlockRows() * width : 0;
-    Pointer sums = e.allocate(tile.arithmetic.sum,
-                              std::max(panelSums * panelTiling.maxBlockPanels(),
-                                       schedule["rows"] * width));
+    DeepSums deep(e, tile.arithmetic.sum,
+                  std::max(panelSums * panelTiling.maxBlockPanels(),
+                           schedule["rows"] * width),
+                  passes.count, lanes);
     e.loop(passes.count, [&](const SymInt &pass) {
       auto visit = [&](const SymInt &number, const Span &rows,
                        const SymInt &within, const SymInt &panel) {
-        Pointer out =
-            keepsSums ? sums + (within * panelSums + rows.first * width) : sums;
+        SymInt first = keepsSums ? within * panelSums + rows.first * width : 0;
+        Pointer out = deep.sums + first;
         e.whenLess(passes.count - 2, pass,
                    [&] { prefetchFinish(rows, panel); });
-        multiply(pass, number, rows, within, panel, out);
+        multiply(pass, deep.passOfTile(pass), number, rows, within, panel, out);
+        deep.endPass(pass, {first, rows.size * width});
         e.whenLess(passes.count - 2, pass, [&] { finish(rows, panel, out); });
       };
       if (schedule["tile_outer"])
@@ -309,8 +315,9 @@ private:
     return rhsOf(nextPass, 0, e.assume(nextPanel, panelTiling.panelCount()));
   }
 
-  void multiply(const SymInt &pass, const SymInt &number, const Span &rows,
-                const SymInt &within, const SymInt &panel, const Pointer &out) {
+  void multiply(const SymInt &pass, const SymInt &passOfTile,
+                const SymInt &number, const Span &rows, const SymInt &within,
+                const SymInt &panel, const Pointer &out) {
     Span part = passes.span(pass);
     TileOperands operands{
         .table =
@@ -319,7 +326,7 @@ private:
         .depth = part.size,
         .rhs = rhsOf(pass, within, panel),
         .out = out,
-        .pass = pass,
+        .pass = passOfTile,
         .upcoming =
             tile.prefetchers ? upcoming(pass, within, panel) : Pointer(),
         .prefetcher = number};

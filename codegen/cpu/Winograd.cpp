@@ -245,6 +245,8 @@ class Winograd final : public TileGenerator {
   bool accepts(const Problem &problem) const override {
     // With fewer channels, the transforms cost more than they save.
     constexpr int64_t minChannels = 16;
+    // They make one f32 sum. The widest layers in use have 2,560.
+    constexpr int64_t maxChannels = 4096;
     auto conv = dyn_cast_if_present<ConvOp>(problem.anchor());
     if (!conv || !problem.mayPack || !problem.mayTransform ||
         !scalarTypeOf(elementTypeOf(conv)).isF32())
@@ -255,6 +257,7 @@ class Winograd final : public TileGenerator {
     std::optional<Access> source = findAccess(conv.getSource(), index);
     return window.taps == Axes{3, 3} && window.strides == Axes{1, 1} &&
            window.dilations == Axes{1, 1} && channels[1] == 1 &&
+           provablyLessEqual(channels[0], maxChannels) &&
            provablyLessEqual(minChannels, min(channels[0], channels[2])) &&
            source && strideOf(source->offset, index.back()) == 1;
   }

@@ -3,6 +3,7 @@
 // values; when the largest grows, the other two are scaled down to match.
 
 #include "codegen/Anchors.h"
+#include "codegen/Sums.h"
 #include "codegen/cuda/Generators.h"
 #include "codegen/cuda/Tiling.h"
 
@@ -39,15 +40,17 @@ public:
                {0, roundUp(width, WarpProduct::granule)}),
         queryTile(e, core.element, blockQueries, paddedWidth(depth)),
         keyTile(scoring.allocateRhs(paddedWidth(depth), blockKeys, keyStages)),
-        valueTile(
-            mixing.allocateRhs(blockKeys, paddedWidth(width), keyStages)) {}
+        valueTile(mixing.allocateRhs(blockKeys, paddedWidth(width), keyStages)),
+        isLong(!e.assumes({keys, core.maxPlainDepth() + 1})) {}
 
   void emit() {
     copyRows(op.getQuery(), firstQuery, queryTile);
     copyKeys(0);
     Values initial = mixing.zeros();
+    for (Value &mixed : initial)
+      mixed = stored(mixed);
     initial.append(rowCount, real(-INFINITY));
-    initial.append(rowCount, real(0));
+    initial.append(rowCount, stored(real(0)));
     Values end = e.loop(ceilDiv(keys, blockKeys), initial,
                         [&](const SymInt &step, ValueRange state) {
                           e.awaitCopies(0);
@@ -92,6 +95,9 @@ private:
   Real real(double value) {
     return {e, e.constant(scalarAttribute(e.f32, value))};
   }
+
+  /// `value`, in the type that the state's sums have.
+  Real stored(Value value) { return {e, isLong ? toDouble(e, value) : value}; }
 
   void copyRows(Value tensor, const SymInt &first, const SharedTile &tile) {
     copyTile(
@@ -158,17 +164,18 @@ private:
                       overRow(Combiner::Max, emitCombineLanes(e, Combiner::Max,
                                                               e.f32, weight)));
       // While all is masked, there is nothing to subtract.
-      Value isMasked = e.create<arith::CmpFOp>(arith::CmpFPredicate::OEQ,
-                                               highest, real(-INFINITY));
-      Value shift = emitSelect(e, isMasked, real(0), highest);
-      Real scale = (Real(e, largest) - shift).exp();
+      Value shift = unlessAllMasked({e, highest});
+      Real scale = stored((Real(e, largest) - shift).exp());
       weight = (Real(e, weight) - shift).exp();
-      total = scale * total + emitCombineLanes(e, Combiner::Sum, e.f32, weight);
+      total = scale * total +
+              stored(emitCombineLanes(e, Combiner::Sum, e.f32, weight));
       mixed = scale * mixed;
       largest = highest;
     }
-    state.mixed =
-        mix(weights, valueTile.stage(mod(step, keyStages)), state.mixed);
+    Values sums = mix(weights, valueTile.stage(mod(step, keyStages)),
+                      isLong ? mixing.zeros() : state.mixed);
+    for (auto [mixed, sum] : llvm::zip(state.mixed, sums))
+      mixed = isLong ? addToTotal(e, mixed, sum) : sum;
     return state;
   }
 
@@ -189,7 +196,13 @@ private:
 
   Values normalize(State state) {
     for (auto [mixed, part] : llvm::zip(state.mixed, state.totals)) {
+      if (isLong) {
+        mixed = roundTotal(e, mixed);
+        part = roundTotal(e, part);
+      }
       Real total(e, overRow(Combiner::Sum, part));
+      if (op.getMaskable())
+        total = atLeastOne(total);
       mixed = total.reciprocal() * mixed;
       // An empty sum is 0. A safe one is too, where the softmax would be NaN.
       Value counts = op.getSafe()
@@ -212,6 +225,8 @@ private:
   Span rows;
   WarpProduct scoring, mixing;
   SharedTile queryTile, keyTile, valueTile;
+  /// Whether the keys are so many that the state's sums are f64.
+  bool isLong;
 };
 
 int64_t sharedBytesFor(AttentionOp op, const Schedule &schedule) {

@@ -13,9 +13,9 @@
 
 namespace kerf::cuda {
 
-static Expected<Kernel> generateKernel(KernelOp op, StringRef name,
-                                       ArrayRef<SymInt> dimensions,
-                                       const Target &target) {
+Expected<Kernel> generateKernel(KernelOp op, StringRef name,
+                                ArrayRef<SymInt> dimensions,
+                                const Target &target) {
   OwningOpRef<ModuleOp> module =
       ModuleOp::create(UnknownLoc::get(op.getContext()));
   ModuleContext context{*module, SmallVector<SymInt>(dimensions)};
@@ -24,6 +24,10 @@ static Expected<Kernel> generateKernel(KernelOp op, StringRef name,
       BlockEmitter::declare(context, op, name, parameters);
   BlockEmitter e(context, function, op);
   BlockGenerator::generate(e, target);
+  if (e.sharedBytes > target.gpu->sharedBytes)
+    return makeError(
+        "schedule '{}' needs {} bytes of shared memory, but there are {}",
+        *op.getSchedule(), e.sharedBytes, target.gpu->sharedBytes);
   KERF_CHECK(expectSuccess(op.getContext(), [&] { return verify(*module); }));
   KERF_TRY(std::string text, printKernel(function, parameters, e.threads));
   return Kernel{.name = name.str(),
@@ -43,10 +47,6 @@ Expected<std::vector<Kernel>> generateKernels(func::FuncOp model,
   for (auto [number, op, kernel] : llvm::enumerate(distinct.kernels, kernels)) {
     KERF_TRY(kernel,
              generateKernel(op, symbolOf(op, number), dimensions, target));
-    if (kernel.sharedBytes > target.gpu->sharedBytes)
-      return makeError(
-          "schedule '{}' needs {} bytes of shared memory, but there are {}",
-          *op.getSchedule(), kernel.sharedBytes, target.gpu->sharedBytes);
   }
   return kernels;
 }

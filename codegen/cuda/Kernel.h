@@ -23,6 +23,10 @@ struct Kernel {
   int64_t registers = 0, spillBytes = 0;
 };
 
+/// The source of `op`, which has a schedule.
+Expected<Kernel> generateKernel(KernelOp op, StringRef name,
+                                ArrayRef<SymInt> dimensions,
+                                const Target &target);
 /// The source of each distinct kernel of the planned `model`.
 Expected<std::vector<Kernel>> generateKernels(func::FuncOp model,
                                               const Target &target);

@@ -9,6 +9,7 @@
 //    each. The last one to arrive adds up the parts, always in the same order.
 
 #include "codegen/Anchors.h"
+#include "codegen/Sums.h"
 #include "codegen/cuda/Generators.h"
 #include "codegen/cuda/Tiling.h"
 
@@ -151,29 +152,57 @@ private:
     Values carried = warp.zeros();
     size_t sumCount = carried.size();
     carried.append(loadFragments(0, 0));
-    carried =
-        e.loop(steps, carried, [&](const SymInt &step, ValueRange before) {
-          Values sums(before.take_front(sumCount)),
-              fragments(before.drop_front(sumCount));
-          // All warps had read the previous stage by the last barrier.
-          copy(step + tiling.stages - 1);
-          for (int64_t k = core.step(); k <= tiling.depth; k += core.step()) {
-            if (k == tiling.depth)
-              awaitNext();
-            Values next =
-                loadFragments(step + k / tiling.depth, k % tiling.depth);
-            sums =
-                warp.multiply(ArrayRef(fragments).take_front(lhsCount),
-                              ArrayRef(fragments).drop_front(lhsCount), sums);
-            fragments = next;
-          }
-          sums.append(fragments);
-          return sums;
-        });
+    auto advance = [&](const SymInt &step, ValueRange before) {
+      Values sums(before.take_front(sumCount)),
+          fragments(before.drop_front(sumCount));
+      // All warps had read the previous stage by the last barrier.
+      copy(step + tiling.stages - 1);
+      for (int64_t k = core.step(); k <= tiling.depth; k += core.step()) {
+        if (k == tiling.depth)
+          awaitNext();
+        Values next = loadFragments(step + k / tiling.depth, k % tiling.depth);
+        sums = warp.multiply(ArrayRef(fragments).take_front(lhsCount),
+                             ArrayRef(fragments).drop_front(lhsCount), sums);
+        fragments = next;
+      }
+      sums.append(fragments);
+      return sums;
+    };
+    bool isPlain = !getElementTypeOrSelf(carried[0]).isF32() ||
+                   e.assumes({steps * tiling.depth, core.maxPlainDepth() + 1});
+    carried = isPlain ? e.loop(steps, carried, advance)
+                      : loopInRuns(carried, sumCount, advance);
     e.awaitCopies(0);
     e.barrier();
     carried.truncate(sumCount);
     return carried;
+  }
+
+  /// The loop over the steps, with its first `sumCount` values, which start as
+  /// zeros, moved to f64 totals after each run of steps. Returns just those.
+  Values loopInRuns(ArrayRef<Value> initial, size_t sumCount,
+                    function_ref<Values(SymInt, ValueRange)> advance) {
+    int64_t runSteps = llvm::divideCeilSigned(maxSerialTerms, tiling.depth);
+    Values start(initial);
+    for (Value &sum : MutableArrayRef(start).take_front(sumCount))
+      sum = emptyTotal(e, sum);
+    Values end =
+        e.loop(ceilDiv(steps, runSteps), start,
+               [&](const SymInt &run, ValueRange before) {
+                 Values carried(initial.take_front(sumCount));
+                 llvm::append_range(carried, before.drop_front(sumCount));
+                 carried = e.loop(
+                     min(steps - run * runSteps, runSteps), carried,
+                     [&](const SymInt &i, ValueRange so) {
+                       return advance(e.assume(run * runSteps + i, steps), so);
+                     });
+                 for (size_t i = 0; i < sumCount; ++i)
+                   carried[i] = addToTotal(e, before[i], carried[i]);
+                 return carried;
+               });
+    return llvm::map_to_vector<4>(
+        ArrayRef(end).take_front(sumCount),
+        [&](Value total) { return roundTotal(e, total); });
   }
 
   //===- The epilogue -----------------------------------------------------===//

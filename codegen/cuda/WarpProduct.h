@@ -24,6 +24,10 @@ public:
   bool isTensor() const { return !tensorType.empty(); }
   /// The depth that is loaded and multiplied at a time.
   int64_t step() const { return (isTensor() ? 2 : 1) * chunkOf(element); }
+  /// The depth that is summed in f32 registers alone, as f64 totals would take
+  /// twice as many more. It covers the layers of ordinary networks; and tensor
+  /// cores round their factors far more than such a sum does.
+  int64_t maxPlainDepth() const { return isTensor() ? 1 << 17 : 1 << 13; }
 };
 
 /// How a tile holds the right-hand side.
