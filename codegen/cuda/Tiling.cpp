@@ -171,23 +171,26 @@ CostModel TilingGenerator::costModel(const Problem &problem) const {
   };
 }
 
-SmallVector<Schedule> TilingGenerator::suggest(const Problem &problem) const {
-  Product product(problem.anchor());
-  Core core = *coreFor(problem.anchor(), problem.target);
-  SmallVector<Choice> all = choices(problem);
+/// The depths of a step that are worth a guess: rows of 64 and 128 bytes. A
+/// conv does best with a tile inside one tap.
+static SmallVector<int64_t> likelyDepths(const Product &product, Core core,
+                                         const Choice &offered) {
+  SmallVector<int64_t> depths{offered.atMost(4 * chunkOf(core.element))};
+  if (int64_t deep = 2 * depths[0];
+      llvm::is_contained(offered.values, deep) && mod(product.depth, deep) == 0)
+    depths.push_back(deep);
+  return depths;
+}
+
+/// The best schedule for each shape of tile that fits `gpu`, from the fastest.
+static SmallVector<Schedule> rankTiles(const Product &product, Core core,
+                                       ArrayRef<Choice> choices,
+                                       const Gpu &gpu) {
   auto offered = [&](StringRef name) -> const Choice & {
     return *llvm::find_if(
-        all, [&](const Choice &choice) { return choice.name == name; });
+        choices, [&](const Choice &choice) { return choice.name == name; });
   };
-  // Rows of 64 and 128 bytes. A conv does best with a tile inside one tap.
-  SmallVector<int64_t> depths{
-      offered("depth").atMost(4 * chunkOf(core.element))};
-  if (int64_t deep = 2 * depths[0];
-      llvm::is_contained(offered("depth").values, deep) &&
-      mod(product.depth, deep) == 0)
-    depths.push_back(deep);
-
-  // The best of each shape of tile.
+  SmallVector<int64_t> depths = likelyDepths(product, core, offered("depth"));
   SmallVector<std::pair<double, Schedule>> ranked;
   for (int64_t rows : offered("rows").values) {
     for (int64_t columns : offered("columns").values) {
@@ -207,10 +210,10 @@ SmallVector<Schedule> TilingGenerator::suggest(const Problem &problem) const {
             schedule.choices["split"] = split;
             schedule.choices["stages"] =
                 std::clamp<int64_t>(steps + 1, 2, stages);
-            if (!fits(product, core, Tiling(schedule), *problem.target.gpu))
+            if (!fits(product, core, Tiling(schedule), gpu))
               continue;
-            double cycles = estimateCycles(product, core, Tiling(schedule),
-                                           *problem.target.gpu);
+            double cycles =
+                estimateCycles(product, core, Tiling(schedule), gpu);
             if (cycles < best.first)
               best = {cycles, schedule};
           }
@@ -221,12 +224,23 @@ SmallVector<Schedule> TilingGenerator::suggest(const Problem &problem) const {
     }
   }
   llvm::stable_sort(ranked, llvm::less_first());
-  auto *portable = llvm::find_if(ranked, [&](const auto &entry) {
-    return Tiling(entry.second).sharedBytes(core) <= Gpu::portableSharedBytes;
-  });
-  std::rotate(ranked.begin(), portable, portable + 1);
-  return llvm::to_vector(
-      llvm::make_second_range(ArrayRef(ranked).take_front(tilingSuggestions)));
+  return llvm::to_vector(llvm::make_second_range(ranked));
+}
+
+SmallVector<Schedule> TilingGenerator::suggest(const Problem &problem) const {
+  Product product(problem.anchor());
+  Core core = *coreFor(problem.anchor(), problem.target);
+  SmallVector<Choice> all = choices(problem);
+  // The default must fit any GPU. A search may use all that this one has.
+  Gpu portable = *problem.target.gpu;
+  portable.sharedBytes = Gpu::portableSharedBytes;
+  SmallVector<Schedule> suggestions{
+      rankTiles(product, core, all, portable).front()};
+  for (const Schedule &other :
+       rankTiles(product, core, all, *problem.target.gpu))
+    if (other != suggestions.front() && suggestions.size() < tilingSuggestions)
+      suggestions.push_back(other);
+  return suggestions;
 }
 
 } // namespace kerf::cuda

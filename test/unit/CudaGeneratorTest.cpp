@@ -64,5 +64,53 @@ TEST_F(CudaGenerators, ThreadsCompileEveryAnchor) {
   check("threads", 6, [&] { return movement(); });
 }
 
+/// These need no driver.
+class CudaDefaults : public ModelTest,
+                     public testing::WithParamInterface<const char *> {
+protected:
+  static Target targetFor(StringRef architectures) {
+    return Target::forGpu(valueOf(Gpu::forArchitectures(architectures)));
+  }
+
+  Problem product(Type type, int64_t rows, int64_t depth, int64_t columns) {
+    reset();
+    real = type;
+    return problemOf(matmul(input({rows, depth}), input({depth, columns})),
+                     targetFor(GetParam()));
+  }
+};
+
+TEST_P(CudaDefaults, ALargeProductHasLargeTiles) {
+  Schedule schedule =
+      suggestSchedules(product(graph.ops.getF16Type(), 4096, 4096, 4096))
+          .front();
+  EXPECT_GE(schedule["rows"] * schedule["columns"], 128 * 128)
+      << schedule.str();
+}
+
+TEST_P(CudaDefaults, FitAnyGpuAndAreNoWorseThanThoseForAll) {
+  // Rows, depth and columns: cubes, and the products of BERT and of ResNet.
+  constexpr int64_t shapes[][3] = {{4096, 4096, 4096}, {1024, 1024, 1024},
+                                   {128, 768, 3072},   {4096, 3072, 768},
+                                   {3136, 576, 64},    {1568, 4608, 512}};
+  for (Type type : {Type(graph.ops.getF16Type()), f32}) {
+    for (auto [rows, depth, columns] : shapes) {
+      Problem alone = product(type, rows, depth, columns), forAll = alone;
+      forAll.target = targetFor("all");
+      Schedule own = suggestSchedules(alone).front(),
+               common = suggestSchedules(forAll).front();
+      SCOPED_TRACE(formatText("{}x{}x{}: {} against {}", rows, depth, columns,
+                              own.str(), common.str()));
+      EXPECT_TRUE(isLegal(forAll, own));
+      CostModel cost = findGenerator(alone.target, "tiled")->costModel(alone);
+      EXPECT_LE(cost(own).cycles, cost(common).cycles);
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(EachArchitecture, CudaDefaults,
+                         testing::Values("sm_80", "sm_86", "sm_89", "sm_90",
+                                         "sm_100", "sm_120"));
+
 } // namespace
 } // namespace kerf::test
