@@ -1,10 +1,14 @@
 #include "codegen/cuda/Nvrtc.h"
 
+#include "ir/Files.h"
+
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Path.h"
+#include "llvm/Support/Program.h"
 #include "llvm/Support/Regex.h"
 
+#include <cerrno>
 #include <dlfcn.h>
 
 namespace kerf::cuda {
@@ -13,10 +17,9 @@ namespace {
 /// The first to know sm_100 and sm_120.
 constexpr int oldestNvrtc = 1208;
 
-/// The files to try, in order. A bare name is left to the system's search.
-SmallVector<std::string> nvrtcCandidates() {
-  if (const char *given = std::getenv("KERF_NVRTC"); given && *given)
-    return {given};
+/// The files to try first, in order. A bare name is left to the system's
+/// search.
+SmallVector<std::string> usualCandidates() {
   SmallVector<std::string> folders;
   for (const char *variable : {"CUDA_HOME", "CUDA_PATH"})
     if (const char *toolkit = std::getenv(variable); toolkit && *toolkit)
@@ -29,6 +32,31 @@ SmallVector<std::string> nvrtcCandidates() {
   SmallVector<std::string> files;
   for (const std::string &folder : folders)
     files.append({folder + "libnvrtc.so.13", folder + "libnvrtc.so.12"});
+  return files;
+}
+
+/// Where pip puts NVIDIA's packages, which come with PyTorch. The Python that
+/// is asked is the one that this process is, or else the PATH's.
+Expected<SmallVector<std::string>> pythonCandidates() {
+  StringRef self = program_invocation_name;
+  bool isPython = llvm::sys::path::filename(self).starts_with("python");
+  SmallVector<std::string> files;
+  llvm::ErrorOr<std::string> python =
+      llvm::sys::findProgramByName(isPython ? self : "python3");
+  if (!python)
+    return files;
+  KERF_TRY(PendingFile listing, PendingFile::temporary("txt"));
+  std::string listingPath(listing.path());
+  llvm::sys::ExecuteAndWait(
+      *python, {*python, "-c", R"(import sys; print(*sys.path, sep="\n"))"},
+      std::nullopt, {"", listingPath, ""});
+  KERF_TRY(auto folders, mapFile(listingPath));
+  // The first is empty, and stands for the current folder, which may be
+  // anyone's.
+  for (StringRef folder : llvm::split(folders->getBuffer(), '\n'))
+    if (!folder.empty())
+      files.append({folder.str() + "/nvidia/cu13/lib/libnvrtc.so.13",
+                    folder.str() + "/nvidia/cuda_nvrtc/lib/libnvrtc.so.12"});
   return files;
 }
 
@@ -53,8 +81,7 @@ Expected<int64_t> reported(StringRef log, StringRef pattern) {
 
 } // namespace
 
-Expected<Nvrtc> Nvrtc::load() {
-  SmallVector<std::string> candidates = nvrtcCandidates();
+std::optional<Nvrtc> Nvrtc::loadFirst(ArrayRef<std::string> candidates) {
   for (const std::string &file : candidates) {
     void *library = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
     if (!library)
@@ -87,12 +114,28 @@ Expected<Nvrtc> Nvrtc::load() {
     }
     dlclose(library);
   }
+  return std::nullopt;
+}
+
+Expected<Nvrtc> Nvrtc::load() {
+  const char *given = std::getenv("KERF_NVRTC");
+  bool isGiven = given && *given;
+  SmallVector<std::string> candidates =
+      isGiven ? SmallVector<std::string>{given} : usualCandidates();
+  std::optional<Nvrtc> nvrtc = loadFirst(candidates);
+  if (!nvrtc && !isGiven) { // This comes last, as it starts a process.
+    KERF_TRY(SmallVector<std::string> packaged, pythonCandidates());
+    nvrtc = loadFirst(packaged);
+  }
+  if (nvrtc)
+    return *nvrtc;
   return makeError(
       "compiling for CUDA needs NVRTC 12.8 or later, which was not found as "
-      "{}. "
-      "Install the CUDA Toolkit or NVIDIA's nvidia-cuda-nvrtc package, and if "
-      "need be set KERF_NVRTC to the library's path",
-      llvm::join(candidates, ", "));
+      "{}{}. Install the CUDA Toolkit or NVIDIA's nvidia-cuda-nvrtc package, "
+      "and "
+      "if need be set KERF_NVRTC to the library's path",
+      llvm::join(candidates, ", "),
+      isGiven ? "" : ", or in Python's site-packages");
 }
 
 Expected<const Nvrtc *> Nvrtc::get() {

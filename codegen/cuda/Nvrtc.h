@@ -29,6 +29,8 @@ private:
   };
 
   static Expected<Nvrtc> load();
+  /// The first of the files that is a whole NVRTC, and new enough.
+  static std::optional<Nvrtc> loadFirst(ArrayRef<std::string> candidates);
   static std::string fetch(Program program, const Output &output);
 
   int (*createProgram)(Program *, const char *source, const char *name, int,

@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <fstream>
+#include <regex>
 #include <sstream>
 
 namespace kerf::sim {
@@ -27,6 +28,18 @@ int Device::sharedBytes() const {
   if (capability == 80 || capability == 87)
     return 163 << 10;
   return capability >= 90 && capability < 120 ? 227 << 10 : 99 << 10;
+}
+
+std::string Device::withBug(const std::string &source) {
+  const char *given = std::getenv("KERF_SIM_BUG");
+  if (!given)
+    return source;
+  const std::string bug = given, arrow = "=>";
+  size_t middle = bug.find(arrow);
+  require(middle != std::string::npos, CUDA_ERROR_INVALID_VALUE,
+          "KERF_SIM_BUG must be PATTERN=>REPLACEMENT");
+  return std::regex_replace(source, std::regex(bug.substr(0, middle)),
+                            bug.substr(middle + arrow.size()));
 }
 
 Stream *Device::findStream(CUstream stream) {
@@ -59,8 +72,9 @@ void Device::launch(const Function &function, const Grid &grid) {
   if (report.empty())
     return;
   std::ostringstream line;
-  line << R"({"kernel": ")" << function.name << R"(", "blocks": )"
-       << grid.blocks << R"(, "global_requests": )" << counts.globalRequests
+  line << R"({"kernel": ")" << function.name << R"(", "image": ")"
+       << function.image << R"(", "blocks": )" << grid.blocks
+       << R"(, "global_requests": )" << counts.globalRequests
        << R"(, "global_sectors": )" << counts.globalSectors
        << R"(, "shared_requests": )" << counts.sharedRequests
        << R"(, "bank_conflicts": )" << counts.bankConflicts

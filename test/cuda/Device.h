@@ -37,12 +37,13 @@ struct Object {
   virtual ~Object() = default;
 };
 struct Function : Object {
-  std::string name;
+  std::string name, image;
   std::shared_future<HostKernel> code;
   int maxSharedBytes = 48 << 10;
 };
 struct Module : Object {
   std::string source;
+  std::string image; // As nvcc names it: sm_86 for a cubin, compute_86 for PTX.
   Function *function = nullptr;
 };
 struct Graph : Object {
@@ -60,7 +61,7 @@ struct Event : Object {
   std::shared_ptr<std::optional<std::chrono::steady_clock::time_point>> time;
 };
 
-/// The environment chooses it: KERF_SIM_ARCH, KERF_SIM_MEMORY, KERF_SIM_REPORT.
+/// The environment chooses it: see scripts/cuda-sim.
 class Device {
 public:
   static Device &get();
@@ -68,6 +69,8 @@ public:
   int capability = 90; // 0 if there is no device.
   int sharedBytes() const;
   size_t freeBytes = size_t(16) << 30;
+  /// A kernel's source, with the bug that KERF_SIM_BUG plants in it.
+  static std::string withBug(const std::string &source);
   Allocations memory;
   bool isInitialised = false;
   int contextUsers = 0;

@@ -31,8 +31,8 @@ void requireNoCapture() {
           "this thread is capturing");
 }
 
-/// Reads the architecture from the image itself.
-void requireRunnable(const DeviceImage *image) {
+/// Reads the architecture from the image itself, and returns `Module::image`.
+std::string requireRunnable(const DeviceImage *image) {
   const char *bytes = reinterpret_cast<const char *>(image + 1);
   int capability = gpu().capability;
   if (std::memcmp(bytes, ELFMAG, SELFMAG) == 0) {
@@ -43,13 +43,15 @@ void requireRunnable(const DeviceImage *image) {
     require(architecture / 10 == capability / 10 && architecture <= capability,
             CUDA_ERROR_NO_BINARY_FOR_GPU,
             "the cubin is for another architecture");
-    return;
+    return "sm_" + std::to_string(architecture);
   }
   const char *target = std::strstr(bytes, "\n.target sm_");
   require(target, CUDA_ERROR_INVALID_IMAGE,
           "the image is neither a cubin nor PTX");
-  require(std::strtol(std::strchr(target, '_') + 1, nullptr, 10) <= capability,
-          CUDA_ERROR_INVALID_PTX, "the PTX is for a later architecture");
+  long architecture = std::strtol(std::strchr(target, '_') + 1, nullptr, 10);
+  require(architecture <= capability, CUDA_ERROR_INVALID_PTX,
+          "the PTX is for a later architecture");
+  return "compute_" + std::to_string(architecture);
 }
 
 uintptr_t allocate(size_t bytes, uintptr_t tag) {
@@ -182,8 +184,11 @@ CUresult cuCtxPopCurrent(CUcontext *context) {
 CUresult cuModuleLoadData(CUmodule *module, const void *bytes) {
   const DeviceImage *image = static_cast<const DeviceImage *>(bytes) - 1;
   return answer(Context, [&] {
-    requireRunnable(image);
-    gpu().create<Module>(module).source = image->source;
+    std::string kind = requireRunnable(image),
+                source = Device::withBug(image->source);
+    auto &loaded = gpu().create<Module>(module);
+    loaded.source = source;
+    loaded.image = kind;
   });
 }
 
@@ -203,6 +208,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule handle,
             CUDA_ERROR_NOT_FOUND);
     module.function = &gpu().create<Function>(function);
     module.function->name = name;
+    module.function->image = module.image;
     module.function->code = HostKernel::build(module.source, name);
   });
 }

@@ -2,6 +2,10 @@
 
 import ctypes
 import itertools
+import json
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -10,7 +14,7 @@ import pytest
 
 import kerf
 from gpu_driver import Gpu, Library, Tensor
-from support import DIGITS, kerf_command, write_model
+from support import DIGITS, ROOT, kerf_command, write_model
 
 pytestmark = pytest.mark.usefixtures("simulator")
 TABLE = np.arange(40, dtype=np.float32).reshape(10, 4)
@@ -165,9 +169,25 @@ def test_threads_share_a_model(lookup):
             np.testing.assert_array_equal(y, 2 * TABLE[words])
 
 
-@pytest.mark.parametrize("arch", ["sm_86", "sm_89", "sm_90", "sm_103", "sm_120"])
-def test_a_later_device_takes_a_cubin_of_its_family_or_the_ptx(lookup, arch):
-    kerf_command("bench", lookup, "--time", "1ms", KERF_SIM_ARCH=arch)
+@pytest.mark.parametrize(
+    "compiled_for, device, image",
+    [
+        ("sm_80,sm_86,sm_90", "sm_80", "sm_80"),
+        ("sm_80,sm_86,sm_90", "sm_86", "sm_86"),
+        ("sm_80,sm_86,sm_90", "sm_89", "sm_86"),
+        ("sm_80,sm_86,sm_90", "sm_90", "sm_90"),
+        ("sm_80,sm_86,sm_90", "sm_120", "compute_80"),
+        ("sm_90,sm_100", "sm_103", "sm_100"),
+    ],
+)
+def test_a_device_takes_the_latest_cubin_of_its_family_or_else_the_ptx(
+    compiled_for, device, image, tmp_path
+):
+    report, options = tmp_path / "report.jsonl", ["--target", "cuda", "--arch", compiled_for]
+    kerf_command(
+        "verify", "op:Relu(x: [8])", *options, KERF_SIM_ARCH=device, KERF_SIM_REPORT=report
+    )
+    assert json.loads(report.read_text())["image"] == image
 
 
 @pytest.mark.parametrize(
@@ -201,6 +221,29 @@ def test_without_nvrtc_only_cuda_is_lacking(tmp_path):
     result = kerf_command(*command, "--target", "cuda", status=1, KERF_NVRTC=absent)
     assert "needs NVRTC" in result.stderr and not list(tmp_path.glob("m.*"))
     kerf_command(*command, KERF_NVRTC=absent)
+
+
+@pytest.mark.parametrize("caller", ["the command", "Python"])
+def test_nvrtc_is_found_in_site_packages(caller, tmp_path):
+    """PyTorch has brought it there. This machine's others are hidden."""
+    source = r"""
+        #include <dlfcn.h>
+        #include <string.h>
+        void *dlopen(const char *file, int mode) {
+          if (file && strstr(file, "libnvrtc.so") && !strstr(file, "site-packages")) return 0;
+          return ((void *(*)(const char *, int))dlsym(RTLD_NEXT, "dlopen"))(file, mode);
+        }"""
+    hider = tmp_path / "hider.so"
+    command = ["clang-22", "-D_GNU_SOURCE", "-shared", "-fPIC", "-xc", "-", "-o", hider]
+    subprocess.run(command, input=source, text=True, check=True)
+    arguments = ["compile", "op:Relu(x: [8])", "--target", "cuda", "-o", tmp_path / "m.so"]
+    hidden = {"LD_PRELOAD": str(hider), "PATH": str(tmp_path)}
+    if caller == "Python":
+        environment = os.environ | hidden | {"PYTHONPATH": str(ROOT / "build/python")}
+        subprocess.run([sys.executable, "-m", "kerf", *arguments], env=environment, check=True)
+    else:
+        assert "site-packages" in kerf_command(*arguments, status=1, **hidden).stderr
+        kerf_command(*arguments, **hidden | {"PATH": os.path.dirname(sys.executable)})
 
 
 def test_profile_times_each_kernel():
