@@ -268,6 +268,9 @@ ExitStatus run(const std::vector<std::string> &arguments,
   verify->add_option(
       "--random-schedules", invocation.compile.scheduleSeed,
       "Draw schedules from all that tuning might choose, with this seed");
+  verify->add_flag(
+      "--each-kernel", invocation.eachKernel,
+      "Compare every kernel's result too, even if the outputs match");
   execute
       ->add_option("--top", invocation.top,
                    "Print the largest elements of each output row")

@@ -19,7 +19,7 @@ struct Invocation {
   double seconds = 0;
   std::optional<double> tolerance;
   int64_t top = 0;
-  bool json = false;
+  bool json = false, eachKernel = false;
   TuningOptions tuning;
 };
 
