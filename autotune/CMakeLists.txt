@@ -12,6 +12,7 @@ kerf_library(KerfAutotune USES KerfCodegen KerfDevice KerfLoader SQLite::SQLite3
   Sqlite.cpp
   Surrogate.cpp
   Task.cpp
+  TrialSizes.cpp
   Tuner.cpp
   WholeModel.cpp)
 

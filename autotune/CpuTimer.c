@@ -118,7 +118,9 @@ static void evictWeights(const LoadedLibrary *library) {
       kerfEvict(base + segments[i].p_vaddr, segments[i].p_memsz);
 }
 
-static bool sample(const Subject *subject, bool isCold, double *seconds) {
+static bool sample(const Subject *subject, enum RunnerSampling sampling,
+                   double *seconds) {
+  bool isCold = sampling == RunnerCold;
   if (isCold)
     evictWeights(subject->library);
   wakeHelpers();

@@ -1,14 +1,15 @@
-// Times with events, on the device. A warm kernel is shorter than a launch, so
-// many runs are captured into one graph, as the kernels of a model are.
+// Times with events, on the device. They resolve about half a microsecond, and
+// a kernel may be shorter than its launch. So each time is that of many runs.
 
 #include "autotune/Timer.h"
 #include "runtime/cuda/Driver.h"
 
 #include <stdio.h>
 
-/// Events resolve about half a microsecond.
-static const double minGraphSeconds = 100e-6;
-enum { MaxRunsPerGraph = 32 };
+/// What a sample must last for the events to resolve the tuner's margins: 1%
+/// for a kernel, and 0.3% for a model.
+static const double minKernelSeconds = 100e-6, minModelSeconds = 1e-3;
+enum { MaxKernelRuns = 32, MaxModelRuns = 256 };
 
 static Driver driver;
 static CudaStream stream;
@@ -60,43 +61,82 @@ static bool copy(void *to, const void *from, size_t bytes) {
   return CU(&calls, cuStreamSynchronize, stream);
 }
 
-static bool timeRuns(const Subject *subject, int runs, bool isCold,
-                     double *seconds) {
-  Calls calls = newCalls();
+static void enqueue(Calls *calls, const Subject *subject, int runs) {
+  for (int run = 0; run < runs && calls->status == KERF_OK; ++run)
+    calls->status = kerf_enqueue(subject->context, stream, subject->inputs,
+                                 subject->inputCount, subject->outputs,
+                                 subject->outputCount, &kerfRunnerError);
+}
+
+/// The seconds from `before` until all that is queued has ended.
+static double secondsSinceBefore(Calls *calls) {
+  float milliseconds = 0;
+  CU(calls, cuEventRecord, after, stream);
+  CU(calls, cuEventSynchronize, after);
+  CU(calls, cuEventElapsedTime, &milliseconds, before, after);
+  return milliseconds * 1e-3;
+}
+
+/// Captures the runs of a kernel into one graph, as the kernels of a model are.
+static double timeKernel(Calls *calls, const Subject *subject, int runs,
+                         bool isCold) {
   CudaGraph recording = NULL;
   CudaExecutable graph = NULL;
-  if (!CU(&calls, cuStreamBeginCapture, stream, CudaCaptureThreadLocal))
-    return false;
-  for (int run = 0; run < runs && calls.status == KERF_OK; ++run)
-    calls.status = kerf_enqueue(subject->context, stream, subject->inputs,
-                                subject->inputCount, subject->outputs,
-                                subject->outputCount, &kerfRunnerError);
-  CU_ANYWAY(&calls, cuStreamEndCapture, stream, &recording);
-  CU(&calls, cuGraphInstantiateWithFlags, &graph, recording, 0);
+  if (!CU(calls, cuStreamBeginCapture, stream, CudaCaptureThreadLocal))
+    return 0;
+  enqueue(calls, subject, isCold ? 1 : runs);
+  CU_ANYWAY(calls, cuStreamEndCapture, stream, &recording);
+  CU(calls, cuGraphInstantiateWithFlags, &graph, recording, 0);
 
   // The first launch uploads the graph. It, or the ballast, also keeps the
   // device busy while the timed launch is queued.
-  float milliseconds = 0;
-  CU(&calls, cuGraphLaunch, graph, stream);
-  if (isCold)
-    CU(&calls, cuMemsetD8Async, ballast, 0, ballastBytes, stream);
-  CU(&calls, cuEventRecord, before, stream);
-  CU(&calls, cuGraphLaunch, graph, stream);
-  CU(&calls, cuEventRecord, after, stream);
-  CU(&calls, cuEventSynchronize, after);
-  CU(&calls, cuEventElapsedTime, &milliseconds, before, after);
-  *seconds = milliseconds * 1e-3 / runs;
+  CU(calls, cuGraphLaunch, graph, stream);
+  double seconds = 0;
+  // The ballast must come between cold runs, so each of those is timed apart.
+  for (int launch = 0; launch < (isCold ? runs : 1); ++launch) {
+    if (isCold)
+      CU(calls, cuMemsetD8Async, ballast, 0, ballastBytes, stream);
+    CU(calls, cuEventRecord, before, stream);
+    CU(calls, cuGraphLaunch, graph, stream);
+    seconds += secondsSinceBefore(calls);
+  }
   if (graph)
-    CU_ANYWAY(&calls, cuGraphExecDestroy, graph);
+    CU_ANYWAY(calls, cuGraphExecDestroy, graph);
   if (recording)
-    CU_ANYWAY(&calls, cuGraphDestroy, recording);
-  return calls.status == KERF_OK;
+    CU_ANYWAY(calls, cuGraphDestroy, recording);
+  return seconds / runs;
 }
 
-static bool sample(const Subject *subject, bool isCold, double *seconds) {
-  return timeRuns(subject, 1, isCold, seconds) &&
-         (isCold || *seconds >= minGraphSeconds ||
-          timeRuns(subject, MaxRunsPerGraph, false, seconds));
+/// A model launches its own graph, or else waits for data, and then no graph of
+/// ours could capture it. One more run goes first, to keep the device busy.
+static double timeModel(Calls *calls, const Subject *subject, int runs) {
+  enqueue(calls, subject, 1);
+  CU(calls, cuEventRecord, before, stream);
+  enqueue(calls, subject, runs);
+  return secondsSinceBefore(calls) / runs;
+}
+
+static double timeRuns(Calls *calls, const Subject *subject,
+                       enum RunnerSampling sampling, int runs) {
+  return sampling == RunnerWhole
+             ? timeModel(calls, subject, runs)
+             : timeKernel(calls, subject, runs, sampling == RunnerCold);
+}
+
+static bool sample(const Subject *subject, enum RunnerSampling sampling,
+                   double *seconds) {
+  Calls calls = newCalls();
+  bool isModel = sampling == RunnerWhole;
+  double wanted = isModel ? minModelSeconds : minKernelSeconds;
+  int most = isModel ? MaxModelRuns : MaxKernelRuns;
+  *seconds = timeRuns(&calls, subject, sampling, 1);
+  if (*seconds < wanted) {
+    // A warm kernel's first time is mostly its launch, and says too little.
+    bool takesMost = sampling == RunnerWarm || *seconds * most < wanted;
+    *seconds = timeRuns(&calls, subject, sampling,
+                        takesMost ? most : (int)(wanted / *seconds) + 1);
+  }
+  return calls.status == KERF_OK;
 }
 
 const Timer kerfCudaTimer = {start, stop, allocate, release, copy, sample};

@@ -129,6 +129,22 @@ Expected<bool> Database::checkSchema() {
 
 //===- Reading ------------------------------------------------------------===//
 
+Expected<TuningKey> Database::storedKey(TuningKey wanted) {
+  KERF_TRY(
+      Sqlite::Rows rows,
+      file.query("SELECT target FROM tasks WHERE device = ?1 AND "
+                 "threads = ?3 AND generator_version = ?4 AND kernel = ?5 "
+                 "ORDER BY winner ISNULL, "
+                 "(SELECT count(*) FROM trials WHERE task = id) DESC, target",
+                 withKey(wanted)));
+  auto found = llvm::find_if(rows, [&](const std::vector<std::string> &row) {
+    return instructionSetOf(row[0]) == instructionSetOf(wanted.target);
+  });
+  if (found != rows.end())
+    wanted.target = found->front();
+  return wanted;
+}
+
 Expected<std::optional<Schedule>> Database::winner(const TuningKey &key) {
   KERF_TRY(Sqlite::Rows rows,
            file.query(
@@ -235,10 +251,12 @@ Error Database::setWinner(const TuningKey &key, StringRef schedule,
                       withKey(key, schedule.str()));
 }
 
-Error Database::record(const TaskRecord &task, const Trial &trial) {
+Error Database::record(const TaskRecord &task, const Trial &trial,
+                       const std::optional<RunRecord> &run) {
   return file.transaction([&]() -> Error {
     KERF_CHECK(addTask(task));
-    return addTrial(task.key, trial, "true");
+    KERF_CHECK(addTrial(task.key, trial, "true"));
+    return run ? record(*run) : Error::success();
   });
 }
 

@@ -17,6 +17,10 @@ public:
   /// $KERF_DB, or else a file in the user's cache folder.
   static std::string defaultPath();
 
+  /// The key of the record that applies to `wanted`, which may differ from it
+  /// in its cache sizes. Of several, it is the most tried one that has a
+  /// winner. If there is none, it is `wanted`.
+  Expected<TuningKey> storedKey(TuningKey wanted);
   Expected<std::optional<Schedule>> winner(const TuningKey &key);
   /// Fills in the winner and the trials of `task`.
   Error load(TaskRecord &task);
@@ -25,8 +29,11 @@ public:
   /// Sorted by their keys.
   Expected<Records> everything();
 
-  /// Replaces an earlier trial of the schedule, unless that failed.
-  Error record(const TaskRecord &task, const Trial &trial);
+  /// Replaces an earlier trial of the schedule, unless that failed. `run` is
+  /// stored in the same transaction, so that its count is right whenever it
+  /// ends.
+  Error record(const TaskRecord &task, const Trial &trial,
+               const std::optional<RunRecord> &run = {});
   /// Does nothing if the schedule has failed, as another process may have seen.
   Error crown(const TaskRecord &task, StringRef schedule);
   Error record(const RunRecord &run);

@@ -39,9 +39,27 @@ __attribute__((target("clflushopt"))) void kerfEvict(const char *begin,
   _mm_mfence();
 }
 #else
+#include <sched.h>
+
+/// Big and little cores each have an identity of their own. Asking the last
+/// core gives the same name wherever this thread happens to be.
+static void moveToLastCore(void) {
+  for (int core = CPU_SETSIZE - 1; core >= 0; --core) {
+    cpu_set_t only;
+    CPU_ZERO(&only);
+    CPU_SET(core, &only);
+    if (sched_setaffinity(0, sizeof only, &only) == 0)
+      return;
+  }
+}
+
 void kerfDeviceName(char *name, size_t room) {
+  cpu_set_t allowed;
+  sched_getaffinity(0, sizeof allowed, &allowed);
+  moveToLastCore();
   unsigned long identity = 0; // Linux emulates this read for programs.
-  __asm__("mrs %0, midr_el1" : "=r"(identity));
+  __asm__ volatile("mrs %0, midr_el1" : "=r"(identity) : : "memory");
+  sched_setaffinity(0, sizeof allowed, &allowed);
   snprintf(name, room, "Arm (%lx)", identity >> 4);
 }
 

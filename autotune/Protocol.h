@@ -51,10 +51,19 @@ typedef struct RunnerDevice {
   int32_t capability; // Of a GPU.
 } RunnerDevice;
 
+/// What one time is of.
+enum RunnerSampling {
+  /// A kernel, as it runs within a model whose weights stay in the caches.
+  RunnerWarm,
+  /// The same, with its weights evicted before each run.
+  RunnerCold,
+  /// A model, as its users run it. On a GPU, that is its own graph.
+  RunnerWhole,
+};
+
 typedef struct RunnerTiming {
   uint32_t rounds;
-  /// Whether to evict the weights from the caches before each run.
-  uint32_t isCold;
+  uint32_t sampling; // A `RunnerSampling`.
   /// If not 0: the model's number of kernels, which are each to be timed.
   uint32_t kernels;
 } RunnerTiming;

@@ -51,7 +51,7 @@ Expected<double> Racetrack::open(Contest &contest) {
     contest.standardLibrary = contest.library;
   seated = nullptr;
   KERF_CHECK(seat(contest));
-  KERF_TRY(std::vector<double> seconds, runner.time({rounds, isCold}));
+  KERF_TRY(std::vector<double> seconds, runner.time({rounds, sampling}));
   std::erase(seconds, 0); // Of the empty slot.
   return contest.seconds = seconds.empty() ? 0 : median(seconds);
 }
@@ -60,7 +60,7 @@ Error Racetrack::timeRounds(const Contest &contest, uint32_t rounds,
                             std::vector<double> &ratios) {
   rounds *=
       uint32_t(std::clamp(roundSeconds / contest.seconds, 1.0, maxRepeats));
-  KERF_TRY(std::vector<double> seconds, runner.time({rounds, isCold}));
+  KERF_TRY(std::vector<double> seconds, runner.time({rounds, sampling}));
   for (size_t i = 0; i < seconds.size(); i += RunnerSlots)
     ratios.push_back(
         seconds[i] > 0 && seconds[i + 1] > 0 ? seconds[i + 1] / seconds[i] : 1);

@@ -30,7 +30,8 @@ class Racetrack {
 public:
   /// If `isCold`, the weights are evicted from the caches before each run.
   Racetrack(Runner &runner, Build build, bool isCold)
-      : runner(runner), build(std::move(build)), isCold(isCold) {}
+      : runner(runner), build(std::move(build)),
+        sampling(isCold ? RunnerCold : RunnerWarm) {}
 
   /// Builds and checks the incumbent, and returns its time.
   Expected<double> open(Contest &contest);
@@ -47,7 +48,7 @@ private:
 
   Runner &runner;
   Build build;
-  bool isCold;
+  RunnerSampling sampling;
   const Contest *seated = nullptr;
   double seatedRunSeconds = 0;
 };

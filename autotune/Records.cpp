@@ -166,6 +166,14 @@ std::string TuningKey::id() const {
 
 std::string TuningKey::kernelId() const { return shortHash(kernel); }
 
+std::string instructionSetOf(StringRef target) {
+  SmallVector<StringRef> words(llvm::split(target, ' '));
+  llvm::erase_if(words, [](StringRef word) {
+    return word.starts_with("l1=") || word.starts_with("l2=");
+  });
+  return llvm::join(words, " ");
+}
+
 TaskRecord TaskRecord::of(const Problem &problem, StringRef device) {
   KernelOp kernel = problem.kernel;
   Operation *anchor = kernel.getAnchor();

@@ -11,7 +11,7 @@ namespace kerf {
 /// All that a timing depends on. A record applies only under its own key.
 struct TuningKey {
   std::string device; // As its runner names it.
-  std::string target; // `Target::str`: the instructions that code may use.
+  std::string target; // `Target::str`; see `instructionSetOf`.
   int64_t threads = 0;
   int64_t generator = generatorVersion;
   std::string kernel; // Its signature, and what may be assumed of its weights.
@@ -22,6 +22,11 @@ struct TuningKey {
   std::string kernelId() const;
   auto operator<=>(const TuningKey &) const = default;
 };
+
+/// The part of a key's `target` that must match. The rest is the cache sizes,
+/// which only say what default schedules were chosen for. The device's name
+/// implies them, and on a hybrid CPU they are those of whichever core asked.
+std::string instructionSetOf(StringRef target);
 
 struct Trial {
   std::string schedule;

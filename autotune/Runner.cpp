@@ -6,8 +6,10 @@
 
 #include "llvm/ADT/StringExtras.h"
 
+#include <chrono>
 #include <csignal>
 #include <cstring>
+#include <fcntl.h>
 #include <poll.h>
 #include <spawn.h>
 #include <sys/socket.h>
@@ -42,10 +44,19 @@ Expected<Device> Runner::connect() {
   int ends[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
     return makeError("cannot connect to {}: {}", command, std::strerror(errno));
+  // The command must not share our standard error. ssh makes it non-blocking,
+  // for all who have it, and leaves it so when it is killed.
+  int errorEnds[2];
+  if (pipe2(errorEnds, O_CLOEXEC) != 0) {
+    llvm::for_each(ends, close);
+    return makeError("cannot connect to {}: {}", command, std::strerror(errno));
+  }
+  fcntl(errorEnds[0], F_SETFL, O_NONBLOCK);
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
   posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, errorEnds[1], STDERR_FILENO);
   // In a group of its own, or Ctrl-C would look like a candidate's crash.
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
@@ -56,7 +67,9 @@ Expected<Device> Runner::connect() {
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   close(ends[1]);
+  close(errorEnds[1]);
   socket = ends[0];
+  messages = errorEnds[0];
   if (failure) {
     process = 0;
     stop();
@@ -87,9 +100,39 @@ std::string Runner::stop() {
     kill(-process, SIGKILL);
     waitpid(std::exchange(process, 0), &status, 0);
   }
+  relayMessages();
+  if (messages >= 0)
+    close(std::exchange(messages, -1));
   return WIFSIGNALED(status)
              ? strsignal(WTERMSIG(status))
              : formatText("exit status {}", WEXITSTATUS(status));
+}
+
+void Runner::relayMessages() {
+  std::array<char, 1 << 16> text; // All that a pipe holds.
+  ssize_t length =
+      messages >= 0 ? read(messages, text.data(), text.size()) : -1;
+  if (length > 0)
+    llvm::errs() << StringRef(text.data(), length);
+  else if (length == 0)
+    close(std::exchange(messages, -1));
+}
+
+bool Runner::awaitSocket(bool isSending, uint32_t seconds) {
+  using namespace std::chrono;
+  auto deadline = steady_clock::now() + std::chrono::seconds(seconds);
+  for (auto now = steady_clock::now(); now < deadline;
+       now = steady_clock::now()) {
+    pollfd wanted[] = {{socket, short(isSending ? POLLOUT : POLLIN), 0},
+                       {messages, POLLIN, 0}};
+    poll(wanted, std::size(wanted),
+         int(ceil<milliseconds>(deadline - now).count()));
+    if (wanted[1].revents != 0)
+      relayMessages();
+    if (wanted[0].revents != 0)
+      return true;
+  }
+  return false;
 }
 
 Error Runner::transfer(char *bytes, size_t length, bool isSending) {
@@ -97,8 +140,7 @@ Error Runner::transfer(char *bytes, size_t length, bool isSending) {
   // The runner reports a hang itself, so a longer silence is the connection's.
   constexpr uint32_t grace = 15;
   while (length > 0) {
-    pollfd wanted{socket, short(isSending ? POLLOUT : POLLIN), 0};
-    if (poll(&wanted, 1, int(patience + grace) * 1000) == 0) {
+    if (!awaitSocket(isSending, patience + grace)) {
       stop();
       return makeError("`{}` did not answer for {} s", command,
                        patience + grace);

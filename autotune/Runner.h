@@ -52,6 +52,10 @@ private:
   Expected<std::string> request(RunnerRequest code, int64_t argument,
                                 StringRef bytes);
   Error transfer(char *bytes, size_t length, bool isSending);
+  /// Waits until the socket can send or receive. False if the time runs out.
+  bool awaitSocket(bool isSending, uint32_t seconds);
+  /// Passes on what the command has written to its standard error.
+  void relayMessages();
   /// Ends the process, and says how it went.
   std::string stop();
 
@@ -59,7 +63,7 @@ private:
   int64_t threads;
   Device device;
   pid_t process = 0;
-  int socket = -1;
+  int socket = -1, messages = -1;
   bool isCutOff = false;
 };
 

@@ -136,7 +136,7 @@ static bool setInputs(const char *bytes, size_t length) {
 }
 
 /// Runs the slot once, or has the timer take a sample if `seconds` is given.
-static bool invoke(Slot *slot, bool isCold, double *seconds) {
+static bool invoke(Slot *slot, enum RunnerSampling sampling, double *seconds) {
   if (!slot->context || tensorCount <= inputCount)
     return fail("the slot is empty, or there are no inputs");
   size_t outputCount = tensorCount - inputCount;
@@ -145,7 +145,7 @@ static bool invoke(Slot *slot, bool isCold, double *seconds) {
   Subject subject = {&slot->library, slot->context, tensors,
                      outputs,        inputCount,    outputCount};
   if (seconds)
-    return timer->sample(&subject, isCold, seconds);
+    return timer->sample(&subject, sampling, seconds);
   slot->hasRun = kerf_run(slot->context, tensors, inputCount, outputs,
                           outputCount, &kerfRunnerError) == KERF_OK;
   return slot->hasRun;
@@ -161,7 +161,7 @@ static bool run(Slot *slot) {
   memset(elements, 0xff, output->bytes);
   bool isDone =
       (!output->data || timer->copy(output->data, elements, output->bytes)) &&
-      invoke(slot, false, NULL) &&
+      invoke(slot, RunnerWarm, NULL) &&
       (!output->data || timer->copy(elements, output->data, output->bytes)) &&
       reply(RunnerDone, elements, output->bytes);
   free(elements);
@@ -170,12 +170,12 @@ static bool run(Slot *slot) {
 
 static bool timeSlot(Slot *slot, RunnerTiming timing, double *seconds) {
   // A first run allocates, which is slow, and which no CUDA graph can capture.
-  if (!slot->hasRun && !invoke(slot, false, NULL))
+  if (!slot->hasRun && !invoke(slot, RunnerWarm, NULL))
     return false;
   if (timing.kernels == 0)
-    return invoke(slot, timing.isCold, seconds);
+    return invoke(slot, timing.sampling, seconds);
   kerf_time_kernels(slot->context, seconds);
-  bool isDone = invoke(slot, false, NULL);
+  bool isDone = invoke(slot, RunnerWarm, NULL);
   kerf_time_kernels(slot->context, NULL);
   return isDone;
 }

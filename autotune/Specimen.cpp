@@ -1,9 +1,11 @@
 #include "autotune/Specimen.h"
 
+#include "autotune/TrialSizes.h"
 #include "codegen/Program.h"
 #include "ir/Builder.h"
 #include "ir/Evaluator.h"
 #include "ir/Folding.h"
+#include "ir/TypicalSizes.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -38,8 +40,22 @@ Literal randomLiteral(TensorType type, std::mt19937 &random) {
       random);
 }
 
+/// `value`, with dimensions that typically have `sizes`, and of which none is
+/// late: a specimen's inputs give them all, before it runs.
+static SymInt givenByInputs(const SymInt &value, const DimensionSizes &sizes) {
+  return value.substitute([&](const Atom &symbol) -> std::optional<SymInt> {
+    if (symbol.kind != Atom::Kind::Dimension)
+      return std::nullopt;
+    bool wasLate = symbol.name.starts_with(lateMark);
+    return SymInt::dimension(
+        wasLate ? "#" + symbol.name : symbol.name,
+        {symbol.sizes.min, sizes.at(symbol.name), symbol.sizes.max});
+  });
+}
+
 Expected<Specimen> Specimen::of(const Problem &problem) {
   KernelOp kernel = problem.kernel;
+  KERF_TRY(DimensionSizes sizes, trialSizesFor(kernel));
   Specimen specimen;
   Location location = kernel.getLoc();
   specimen.module = ModuleOp::create(location);
@@ -69,7 +85,8 @@ Expected<Specimen> Specimen::of(const Problem &problem) {
                                              borrowed.toAttribute()));
     } else {
       Value flat = body->addArgument(
-          type.withShape(SymInt(type.getNumElements().typical())), location);
+          type.withShape(bindDimensions(type.getNumElements(), sizes)),
+          location);
       operands.map(input, ReshapeOp::create(graph.ops, location, type, flat));
     }
   }
@@ -77,17 +94,32 @@ Expected<Specimen> Specimen::of(const Problem &problem) {
   func::ReturnOp::create(graph.ops, location, copy->getResults());
   model.setType(graph.ops.getFunctionType(body->getArgumentTypes(),
                                           copy->getResultTypes()));
+  specimen.module = withSizes(*specimen.module, [&](const SymInt &value) {
+    return givenByInputs(value, sizes);
+  });
+  KERF_CHECK(specimen.makeUpInputs(problem.target));
+  return specimen;
+}
 
+Error Specimen::makeUpInputs(const Target &target) {
+  func::FuncOp model = *module->getOps<func::FuncOp>().begin();
   std::mt19937 random;
   std::vector<Literal> inputs;
-  for (Value input : body->getArguments()) {
+  for (Value input : model.getArguments())
     inputs.push_back(randomLiteral(typeOf(input), random));
-    specimen.inputBytes.append(inputs.back().data(), inputs.back().byteSize());
+  std::vector<Literal> outputs;
+  // Where even 1 is too large an index, 0 is not.
+  if (llvm::errorToBool(evaluateModel(model, inputs).moveInto(outputs))) {
+    for (const Literal &input : inputs)
+      if (input.elementType().isInteger())
+        std::fill_n(input.data(), input.byteSize(), 0);
+    KERF_CHECK(evaluateModel(model, inputs).moveInto(outputs));
   }
-  KERF_TRY(std::vector<Literal> outputs, evaluateModel(model, inputs));
-  specimen.tolerance = toleranceFor(model, problem.target);
-  specimen.expected = outputs.front();
-  return specimen;
+  for (const Literal &input : inputs)
+    inputBytes.append(input.data(), input.byteSize());
+  tolerance = toleranceFor(model, target);
+  expected = outputs.front();
+  return Error::success();
 }
 
 OwningOpRef<ModuleOp> Specimen::scheduled(const Schedule &schedule) const {

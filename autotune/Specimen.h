@@ -18,8 +18,8 @@ Literal randomLiteral(TensorType type, std::mt19937 &random);
 /// The `relativeError` that rounding explains in any one kernel of `model`.
 double toleranceFor(func::FuncOp model, const Target &target);
 
-/// A model of just one kernel, with its real weights, made-up inputs at typical
-/// sizes, and the evaluator's result for them.
+/// A model of just one kernel, with its real weights, made-up inputs at its
+/// `trialSizesFor`, and the evaluator's result for them.
 class Specimen {
 public:
   static Expected<Specimen> of(const Problem &problem);
@@ -32,6 +32,9 @@ public:
   Error check(StringRef elements) const;
 
 private:
+  /// Also works out the result for them.
+  Error makeUpInputs(const Target &target);
+
   OwningOpRef<ModuleOp> module;
   std::vector<Literal> weights; // The module points into these.
   std::string inputBytes;

@@ -22,29 +22,27 @@ Task::Task(const Problem &problem, TaskRecord loaded, Workshop &shop)
       finished(!shop.options.kernels.empty() &&
                !shop.options.kernels.contains(record.key.kernelId())) {
   winner = best = legalSchedule(problem, record.winner).value_or(standard);
-  if (!finished)
-    resume();
+  if (const Trial *first = record.find(standard.str());
+      !finished && first && first->failure.empty())
+    resume(first->nanoseconds);
 }
 
 /// An earlier run may have found a best that it had no time to confirm.
-void Task::resume() {
+void Task::resume(int64_t defaultNanoseconds) {
   constexpr double margin = 0.99;
-  const Trial *first = record.find(standard.str()),
-              *fastest = record.find(winner.str());
-  if (!first || !fastest || first->nanoseconds == 0)
-    return;
-  progress.defaultSeconds = double(first->nanoseconds) * 1e-9;
-  for (const Trial &trial : record.trials) {
-    double &ratio = ratios[trial.schedule] = INFINITY;
-    if (!trial.failure.empty())
-      continue;
-    ratio = double(trial.nanoseconds) / double(first->nanoseconds);
-    if (std::optional<Schedule> schedule =
-            legalSchedule(problem, trial.schedule);
-        schedule &&
-        double(trial.nanoseconds) < margin * double(fastest->nanoseconds))
-      std::tie(fastest, best) = std::pair(&trial, *schedule);
-  }
+  progress.defaultSeconds = double(defaultNanoseconds) * 1e-9;
+  for (const Trial &trial : record.trials)
+    ratios[trial.schedule] =
+        trial.failure.empty()
+            ? double(trial.nanoseconds) / double(defaultNanoseconds)
+            : INFINITY;
+  ratios[standard.str()] = 1;
+  best = winner;
+  double least = ratios.try_emplace(winner.str(), 1).first->second;
+  for (const auto &[text, ratio] : ratios)
+    if (std::optional<Schedule> schedule = legalSchedule(problem, text);
+        schedule && ratio < margin * least)
+      std::tie(least, best) = std::pair(ratio, *schedule);
 }
 
 //===- Searching ----------------------------------------------------------===//
@@ -76,18 +74,30 @@ Error Task::begin() {
     return Error::success();
   }
 
+  if (ratios.empty())
+    KERF_CHECK(recordDefault(*seconds));
+  if (record.winner != winner.str())
+    KERF_CHECK(shop.database.crown(record, winner.str()));
   for (const auto &[text, ratio] : ratios)
     if (std::optional<Schedule> schedule = legalSchedule(problem, text))
       search->observe(*schedule, ratio);
-  if (ratios.empty()) {
-    progress.defaultSeconds = *seconds;
-    ++progress.trials;
-    KERF_CHECK(note(standard, {.ratio = 1}));
-    KERF_CHECK(confirm());
-  }
   seedSearch();
   propose();
   return Error::success();
+}
+
+/// The record may have trials already, from when another schedule was the
+/// default: on another kind of core, or in an earlier release.
+Error Task::recordDefault(double seconds) {
+  resume(nanosecondsOf(seconds));
+  KERF_CHECK(note(standard, {.ratio = 1}));
+  return best == standard ? Error::success() : seatBest();
+}
+
+Error Task::seatBest() {
+  contest->incumbent = best;
+  contest->ratio = ratios[best.str()];
+  return shop.track.open(*contest).takeError();
 }
 
 Expected<double> Task::openContest() {
@@ -121,7 +131,6 @@ void Task::propose() {
 Error Task::challenge() {
   Schedule candidate = next->schedule;
   KERF_TRY(Verdict verdict, shop.track.challenge(*contest, candidate));
-  ++progress.trials;
   if (!verdict.failure.empty() && progress.failures++ == 0)
     progress.firstFailure = verdict.failure;
   trialsSinceWin = verdict.wins ? 0 : trialsSinceWin + 1;
@@ -130,49 +139,42 @@ Error Task::challenge() {
     shop.precedents.emplace_back(record).winner = candidate.str();
   }
   KERF_CHECK(note(candidate, verdict));
+  search->observe(candidate, ratios[candidate.str()]);
   propose();
   return Error::success();
 }
 
 Error Task::note(const Schedule &schedule, const Verdict &verdict) {
   bool failed = !verdict.failure.empty();
-  const Trial *earlier = record.find(schedule.str());
   Trial trial{
       schedule.str(),
       failed ? 0 : nanosecondsOf(verdict.ratio * progress.defaultSeconds),
-      verdict.failure, 0, earlier ? earlier->number : std::ssize(ratios)};
+      verdict.failure,
+      nanosecondsOf(search->estimate(schedule) * progress.defaultSeconds),
+      std::ssize(record.trials)};
   ratios[trial.schedule] = failed ? INFINITY : verdict.ratio;
-  if (search) {
-    search->observe(schedule, ratios[trial.schedule]);
-    trial.estimate =
-        nanosecondsOf(search->estimate(schedule) * progress.defaultSeconds);
-  }
-  if (!earlier)
-    shop.latest = record.trials.emplace_back(trial);
-  return shop.database.record(record, trial);
+  shop.latest = record.trials.emplace_back(trial);
+  ++progress.trials;
+  ++shop.run.trials;
+  shop.run.elapsedMilliseconds = int64_t((clockSeconds() - shop.start) * 1e3);
+  return shop.database.record(record, trial, shop.run);
 }
 
 //===- The model's verdict ------------------------------------------------===//
 
-Error Task::confirm() {
-  winner = best;
-  return shop.database.crown(record, winner.str());
+double Task::promisedGain() const {
+  return share * (1 - ratios.at(best.str()) / ratios.at(winner.str()));
 }
 
-Error Task::reject(double ratioInModel, bool searchesOn) {
-  // Lest a later run take them up again, no trial may seem to beat the winner.
-  double winning = ratios[winner.str()];
-  for (const auto &[text, ratio] : std::map(ratios))
-    if (std::optional<Schedule> schedule = legalSchedule(problem, text);
-        schedule && ratio < winning)
-      KERF_CHECK(
-          note(*schedule, {.ratio = winning * std::max(ratioInModel, 1.0)}));
+Error Task::confirm() {
+  winner = best;
+  record.winner = winner.str();
+  return shop.database.crown(record, record.winner);
+}
+
+Error Task::reject(bool searchesOn) {
   best = winner;
-  if (!contest || finished || !searchesOn)
-    return Error::success();
-  contest->incumbent = winner;
-  contest->ratio = winning;
-  return shop.track.open(*contest).takeError();
+  return contest && !finished && searchesOn ? seatBest() : Error::success();
 }
 
 TaskReport Task::report() const {

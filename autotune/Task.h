@@ -18,6 +18,9 @@ struct Workshop {
   std::vector<TaskRecord> precedents;
   /// The trial that has just ended, if one has.
   std::optional<Trial> latest;
+  /// As it stands after that trial.
+  RunRecord run;
+  double start = clockSeconds();
 };
 
 class Task {
@@ -32,10 +35,15 @@ public:
   /// Of the next turn, as a share of the kernel's time.
   double expectedGain() const;
 
+  /// What `best` gains over the winner by itself, as a share of the model's
+  /// time.
+  double promisedGain() const;
   /// `best` was faster in the model too, and becomes the winner.
   Error confirm();
-  /// It was not, and gives way to the winner again.
-  Error reject(double ratioInModel, bool searchesOn);
+  /// It was not, and gives way to the winner for the rest of this run. Nothing
+  /// is stored: the verdict may be noise, and another model may share the
+  /// record.
+  Error reject(bool searchesOn);
 
   TaskReport report() const;
 
@@ -44,12 +52,19 @@ public:
   Schedule winner, best;
   SmallVector<size_t> positions; // Among the model's kernels.
   double share = 0;              // Of the model's time.
+  double work = 0;               // Of one use, as `workOf` counts it.
   double turnSeconds = 0;
+  /// False if the model's made-up inputs skip the kernel, or decide its size.
+  /// Then the model's time says nothing of it, and its own races decide.
+  bool showsInModel = true;
 
 private:
-  void resume();
+  void resume(int64_t defaultNanoseconds);
   Error begin();
   Expected<double> openContest();
+  Error recordDefault(double seconds);
+  /// Makes `best` the schedule to beat.
+  Error seatBest();
   void seedSearch();
   void propose();
   Error challenge();

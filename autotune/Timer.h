@@ -31,8 +31,9 @@ typedef struct Timer {
   void (*release)(void *memory);
   /// Between such memory and the host's, either way.
   bool (*copy)(void *to, const void *from, size_t bytes);
-  /// Times one run. If `isCold`, no cache has the weights.
-  bool (*sample)(const Subject *subject, bool isCold, double *seconds);
+  /// Finds the time of one run.
+  bool (*sample)(const Subject *subject, enum RunnerSampling sampling,
+                 double *seconds);
 } Timer;
 
 extern const Timer kerfCpuTimer, kerfCudaTimer;

@@ -3,10 +3,12 @@
 //    its cost, and races its search's proposal against its best.
 // 3. Now and then, and at the end, times the model with each kernel's best.
 //    Those that are faster there too become the winners, which `compile` uses.
+//    A CPU times each kernel within the model; a GPU can only time whole runs.
 
 #include "autotune/Tuner.h"
 
 #include "autotune/Task.h"
+#include "autotune/TrialSizes.h"
 #include "codegen/Program.h"
 
 #include <ctime>
@@ -20,6 +22,8 @@ constexpr double leastGain = 2e-5;
 /// A kernel that has the runner's attention is preferred by this much.
 constexpr double inertia = 1.3;
 constexpr int64_t confirmingRounds = 15;
+/// In the model, a gain that is smaller cannot be told from noise.
+constexpr double leastConfirmedGain = 0.003;
 /// The most of the budget that a confirmation's rounds may take.
 constexpr double roundsShare = 0.12;
 /// The most of the time that is left which may be kept for a confirmation.
@@ -37,11 +41,17 @@ std::string timeOfDay() {
   return formatText("{0}.{1,0+6}Z", StringRef(text), now.tv_nsec / 1000);
 }
 
-/// The multiply-adds and the elements of a kernel.
+/// The multiply-adds and the elements of a kernel, at the sizes of its trials.
 double workOf(KernelOp kernel) {
   constexpr double perElement = 20;
-  return double(kernel.getType().getNumElements().typical()) *
-         (perElement + double(workPerElement(kernel.getAnchor()).typical()));
+  // If there are no such sizes, the task's first turn will say so.
+  DimensionSizes sizes = llvm::expectedToOptional(trialSizesFor(kernel))
+                             .value_or(DimensionSizes());
+  auto valueOf = [&](const SymInt &formula) {
+    return double(bindDimensions(formula, sizes).typical());
+  };
+  return valueOf(kernel.getType().getNumElements()) *
+         (perElement + valueOf(workPerElement(kernel.getAnchor())));
 }
 
 class Tuner {
@@ -57,13 +67,13 @@ public:
   Expected<TuningReport> tune() {
     KERF_TRY(Device device, shop.runner.connect());
     KERF_CHECK(findTasks(device.name));
+    RunRecord &run = shop.run;
     run = {timeOfDay(), subject.name, device.name, device.threads,
            int64_t(std::min(options.budget, 1e9) * 1e3)};
     KERF_CHECK(database.record(run));
     Error outcome = tasks.empty() ? Error::success() : search();
     updateReport();
     run.elapsedMilliseconds = int64_t(report.elapsedSeconds * 1e3);
-    run.trials = report.trials();
     run.nanosecondsBefore = int64_t(report.secondsBefore * 1e9);
     run.nanosecondsAfter = int64_t(report.secondsAfter * 1e9);
     Error stored = database.record(run);
@@ -76,11 +86,16 @@ public:
   }
 
 private:
+  using Detail = WholeModel::Detail;
+
+  static bool isForGpu(const TuningSubject &subject) {
+    return !subject.problems.empty() && subject.problems.front().target.gpu;
+  }
+
   /// A shared last-level cache seldom keeps more from one run to the next.
   static bool hasColdWeights(const TuningSubject &subject) {
-    bool isGpu =
-        !subject.problems.empty() && subject.problems.front().target.gpu;
-    return WeightLayout(subject.model).bytes > (isGpu ? 32 << 20 : 8 << 20);
+    return WeightLayout(subject.model).bytes >
+           (isForGpu(subject) ? 32 << 20 : 8 << 20);
   }
 
   Error findTasks(StringRef device) {
@@ -91,12 +106,15 @@ private:
       TaskRecord record = TaskRecord::of(problem, device);
       Task *&task = known[record.key];
       if (!task) {
+        KERF_TRY(record.key, database.storedKey(record.key));
         KERF_CHECK(database.load(record));
         task = &tasks.emplace_back(problem, record, shop);
+        task->work = workOf(problem.kernel);
+        task->showsInModel = !hasLateSize(problem.kernel);
       }
       task->positions.push_back(position);
-      task->share += workOf(problem.kernel);
-      work += workOf(problem.kernel);
+      task->share += task->work;
+      work += task->work;
     }
     for (Task &task : tasks)
       task.share /= std::max(work, 1.0);
@@ -107,12 +125,12 @@ private:
 
   Error search() {
     // It takes at least two builds, which must leave time for something else.
-    if (3 * whole.costOf(schedules(&Task::winner), 0) < options.seconds)
+    if (3 * whole.costOf(schedules(), 0) < options.seconds)
       profile();
     else
       forgoConfirming();
     // That was a guess. With no trials there would be nothing to confirm.
-    if (canConfirm && schedules(&Task::winner) == schedules(&Task::best) &&
+    if (canConfirm && challengers().empty() &&
         reserve() > maxReserveShare * (deadline - clockSeconds()))
       forgoConfirming();
 
@@ -142,7 +160,7 @@ private:
 
   static double firstTurnWork(const Task &task) {
     constexpr double fixedWork = 1e8; // Below it, the kernel does not matter.
-    return std::max(workOf(task.problem.kernel), fixedWork);
+    return std::max(task.work, fixedWork);
   }
 
   /// Null if nothing is worth a trial, or none fits in the time. One always
@@ -172,11 +190,24 @@ private:
 
   //===- The whole model --------------------------------------------------===//
 
-  WholeModel::Schedules schedules(Schedule Task::*which) const {
+  /// The tasks whose best schedule awaits its test in the model, from the one
+  /// that promises most.
+  SmallVector<Task *> challengers() {
+    SmallVector<Task *> found;
+    for (Task &task : tasks)
+      if (task.showsInModel && task.best != task.winner)
+        found.push_back(&task);
+    std::ranges::stable_sort(found, std::greater(), &Task::promisedGain);
+    return found;
+  }
+
+  /// The winners, but for the best schedules of `changed`.
+  WholeModel::Schedules schedules(ArrayRef<Task *> changed = {}) const {
     WholeModel::Schedules all(subject.problems.size());
     for (const Task &task : tasks)
       for (size_t position : task.positions)
-        all[position] = task.*which;
+        all[position] =
+            llvm::is_contained(changed, &task) ? task.best : task.winner;
     return all;
   }
 
@@ -188,11 +219,12 @@ private:
 
   /// None if the model cannot run on made-up inputs, or at all.
   std::optional<std::vector<WholeModel::Seconds>>
-  timeModel(ArrayRef<WholeModel::Schedules> versions, int64_t rounds) {
+  timeModel(ArrayRef<WholeModel::Schedules> versions, Detail detail,
+            int64_t rounds) {
     // The connection may have lapsed.
     for (int attempt = 0; attempt < 2; ++attempt) {
       Expected<std::vector<WholeModel::Seconds>> seconds =
-          whole.time(versions, rounds, deadline);
+          whole.time(versions, detail, rounds, deadline);
       if (seconds) {
         report.obstacle.clear();
         return *seconds;
@@ -210,20 +242,30 @@ private:
   }
 
   void profile() {
-    auto seconds = timeModel(schedules(&Task::winner), 2);
+    constexpr int64_t rounds = 2;
+    auto seconds = timeModel(schedules(), Detail::Kernels, rounds);
     if (!seconds)
       return;
-    report.secondsBefore = report.secondsAfter = llvm::sum_of(seconds->front());
-    for (Task &task : tasks)
-      task.share = secondsOf(task, seconds->front()) /
-                   std::max(report.secondsBefore, 1e-9);
+    double total = llvm::sum_of(seconds->front());
+    for (Task &task : tasks) {
+      double share = secondsOf(task, seconds->front()) / std::max(total, 1e-9);
+      task.showsInModel &= share > 0; // 0 in a branch that was not taken.
+      // The others keep their share of the work, as real inputs may give it
+      // them.
+      task.share = task.showsInModel ? share : std::max(task.share, share);
+    }
+    // On a GPU, each of those times includes a launch that a run does not make.
+    if (isForGpu(subject))
+      if (auto runs = timeModel(schedules(), Detail::Run, rounds))
+        total = runs->front().front();
+    report.secondsBefore = report.secondsAfter = total;
   }
 
   /// The seconds to keep for a confirmation.
   double reserve() const {
     if (!canConfirm)
       return 0;
-    WholeModel::Schedules versions[] = {schedules(&Task::winner), {Schedule()}};
+    WholeModel::Schedules versions[] = {schedules(), {Schedule()}};
     double building = whole.costOf(versions, 0);
     return building +
            std::clamp(roundsShare * options.seconds,
@@ -231,44 +273,92 @@ private:
                       whole.costOf(versions, confirmingRounds) - building);
   }
 
+  //===- Confirming -------------------------------------------------------===//
+
   Error confirm() {
-    constexpr double margin = 0.997;
-    WholeModel::Schedules versions[] = {schedules(&Task::winner),
-                                        schedules(&Task::best)};
+    if (SmallVector<Task *> all = challengers(); canConfirm && !all.empty())
+      KERF_CHECK(isForGpu(subject) ? confirmByRuns(all)
+                                   : confirmByKernels(all));
+    for (Task &task : tasks)
+      if (!task.showsInModel && task.best != task.winner)
+        KERF_CHECK(task.confirm());
+    return Error::success();
+  }
+
+  /// The model's times with the winners, and with the best schedules of
+  /// `group`.
+  std::optional<std::vector<WholeModel::Seconds>>
+  compare(ArrayRef<Task *> group, Detail detail) {
     // A small model has time for more rounds.
     double leisure = 0.5 / std::max(report.secondsBefore, 1e-4);
-    auto seconds =
-        canConfirm && versions[0] != versions[1]
-            ? timeModel(versions,
-                        std::clamp<int64_t>(int64_t(leisure), confirmingRounds,
-                                            RunnerMaxRounds))
-            : std::nullopt;
+    return timeModel({schedules(), schedules(group)}, detail,
+                     std::clamp<int64_t>(int64_t(leisure), confirmingRounds,
+                                         RunnerMaxRounds));
+  }
+
+  Error conclude(ArrayRef<Task *> group, bool isFaster) {
+    for (Task *task : group)
+      KERF_CHECK(isFaster
+                     ? task->confirm()
+                     : task->reject(clockSeconds() < deadline - reserve()));
+    return Error::success();
+  }
+
+  /// Judges each of `group` by its own time within the model.
+  Error confirmByKernels(ArrayRef<Task *> group) {
+    auto seconds = compare(group, Detail::Kernels);
     if (!seconds)
       return Error::success();
-    auto ratioOf = [&](const Task &task) {
-      double before = secondsOf(
-          task, seconds->front()); // 0 in a branch that was not taken.
-      return before > 0 ? secondsOf(task, seconds->back()) / before : 1;
+    auto isFaster = [&](const Task &task) {
+      return secondsOf(task, seconds->back()) <
+             (1 - leastConfirmedGain) * secondsOf(task, seconds->front());
     };
     // A schedule also affects its neighbours, by where it leaves its result.
     double before = llvm::sum_of(seconds->front()), after = 0;
     for (const Task &task : tasks) {
-      bool isDropped = task.best != task.winner && ratioOf(task) >= margin;
+      bool isDropped = llvm::is_contained(group, &task) && !isFaster(task);
       after += secondsOf(task, isDropped ? seconds->front() : seconds->back());
     }
     if (after < before)
       report.secondsAfter *= after / before;
-    for (Task &task : tasks)
-      if (task.best != task.winner)
-        KERF_CHECK(after < before && ratioOf(task) < margin
-                       ? task.confirm()
-                       : task.reject(ratioOf(task),
-                                     clockSeconds() < deadline - reserve()));
+    for (Task *task : group)
+      KERF_CHECK(conclude(task, after < before && isFaster(*task)));
+    return Error::success();
+  }
+
+  /// A GPU's events cannot resolve a gain in one launch, and timing a kernel
+  /// takes it out of the model's graph. So `group` is judged together, by whole
+  /// runs. If it gains nothing, one half may be spoiling the other, and each is
+  /// judged anew.
+  Error confirmByRuns(ArrayRef<Task *> group) {
+    auto seconds = compare(group, Detail::Run);
+    if (!seconds)
+      return Error::success();
+    double before = seconds->front().front(), after = seconds->back().front();
+    bool isFaster = after < (1 - leastConfirmedGain) * before;
+    if (isFaster)
+      report.secondsAfter *= after / before;
+    if (isFaster || group.size() == 1)
+      return conclude(group, isFaster);
+
+    size_t middle = group.size() / 2;
+    for (ArrayRef<Task *> half :
+         {group.take_front(middle), group.drop_front(middle)}) {
+      if (llvm::sum_of(llvm::map_range(
+              half, std::mem_fn(&Task::promisedGain))) < leastConfirmedGain)
+        KERF_CHECK(conclude(half, /*isFaster=*/false));
+      else if (canConfirm && clockSeconds() + reserve() < deadline)
+        KERF_CHECK(confirmByRuns(half));
+      else if (canConfirm)
+        report.obstacle =
+            "together they were no faster in the model, and there was "
+            "too little time to try them apart";
+    }
     return Error::success();
   }
 
   void updateReport() {
-    report.elapsedSeconds = clockSeconds() - start;
+    report.elapsedSeconds = clockSeconds() - shop.start;
     report.tasks.clear();
     report.unconfirmed = 0;
     report.latest = shop.latest;
@@ -283,14 +373,13 @@ private:
   const TuningSubject &subject;
   const TuningOptions &options;
   Database &database;
-  double start = clockSeconds(), deadline = start + options.seconds;
+  double deadline = clockSeconds() + options.seconds;
   Workshop shop;
   WholeModel whole;
   bool canConfirm = true;
   std::deque<Task> tasks;
   const Task *current = nullptr;
   double secondsPerWork = 0;
-  RunRecord run;
   TuningReport report;
 };
 

@@ -56,7 +56,7 @@ Error WholeModel::setInputs() {
 }
 
 Expected<std::vector<WholeModel::Seconds>>
-WholeModel::time(ArrayRef<Schedules> versions, int64_t rounds,
+WholeModel::time(ArrayRef<Schedules> versions, Detail detail, int64_t rounds,
                  double deadline) {
   constexpr int64_t minRounds = 2;
   if (!runner.isConnected())
@@ -64,22 +64,24 @@ WholeModel::time(ArrayRef<Schedules> versions, int64_t rounds,
   for (auto [slot, schedules] : llvm::enumerate(versions))
     KERF_CHECK(load(slot, schedules));
 
-  size_t kernels = versions[0].size();
-  std::vector<std::vector<double>> samples(RunnerSlots * kernels);
+  RunnerTiming timing{.rounds = 1, .sampling = RunnerWhole};
+  if (detail == Detail::Kernels)
+    timing.kernels = versions[0].size();
+  size_t parts = std::max(timing.kernels, 1U);
+  std::vector<std::vector<double>> samples(RunnerSlots * parts);
   for (int64_t round = 0; round < rounds; ++round) {
     double start = clockSeconds();
     if (round >= minRounds &&
         start + runSeconds * double(versions.size()) > deadline)
       break;
-    KERF_TRY(std::vector<double> seconds,
-             runner.time({.rounds = 1, .kernels = uint32_t(kernels)}));
+    KERF_TRY(std::vector<double> seconds, runner.time(timing));
     for (auto [all, one] : llvm::zip(samples, seconds))
       all.push_back(one);
     runSeconds = (clockSeconds() - start) / double(versions.size());
   }
   std::vector<Seconds> result(versions.size());
-  for (size_t i = 0; i < versions.size() * kernels; ++i)
-    result[i / kernels].push_back(undisturbed(samples[i]));
+  for (size_t i = 0; i < versions.size() * parts; ++i)
+    result[i / parts].push_back(undisturbed(samples[i]));
   return result;
 }
 

@@ -22,10 +22,14 @@ public:
   WholeModel(func::FuncOp model, Build build, const Runner &runner)
       : model(model), build(std::move(build)), runner(runner) {}
 
+  /// Whether `Seconds` has a time for each kernel, or just one for a run.
+  enum class Detail : uint8_t { Kernels, Run };
+
   /// Times one or two versions in alternation, for up to `rounds` rounds, or
   /// for fewer if the clock reaches `deadline`.
   Expected<std::vector<Seconds>> time(ArrayRef<Schedules> versions,
-                                      int64_t rounds, double deadline);
+                                      Detail detail, int64_t rounds,
+                                      double deadline);
 
   /// What `time` would take. Until it has been called, this is a rough guess.
   double costOf(ArrayRef<Schedules> versions, int64_t rounds) const;

@@ -67,7 +67,7 @@ json::Object describeKernel(KernelOp kernel, WeightAnalysis &weights) {
   described["nodes"] =
       json::Array(llvm::map_range(nodeNames(kernel.getLoc()), toJsonText));
   described["schedule"] = kernel.getSchedule().value_or("").str();
-  described["tuned"] = kernel->hasAttr(tunedAttribute);
+  described["tuned"] = isTuned(kernel);
   if (auto record = kernel->getAttrOfType<StringAttr>(tunedAttribute))
     described["record"] = record.str();
   described["result_bytes"] = kernel.getType().getByteSize().typical();
@@ -154,6 +154,11 @@ std::string inComment(StringRef text) {
 
 std::string toJsonText(StringRef text) {
   return json::isUTF8(text) ? text.str() : json::fixUTF8(text);
+}
+
+bool isTuned(KernelOp kernel) {
+  return kernel->hasAttr(tunedAttribute) &&
+         !kernel->hasAttr(keptDefaultAttribute);
 }
 
 std::string labelOf(KernelOp kernel) {

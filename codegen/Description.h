@@ -14,6 +14,12 @@ namespace kerf {
 llvm::json::Object describeModel(func::FuncOp model, const Target &target,
                                  ArrayRef<cuda::Kernel> compiled = {});
 
+/// Beside `tunedAttribute`, marks a kernel whose record has the default
+/// schedule as its winner.
+inline constexpr StringLiteral keptDefaultAttribute = "kerf.kept_default";
+/// Whether tuning has given the kernel another schedule than its default.
+bool isTuned(KernelOp kernel);
+
 /// What a kernel does, such as "conv 3x3 + add + max".
 std::string labelOf(KernelOp kernel);
 

@@ -1,3 +1,4 @@
+#include "codegen/Description.h"
 #include "driver/Commands.h"
 
 #include "llvm/Support/FileSystem.h"
@@ -24,11 +25,13 @@ Error compileCommand(const Invocation &invocation) {
   foreground.bar.clear();
   KERF_TRY(func::FuncOp model, compilation->planned());
   auto kernels = kernelsOf(model);
-  size_t tuned = llvm::count_if(
-      kernels, [](KernelOp op) { return op->hasAttr(tunedAttribute); });
+  size_t tuned = llvm::count_if(kernels, isTuned);
+  size_t kept = llvm::count_if(
+      kernels, [](KernelOp op) { return op->hasAttr(keptDefaultAttribute); });
   llvm::errs() << formatText(
-      "wrote {}: {} kernels, {} tuned and {} with default schedules\n",
-      invocation.output, kernels.size(), tuned, kernels.size() - tuned);
+      "wrote {}: {} kernels, {} tuned and {} with default schedules{}\n",
+      invocation.output, kernels.size(), tuned, kernels.size() - tuned,
+      kept > 0 ? formatText(", of which tuning kept {}", kept) : "");
   return Error::success();
 }
 

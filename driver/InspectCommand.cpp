@@ -95,7 +95,9 @@ void print(const json::Value &description) {
     out << formatText(
         "kernel {}: {} -> {}\n    {}{}\n", position, text(kernel, "label"),
         typeText(*kernel), text(kernel, "schedule"),
-        kernel->getBoolean("tuned").value_or(false) ? " (tuned)" : "");
+        kernel->getBoolean("tuned").value_or(false) ? " (tuned)"
+        : kernel->get("record") ? " (the default, which tuning kept)"
+                                : "");
     if (const json::Object *code = kernel->getObject("cuda"))
       out << formatText("    {} blocks of {} threads, {} registers, {} bytes "
                         "spilled, {} shared\n",

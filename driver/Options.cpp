@@ -72,7 +72,8 @@ static Expected<Target> recordedTarget(CompileOptions &options, Target target) {
   KERF_TRY(Database database, Database::openToRead(options.database));
   KERF_TRY(std::vector<TaskRecord> tasks, database.winners());
   KERF_TRY(options.device, findDevice(tasks, options.device));
-  std::set<std::pair<std::string, int64_t>> setups;
+  // From an instruction set and a thread count to the first such target.
+  std::map<std::pair<std::string, int64_t>, Target> setups;
   for (const TaskRecord &task : tasks) {
     const TuningKey &key = task.key;
     std::optional<Target> recorded =
@@ -83,9 +84,11 @@ static Expected<Target> recordedTarget(CompileOptions &options, Target target) {
     if (recorded->gpu.has_value() != target.gpu.has_value())
       return makeError("'{}' is not a device for --target {}", options.device,
                        options.target);
-    if ((options.arch == "native" || key.target == target.str()) &&
+    std::string instructions = instructionSetOf(key.target);
+    if ((options.arch == "native" ||
+         instructions == instructionSetOf(target.str())) &&
         (options.threads == 0 || key.threads == options.threads))
-      setups.emplace(key.target, key.threads);
+      setups.try_emplace({instructions, key.threads}, *recorded);
   }
   if (target.gpu)
     return target;
@@ -93,8 +96,8 @@ static Expected<Target> recordedTarget(CompileOptions &options, Target target) {
     return makeError("'{}' has records for {} combinations of this --arch and "
                      "--threads, but wanted one; see `kerf db list`",
                      options.device, setups.size());
-  KERF_TRY(Target recorded, Target::parse(setups.begin()->first));
-  recorded.threads = setups.begin()->second;
+  auto [setup, recorded] = *setups.begin();
+  recorded.threads = setup.second;
   recorded.precision = target.precision;
   return recorded;
 }

@@ -115,13 +115,16 @@ Error Compilation::schedule() {
       problem.kernel.setSchedule(plainSchedule(machine).str());
       continue;
     }
-    TuningKey key = TuningKey::of(problem, device);
+    KERF_TRY(TuningKey key, database.storedKey(TuningKey::of(problem, device)));
     KERF_TRY(std::optional<Schedule> tuned, database.winner(key));
+    Schedule standard = suggestSchedules(problem).front();
     if (tuned && isLegal(problem, *tuned)) {
       problem.kernel.setSchedule(tuned->str());
       problem.kernel->setAttr(tunedAttribute, StringAttr::get(&mlir, key.id()));
+      if (*tuned == standard)
+        problem.kernel->setAttr(keptDefaultAttribute, UnitAttr::get(&mlir));
     } else {
-      problem.kernel.setSchedule(suggestSchedules(problem).front().str());
+      problem.kernel.setSchedule(standard.str());
     }
   }
   return Error::success();

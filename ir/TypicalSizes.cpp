@@ -16,10 +16,15 @@ SymInt withDimensions(const SymInt &value, ArrayRef<SymInt> dimensions) {
 
 OwningOpRef<ModuleOp> withDimensions(ModuleOp module,
                                      ArrayRef<SymInt> dimensions) {
+  return withSizes(module, [&](const SymInt &value) {
+    return withDimensions(value, dimensions);
+  });
+}
+
+OwningOpRef<ModuleOp> withSizes(ModuleOp module,
+                                function_ref<SymInt(const SymInt &)> replace) {
   auto replaced = [&](ArrayRef<SymInt> values) {
-    return llvm::map_to_vector<4>(values, [&](const SymInt &value) {
-      return withDimensions(value, dimensions);
-    });
+    return llvm::map_to_vector<4>(values, replace);
   };
   AttrTypeReplacer replacer;
   replacer.addReplacement([&](TensorType type) {

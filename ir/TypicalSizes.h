@@ -13,5 +13,8 @@ SymInt withDimensions(const SymInt &value, ArrayRef<SymInt> dimensions);
 /// A copy of `module`, likewise.
 OwningOpRef<ModuleOp> withDimensions(ModuleOp module,
                                      ArrayRef<SymInt> dimensions);
+/// A copy of `module`, with what `replace` makes of each symbolic integer.
+OwningOpRef<ModuleOp> withSizes(ModuleOp module,
+                                function_ref<SymInt(const SymInt &)> replace);
 
 } // namespace kerf

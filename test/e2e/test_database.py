@@ -1,6 +1,7 @@
 """`kerf db`, and databases that are not as they should be."""
 
 import json
+import re
 import resource
 import shutil
 import sqlite3
@@ -11,11 +12,7 @@ import pytest
 
 import kerf
 from support import DIGITS, KERF, kerf_command, records, trial_count
-
-
-def execute(database, sql):
-    with closing(sqlite3.connect(database)) as connection, connection:
-        return connection.execute(sql).fetchall()
+from tuning_support import execute, recorded_count
 
 
 def db(action, database, *arguments, status=0):
@@ -23,9 +20,8 @@ def db(action, database, *arguments, status=0):
     return result.stderr if status else result.stdout
 
 
-def tuned_count(database, **options):
-    kernels = kerf.compile(DIGITS, db=database, **options).description["kernels"]
-    return sum(kernel["tuned"] for kernel in kernels)
+def count_recorded(database, **options):
+    return recorded_count(kerf.compile(DIGITS, db=database, **options).description["kernels"])
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +55,7 @@ def test_the_export_is_stable_and_whole(database, tmp_path, start, newline):
     for _ in range(2):
         db("import", copy, file)
         assert db("export", copy) == text
-    assert tuned_count(copy) == tuned_count(database) > 0
+    assert count_recorded(copy) == len(records(database))
 
 
 def test_the_order_of_merging_does_not_matter(database, tmp_path):
@@ -92,29 +88,45 @@ def test_bad_text_changes_nothing(database, tmp_path, old, new, cause):
 
 def test_an_illegal_record_is_not_used(database):
     execute(database, "UPDATE tasks SET winner = 'tiled rows=1000'")
-    assert tuned_count(database) == 0
+    assert count_recorded(database) == 0
 
 
 def test_another_device_is_chosen_by_name(database):
-    all_kernels = tuned_count(database)
+    all_kernels = count_recorded(database)
     execute(database, "UPDATE tasks SET device = 'The Board', threads = 7")
-    assert tuned_count(database) == 0
-    assert tuned_count(database, device="board") == all_kernels
+    assert count_recorded(database) == 0
+    assert count_recorded(database, device="board") == all_kernels
     with pytest.raises(kerf.Error, match="the database has: The Board"):
-        tuned_count(database, device="laptop")
+        count_recorded(database, device="laptop")
     with pytest.raises(kerf.Error, match="--threads"):
-        tuned_count(database, device="board", threads=2)
+        count_recorded(database, device="board", threads=2)
+
+
+def test_records_are_found_whatever_cache_sizes_they_were_stored_with(database):
+    """A hybrid CPU reports those of the core that asks, so a model's records may have either."""
+    tasks, trials = len(records(database)), trial_count(database)
+    [(target,)] = execute(database, "SELECT DISTINCT target FROM tasks")
+    for parity, caches in enumerate(["l1=24576 l2=4194304", "l1=98304 l2=3145728"]):
+        other = re.sub(r"l1=\d+ l2=\d+", caches, target)
+        execute(database, "UPDATE tasks SET target = ? WHERE id % 2 = ?", other, parity)
+    assert count_recorded(database) == tasks
+    added = kerf.tune(DIGITS, trials=1, db=database).trials
+    assert (len(records(database)), trial_count(database)) == (tasks, trials + added)
+    assert count_recorded(database, device=records(database)[0]["device"]) == tasks
+
+    execute(database, "UPDATE tasks SET target = target || ' another_feature'")
+    assert count_recorded(database) == 0
 
 
 def test_prune_removes_only_what_is_asked(database):
     tasks = len(records(database))
     execute(database, "UPDATE tasks SET generator_version = 1 WHERE id = 1")
     execute(database, "UPDATE tasks SET device = 'The Board' WHERE id = 2")
-    assert tuned_count(database) == tasks - 2
+    assert count_recorded(database) == tasks - 2
     db("prune", database)
     assert len(records(database)) == tasks - 1
     db("prune", database, "--device", "The Board")
-    assert len(records(database)) == tuned_count(database) == tasks - 2
+    assert len(records(database)) == count_recorded(database) == tasks - 2
 
 
 def overwrite(path, offset, data):
@@ -146,7 +158,7 @@ def test_a_read_only_database_serves_to_compile(database):
     overwrite(database, 18, b"\3")  # SQLite's own mark, as permissions do not stop root.
     before = database.read_bytes()
     assert "read-only" in kerf_command("tune", DIGITS, "--db", database, status=1).stderr
-    assert tuned_count(database) > 0 and database.read_bytes() == before
+    assert count_recorded(database) == len(records(database)) and database.read_bytes() == before
 
 
 def test_a_locked_database_is_waited_for_and_then_reported(database):

@@ -15,7 +15,7 @@ def test_compiles_tunes_and_matches(name):
 
     assert kerf.tune(path, time=4).trials > 0
     tuned = kerf.compile(path)
-    assert any(kernel["tuned"] for kernel in tuned.description["kernels"])
+    assert any("record" in kernel for kernel in tuned.description["kernels"])
     assert_close(tuned.run(inputs).values(), expected)
 
 

@@ -14,8 +14,7 @@ import pytest
 
 import kerf
 from support import DIGITS, KERF, ROOT, kerf_command, records, trial_count, wait_until, write_model
-
-RUNNER = ROOT / "build/bin/kerf-runner"
+from tuning_support import RUNNER, kernels_of, recorded_count
 
 
 def children(process):
@@ -71,25 +70,40 @@ def test_a_lost_connection_blames_no_candidate(sshd, tmp_path, comes_back):
     assert not any(trial["failure"] for task in records(database) for trial in task["trials"])
 
 
+def test_ssh_leaves_the_callers_standard_error_as_it_was(sshd):
+    _, runner = sshd
+    reading, writing = os.pipe()
+    command = [KERF, "tune", "op:Relu(x: [64])", "--trials", "2"]
+    command += ["--runner", f"echo A word from the command >&2; {runner}"]
+    with open(reading) as messages:
+        with open(writing, "w") as shared:
+            subprocess.run(command, stderr=shared, check=True)
+            assert os.get_blocking(writing)
+        assert "A word from the command" in messages.read()
+
+
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it emulates AArch64 on x86")
 def test_an_aarch64_runner(tmp_path):
     database = tmp_path / "t.db"
     runner = f"qemu-aarch64 -L /usr/aarch64-linux-gnu {shlex.quote(str(RUNNER))}-aarch64"
     options = ["--trials", 2, "--db", database, "--runner", runner]
     assert "warning" not in kerf_command("tune", DIGITS, "--arch", "aarch64", *options).stderr
-    compiled = kerf_command(
-        "compile", DIGITS, "-o", tmp_path / "m.so", "--db", database, "--device", "Arm"
-    )
-    assert " 0 with default" in compiled.stderr
+    kerf_command("compile", DIGITS, "-o", tmp_path / "m.so", "--db", database, "--device", "Arm")
+    assert all("record" in kernel for kernel in kernels_of(tmp_path / "m.so"))
     assert (tmp_path / "m.so").read_bytes()[18] == 183  # ELF's number for AArch64.
-    assert not any(k["tuned"] for k in kerf.compile(DIGITS, db=database).description["kernels"])
+    assert recorded_count(kernels_of(DIGITS, "--db", database)) == 0
     assert "no kernel could be tuned" in kerf_command("tune", DIGITS, *options, status=1).stderr
     assert "--runner" in kerf_command("tune", DIGITS, "--arch", "aarch64", status=1).stderr
 
 
 @pytest.mark.parametrize(
     "runner, cause",
-    [("exit 3", "exit status 3"), ("cat", "does not answer as"), ("yes", "does not answer as")],
+    [
+        ("exit 3", "exit status 3"),
+        ("echo Last words >&2", "Last words\n"),
+        ("cat", "does not answer as"),
+        ("yes", "does not answer as"),
+    ],
 )
 def test_a_command_that_is_no_runner(runner, cause):
     assert cause in kerf_command("tune", DIGITS, "--runner", runner, status=1).stderr
@@ -114,4 +128,4 @@ def test_a_fleet_outlives_a_worker(tmp_path):
     assert report["lost"] == 1 and list(report["trials"].values()) == [trial_count(database)]
     for model in models:
         kernels = kerf.compile(model, db=database, threads=1).description["kernels"]
-        assert all(kernel["tuned"] for kernel in kernels)
+        assert all("record" in kernel for kernel in kernels)

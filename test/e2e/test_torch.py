@@ -62,7 +62,7 @@ def test_a_module_is_tuned_as_it_is_compiled():
     module, example = network(), torch.randn(1, 3, 9, 9)
     kerf.tune(module, example_inputs=example, trials=2)
     kernels = kerf.compile(module, example_inputs=example).description["kernels"]
-    assert all(kernel["tuned"] for kernel in kernels)
+    assert all("record" in kernel for kernel in kernels)
 
 
 def test_a_channels_last_example_makes_such_tensors_pass_without_a_copy():

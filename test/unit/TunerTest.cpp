@@ -1,5 +1,6 @@
 #include "test/unit/Models.h"
 
+#include "autotune/TrialSizes.h"
 #include "autotune/Tuner.h"
 
 #include "llvm/Object/ObjectFile.h"
@@ -115,6 +116,46 @@ TEST_F(Tuning, AWinnerThatIsSlowerInTheModelIsNotUsed) {
                       runner, database));
   EXPECT_TRUE(hasWon);
   EXPECT_TRUE(valueOf(database.winner(task.key)) == standard);
+}
+
+class TrialSizes : public ModelTest {
+protected:
+  SymInt lateSize() {
+    return readSize(input({}, graph.ops.getI64Type()), 0, 1000);
+  }
+
+  /// The result's shape, in a trial of the model's last kernel.
+  Expected<SmallVector<int64_t, 4>> shapeInTrial(Tensor result) {
+    finish(result);
+    runPasses(*module, createSimplifyPass(), createFusePass());
+    KernelOp kernel = kernelsOf(model).back();
+    KERF_TRY(DimensionSizes sizes, trialSizesFor(kernel));
+    return Evaluator(sizes).resolve(shapeOf(kernel));
+  }
+};
+
+TEST_F(TrialSizes, AreTypicalIfThoseFit) {
+  SymInt rows = lateSize();
+  EXPECT_THAT(valueOf(shapeInTrial(slice(input({1000, 8}), 0, 0, rows) + 1)),
+              testing::ElementsAre(rows.typical(), 8));
+}
+
+TEST_F(TrialSizes, GiveAnEmptySliceRows) {
+  SymInt begin = lateSize(), end = lateSize();
+  Tensor rows = slice(input({1000, 8}), 0, begin, max(end - begin, 0));
+  EXPECT_GT(valueOf(shapeInTrial(rows + 1)).front(), 1);
+}
+
+TEST_F(TrialSizes, KeepASliceWithinItsTensor) {
+  EXPECT_THAT(
+      valueOf(shapeInTrial(slice(input({10, 8}), 0, 0, lateSize()) + 1)),
+      testing::ElementsAre(10, 8));
+}
+
+TEST_F(TrialSizes, AreRefusedIfNoneFit) {
+  Tensor beyond = slice(input({10, 8}), 0, 10, lateSize());
+  EXPECT_THAT(messageOf(shapeInTrial(beyond + 1).takeError()),
+              testing::HasSubstr("do not fit together"));
 }
 
 using Runners = ModelTest;
