@@ -16,6 +16,7 @@ class Gpu:
         self.call("cuInit", 0)
         self.call("cuDeviceGetName", name, len(name), 0)
         self.name = name.value.decode()
+        self.is_simulated = self.name == "Kerf simulator"
         self.call("cuCtxPushCurrent_v2", self.create("cuDevicePrimaryCtxRetain", 0))
         self.stream = self.create("cuStreamCreate", 0)
         self.events = [self.create("cuEventCreate", 0) for _ in range(2)]

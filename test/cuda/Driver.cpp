@@ -130,8 +130,10 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal) {
 }
 
 CUresult cuDeviceGetName(char *name, int room, CUdevice) {
-  return answer(Initialised,
-                [&] { std::snprintf(name, room, "Kerf simulator"); });
+  const char *given = std::getenv("KERF_SIM_NAME");
+  return answer(Initialised, [&] {
+    std::snprintf(name, room, "%s", given ? given : "Kerf simulator");
+  });
 }
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute,

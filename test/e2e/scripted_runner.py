@@ -13,7 +13,7 @@ import sys
 # As in autotune/Protocol.h.
 HEADER = struct.Struct("<IIiIQ")
 START, LOAD, SET_INPUTS, RUN, TIME = range(5)
-ON_GPU, WHOLE, NAME_BYTES = -1, 2, 128
+ON_GPU, WHOLE = -1, 2
 
 DEFAULT_SECONDS = 2e-6
 EVENT_SECONDS = 0.5e-6  # What a GPU's events resolve.
@@ -67,8 +67,8 @@ def serve(runner, script):
             continue
         send(runner.stdin, fields, body)
         outcome, reply = receive(runner.stdout)
-        if code == START and argument == ON_GPU:  # The simulator's own times are never stored.
-            is_gpu, reply = True, b"Scripted GPU".ljust(NAME_BYTES, b"\0") + reply[NAME_BYTES:]
+        if code == START:
+            is_gpu = argument == ON_GPU
         elif code == LOAD:
             slots[argument] = kernels_in(body)
         elif code == SET_INPUTS:

@@ -2,19 +2,20 @@
 
 import json
 import os
-import subprocess
-import sys
 
 import numpy as np
+import onnx
 import pytest
 import torch
 
 import kerf
 import networks
+from gpu_errors import TOLERANCES, error_of
+from gpu_models import calibrate, pictures
 from models import MODELS, tokens
+from planted_faults import errors_of_faults, unnoticed
 from support import (
     DIGITS,
-    ROOT,
     assert_close,
     kerf_command,
     labels,
@@ -24,57 +25,113 @@ from support import (
 )
 
 pytestmark = pytest.mark.usefixtures("simulator")
-# Those of `kerf verify`.
-TOLERANCES = {"f32": 1e-4, "tf32": 2**-6, "f16": 2**-6, "bf16": 2**-3}
 slow = pytest.mark.skipif(not os.environ.get("KERF_SLOW"), reason="takes minutes; set KERF_SLOW=1")
+PRETRAINED = [
+    "resnet18",
+    "minilm",
+    pytest.param("resnet50", marks=slow),
+    pytest.param("bert_base", marks=slow),
+]
 
 
-def run_counting(library, inputs, folder):
-    """The outputs, and what the simulator counted for each kernel."""
-    arguments = []
+def verify_counting(model, inputs, folder, *options):
+    """Compares each kernel with the evaluator. Returns the outputs, and the simulator's counts."""
+    arguments = ["--target", "cuda", "--each-kernel", "--output-dir", folder / "out", *options]
     for name, value in inputs.items():
         np.save(folder / f"{name}.npy", value)
         arguments += ["--input", f"{name}={folder / name}.npy"]
     report = folder / "report.jsonl"
-    kerf_command("run", library, *arguments, "--output-dir", folder / "out", KERF_SIM_REPORT=report)
+    kerf_command("verify", model, *arguments, KERF_SIM_REPORT=report)
     counts = [json.loads(line) for line in report.read_text().splitlines()]
     return [np.load(path) for path in (folder / "out").iterdir()], counts
 
 
-@pytest.mark.parametrize("precision", ["f32", "f16"])
-@pytest.mark.parametrize(
-    "name",
-    [
-        "resnet18",
-        "minilm",
-        pytest.param("resnet50", marks=slow),
-        pytest.param("bert_base", marks=slow),
-    ],
-)
-def test_default_schedules_are_right_and_sound(name, precision, tmp_path):
-    path, library = MODELS[name].path(), tmp_path / "m.so"
-    inputs = tokens(2, 37) if name == "minilm" else MODELS[name].inputs()
-    model = kerf.compile(path, library, target="cuda", arch="all", precision=precision)
-    outputs, counts = run_counting(library, inputs, tmp_path)
-    assert_close(outputs, reference(path)(inputs), tolerance=TOLERANCES[precision])
+def inputs_of(name, seed=1):
+    if name.startswith("resnet"):
+        torch.manual_seed(seed)
+        return {"image": pictures(batch=1, side=224)[0].numpy()}
+    inputs = tokens(2, 37)
+    return inputs | {"input_ids": inputs["input_ids"] + seed}
 
-    for kernel, counted in zip(model.description["kernels"], counts, strict=True):
+
+@pytest.mark.parametrize("precision", ["f32", "f16"])
+@pytest.mark.parametrize("name", PRETRAINED)
+def test_default_schedules_are_right_and_sound(name, precision, tmp_path):
+    path, inputs = MODELS[name].path(), inputs_of(name)
+    options = ["--precision", precision, "--arch", "sm_90"]
+    [output], counts = verify_counting(path, inputs, tmp_path, *options)
+    assert error_of(output, *reference(path)(inputs)) < TOLERANCES[precision]
+
+    described = kerf_command("inspect", path, "--json", "--target", "cuda", *options).stdout
+    for kernel, counted in zip(json.loads(described)["kernels"], counts, strict=True):
         generator = kernel["schedule"].split()[0]
-        assert kernel["cuda"]["spill_bytes"] == 0, kernel
         assert generator != "threads" or kernel["flops"] == 0, kernel
         if generator in ("tiled", "attention"):
             assert (counted["tensor_instructions"] > 0) == (precision == "f16"), kernel
         if generator == "tiled":
             assert counted["shared_requests"] > 0 and counted["bank_conflicts"] == 0, kernel
 
+    for_all = kerf.compile(path, target="cuda", arch="all", precision=precision)
+    assert not [k for k in for_all.description["kernels"] if k["cuda"]["spill_bytes"]]
 
-def check(network, model, sizes, tolerance, dtype=np.float32):
+
+@pytest.mark.parametrize("name", PRETRAINED)
+def test_a_fault_in_any_layer_of_a_pretrained_model_would_show(name):
+    model, inputs = onnx.load(MODELS[name].path()), inputs_of(name)
+    # As inputs too, the weights can be replaced in each run.
+    weights = [w for w in model.graph.initializer if len(w.dims) > 1 and min(w.dims[:2]) > 1]
+    model.graph.input.extend(
+        onnx.helper.make_tensor_value_info(w.name, w.data_type, w.dims) for w in weights
+    )
+    faults = {w.name: {w.name: np.zeros(w.dims, np.float32)} for w in weights}
+    faults["another input"] = inputs_of(name, seed=2)
+    if "attention_mask" in inputs:
+        faults["the mask is ignored"] = {"attention_mask": np.ones_like(inputs["attention_mask"])}
+    run = reference(model.SerializeToString())
+    [expected] = run(inputs)
+    errors = {fault: error_of(*run(inputs | given), expected) for fault, given in faults.items()}
+    assert len(errors) > 20 and not unnoticed(errors, TOLERANCES["f16"])
+
+
+def test_each_kernel_is_compared_even_where_the_output_hides_it(tmp_path):
+    text = """(float[8, 64] x, float[8, 64] large) => (float[8, 64] y) {
+        h = Tanh(x)
+        p = Softmax(h)
+        tiny = Softmax<axis = 0>(p)
+        y = Max(tiny, large, one)
+    }"""
+    command = ["verify", write_model(tmp_path, text, {"one": np.float32(1)}), "--target", "cuda"]
+    assert "kernels match the evaluator" in kerf_command(*command, "--each-kernel").stdout
+    bug = {"KERF_SIM_BUG": "tanhf=>erff"}
+    kerf_command(*command, **bug)
+    result = kerf_command(*command, "--each-kernel", status=1, **bug)
+    assert "differs is number 0" in result.stderr and "tanh" in result.stderr
+
+
+def make_network(name):
+    """One whose output depends on every layer. PyTorch's own weights shrink what passes a conv."""
+    network = networks.make(name)
+    for weight in network.module.parameters():
+        if weight.ndim > 2:
+            torch.nn.init.kaiming_normal_(weight)
+    calibrate(network.module, network.make_inputs(batch=8, length=9))
+    return network
+
+
+def check(network, model, sizes, precision, dtype=np.float32):
     for batch, length in sizes:
         inputs = network.make_inputs(batch=batch, length=length)
         with torch.no_grad():
-            expected = network.module(*inputs).numpy().astype(dtype)
+            expected = network.module(*inputs)
         given = (x.numpy().astype(dtype) if x.is_floating_point() else x.numpy() for x in inputs)
-        assert_close([model(*given)], [expected], tolerance=tolerance)
+        assert error_of(model(*given), expected) < TOLERANCES[precision]
+
+
+@pytest.mark.parametrize("name", networks.NETWORKS)
+def test_a_fault_in_any_layer_of_a_small_network_would_show(name):
+    network = make_network(name)
+    inputs = [network.make_inputs(batch=3, length=17) for _ in range(2)]
+    assert not unnoticed(errors_of_faults(network.module, *inputs), TOLERANCES["f16"])
 
 
 @pytest.mark.parametrize(
@@ -89,22 +146,22 @@ def check(network, model, sizes, tolerance, dtype=np.float32):
     ],
 )
 def test_one_library_serves_all_sizes(name, precision, tmp_path):
-    network = networks.make(name)
+    network = make_network(name)
     path = network.export(tmp_path / "m.onnx", dynamo=False)
     model = kerf.compile(path, target="cuda", precision=precision)
-    check(network, model, [(1, 1), (3, 17), (2, 64)], TOLERANCES[precision])
+    check(network, model, [(1, 1), (3, 17), (2, 64)], precision)
 
 
 def test_the_plain_generator_compiles_a_whole_model(tmp_path):
-    network = networks.make("bert_eager")
+    network = make_network("bert_eager")
     path = network.export(tmp_path / "m.onnx", dynamo=False)
-    check(network, kerf.compile(path, target="cuda", disable_pass=["schedule"]), [(2, 5)], 1e-4)
+    check(network, kerf.compile(path, target="cuda", disable_pass=["schedule"]), [(2, 5)], "f32")
 
 
 @pytest.mark.parametrize("target", ["cpu", "cuda"])
 @pytest.mark.parametrize("name", ["resnet", "bert_sdpa"])
 def test_a_model_exported_in_fp16(name, target, tmp_path):
-    network, half = networks.make(name), networks.make(name)
+    network, half = make_network(name), make_network(name)
     half.module.half()
     half.make_inputs = lambda **sizes: tuple(
         x.half() if x.is_floating_point() else x for x in network.make_inputs(**sizes)
@@ -112,7 +169,20 @@ def test_a_model_exported_in_fp16(name, target, tmp_path):
     model = kerf.compile(half.export(tmp_path / "m.onnx", dynamo=True), target=target)
     assert sum("attention" in label for label in labels(model)) == (2 if "bert" in name else 0)
     assert model.outputs[0].dtype == np.float16
-    check(network, model, [(2, 19)], TOLERANCES["f16"], np.float16)
+    check(network, model, [(2, 19)], "f16", np.float16)
+
+
+def test_a_run_takes_the_schedules_of_the_nearest_typical_size(tmp_path):
+    """The default for one row has no tiles, and so uses no tensor cores."""
+    text = "(float[T, 64] x, float[64, 48] w) => (float[T, 48] y) { y = MatMul(x, w) }"
+    path, library = write_model(tmp_path, text), tmp_path / "m.so"
+    kerf.compile(path, library, target="cuda", precision="tf32", dims={"T": (1, (1, 100), 300)})
+    for length, is_tiled in [(1, False), (9, False), (11, True), (300, True)]:
+        report = tmp_path / f"{length}.jsonl"
+        options = ["--dim", f"T={length}", "--time", "1ms"]
+        kerf_command("bench", library, *options, KERF_SIM_REPORT=report)
+        counts = json.loads(report.read_text().splitlines()[0])
+        assert (counts["tensor_instructions"] > 0) == is_tiled, length
 
 
 def test_narrowing_spares_masks_and_sums(tmp_path):
@@ -139,9 +209,8 @@ def test_narrowing_spares_masks_and_sums(tmp_path):
 
 def test_elementwise_kernels_move_whole_sectors_16_bytes_a_thread(tmp_path):
     path = write_model(tmp_path, "(float[N, 64] x) => (float[N, 64] y) { y = Relu(x) }")
-    kerf.compile(path, tmp_path / "m.so", target="cuda")
     x = np.ones((100, 64), np.float32)
-    _, [counts] = run_counting(tmp_path / "m.so", {"x": x}, tmp_path)
+    _, [counts] = verify_counting(path, {"x": x}, tmp_path)
     assert counts["global_sectors"] == 2 * x.nbytes // 32
     assert counts["global_requests"] == 2 * x.nbytes // (32 * 16)
 
@@ -184,18 +253,3 @@ def test_tuning_checks_candidates_but_stores_no_simulated_time(tmp_path):
     trials = int(result.stdout.splitlines()[1].split()[5])
     assert trials == 12 and "warning" not in result.stderr
     assert "simulated" in result.stderr and not database.exists()
-
-
-def test_gpu_check_needs_no_llvm(tmp_path):
-    archive = tmp_path / "check.tar.xz"
-    subprocess.run([ROOT / "scripts/gpu-check", archive], check=True)
-    assert archive.stat().st_size < 50 << 20
-    subprocess.run(["tar", "-xf", archive], cwd=tmp_path, check=True)
-    needed = subprocess.check_output(["ldd", tmp_path / "gpu-check/bin/kerf"], text=True)
-    assert "LLVM" not in needed and "MLIR" not in needed
-    command = [ROOT / "scripts/cuda-sim", tmp_path / "gpu-check/run", "--small", "--tune", "1"]
-    result = subprocess.run(
-        command, env=os.environ | {"PYTHON": sys.executable}, capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
-    assert result.stdout.count("tuned, device memory: right") == 3

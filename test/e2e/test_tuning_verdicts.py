@@ -9,7 +9,12 @@ from tuning_support import execute, kernels_of, scripted_runner, tuned_labels
 
 FASTER, SLOWER = 0.9, 1.2  # In a GPU's single launch, the first is too little to resolve.
 CUDA = ["--target", "cuda"]
-ON_SCRIPTED_GPU = [*CUDA, "--device", "Scripted GPU", "--arch", "sm_90"]
+
+
+@pytest.fixture
+def gpu(simulator, monkeypatch):
+    """Under the simulator's own name, nothing would be stored."""
+    monkeypatch.setenv("KERF_SIM_NAME", "Scripted GPU")
 
 
 @pytest.fixture
@@ -64,10 +69,10 @@ def test_it_stops_when_nothing_is_left_to_gain(database):
 
 
 @pytest.mark.parametrize("target", ["cpu", "cuda"])
-def test_a_rejection_in_the_model_lasts_for_one_run(model, database, simulator, target):
-    options, to_compile = (CUDA, ON_SCRIPTED_GPU) if target == "cuda" else ([], [])
+def test_a_rejection_in_the_model_lasts_for_one_run(model, database, gpu, target):
+    options = ["--target", target]
     tune(model, database, {"matmul": (FASTER, SLOWER)}, *options)
-    assert tuned_labels(model, database, *to_compile) == []
+    assert tuned_labels(model, database, *options) == []
     default, rejected = record_of(database, "matmul")["trials"]
     assert rejected["ns"] == pytest.approx(FASTER * default["ns"])
 
@@ -80,10 +85,10 @@ def test_a_rejection_in_the_model_lasts_for_one_run(model, database, simulator, 
     [(FASTER, ["matmul", "softmax"]), (SLOWER, ["matmul"])],
     ids=["together", "one spoils the other's gain"],
 )
-def test_a_gpu_confirms_by_whole_runs(model, database, simulator, softmax_in_model, adopted):
+def test_a_gpu_confirms_by_whole_runs(model, database, gpu, softmax_in_model, adopted):
     ratios = {"matmul": (FASTER, FASTER), "softmax": (FASTER, softmax_in_model)}
     tune(model, database, ratios, *CUDA)
-    assert tuned_labels(model, database, *ON_SCRIPTED_GPU) == adopted
+    assert tuned_labels(model, database, *CUDA) == adopted
 
 
 def test_a_winner_outlasts_a_change_of_default(model, database):
