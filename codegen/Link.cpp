@@ -98,12 +98,13 @@ Error writeLibrary(func::FuncOp model, const Target &target,
   std::string script =
       formatText("SECTIONS {{ {0} : {{ *({0}) } } INSERT BEFORE .comment",
                  WeightWriter::section);
-  KERF_TRY(std::string linked,
-           runLinker({"-shared", "-Bsymbolic", "--no-undefined",
-                      "--eh-frame-hdr", "-znoexecstack", "-znow"},
-                     {code, runtime.object, runtime.libcStub, runtime.libmStub,
-                      weights.placeholder(), script},
-                     options.name));
+  KERF_TRY(
+      std::string linked,
+      runLinker({"-shared", "-Bsymbolic", "--no-undefined", "--eh-frame-hdr",
+                 "-znoexecstack", "-znow", "--soname=" + options.soname},
+                {code, runtime.object, runtime.libcStub, runtime.libmStub,
+                 weights.placeholder(), script},
+                options.name));
   return library.write([&](llvm::raw_ostream &out) {
     return weights.writeShared(std::move(linked), out, rest);
   });

@@ -18,6 +18,8 @@ struct LinkOptions {
   /// nearer.
   SmallVector<func::FuncOp> versions;
   Progress progress;
+  /// What a program that links the shared library looks for as it starts.
+  std::string soname;
 };
 
 /// Generates the planned `model`, and links it with its weights and the

@@ -20,20 +20,25 @@ bool isLibraryFile(StringRef path) {
          (file && (*file)->getBuffer().starts_with("\177ELF"));
 }
 
-Expected<llvm::json::Value> readDescription(StringRef path) {
-  KERF_TRY(auto file, mapFile(path));
+static Expected<llvm::json::Value> descriptionIn(StringRef bytes,
+                                                 StringRef path) {
   const char *text = nullptr;
   size_t length = 0;
   kerf_error error;
-  KERF_CHECK(within(path, toError(kerfFindDescription(file->getBufferStart(),
-                                                      file->getBufferSize(),
-                                                      &text, &length, &error),
-                                  error)));
+  KERF_CHECK(
+      within(path, toError(kerfFindDescription(bytes.data(), bytes.size(),
+                                               &text, &length, &error),
+                           error)));
   auto description =
       llvm::expectedToOptional(llvm::json::parse({text, length}));
   if (!description || !description->getAsObject())
     return makeError("{}: the library's description is damaged", path);
   return std::move(*description);
+}
+
+Expected<llvm::json::Value> readDescription(StringRef path) {
+  KERF_TRY(auto file, mapFile(path));
+  return descriptionIn(file->getBuffer(), path);
 }
 
 SmallVector<const llvm::json::Object *>
@@ -47,11 +52,16 @@ objectsIn(const llvm::json::Value &description, StringRef key) {
 }
 
 Expected<std::unique_ptr<Library>> Library::open(StringRef path,
-                                                 int64_t threads) {
+                                                 int64_t threads,
+                                                 kerf_parallel_for *parallelFor,
+                                                 void *user) {
   std::unique_ptr<Library> library(new Library());
-  KERF_TRY(library->described, readDescription(path));
+  KERF_TRY(library->file, mapFile(path));
+  KERF_TRY(library->described, descriptionIn(library->contents(), path));
   kerf_options options{
-      .threads = int32_t(std::clamp<int64_t>(threads, INT32_MIN, INT32_MAX))};
+      .threads = int32_t(std::clamp<int64_t>(threads, INT32_MIN, INT32_MAX)),
+      .parallel_for = parallelFor,
+      .user = user};
   kerf_error error;
   KERF_CHECK(within(path, toError(kerfLoad(path.str().c_str(), &options,
                                            &library->loaded, &error),

@@ -7,6 +7,7 @@
 #include "runtime/Loader.h"
 
 #include "llvm/Support/JSON.h"
+#include "llvm/Support/MemoryBuffer.h"
 
 #include <mutex>
 
@@ -17,14 +18,18 @@ namespace kerf {
 /// Any number of threads may run one library at once.
 class Library {
 public:
-  static Expected<std::unique_ptr<Library>> open(StringRef path,
-                                                 int64_t threads);
+  /// The arguments after `path` are those of `kerf_options`.
+  static Expected<std::unique_ptr<Library>>
+  open(StringRef path, int64_t threads,
+       kerf_parallel_for *parallelFor = nullptr, void *user = nullptr);
   ~Library();
 
   ArrayRef<kerf_tensor_info> inputs() const { return inputInfos; }
   ArrayRef<kerf_tensor_info> outputs() const { return outputInfos; }
   int64_t threads() const { return kerf_thread_count(loaded.model); }
   const llvm::json::Value &description() const { return described; }
+  /// The file as it was loaded, though it may be replaced or gone by now.
+  StringRef contents() const { return file->getBuffer(); }
 
   /// An error that lists the inputs, unless `names` are just those.
   Error checkInputNames(ArrayRef<std::string> names) const;
@@ -47,6 +52,7 @@ public:
 private:
   Library() = default;
 
+  std::unique_ptr<llvm::MemoryBuffer> file;
   LoadedLibrary loaded{};
   llvm::json::Value described = nullptr;
   std::vector<kerf_tensor_info> inputInfos, outputInfos;

@@ -267,12 +267,12 @@ std::string Compilation::symbolName() const {
   return name;
 }
 
-Error Compilation::writeLibrary(PendingFile &library, bool isStatic) {
+Error Compilation::writeLibrary(PendingFile &library, StringRef fileName) {
   KERF_TRY(func::FuncOp model, planned());
   LinkOptions link{
-      symbolName(), isStatic,
+      symbolName(), fileName.ends_with(".a"),
       llvm::map_to_vector(resized, [](auto &copy) { return modelIn(*copy); }),
-      options.progress.part(passesShare, 1)};
+      options.progress.part(passesShare, 1), fileName.str()};
   return within(file.path, kerf::writeLibrary(model, machine, link, library));
 }
 
@@ -290,7 +290,7 @@ Error Compilation::writeLibraryAndHeader(StringRef path) {
                      path);
   KERF_TRY(PendingFile library, PendingFile::create(path));
   KERF_TRY(PendingFile header, PendingFile::create(headerPath));
-  KERF_CHECK(writeLibrary(library, path.ends_with(".a")));
+  KERF_CHECK(writeLibrary(library, llvm::sys::path::filename(path)));
   KERF_CHECK(header.write(headerFor(source(), symbolName())));
   KERF_CHECK(library.commit());
   return header.commit();

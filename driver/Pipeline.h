@@ -69,7 +69,8 @@ public:
   MLIRContext *context() { return &mlir; }
 
   Expected<std::string> text(StringRef stage);
-  Error writeLibrary(PendingFile &library, bool isStatic = false);
+  /// `fileName` is the one that it will have; a temporary library needs none.
+  Error writeLibrary(PendingFile &library, StringRef fileName = "");
   /// Compiles to a temporary file, and loads that.
   Expected<std::unique_ptr<Library>> load(int64_t threads);
   /// Writes the library and its header, both or neither. One whose name ends in

@@ -34,7 +34,10 @@ Expected<Type> parseDescriptor(StringRef descriptor, MLIRContext *context) {
                          .Case("u", "uint")
                          .Default("");
   unsigned bytes = 0;
-  std::string name = rest == "b1" ? "bool" : descriptor.str();
+  // NumPy saves the bfloat16 of ml_dtypes as two bytes of no type.
+  std::string name = rest == "b1"   ? "bool"
+                     : rest == "V2" ? "bfloat16"
+                                    : descriptor.str();
   if (!family.empty() && !rest.drop_front().getAsInteger(10, bytes))
     name = formatText("{}{}", family, uint64_t(bytes) * 8);
   if (Type type = elementTypeNamed(name, context))

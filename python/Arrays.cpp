@@ -1,6 +1,9 @@
 #include "python/Arrays.h"
 
 #include "python/Errors.h"
+#include "python/Unlocked.h"
+
+#include <nanobind/ndarray.h>
 
 #define NPY_NO_DEPRECATED_API NPY_1_23_API_VERSION
 #include <numpy/arrayobject.h>
@@ -91,14 +94,15 @@ std::optional<Arrays> run(Library &library, const Arrays &arguments) {
     result = allocate(output);
     output.data = PyArray_DATA(asArray(result));
   }
-  nb::gil_scoped_release unlocked;
-  check(library.run(inputs, outputs,
-                    [&](size_t position, const kerf_tensor &output) {
-                      nb::gil_scoped_acquire locked;
-                      results[position] = allocate(output);
-                      std::memcpy(PyArray_DATA(asArray(results[position])),
-                                  output.data, output.bytes);
-                    }));
+  Unlocked unlocked;
+  auto keep = [&](size_t position, const kerf_tensor &output) {
+    void *data = unlocked.relocked([&] {
+      results[position] = allocate(output);
+      return PyArray_DATA(asArray(results[position]));
+    });
+    std::memcpy(data, output.data, output.bytes);
+  };
+  check(library.run(inputs, outputs, keep));
   return results;
 }
 
@@ -107,6 +111,25 @@ std::optional<Arrays> run(Library &library, const Arrays &arguments) {
 void importNumPy() {
   if (_import_array() < 0)
     throw nb::python_error();
+}
+
+nb::object bfloat16Bits(nb::handle capsule) {
+  constexpr nb::dlpack::dtype bfloat16{uint8_t(nb::dlpack::dtype_code::Bfloat),
+                                       16, 1};
+  nb::ndarray<nb::ro, nb::device::cpu> tensor;
+  if (!nb::try_cast(capsule, tensor, /*convert=*/false) ||
+      tensor.dtype() != bfloat16)
+    return nb::none();
+  SmallVector<size_t> shape(tensor.shape_ptr(),
+                            tensor.shape_ptr() + tensor.ndim());
+  // The exporter keeps the memory for as long as a copy of `tensor` lives.
+  nb::capsule owner(new auto(tensor), [](void *kept) noexcept {
+    delete static_cast<decltype(tensor) *>(kept);
+  });
+  return nb::ndarray<nb::numpy, const uint16_t>(tensor.data(), shape.size(),
+                                                shape.data(), owner,
+                                                tensor.stride_ptr())
+      .cast();
 }
 
 nb::object runByPosition(Library &library, const nb::tuple &inputs) {

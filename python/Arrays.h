@@ -11,6 +11,10 @@ namespace kerf {
 
 void importNumPy();
 
+/// A view as uint16 of the tensor in a DLPack capsule, if that is bfloat16 in
+/// host memory; else None.
+nanobind::object bfloat16Bits(nanobind::handle capsule);
+
 /// These return None if an argument needs converting or refusing, which Python
 /// does.
 nanobind::object runByPosition(Library &library, const nanobind::tuple &inputs);

@@ -4,8 +4,11 @@
 #include "driver/CommandLine.h"
 #include "driver/Pipeline.h"
 #include "driver/ProgressBar.h"
+#include "driver/TensorFiles.h"
 #include "python/Errors.h"
 #include "python/Strings.h"
+#include "python/Supervisor.h"
+#include "runtime/Affinity.h"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/map.h>
@@ -19,46 +22,32 @@ using namespace kerf;
 
 namespace {
 
-/// Lets Python stop work that does not hold the GIL, by Ctrl-C or by raising.
-class Supervisor {
+/// A program's log is its own, so only a terminal shows progress.
+bool isWatched() { return llvm::errs().is_displayed(); }
+
+/// A process inherits the affinity of the thread that starts it. So while this
+/// lives, a thread that was pinned may run on all of its own process's CPUs.
+class Unpinned {
 public:
-  Error poll(function_ref<void()> callback = nullptr) {
-    nb::gil_scoped_acquire locked;
-    try {
-      if (PyErr_CheckSignals() != 0)
-        throw nb::python_error();
-      if (callback)
-        callback();
-      return Error::success();
-    } catch (nb::python_error &error) {
-      raised.emplace(std::move(error));
-      return makeError("interrupted");
-    }
+  Unpinned() {
+    sched_getaffinity(0, sizeof own, own.parts);
+    CpuSet all = kerfProcessCpus();
+    sched_setaffinity(0, sizeof all, all.parts);
   }
-
-  /// Passes on the outcome of the work.
-  void conclude(Error outcome) {
-    if (!raised)
-      return check(std::move(outcome));
-    llvm::consumeError(std::move(outcome));
-    throw nb::python_error(std::move(*raised));
-  }
-
-  /// A program's log is its own, so only a terminal shows progress.
-  bool isWatched = llvm::errs().is_displayed();
-  ProgressBar bar;
+  ~Unpinned() { sched_setaffinity(0, sizeof own, own.parts); }
 
 private:
-  std::optional<nb::python_error> raised;
+  CpuSet own{};
 };
 
 /// Returns whether this machine can run the library.
 bool compile(const std::string &model, CompileOptions options,
              const std::string &output) {
   Supervisor supervisor;
+  ProgressBar bar;
   options.progress.listener = [&](double done) {
-    if (supervisor.isWatched)
-      supervisor.bar.showCompiling(done);
+    if (isWatched())
+      bar.showCompiling(done);
     return supervisor.poll();
   };
   auto compilation = take(Compilation::open(model, std::move(options)));
@@ -72,15 +61,27 @@ bool compile(const std::string &model, CompileOptions options,
   return target.runsHere() && hasDevice;
 }
 
+/// `function` may let go of the GIL, and so be running still as Python exits.
+void callBack(nb::handle function, nb::handle argument) {
+  PyObject *result = nullptr;
+  callOrSleepForever(
+      [&] { result = PyObject_CallOneArg(function.ptr(), argument.ptr()); });
+  if (!result)
+    throw nb::python_error();
+  Py_DECREF(result);
+}
+
 TuningReport tune(const std::string &model, const CompileOptions &options,
                   TuningOptions tuning, nb::handle onTrial) {
   Supervisor supervisor;
+  ProgressBar bar;
+  Unpinned forTheRunner;
   tuning.onProgress = [&, budget = tuning.seconds](const TuningReport &report) {
-    if (supervisor.isWatched)
-      supervisor.bar.showTuning(report, budget);
+    if (isWatched())
+      bar.showTuning(report, budget);
     return supervisor.poll([&] {
       if (report.latest)
-        onTrial(report);
+        callBack(onTrial, nb::cast(report));
     });
   };
   TuningReport report;
@@ -88,6 +89,16 @@ TuningReport tune(const std::string &model, const CompileOptions &options,
                           ->tune(std::move(tuning))
                           .moveInto(report));
   return report;
+}
+
+/// Returns its element type's name, its shape and its elements.
+std::tuple<std::string, std::vector<int64_t>, nb::bytes>
+readTensorFile(const std::string &path) {
+  MLIRContext context(MLIRContext::Threading::DISABLED);
+  context.loadDialect<KerfDialect>();
+  Literal tensor = take(readTensor(path, &context));
+  return {std::string(dtypeName(tensor.elementType())), tensor.shape().vec(),
+          nb::bytes(tensor.data(), tensor.byteSize())};
 }
 
 int runCommand(const std::vector<nb::bytes> &arguments,
@@ -103,7 +114,8 @@ int runCommand(const std::vector<nb::bytes> &arguments,
 
 NB_MODULE(_native, module) {
   nb::module_::import_("kerf._runtime"); // It translates refusals.
-  using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+  Supervisor::waitAtExit();
+  using Supervised = nb::call_guard<Supervisor>;
 
   nb::class_<CompileOptions>(module, "Options")
       .def(nb::init<>())
@@ -149,20 +161,21 @@ NB_MODULE(_native, module) {
       .def_prop_ro("default_seconds", &TuningReport::defaultSeconds)
       .def_prop_ro("best_seconds", &TuningReport::bestSeconds);
 
-  module.def("compile", compile, Unlocked());
-  module.def("tune", tune, Unlocked());
+  module.def("compile", compile);
+  module.def("tune", tune);
   module.def(
       "kernel_ids",
       [](const std::string &model, const CompileOptions &options) {
         return take(take(Compilation::open(model, options))->kernelIds());
       },
-      Unlocked());
+      Supervised());
   module.def(
       "data_files",
       [](const std::string &model, const CompileOptions &options) {
         return take(Compilation::open(model, options))->dataFiles();
       },
-      Unlocked());
+      Supervised());
+  module.def("read_tensor", readTensorFile);
   module.def("local_device", [](bool isGpu) {
     Device device = isGpu ? take(Device::localGpu()) : Device::localCpu();
     return std::pair(device.name, device.threads);

@@ -3,9 +3,9 @@
 
 #include "python/Arrays.h"
 #include "python/Errors.h"
+#include "python/PooledLibrary.h"
 #include "python/Strings.h"
 
-#include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
 namespace nb = nanobind;
@@ -13,28 +13,43 @@ using namespace kerf;
 
 NB_MODULE(_runtime, module) {
   importNumPy();
+  // What a daemon thread holds at exit is never released, and is no leak.
+  nb::set_leak_warnings(false);
   nb::exception<Refusal> error(module, "Error");
   error.attr("__doc__") =
       "Kerf refused a model, an option or an input. The message says why.";
   error.attr("__module__") = "kerf";
 
-  nb::class_<Library>(module, "Library")
-      .def_prop_ro("threads", &Library::threads)
+  nb::class_<PooledLibrary>(module, "Library")
+      .def_prop_ro(
+          "threads",
+          [](const PooledLibrary &self) { return self.library->threads(); })
       .def_prop_ro("description",
-                   [](const Library &library) {
-                     return formatText("{}", library.description());
+                   [](const PooledLibrary &self) {
+                     return formatText("{}", self.library->description());
                    })
-      .def("check_input_names",
-           [](const Library &library, const std::vector<std::string> &names) {
-             check(library.checkInputNames(names));
+      .def("contents",
+           [](const PooledLibrary &self) {
+             StringRef contents = self.library->contents();
+             return nb::bytes(contents.data(), contents.size());
            })
-      .def("run", runByPosition)
-      .def("run_by_name", runByName, nb::arg().none(), nb::arg(), nb::arg());
+      .def(
+          "check_input_names",
+          [](const PooledLibrary &self, const std::vector<std::string> &names) {
+            check(self.library->checkInputNames(names));
+          })
+      .def("run",
+           [](const PooledLibrary &self, const nb::tuple &inputs) {
+             return runByPosition(*self.library, inputs);
+           })
+      .def(
+          "run_by_name",
+          [](const PooledLibrary &self, nb::handle inputs,
+             const nb::tuple &inputNames, const nb::tuple &outputNames) {
+            return runByName(*self.library, inputs, inputNames, outputNames);
+          },
+          nb::arg().none(), nb::arg(), nb::arg());
 
-  module.def(
-      "load",
-      [](const std::string &path, int64_t threads) {
-        return take(Library::open(path, threads));
-      },
-      nb::call_guard<nb::gil_scoped_release>());
+  module.def("load", PooledLibrary::open);
+  module.def("bfloat16_bits", bfloat16Bits);
 }

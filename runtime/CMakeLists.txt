@@ -1,9 +1,10 @@
 # For each architecture: each target's runtime as one object, and stubs of libc
 # and libm. The compiler embeds them, and links them into each model library.
 set(common Cpu.c Dispatch.c Flow.c Model.c Shapes.c)
-set(cpu Context.c CpuCount.c Pool.c)
+set(cpu Affinity.c Context.c CpuCount.c Pool.c)
 set(cuda cuda/Context.c cuda/Device.c cuda/Driver.c cuda/Graphs.c)
 file(GLOB_RECURSE headers *.h)
+include(Stubs.cmake)
 
 foreach(arch x86_64 aarch64)
   set(folder ${CMAKE_CURRENT_BINARY_DIR}/${arch})
@@ -21,11 +22,7 @@ foreach(arch x86_64 aarch64)
     list(APPEND parts ${folder}/${target}.o)
   endforeach()
   foreach(library libc libm)
-    add_custom_command(OUTPUT ${folder}/${library}.so
-      COMMAND ${LLVM_TOOLS_BINARY_DIR}/llvm-ifs --target=${arch}-linux-gnu
-              --output-elf=${folder}/${library}.so
-              ${CMAKE_CURRENT_SOURCE_DIR}/${library}.ifs
-      DEPENDS ${library}.ifs)
+    kerf_stub(${library} ${arch} ${folder})
     list(APPEND parts ${folder}/${library}.so)
   endforeach()
 endforeach()
@@ -33,5 +30,5 @@ add_custom_target(KerfRuntime DEPENDS ${parts})
 set(KERF_RUNTIME_PARTS ${parts} ${CMAKE_CURRENT_SOURCE_DIR}/kerf.h PARENT_SCOPE)
 
 # What Kerf's own programs need to load and call a model library.
-add_library(KerfLoader STATIC Cpu.c CpuCount.c Dispatch.c Loader.c Pool.c cuda/Driver.c)
+add_library(KerfLoader STATIC Affinity.c Cpu.c CpuCount.c Dispatch.c Loader.c Pool.c cuda/Driver.c)
 target_compile_definitions(KerfLoader PUBLIC $<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE>)

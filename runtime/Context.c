@@ -4,6 +4,7 @@
 #include "runtime/Model.h"
 
 #include "runtime/Cpu.h"
+#include "runtime/FloatMode.h"
 #include "runtime/Pool.h"
 
 #include <stdalign.h>
@@ -35,6 +36,7 @@ struct kerf_context {
   int32_t threads;
   Kernel *kernel;
   void *const *buffers;
+  FloatMode floatMode; // The caller's, for the host's threads.
   Share shares[];
 };
 
@@ -164,6 +166,8 @@ void kerfReserveScratch(kerf_context *context, int64_t bytes) {
 }
 
 /// Does this thread's share of the tasks, and then what is left of the others'.
+/// So any one call finishes the kernel. The Python package's pool counts on
+/// that in the libraries of every release.
 static void work(void *argument, int32_t thread) {
   kerf_context *context = argument;
   void *scratch = scratchOf(context, thread);
@@ -177,6 +181,14 @@ static void work(void *argument, int32_t thread) {
         context->kernel(context->buffers, context->dimensions, scratch, task);
     }
   }
+}
+
+static void workOnHostThread(void *argument, int32_t thread) {
+  const kerf_context *context = argument;
+  FloatMode own = kerfFloatMode();
+  kerfSetFloatMode(context->floatMode);
+  work(argument, thread);
+  kerfSetFloatMode(own);
 }
 
 static void runTasks(kerf_context *context, Kernel *kernel,
@@ -194,10 +206,13 @@ static void runTasks(kerf_context *context, Kernel *kernel,
       context->shares[i].end = taskCount * (i + 1) / threads;
     }
     const kerf_model *model = context->header.model;
-    if (poolOf(model))
+    if (poolOf(model)) {
       kerfPoolRun(poolOf(model), work, context);
-    else
-      model->options.parallel_for(model->options.user, work, context, threads);
+    } else {
+      context->floatMode = kerfFloatMode();
+      model->options.parallel_for(model->options.user, workOnHostThread,
+                                  context, threads);
+    }
   }
 }
 

@@ -1,11 +1,11 @@
 // More threads than a control group's quota allows would be throttled in turn,
 // and each would then hold up the rest.
 
+#include "runtime/Affinity.h"
 #include "runtime/Cpu.h"
 #include "runtime/kerf.h"
 
 #include <fcntl.h>
-#include <sched.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -50,10 +50,10 @@ static uint64_t withinQuota(uint64_t count, const char *group) {
 }
 
 int32_t kerfCpuCount(void) {
-  cpu_set_t allowed[8]; // Room for as many CPUs as Linux can have.
-  if (sched_getaffinity(0, sizeof allowed, allowed) != 0)
+  CpuSet allowed = kerfProcessCpus();
+  uint64_t count = CPU_COUNT_S(sizeof allowed, allowed.parts);
+  if (count == 0)
     return 1;
-  uint64_t count = CPU_COUNT_S(sizeof allowed, allowed);
 
   // Each line is "number:controllers:path". The groups above bind as well.
   static const char root[] = "/sys/fs/cgroup";

@@ -14,6 +14,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #if defined(__x86_64__)
@@ -94,6 +95,18 @@ static kerf_status checkFile(const char *path, kerf_error *error) {
   return result;
 }
 
+/// Of a file system that forbids code, dlopen says only "failed to map
+/// segment".
+static const char *causeOfFailedLoad(const char *path) {
+  const char *cause = dlerror();
+  struct statvfs fileSystem;
+  if (statvfs(path, &fileSystem) == 0 && (fileSystem.f_flag & ST_NOEXEC))
+    return "its file system is mounted noexec, so no library can be loaded "
+           "from it; move the library, or if this is the temporary folder, set "
+           "TMPDIR to another";
+  return cause;
+}
+
 /// dlopen answers a name that it has open with the old library, even if the
 /// file was replaced since. So each load spells the path anew, with a serial
 /// number in binary: "./" for a one and "/" for a zero.
@@ -103,7 +116,10 @@ static void spellAnew(const char *path, char *spelling, size_t room) {
   for (uint64_t serial = ++loads; serial != 0; serial >>= 1)
     used +=
         snprintf(spelling + used, room - used, "%s", serial & 1 ? "./" : "/");
-  snprintf(spelling + used, room - used, "%s", path + (path[0] == '/'));
+  // At the path's own start, those would read as more digits.
+  while (path[0] == '/' || (path[0] == '.' && path[1] == '/'))
+    ++path;
+  snprintf(spelling + used, room - used, "%s", path);
 }
 
 kerf_status kerfLoad(const char *path, const kerf_options *options,
@@ -119,7 +135,8 @@ kerf_status kerfLoad(const char *path, const kerf_options *options,
       library->handle ? dlsym(library->handle, "kerf_open") : NULL;
   status = openModel
                ? openModel(KERF_ABI_VERSION, options, &library->model, error)
-               : kerfFail(error, KERF_INVALID_ARGUMENT, "%s", dlerror());
+               : kerfFail(error, KERF_INVALID_ARGUMENT, "%s",
+                          causeOfFailedLoad(path));
   if (status != KERF_OK)
     kerfUnload(library);
   return status;

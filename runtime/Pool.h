@@ -5,18 +5,35 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 typedef struct Pool Pool;
 
 /// Starts `threads - 1` helpers, or as many of them as the system allows.
+/// `threads` is at most KERF_MAX_THREADS.
 Pool *kerfPoolOpen(int32_t threads);
+/// Starts the helpers that the pool lacks for `threads`. Jobs may run
+/// meanwhile, but only one thread at a time may call this.
+void kerfPoolGrow(Pool *pool, int32_t threads);
+/// Whether it was opened before a `fork`, which left its helpers behind.
+bool kerfPoolIsInherited(const Pool *pool);
 void kerfPoolClose(Pool *pool);
 
-/// Takes the pool for a whole run, unless another caller has it.
+/// Takes the pool, unless another caller has it.
 bool kerfPoolAcquire(Pool *pool);
 void kerfPoolRelease(Pool *pool);
+/// For the caller that has the pool: later jobs go only to the helpers whose
+/// numbers are below `threads`. The rest sleep through them.
+void kerfPoolLimit(Pool *pool, int32_t threads);
 
 /// Calls `work(argument, 0)`, and `work(argument, i)` on each helper `i` that
 /// turns up before that returns. So any one call must be able to finish the
 /// job. In return, a helper that is asleep, descheduled or lost to `fork`
-/// delays nothing.
+/// delays nothing. Helpers work in the caller's floating-point mode.
 void kerfPoolRun(Pool *pool, void (*work)(void *, int32_t), void *argument);
+
+#ifdef __cplusplus
+}
+#endif

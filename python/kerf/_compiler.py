@@ -3,12 +3,12 @@
 import os
 import sys
 import tempfile
+import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack, overload
 
-from kerf import _runtime
 from kerf._model import Model
 from kerf._options import Options, PathLike, to_native
 from kerf._runtime import Error
@@ -26,25 +26,45 @@ def _path(file: PathLike, wanted: str = "the path of a file") -> str:
 
 
 @contextmanager
+def _scratch_folder() -> Iterator[Path]:
+    """Python removes it as it exits, even under a daemon thread. That thread then ends quietly."""
+    folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+    # At exit the newest finalizer runs first, so this one dies just before the folder goes.
+    witness = weakref.finalize(folder, lambda: None)
+    with folder as path:
+        try:
+            yield Path(path)
+        except Exception:
+            if not witness.alive:
+                sys.exit()
+            raise
+
+
+@contextmanager
 def prepared(
     model: Any, options: Options, example_inputs: Any = None, dynamic_shapes: Any = None
 ) -> Iterator[tuple[str, "_native.Options"]]:
     """A file for the compiler to read, and its options."""
-    torch = sys.modules.get("torch")
+    torch, onnx = sys.modules.get("torch"), sys.modules.get("onnx")
     with ExitStack() as stack:
         native = stack.enter_context(to_native(options))
         if torch and isinstance(model, torch.nn.Module):
             from kerf._export import export
 
-            file = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            file /= f"{type(model).__name__}.onnx"
+            file = stack.enter_context(_scratch_folder()) / f"{type(model).__name__}.onnx"
             layouts = export(model, example_inputs, dynamic_shapes, file)
             native.input_layouts = layouts | native.input_layouts
             model = file
         elif example_inputs is not None or dynamic_shapes is not None:
             raise Error("example_inputs and dynamic_shapes are for a PyTorch module")
+        elif onnx and isinstance(model, onnx.ModelProto):
+            from kerf._proto import save
+
+            file = stack.enter_context(_scratch_folder()) / "model.onnx"
+            save(model, file)
+            model = file
         try:
-            yield _path(model, "the path of an ONNX file, or a PyTorch module"), native
+            yield _path(model, "the path of an ONNX file, a ModelProto or a PyTorch module"), native
         except MemoryError as lack:
             raise Error("out of memory; a tensor is too large for this machine") from lack
 
@@ -78,7 +98,8 @@ def compile(
     """Compiles a model, with the tuning database's schedules where it has them.
 
     Args:
-        model: The path of an ONNX file, or a PyTorch module, which is compiled for inference.
+        model: The path of an ONNX file, an `onnx.ModelProto`, or a PyTorch module, which is
+            compiled for inference.
         output: A library to write, beside its C header. It is static if it ends in ".a".
         example_inputs: For a module: a tuple of its arguments, or a dict of them by name.
         dynamic_shapes: For a module: the axes that stay symbolic, as `torch.export` takes them.
@@ -92,13 +113,14 @@ def compile(
 
     with (
         prepared(model, options, example_inputs, dynamic_shapes) as (path, native),
-        tempfile.TemporaryDirectory() as folder,
+        _scratch_folder() as folder,
     ):
-        library = os.path.join(folder, "model.so") if output is None else _path(output)
+        # The name becomes a SONAME in this process, so it is none that a user's library would have.
+        library = _path(folder / "kerf-temporary.so" if output is None else output)
         runs_here = _native.compile(path, native, library) and not library.endswith(".a")
         return load(library, native.threads) if runs_here or output is None else None
 
 
 def load(library: PathLike, threads: int | None = None) -> Model:
     """Loads a compiled library, which runs its code. By default it uses all CPUs."""
-    return Model(_runtime.load(_path(library), threads or 0))
+    return Model(_path(library), threads or 0)

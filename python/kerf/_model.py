@@ -1,17 +1,17 @@
 """A compiled model, loaded into this process."""
 
+import copy
 import json
-import sys
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-import numpy.typing as npt
 
-from kerf._runtime import Error, Library
-
-Array = npt.NDArray[Any]
+from kerf import _runtime
+from kerf._arrays import Array, dtype_named, is_torch, to_numpy, to_torch
+from kerf._runtime import Error
 
 
 @dataclass(frozen=True)
@@ -26,21 +26,18 @@ class TensorInfo:
 
     def conform(self, value: object) -> Array:
         """`value` as the library needs it: a view, if its layout allows. No type is converted."""
-        try:
-            array = _to_numpy(value)
-        except (BufferError, RuntimeError, TypeError, ValueError) as error:
-            raise Error(f"input '{self.name}' is not an array: {error}") from error
+        array = to_numpy(value, "input", self.name)
         if array.dtype.newbyteorder("=") != self.dtype or array.ndim != len(self.shape):
             found, wanted = (", ".join(map(str, shape)) for shape in (array.shape, self.shape))
             raise Error(
                 f"input '{self.name}' is {array.dtype}[{found}], but must be {self.dtype}[{wanted}]"
             )
         if self.layout == "nhwc":
-            array = self._channels_last(array, _is_torch(value))
+            array = self._channels_last(array, is_torch(value))
         array = np.require(array, self.dtype, ["C", "ALIGNED"])
         return array.view(np.uint16) if self.dtype.name == "bfloat16" else array
 
-    def _channels_last(self, array: Array, is_torch: bool) -> Array:
+    def _channels_last(self, array: Array, is_tensor: bool) -> Array:
         """PyTorch keeps an image's axes as NCHW, whatever their order in memory."""
 
         def fits(image: Array) -> bool:
@@ -48,49 +45,23 @@ class TensorInfo:
             return all(isinstance(wanted, str) or found == wanted for found, wanted in pairs)
 
         moved = array.transpose(0, 2, 3, 1)
-        is_marked = is_torch and moved.flags.c_contiguous and not array.flags.c_contiguous
+        is_marked = is_tensor and moved.flags.c_contiguous and not array.flags.c_contiguous
         return moved if fits(moved) and (is_marked or not fits(array)) else array
-
-
-def _is_torch(value: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
-
-
-def _to_numpy(value: Any) -> Array:
-    if _is_torch(value):
-        torch = sys.modules["torch"]
-        if value.dtype == torch.bfloat16:
-            return _to_numpy(value.detach().view(torch.uint16)).view(_dtype("bfloat16"))
-        value = value.numpy(force=True)
-    elif hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
-        value = np.from_dlpack(value)
-    return np.asarray(value)
-
-
-def _to_torch(array: Array, device: object) -> Any:
-    torch = sys.modules["torch"]
-    if array.dtype.name == "bfloat16":
-        return _to_torch(array.view(np.uint16), device).view(torch.bfloat16)
-    return torch.from_numpy(array).to(device)
-
-
-def _dtype(name: str) -> np.dtype[Any]:
-    if name != "bfloat16":
-        return np.dtype(name)
-    try:
-        import ml_dtypes
-    except ImportError as error:
-        raise Error("a bfloat16 input or output needs the ml_dtypes package") from error
-    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-    return dtype
 
 
 def _infos(tensors: list[dict[str, Any]]) -> list[TensorInfo]:
     return [
-        TensorInfo(t["name"], _dtype(t["dtype"]), tuple(t["shape"]), t.get("layout"))
+        TensorInfo(t["name"], dtype_named(t["dtype"]), tuple(t["shape"]), t.get("layout"))
         for t in tensors
     ]
+
+
+def _unpickle(contents: bytes, threads: int) -> "Model":
+    """Stored pickles name this function, so it keeps its name and its arguments."""
+    with tempfile.NamedTemporaryFile(suffix=".so") as file:
+        file.write(contents)
+        file.flush()
+        return Model(file.name, threads)
 
 
 class Model:
@@ -99,14 +70,17 @@ class Model:
     An input is a NumPy array, a PyTorch tensor, or any other in host memory that has DLPack. The
     outputs are PyTorch's if any input is, and else NumPy's.
 
+    A pickle holds the whole library. A copy shares the loaded one, which never changes.
+
     Attributes:
         inputs, outputs: In the model's order.
         description: What `kerf inspect --json` shows: kernels, schedules and memory.
         threads: How many a run uses.
     """
 
-    def __init__(self, library: Library) -> None:
-        self._library = library
+    def __init__(self, path: str, threads: int) -> None:
+        self._library = library = _runtime.load(path, threads)
+        self._wanted_threads = threads
         self.description: dict[str, Any] = json.loads(library.description)
         self.inputs = _infos(self.description["inputs"])
         self.outputs = _infos(self.description["outputs"])
@@ -145,9 +119,23 @@ class Model:
         assert outputs is not None, "conformed inputs are always taken"
         if not self._is_plain:
             outputs = tuple(y.view(t.dtype) for y, t in zip(outputs, self.outputs, strict=True))
-        for tensor in filter(_is_torch, inputs):
-            return tuple(_to_torch(y, tensor.device) for y in outputs)
+        for tensor in filter(is_torch, inputs):
+            return tuple(to_torch(y, tensor.device) for y in outputs)
         return outputs
+
+    def __reduce__(self) -> tuple[Callable[[bytes, int], "Model"], tuple[bytes, int]]:
+        return _unpickle, (self._library.contents(), self._wanted_threads)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = copy.copy(self)
+        memo[id(self._library)] = self._library
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
 
     def __repr__(self) -> str:
         return f"<kerf.Model ({', '.join(self._input_names)}) -> ({', '.join(self._output_names)})>"

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypedDict
 import numpy as np
 import numpy.typing as npt
 
+from kerf._arrays import to_numpy
 from kerf._runtime import Error
 
 if TYPE_CHECKING:
@@ -77,6 +78,6 @@ def to_native(given: Options) -> Iterator["_native.Options"]:
                 constants[name] = files.enter_context(
                     tempfile.NamedTemporaryFile(suffix=".npy")
                 ).name
-                np.save(constants[name], value)
+                np.save(constants[name], to_numpy(value, "constant", name))
         options.constants = constants
         yield options

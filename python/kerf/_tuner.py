@@ -120,7 +120,7 @@ def tune(
     return TuningResult(*(getattr(report, field.name) for field in fields(TuningResult)))
 
 
-def kernel_ids(model: PathLike, **options: Unpack[Options]) -> list[str]:
+def kernel_ids(model: Any, **options: Unpack[Options]) -> list[str]:
     """A name for each kernel of the model. Kernels that share one share their tuning."""
     from kerf import _native
 

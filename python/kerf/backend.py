@@ -4,9 +4,7 @@ Axes must be known when Kerf compiles, and shapes are better so. A model that ha
 compiled once for each of their values. Other inputs are always data, for the kernels to work on.
 """
 
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +12,8 @@ import onnx
 from onnx.backend import base
 
 from kerf import _compiler, _native
-from kerf._model import Array, Model
+from kerf._arrays import Array
+from kerf._model import Model
 from kerf._runtime import Error
 
 _SHAPE_INPUTS = {
@@ -85,11 +84,9 @@ class Prepared(base.BackendRep):  # type: ignore[misc]
     def _compile(self, constants: Mapping[str, Array]) -> Model:
         key = tuple(value.tobytes() for value in constants.values())
         if key not in self._compiled:
-            with tempfile.TemporaryDirectory() as folder:
-                path = Path(folder) / "model.onnx"
-                onnx.save(self._model, path)
-                model = _compiler.compile(path, target=self._target, const=constants)
-            self._compiled[key] = model
+            self._compiled[key] = _compiler.compile(
+                self._model, target=self._target, const=constants
+            )
         return self._compiled[key]
 
     def run(self, inputs: Array | Sequence[Any] | Mapping[str, Any], **_: Any) -> Any:

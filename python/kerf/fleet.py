@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Unpack
@@ -18,13 +18,15 @@ from typing import Any, Unpack
 import numpy as np
 
 from kerf import _native, _tuner
+from kerf._arrays import Array, dtype_named
 from kerf._compiler import prepared
 from kerf._options import Options, PathLike
 from kerf._runtime import Error
 
 try:
     import ray
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    from kerf._remote import Call, NodeIsBusy, first_to_end
 except ImportError as lack:
     raise ImportError("kerf.fleet needs Ray: pip install 'kerf-compiler[fleet]'") from lack
 
@@ -57,6 +59,17 @@ class FleetResult:
     """By device."""
     lost: list[Node] = field(default_factory=list)
     """The node of each worker that died. Its share was given out again."""
+    busy: list[str] = field(default_factory=list)
+    """The address of each node that was left out, as other work held its CPUs or its GPU."""
+
+
+@dataclass
+class _Payload:
+    """All that a model's shares read, as a node shares no file system."""
+
+    files: dict[str, Array]
+    """The model and its external data, by their names within its folder."""
+    constants: dict[str, Array]
 
 
 def _db(action: str, database: PathLike, *files: str, text: str | None = None) -> str:
@@ -67,62 +80,99 @@ def _db(action: str, database: PathLike, *files: str, text: str | None = None) -
     return result.stdout
 
 
-def _identify(is_gpu: bool) -> tuple[str, int]:
-    return _native.local_device(is_gpu)
+def _read_tensor(path: str) -> Array:
+    dtype, shape, elements = _native.read_tensor(path)
+    return np.frombuffer(elements, dtype_named(dtype)).reshape(shape)
 
 
-def _work(share: Share, files: dict[str, Any], known: str, options: Options) -> tuple[int, str]:
-    """Runs on a node, which shares no file system. Returns the trials, and all records."""
+def _pack(model: Path, options: Options) -> _Payload:
+    with prepared(model, options) as (path, native):
+        names = [model.name, *_native.data_files(path, native)]
+        return _Payload(
+            {name: np.fromfile(model.parent / name, np.uint8) for name in names},
+            {name: _read_tensor(file) for name, file in native.constants.items()},
+        )
+
+
+def _identify(is_gpu: bool) -> Iterator[tuple[str, int] | None]:
+    """A `Call` for a node's device, and its count of CPUs."""
+    yield None
+    yield _native.local_device(is_gpu)
+
+
+def _work(
+    share: Share, stored: list[Any], known: str, options: Options
+) -> Iterator[tuple[int, str] | None]:
+    """A `Call` for the count of trials, and all records.
+
+    `stored` is a list of one reference to a `_Payload`. Ray would fetch a bare reference before
+    the call begins, and a large model would then pass for a busy node.
+    """
+    yield None
+    [payload] = ray.get(stored)
     with tempfile.TemporaryDirectory() as scratch:
         folder, database = Path(scratch) / "model", Path(scratch) / "tuning.db"
-        for name, content in files.items():
+        for name, content in payload.files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             content.tofile(folder / name)
         _db("import", database, "-", text=known)
-        options = {**options, "db": database}
+        options = {**options, "db": database, "const": payload.constants}
         result = _tuner.tune(
             folder / share.model.name, share.seconds, kernels=share.kernels, **options
         )
-        return result.trials, _db("export", database)
-
-
-def _start(function: Callable[..., Any], node_id: str, *arguments: object, **needs: float) -> Any:
-    pinned = NodeAffinitySchedulingStrategy(node_id, soft=False)
-    # Each call has a new process, so none holds on to a GPU.
-    remote = ray.remote(max_calls=1, max_retries=0, scheduling_strategy=pinned, **needs)
-    return remote(function).remote(*arguments)
+        records = _db("export", database)
+    yield result.trials, records
 
 
 class _Fleet:
-    def __init__(self, options: Options) -> None:
-        self.options = options
+    def __init__(self, options: Options, wait: float) -> None:
+        self.options, self.wait = options, wait
         self.is_gpu = options.get("target") == "cuda"
         self.database = options.get("db") or _native.Options().database
-        self.resources = {n["NodeID"]: n["Resources"] for n in ray.nodes() if n["Alive"]}
+        self.members = {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}
+        self.result = FleetResult()
         self.idle = self.find_nodes()
         self.waiting: dict[tuple[str, int], deque[Share]] = defaultdict(deque)
-        self.files: dict[Path, Any] = {}
-        self.result = FleetResult()
+        self.payloads: dict[Path, Any] = {}
 
-    def needs(self, node_id: str) -> dict[str, float]:
-        """All of a node's CPUs, as other work would spoil its timings."""
-        return {"num_cpus": self.resources[node_id]["CPU"], "num_gpus": int(self.is_gpu)}
+    def call(self, node_id: str, function: Callable[..., Any], *arguments: object) -> Call:
+        """It takes all of the node's CPUs, as other work would spoil its timings."""
+        cpus = self.members[node_id]["Resources"]["CPU"]
+        return Call(function, arguments, node_id, cpus=cpus, gpus=int(self.is_gpu), wait=self.wait)
+
+    def leave_out(self, address: str) -> None:
+        _log.warning("%s: the node is left out, as it was not free for %g s", address, self.wait)
+        self.result.busy.append(address)
+
+    def lack_of_nodes(self, consequence: str) -> Error:
+        if not self.result.busy:
+            return Error(consequence)
+        needs = "all of a node's CPUs" + (" and a GPU" if self.is_gpu else "")
+        return Error(
+            f"{consequence}. Tuning needs {needs}, "
+            f"but {', '.join(self.result.busy)} stayed busy for {self.wait:g} s; "
+            "end the actors or tasks there, or raise wait="
+        )
 
     def find_nodes(self) -> list[Node]:
         wanted = {"CPU", "GPU"} if self.is_gpu else {"CPU"}
-        answers = {
-            node_id: _start(_identify, node_id, self.is_gpu, **self.needs(node_id))
-            for node_id, resources in self.resources.items()
-            if wanted <= resources.keys()
+        calls = {
+            node_id: self.call(node_id, _identify, self.is_gpu)
+            for node_id, member in self.members.items()
+            if wanted <= member["Resources"].keys()
         }
-        if not answers:
+        if not calls:
             raise Error(f"no node of the Ray cluster has a {'GPU' if self.is_gpu else 'CPU'}")
-        addresses = {node["NodeID"]: node["NodeManagerAddress"] for node in ray.nodes()}
         nodes = []
-        for node_id, answer in answers.items():
-            device, cpus = ray.get(answer)
-            threads = self.options.get("threads") or cpus
-            nodes.append(Node(node_id, addresses[node_id], device, threads))
+        for node_id, call in calls.items():
+            address = self.members[node_id]["NodeManagerAddress"]
+            try:
+                device, cpus = first_to_end([call]).answer()
+                nodes.append(Node(node_id, address, device, self.options.get("threads") or cpus))
+            except NodeIsBusy:
+                self.leave_out(address)
+        if not nodes:
+            raise self.lack_of_nodes("no node of the Ray cluster is free")
         return nodes
 
     def divide(self, models: list[Path], seconds: float) -> None:
@@ -139,24 +189,25 @@ class _Fleet:
                     Share(model, new[part::parts], seconds) for part in range(parts)
                 )
 
-    def start(self, node: Node, share: Share) -> Any:
-        if share.model not in self.files:
-            with prepared(share.model, self.options) as compilation:
-                names = [share.model.name, *_native.data_files(*compilation)]
-            contents = {name: np.fromfile(share.model.parent / name, np.uint8) for name in names}
-            self.files[share.model] = ray.put(contents)
-        share.attempts += 1
+    def start(self, node: Node, share: Share) -> Call:
+        if share.model not in self.payloads:
+            self.payloads[share.model] = ray.put(_pack(share.model, self.options))
         _log.info("%s: tuning %d kernels of %s", node.address, len(share.kernels), share.model)
         known = _db("export", self.database)
-        arguments = share, self.files[share.model], known, self.options
-        return _start(_work, node.id, *arguments, **self.needs(node.id))
+        options = {**self.options, "const": {}}  # The payload has them.
+        return self.call(node.id, _work, share, [self.payloads[share.model]], known, options)
 
-    def finish(self, answer: Any, node: Node, share: Share) -> None:
+    def finish(self, call: Call, node: Node, share: Share) -> None:
         try:
-            trials, records = ray.get(answer)
+            trials, records = call.answer()
+        except NodeIsBusy:
+            self.leave_out(node.address)
+            self.waiting[node.device, node.threads].append(share)
+            return
         except ray.exceptions.RayTaskError as failure:
             raise Error(f"{share.model} on {node.address}: {failure.cause}") from failure
         except ray.exceptions.RayError as failure:
+            share.attempts += 1
             if share.attempts == _MAX_ATTEMPTS:
                 raise Error(f"{_MAX_ATTEMPTS} workers died tuning {share.model}") from failure
             _log.warning("%s: a worker died; its share is given out again", node.address)
@@ -170,7 +221,7 @@ class _Fleet:
         self.idle.insert(0, node)
 
     def run(self) -> FleetResult:
-        running: dict[Any, tuple[Node, Share]] = {}
+        running: dict[Call, tuple[Node, Share]] = {}
         try:
             while True:
                 for node in list(self.idle):
@@ -180,27 +231,33 @@ class _Fleet:
                         running[self.start(node, share)] = node, share
                 if not running:
                     break
-                [answer], _ = ray.wait(list(running))
-                self.finish(answer, *running.pop(answer))
+                call = first_to_end(running)
+                self.finish(call, *running.pop(call))
         finally:
-            for answer in running:
-                ray.cancel(answer, force=True)
+            for call in running:
+                call.cancel()
         if orphans := [device for (device, _), shares in self.waiting.items() if shares]:
-            raise Error(f"no node is left to tune for {orphans[0]}; what was finished is stored")
+            raise self.lack_of_nodes(
+                f"no node is left to tune for {orphans[0]}; what was finished is stored"
+            )
         return self.result
 
 
-def tune(models: Iterable[PathLike], time: float = 60, **options: Unpack[Options]) -> FleetResult:
+def tune(
+    models: Iterable[PathLike], time: float = 60, *, wait: float = 30, **options: Unpack[Options]
+) -> FleetResult:
     """Tunes `models` on each kind of device in the cluster that `ray.init` has joined.
 
     Nodes of one kind divide each model's kernels, and each spends up to `time` seconds on its
     share. A share's records are merged into the database as it ends. Compile for a node's device
     with `device=`. Each node needs the same version of Kerf.
+
+    A node whose CPUs other work holds for `wait` seconds is left out.
     """
     if not ray.is_initialized():
         raise Error("no Ray cluster has been joined; call ray.init(address=...) first")
     if options.get("no_db"):
         raise Error("tuning needs a database")
-    fleet = _Fleet(options)
+    fleet = _Fleet(options, wait)
     fleet.divide([Path(m) for m in ([models] if isinstance(models, str) else models)], time)
     return fleet.run()

@@ -5,14 +5,20 @@
 
 #include <dirent.h>
 #include <dlfcn.h>
+#include <fenv.h>
 #include <malloc.h>
 #include <math.h>
 #include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <time.h>
+#include <unistd.h>
 
 static _Thread_local kerf_error error;
 
@@ -26,6 +32,12 @@ static void expect(int holds, int line) {
 
 enum { Threads = 3, Callers = 6, Longest = 1 << 16 };
 static float x[Longest];
+
+static kerf_model *openWith(kerf_options options) {
+  kerf_model *model = NULL;
+  EXPECT(kerf_open(KERF_ABI_VERSION, &options, &model, &error) == KERF_OK);
+  return model;
+}
 
 static kerf_model *openModel(__typeof__(kerf_open) *open) {
   kerf_model *model = NULL;
@@ -135,6 +147,97 @@ static void runOutOfMemory(void) {
   EXPECT(run(context, 100) == KERF_OK);
 }
 
+/// Enough rows for many tasks.
+enum { Rows = 1000 };
+
+static void sumRows(kerf_context *context, float *from, float *to) {
+  kerf_tensor input = {from, Rows * sizeof(float), KERF_FLOAT32, 2, {Rows, 1}},
+              output = {to, Rows * sizeof(float)};
+  EXPECT(kerf_run(context, &input, 1, &output, 1, &error) == KERF_OK);
+}
+
+/// Stands for a host whose threads have a mode of their own.
+static void forRoundingDown(void *user, void (*work)(void *, int32_t),
+                            void *argument, int32_t count) {
+  int callers = fegetround();
+  fesetround(FE_DOWNWARD);
+  while (count-- > 0)
+    work(argument, count);
+  EXPECT(fegetround() == FE_DOWNWARD);
+  fesetround(callers);
+}
+
+static void changeTheRounding(void) {
+  kerf_context *alone = openContext(openWith((kerf_options){1})),
+               *pooled = openContext(openWith((kerf_options){Threads})),
+               *hosted = openContext(
+                   openWith((kerf_options){Threads, forRoundingDown}));
+  static const int modes[] = {FE_UPWARD, FE_TONEAREST};
+  static float expected[2][Rows], actual[Rows];
+  // Many rounds, as a helper that is late to one does nothing in it.
+  for (int round = 0; round < 200; ++round) {
+    fesetround(modes[round % 2]);
+    sumRows(alone, x, expected[round % 2]);
+    for (int i = 0; i < 2; ++i) {
+      sumRows(i ? hosted : pooled, x, actual);
+      for (int row = 0; row < Rows; ++row)
+        EXPECT(actual[row] == expected[round % 2][row]);
+    }
+  }
+  EXPECT(expected[0][0] != expected[1][0]);
+}
+
+/// The caller faults too, and waits here until a helper has.
+static void reportFault(int signal) {
+  static const char report[] = "a helper faulted";
+  static atomic_flag isReported;
+  if (gettid() != getpid() && !atomic_flag_test_and_set(&isReported))
+    _exit(write(STDOUT_FILENO, report, sizeof report - 1) < 0);
+  for (;;)
+    pause();
+}
+
+/// Reading an empty file's mapping gives SIGBUS, or SIGSEGV if it is protected.
+static void fault(int signal) {
+  EXPECT(sigaction(signal, &(struct sigaction){.sa_handler = reportFault},
+                   NULL) == 0);
+  float *unreadable =
+      mmap(NULL, Rows * sizeof(float), signal == SIGBUS ? PROT_READ : PROT_NONE,
+           MAP_SHARED, memfd_create("empty", 0), 0);
+  EXPECT(unreadable != MAP_FAILED);
+  sumRows(openContext(openModel(kerf_open)), unreadable, x);
+}
+
+static int cpuCountOf(pid_t thread) {
+  cpu_set_t cpus;
+  EXPECT(sched_getaffinity(thread, sizeof cpus, &cpus) == 0);
+  return CPU_COUNT(&cpus);
+}
+
+static void *openWhilePinned(void *threadCount) {
+  cpu_set_t one = {0};
+  CPU_SET(sched_getcpu(), &one);
+  EXPECT(sched_setaffinity(0, sizeof one, &one) == 0);
+  EXPECT(kerf_thread_count(openWith((kerf_options){0})) ==
+         *(int32_t *)threadCount);
+  openModel(kerf_open);
+  DIR *threads = opendir("/proc/self/task");
+  for (struct dirent *entry; (entry = readdir(threads));) {
+    pid_t thread = (pid_t)strtol(entry->d_name, NULL, 10);
+    bool isPinned = thread == 0 || thread == gettid();
+    EXPECT(cpuCountOf(thread) == (isPinned ? 1 : cpuCountOf(getpid())));
+  }
+  closedir(threads);
+  return NULL;
+}
+
+static void pinOneThread(void) {
+  int32_t threadCount = kerf_thread_count(openWith((kerf_options){0}));
+  pthread_t pinned;
+  EXPECT(pthread_create(&pinned, NULL, openWhilePinned, &threadCount) == 0);
+  pthread_join(pinned, NULL);
+}
+
 int main(int count, char **words) {
   for (int i = 0; i < Longest; ++i)
     x[i] = (float)(i % 9) / 4;
@@ -146,6 +249,14 @@ int main(int count, char **words) {
     fallAsleep();
   else if (strcmp(words[1], "memory") == 0)
     runOutOfMemory();
+  else if (strcmp(words[1], "rounding") == 0)
+    changeTheRounding();
+  else if (strcmp(words[1], "SIGSEGV") == 0)
+    fault(SIGSEGV);
+  else if (strcmp(words[1], "SIGBUS") == 0)
+    fault(SIGBUS);
+  else if (strcmp(words[1], "pinned") == 0)
+    pinOneThread();
   else
     loadAndUnload(words[1]);
   return 0;

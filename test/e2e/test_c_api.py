@@ -20,10 +20,8 @@ def run_client(folder, arch, flags=(), emulator=(), suffixes=("so", "so")):
     for model, library in zip((DIGITS, square), libraries, strict=True):
         kerf_command("compile", model, "-o", library, "--arch", arch)
     source, client = Path(__file__).with_name("client.c"), folder / "client"
-    subprocess.run(
-        ["clang-22", *STRICT, *flags, "-I", folder, source, *libraries, "-lm", "-o", client],
-        check=True,
-    )
+    command = ["clang-22", *STRICT, *flags, "-I", folder, source, *libraries, "-lm"]
+    subprocess.run([*command, "-Wl,-rpath,$ORIGIN", "-o", client], check=True)
     return subprocess.run([*emulator, client], input=np.load(IMAGES).tobytes(), capture_output=True)
 
 
@@ -46,11 +44,55 @@ def test_a_library_needs_libc_and_libm_alone(tmp_path):
     assert re.findall(r"NEEDED.*\[(.*)\]", dynamic) == ["libc.so.6", "libm.so.6"]
 
 
+def test_a_program_names_a_library_by_its_file_and_not_by_its_path(tmp_path):
+    (tmp_path / "built").mkdir()
+    run_client(tmp_path / "built", "native")
+    client = (tmp_path / "built").rename(tmp_path / "moved") / "client"
+    assert_classified(subprocess.run(client, input=np.load(IMAGES).tobytes(), capture_output=True))
+
+
+def symbols(*arguments):
+    """The name, the version and the address of each. A version with "@" before it is a default."""
+    listing = subprocess.check_output(["llvm-nm-22", "-D", "-P", *arguments], text=True)
+    return re.findall(r"^(\w+)@?(\S*) \w (\w+)", listing, re.MULTILINE)
+
+
+@needs_x86
+@pytest.mark.parametrize(
+    "arch, system", [("x86_64", "/lib/x86_64-linux-gnu"), ("aarch64", "/usr/aarch64-linux-gnu/lib")]
+)
+@pytest.mark.parametrize("library", ["libc", "libm"])
+def test_each_import_is_the_code_that_glibc_gives_new_programs(arch, system, library):
+    offered = symbols("--defined-only", f"{system}/{library}.so.6")
+    addresses = {(name, version.lstrip("@")): address for name, version, address in offered}
+    imports = symbols("--defined-only", ROOT / f"build/runtime/{arch}/{library}.so")
+    assert len(imports) > 30
+    for name, version, _ in imports:
+        assert addresses[name, version[1:]] == next(
+            address for other, default, address in offered if (other, default[:1]) == (name, "@")
+        ), name
+
+
+@pytest.mark.parametrize("arch", ["native", "aarch64"])
+def test_a_library_asks_for_versions(arch, tmp_path):
+    text = "(float[N] x, double[N] z) => (float[N] y, double[N] w) { y = Pow(x, x) w = Log(z) }"
+    kerf_command("compile", write_model(tmp_path, text), "-o", tmp_path / "m.so", "--arch", arch)
+    imports = symbols("--undefined-only", tmp_path / "m.so")
+    versions = {name: version for name, version, _ in imports}
+    assert all(versions.values())
+    assert (versions["powf"], versions["log"]) == ("GLIBC_2.27", "GLIBC_2.29")
+
+
 @pytest.mark.parametrize("linker", ["bfd", "lld"])
 @pytest.mark.parametrize("suffixes", [("so", "so"), ("a", "a"), ("a", "so")])
 def test_two_models_in_one_program(tmp_path, suffixes, linker):
     flags = [f"-fuse-ld={linker}", "-Wl,--fatal-warnings"]
     assert_classified(run_client(tmp_path, "native", flags, suffixes=suffixes))
+
+
+def test_a_program_that_is_static_throughout(tmp_path):
+    flags = ["-static", "-fuse-ld=bfd", "-Wl,--fatal-warnings"]
+    assert_classified(run_client(tmp_path, "native", flags, suffixes=("a", "a")))
 
 
 def test_a_static_library_cannot_be_loaded(tmp_path):

@@ -107,8 +107,8 @@ def test_code_uses_the_widest_registers(arch, register):
 
 
 def test_compiling_twice_gives_the_same_bytes(library, tmp_path):
-    kerf_command("compile", DIGITS, "-o", tmp_path / "again.so", "--no-db")
-    assert (tmp_path / "again.so").read_bytes() == library.read_bytes()
+    kerf_command("compile", DIGITS, "-o", tmp_path / library.name, "--no-db")
+    assert (tmp_path / library.name).read_bytes() == library.read_bytes()
 
 
 @pytest.mark.parametrize(

@@ -48,6 +48,7 @@ def test_the_client(release, header, tmp_path):
     kerf_command("compile", write_model(tmp_path, SQUARE), "-o", tmp_path / "square.so")
     folder = release if header == "its own" else ROOT / "runtime"
     command = ["clang-22", "-Wall", "-Werror", "-I", folder, release / "client.c"]
+    command += ["-Wl,-rpath,$ORIGIN"]
     subprocess.run([*command, tmp_path / "square.so", "-o", tmp_path / "client"], check=True)
     subprocess.run(tmp_path / "client", check=True)
 

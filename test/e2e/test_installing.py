@@ -47,6 +47,31 @@ def test_cmake_install(tmp_path):
     build_the_example(tmp_path, tmp_path / "a prefix")
 
 
+@pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
+def test_a_shared_model_in_a_cmake_build(generator, tmp_path):
+    """The program is in another folder than the model, and is installed elsewhere with it."""
+    (tmp_path / "models").mkdir()
+    (tmp_path / "models/CMakeLists.txt").write_text(
+        f'kerf_add_model(model "{DIGITS}" SHARED NAME digits OPTIONS --dim batch=1)'
+    )
+    (tmp_path / "CMakeLists.txt").write_text(f"""cmake_minimum_required(VERSION 3.21)
+        project(Shared LANGUAGES CXX)
+        find_package(Kerf REQUIRED)
+        add_subdirectory(models)
+        add_executable(classify "{ROOT}/examples/cmake/classify.cpp")
+        target_compile_features(classify PRIVATE cxx_std_17)
+        target_link_libraries(classify PRIVATE model)
+        set_target_properties(classify PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
+        install(TARGETS classify)
+        install(IMPORTED_RUNTIME_ARTIFACTS model DESTINATION lib)""")
+    script = f"""cmake --install '{ROOT}/build' --prefix kerf
+        cmake -G '{generator}' -B 'a build' -DCMAKE_PREFIX_PATH="$PWD/kerf"
+        cmake --build 'a build' --target classify && 'a build/classify'"""
+    assert shell(script, tmp_path).endswith("This is a 0.\n")
+    script = "cmake --install 'a build' --prefix app && rm -r 'a build' && app/bin/classify"
+    assert shell(script, tmp_path).endswith("This is a 0.\n")
+
+
 def test_the_archive_needs_no_llvm(tmp_path):
     shell(f"'{ROOT}/scripts/package' k.tar.gz && tar -xf k.tar.gz && mv kerf moved", tmp_path)
     needed = re.findall(r"=> (\S+)", shell("ldd moved/bin/kerf", tmp_path))

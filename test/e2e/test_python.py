@@ -1,9 +1,15 @@
 """The Python package."""
 
-from concurrent.futures import ThreadPoolExecutor
+import copy
+import multiprocessing
+import pickle
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import pytest
+import torch
+from ml_dtypes import bfloat16
 
 import kerf
 from support import DIGITS, IMAGES, assert_close, reference, write_model
@@ -52,6 +58,96 @@ def test_a_replaced_library_loads_anew(tmp_path):
     ]
     models.append(kerf.load(tmp_path / "m.so", threads=1))
     assert [float(m(np.float32([2]))[0]) for m in models] == [-2, 2, 2]
+
+
+@pytest.mark.parametrize(
+    "duplicate", [copy.copy, copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))]
+)
+def test_a_duplicate_outlives_the_model_and_its_file(duplicate, tmp_path):
+    model = kerf.compile(DIGITS, tmp_path / "m.so", threads=3)
+    kerf.compile("op:Relu(x: [4])", tmp_path / "m.so")
+    twin, description = duplicate(model), model.description
+    del model
+    assert (twin.threads, twin.description) == (3, description)
+    assert_close([duplicate(twin)(X)], reference(DIGITS)({"images": X}))
+
+
+def test_a_deep_copy_shares_nothing_that_can_change(model):
+    first, second = copy.deepcopy([model, model])
+    first.description["kernels"].clear()
+    assert first is second and model.description["kernels"]
+
+
+def test_a_model_goes_to_another_process(model):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        np.testing.assert_array_equal(pool.submit(model, X).result(), model(X))
+
+
+def test_a_model_proto_is_compiled_and_left_as_it_was():
+    proto = onnx.load(DIGITS)
+    before = proto.SerializeToString()
+    assert_close([kerf.compile(proto)(X)], reference(DIGITS)({"images": X}))
+    assert kerf.kernel_ids(proto) == kerf.kernel_ids(DIGITS)
+    assert proto.SerializeToString() == before
+
+
+def test_a_model_proto_with_weights_in_an_attribute_and_a_branch(tmp_path):
+    text = """(float[600] x, bool c) => (float[600] y) {
+        k = Constant<value = float {0}>()
+        y = If(c) <then_branch = a () => (float[600] p) { p = Add(x, k) },
+                   else_branch = b () => (float[600] q) { q = Mul(x, w) }>
+    }"""
+    proto, x = onnx.load(write_model(tmp_path, text)), np.arange(600, dtype="f")
+    constant, branches = proto.graph.node
+    constant.attribute[0].t.CopyFrom(onnx.numpy_helper.from_array(2 * x))
+    branches.attribute[1].g.initializer.append(onnx.numpy_helper.from_array(x + 1, "w"))
+    model = kerf.compile(proto)
+    assert_close([model(x, np.array(True)), model(x, np.array(False))], [3 * x, x * (x + 1)])
+
+
+def test_a_model_proto_needs_its_external_data_loaded(tmp_path):
+    text = "(float[600] x) => (float[600] y) { y = Add(x, w) }"
+    path = write_model(tmp_path, text, {"w": np.ones(600, "f")}, data_file="weights.bin")
+    assert kerf.compile(onnx.load(path))(np.ones(600, "f")).sum() == 1200
+    with pytest.raises(kerf.Error, match="tensor 'w' has its data in a file"):
+        kerf.compile(onnx.load(path, load_external_data=False))
+
+
+class Foreign:
+    """An array that has nothing but DLPack."""
+
+    def __init__(self, tensor):
+        self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
+
+
+BFLOAT16_SUM = """(bfloat16[2,3] x, bfloat16[2,3] c) => (float[2,3] y) {
+    a = Cast<to = 1>(x) b = Cast<to = 1>(c) y = Add(a, b)
+}"""
+
+
+def test_bfloat16_through_dlpack(tmp_path):
+    model = kerf.compile(write_model(tmp_path, BFLOAT16_SUM))
+    dense = torch.arange(6, dtype=torch.bfloat16).reshape(2, 3)
+    strided = torch.arange(20, dtype=torch.bfloat16).reshape(4, 5).T[1:3, 1:]
+    assert model(Foreign(dense), Foreign(strided)).tolist() == (dense + strided).tolist()
+    with pytest.raises(kerf.Error, match="input 'x' is not an array"):
+        model(Foreign(dense.to(torch.float8_e4m3fn)), dense)
+
+
+@pytest.mark.parametrize("kind", ["NumPy", "transposed", "file", "PyTorch", "DLPack"])
+def test_a_bfloat16_constant(kind, tmp_path):
+    values = [[1.5, -2, 2.0**100], [0, 2.0**-100, 7]]
+    array, tensor = np.array(values, bfloat16), torch.tensor(values, dtype=torch.bfloat16)
+    np.save(tmp_path / "c.npy", array)
+    constant = {
+        "NumPy": array,
+        "transposed": np.asfortranarray(array),
+        "file": tmp_path / "c.npy",
+        "PyTorch": torch.nn.Parameter(tensor),
+        "DLPack": Foreign(tensor),
+    }[kind]
+    model = kerf.compile(write_model(tmp_path, BFLOAT16_SUM), const={"c": constant})
+    assert model(np.zeros((2, 3), bfloat16)).tolist() == values
 
 
 def test_options(tmp_path):

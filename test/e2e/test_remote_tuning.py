@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import re
 import shlex
 import signal
 import socket
@@ -10,6 +11,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 
 import kerf
@@ -109,22 +112,41 @@ def test_a_command_that_is_no_runner(runner, cause):
     assert cause in kerf_command("tune", DIGITS, "--runner", runner, status=1).stderr
 
 
-def test_a_fleet_outlives_a_worker(tmp_path):
+def on_two_nodes(scenario, *arguments):
+    """What that function of two_nodes.py returns."""
     # With no network but its own loopback, the cluster can neither be reached nor report.
     isolate = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && "$@"', "-"]
     if subprocess.run([*isolate, "true"]).returncode != 0:
         pytest.skip("this machine does not allow a network namespace")
-    product = "(float[8, 32] x) => (float[8, 16] y) { y = MatMul(x, w) }"
-    models = [DIGITS, write_model(tmp_path, product, {"w": (32, 16)}, data_file="weights.bin")]
-    database = tmp_path / "t.db"
     result = subprocess.run(
-        [*isolate, sys.executable, Path(__file__).with_name("two_nodes.py"), database, *models],
+        [*isolate, sys.executable, Path(__file__).with_name("two_nodes.py"), scenario, *arguments],
         env=os.environ | {"PYTHONPATH": str(ROOT / "build/python")},
         capture_output=True,
         text=True,
     )
     assert result.returncode == 0, result.stderr
-    report = json.loads(result.stdout.splitlines()[-1])
+    return json.loads(result.stdout.splitlines()[-1])
+
+
+def test_a_fleet_sends_constants_and_leaves_busy_nodes_out(tmp_path):
+    text = """(float[256] x, int64[2] shape, float[32, 16] w) => (float[8, 16] y) {
+        r = Reshape(x, shape) y = MatMul(r, w)
+    }"""
+    np.save(tmp_path / "shape.npy", [8, 32])
+    onnx.save_tensor(onnx.numpy_helper.from_array(np.ones((32, 16), "f")), tmp_path / "w.pb")
+    write_model(tmp_path, text)
+    report = on_two_nodes("share_with_actors", tmp_path)
+    assert report["busy"] == ["127.0.0.1"]
+    assert 0 < report["trials"] == trial_count(tmp_path / "t.db")
+    assert re.match("no node is left to tune for .* stayed busy", report["taken meanwhile"])
+    assert re.match("no node of the Ray cluster is free.* stayed busy", report["all taken"])
+
+
+def test_a_fleet_outlives_a_worker(tmp_path):
+    product = "(float[8, 32] x) => (float[8, 16] y) { y = MatMul(x, w) }"
+    models = [DIGITS, write_model(tmp_path, product, {"w": (32, 16)}, data_file="weights.bin")]
+    database = tmp_path / "t.db"
+    report = on_two_nodes("lose_a_worker", database, *models)
     assert report["lost"] == 1 and list(report["trials"].values()) == [trial_count(database)]
     for model in models:
         kernels = kerf.compile(model, db=database, threads=1).description["kernels"]

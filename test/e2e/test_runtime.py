@@ -25,21 +25,33 @@ MODEL = """(float[N,1] x) => (float[N,1] y) {
     last = Constant<value_ints = [1]>()
     t = Transpose(x) a = Add(x, t) p = Softmax(a) y = ReduceSum(p, last)
 }"""
+# At a typical size of 1, each kernel would be one task, and no helper would ever work.
+OPTIONS = ["--no-db", "--threads", 3, "--dim", "N=1:500:65536"]
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     path = tmp_path_factory.mktemp("server")
-    kerf_command(
-        "compile", write_model(path, MODEL), "-o", path / "m.so", "--no-db", "--threads", 3
-    )
-    subprocess.run([*SERVER, path / "m.so", "-o", path / "server"], check=True)
+    kerf_command("compile", write_model(path, MODEL), "-o", path / "m.so", *OPTIONS)
+    libraries = [path / "m.so", "-lm", "-Wl,-rpath,$ORIGIN"]
+    subprocess.run([*SERVER, *libraries, "-o", path / "server"], check=True)
     return path
 
 
-@pytest.mark.parametrize("scenario", ["threads", "million", "idle", "memory"])
+@pytest.mark.parametrize("scenario", ["threads", "million", "idle", "memory", "rounding"])
 def test_a_server(scenario, folder):
     subprocess.run([folder / "server", scenario], check=True)
+
+
+@pytest.mark.parametrize("fault", ["SIGSEGV", "SIGBUS"])
+def test_a_fault_on_a_helper_reaches_the_hosts_handler(fault, folder):
+    result = subprocess.run([folder / "server", fault], capture_output=True, timeout=60)
+    assert (result.returncode, result.stdout) == (0, b"a helper faulted")
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="this machine has one CPU")
+def test_a_pinned_thread_opens_a_pool_for_the_whole_process(folder):
+    subprocess.run([folder / "server", "pinned"], check=True)
 
 
 def test_loading_and_unloading(folder, tmp_path):
@@ -50,7 +62,7 @@ def test_loading_and_unloading(folder, tmp_path):
 def test_under_sanitizers(sanitizers, folder, tmp_path):
     """The runtime is built anew around the generated code, and both are instrumented."""
     code = kerf_command(
-        "compile", folder / "model.onnx", "--threads", 3, "--emit", "llvm", "-o", "-"
+        "compile", folder / "model.onnx", *OPTIONS, "--emit", "llvm", "-o", "-"
     ).stdout
     attribute = "sanitize_" + sanitizers.split(",")[0]
     assert "attributes #0 = {" in code

@@ -1,4 +1,4 @@
-"""Tunes models on a local Ray cluster of two nodes, and kills the first worker that tunes."""
+"""Starts a local Ray cluster of two nodes, and runs the scenario that the first argument names."""
 
 import json
 import os
@@ -10,6 +10,7 @@ from pathlib import Path
 
 os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
+import pytest
 import ray
 from ray.cluster_utils import Cluster
 
@@ -29,14 +30,56 @@ def kill_a_worker():
     return False
 
 
+def lose_a_worker(database, *models):
+    threading.Thread(target=wait_until, args=[kill_a_worker], daemon=True).start()
+    result = kerf.fleet.tune(models, time=8, db=database, threads=1)
+    return {"trials": result.trials, "lost": len(result.lost)}
+
+
+@ray.remote(num_cpus=1)
+class Tenant:
+    def is_up(self):
+        return True
+
+
+def share_with_actors(folder):
+    # Only now, so that the constants' paths lead nowhere on the nodes.
+    os.chdir(folder)
+    options = {"const": {"shape": "shape.npy", "w": Path("w.pb")}, "db": "t.db", "threads": 1}
+    tenants = []
+
+    def take_a_node():
+        tenants.append(Tenant.remote())
+        ray.get(tenants[-1].is_up.remote())
+
+    def once_the_nodes_are_known():
+        take_a_node()
+        yield "model.onnx"
+
+    def refusal(models, wait):
+        with pytest.raises(kerf.Error) as raised:
+            kerf.fleet.tune(models, time=1, wait=wait, **options)
+        return str(raised.value)
+
+    take_a_node()
+    result = kerf.fleet.tune(["model.onnx"], time=2, wait=10, **options)
+    return {
+        "trials": sum(result.trials.values()),
+        "busy": result.busy,
+        "taken meanwhile": refusal(once_the_nodes_are_known(), wait=10),
+        "all taken": refusal(["model.onnx"], wait=1),
+    }
+
+
+# A fleet that waits for ever is interrupted, and the cluster is still shut down.
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+signal.alarm(600)
 cluster = Cluster()
 try:
     for _ in range(2):
         cluster.add_node(num_cpus=1, node_ip_address="127.0.0.1", include_dashboard=False)
     ray.init(address=cluster.address)
-    threading.Thread(target=wait_until, args=[kill_a_worker], daemon=True).start()
-    result = kerf.fleet.tune(sys.argv[2:], time=8, db=sys.argv[1], threads=1)
-    print(json.dumps({"trials": result.trials, "lost": len(result.lost)}))
+    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))
 finally:
     ray.shutdown()
     cluster.shutdown()

@@ -1,0 +1,63 @@
+"""Views other packages' arrays as NumPy's, and NumPy's as PyTorch's."""
+
+import sys
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from kerf._runtime import Error, bfloat16_bits
+
+Array = npt.NDArray[Any]
+
+
+def dtype_named(name: str) -> np.dtype[Any]:
+    if name != "bfloat16":
+        return np.dtype(name)
+    try:
+        import ml_dtypes
+    except ImportError as error:
+        raise Error("a bfloat16 array needs the ml_dtypes package") from error
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return dtype
+
+
+def is_torch(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def _from_torch(tensor: Any) -> Array:
+    torch = sys.modules["torch"]
+    if tensor.dtype == torch.bfloat16:
+        return _from_torch(tensor.detach().view(torch.uint16)).view(dtype_named("bfloat16"))
+    return np.asarray(tensor.numpy(force=True))
+
+
+def _from_dlpack(value: Any) -> Array:
+    try:
+        return np.from_dlpack(value)
+    except (BufferError, RuntimeError):  # NumPy refuses bfloat16, and its versions differ in how.
+        bits = bfloat16_bits(value.__dlpack__())
+        if bits is None:
+            raise
+        return bits.view(dtype_named("bfloat16"))
+
+
+def to_numpy(value: Any, role: str, name: str) -> Array:
+    """A view, if `value` is in host memory. Its `role`, such as "input", is for the error."""
+    try:
+        if is_torch(value):
+            return _from_torch(value)
+        if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+            return _from_dlpack(value)
+        return np.asarray(value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise Error(f"{role} '{name}' is not an array: {error}") from error
+
+
+def to_torch(array: Array, device: object) -> Any:
+    torch = sys.modules["torch"]
+    if array.dtype.name == "bfloat16":
+        return to_torch(array.view(np.uint16), device).view(torch.bfloat16)
+    return torch.from_numpy(array).to(device)
