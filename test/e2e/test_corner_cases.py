@@ -41,7 +41,20 @@ def attention(hide, second_row):
     return text, [image([1, 2], [3, 4]), mask, values], [image([2, 3], second_row)], constants
 
 
+def cached(queries, used, y, key=0, opset=24):
+    """All keys are alike, so each query gives the mean position of those that it sees."""
+    text = "y = Attention<is_causal = 1>(a, b, positions, , , , c)"
+    keys = image([key], *[[0]] * 7)
+    inputs = [image(*[[1]] * queries), keys, i(used)]
+    return text, inputs, [image(*y)[..., None]], {"positions": image(*range(8))[..., None]}, opset
+
+
+def half(*values):
+    return np.array(values, np.float16)
+
+
 FIVE, FOUR = image(1, 2, 3, 4, 5), (10, 20, 30, 40)
+SQUARE = np.arange(25, dtype="f").reshape(1, 1, 5, 5)
 PLANES = f([[[1, 2]], [[3, 4]]])  # Two channels of one row.
 SWAP = {"w": f([0, 1], [1, 0]).reshape(2, 2, 1, 1)}
 ASYMMETRIC = 'coordinate_transformation_mode = "asymmetric"'
@@ -151,6 +164,24 @@ CASES = {
     "align_corners": resize(
         'mode = "linear", coordinate_transformation_mode = "align_corners"', 2, (0, 3), (0, 1, 2, 3)
     ),
+    "a scale that f32 rounds up still hits whole positions": resize(
+        f'{ASYMMETRIC}, nearest_mode = "floor"', 0.2, range(10), (0, 5)
+    ),
+    "and so does one that it rounds down": resize(
+        f'{ASYMMETRIC}, nearest_mode = "ceil"', 0.7, range(12), (0, 2, 3, 5, 6, 8, 9, 10)
+    ),
+    "align_corners keeps the corners, whatever the scale": resize(
+        'mode = "linear", coordinate_transformation_mode = "align_corners"',
+        0.5,
+        range(7),
+        (0, 3, 6),
+    ),
+    "MaxUnpool undoes a pool that left a margin": (
+        """p, at = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(a)  s = Shape(a)
+        y = MaxUnpool<kernel_shape = [2, 2], strides = [2, 2]>(p, at, s)""",
+        [SQUARE],
+        [SQUARE * np.isin(SQUARE, [6, 8, 16, 18])],
+    ),
     "pytorch_half_pixel to one element": resize(
         'mode = "linear", coordinate_transformation_mode = "pytorch_half_pixel"', 0.25, FOUR, (10,)
     ),
@@ -258,6 +289,38 @@ CASES = {
     "a query whose keys are all hidden by -inf gives zeros": attention(-inf, [0, 0]),
     "a query whose keys are all hidden by the lowest float gives their mean": attention(
         np.finfo(np.float32).min, [4, 5]
+    ),
+    "a causal query sees the used part of its cache": cached(1, 4, [1.5]),
+    "causal queries end where the used keys do": cached(2, 2, [0, 0.5], opset=25),
+    "a query before the first key gives zeros": cached(3, 2, [0, 0, 0.5]),
+    "a NaN key gives NaN": cached(1, 4, [nan], key=nan),
+    "an exponent is not rounded to f16": (
+        "y = Pow(a, b)  z = Pow(a, c)",
+        [half(-1, -1), i(2049, 2048), f(2049, 4097)],
+        [half(-1, 1), half(-1, -1)],
+    ),
+    "nor to f32, nor to f64": (
+        "y = Pow(a, b)",
+        [f(-1, -1, -1), i(2**24 + 1, 2**53 + 1, 2**53 + 2)],
+        [f(-1, -1, 1)],
+    ),
+    "nor to a narrower integer, or to any": (
+        "y = Pow(a, b)  z = Pow(a, c)",
+        [np.int32([0, 9]), i(2**32, 2), f(1, 0.5)],
+        [np.int32([0, 81]), np.int32([0, 3])],
+    ),
+    "a norm's result has its scale's type": (
+        "y = RMSNormalization<epsilon = 0.0>(a, b)",
+        [half(512, -512), f(1e6, 1 + 2**-20)],
+        [f(1e6, -1 - 2**-20)],
+        {},
+        23,
+    ),
+    "an f16 batch norm cancels": (
+        "y = BatchNormalization(a, one, zero, b, c)",
+        [half([50]), half(50), half(1e-4)],
+        [half([0])],
+        {"one": half(1), "zero": half(0)},
     ),
 }
 

@@ -28,6 +28,25 @@ def test_matmul_is_exact(lhs, rhs, target, tmp_path):
     np.testing.assert_array_equal(model(x, p), (x.astype(int) - p) @ (w.astype(int) - q))
 
 
+@pytest.mark.parametrize("depth", ["70000", "K"])
+@pytest.mark.parametrize("product", ["MatMul(a, b)", "Gemm(a, b)"])
+def test_a_deep_qdq_product_does_not_wrap(product, depth, target, tmp_path):
+    text = f"""(uint8[2, {depth}] x, uint8[{depth}, 3] w) => (float[2, 3] y) {{
+        a = DequantizeLinear(x, step)  b = DequantizeLinear(w, step)  y = {product} }}"""
+    model = kerf.compile(write_model(tmp_path, text, {"step": np.float32(1 / 255)}), target=target)
+    y = model(np.full((2, 70000), 255, "uint8"), np.full((70000, 3), 255, "uint8"))
+    np.testing.assert_allclose(y, 70000, rtol=2e-5)
+
+
+@pytest.mark.parametrize("op", ["QLinearMatMul", "QLinearConv"])
+def test_a_deep_qlinear_product_does_not_wrap(op, tmp_path):
+    shapes = [(1, 70000), (70000, 1)] if op == "QLinearMatMul" else [(1, 70000, 1)] * 2
+    x, w = (np.full(shape, 255, "uint8") for shape in shapes)
+    text = f"(uint8{list(x.shape)} x) => (uint8[] y) {{ y = {op}(x, s, p, w, s, p, coarse, p) }}"
+    weights = {"w": w, "s": np.float32(1 / 255), "p": np.uint8(0), "coarse": np.float32(1000)}
+    assert kerf.compile(write_model(tmp_path, text, weights))(x).item() == 70
+
+
 def test_a_qdq_conv_is_one_integer_kernel(target, tmp_path):
     text = """(uint8[N, 32, 6, 6] x) => (uint8[N, 64, 6, 6] y) {
         a = DequantizeLinear(x, step, p)

@@ -3,6 +3,7 @@ that fails. For CUDA, run it under scripts/cuda-sim.
 """
 
 import argparse
+import copy
 import os
 import re
 import subprocess
@@ -17,7 +18,9 @@ import onnx
 import onnx.reference
 import onnxruntime
 
-from graphs import F16, Grower
+from awkward import AwkwardGrower
+from cases import LONG_SUM, MAGNIFIED
+from graphs import F16
 
 KERF = Path(__file__).parents[2] / "build/bin/kerf"
 # glibc then fills what it allocates, the arena included, with NaN.
@@ -28,10 +31,23 @@ def names_in(case):
     return [node.output[0] for node in case.nodes]
 
 
+def in_float64(node):
+    """The oracles' own long sums are too far off in f32."""
+    if node.doc_string != LONG_SUM:
+        return [node]
+    make, [y], wide = onnx.helper.make_node, node.output, copy.copy(node)
+    casts = []
+    for position in range(2 if node.op_type == "MatMul" else 1):
+        wide.input[position] = name = f"{y}_{position}"
+        casts.append(make("Cast", [node.input[position]], [name], to=onnx.TensorProto.DOUBLE))
+    wide.output[0] = f"{y}_wide"
+    return [*casts, wide, make("Cast", wide.output, [y], to=onnx.TensorProto.FLOAT)]
+
+
 def spelled_out(node):
     """ONNX Runtime's MatMulInteger saturates without VNNI, and leaves an empty sum unwritten."""
     if node.op_type != "MatMulInteger":
-        return [node]
+        return in_float64(node)
     make, [y] = onnx.helper.make_node, node.output
     a, b, zero, shifted, sums = (f"{y}_{part}" for part in ("a", "b", "zero", "shifted", "sums"))
     return [
@@ -55,8 +71,10 @@ def by_onnx_runtime(case):
 
 
 def by_reference_evaluator(case):
+    nodes = [part for node in case.nodes for part in in_float64(node)]
+    model = replace(case, nodes=nodes).model(names_in(case))
     with np.errstate(all="ignore"):
-        return onnx.reference.ReferenceEvaluator(case.model(names_in(case))).run(None, case.inputs)
+        return onnx.reference.ReferenceEvaluator(model).run(None, case.inputs)
 
 
 def opinions(case):
@@ -79,8 +97,9 @@ def allowances(case, values):
     share = 1e-2 if is_narrow else 1e-4
     scales = {name: largest(x) if x.dtype.kind == "f" else 0 for name, x in values.items()}
     for node in case.nodes:
-        scales[node.output[0]] = max(scales.get(name, 0) for name in [*node.input, *node.output])
-    return {name: share * scales[name] for name in case.outputs}
+        behind = node.input[:1] if node.doc_string == MAGNIFIED else [*node.input, *node.output]
+        scales[node.output[0]] = max(scales.get(name, 0) for name in behind)
+    return {name: share * max(scales[name], largest(values[name])) for name in case.outputs}
 
 
 def difference(case, values, outputs, report):
@@ -102,7 +121,7 @@ def difference(case, values, outputs, report):
 
 
 def verify(case, folder):
-    onnx.save(case.model(), folder / "model.onnx")
+    case.save(folder / "model.onnx")
     command = [KERF, "verify", "model.onnx", "--no-db", "--output-dir", "out", *case.flags]
     for name, x in case.inputs.items():
         np.save(folder / f"{name}.npy", x)
@@ -174,7 +193,7 @@ def shrink(case, fails):
 
 
 def make_case(seed, arch):
-    case = Grower(seed).grow()
+    case = AwkwardGrower(seed).grow()
     case.flags += [f"--arch={arch}", f"--target={'cuda' if arch.startswith('sm_') else 'cpu'}"]
     return case
 

@@ -2,56 +2,24 @@
 
 import math
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
-import onnx
 from onnx import helper
+
+from cases import Case
 
 F16, F32, F64, BOOL = map(np.dtype, ["f2", "f4", "f8", "?"])
 I8, U8, I32, I64 = map(np.dtype, ["i1", "u1", "i4", "i8"])
 END = 2**62
 
 
-@dataclass
-class Case:
-    """A graph, its inputs, and how to compile it."""
-
-    nodes: list = field(default_factory=list)
-    weights: dict = field(default_factory=dict)
-    inputs: dict = field(default_factory=dict)
-    outputs: list = field(default_factory=list)
-    symbols: dict = field(default_factory=dict)
-    """For each input, the names of its symbolic axes by their positions."""
-    ranges: dict = field(default_factory=dict)
-    """What `--dim` says of some of those."""
-    flags: list = field(default_factory=list)
-
-    def model(self, outputs=None):
-        inputs = [
-            helper.make_tensor_value_info(
-                name,
-                helper.np_dtype_to_tensor_dtype(x.dtype),
-                [self.symbols.get(name, {}).get(axis, n) for axis, n in enumerate(x.shape)],
-            )
-            for name, x in self.inputs.items()
-        ]
-        results = [helper.make_empty_tensor_value_info(name) for name in outputs or self.outputs]
-        weights = [onnx.numpy_helper.from_array(x, name) for name, x in self.weights.items()]
-        graph = helper.make_graph(self.nodes, "random", inputs, results, weights)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
-
-
 class Loose(int):
-    """An extent that may be symbolic. Even if it is 1, it does not broadcast."""
+    """An extent that may be symbolic."""
 
 
 def like(extent, *sources):
     return Loose(extent) if any(isinstance(n, Loose) for n in sources) else int(extent)
-
-
-def stretches(extent):
-    return extent == 1 and not isinstance(extent, Loose)
 
 
 def replaced(shape, axis, *extents):
@@ -74,6 +42,10 @@ class Value:
     def has_arithmetic(self):
         """ONNX Runtime lacks most of it for narrower integers."""
         return self.is_real or self.dtype.itemsize >= 4
+
+
+ABSENT = Value("", [], F32, True)
+"""An optional input that is left out."""
 
 
 class Grower:
@@ -101,8 +73,8 @@ class Grower:
         self.case.inputs[name] = self.elements(shape, dtype)
         self.case.symbols[name] = {axis: f"{name}_{axis}" for axis in symbols}
         for axis in symbols:
-            least = min(shape[axis], self.pick(0, 1))
-            if least == 0 or self.chance(0.7):
+            if self.chance(0.5):
+                least = min(shape[axis], self.pick(0, 1))
                 typical, most = self.pick(1, 5, 24, 50), self.pick(64, 2**31 - 1)
                 self.case.ranges[f"{name}_{axis}"] = f"{least}:{typical}:{most}"
         extents = [Loose(n) if axis in symbols else int(n) for axis, n in enumerate(shape)]
@@ -132,22 +104,24 @@ class Grower:
         return self.random.randrange(len(x.shape))
 
     def partner(self, x, dtype):
-        """Another value, a weight or an input that broadcasts to `x`."""
+        """Another value, a weight or an input that broadcasts with `x`."""
         fits = [
             other
             for other in self.values
             if other.dtype == dtype
             and len(other.shape) <= len(x.shape)
             and all(
-                stretches(b) or a == b
+                b in (1, a)
                 for a, b in zip(x.shape[::-1], other.shape[::-1], strict=False)
             )
         ]
         if fits and self.chance(0.6):
             return self.pick(*fits[-3:])
-        shape = [1 if isinstance(n, Loose) else self.pick(1, n) for n in x.shape]
+        shape = [self.pick(1, 3 if n == 1 and self.chance(0.3) else int(n)) for n in x.shape]
         shape = shape[self.random.randint(0, len(shape)) :]
-        return self.input(shape, dtype) if self.chance(0.2) else self.weight(shape, dtype)
+        if self.chance(0.7):
+            return self.weight(shape, dtype)
+        return self.input(shape, dtype, [axis for axis in range(len(shape)) if self.chance(0.5)])
 
     def elementwise(self, op, inputs, dtype=None, **options):
         shapes = [[1] * 8 + x.shape for x in inputs]
@@ -272,7 +246,7 @@ class Grower:
     def add_resize(self, x):
         if self.is_image(x, F32) and len(x.shape) == 4:
             scales, mode = [1, 1, self.pick(1, 2), self.pick(2, 4)], self.pick("nearest", "linear")
-            inputs = [x, Value("", [], F32, True), self.constant(scales, F32)]
+            inputs = [x, ABSENT, self.constant(scales, F32)]
             shape = [like(n * scale, n) for n, scale in zip(x.shape, scales, strict=True)]
             self.node("Resize", inputs, shape, rounds=mode == "linear", mode=mode)
 
@@ -408,7 +382,7 @@ class Grower:
         self.input(shape, self.pick(U8, I32, I64) if self.chance(0.15) else self.real, symbols)
 
         steps = [getattr(self, name) for name in dir(self) if name.startswith("add_")]
-        steps += [self.add_conv] * 4 + [self.add_binary] * 3 + [self.add_matmul, self.add_unary]
+        steps += [self.add_conv] * 6 + [self.add_binary] * 6 + [self.add_matmul, self.add_unary] * 2
         while len(self.case.nodes) < 12:
             small = [
                 x

@@ -45,7 +45,7 @@ protected:
   Expression grow(int depth) {
     if (depth == 0)
       return leaf(false);
-    int64_t kind = between(0, 8);
+    int64_t kind = between(-1, 8);
     Expression a = grow(depth - 1);
     Expression b = kind < 5 ? grow(int(between(0, depth - 1))) : leaf(kind < 8);
     auto both = [&](const SymInt &symbolic, auto combine) -> Expression {
@@ -57,6 +57,9 @@ protected:
       return int64_t(std::floor(double(x) / double(y)));
     };
     switch (kind) {
+    case -1:
+      return both(broadcast(a.symbolic, b.symbolic),
+                  [](auto x, auto y) { return x == 1 ? y : x; });
     case 0:
     case 1:
       return both(a.symbolic + b.symbolic, std::plus());
@@ -79,7 +82,7 @@ protected:
   }
 
   std::mt19937 random;
-  SymInt n = SymInt::dimension("N");
+  SymInt n = SymInt::dimension("N", {.min = 1});
   Shape symbols{n, SymInt::dimension("T", {2, 4, 9}), SymInt::index(0, n),
                 SymInt::index(1, 8)};
 };
@@ -109,6 +112,30 @@ TEST_F(RandomExpressions, WhatIsProvenHolds) {
     }
   }
   EXPECT_GT(proven, 2000);
+}
+
+TEST_F(RandomExpressions, SimplifyingByCasesKeepsEachValue) {
+  int simplified = 0;
+  for (int trial = 0; trial < 3000; ++trial) {
+    Expression e = grow(3);
+    SymInt simpler = simplifyByCases(e.symbolic);
+    simplified += simpler != e.symbolic;
+    for (int sample = 0; sample < 30; ++sample) {
+      Point p = point();
+      ASSERT_EQ(at(simpler, p), e.plain(p)) << toString(e.symbolic);
+    }
+  }
+  EXPECT_GT(simplified, 0);
+}
+
+TEST(SymInt, TwoSlicesMakeUpTheirSource) {
+  SymInt n = SymInt::dimension("N");
+  EXPECT_EQ(toString(simplifyByCases(min(n, 3) + max(n - 3, 0))), "N");
+}
+
+TEST(SymInt, PaddingToAMultipleLeavesNoRemainder) {
+  SymInt h = SymInt::dimension("H");
+  EXPECT_EQ(toString(mod(h + mod(4 - mod(h, 4), 4), 4)), "0");
 }
 
 TEST(SymInt, SplittingAnIndexAndJoiningItCancels) {
