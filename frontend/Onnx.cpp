@@ -133,7 +133,8 @@ Expected<Literal> Model::loadSparse(const Tensor &tensor,
   if (count > maxComputedConstant)
     return makeError("is sparse, and has {} elements; the limit is {}", count,
                      maxComputedConstant);
-  Axes extents = given.shape().size() == 1 ? Axes{count} : Axes(tensor.dims);
+  Axes extents =
+      given.shape().size() == 1 ? Axes{count} : Axes(ArrayRef(tensor.dims));
   if (!given.elementType().isInteger() ||
       given.size() != values.size() * std::ssize(extents))
     return makeError("is sparse, but its indices {} do not fit its values {}",

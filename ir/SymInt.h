@@ -134,6 +134,9 @@ inline SymInt oneIfPositive(const SymInt &value) {
 /// The simpler form that `value` has where its dimensions are large, if that is
 /// right for the small ones too: `min(n, 3) + max(n - 3, 0)` is `n`.
 SymInt simplifyByCases(SymInt value);
+/// `value` where `size` is not 0, as its prover then knows: a dimension that
+/// would make `size` 0 is at least 1. Only for taking its `range`.
+SymInt whereNonzero(SymInt value, const SymInt &size);
 /// The dimensions in `value`, each once.
 SmallVector<SymInt> dimensionsIn(const SymInt &value);
 /// The number of atoms, at any depth.

@@ -227,6 +227,17 @@ SymInt broadcast(const SymInt &a, const SymInt &b) {
   return makeAtom({.kind = Kind::Broadcast, .lhs = a, .rhs = b});
 }
 
+SymInt whereNonzero(SymInt value, const SymInt &size) {
+  for (const SymInt &dimension : dimensionsIn(size)) {
+    const Atom &symbol = *dimension.asAtom();
+    auto [least, typical, most] = symbol.sizes;
+    if (least == 0 && most > 0 && size.substitute(dimension, 0) == 0)
+      value = value.substitute(
+          dimension, SymInt::dimension(symbol.name, {1, typical, most}));
+  }
+  return value;
+}
+
 SymInt simplifyByCases(SymInt value) {
   // Beyond the shifts and margins that models slice by.
   constexpr int64_t large = 32;

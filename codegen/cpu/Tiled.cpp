@@ -457,8 +457,8 @@ class Tiled final : public TileGenerator {
         tasksPerThread(rows * columns * depth,
                        numElements(product.batch).typical(), target));
     // With fewer rows than typical, the columns alone must feed the threads.
-    if (rows > product.rows.range().min &&
-        product.rows.range().min < tile.rows * blocking.tiles &&
+    int64_t fewestRows = whereNonzero(product.rows, product.rows).range().min;
+    if (rows > fewestRows && fewestRows < tile.rows * blocking.tiles &&
         tasksPerThread(tile.rows * columns * depth,
                        numElements(product.batch).typical(), target) > 0)
       blocking.panels =

@@ -34,8 +34,8 @@ int64_t RowTiling::typicalBlockTiles() const {
 }
 
 SmallVector<int64_t> RowTiling::heights() const {
-  int64_t least =
-      std::clamp<int64_t>(floorDiv(rows, tiles).range().min, 1, tileRows);
+  int64_t least = std::clamp<int64_t>(
+      whereNonzero(floorDiv(rows, tiles), rows).range().min, 1, tileRows);
   return SmallVector<int64_t>(axisRange(least, tileRows + 1));
 }
 

@@ -353,3 +353,19 @@ func.func @f() {
   kerf.loop [N] while [1] do @f carrying 0 () defines [] : () -> ()
   return
 }
+
+// -----
+
+func.func @bad(%x: !kerf.tensor<f32[N, 3]>) {
+  // expected-error @+1 {{[N, 3] does not stretch to [2, 4]}}
+  %0 = kerf.stretch %x : f32[N, 3] -> f32[2, 4]
+  return
+}
+
+// -----
+
+func.func @bad(%x: !kerf.tensor<f32[3]>) {
+  // expected-error @+1 {{a logarithm cannot be maskable}}
+  %0 = kerf.softmax log maskable %x over [0] : f32[3] -> f32[3]
+  return
+}

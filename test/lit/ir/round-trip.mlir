@@ -34,5 +34,11 @@ func.func @operations(%x: !kerf.tensor<f32[N, 8, 3]>, %w: !kerf.tensor<f32[3, 3,
   }
   // CHECK: kerf.require ordered [N, 512] "the table"
   kerf.require ordered [N, 512] "the table"
+  // CHECK: kerf.require stretches [N, broadcast(N, M)] "broadcasting"
+  kerf.require stretches [N, broadcast(N, M)] "broadcasting"
+  // CHECK: kerf.stretch %arg0 : f32[N, 8, 3] -> f32[broadcast(N, M), 8, 3]
+  %6 = kerf.stretch %x : f32[N, 8, 3] -> f32[broadcast(N, M), 8, 3]
+  // CHECK: kerf.softmax maskable %arg0 over [2]
+  %7 = kerf.softmax maskable %x over [2] : f32[N, 8, 3] -> f32[N, 8, 3]
   return
 }

@@ -54,3 +54,16 @@ func.func @what_is_broadcast_is_computed_once(%x: !kerf.tensor<f32[N]>) -> !kerf
 func.func @each_result_has_its_own_kernel(%x: !square) -> (!square, !square) {
   return %x, %x : !square, !square
 }
+
+// CHECK-LABEL: @a_stretch_does_not_end_a_kernel
+// CHECK: kerf.matmul
+// CHECK-NEXT: kerf.stretch
+// CHECK-NEXT: "arith.addf"
+// CHECK-NOT: kerf.kernel
+func.func @a_stretch_does_not_end_a_kernel(%x: !square, %y: !kerf.tensor<f32[2, N]>)
+    -> !kerf.tensor<f32[2, N]> {
+  %0 = kerf.matmul %x, %x : f32[N, N], f32[N, N] -> f32[N, N]
+  %1 = kerf.stretch %0 : f32[N, N] -> f32[2, N]
+  %2 = kerf.map %1, %y : f32[2, N], f32[2, N] -> f32[2, N] "arith.addf"
+  return %2 : !kerf.tensor<f32[2, N]>
+}
