@@ -3,6 +3,8 @@
 
 #include "frontend/Operators.h"
 
+#include "ir/Folding.h"
+
 namespace kerf {
 namespace {
 
@@ -68,6 +70,15 @@ Tensor visibleKeys(Node &n, const SymInt &queries, const SymInt &keys) {
   return visible;
 }
 
+/// A kernel keeps a product in f32 for what follows, but one of constants would
+/// be stored first.
+Tensor wideProduct(Tensor a, Tensor b) {
+  WeightAnalysis weights;
+  return weights.isConstant(a.value()) && weights.isConstant(b.value())
+             ? matmul(widen(a), widen(b))
+             : widen(matmul(a, b));
+}
+
 Outputs importAttention(Node &n) {
   n.ignore({"softmax_precision"}); // It is never below f32.
   Tensor query = splitHeads(n[0], n.integer("q_num_heads", 0));
@@ -78,7 +89,7 @@ Outputs importAttention(Node &n) {
     value = concat({n[5], value}, 2);
   }
   SymInt heads = query.extent(1), keys = key.extent(2);
-  Tensors stages{widen(matmul(query, moveAxis(shareHeads(key, heads), 2, 3))) *
+  Tensors stages{wideProduct(query, moveAxis(shareHeads(key, heads), 2, 3)) *
                  scaleOf(n, query)};
   double cap = n.real("softcap", 0);
   Tensor scores =

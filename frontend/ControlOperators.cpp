@@ -136,57 +136,145 @@ Outputs unrollLoop(Node &n, const SymInt &count, Outputs state) {
   return state;
 }
 
-/// A list that each step only appends to is not carried, which would copy it at
-/// each step. Its new elements are stacked, like the loop's slices.
-Outputs runLoop(Node &n, const SymInt &count, const Outputs &initial) {
-  Axes carried, appended;
-  for (auto [i, item] : llvm::enumerate(initial))
-    (item.isSequence() && n.subgraphOnlyAppends("body", i + 2, i + 1) ? appended
-                                                                      : carried)
-        .push_back(int64_t(i));
-  auto carriedOf = [&](ArrayRef<Item> state) {
-    return llvm::map_to_vector(carried, [&](int64_t i) { return state[i]; });
+/// A loop whose count is known only as the model runs. A list that each step
+/// only appends to is not carried, which would copy it at each step. Its new
+/// elements are stacked, like the loop's slices.
+class RunTimeLoop {
+public:
+  RunTimeLoop(Node &n, const SymInt &count, const Outputs &initial)
+      : n(n), count(count), initial(initial) {
+    for (auto [i, item] : llvm::enumerate(initial)) {
+      if (item.isSequence() && n.subgraphOnlyAppends("body", i + 2, i + 1))
+        stacked.push_back({i, n.joiningAxisOf(i)});
+      else
+        carried.push_back(i);
+    }
+  }
+
+  Outputs import() {
+    if (!n.graph.failed() && llvm::any_of(stacked, [](const List &list) {
+          return list.joiningAxis.has_value();
+        }))
+      findRaggedLists();
+    return build();
+  }
+
+private:
+  struct List {
+    size_t position; // In the state.
+    std::optional<int64_t> joiningAxis;
+    TensorType element; // Known once the body has been built.
   };
-  auto stateOf = [&](const Tensors &packed) {
+
+  /// Elements whose lengths may differ cannot be stacked. If all that reads
+  /// their list joins them along that axis, the loop carries the join.
+  void findRaggedLists() {
+    resultTypesOf(n.graph, [&] {
+      build();
+      return Tensors();
+    });
+    llvm::consumeError(n.graph.takeError()); // A true fault will recur.
+    llvm::erase_if(stacked, [&](const List &list) {
+      if (!isRagged(list))
+        return false;
+      joined.push_back(list);
+      return true;
+    });
+  }
+
+  bool isRagged(const List &list) const {
+    if (!list.joiningAxis || !list.element || !initial[list.position].sequence)
+      return false;
+    ArrayRef<SymInt> shape = list.element.getShape();
+    int64_t axis = axisOf(list);
+    return axis >= 0 && axis < std::ssize(shape) && isLate(shape[axis]) &&
+           llvm::count_if(shape, [](auto &x) { return isLate(x); }) == 1;
+  }
+
+  static int64_t axisOf(const List &list) {
+    int64_t axis = list.joiningAxis.value_or(0);
+    return axis < 0 ? axis + std::ssize(list.element.getShape()) : axis;
+  }
+
+  Outputs carriedOf(ArrayRef<Item> state) const {
+    Outputs items;
+    for (size_t i : carried)
+      items.push_back(state[i]);
+    return items;
+  }
+
+  /// The lists that are not carried are empty in it.
+  Outputs stateOf(const Tensors &packed) const {
     Outputs state(initial.size(), Item::of({}));
     for (auto [i, item] :
          llvm::zip(carried, unpack(packed, carriedOf(initial))))
       state[i] = item;
     return state;
-  };
+  }
 
-  auto runBody = [&](const SymInt &step, const Tensors &before) {
+  Tensors start() {
+    Tensors packed = pack(n, carriedOf(initial), [&] {
+      return carriedOf(ArrayRef<Item>(runStep(n, 0, initial)).drop_front());
+    });
+    for (const List &list : joined) {
+      Shape shape(list.element.getShape());
+      shape[axisOf(list)] = 0;
+      Tensors parts{n.graph.fill(list.element.getElementType(), shape, 0.0)};
+      parts.append(initial[list.position].sequence.value_or(Tensors()));
+      packed.push_back(concat(parts, axisOf(list)));
+    }
+    return packed;
+  }
+
+  Iteration iterate(const SymInt &step, const Tensors &before) {
     Outputs results = runStep(n, step, stateOf(before));
     ArrayRef<Item> state = ArrayRef<Item>(results).slice(1, initial.size());
-    Iteration next{pack(n, carriedOf(state),
-                        [&] { return unpack(before, carriedOf(initial)); })};
-    for (int64_t i : appended)
-      next.slices.push_back(n.graph.failed() ? n.graph.fail("")
-                                             : state[i].sequence->front());
+    auto newElementOf = [&](const List &list) {
+      const std::optional<Tensors> &added = state[list.position].sequence;
+      return added && !n.graph.failed() ? added->front() : n.graph.fail("");
+    };
+    Iteration next{
+        pack(n, carriedOf(state), [&] { return carriedOf(stateOf(before)); })};
+    for (auto [list, earlier] :
+         llvm::zip(joined, ArrayRef(before).drop_front(carried.size())))
+      next.carried.push_back(
+          concat({earlier, newElementOf(list)}, axisOf(list)));
+    for (List &list : stacked)
+      list.element = next.slices.emplace_back(newElementOf(list)).type();
     next.slices.append(
         tensorsIn(n, ArrayRef<Item>(results).drop_front(initial.size() + 1)));
     if (n.optional(1))
       next.proceeds = truthOf(tensorsIn(n, results[0])[0]);
     return next;
-  };
-  auto afterFirstStep = [&] {
-    auto state = carriedOf(ArrayRef<Item>(runStep(n, 0, initial)).drop_front());
-    return Outputs(state.begin(), state.end());
-  };
-  Tensors results = loop(n.graph, count,
-                         pack(n, carriedOf(initial), afterFirstStep), runBody);
-  if (n.graph.failed())
-    return {};
-
-  Outputs outputs = stateOf(results);
-  ArrayRef<Tensor> slices = ArrayRef(results).drop_front(carried.size());
-  for (auto [i, added] : llvm::zip(appended, slices)) {
-    Tensor earlier = rowsOf(initial[i]);
-    outputs[i] = Item::ofRows(earlier ? concat({earlier, added}, 0) : added);
   }
-  llvm::append_range(outputs, slices.drop_front(appended.size()));
-  return outputs;
-}
+
+  Outputs build() {
+    Tensors results = loop(n.graph, count, start(),
+                           [&](const SymInt &step, const Tensors &before) {
+                             return iterate(step, before);
+                           });
+    if (n.graph.failed())
+      return {};
+    Outputs outputs = stateOf(results);
+    ArrayRef<Tensor> rest = ArrayRef(results).drop_front(carried.size());
+    for (const List &list : joined)
+      outputs[list.position] = Item::of(rest.consume_front());
+    for (const List &list : stacked) {
+      Tensor earlier = rowsOf(initial[list.position]),
+             added = rest.consume_front();
+      outputs[list.position] =
+          Item::ofRows(earlier ? concat({earlier, added}, 0) : added);
+    }
+    llvm::append_range(outputs, rest);
+    return outputs;
+  }
+
+  Node &n;
+  SymInt count;
+  const Outputs &initial;
+  SmallVector<size_t> carried;
+  SmallVector<List> stacked, joined;
+};
 
 Outputs importLoop(Node &n) {
   // "For ever" is often written as the largest integer.
@@ -199,7 +287,7 @@ Outputs importLoop(Node &n) {
                       n.subgraphHas("body", "SequenceAt");
   return hasSequences && canUnroll(n, count, state)
              ? unrollLoop(n, count, state)
-             : runLoop(n, count, state);
+             : RunTimeLoop(n, count, state).import();
 }
 
 Outputs importScan(Node &n) {

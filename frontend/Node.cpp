@@ -238,6 +238,30 @@ bool Node::subgraphOnlyAppends(StringRef attribute, size_t input,
          llvm::count(reads, after) == 1;
 }
 
+std::optional<int64_t> Node::joiningAxisOf(size_t output) const {
+  if (output >= proto.outputs.size())
+    return std::nullopt;
+  StringRef name = proto.outputs[output];
+  if (llvm::any_of(scope.proto.outputs,
+                   [&](const auto &result) { return result.name == name; }))
+    return std::nullopt;
+  std::optional<int64_t> axis;
+  for (const onnx::Node &reader : scope.proto.nodes) {
+    if (!llvm::is_contained(namesReadBy(reader), name))
+      continue;
+    if (reader.opType != "ConcatFromSequence" || axis)
+      return std::nullopt;
+    for (const onnx::Attribute &given : reader.attributes) {
+      if (given.integers.size() != 1 ||
+          (given.name == "new_axis" && given.integers[0] != 0))
+        return std::nullopt;
+      if (given.name == "axis")
+        axis = given.integers[0];
+    }
+  }
+  return axis;
+}
+
 Tensor Node::tensor(StringRef name) {
   read.insert(name);
   Type f32 = graph.ops.getF32Type(), i64 = graph.ops.getI64Type();

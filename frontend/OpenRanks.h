@@ -6,9 +6,8 @@
 // 2. A Reshape or a reduction may have one rank whatever the answers are. Then
 //    it is imported, with what it waits for, on both sides of a branch for
 //    each.
-// 3. What still waits at the end of the graph must do without answers. A
-// Squeeze
-//    then keeps its symbolic axes, and an If is refused.
+// 3. What still waits at the end of the graph must do without answers. Then a
+//    Squeeze keeps its symbolic axes, and an If is refused.
 
 #pragma once
 

@@ -110,6 +110,9 @@ public:
   /// Whether all that it does with an input is to append one element, which
   /// gives an output.
   bool subgraphOnlyAppends(StringRef attribute, size_t input, size_t output);
+  /// The axis along which a sequence that the node gives is concatenated, if
+  /// nothing else is done with it.
+  std::optional<int64_t> joiningAxisOf(size_t output) const;
   /// An attribute of any numeric kind, as a constant.
   Tensor tensor(StringRef attribute);
   Type elementType(StringRef attribute);

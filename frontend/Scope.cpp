@@ -105,7 +105,7 @@ Expected<Tensor> Session::constant(const onnx::Tensor &tensor) {
 
 Scope::Scope(Session &session, const onnx::Graph &proto, int64_t opset,
              const Scope *parent, int depth)
-    : session(session), opset(opset), proto(proto), parent(parent),
+    : session(session), proto(proto), opset(opset), parent(parent),
       depth(depth) {
   for (const onnx::Tensor &tensor : proto.initializers)
     initializers[tensor.name] = &tensor;

@@ -54,6 +54,7 @@ public:
   Error addNode(const onnx::Node &node, Inquiry &inquiry);
 
   Session &session;
+  const onnx::Graph &proto;
   const int64_t opset;
 
 private:
@@ -64,7 +65,6 @@ private:
                                  const onnx::Node &call,
                                  ArrayRef<Item> arguments);
 
-  const onnx::Graph &proto;
   const Scope *parent;
   int depth;
   DenseMap<StringRef, const onnx::Tensor *> initializers;

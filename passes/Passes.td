@@ -45,7 +45,7 @@ def FoldBatchNormPass : GraphPass<"fold-batch-norm"> {
     Turns a chain of constant per-channel scales and shifts after a conv or a
     matmul into scaled weights and one bias. Sees through reshapes and
     transposes that keep the channels on one axis. Leaves alone a chain that has
-    no scale, and weights that are not constant or that are shared.
+    no scale, and weights that are not constant, are shared, or have 16 bits.
   }];
 }
 
@@ -75,7 +75,8 @@ def FusePass : GraphPass<"fuse"> {
   let description = [{
     Afterwards, each operation is in a kernel or computes a weight, and each
     result of the model comes from a kernel of its own. A kernel has at most one
-    anchor. Only views, reshapes, fills and iotas are ever duplicated.
+    anchor. Only views, reshapes, stretches, widenings of 16-bit floats, fills
+    and iotas are ever duplicated.
   }];
   let options = [Option<"merge", "merge", "bool", "true",
                         "If false, each operation is a kernel by itself">,

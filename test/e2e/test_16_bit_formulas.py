@@ -91,7 +91,8 @@ def test_rounds_once(name, narrow, way, simulator, tmp_path):
             key: value.astype(narrow).astype(dtype) if value.dtype.kind == "f" else value
             for key, value in constants.items()
         }
-        return write_model(tmp_path, text, weights, opset=23, name=word)
+        opset = 23 if name in ("Attention", "RMSNormalization") else 21
+        return write_model(tmp_path, text, weights, opset, name=word)
 
     x = x.astype(narrow)
     [wanted] = reference(write(np.float32))({"x": x.astype("f")})

@@ -39,7 +39,7 @@ def test_a_squeeze_that_nothing_joins_keeps_its_symbolic_axes(tmp_path):
     text = "(float[n, 1, 3] x) => (float[] y) { y = Squeeze(x) }"
     model = kerf.compile(write_model(tmp_path, text))
     assert model(ramp(2, 1, 3)).shape == (2, 3)
-    with pytest.raises(kerf.Error, match="Squeeze"):
+    with pytest.raises(kerf.Error, match="keeping an axis needs 2 <= n"):
         model(ramp(1, 1, 3))
 
 
@@ -58,7 +58,7 @@ def test_an_if_of_two_ranks(join, target, tmp_path):
 def test_an_output_must_have_one_rank(tmp_path):
     text = f"(float[n, 3] x, bool c) => (float[] r) {{ {TWO_RANKS} }}"
     with pytest.raises(kerf.Error, match="must have one type and rank"):
-        kerf.compile(write_model(tmp_path, text))
+        kerf.compile(write_model(tmp_path, text, NUMBERS))
 
 
 def growing(start, step, end):
