@@ -188,20 +188,38 @@ Value emitAnchorElement(KernelEmitter &e, const Index &index,
       .DefaultUnreachable("the anchor has no element-by-element form");
 }
 
+/// log(sum(exp(x - largest))). The largest element's own term, 1, is kept out
+/// of the sum, as it would round away a confident prediction's small loss.
+static Real emitLogOfTotal(Real largest, SliceReduction reduce) {
+  Emitter &e = largest.emitter();
+  auto sum = [&](double ofLargest, const ElementFunction &ofOthers) {
+    return reduce(Combiner::Sum, [&](Real x) {
+      Real gap = x - largest;
+      Value isLargest = e.create<arith::CmpFOp>(arith::CmpFPredicate::OEQ, gap,
+                                                e.constantLike(gap, 0));
+      return Real(e, emitSelect(e, isLargest, e.constantLike(gap, ofLargest),
+                                ofOthers(gap)));
+    });
+  };
+  Real ties = sum(1, [&](Real gap) { return Real(e, e.constantLike(gap, 0)); });
+  Real others = sum(0, [](Real gap) { return gap.exp(); });
+  return (others + (ties + -1.0)).log1p();
+}
+
 ElementFunction emitNormalizer(KernelEmitter &e, SliceReduction reduce) {
   ElementFunction same = [](Real x) { return x; };
   if (auto softmax = dyn_cast<SoftmaxOp>(e.anchor)) {
     Real largest = reduce(Combiner::Max, same);
+    if (softmax.getLog())
+      return [largest, shift = emitLogOfTotal(largest, reduce)](Real x) {
+        return x - largest - shift;
+      };
     if (softmax.getMaskable())
       largest = unlessAllMasked(largest);
     Real total =
         reduce(Combiner::Sum, [&](Real x) { return (x - largest).exp(); });
     if (softmax.getMaskable())
       total = atLeastOne(total);
-    if (softmax.getLog())
-      return [largest, shift = total.log()](Real x) {
-        return x - largest - shift;
-      };
     return [largest, scale = total.reciprocal()](Real x) {
       return (x - largest).exp() * scale;
     };

@@ -146,13 +146,19 @@ Outputs importLinearAttention(Node &n) {
   n.ignore({"chunk_size"});
   StringRef rule =
       n.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
-  SymInt heads = n.integer("kv_num_heads"),
-         queryHeads = n.integer("q_num_heads");
+  // The state has a head for each of the value's. Either the query or the
+  // value may have more than the key.
+  int64_t keyHeads = n.integer("kv_num_heads"),
+          queryHeads = n.integer("q_num_heads"),
+          heads = n.integer("v_num_heads", 0);
+  heads = heads ? heads : keyHeads;
+  int64_t outputHeads = std::max(queryHeads, heads);
   auto wide = [&](size_t input) {
     return convert(n[input], n.graph.ops.getF32Type());
   };
-  Tensor query = splitHeads(wide(0), queryHeads),
-         key = splitHeads(wide(1), heads), value = splitHeads(wide(2), heads);
+  Tensor query = shareHeads(splitHeads(wide(0), queryHeads), outputHeads),
+         key = shareHeads(splitHeads(wide(1), keyHeads), heads),
+         value = splitHeads(wide(2), heads);
   Tensor decay =
       rule.starts_with("gated") ? exp(splitHeads(wide(4), heads)) : Tensor();
   Tensor rate =
@@ -160,6 +166,8 @@ Outputs importLinearAttention(Node &n) {
   Shape memory{key.extent(0), heads, key.extent(3), value.extent(3)};
   Tensor initial = n.optional(3) ? broadcastTo(wide(3), memory)
                                  : n.graph.fill(key.elementType(), memory, 0.0);
+  Type stateType = n[n.optional(3) ? 3 : 0].elementType();
+  bool givesAllStates = n.outputCount() > 2;
   Tensors last = loop(
       n.graph, key.extent(2), initial,
       [&](const SymInt &time, const Tensors &before) {
@@ -170,13 +178,20 @@ Outputs importLinearAttention(Node &n) {
                             ? now(rate) * (now(value) - matmul(now(key), state))
                             : now(value);
         state = state + moveAxis(now(key), 2, 3) * update;
-        return Iteration{
+        Iteration step{
             {state},
-            {squeeze(matmul(now(query), shareHeads(state, queryHeads)), 2)}};
+            {squeeze(matmul(now(query), shareHeads(state, outputHeads)), 2)}};
+        if (givesAllStates)
+          step.slices.push_back(convert(state, stateType));
+        return step;
       });
+  if (n.graph.failed())
+    return n[0];
   Tensor y = mergeHeads(moveAxis(last[1], 0, 2)) * scaleOf(n, query);
-  return {convert(y, n[0].elementType()),
-          convert(last[0], n[n.optional(3) ? 3 : 0].elementType())};
+  Outputs outputs{convert(y, n[0].elementType()), convert(last[0], stateType)};
+  if (givesAllStates)
+    outputs.push_back(moveAxis(last[2], 0, 1));
+  return outputs;
 }
 
 Outputs importCausalConv(Node &n) {

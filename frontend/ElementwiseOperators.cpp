@@ -83,8 +83,9 @@ Tensor importGelu(Node &n) {
   Tensor x = n[0];
   if (n.choice("approximate", {"none", "tanh"}) == "none")
     return gelu(x);
-  double scale = std::sqrt(2 / std::numbers::pi);
-  return 0.5 * x * (1 + tanh(scale * (x + 0.044715 * x * x * x)));
+  // (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel where u < 0.
+  double scale = 2 * std::sqrt(2 / std::numbers::pi);
+  return x * sigmoid(scale * (x + 0.044715 * x * x * x));
 }
 
 Tensor importIsInf(Node &n) {

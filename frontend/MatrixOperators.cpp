@@ -49,11 +49,26 @@ Tensor importGemm(Node &n) {
   return isNarrowFloat(type) ? relabel(y, type) : y;
 }
 
+/// Each row times the matrices that it selects. It is multiplied by all of
+/// them, as gathering a matrix for each row would take far more memory.
+Tensor importGroupedMatMul(Node &n) {
+  if (n[0].rank() != 2 || n[1].rank() != 3 || n[2].rank() != 2)
+    return n.graph.fail("the inputs must have 2, 3 and 2 axes");
+  Tensor all =
+      matmul(n[0], n.integer("transB", 0) ? moveAxis(n[1], 1, 2) : n[1]);
+  all = moveAxis(n.optional(3) ? all + unsqueeze(n[3], 1) : all, 0, 1);
+  Tensor groups = unsqueeze(withExtent(n[2], 0, all.extent(0)), 2);
+  return takeAlongAxis(
+      all, broadcastTo(groups, join(groups.shape().drop_back(), all.extent(2))),
+      1);
+}
+
 } // namespace
 
 void addMatrixOperators(OperatorTable &table) {
   table["MatMul"] = [](Node &n) { return multiply(n, {false, false}); };
   table["Gemm"] = importGemm;
+  table["GroupedMatMul"] = importGroupedMatMul;
 }
 
 } // namespace kerf

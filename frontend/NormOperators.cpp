@@ -119,8 +119,11 @@ void addNormOperators(OperatorTable &table) {
   table["LpNormalization"] = importLpNorm;
   table["MeanVarianceNormalization"] = [](Node &n) {
     Axes axes = n.integers("axes", {0, 2, 3});
+    if (axes.empty())
+      axes = axisRange(0, n[0].rank());
     Tensor deviation = n[0] - mean(n[0], axes);
-    return deviation / (sqrt(mean(deviation * deviation, axes)) + 1e-9);
+    return deviation /
+           (sqrt(mean(deviation * deviation, axes)) + n.real("epsilon", 1e-9));
   };
   table["Softmax"] = [](Node &n) { return importSoftmax(n, /*log=*/false); };
   table["LogSoftmax"] = [](Node &n) { return importSoftmax(n, /*log=*/true); };

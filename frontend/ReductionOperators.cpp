@@ -85,6 +85,27 @@ Tensor importCumulative(Node &n, Combiner combiner) {
   return isBackward ? reverse(x, axis) : x;
 }
 
+/// A step at a time, as no one shift keeps the exponentials of all prefixes in
+/// range.
+Tensor importLogCumSumExp(Node &n) {
+  int64_t axis = n[0].axis(n.integer("axis", 0));
+  Tensor x = convert(moveAxis(n[0], axis, 0), n.graph.ops.getF64Type());
+  if (n.graph.failed())
+    return x;
+  Tensor empty =
+      n.graph.fill(x.elementType(), x.shape().drop_front(), -INFINITY);
+  Tensors last =
+      loop(n.graph, x.extent(0), empty,
+           [&](const SymInt &step, const Tensors &before) {
+             Tensor a = before[0], b = pick(x, 0, step);
+             // Equal infinities have no difference.
+             Tensor gap = where(equal(a, b), 0, abs(a - b));
+             Tensor total = maximum(a, b) + softplus(-gap);
+             return Iteration{{total}, {convert(total, n[0].elementType())}};
+           });
+  return moveAxis(last.back(), 0, axis);
+}
+
 } // namespace
 
 void addReductionOperators(OperatorTable &table) {
@@ -107,6 +128,7 @@ void addReductionOperators(OperatorTable &table) {
   table["CumProd"] = [](Node &n) {
     return importCumulative(n, Combiner::Product);
   };
+  table["LogCumSumExp"] = importLogCumSumExp;
   table["Hardmax"] = importHardmax;
   table["ArgMax"] = [](Node &n) { return importArgExtreme(n, Combiner::Max); };
   table["ArgMin"] = [](Node &n) { return importArgExtreme(n, Combiner::Min); };

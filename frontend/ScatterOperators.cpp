@@ -5,18 +5,37 @@
 namespace kerf {
 namespace {
 
-std::optional<Combiner> readReduction(Node &n) {
-  StringRef name = n.choice("reduction", {"none", "add", "mul", "max", "min"});
-  return name == "add"   ? Combiner::Sum
-         : name == "mul" ? Combiner::Product
-                         : symbolizeCombiner(name);
+/// The mean of each element and its updates. Integers round down.
+Tensor scatterMean(Tensor x, Tensor indices, Tensor updates, int64_t axis) {
+  GraphBuilder &graph = x.graph();
+  Type type = x.elementType();
+  if (updates.elementType() != type || type.isInteger(1))
+    return graph.fail("a mean needs data and updates of one numeric type");
+  Type wide = type.isFloat() ? Type(graph.ops.getF64Type())
+                             : graph.ops.getIntegerType(64);
+  if (isUnsigned(type))
+    wide = graph.ops.getIntegerType(64, /*isSigned=*/false);
+  Tensor sum = scatter(convert(x, wide), indices, convert(updates, wide), axis,
+                       Combiner::Sum);
+  Tensor count =
+      scatter(graph.fill(wide, x.shape(), 1.0), indices,
+              graph.fill(wide, updates.shape(), 1.0), axis, Combiner::Sum);
+  Tensor mean = sum / count;
+  return convert(type.isFloat() ? mean : where(sum % count < 0, mean - 1, mean),
+                 type);
 }
 
 /// With the node's reduction, whose running values are in memory. So where many
 /// updates may meet, they have a wider type than the result.
 Tensor scatterReducing(Node &n, Tensor x, Tensor indices, Tensor updates,
                        int64_t axis) {
-  std::optional<Combiner> combiner = readReduction(n);
+  StringRef name =
+      n.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
+  if (name == "mean")
+    return scatterMean(x, indices, updates, axis);
+  std::optional<Combiner> combiner = name == "add"   ? Combiner::Sum
+                                     : name == "mul" ? Combiner::Product
+                                                     : symbolizeCombiner(name);
   Type type = x.elementType();
   if (!type.isFloat() || updates.elementType() != type ||
       (combiner != Combiner::Sum && combiner != Combiner::Product))

@@ -83,17 +83,15 @@ Tensor importStft(Node &n) {
 }
 
 /// a - b cos(x) + c cos(2x)
-auto importWindow(double a, double b, double c) {
-  return [=](Node &n) {
-    SymInt size = readSize(n[0], 0);
-    n.graph.require(Relation::Ordered, 0, size, "the size");
-    Tensor x = angleOf(coordinates(n.graph, size, 0),
-                       n.integer("periodic", 1) ? size : size - 1);
-    return convert(a - b * applyReal<math::CosOp>(x) +
-                       c * applyReal<math::CosOp>(2 * x),
-                   n.has("output_datatype") ? n.elementType("output_datatype")
-                                            : n.graph.ops.getF32Type());
-  };
+Tensor cosineWindow(Node &n, double a, double b, double c = 0) {
+  SymInt size = readSize(n[0], 0);
+  n.graph.require(Relation::Ordered, 0, size, "the size");
+  Tensor x = angleOf(coordinates(n.graph, size, 0),
+                     n.integer("periodic", 1) ? size : size - 1);
+  return convert(a - b * applyReal<math::CosOp>(x) +
+                     c * applyReal<math::CosOp>(2 * x),
+                 n.has("output_datatype") ? n.elementType("output_datatype")
+                                          : n.graph.ops.getF32Type());
 }
 
 } // namespace
@@ -101,9 +99,15 @@ auto importWindow(double a, double b, double c) {
 void addSignalOperators(OperatorTable &table) {
   table["DFT"] = importDft;
   table["STFT"] = importStft;
-  table["HannWindow"] = importWindow(0.5, 0.5, 0);
-  table["HammingWindow"] = importWindow(25.0 / 46, 21.0 / 46, 0);
-  table["BlackmanWindow"] = importWindow(0.42, 0.5, 0.08);
+  table["HannWindow"] = [](Node &n) { return cosineWindow(n, 0.5, 0.5); };
+  table["HammingWindow"] = [](Node &n) {
+    if (n.opset < 29)
+      return cosineWindow(n, 25.0 / 46, 21.0 / 46);
+    return cosineWindow(n, n.real("alpha", 0.54), n.real("beta", 0.46));
+  };
+  table["BlackmanWindow"] = [](Node &n) {
+    return cosineWindow(n, 0.42, 0.5, 0.08);
+  };
   computeInFloat32(table, {"DFT", "STFT"});
 }
 

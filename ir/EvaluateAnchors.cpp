@@ -89,12 +89,15 @@ Literal rewriteSlices(const Literal &source, ArrayRef<int64_t> axes,
 void softmax(Reals &slice, bool log, bool maskable) {
   if (maskable && llvm::count(slice, -INFINITY) == std::ssize(slice))
     return llvm::fill(slice, 0);
-  double largest = *llvm::max_element(slice), sum = 0;
-  for (double value : slice)
-    sum += std::exp(value - largest);
+  auto top = llvm::max_element(slice);
+  // The total less 1, so that its logarithm keeps what is small.
+  double largest = *top, rest = 0;
   for (double &value : slice)
-    value =
-        log ? value - largest - std::log(sum) : std::exp(value - largest) / sum;
+    rest += &value == &*top ? std::expm1(value - largest)
+                            : std::exp(value - largest);
+  for (double &value : slice)
+    value = log ? value - largest - std::log1p(rest)
+                : std::exp(value - largest) / (1 + rest);
 }
 
 void normalize(Reals &slice, bool centered, double epsilon) {

@@ -121,7 +121,6 @@ def test_compiling_twice_gives_the_same_bytes(library, tmp_path):
             "is float32[1, 1, 8, 9], but must be float32[batch, 1, 8, 8]",
         ),
         ("images", np.zeros((1, 1, 8, 8)), "is float64[1, 1, 8, 8], but must be float32"),
-        ("images", np.zeros((0, 1, 8, 8), np.float32), "batch = 0"),
         ("images", np.array(["text"]), "is not supported"),
     ],
 )
@@ -131,6 +130,13 @@ def test_a_wrong_input_is_refused(library, name, array, cause, tmp_path):
         "run", library, "--input", f"{name}={tmp_path}/x.npy", "--output-dir", tmp_path / "out"
     )
     assert not (tmp_path / "out").exists()
+
+
+def test_an_empty_batch_gives_an_empty_output(library, tmp_path):
+    np.save(tmp_path / "x.npy", np.zeros((0, 1, 8, 8), np.float32))
+    kerf_command("run", library, "--input", f"images={tmp_path}/x.npy", "--output-dir", tmp_path / "out")
+    [output] = (tmp_path / "out").iterdir()
+    assert np.load(output).shape == (0, 10)
 
 
 def test_cut_off_libraries_and_tensors_are_refused(library, tmp_path):
