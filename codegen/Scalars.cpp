@@ -215,4 +215,7 @@ Real::Real(Emitter &e, Type type, const SymInt &integer)
     : e(&e), value(e.create<arith::SIToFPOp>(scalarTypeOf(type),
                                              e.wideInteger(integer))) {}
 
+// MLIR would lower its own operation to log(1 + x).
+Real Real::log1p() const { return {*e, callLibm(*e, "log1p", value)}; }
+
 } // namespace kerf

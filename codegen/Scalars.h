@@ -45,7 +45,7 @@ public:
     return Real(*e, e->constantLike(value, 1)) / value;
   }
   Real exp() const { return {*e, e->create<math::ExpOp>(value)}; }
-  Real log1p() const { return {*e, e->create<math::Log1pOp>(value)}; }
+  Real log1p() const;
   Real sqrt() const { return {*e, e->create<math::SqrtOp>(value)}; }
   Value isNaN() const {
     return e->create<arith::CmpFOp>(arith::CmpFPredicate::UNO, value, value);

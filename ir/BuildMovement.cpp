@@ -50,6 +50,9 @@ Tensor slice(Tensor source, int64_t axis, const SymInt &start,
     return source;
   Shape shape(source.shape());
   shape[axis] = count;
+  // The body of a loop of no steps is built, though it has nothing to read.
+  if (source.extent(axis) == 0 && !start.isConstant())
+    return source.graph().fill(source.elementType(), shape, 0.0);
   return view(source, shape, [&](Index index) {
     index[axis] = start + index[axis] * step;
     return index;

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx.backend.test.case.node import collect_testcases
 
@@ -18,7 +19,7 @@ import operator_table
 from support import ROOT
 
 ORDINARY_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13, 16}
-# A line is a test's name, and then a part of the refusal, or "rounding:" and a reason.
+# A line is a test's name, and then a part of the refusal, or "rounding:" or "disputed:" and a reason.
 EXCEPTIONS = dict(
     line.split(maxsplit=1)
     for line in Path(__file__).with_name("onnx_exceptions.txt").read_text().splitlines()
@@ -55,10 +56,15 @@ def assert_agree(outputs, expected, case):
             np.testing.assert_array_equal(got, wanted)
 
 
+def by_onnx_runtime(model, inputs):
+    feed = {value.name: x for value, x in zip(model.graph.input, inputs, strict=True)}
+    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)
+
+
 def check(name, device):
     case, exception = CASES[name], EXCEPTIONS.get(name, "")
     inputs, expected = case.data_sets[0]
-    if exception and not exception.startswith("rounding:"):
+    if exception and not exception.startswith(("rounding:", "disputed:")):
         with pytest.raises(kerf.Error, match=re.escape(exception)):
             kerf.backend.run_model(case.model, inputs, device)
         return
@@ -68,8 +74,12 @@ def check(name, device):
     if device == "CPU":
         with pytest.raises(AssertionError):
             assert_agree(outputs, expected, case)
+    if exception.startswith("disputed:"):
+        expected = by_onnx_runtime(case.model, inputs)
+    # A few units in the last place of the largest result.
     for got, wanted in zip(outputs, map(as_array, expected), strict=True):
-        np.testing.assert_allclose(got, wanted, rtol=0, atol=2**-20 * np.abs(wanted).max())
+        share = 2**-9 if wanted.dtype == np.float16 else 2**-20
+        np.testing.assert_allclose(got, wanted, rtol=0, atol=share * np.abs(wanted).max())
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -76,6 +76,7 @@ class Grower:
             if self.chance(0.5):
                 least = min(shape[axis], self.pick(0, 1))
                 typical, most = self.pick(1, 5, 24, 50), self.pick(64, 2**31 - 1)
+                most = max(most, shape[axis])
                 self.case.ranges[f"{name}_{axis}"] = f"{least}:{typical}:{most}"
         extents = [Loose(n) if axis in symbols else int(n) for axis, n in enumerate(shape)]
         self.values.append(Value(name, extents, dtype, True))
