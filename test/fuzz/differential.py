@@ -44,10 +44,19 @@ def in_float64(node):
     return [*casts, wide, make("Cast", wide.output, [y], to=onnx.TensorProto.FLOAT)]
 
 
-def spelled_out(node):
+def rms_norm_in_float32(node):
+    """ONNX Runtime refuses data and a scale of two types."""
+    make, [y], wide = onnx.helper.make_node, node.output, copy.copy(node)
+    wide.input[:], wide.output[:] = [f"{y}_x", f"{y}_scale"], [f"{y}_wide"]
+    casts = [
+        make("Cast", [given], [cast], to=onnx.TensorProto.FLOAT)
+        for given, cast in zip(node.input, wide.input, strict=True)
+    ]
+    return [*casts, wide, make("CastLike", [*wide.output, node.input[1]], [y])]
+
+
+def integer_product_in_float64(node):
     """ONNX Runtime's MatMulInteger saturates without VNNI, and leaves an empty sum unwritten."""
-    if node.op_type != "MatMulInteger":
-        return in_float64(node)
     make, [y] = onnx.helper.make_node, node.output
     a, b, zero, shifted, sums = (f"{y}_{part}" for part in ("a", "b", "zero", "shifted", "sums"))
     return [
@@ -59,6 +68,14 @@ def spelled_out(node):
         make("MatMul", [shifted, b], [sums]),
         make("Cast", [sums], [y], to=onnx.TensorProto.INT32),
     ]
+
+
+def spelled_out(node):
+    rewrites = {
+        "MatMulInteger": integer_product_in_float64,
+        "RMSNormalization": rms_norm_in_float32,
+    }
+    return rewrites.get(node.op_type, in_float64)(node)
 
 
 def by_onnx_runtime(case):
