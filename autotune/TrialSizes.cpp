@@ -72,6 +72,11 @@ Inequalities needsOf(KernelOp kernel) {
                  to = typeOf(reshape).getNumElements();
           needs.insert(needs.end(), {{from, to}, {to, from}});
         })
+        .Case([&](StretchOp stretch) { // Its usual form repeats nothing.
+          for (auto [from, to] :
+               llvm::zip(shapeOf(stretch.getSource()), shapeOf(stretch)))
+            needs.insert(needs.end(), {{from, to}, {to, from}});
+        })
         .Case([&](PadOp pad) {
           for (const SymInt &amount : join(pad.getBefore(), pad.getAfter()))
             needs.push_back({0, amount});

@@ -59,11 +59,8 @@ SymInt broadcastExtents(GraphBuilder &graph, const SymInt &a, const SymInt &b) {
   return aStretches ? b : bStretches ? a : simplerOf(a, b);
 }
 
-/// `value` in the case that `extent` is stretched to `result`, and that no
-/// tensor is empty.
-SymInt whenStretched(SymInt value, const SymInt &extent, const SymInt &result) {
-  SymInt growth = SymInt::dimension("", {.min = 1});
-  value = value.substitute(result, extent + growth).substitute(extent, 1);
+/// `value` in the case that none of its dimensions is 0.
+SymInt whenNotEmpty(const SymInt &value) {
   return value.substitute([](const Atom &atom) -> std::optional<SymInt> {
     if (atom.kind != Atom::Kind::Dimension || atom.sizes.min != 0)
       return std::nullopt;
@@ -143,12 +140,25 @@ SmallVector<std::pair<SymInt, SymInt>> findRigidExtents(func::FuncOp model) {
         both->kind != Atom::Kind::Broadcast ||
         (both->lhs != extent && both->rhs != extent))
       continue;
-    if (llvm::any_of(llvm::make_second_range(distinct), [&](RequireOp op) {
-          return provablyFails(op.getRelation(),
-                               whenStretched(op.getSizes()[0], extent, result),
-                               whenStretched(op.getSizes()[1], extent, result));
-        }))
-      rigid.emplace_back(extent, both->lhs == extent ? both->rhs : both->lhs);
+    SymInt other = both->lhs == extent ? both->rhs : both->lhs;
+    auto breaksSomething = [&](function_ref<SymInt(const SymInt &)> suppose) {
+      return llvm::any_of(llvm::make_second_range(distinct), [&](RequireOp op) {
+        return provablyFails(op.getRelation(),
+                             whenNotEmpty(suppose(op.getSizes()[0])),
+                             whenNotEmpty(suppose(op.getSizes()[1])));
+      });
+    };
+    auto grows = [&](const SymInt &value) {
+      SymInt growth = SymInt::dimension("", {.min = 1});
+      return value.substitute(result, extent + growth).substitute(extent, 1);
+    };
+    auto vanishes = [&](const SymInt &value) {
+      return value.substitute(result, 0).substitute(extent, 1).substitute(other,
+                                                                          0);
+    };
+    if (breaksSomething(grows) &&
+        (provablyLess(0, other) || breaksSomething(vanishes)))
+      rigid.emplace_back(extent, other);
   }
   return rigid;
 }

@@ -134,7 +134,9 @@ def test_a_wrong_input_is_refused(library, name, array, cause, tmp_path):
 
 def test_an_empty_batch_gives_an_empty_output(library, tmp_path):
     np.save(tmp_path / "x.npy", np.zeros((0, 1, 8, 8), np.float32))
-    kerf_command("run", library, "--input", f"images={tmp_path}/x.npy", "--output-dir", tmp_path / "out")
+    kerf_command(
+        "run", library, "--input", f"images={tmp_path}/x.npy", "--output-dir", tmp_path / "out"
+    )
     [output] = (tmp_path / "out").iterdir()
     assert np.load(output).shape == (0, 10)
 

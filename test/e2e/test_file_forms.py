@@ -33,7 +33,9 @@ def test_a_sparse_tensor(holder, positions, tmp_path):
     if holder == "initializer":
         model.graph.sparse_initializer.append(sparse(positions))
     else:
-        model.graph.node.insert(0, helper.make_node("Constant", [], "w", sparse_value=sparse(positions)))
+        model.graph.node.insert(
+            0, helper.make_node("Constant", [], "w", sparse_value=sparse(positions))
+        )
     np.testing.assert_array_equal(compile_as_it_is(model, tmp_path)(X), X + W)
 
 

@@ -19,7 +19,6 @@ import operator_table
 from support import ROOT
 
 ORDINARY_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13, 16}
-# A line is a test's name, and then a part of the refusal, or "rounding:" or "disputed:" and a reason.
 EXCEPTIONS = dict(
     line.split(maxsplit=1)
     for line in Path(__file__).with_name("onnx_exceptions.txt").read_text().splitlines()

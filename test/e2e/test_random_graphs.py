@@ -32,6 +32,12 @@ def test_a_planted_fault_is_found_and_shrunk(monkeypatch):
 
     monkeypatch.setattr(differential, "verify", verify_wrongly)
     cases = (make_case(seed, "native") for seed in range(150))
-    case = next(c for c in cases if "Sigmoid" in [node.op_type for node in c.nodes])
+    # Elsewhere, a later node or an empty tensor may hide the fault.
+    case = next(
+        case
+        for case in cases
+        if any(node.op_type == "Sigmoid" and node.output[0] in case.outputs for node in case.nodes)
+        and all(x.size for x in case.inputs.values())
+    )
     assert "differs from the oracles" in fault_in(case)
     assert [node.op_type for node in shrink(case, fault_in).nodes] == ["Sigmoid"]

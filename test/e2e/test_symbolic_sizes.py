@@ -46,6 +46,12 @@ def test_an_extent_of_1_broadcasts(body, rows, target, tmp_path):
     check(write_model(tmp_path, text, {"w": (4, 4)}), target, n=[1, 2], m=[1, 2])
 
 
+def test_an_extent_of_1_broadcasts_to_0(target, tmp_path):
+    text = """(float[n, 4] a) => (float[] y) {
+        half = Slice(a, zero, back, zero, two)  y = Add(a, half) }"""
+    check(write_model(tmp_path, text, ints(zero=0, back=-1, two=2)), target, n=[0, 1, 2, 3])
+
+
 def test_the_batches_of_a_matmul_broadcast(target, tmp_path):
     text = "(float[n, 5, 8] a, float[m, 8, 20] b) => (float[] y) { y = MatMul(a, b) }"
     check(write_model(tmp_path, text), target, n=[1, 3], m=[1, 3])
@@ -65,7 +71,9 @@ def test_attention_stays_one_kernel_though_its_mask_may_broadcast(target, tmp_pa
     text = """(float[n, 2, t, 8] q, float[m, 1, r, u] mask) => (float[] y) {
         k = Transpose<perm = [0, 1, 3, 2]>(q)  s = MatMul(q, k)  masked = Add(s, mask)
         p = Softmax(masked)  y = MatMul(p, q) }"""
-    model = check(write_model(tmp_path, text), target, n=[1, 2], m=[1, 2], t=[5], r=[1, 5], u=[1, 5])
+    model = check(
+        write_model(tmp_path, text), target, n=[1, 2], m=[1, 2], t=[5], r=[1, 5], u=[1, 5]
+    )
     assert [label.split()[0] for label in labels(model)] == ["attention"]
 
 

@@ -54,7 +54,9 @@ class AwkwardGrower(Grower):
             w = self.constant(np.full((depth, self.pick(1, 5)), 1 / depth), F32)
             self.node("MatMul", [x, w], [*x.shape[:-1], w.shape[1]], **options)
         else:
-            self.node("ReduceMean", [x, self.constant([axis])], replaced(x.shape, axis, 1), **options)
+            self.node(
+                "ReduceMean", [x, self.constant([axis])], replaced(x.shape, axis, 1), **options
+            )
 
     def add_deep_quantized_product(self, x):
         if x.dtype != U8 or 0 in x.shape or len(x.shape) < 2:

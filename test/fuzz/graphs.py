@@ -111,10 +111,7 @@ class Grower:
             for other in self.values
             if other.dtype == dtype
             and len(other.shape) <= len(x.shape)
-            and all(
-                b in (1, a)
-                for a, b in zip(x.shape[::-1], other.shape[::-1], strict=False)
-            )
+            and all(b in (1, a) for a, b in zip(x.shape[::-1], other.shape[::-1], strict=False))
         ]
         if fits and self.chance(0.6):
             return self.pick(*fits[-3:])

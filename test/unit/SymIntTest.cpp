@@ -130,12 +130,12 @@ TEST_F(RandomExpressions, SimplifyingByCasesKeepsEachValue) {
 
 TEST(SymInt, TwoSlicesMakeUpTheirSource) {
   SymInt n = SymInt::dimension("N");
-  EXPECT_EQ(toString(simplifyByCases(min(n, 3) + max(n - 3, 0))), "N");
+  EXPECT_TRUE(simplifyByCases(min(n, 3) + max(n - 3, 0)) == n);
 }
 
 TEST(SymInt, PaddingToAMultipleLeavesNoRemainder) {
   SymInt h = SymInt::dimension("H");
-  EXPECT_EQ(toString(mod(h + mod(4 - mod(h, 4), 4), 4)), "0");
+  EXPECT_TRUE(mod(h + mod(4 - mod(h, 4), 4), 4) == 0);
 }
 
 TEST(SymInt, SplittingAnIndexAndJoiningItCancels) {
