@@ -17,6 +17,6 @@ def error_of(actual: Any, expected: Any) -> float:
     """
     actual, expected = (torch.as_tensor(x).double() for x in (actual, expected))
     if actual.shape != expected.shape:
-        return torch.inf
+        return float("inf")
     errors = (actual - expected).flatten(1).norm(dim=1) / expected.flatten(1).norm(dim=1)
     return float(errors.nan_to_num(torch.inf).max())

@@ -176,7 +176,8 @@ class Check:
     def compare_kernels(self, precision: str) -> None:
         """With the evaluator: within a run if it can follow one, or else in a trial of each."""
         if self.model.is_huge or self.model.network.has_control_flow:
-            options = ["--trials", "1", "--time", "1h", "--db", self.places.scratch / "checks.db"]
+            database = self.places.scratch / "checks.db"
+            options = ["--trials", "1", "--time", "1h", "--db", str(database)]
             result = self.on_model("tune", precision, *options)
             is_right = result.returncode == 0 and "was not tuned" not in result.stderr
             self.note(f"{precision}, each kernel", is_right, "alone" if is_right else result.stderr)
