@@ -85,7 +85,8 @@ void KernelEmitter::finish(Value value, const Index &index,
 
 void KernelEmitter::finishFrom(Operation *op, const Index &index,
                                const Lanes &lanes) {
-  if (!op || isa<YieldOp>(op = *op->user_begin()))
+  op = op ? *op->user_begin() : nullptr;
+  if (!op || isa<YieldOp>(op))
     return storeResult(element(kernel.getYielded(), index, lanes), index,
                        lanes);
   auto stretch = dyn_cast<StretchOp>(op);

@@ -148,7 +148,7 @@ private:
     if (transform == "half_pixel")
       return centered;
     if (transform == "half_pixel_symmetric")
-      return centered + (number(s.from) - length * s.loss / s.gain) / 2;
+      return unscaled(s, i - (length - 1) / 2) + number(s.from - 1) / 2;
     if (transform == "pytorch_half_pixel")
       return where(length > 1, centered, 0);
     if (transform == "tf_half_pixel_for_nn")

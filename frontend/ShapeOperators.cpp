@@ -28,12 +28,6 @@ Tensor importConstantOfShape(Node &n) {
 Tensor importRange(Node &n) {
   n.ignore({"stash_type"});
   Type type = n[0].elementType();
-  auto counting = [&](const SymInt &count, const SymInt &start, int64_t step) {
-    return convert(
-        n.graph.iota(count,
-                     [&](const Index &i) { return start + i[0] * step; }),
-        type);
-  };
   if (type.isFloat() || !knownIntegers(n[2].value())) {
     // The count is worked out as data, which folds if it can.
     Type wide = type.isFloat() ? scalarTypeOf(type) : n.graph.ops.getF64Type();
@@ -44,15 +38,19 @@ Tensor importRange(Node &n) {
     Tensor i = coordinates(n.graph, count, 0, type.isFloat() ? wide : type);
     return type.isFloat() ? convert(first + i * step, type) : n[0] + i * n[2];
   }
-  Shape start = n.sizes(0), limit = n.sizes(1);
-  Axes delta = n.constants(2);
+  Shape start = n.sizes(0), limit = n.sizes(1), delta = n.sizes(2);
   if (start.size() != 1 || limit.size() != 1 || delta.size() != 1 ||
       delta[0] == 0 || delta[0] == INT64_MIN)
     return n.graph.fail(
         "start, limit and delta must be scalars, and delta not 0");
-  SymInt distance = delta[0] > 0 ? limit[0] - start[0] : start[0] - limit[0];
-  return counting(max(ceilDiv(distance, std::abs(delta[0])), 0), start[0],
-                  delta[0]);
+  SymInt step = delta[0], size = max(step, -step);
+  n.graph.require(Relation::Ordered, 1, size, "a range's step");
+  SymInt sign = provablyLessEqual(0, step) ? 1 : 2 * oneIfPositive(step) - 1;
+  SymInt count = max(ceilDiv((limit[0] - start[0]) * sign, size), 0);
+  return convert(
+      n.graph.iota(count,
+                   [&](const Index &i) { return start[0] + i[0] * step; }),
+      type);
 }
 
 Tensor importShape(Node &n) {

@@ -170,6 +170,12 @@ CASES = {
     "and so does one that it rounds down": resize(
         f'{ASYMMETRIC}, nearest_mode = "ceil"', 0.7, range(12), (0, 2, 3, 5, 6, 8, 9, 10)
     ),
+    "and positions that are counted from the middle": resize(
+        'coordinate_transformation_mode = "half_pixel_symmetric", nearest_mode = "floor"',
+        0.6,
+        range(10),
+        (0, 2, 3, 5, 7, 8),
+    ),
     "align_corners keeps the corners, whatever the scale": resize(
         'mode = "linear", coordinate_transformation_mode = "align_corners"',
         0.5,

@@ -121,6 +121,15 @@ def test_a_bound_may_have_either_sign(name, target, tmp_path):
     check(write_model(tmp_path, text, NUMBERS), target, N=range(1, 14))
 
 
+@pytest.mark.parametrize("step", ["Add(q, one)", "Sub(even, nine)"])
+def test_a_range_of_a_symbolic_step(step, target, tmp_path):
+    text = f"""(float[N] x) => (int64[] y) {{
+        n = Size(x)  q = Div(n, four)  even = Add(n, n)  step = {step}
+        y = Range(four, n, step) }}"""
+    numbers = {name: np.array(value) for name, value in {"one": 1, "four": 4, "nine": 9}.items()}
+    check(write_model(tmp_path, text, numbers), target, N=range(14))
+
+
 def test_a_symbolic_step_must_not_be_0(tmp_path):
     text = """(float[N] x) => (float[] y) {
         n = Shape(x)  step = Div(n, four)  y = Slice(x, zero, end, zero, step) }"""

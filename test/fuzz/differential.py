@@ -17,6 +17,7 @@ import numpy as np
 import onnx
 import onnx.reference
 import onnxruntime
+from onnx.reference.ops import op_max_pool
 
 from awkward import AwkwardGrower
 from cases import LONG_SUM, MAGNIFIED
@@ -87,11 +88,20 @@ def by_onnx_runtime(case):
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, case.inputs)
 
 
+class MaxPool(op_max_pool.MaxPool):
+    """The reference's shortcut for strides of 1 misreads uneven pads."""
+
+    op_domain = ""
+
+    def _run(self, x, **attributes):
+        return self._max_pool(x, **attributes)
+
+
 def by_reference_evaluator(case):
     nodes = [part for node in case.nodes for part in in_float64(node)]
     model = replace(case, nodes=nodes).model(names_in(case))
     with np.errstate(all="ignore"):
-        return onnx.reference.ReferenceEvaluator(model).run(None, case.inputs)
+        return onnx.reference.ReferenceEvaluator(model, new_ops=[MaxPool]).run(None, case.inputs)
 
 
 def opinions(case):
