@@ -24,6 +24,10 @@ EXCEPTIONS = dict(
     for line in Path(__file__).with_name("onnx_exceptions.txt").read_text().splitlines()
     if not line.startswith("#")
 )
+CUDA_EXCEPTIONS = EXCEPTIONS | dict.fromkeys(
+    ["test_attention_4d_fp16", "test_attention_4d_causal_fp16"],
+    "rounding: the expected values are 1.4 units in the last place from float64's, and Kerf's 0.9",
+)
 
 
 def is_in_scope(case):
@@ -61,7 +65,8 @@ def by_onnx_runtime(model, inputs):
 
 
 def check(name, device):
-    case, exception = CASES[name], EXCEPTIONS.get(name, "")
+    case = CASES[name]
+    exception = (EXCEPTIONS if device == "CPU" else CUDA_EXCEPTIONS).get(name, "")
     inputs, expected = case.data_sets[0]
     if exception and not exception.startswith(("rounding:", "disputed:")):
         with pytest.raises(kerf.Error, match=re.escape(exception)):
