@@ -67,9 +67,13 @@ Tensor importMod(Node &n) {
     return rest;
   if (Tensor size = moduloOfSizes(n))
     return size;
-  // The result takes the divisor's sign.
-  return where(notEqual(rest, 0) & ((rest < 0) ^ (n[1] < 0)), rest + n[1],
-               rest);
+  // The result takes the divisor's sign, even if it is zero.
+  Tensor isNegative = n[1] < 0;
+  rest =
+      where(notEqual(rest, 0) & ((rest < 0) ^ isNegative), rest + n[1], rest);
+  if (!rest.elementType().isFloat())
+    return rest;
+  return where(isNegative, -abs(rest), abs(rest));
 }
 
 Tensor importClip(Node &n) {

@@ -196,6 +196,13 @@ CASES = {
         [i(-7, 7, -7), i(2, -2, -2)],
         [i(-3, -3, 3), i(1, -1, -1)],
     ),
+    "a Mod of zero has the divisor's sign too": (
+        "m = Mod(a, b)  y = Reciprocal(m)",
+        [f(0, -0.0, 4, -4, 3, -3, -0.0), f(-2, 2, -2, 2, -2, 2, inf)],
+        [f(-inf, inf, -inf, inf, -1, 1, inf)],
+        {},
+        28,
+    ),
     "fmod follows the dividend": ("y = Mod<fmod = 1>(a, b)", [i(-7, 7), i(2, -2)], [i(-1, 1)]),
     "the lowest integer over -1 wraps": ("y = Div(a, b)", [i(LOWEST), i(-1)], [i(LOWEST)]),
     "each cast of a chain rounds": (
