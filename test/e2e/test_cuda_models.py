@@ -43,16 +43,14 @@ def verify_counting(model, inputs, folder, *options):
     report = folder / "report.jsonl"
     kerf_command("verify", model, *arguments, KERF_SIM_REPORT=report)
     counts = [json.loads(line) for line in report.read_text().splitlines()]
-    return [np.load(path) for path in (folder / "out").iterdir()], counts
+    return {path.stem: np.load(path) for path in (folder / "out").iterdir()}, counts
 
 
 def pretrained(name):
-    """BERT loses its untrained head, whose two sums can cancel until only rounding is left."""
+    """BERT also gives what enters its untrained head, whose two sums can cancel to f16 rounding."""
     model = onnx.load(MODELS[name].path())
     if name == "bert_base":
-        features, weight = model.graph.node.pop().input[:2]
-        model.graph.initializer.remove(next(w for w in model.graph.initializer if w.name == weight))
-        del model.graph.output[:]
+        features = model.graph.node[-1].input[0]
         model.graph.output.extend(v for v in model.graph.value_info if v.name == features)
     return model
 
@@ -68,11 +66,16 @@ def inputs_of(name, seed=1):
 @pytest.mark.parametrize("precision", ["f32", "f16"])
 @pytest.mark.parametrize("name", PRETRAINED)
 def test_default_schedules_are_right_and_sound(name, precision, tmp_path):
-    path, inputs = tmp_path / "m.onnx", inputs_of(name)
-    onnx.save(pretrained(name), path)
+    model, path, inputs = pretrained(name), tmp_path / "m.onnx", inputs_of(name)
+    onnx.save(model, path)
     options = ["--precision", precision, "--arch", "sm_90"]
-    [output], counts = verify_counting(path, inputs, tmp_path, *options)
-    assert error_of(output, *reference(path)(inputs)) < TOLERANCES[precision]
+    outputs, counts = verify_counting(path, inputs, tmp_path, *options)
+    errors = [
+        error_of(outputs[output.name.replace("/", "_")], expected)
+        for output, expected in zip(model.graph.output, reference(path)(inputs), strict=True)
+    ]
+    # So in f16, BERT's head is compared only as a kernel.
+    assert (errors[-1] if precision == "f16" else max(errors)) < TOLERANCES[precision]
 
     described = kerf_command("inspect", path, "--json", "--target", "cuda", *options).stdout
     for kernel, counted in zip(json.loads(described)["kernels"], counts, strict=True):
@@ -100,9 +103,14 @@ def test_a_fault_in_any_layer_of_a_pretrained_model_would_show(name):
     if "attention_mask" in inputs:
         faults["the mask is ignored"] = {"attention_mask": np.ones_like(inputs["attention_mask"])}
     run = reference(model.SerializeToString())
-    [expected] = run(inputs)
-    errors = {fault: error_of(*run(inputs | given), expected) for fault, given in faults.items()}
-    assert len(errors) > 20 and not unnoticed(errors, TOLERANCES["f16"])
+    expected, results = run(inputs), {fault: run(inputs | given) for fault, given in faults.items()}
+
+    def unnoticed_in(output):
+        errors = {fault: error_of(got[output], expected[output]) for fault, got in results.items()}
+        return set(unnoticed(errors, TOLERANCES["f16"]))
+
+    assert len(faults) > 20 and not unnoticed_in(0)
+    assert unnoticed_in(-1) <= set(model.graph.node[-1].input), "BERT's features miss only its head"
 
 
 def test_each_kernel_is_compared_even_where_the_output_hides_it(tmp_path):
