@@ -165,6 +165,22 @@ def test_windows_of_a_padded_image(target, tmp_path):
     check(path, target, h=[1, 16, 37], w=[3, 50])
 
 
+class Margins(torch.nn.Module):
+    """Each layer's sizes use the last's several times, so written out they grow exponentially."""
+
+    def forward(self, x):
+        for k in range(3, 15):
+            h, w = x.shape
+            x = torch.nn.functional.pad(x, (0, h % k, 0, w % k))[h // 8 :, w // 8 :].flip(1) + 1
+        return x
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_formulas_too_large_to_write_out(target, tmp_path):
+    path = trace(Margins(), torch.ones(37, 41), {0: "h", 1: "w"}, tmp_path / "m.onnx")
+    check(path, target, h=[1, 37, 300], w=[3, 250])
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_swin_at_any_size(tmp_path):
     swin = torchvision.models.SwinTransformer([4, 4], 16, [2, 2, 2], [1, 2, 4], [7, 7])
