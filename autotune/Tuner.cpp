@@ -7,9 +7,9 @@
 
 #include "autotune/Tuner.h"
 
-#include "autotune/Task.h"
-#include "autotune/TrialSizes.h"
-#include "codegen/Program.h"
+#include "autotune/measure/TrialSizes.h"
+#include "autotune/search/Task.h"
+#include "codegen/host/Program.h"
 
 #include <ctime>
 #include <deque>

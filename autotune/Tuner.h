@@ -2,8 +2,8 @@
 
 #pragma once
 
-#include "autotune/Database.h"
-#include "autotune/WholeModel.h"
+#include "autotune/database/Database.h"
+#include "autotune/measure/WholeModel.h"
 
 #include <set>
 

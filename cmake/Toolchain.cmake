@@ -95,7 +95,8 @@ endfunction()
 # kerf_link_statically(<target>) links the whole compiler, for a machine without LLVM.
 # LLVM's own CMake targets all lead to its shared library, so the archives are named directly.
 function(kerf_link_statically target)
-  foreach(part Commands Driver Autotune Codegen Passes Frontend IR Device Loader)
+  foreach(part Commands Driver Autotune Codegen Passes Frontend IR Symbolic Target Support
+               Device Loader)
     add_dependencies(${target} Kerf${part})
     target_link_libraries(${target} PRIVATE $<TARGET_FILE:Kerf${part}>)
   endforeach()

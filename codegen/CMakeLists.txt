@@ -1,52 +1,52 @@
-kerf_library(KerfCodegen USES KerfIR ${LLD_ELF} ${LLD_COMMON} z zstd SOURCES
-  Anchors.cpp
-  Control.cpp
-  Description.cpp
-  Emitter.cpp
-  Execute.cpp
-  Generator.cpp
-  KernelEmitter.cpp
-  Lineage.cpp
-  Link.cpp
-  Lowering.cpp
-  Measure.cpp
-  Memory.cpp
-  Places.cpp
-  Product.cpp
-  Program.cpp
-  Scalars.cpp
-  Serial.cpp
-  Sums.cpp
-  Tables.cpp
-  Weights.cpp
+kerf_library(KerfCodegen USES KerfIR KerfTarget ${LLD_ELF} ${LLD_COMMON} z zstd SOURCES
   cpu/Arithmetic.cpp
-  cpu/Attention.cpp
-  cpu/DeepSums.cpp
   cpu/Cost.cpp
-  cpu/Loops.cpp
+  cpu/DeepSums.cpp
   cpu/Partition.cpp
   cpu/Polynomials.cpp
-  cpu/Rows.cpp
-  cpu/Stencil.cpp
   cpu/TaskEmitter.cpp
   cpu/Tile.cpp
-  cpu/Tiled.cpp
   cpu/Tiling.cpp
-  cpu/Transpose.cpp
-  cpu/Winograd.cpp
-  cuda/Attention.cpp
+  cpu/generators/Attention.cpp
+  cpu/generators/Loops.cpp
+  cpu/generators/Rows.cpp
+  cpu/generators/Stencil.cpp
+  cpu/generators/Tiled.cpp
+  cpu/generators/Transpose.cpp
+  cpu/generators/Winograd.cpp
   cuda/BlockEmitter.cpp
   cuda/Expressions.cpp
   cuda/Kernel.cpp
   cuda/Nvrtc.cpp
   cuda/Printer.cpp
   cuda/SharedTile.cpp
-  cuda/Teams.cpp
-  cuda/Threads.cpp
-  cuda/Tiled.cpp
-  cuda/Tiling.cpp
-  cuda/WarpProduct.cpp)
+  cuda/WarpProduct.cpp
+  cuda/generators/Attention.cpp
+  cuda/generators/Teams.cpp
+  cuda/generators/Threads.cpp
+  cuda/generators/Tiled.cpp
+  cuda/generators/Tiling.cpp
+  emit/Anchors.cpp
+  emit/Control.cpp
+  emit/Emitter.cpp
+  emit/KernelEmitter.cpp
+  emit/Memory.cpp
+  emit/Places.cpp
+  emit/Product.cpp
+  emit/Scalars.cpp
+  emit/Serial.cpp
+  emit/Sums.cpp
+  host/Execute.cpp
+  host/Measure.cpp
+  host/Program.cpp
+  host/Tables.cpp
+  library/Description.cpp
+  library/Lineage.cpp
+  library/Link.cpp
+  library/Lowering.cpp
+  library/Weights.cpp
+  schedule/Generator.cpp)
 
 file(GLOB prelude cuda/*.cuh)
-kerf_embedding(KerfCodegen Embedded.cpp ${KERF_RUNTIME_PARTS} ${prelude})
+kerf_embedding(KerfCodegen library/Embedded.cpp ${KERF_RUNTIME_PARTS} ${prelude})
 add_dependencies(KerfCodegenFiles KerfRuntime)

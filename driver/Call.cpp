@@ -1,8 +1,8 @@
 #include "driver/Call.h"
 
-#include "autotune/Specimen.h"
-#include "codegen/Program.h"
-#include "ir/Suggestions.h"
+#include "autotune/measure/Specimen.h"
+#include "codegen/host/Program.h"
+#include "support/Suggestions.h"
 
 #include <set>
 

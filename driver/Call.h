@@ -3,7 +3,7 @@
 #pragma once
 
 #include "driver/Library.h"
-#include "ir/Evaluator.h"
+#include "ir/evaluate/Evaluator.h"
 
 namespace kerf {
 

@@ -1,7 +1,7 @@
 #include "driver/GuardPages.h"
 
-#include "codegen/Description.h"
-#include "codegen/KernelEmitter.h"
+#include "codegen/emit/KernelEmitter.h"
+#include "codegen/library/Description.h"
 #include "runtime/Model.h"
 
 #include "llvm/Support/CrashRecoveryContext.h"

@@ -1,8 +1,8 @@
 #include "driver/Library.h"
 
-#include "ir/Files.h"
-#include "ir/Suggestions.h"
 #include "runtime/Model.h"
+#include "support/Files.h"
+#include "support/Suggestions.h"
 
 #include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/ADT/StringExtras.h"

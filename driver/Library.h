@@ -3,8 +3,8 @@
 
 #pragma once
 
-#include "ir/Support.h"
 #include "runtime/Loader.h"
+#include "support/Support.h"
 
 #include "llvm/Support/JSON.h"
 #include "llvm/Support/MemoryBuffer.h"

@@ -2,9 +2,9 @@
 
 #include "driver/Pipeline.h"
 
-#include "codegen/Description.h"
-#include "codegen/Link.h"
-#include "codegen/Program.h"
+#include "codegen/host/Program.h"
+#include "codegen/library/Description.h"
+#include "codegen/library/Link.h"
 #include "driver/TensorFiles.h"
 #include "ir/Folding.h"
 #include "ir/TypicalSizes.h"

@@ -4,9 +4,9 @@
 
 #include "autotune/Tuner.h"
 #include "driver/Library.h"
-#include "frontend/Import.h"
-#include "ir/Files.h"
-#include "ir/Progress.h"
+#include "frontend/onnx/Import.h"
+#include "support/Files.h"
+#include "support/Progress.h"
 
 namespace kerf {
 

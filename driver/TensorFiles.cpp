@@ -1,8 +1,8 @@
 #include "driver/TensorFiles.h"
 
-#include "frontend/Onnx.h"
-#include "ir/Evaluator.h"
-#include "ir/Files.h"
+#include "frontend/onnx/Onnx.h"
+#include "ir/evaluate/Evaluator.h"
+#include "support/Files.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSwitch.h"

@@ -1,8 +1,8 @@
 // What `kerf compile --emit` writes in place of a library.
 
-#include "codegen/Embedded.h"
-#include "codegen/Lowering.h"
-#include "codegen/Program.h"
+#include "codegen/host/Program.h"
+#include "codegen/library/Embedded.h"
+#include "codegen/library/Lowering.h"
 #include "driver/Pipeline.h"
 
 #include "llvm/ADT/StringExtras.h"

@@ -1,7 +1,7 @@
 // Sets a compilation's model before the tuner.
 
-#include "codegen/Link.h"
 #include "codegen/cuda/Nvrtc.h"
+#include "codegen/library/Link.h"
 #include "driver/Pipeline.h"
 
 #include "llvm/Support/Path.h"

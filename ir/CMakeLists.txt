@@ -11,29 +11,23 @@ kerf_tablegen(Interfaces.cpp.inc Dialect.td -gen-op-interface-defs)
 kerf_tablegen(Ops.h.inc Ops.td -gen-op-decls)
 kerf_tablegen(Ops.cpp.inc Ops.td -gen-op-defs)
 
-kerf_library(KerfIR SOURCES
-  BuildBroadcast.cpp
-  BuildElementwise.cpp
-  BuildFlow.cpp
-  BuildMovement.cpp
-  Builder.cpp
+kerf_library(KerfIR USES KerfSymbolic SOURCES
   Dialect.cpp
-  EvaluateAnchors.cpp
-  EvaluateFlow.cpp
-  EvaluateScalars.cpp
-  Evaluator.cpp
-  Files.cpp
   Flow.cpp
   Folding.cpp
   Literal.cpp
   Schedule.cpp
-  Shape.cpp
-  SymInt.cpp
-  SymIntBounds.cpp
-  SymIntDivision.cpp
   Syntax.cpp
-  Target.cpp
   TypeRules.cpp
   TypicalSizes.cpp
   Winograd.cpp
+  build/Broadcast.cpp
+  build/Builder.cpp
+  build/Elementwise.cpp
+  build/Flow.cpp
+  build/Movement.cpp
+  evaluate/Anchors.cpp
+  evaluate/Evaluator.cpp
+  evaluate/Flow.cpp
+  evaluate/Scalars.cpp
   ${generated})

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "ir/Shape.h"
+#include "symbolic/Shape.h"
 
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"

@@ -1,6 +1,6 @@
 #include "ir/Folding.h"
 
-#include "ir/Evaluator.h"
+#include "ir/evaluate/Evaluator.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 

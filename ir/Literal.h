@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ir/Dialect.h"
-#include "ir/NarrowFloats.h"
+#include "support/NarrowFloats.h"
 
 #include <cstring>
 #include <vector>

@@ -3,7 +3,7 @@
 
 #pragma once
 
-#include "ir/Support.h"
+#include "support/Support.h"
 
 #include <vector>
 

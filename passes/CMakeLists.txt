@@ -1,16 +1,16 @@
 kerf_tablegen(Passes.h.inc Passes.td -gen-pass-decls -name=Kerf)
 
 kerf_library(KerfPasses USES KerfIR SOURCES
-  ChannelsLast.cpp
-  FoldBatchNorm.cpp
-  Fuse.cpp
-  Narrow.cpp
-  Pack.cpp
-  PlacePadding.cpp
-  PlanMemory.cpp
-  Recompose.cpp
   Rewriting.cpp
-  ShrinkEarly.cpp
-  Simplify.cpp
-  Winograd.cpp
+  graph/ChannelsLast.cpp
+  graph/FoldBatchNorm.cpp
+  graph/PlacePadding.cpp
+  graph/Recompose.cpp
+  graph/ShrinkEarly.cpp
+  graph/Simplify.cpp
+  kernels/Fuse.cpp
+  kernels/Narrow.cpp
+  kernels/Pack.cpp
+  kernels/PlanMemory.cpp
+  kernels/Winograd.cpp
   ${generated})

@@ -2,8 +2,8 @@
 
 #pragma once
 
-#include "ir/Builder.h"
 #include "ir/Folding.h"
+#include "ir/build/Builder.h"
 #include "passes/Passes.h"
 
 namespace kerf {

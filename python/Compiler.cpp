@@ -1,7 +1,6 @@
 // The module that compiles and tunes.
 
-#include "codegen/Description.h"
-#include "driver/CommandLine.h"
+#include "codegen/library/Description.h"
 #include "driver/Pipeline.h"
 #include "driver/ProgressBar.h"
 #include "driver/TensorFiles.h"
@@ -9,6 +8,7 @@
 #include "python/Strings.h"
 #include "python/Supervisor.h"
 #include "runtime/Affinity.h"
+#include "tools/kerf/CommandLine.h"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/map.h>

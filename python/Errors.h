@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "ir/Support.h"
+#include "support/Support.h"
 
 #include "llvm/Support/JSON.h"
 

@@ -2,8 +2,8 @@
 
 #pragma once
 
-#include "ir/Support.h"
 #include "python/Unlocked.h"
+#include "support/Support.h"
 
 #include <optional>
 

@@ -19,7 +19,8 @@ import numpy
 
 ROOT = Path(__file__).parents[1]
 BUILD = ROOT / "build"
-FOLDERS = ["ir", "frontend", "passes", "codegen", "runtime", "autotune", "driver", "python"]
+FOLDERS = ["support", "symbolic", "target", "ir", "frontend", "passes", "codegen", "runtime"]
+FOLDERS += ["runner", "autotune", "driver", "tools", "python"]
 FOLDERS += [
     "test/e2e",
     "test/unit",

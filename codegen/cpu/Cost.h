@@ -5,7 +5,7 @@
 
 #pragma once
 
-#include "codegen/Generator.h"
+#include "codegen/schedule/Generator.h"
 
 namespace kerf::cpu {
 

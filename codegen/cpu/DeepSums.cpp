@@ -1,6 +1,6 @@
 #include "codegen/cpu/DeepSums.h"
 
-#include "codegen/Sums.h"
+#include "codegen/emit/Sums.h"
 
 namespace kerf::cpu {
 

@@ -1,4 +1,4 @@
-#include "codegen/cpu/Generators.h"
+#include "codegen/cpu/generators/Generators.h"
 
 namespace kerf::cpu {
 

@@ -1,8 +1,8 @@
 // Cuts a product into tiles, and chooses their shape.
 
 #include "codegen/cpu/Cost.h"
-#include "codegen/cpu/Generators.h"
 #include "codegen/cpu/Tile.h"
+#include "codegen/cpu/generators/Generators.h"
 
 namespace kerf::cpu {
 

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "codegen/Generator.h"
+#include "codegen/schedule/Generator.h"
 
 namespace kerf::cuda {
 

@@ -1,12 +1,12 @@
 #include "codegen/cuda/Kernel.h"
 
-#include "codegen/Description.h"
-#include "codegen/Embedded.h"
-#include "codegen/Lowering.h"
-#include "codegen/Program.h"
 #include "codegen/cuda/BlockEmitter.h"
 #include "codegen/cuda/Nvrtc.h"
 #include "codegen/cuda/Printer.h"
+#include "codegen/host/Program.h"
+#include "codegen/library/Description.h"
+#include "codegen/library/Embedded.h"
+#include "codegen/library/Lowering.h"
 
 #include "mlir/IR/Verifier.h"
 #include "llvm/Support/ThreadPool.h"

@@ -2,8 +2,8 @@
 
 #pragma once
 
-#include "codegen/Generator.h"
-#include "ir/Progress.h"
+#include "codegen/schedule/Generator.h"
+#include "support/Progress.h"
 
 namespace kerf::cuda {
 

@@ -1,6 +1,6 @@
 #include "codegen/cuda/Nvrtc.h"
 
-#include "ir/Files.h"
+#include "support/Files.h"
 
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/StringExtras.h"

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "codegen/Emitter.h"
+#include "codegen/emit/Emitter.h"
 
 namespace kerf::cuda {
 

@@ -2,8 +2,8 @@
 
 #pragma once
 
-#include "codegen/Product.h"
 #include "codegen/cuda/BlockEmitter.h"
+#include "codegen/emit/Product.h"
 
 namespace kerf::cuda {
 

@@ -4,7 +4,7 @@
 
 #include "codegen/cuda/WarpProduct.h"
 
-#include "codegen/cuda/Generators.h"
+#include "codegen/cuda/generators/Generators.h"
 
 namespace kerf::cuda {
 

@@ -10,7 +10,7 @@ import struct
 import subprocess
 import sys
 
-# As in autotune/Protocol.h.
+# As in runner/Protocol.h.
 HEADER = struct.Struct("<IIiIQ")
 START, LOAD, SET_INPUTS, RUN, TIME = range(5)
 ON_GPU, WHOLE = -1, 2

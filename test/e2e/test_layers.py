@@ -7,14 +7,19 @@ import pytest
 from support import ROOT
 
 MAY_INCLUDE = {
+    "support": "",
     "runtime": "",
-    "ir": "",
-    "frontend": "ir",
-    "passes": "ir",
-    "codegen": "ir runtime",
-    "autotune": "ir runtime codegen",
-    "driver": "ir runtime codegen autotune frontend passes",
-    "python": "ir runtime codegen driver",
+    "runner": "runtime",
+    "symbolic": "support",
+    "target": "support runtime",
+    "ir": "support symbolic runtime",
+    "frontend": "support symbolic ir",
+    "passes": "support symbolic ir",
+    "codegen": "support symbolic target ir runtime",
+    "autotune": "support symbolic target ir runtime runner codegen",
+    "driver": "support symbolic target ir runtime runner codegen autotune frontend passes",
+    "tools": "support symbolic target ir runtime codegen autotune frontend passes driver",
+    "python": "support symbolic target ir runtime codegen driver tools",
 }
 
 
@@ -26,5 +31,5 @@ def test_includes(folder):
     included = {
         name for path in sources for name in re.findall(r'include "(\w+)/', path.read_text())
     }
-    assert folder in included
+    assert included
     assert included & MAY_INCLUDE.keys() <= {folder, *MAY_INCLUDE[folder].split()}

@@ -1,6 +1,6 @@
 // Any bytes are either refused, or become a valid graph.
 
-#include "frontend/Import.h"
+#include "frontend/onnx/Import.h"
 #include "test/fuzz/Fuzzer.h"
 
 #include "mlir/IR/Verifier.h"

@@ -1,7 +1,7 @@
 // Any text is either refused, or goes into a database whose export is stable.
 
-#include "autotune/Database.h"
-#include "ir/Files.h"
+#include "autotune/database/Database.h"
+#include "support/Files.h"
 #include "test/fuzz/Fuzzer.h"
 
 using namespace kerf;

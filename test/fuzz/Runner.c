@@ -1,7 +1,7 @@
 // Any requests get replies. A library is code, which no check can make safe to
 // run, so $KERF_FUZZ_LIBRARY stands in for each one that passes the loader's.
 
-#include "autotune/Server.h"
+#include "runner/Server.h"
 #include "runtime/Pool.h"
 
 #include <stdint.h>

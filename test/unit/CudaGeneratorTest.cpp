@@ -3,7 +3,7 @@
 
 #include "test/unit/RandomKernels.h"
 
-#include "autotune/Runner.h"
+#include "autotune/measure/Runner.h"
 
 namespace kerf::test {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "test/unit/Models.h"
 
-#include "ir/Evaluator.h"
+#include "ir/evaluate/Evaluator.h"
 
 namespace kerf::test {
 namespace {

@@ -2,10 +2,10 @@
 
 #pragma once
 
-#include "autotune/Specimen.h"
-#include "codegen/Generator.h"
-#include "codegen/Link.h"
-#include "ir/Builder.h"
+#include "autotune/measure/Specimen.h"
+#include "codegen/library/Link.h"
+#include "codegen/schedule/Generator.h"
+#include "ir/build/Builder.h"
 #include "passes/Passes.h"
 
 #include "mlir/Pass/PassManager.h"

@@ -5,7 +5,7 @@
 
 #include "test/unit/Models.h"
 
-#include "codegen/Program.h"
+#include "codegen/host/Program.h"
 #include "driver/GuardPages.h"
 
 namespace kerf::test {

@@ -1,6 +1,6 @@
 // Random expressions, each beside the same computation in plain integers.
 
-#include "ir/Shape.h"
+#include "symbolic/Shape.h"
 
 #include <gtest/gtest.h>
 

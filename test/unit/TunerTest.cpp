@@ -1,7 +1,7 @@
 #include "test/unit/Models.h"
 
-#include "autotune/TrialSizes.h"
 #include "autotune/Tuner.h"
+#include "autotune/measure/TrialSizes.h"
 
 #include "llvm/Object/ObjectFile.h"
 

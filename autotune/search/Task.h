@@ -1,0 +1,88 @@
+// One distinct kernel of a model, and the search for its best schedule.
+
+#pragma once
+
+#include "autotune/Tuner.h"
+#include "autotune/measure/Race.h"
+#include "autotune/search/Search.h"
+
+namespace kerf {
+
+/// What the tasks of one run share.
+struct Workshop {
+  const TuningOptions &options;
+  Runner &runner;
+  Database &database;
+  Racetrack track;
+  /// The winners of all kernels, with which similar ones start.
+  std::vector<TaskRecord> precedents;
+  /// The trial that has just ended, if one has.
+  std::optional<Trial> latest;
+  /// As it stands after that trial.
+  RunRecord run;
+  double start = clockSeconds();
+};
+
+class Task {
+public:
+  /// Carries on from `record`, which has been loaded.
+  Task(const Problem &problem, TaskRecord record, Workshop &shop);
+
+  /// The first turn times the best so far, and each later one a candidate.
+  Error takeTurn() { return hasBegun() ? challenge() : begin(); }
+  bool hasBegun() const { return search.has_value(); }
+  bool isFinished() const { return finished; }
+  /// Of the next turn, as a share of the kernel's time.
+  double expectedGain() const;
+
+  /// What `best` gains over the winner by itself, as a share of the model's
+  /// time.
+  double promisedGain() const;
+  /// `best` was faster in the model too, and becomes the winner.
+  Error confirm();
+  /// It was not, and gives way to the winner for the rest of this run. Nothing
+  /// is stored: the verdict may be noise, and another model may share the
+  /// record.
+  Error reject(bool searchesOn);
+
+  TaskReport report() const;
+
+  const Problem problem;
+  /// What `compile` uses, and what is fastest by itself.
+  Schedule winner, best;
+  SmallVector<size_t> positions; // Among the model's kernels.
+  double share = 0;              // Of the model's time.
+  double work = 0;               // Of one use, as `workOf` counts it.
+  double turnSeconds = 0;
+  /// False if the model's made-up inputs skip the kernel, or decide its size.
+  /// Then the model's time says nothing of it, and its own races decide.
+  bool showsInModel = true;
+
+private:
+  void resume(int64_t defaultNanoseconds);
+  Error begin();
+  Expected<double> openContest();
+  Error recordDefault(double seconds);
+  /// Makes `best` the schedule to beat.
+  Error seatBest();
+  void seedSearch();
+  void propose();
+  Error challenge();
+  Error note(const Schedule &schedule, const Verdict &verdict);
+
+  Workshop &shop;
+  TaskRecord record;
+  Schedule standard;
+  /// Over the default's time.
+  std::map<std::string, double> ratios;
+  TaskReport progress;
+  bool finished;
+
+  // From its first turn on.
+  std::optional<Search> search;
+  std::optional<Contest> contest;
+  std::optional<Search::Proposal> next;
+  int64_t trialsSinceWin = 0;
+};
+
+} // namespace kerf

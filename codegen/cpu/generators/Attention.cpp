@@ -1,0 +1,266 @@
+// Attention. A task is a block of one head's queries:
+//
+//     copy the head's keys, transposed, and its values into panels
+//     for each tile of queries
+//       scores = queries * keys; scale, mask and exponentiate each row in place
+//       outputs = scores * values; divide by each row's sum, finish and store
+//
+// So only one tile's scores ever exist, and they stay in the cache.
+
+#include "codegen/cpu/Cost.h"
+#include "codegen/cpu/DeepSums.h"
+#include "codegen/cpu/Tile.h"
+#include "codegen/cpu/generators/Generators.h"
+#include "codegen/emit/Anchors.h"
+#include "codegen/emit/Places.h"
+
+#include <numeric>
+
+namespace kerf::cpu {
+namespace {
+
+class AttentionEmitter {
+public:
+  AttentionEmitter(TaskEmitter &e, const Schedule &schedule,
+                   const Target &target)
+      : e(e), op(cast<AttentionOp>(e.anchor)), arithmetic(e, target),
+        lanes(target.lanes()), height(schedule["rows"]),
+        width(schedule[Schedule::panel]),
+        queryCount(shapeOf(op).take_back(2)[0]),
+        keyCount(shapeOf(op.getKey()).take_back(2)[0]),
+        depth(shapeOf(op.getKey()).back()), rowLength(roundUp(keyCount, width)),
+        rowTiling(queryCount, height, schedule["row_block"]),
+        keyPanels(keyCount, width, 1),
+        valuePanels(shapeOf(op).back(), width, 1) {}
+
+  void emit() {
+    head = e.beginTasks(join(shapeOf(op).drop_back(2), rowTiling.blockCount()));
+    RowTiling::Block block = rowTiling.block(e, head.pop_back_val());
+    Index any = coordinatesOf(shapeOf(op.getKey()));
+    bool keysAreRuns = loadsAreDense(op.getKey(), any, any.end()[-2]);
+    keys = stage(keyPanels, depth, !keysAreRuns,
+                 [&](const SymInt &k, const SymInt &key, const Lanes &these) {
+                   return e.element(op.getKey(), join(head, key, k), these);
+                 });
+    values = stage(valuePanels, keyCount, false,
+                   [&](const SymInt &key, const SymInt &i, const Lanes &these) {
+                     return e.element(op.getValue(), join(head, key, i), these);
+                   });
+    queries = allocateRows(roundUp(depth, lanes));
+    scores = allocateRows(rowLength);
+    scales = e.allocate(e.f32, height);
+
+    rowTiling.forEachTile(e, block, [&](const SymInt &, const Span &inBlock) {
+      Span rows{block.rows.first + inBlock.first, inBlock.size};
+      computeScores(rows);
+      forEachRow(rows, [&](const SymInt &i, const Index &query) {
+        exponentiate(i, query);
+      });
+      computeOutputs(rows);
+    });
+  }
+
+private:
+  /// A tile's worth of rows in scratch memory, and the table that points at
+  /// them.
+  struct Rows {
+    Pointer data, table;
+    SymInt step;
+    Pointer operator[](const SymInt &row) const { return data + row * step; }
+  };
+
+  Rows allocateRows(const SymInt &length) {
+    Rows rows{e.allocate(e.f32, height * length),
+              e.allocate(e.pointerType, height), length};
+    e.loop(height, [&](const SymInt &i) {
+      e.store(e.address(rows[i]), rows.table + i);
+    });
+    return rows;
+  }
+
+  Pointer
+  stage(const PanelTiling &panels, const SymInt &lines, bool transposes,
+        function_ref<Value(const SymInt &, const SymInt &, const Lanes &)>
+            element) {
+    Pointer copy = e.allocate(e.f32, panels.panelCount() * lines * width);
+    e.loop(panels.panelCount(), [&](const SymInt &panel) {
+      panels.stage(e, panel, lanes, lines, copy + panel * lines * width,
+                   transposes, element);
+    });
+    return copy;
+  }
+
+  void forEachRow(const Span &rows,
+                  function_ref<void(const SymInt &, const Index &)> body) {
+    e.loop(rows.size, [&](const SymInt &i) {
+      body(i, join(head, e.assume(rows.first + i, queryCount)));
+    });
+  }
+
+  void computeScores(const Span &rows) {
+    forEachRow(rows, [&](const SymInt &i, const Index &query) {
+      e.vectors(depth, lanes, [&](const SymInt &k, const Lanes &these) {
+        e.store(e.element(op.getQuery(), join(query, k), these), queries[i] + k,
+                these);
+      });
+    });
+    Tile tile{.arithmetic = arithmetic,
+              .columns = width,
+              .rhsStep = width,
+              .outStep = rowLength};
+    e.loop(keyPanels.panelCount(), [&](const SymInt &panel) {
+      rowTiling.multiply(e, tile, rows.size,
+                         {.table = queries.table,
+                          .depth = depth,
+                          .rhs = keys + panel * depth * width,
+                          .out = scores.data + panel * width});
+    });
+  }
+
+  void exponentiate(const SymInt &i, const Index &query) {
+    // Replaces each score of the row, and combines the new ones.
+    auto rewrite =
+        [&](Combiner combiner,
+            function_ref<Value(Real, const SymInt &, const Lanes &)> to) {
+          Value totals = emitRowReduction(
+              e, combiner, e.f32, keyCount, lanes,
+              [&](const SymInt &key, const Lanes &these) {
+                Value value =
+                    to(Real(e, e.load(scores[i] + key, these)), key, these);
+                e.store(value, scores[i] + key, these);
+                return value;
+              });
+          return Real(e, emitCombineLanes(e, combiner, e.f32, totals));
+        };
+    Real largest = rewrite(Combiner::Max, [&](Real product, const SymInt &key,
+                                              const Lanes &these) {
+      return emitScore(e, product, join(query, key), these);
+    });
+    if (op.getMaskable())
+      largest = unlessAllMasked(largest);
+    // The softmax is NaN just if the largest score is not finite.
+    Value isVoid = op.getSafe() ? (largest - largest).isNaN() : Value();
+    Real total = rewrite(
+        Combiner::Sum, [&](Real score, const SymInt &, const Lanes &) -> Value {
+          Real weight = (score - largest).exp();
+          return isVoid
+                     ? emitSelect(e, isVoid, e.constantLike(weight, 0), weight)
+                     : weight;
+        });
+    e.store(atLeastOne(total).reciprocal(), scales + i);
+  }
+
+  void computeOutputs(const Span &rows) {
+    Tile tile{.arithmetic = arithmetic,
+              .columns = width,
+              .rhsStep = width,
+              .outStep = width};
+    // With no keys there is still a pass, which makes the zeros.
+    SymInt passes = max(ceilDiv(keyCount, maxFloatPass), 1);
+    DeepSums deep(e, e.f32, height * width, passes, lanes);
+    const Pointer &sums = deep.sums;
+    e.loop(valuePanels.panelCount(), [&](const SymInt &panel) {
+      e.loop(passes, [&](const SymInt &pass) {
+        SymInt first = pass * maxFloatPass;
+        valuePanels.withTileFor(e, panel, tile, [&](const Tile &fitted) {
+          rowTiling.multiply(
+              e, fitted, rows.size,
+              {.table = scores.table,
+               .lhsOffset = first,
+               .depth = min(keyCount - first, maxFloatPass),
+               .rhs = values + (panel * keyCount + first) * width,
+               .out = sums,
+               .pass = deep.passOfTile(pass)});
+        });
+        deep.endPass(pass, {0, rows.size * width});
+      });
+      forEachRow(rows, [&](const SymInt &i, const Index &query) {
+        Real scale(e, e.load(scales + i));
+        valuePanels.forEachVector(
+            e, panel, lanes,
+            [&](const SymInt &column, const SymInt &offset,
+                const Lanes &these) {
+              e.finish(scale * e.load(sums + (i * width + offset), these),
+                       join(query, column), these);
+            });
+      });
+    });
+  }
+
+  TaskEmitter &e;
+  AttentionOp op;
+  Arithmetic arithmetic;
+  int64_t lanes, height, width;
+  SymInt queryCount, keyCount, depth, rowLength;
+  RowTiling rowTiling;
+  PanelTiling keyPanels, valuePanels;
+
+  // Of this task.
+  Index head;
+  Pointer keys, values, scales;
+  Rows queries, scores;
+};
+
+class Attention final : public TileGenerator {
+  StringRef name() const override { return "attention"; }
+
+  bool accepts(const Problem &problem) const override {
+    auto op = dyn_cast_if_present<AttentionOp>(problem.anchor());
+    return op && scalarTypeOf(elementTypeOf(op)).isF32();
+  }
+
+  SmallVector<Choice> choices(const Problem &problem) const override {
+    return {tileRowsChoice(), panelChoice(problem.target),
+            blockChoice("row_block")};
+  }
+
+  SmallVector<Schedule> suggest(const Problem &problem) const override {
+    ArrayRef<SymInt> shape = shapeOf(problem.anchor()->getResult(0));
+    int64_t queries = shape.take_back(2)[0].typical();
+    // The number of keys may be symbolic, and then the last panel is no
+    // narrower.
+    TileShape tile = bestTileShape(problem, queries, shape.back().typical(),
+                                   /*narrowsLast=*/false);
+    // Each task copies the keys and values, so a head is split only to feed
+    // threads.
+    int64_t heads =
+        std::max<int64_t>(numElements(shape.drop_back(2)).typical(), 1);
+    int64_t tiles = llvm::divideCeilSigned(queries, tile.rows);
+    constexpr int64_t plenty = 6; // Tasks a thread, for one more not to matter.
+    int64_t threads = problem.target.threads;
+    int64_t splits = std::min(threads / std::gcd(threads, heads),
+                              llvm::divideCeilSigned(plenty * threads, heads));
+    int64_t block =
+        blockChoice("row_block").atLeast(llvm::divideCeilSigned(tiles, splits));
+    return {{"attention",
+             {{"rows", tile.rows},
+              {Schedule::panel, tile.columns},
+              {"row_block", block}}}};
+  }
+
+  /// As the product with the values, which has as many steps as both.
+  CostModel costModel(const Problem &problem) const override {
+    auto op = cast<AttentionOp>(problem.anchor());
+    ArrayRef<SymInt> shape = shapeOf(op);
+    return ProductCost{
+        .target = problem.target,
+        .batch = double(numElements(shape.drop_back(2)).typical()),
+        .rows = double(shape.take_back(2)[0].typical()),
+        .depth = 2 * double(shapeOf(op.getKey()).take_back(2)[0].typical()),
+        .columns = shape.back().typical()};
+  }
+
+  void emit(TaskEmitter &e, const Schedule &schedule,
+            const Target &target) const override {
+    AttentionEmitter(e, schedule, target).emit();
+  }
+};
+
+} // namespace
+
+const Generator &attention() {
+  static const Attention generator;
+  return generator;
+}
+
+} // namespace kerf::cpu

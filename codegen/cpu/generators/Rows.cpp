@@ -1,0 +1,128 @@
+// Reductions, softmax and norms whose slices run along the last axis. Vectors
+// run along the slice, and their lanes are combined at the end.
+
+#include "codegen/cpu/generators/Generators.h"
+#include "codegen/emit/Anchors.h"
+
+namespace kerf::cpu {
+namespace {
+
+class RowEmitter {
+public:
+  RowEmitter(TaskEmitter &e, const Index &place, int64_t width)
+      : e(e), place(place), width(width), source(e.anchor->getOperand(0)),
+        type(elementTypeOf(source)), axes(reducedAxes(e.anchor)),
+        slice(select(shapeOf(source), axes)) {}
+
+  void emit() {
+    if (auto op = dyn_cast<ReduceOp>(e.anchor)) {
+      Value total = reduce(op.getCombiner(), [](Real x) { return x; });
+      return e.finish(total, indexOf(Index(axes.size())), {});
+    }
+    // There are three passes, so what was fused before them is computed once.
+    if (!findAccess(source, coordinatesOf(shapeOf(source)))) {
+      Pointer copy = e.allocate(type, numElements(slice));
+      forEach([&](const Index &i, const Lanes &lanes) {
+        e.store(element(i, lanes), copy + linearize(i, slice), lanes);
+      });
+      staged = copy;
+    }
+    ElementFunction normalize =
+        emitNormalizer(e, [&](Combiner how, const ElementFunction &term) {
+          return reduce(how, term);
+        });
+    forEach([&](const Index &i, const Lanes &lanes) {
+      e.finish(normalize(element(i, lanes)), indexOf(i), lanes);
+    });
+  }
+
+private:
+  Index indexOf(const Index &within) const {
+    return mergeAxes(place, within, axes);
+  }
+
+  Real element(const Index &i, const Lanes &lanes) {
+    return {e, staged ? e.load(*staged + linearize(i, slice), lanes)
+                      : e.element(source, indexOf(i), lanes)};
+  }
+
+  void forEach(function_ref<void(const Index &, const Lanes &)> body) {
+    e.loops(ArrayRef(slice).drop_back(), [&](const Index &outer) {
+      e.vectors(slice.back(), width, [&](const SymInt &i, const Lanes &lanes) {
+        body(join(outer, i), lanes);
+      });
+    });
+  }
+
+  Real reduce(Combiner combiner, const ElementFunction &term) {
+    Value totals = emitReduction(
+        e, combiner, type, ArrayRef(slice).drop_back(), {width},
+        [&](const Index &outer) {
+          return emitRowReduction(e, combiner, type, slice.back(), width,
+                                  [&](const SymInt &i, const Lanes &lanes) {
+                                    return term(element(join(outer, i), lanes));
+                                  });
+        });
+    return {e, emitCombineLanes(e, combiner, type, totals)};
+  }
+
+  TaskEmitter &e;
+  const Index &place;
+  int64_t width;
+  Value source;
+  Type type;
+  ArrayRef<int64_t> axes;
+  Shape slice;
+  std::optional<Pointer> staged;
+};
+
+/// The extent of the last axis that the anchor works along.
+int64_t rowLength(Operation *anchor) {
+  return shapeOf(anchor->getOperand(0))[reducedAxes(anchor).back()].typical();
+}
+
+class Rows final : public TaskGenerator {
+  StringRef name() const override { return "rows"; }
+
+  bool accepts(const Problem &problem) const override {
+    ArrayRef<int64_t> axes = reducedAxes(problem.anchor());
+    return !axes.empty() && numElements(shapeOf(problem.anchor()->getOperand(0))
+                                            .drop_front(axes.back() + 1)) == 1;
+  }
+
+  SmallVector<Choice> choices(const Problem &problem) const override {
+    int64_t native = problem.target.lanes();
+    return {{"lanes", {native, 2 * native, 4 * native}}, grainChoice()};
+  }
+
+  SmallVector<Schedule> suggest(const Problem &problem) const override {
+    // A wide vector hides the latency of the sums, if it leaves no remainder.
+    int64_t lanes = 4 * problem.target.lanes();
+    while (lanes > problem.target.lanes() &&
+           rowLength(problem.anchor()) % lanes != 0)
+      lanes /= 2;
+    return {{"rows", {{"lanes", lanes}, {"grain", defaultGrain}}}};
+  }
+
+  void emit(TaskEmitter &e, const Schedule &schedule,
+            const Target &) const override {
+    ArrayRef<SymInt> shape = shapeOf(e.anchor->getOperand(0));
+    ArrayRef<int64_t> axes = reducedAxes(e.anchor);
+    int64_t work = numElements(select(shape, axes)).typical() *
+                   (isa<ReduceOp>(e.anchor) ? 1 : 3);
+    Partition tasks(e, without(shape, axes),
+                    schedule["grain"] / std::max<int64_t>(work, 1), 1);
+    tasks.forEach([&](const Index &place, const Lanes &) {
+      RowEmitter(e, place, schedule["lanes"]).emit();
+    });
+  }
+};
+
+} // namespace
+
+const Generator &rows() {
+  static const Rows generator;
+  return generator;
+}
+
+} // namespace kerf::cpu

@@ -1,0 +1,297 @@
+// A team of threads shares each slice. Its members take turns at the elements,
+// and combine their totals by shuffles, and through shared memory if they span
+// several warps.
+//
+// Neighbouring threads must read neighbouring memory. If slices run `along` it,
+// those threads are of one team. Otherwise `across` teams interleave, and a
+// thread's lanes are of different slices.
+
+#include "codegen/cuda/generators/Generators.h"
+#include "codegen/emit/Anchors.h"
+#include "codegen/emit/Product.h"
+
+namespace kerf::cuda {
+namespace {
+
+constexpr int64_t minTeamsBlock = 128, maxTeamsBlock = 512;
+/// A thread keeps up to this many elements in registers between passes.
+constexpr int64_t maxKeptElements = 32;
+
+/// The anchor as a slice of elements for each place.
+struct Slices {
+  explicit Slices(Operation *anchor) : axes(reducedAxes(anchor)) {
+    if (axes.empty()) {
+      product.emplace(anchor);
+      places = join(product->batch, product->rows, product->columns);
+      slice = {product->segments, product->depth};
+    } else {
+      places = without(shapeOf(anchor->getOperand(0)), axes);
+      slice = select(shapeOf(anchor->getOperand(0)), axes);
+    }
+  }
+
+  /// The extent of the axis that vectors run along.
+  SymInt run(bool along) const {
+    ArrayRef<SymInt> shape = along ? slice : places;
+    const auto *last =
+        std::find_if(shape.rbegin(), shape.rend(), [](const SymInt &n) {
+          return n != 1;
+        }).base();
+    return last == shape.begin() ? 1 : last[-1];
+  }
+
+  ArrayRef<int64_t> axes;
+  std::optional<Product> product;
+  Shape places, slice;
+};
+
+class TeamEmitter {
+public:
+  TeamEmitter(BlockEmitter &e, const Schedule &schedule)
+      : e(e), slices(e.anchor), along(schedule["along"]),
+        team(schedule["team"]), across(schedule["across"]),
+        type(elementTypeOf(e.anchor->getResult(0))) {
+    int64_t width = schedule["lanes"],
+            block = std::max(team * across, minTeamsBlock);
+    int64_t teamsPerBlock = block / team;
+    SymInt teams = floorDiv(numElements(slices.places), along ? 1 : width);
+    SymInt number =
+        e.beginBlocks(ceilDiv(teams, teamsPerBlock), block)[0] * teamsPerBlock;
+    Index seat = delinearize(e.thread, {teamsPerBlock / across, team, across});
+    member = seat[1];
+    number += seat[0] * across + seat[2];
+    // A team with no slice still takes part in shuffles and barriers.
+    hasSlice = {number, teams};
+    number = e.assume(min(number, teams - 1), teams);
+    lanes = e.makeLanes(width, width);
+    place =
+        delinearize(along ? number : number * width + lanes.id, slices.places);
+    items = floorDiv(numElements(slices.slice), along ? width : 1);
+  }
+
+  void emit() {
+    if (isa<SoftmaxOp, NormOp>(e.anchor))
+      return emitNormalization();
+    auto op = dyn_cast<ReduceOp>(e.anchor);
+    Value total =
+        reduce(op ? op.getCombiner() : Combiner::Sum, [](Real x) { return x; });
+    e.when(e.holds({hasSlice, {member, 1}}), [&] {
+      e.finish(total, resultIndex(Index(slices.axes.size())),
+               along ? Lanes() : lanes);
+    });
+  }
+
+private:
+  using Values = Emitter::Values;
+
+  Index resultIndex(const Index &within) const {
+    if (!slices.product)
+      return mergeAxes(place, within, slices.axes);
+    return slices.product->resultAt(batch(), place.end()[-2], place.back());
+  }
+  Index batch() const { return Index(ArrayRef(place).drop_back(2)); }
+
+  SymInt itemOf(const SymInt &turn) const { return turn * team + member; }
+  Index within(const SymInt &turn) {
+    SymInt item = e.assume(itemOf(turn), items);
+    return delinearize(along ? item * lanes.width + lanes.id : item,
+                       slices.slice);
+  }
+
+  Real element(const Index &i) {
+    if (!slices.product)
+      return {
+          e, e.spread(e.element(e.anchor->getOperand(0), resultIndex(i), lanes),
+                      lanes.width)};
+    const Product &product = *slices.product;
+    Product::Element lhs = product.lhsAt(batch(), place.end()[-2], i[0], i[1]);
+    Real factor(e, e.guarded(
+                       lhs.bounds, lanes, scalarTypeOf(type),
+                       [&](const Lanes &in) {
+                         return e.element(product.lhs, lhs.index, in);
+                       },
+                       [&](const Lanes &) {
+                         return e.constant(scalarAttribute(type, 0));
+                       }));
+    return factor * e.element(product.rhs,
+                              product.rhsAt(batch(), i[0], i[1], place.back()),
+                              lanes);
+  }
+
+  /// `inside` if this member has an item on `turn`, and else `outside`.
+  Value onTurn(int64_t turn, function_ref<Value()> inside, TypedAttr outside) {
+    return e.spread(e.guarded(
+                        Bound{itemOf(turn), items}, lanes, outside.getType(),
+                        [&](const Lanes &) { return inside(); },
+                        [&](const Lanes &) { return e.constant(outside); }),
+                    lanes.width);
+  }
+
+  void emitNormalization() {
+    std::optional<int64_t> turns = ceilDiv(items, team).constant();
+    if (turns && *turns * lanes.width <= maxKeptElements)
+      for (int64_t turn = 0; turn < *turns; ++turn)
+        kept.push_back(onTurn(
+            turn, [&]() -> Value { return element(within(turn)); },
+            scalarAttribute(type, 0)));
+    ElementFunction normalize =
+        emitNormalizer(e, [&](Combiner how, const ElementFunction &term) {
+          return reduce(how, term);
+        });
+    e.when(e.holds(hasSlice), [&] {
+      for (auto [turn, value] : llvm::enumerate(kept))
+        e.whenLess(itemOf(turn), items, [&] {
+          e.finish(normalize({e, value}), resultIndex(within(turn)), lanes);
+        });
+      if (kept.empty())
+        e.loop(ceilDiv(items - member, team), [&](const SymInt &turn) {
+          Index i = within(turn);
+          e.finish(normalize(element(i)), resultIndex(i), lanes);
+        });
+    });
+  }
+
+  /// Gives all members the total.
+  Real reduce(Combiner combiner, const ElementFunction &term) {
+    Value total;
+    for (auto [turn, value] : llvm::enumerate(kept)) {
+      Value next = onTurn(
+          turn, [&]() -> Value { return term({e, value}); },
+          identityOf(combiner, type));
+      total = total ? emitCombine(e, combiner, type, total, next) : next;
+    }
+    if (kept.empty())
+      total = emitReduction(
+          e, combiner, type, ceilDiv(items - member, team), lanes,
+          [&](const Index &turn) { return term(element(within(turn[0]))); });
+    if (along)
+      total = emitCombineLanes(e, combiner, type, total);
+    total = e.combineInWarp(combiner, type, total, across,
+                            std::min(team * across, warpSize));
+    return {e,
+            team * across > warpSize ? combineWarps(combiner, total) : total};
+  }
+
+  Value combineWarps(Combiner combiner, Value total) {
+    int64_t warps = team * across / warpSize;
+    Lanes these = along ? Lanes() : lanes;
+    Pointer totals = e.allocateShared(
+        scalarTypeOf(type), e.threads / warpSize * across * these.width);
+    auto slot = [&](const SymInt &warp) {
+      return totals + (warp * across + mod(e.thread, across)) * these.width +
+             these.id;
+    };
+    SymInt warp = floorDiv(e.thread, warpSize);
+    e.whenLess(mod(e.thread, warpSize), across,
+               [&] { e.store(total, slot(warp), these); });
+    e.barrier();
+    return emitReduction(
+        e, combiner, type, SymInt(warps), these, [&](const Index &i) {
+          return e.load(slot(floorDiv(warp, warps) * warps + i[0]), these);
+        });
+  }
+
+  BlockEmitter &e;
+  Slices slices;
+  bool along;
+  int64_t team, across;
+  Type type;
+  Lanes lanes;
+  Index place;
+  Bound hasSlice;
+  SymInt member, items; // An item is a vector.
+  Values kept;
+};
+
+/// Whether the elements of a slice are neighbours in memory.
+bool runsAlong(const Problem &problem, const Slices &slices) {
+  if (slices.run(false) == 1)
+    return true;
+  if (!slices.product)
+    return numElements(shapeOf(problem.anchor()->getOperand(0))
+                           .drop_front(slices.axes.back() + 1)) == 1;
+  Index index = coordinatesOf(shapeOf(slices.product->rhs));
+  std::optional<Access> access = findAccess(slices.product->rhs, index);
+  return problem.mayPack ||
+         (access && strideOf(access->offset, index.back()) != 1);
+}
+
+class Teams final : public BlockGenerator {
+  StringRef name() const override { return "teams"; }
+
+  bool accepts(const Problem &problem) const override {
+    Operation *anchor = problem.anchor();
+    if (!isa_and_present<MatmulOp, ConvOp>(anchor))
+      return !reducedAxes(anchor).empty();
+    return elementTypeOf(anchor->getResult(0)).isFloat() &&
+           isMatrixVector(anchor);
+  }
+
+  SmallVector<Choice> choices(const Problem &problem) const override {
+    return {{"along", {0, 1}},
+            Choice::powersOfTwo("lanes", 1, 8),
+            Choice::powersOfTwo("team", 1, maxTeamsBlock),
+            Choice::powersOfTwo("across", 1, warpSize),
+            {Schedule::panel, {problem.mayPack ? 1 : 0}}};
+  }
+
+  bool allows(const Problem &problem, const Schedule &schedule) const override {
+    bool along = schedule["along"];
+    return mod(Slices(problem.anchor()).run(along), schedule["lanes"]) == 0 &&
+           schedule["team"] * schedule["across"] <= maxTeamsBlock &&
+           (!along || schedule["across"] == 1);
+  }
+
+  SmallVector<Schedule> suggest(const Problem &problem) const override {
+    Slices slices(problem.anchor());
+    bool along = runsAlong(problem, slices);
+    int64_t lanes = alignmentOf(slices.run(along), fullLanes(problem.kernel));
+    int64_t teams = numElements(slices.places).typical() / (along ? 1 : lanes);
+    int64_t items = numElements(slices.slice).typical() / (along ? lanes : 1);
+    // Teams that interleave cover a sector of memory at least, and up to a
+    // line.
+    int64_t across =
+        along ? 1
+              : std::min<int64_t>(8 * fullLanes(problem.kernel) / lanes,
+                                  warpSize);
+    while (across > 2 && teams / across < problem.target.gpu->multiprocessors)
+      across /= 2;
+    // A team grows while the GPU has room, or its slice does not fit registers.
+    auto wantsMore = [&](int64_t team) {
+      return teams * team < busyThreads(*problem.target.gpu) ||
+             (along && (team < 8 || items * lanes > team * maxKeptElements));
+    };
+    int64_t team = 1;
+    while (team < items && 2 * team * across <= maxTeamsBlock &&
+           wantsMore(team))
+      team *= 2;
+    return {{"teams",
+             {{"along", along},
+              {"lanes", lanes},
+              {"team", team},
+              {"across", across},
+              {Schedule::panel, problem.mayPack}}}};
+  }
+
+  void emit(BlockEmitter &e, const Schedule &schedule,
+            const Target &) const override {
+    TeamEmitter(e, schedule).emit();
+  }
+};
+
+} // namespace
+
+const Generator &teams() {
+  static const Teams generator;
+  return generator;
+}
+
+bool isMatrixVector(Operation *anchor) {
+  Product product(anchor);
+  // Each row reads all of rhs again, though from the cache.
+  constexpr int64_t fewRows = 4;
+  return product.rows.typical() <= fewRows ||
+         (product.columns == 1 && isa<MatmulOp>(anchor));
+}
+
+} // namespace kerf::cuda

@@ -1,0 +1,75 @@
+// A thread for each place of the kernel. With one lane this is the plain
+// generator. With more, neighbouring threads move neighbouring chunks, which
+// suits elementwise kernels, pools and depthwise convs.
+
+#include "codegen/cuda/generators/Generators.h"
+#include "codegen/emit/Places.h"
+#include "codegen/emit/Serial.h"
+
+namespace kerf::cuda {
+namespace {
+
+constexpr int64_t defaultBlock = 128;
+
+class Threads final : public BlockGenerator {
+  StringRef name() const override { return "threads"; }
+  bool accepts(const Problem &) const override { return true; }
+
+  SmallVector<Choice> choices(const Problem &problem) const override {
+    return {Choice::powersOfTwo("lanes", 1,
+                                canVectorize(problem.anchor()) ? 16 : 1),
+            Choice::powersOfTwo("block", 32, 512)};
+  }
+
+  SmallVector<Schedule> suggest(const Problem &problem) const override {
+    int64_t lanes =
+        serialAxis(problem.anchor()) ? 1 : fullLanes(problem.kernel);
+    Shape shape = Places(problem.kernel, lanes).shape;
+    // Rows that end within a vector would misalign those after them.
+    if (numElements(ArrayRef(shape).drop_back()) != 1)
+      lanes = alignmentOf(shape.back(), lanes);
+    while (lanes > 1 && lanes > shape.back().typical())
+      lanes /= 2;
+    return {{"threads", {{"lanes", lanes}, {"block", defaultBlock}}}};
+  }
+
+  void emit(BlockEmitter &e, const Schedule &schedule,
+            const Target &) const override {
+    int64_t width = schedule["lanes"], block = schedule["block"];
+    Places places(e.kernel, width);
+    SymInt run = places.shape.back();
+    Shape vectors =
+        join(ArrayRef(places.shape).drop_back(), ceilDiv(run, width));
+    SymInt count = numElements(vectors);
+    SymInt number = e.beginBlocks(ceilDiv(count, block), block)[0] * block;
+    number += e.thread;
+    e.whenLess(number, count, [&] {
+      Index place = delinearize(e.assume(number, count), vectors);
+      SymInt first = e.assume(place.pop_back_val(), vectors.back()) * width;
+      e.vectors({first, width}, run, width,
+                [&](const SymInt &i, const Lanes &lanes) {
+                  places.emit(e, join(place, i), lanes);
+                });
+    });
+  }
+};
+
+} // namespace
+
+const Generator &threads() {
+  static const Threads generator;
+  return generator;
+}
+
+Schedule scalarThreads() {
+  return {"threads", {{"lanes", 1}, {"block", defaultBlock}}};
+}
+
+int64_t fullLanes(KernelOp kernel) {
+  bool hasNarrow = llvm::any_of(tensorsOf(kernel), [](Value tensor) {
+    return isNarrowFloat(elementTypeOf(tensor));
+  });
+  return chunkBytes / (hasNarrow ? 2 : 4);
+}
+
+} // namespace kerf::cuda

@@ -1,0 +1,307 @@
+// Matmuls, and convs as implicit matmuls. Each block computes a tile:
+//
+// 1. Tiles of both operands stream through a ring of stages in shared memory,
+//    several copies ahead of the arithmetic. Each warp loads the fragments of
+//    its next step before it multiplies those of this one.
+// 2. The sums pass through shared memory, so that the epilogue sees whole rows,
+//    and its loads and stores are coalesced.
+// 3. If the tiles are too few for the GPU, several blocks split the depth of
+//    each. The last one to arrive adds up the parts, always in the same order.
+
+#include "codegen/cuda/generators/Generators.h"
+#include "codegen/cuda/generators/Tiling.h"
+#include "codegen/emit/Anchors.h"
+#include "codegen/emit/Sums.h"
+
+namespace kerf::cuda {
+namespace {
+
+class TileEmitter {
+public:
+  TileEmitter(BlockEmitter &e, const Schedule &schedule, Core core)
+      : e(e), product(e.anchor), tiling(schedule), core(core),
+        storedColumns(roundUp(product.columns, schedule[Schedule::panel]
+                                                   ? schedule[Schedule::panel]
+                                                   : 1)) {
+    // Larger sizes than the typical bring tiles enough, and need fewer parts.
+    tiles = tiling.tilesOf(product);
+    parts = max(min(floorDiv(tiling.split * tiles.typical(), max(tiles, 1)),
+                    tiling.split),
+                1);
+    steps = ceilDiv(ceilDiv(product.wholeDepth(), tiling.depth), parts);
+
+    // Blocks that run together cover a patch, and share rows and columns in L2.
+    constexpr int64_t maxPatchRows = 8;
+    SymInt rowTiles = ceilDiv(product.rows, tiling.rows);
+    int64_t patch = alignmentOf(rowTiles, maxPatchRows);
+    Shape grid = join(product.batch, floorDiv(rowTiles, patch),
+                      ceilDiv(product.columns, tiling.columns), patch);
+    Index place = e.beginBlocks(join(parts, grid), tiling.warps() * warpSize);
+    part = place.front();
+    tile = linearize(ArrayRef(place).drop_front(), grid);
+    batch.assign(ArrayRef(place).drop_front().drop_back(3));
+    ArrayRef<SymInt> at = ArrayRef(place).take_back(3);
+    corner = {(at[0] * patch + at[2]) * tiling.rows, at[1] * tiling.columns};
+  }
+
+  void emit() {
+    Index seat = delinearize(
+        floorDiv(e.thread, warpSize),
+        {tiling.rows / tiling.warpRows, tiling.columns / tiling.warpColumns});
+    layout = chooseLayout();
+    WarpProduct warp(e, core, layout,
+                     {seat[0] * tiling.warpRows, tiling.warpRows},
+                     {seat[1] * tiling.warpColumns, tiling.warpColumns});
+    Values sums = accumulate(warp);
+
+    e.releaseShared();
+    SharedTile result = warp.allocateSums(tiling.rows, tiling.columns);
+    warp.store(sums, result);
+    e.barrier();
+    if (parts == 1)
+      return finish(result, [&](const Index &i, int64_t width) {
+        return loadSums(e, result, i, width);
+      });
+    finishParts(result);
+  }
+
+private:
+  using Values = Emitter::Values;
+
+  //===- Operands ---------------------------------------------------------===//
+
+  /// Where this block's `step` starts in the depth, and whether it has one.
+  struct Slab {
+    SymInt first;
+    Bound exists;
+  };
+  Slab slabAt(const SymInt &step) {
+    return {e.assume(part * steps + step, parts * steps + tiling.stages) *
+                tiling.depth,
+            {step, steps}};
+  }
+  Slab anySlab() {
+    return {e.probe(parts * steps + tiling.stages) * tiling.depth, {0, 1}};
+  }
+
+  TileSource lhsSource(const Slab &slab) const {
+    return [this, slab](const SymInt &row, const SymInt &k) {
+      Product::Element element =
+          product.lhsAt(batch, corner[0] + row, slab.first + k);
+      element.bounds.append({slab.exists,
+                             {corner[0] + row, product.rows},
+                             {slab.first + k, product.wholeDepth()}});
+      return element;
+    };
+  }
+
+  TileSource rhsSource(const Slab &slab, RhsLayout as) const {
+    return [this, slab, as](SymInt k, SymInt column) {
+      if (as == RhsLayout::ColumnsByDepth)
+        std::swap(k, column);
+      return Product::Element{
+          product.rhsAt(batch, slab.first + k, corner[1] + column),
+          {slab.exists,
+           {corner[1] + column, storedColumns},
+           {slab.first + k, product.wholeDepth()}}};
+    };
+  }
+
+  /// The one that follows memory.
+  RhsLayout chooseLayout() {
+    using enum RhsLayout;
+    int64_t across = directLanes(e, product.rhs, tiling.depth, tiling.columns,
+                                 rhsSource(anySlab(), DepthByColumns));
+    int64_t down = directLanes(e, product.rhs, tiling.columns, tiling.depth,
+                               rhsSource(anySlab(), ColumnsByDepth));
+    return down > across ? ColumnsByDepth : DepthByColumns;
+  }
+
+  //===- The main loop ----------------------------------------------------===//
+
+  Values accumulate(const WarpProduct &warp) {
+    SharedTile lhs(e, core.element, tiling.rows, tiling.depth, tiling.stages);
+    SharedTile rhs =
+        warp.allocateRhs(tiling.depth, tiling.columns, tiling.stages);
+    prepareCopies(e, product.lhs, lhsSource(anySlab()), lhs);
+    prepareCopies(e, product.rhs, rhsSource(anySlab(), layout), rhs);
+    // Past the last step it copies zeros, which keeps the loop free of
+    // branches.
+    auto copy = [&](const SymInt &step) {
+      Slab slab = slabAt(step);
+      copyTile(e, product.lhs, lhsSource(slab),
+               lhs.stage(mod(step, tiling.stages)));
+      copyTile(e, product.rhs, rhsSource(slab, layout),
+               rhs.stage(mod(step, tiling.stages)));
+      e.commitCopies();
+    };
+    auto awaitNext = [&] {
+      e.awaitCopies(tiling.stages - 2);
+      e.barrier();
+    };
+    size_t lhsCount = 0;
+    auto loadFragments = [&](const SymInt &step, int64_t k) {
+      Values fragments = warp.loadLhs(lhs.stage(mod(step, tiling.stages)), k);
+      lhsCount = fragments.size();
+      fragments.append(warp.loadRhs(rhs.stage(mod(step, tiling.stages)), k));
+      return fragments;
+    };
+
+    e.loop(tiling.stages - 1, copy);
+    awaitNext();
+    Values carried = warp.zeros();
+    size_t sumCount = carried.size();
+    carried.append(loadFragments(0, 0));
+    auto advance = [&](const SymInt &step, ValueRange before) {
+      Values sums(before.take_front(sumCount)),
+          fragments(before.drop_front(sumCount));
+      // All warps had read the previous stage by the last barrier.
+      copy(step + tiling.stages - 1);
+      for (int64_t k = core.step(); k <= tiling.depth; k += core.step()) {
+        if (k == tiling.depth)
+          awaitNext();
+        Values next = loadFragments(step + k / tiling.depth, k % tiling.depth);
+        sums = warp.multiply(ArrayRef(fragments).take_front(lhsCount),
+                             ArrayRef(fragments).drop_front(lhsCount), sums);
+        fragments = next;
+      }
+      sums.append(fragments);
+      return sums;
+    };
+    bool isPlain = !getElementTypeOrSelf(carried[0]).isF32() ||
+                   e.assumes({steps * tiling.depth, core.maxPlainDepth() + 1});
+    carried = isPlain ? e.loop(steps, carried, advance)
+                      : loopInRuns(carried, sumCount, advance);
+    e.awaitCopies(0);
+    e.barrier();
+    carried.truncate(sumCount);
+    return carried;
+  }
+
+  /// The loop over the steps, with its first `sumCount` values, which start as
+  /// zeros, moved to f64 totals after each run of steps. Returns just those.
+  Values loopInRuns(ArrayRef<Value> initial, size_t sumCount,
+                    function_ref<Values(SymInt, ValueRange)> advance) {
+    int64_t runSteps = llvm::divideCeilSigned(maxSerialTerms, tiling.depth);
+    Values start(initial);
+    for (Value &sum : MutableArrayRef(start).take_front(sumCount))
+      sum = emptyTotal(e, sum);
+    Values end =
+        e.loop(ceilDiv(steps, runSteps), start,
+               [&](const SymInt &run, ValueRange before) {
+                 Values carried(initial.take_front(sumCount));
+                 llvm::append_range(carried, before.drop_front(sumCount));
+                 carried = e.loop(
+                     min(steps - run * runSteps, runSteps), carried,
+                     [&](const SymInt &i, ValueRange so) {
+                       return advance(e.assume(run * runSteps + i, steps), so);
+                     });
+                 for (size_t i = 0; i < sumCount; ++i)
+                   carried[i] = addToTotal(e, before[i], carried[i]);
+                 return carried;
+               });
+    return llvm::map_to_vector<4>(
+        ArrayRef(end).take_front(sumCount),
+        [&](Value total) { return roundTotal(e, total); });
+  }
+
+  //===- The epilogue -----------------------------------------------------===//
+
+  void forEachVectorOf(
+      const SharedTile &result,
+      function_ref<void(const Index &, const Index &, const Lanes &)> body) {
+    forEachVector(e, result, corner, {product.rows, product.columns}, body);
+  }
+
+  void finish(const SharedTile &result,
+              function_ref<Value(const Index &, int64_t)> sumsAt) {
+    forEachVectorOf(result, [&](const Index &inTile, const Index &whole,
+                                const Lanes &lanes) {
+      e.finish(sumsAt(inTile, lanes.width),
+               product.resultAt(batch, whole[0], whole[1]), lanes);
+    });
+  }
+
+  void finishParts(const SharedTile &result) {
+    int64_t area = tiling.rows * tiling.columns;
+    Pointer partials =
+        e.allocateGlobal(e.f32, tiling.split * tiles.typical() * area);
+    auto partial = [&](const SymInt &of, const Index &i) {
+      return partials + (tile * parts + of) * area + i[0] * tiling.columns +
+             i[1];
+    };
+    Pointer earlier = e.allocateShared(e.i32, 1); // The parts that came before.
+    Value isSplit = e.holds(Bound{1, parts}),
+          last = e.resize(e.integer(parts - 1), e.i32);
+    auto ifSplit = [&](Type type, function_ref<Value()> then,
+                       function_ref<Value()> otherwise) {
+      return !isSplit ? then()
+                      : e.branch(
+                            isSplit, type, [&] { return Values{then()}; },
+                            [&] { return Values{otherwise()}; })[0];
+    };
+
+    auto handIn = [&] {
+      forEachVectorOf(result,
+                      [&](const Index &i, const Index &, const Lanes &lanes) {
+                        e.store(loadSums(e, result, i, lanes.width),
+                                partial(part, i) + lanes.id, lanes);
+                      });
+      e.call("fence");
+      e.barrier();
+      e.whenLess(e.thread, 1, [&] {
+        Value counter = e.address(e.counters() + tile);
+        e.store(e.call("arrive", e.i32,
+                       {counter, e.resize(e.integer(parts), e.i32)}),
+                earlier);
+        e.call("fence");
+      });
+      e.barrier();
+      return e.load(earlier);
+    };
+    auto addParts = [&](const Index &i, int64_t width) {
+      Lanes lanes = e.makeLanes(width, width);
+      return emitReduction(e, Combiner::Sum, e.f32, parts, {width},
+                           [&](const Index &of) {
+                             return e.load(partial(of[0], i) + lanes.id, lanes);
+                           });
+    };
+    Value isLast = e.create<arith::CmpIOp>(
+        arith::CmpIPredicate::eq, ifSplit(e.i32, handIn, [&] { return last; }),
+        last);
+    auto total = [&](const Index &i, int64_t width) {
+      return ifSplit(
+          widen(e.f32, width), [&] { return addParts(i, width); },
+          [&] { return loadSums(e, result, i, width); });
+    };
+    e.when(isLast, [&] { finish(result, total); });
+  }
+
+  BlockEmitter &e;
+  Product product;
+  Tiling tiling;
+  Core core;
+  SymInt storedColumns; // A packed weight has zeros to the end of its panel.
+  RhsLayout layout = RhsLayout::DepthByColumns;
+  SymInt tiles, parts, steps; // The last is of one part.
+  SymInt tile, part;
+  Index batch, corner;
+};
+
+class Tiled final : public TilingGenerator {
+  StringRef name() const override { return "tiled"; }
+
+  void emit(BlockEmitter &e, const Schedule &schedule,
+            const Target &target) const override {
+    TileEmitter(e, schedule, *coreFor(e.anchor, target)).emit();
+  }
+};
+
+} // namespace
+
+const Generator &tiled() {
+  static const Tiled generator;
+  return generator;
+}
+
+} // namespace kerf::cuda

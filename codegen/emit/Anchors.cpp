@@ -1,0 +1,254 @@
+#include "codegen/emit/Anchors.h"
+
+#include "codegen/emit/Sums.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace kerf {
+namespace {
+
+using Values = Emitter::Values;
+
+Value zeros(Emitter &e, Type elementType, const Lanes &lanes) {
+  return e.spread(e.constant(scalarAttribute(elementType, 0)), lanes.width);
+}
+
+/// The sum over `shape` of the products of the pairs that `factors` gives.
+Value emitDot(KernelEmitter &e, Type elementType, ArrayRef<SymInt> shape,
+              const Lanes &lanes, function_ref<Values(const Index &)> factors) {
+  return emitSum(e, scalarTypeOf(elementType), shape, lanes.width,
+                 [&](const Index &i, Value sum) {
+                   Values pair = factors(i);
+                   for (auto [factor, tensor] :
+                        llvm::zip(pair, e.anchor->getOperands()))
+                     factor = emitFactor(e, factor, elementTypeOf(tensor));
+                   return emitMultiplyAdd(e, pair[0], pair[1], sum);
+                 });
+}
+
+/// The source's element under `tap`, or `padding`.
+Value emitTap(KernelEmitter &e, const Window &window, const Index &output,
+              ArrayRef<SymInt> tap, const SymInt &channel, TypedAttr padding,
+              const Lanes &lanes) {
+  Value source = e.anchor->getOperand(0);
+  Index position = window.inputIndex(spatialPart(output), tap);
+  return e.guarded(
+      paddingBounds(window, position, source), lanes, padding.getType(),
+      [&](const Lanes &in) {
+        return e.element(source, join(output[0], position, channel), in);
+      },
+      [&](const Lanes &) { return e.constant(padding); });
+}
+
+Value emitConv(KernelEmitter &e, ConvOp op, const Index &index,
+               const Lanes &lanes) {
+  ArrayRef<SymInt> filter = shapeOf(op.getFilter());
+  SymInt inputs = filter.take_back(3)[0];
+  Index output =
+      delinearize(index.back(), filter.take_back(2)); // Group, within.
+  Type type = elementTypeOf(op);
+  return emitDot(e, type, filter.drop_back(2), lanes, [&](const Index &i) {
+    return Values{emitTap(e, op.getWindow(), index, ArrayRef(i).drop_back(),
+                          output[0] * inputs + i.back(),
+                          scalarAttribute(elementTypeOf(op.getSource()), 0),
+                          lanes),
+                  e.element(op.getFilter(), join(i, output), lanes)};
+  });
+}
+
+Value emitAttention(KernelEmitter &e, AttentionOp op, const Index &index,
+                    const Lanes &lanes) {
+  ArrayRef<SymInt> query = ArrayRef(index).drop_back(),
+                   batch = query.drop_back();
+  ArrayRef<SymInt> keys = shapeOf(op.getKey()).take_back(2);
+  Type type = elementTypeOf(op);
+  auto score = [&](const SymInt &key) {
+    Value product = emitDot(e, type, keys[1], lanes, [&](const Index &k) {
+      return Values{e.element(op.getQuery(), join(query, k), lanes),
+                    e.element(op.getKey(), join(batch, key, k), lanes)};
+    });
+    return Real(e, emitScore(e, product, join(query, key), lanes));
+  };
+  Value largest =
+      emitReduction(e, Combiner::Max, type, keys[0], lanes,
+                    [&](const Index &key) { return score(key[0]); });
+  if (op.getMaskable())
+    largest = unlessAllMasked({e, largest});
+  Value total = emitReduction(
+      e, Combiner::Sum, type, keys[0], lanes,
+      [&](const Index &key) { return (score(key[0]) - largest).exp(); });
+  if (op.getMaskable())
+    total = atLeastOne({e, total});
+  return emitDot(e, type, keys[0], lanes, [&](const Index &key) {
+    Real weight = (score(key[0]) - largest).exp() / total;
+    return Values{
+        op.getSafe()
+            ? emitSelect(e, weight.isNaN(), zeros(e, type, lanes), weight)
+            : weight,
+        e.element(op.getValue(), join(batch, key, index.back()), lanes)};
+  });
+}
+
+} // namespace
+
+Value emitReduction(Emitter &e, Combiner combiner, Type elementType,
+                    ArrayRef<SymInt> shape, const Lanes &lanes,
+                    function_ref<Value(const Index &)> element) {
+  if (combiner == Combiner::Sum)
+    return emitSum(e, scalarTypeOf(elementType), shape, lanes.width,
+                   [&](const Index &i, Value sum) {
+                     return emitCombine(e, combiner, elementType, sum,
+                                        element(i));
+                   });
+  Value identity =
+      e.spread(e.constant(identityOf(combiner, elementType)), lanes.width);
+  return e.loops(shape, identity, [&](const Index &i, ValueRange total) {
+    return Values{emitCombine(e, combiner, elementType, total[0], element(i))};
+  })[0];
+}
+
+Value emitRowReduction(
+    Emitter &e, Combiner combiner, Type elementType, const SymInt &count,
+    int64_t width, function_ref<Value(const SymInt &, const Lanes &)> element) {
+  Value identity =
+      e.spread(e.constant(identityOf(combiner, elementType)), width);
+  SymInt whole = floorDiv(count, width), rest = mod(count, width);
+  Value most = emitReduction(e, combiner, elementType, whole, {width},
+                             [&](const Index &i) {
+                               Lanes lanes = e.makeLanes(width, width);
+                               return element(i[0] * width + lanes.id, lanes);
+                             });
+  return e.loop(min(rest, 1), most, [&](const SymInt &, ValueRange total) {
+    Lanes lanes = e.makeLanes(width, rest);
+    Value term = element(whole * width + lanes.id, lanes);
+    if (Value mask = lanes.width == width ? lanes.mask : e.firstLanes(width, 1))
+      term = emitSelect(e, mask, term, identity);
+    return Values{emitCombine(e, combiner, elementType, total[0], term)};
+  })[0];
+}
+
+Real unlessAllMasked(Real largest) {
+  Emitter &e = largest.emitter();
+  Value isMasked = e.create<arith::CmpFOp>(arith::CmpFPredicate::OEQ, largest,
+                                           e.constantLike(largest, -INFINITY));
+  return {e, emitSelect(e, isMasked, e.constantLike(largest, 0), largest)};
+}
+
+Real atLeastOne(Real total) {
+  Emitter &e = total.emitter();
+  return {e, emitCombine(e, Combiner::Max, getElementTypeOrSelf(Value(total)),
+                         total, e.constantLike(total, 1))};
+}
+
+Value emitScore(KernelEmitter &e, Value product, const Index &index,
+                const Lanes &lanes) {
+  auto op = cast<AttentionOp>(e.anchor);
+  Values arguments{product};
+  for (Value extra : op.getExtras())
+    arguments.push_back(e.element(extra, index, lanes));
+  return emitBody(e, *op.getBody(), arguments);
+}
+
+Value emitAnchorElement(KernelEmitter &e, const Index &index,
+                        const Lanes &lanes) {
+  Value source = e.anchor->getOperand(0);
+  Type type = elementTypeOf(source);
+  return TypeSwitch<Operation *, Value>(e.anchor)
+      .Case([&](ReduceOp op) {
+        ArrayRef<int64_t> axes = op.getAxes();
+        return emitReduction(
+            e, op.getCombiner(), type, select(shapeOf(source), axes), lanes,
+            [&](const Index &i) {
+              return e.element(source, mergeAxes(without(index, axes), i, axes),
+                               lanes);
+            });
+      })
+      .Case([&](PoolOp op) {
+        Window window = op.getWindow();
+        return emitReduction(e, op.getCombiner(), type, window.tapShape(),
+                             lanes, [&](const Index &tap) {
+                               return emitTap(
+                                   e, window, index, tap, index.back(),
+                                   identityOf(op.getCombiner(), type), lanes);
+                             });
+      })
+      .Case([&](MatmulOp op) {
+        ArrayRef<SymInt> at = index;
+        return emitDot(e, elementTypeOf(op), shapeOf(source).back(), lanes,
+                       [&](const Index &k) {
+                         return Values{
+                             e.element(source, join(at.drop_back(), k), lanes),
+                             e.element(op.getRhs(),
+                                       join(at.drop_back(2), k, at.back()),
+                                       lanes)};
+                       });
+      })
+      .Case([&](ConvOp op) { return emitConv(e, op, index, lanes); })
+      .Case([&](AttentionOp op) { return emitAttention(e, op, index, lanes); })
+      .DefaultUnreachable("the anchor has no element-by-element form");
+}
+
+/// log(sum(exp(x - largest))). The largest element's own term, 1, is kept out
+/// of the sum, as it would round away a confident prediction's small loss.
+static Real emitLogOfTotal(Real largest, SliceReduction reduce) {
+  Emitter &e = largest.emitter();
+  auto sum = [&](double ofLargest, const ElementFunction &ofOthers) {
+    return reduce(Combiner::Sum, [&](Real x) {
+      Real gap = x - largest;
+      Value isLargest = e.create<arith::CmpFOp>(arith::CmpFPredicate::OEQ, gap,
+                                                e.constantLike(gap, 0));
+      return Real(e, emitSelect(e, isLargest, e.constantLike(gap, ofLargest),
+                                ofOthers(gap)));
+    });
+  };
+  Real ties = sum(1, [&](Real gap) { return Real(e, e.constantLike(gap, 0)); });
+  Real others = sum(0, [](Real gap) { return gap.exp(); });
+  return (others + (ties + -1.0)).log1p();
+}
+
+ElementFunction emitNormalizer(KernelEmitter &e, SliceReduction reduce) {
+  ElementFunction same = [](Real x) { return x; };
+  if (auto softmax = dyn_cast<SoftmaxOp>(e.anchor)) {
+    Real largest = reduce(Combiner::Max, same);
+    if (softmax.getLog())
+      return [largest, shift = emitLogOfTotal(largest, reduce)](Real x) {
+        return x - largest - shift;
+      };
+    if (softmax.getMaskable())
+      largest = unlessAllMasked(largest);
+    Real total =
+        reduce(Combiner::Sum, [&](Real x) { return (x - largest).exp(); });
+    if (softmax.getMaskable())
+      total = atLeastOne(total);
+    return [largest, scale = total.reciprocal()](Real x) {
+      return (x - largest).exp() * scale;
+    };
+  }
+  // Two passes: the mean of squares less the squared mean would cancel.
+  auto norm = cast<NormOp>(e.anchor);
+  Real count(e, elementTypeOf(norm),
+             numElements(select(shapeOf(norm), norm.getAxes())));
+  ElementFunction deviation = same;
+  if (norm.getCentered())
+    deviation = [mean = reduce(Combiner::Sum, same) / count](Real x) {
+      return x - mean;
+    };
+  Real squares = reduce(Combiner::Sum, [&](Real x) {
+    Real d = deviation(x);
+    return d * d;
+  });
+  Real scale = (squares / count + norm.getEpsilon().convertToDouble())
+                   .sqrt()
+                   .reciprocal();
+  return [deviation, scale](Real x) { return deviation(x) * scale; };
+}
+
+ArrayRef<int64_t> reducedAxes(Operation *anchor) {
+  if (!anchor)
+    return {};
+  return TypeSwitch<Operation *, ArrayRef<int64_t>>(anchor)
+      .Case<ReduceOp, SoftmaxOp, NormOp>([](auto op) { return op.getAxes(); })
+      .Default(ArrayRef<int64_t>());
+}
+
+} // namespace kerf

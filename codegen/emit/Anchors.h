@@ -1,0 +1,47 @@
+// The anchors, written as their definitions read.
+
+#pragma once
+
+#include "codegen/emit/KernelEmitter.h"
+
+namespace kerf {
+
+/// One element of the anchor's result, by inner loops of its own. Not for a
+/// softmax or a norm, whose elements share their statistics.
+Value emitAnchorElement(KernelEmitter &e, const Index &index,
+                        const Lanes &lanes);
+
+using ElementFunction = std::function<Real(Real)>;
+/// Combines a function of each element of one slice.
+using SliceReduction = function_ref<Real(Combiner, const ElementFunction &)>;
+
+/// Takes the statistics of a slice of a softmax or a norm, and returns what
+/// turns each of its elements into the result.
+ElementFunction emitNormalizer(KernelEmitter &e, SliceReduction reduce);
+
+/// The axes that a reduce, a softmax or a norm works along; else none.
+ArrayRef<int64_t> reducedAxes(Operation *anchor);
+
+/// Combines `element` over `shape`, in each lane by itself.
+Value emitReduction(Emitter &e, Combiner combiner, Type elementType,
+                    ArrayRef<SymInt> shape, const Lanes &lanes,
+                    function_ref<Value(const Index &)> element);
+
+/// Combines `element` over [0, count), `width` at a time. The lanes of the
+/// result are still to be combined.
+Value emitRowReduction(
+    Emitter &e, Combiner combiner, Type elementType, const SymInt &count,
+    int64_t width, function_ref<Value(const SymInt &, const Lanes &)> element);
+
+/// What a softmax subtracts, given its `largest` element: 0 if that is
+/// -infinity, so that all weights are 0.
+Real unlessAllMasked(Real largest);
+/// What it divides by: a `total` is below 1 only if all weights are 0.
+Real atLeastOne(Real total);
+
+/// An attention's score at `index` once its body has scaled and masked
+/// `product`.
+Value emitScore(KernelEmitter &e, Value product, const Index &index,
+                const Lanes &lanes);
+
+} // namespace kerf

@@ -1,0 +1,105 @@
+// Gives a generator the kernel's operations as loads and stores. The generator
+// writes the loop nest of the anchor. It asks for an operand's element, and
+// gets whatever was fused before the anchor; it hands over a result's element,
+// and whatever was fused after the anchor is applied on the way to memory.
+
+#pragma once
+
+#include "codegen/emit/Scalars.h"
+
+namespace kerf {
+
+/// Where `tensor[index]` is in a kernel's input, if only views lie between.
+struct Access {
+  BlockArgument input;
+  SymInt offset;
+};
+std::optional<Access> findAccess(Value tensor, ArrayRef<SymInt> index);
+
+/// Where the anchor's element at `index` ends up in the kernel's result.
+Index destinationOf(KernelOp kernel, ArrayRef<SymInt> index);
+
+/// The tensors that `kernel` has in memory: its inputs, and then its result.
+SmallVector<Value> tensorsOf(KernelOp kernel);
+
+/// What the host must provide for a kernel.
+struct Launch {
+  /// The calls on a CPU, or the blocks on a GPU.
+  SymInt tasks;
+  SymInt scratchBytes;
+  /// The sizes that must stay below `maxNarrowIndex`.
+  Shape narrowSizes;
+  /// What the code takes the sizes to be, as they nearly always are. Where one
+  /// of these fails, the host launches the kernel's general form instead.
+  SmallVector<Bound> assumptions;
+};
+/// For 32-bit indices. It leaves room for a tile to overhang its tensor.
+inline constexpr int64_t maxNarrowIndex = 1 << 30;
+
+class KernelEmitter : public Emitter {
+public:
+  KernelOp kernel;
+  Operation *const anchor;
+  Launch launch;
+
+  /// Whether the code may rely on `bound`. It may not in the general form.
+  bool assumes(const Bound &bound);
+
+  /// `tensor[index]`, for a tensor that does not depend on the anchor.
+  Value element(Value tensor, const Index &index, const Lanes &lanes);
+  /// Where `tensor[index]` is. `findAccess` must be able to tell.
+  Pointer pointerTo(Value tensor, const Index &index);
+  /// Stores the result that follows from the anchor's `value` at `index`. With
+  /// no anchor, `index` is the result's own and `value` is null.
+  void finish(Value value, const Index &index, const Lanes &lanes);
+
+  /// Starts to fetch the lines that `finish` will read and write at `index`.
+  void prefetchFinish(const Index &index);
+
+  void storeResult(Value value, const Index &index, const Lanes &lanes);
+  /// What has been stored at `index` of a result that has no epilogue.
+  Value loadResult(const Index &index, const Lanes &lanes);
+  /// `given`, counted from the end if negative. If that is not in [0, extent),
+  /// it is 0, and the run fails in the name of `op`.
+  SymInt checkedIndex(Operation *op, Value given, const SymInt &extent,
+                      const Lanes &lanes);
+
+protected:
+  template <typename... Arguments>
+  explicit KernelEmitter(KernelOp kernel, Arguments &&...ofEmitter)
+      : Emitter(std::forward<Arguments>(ofEmitter)...), kernel(kernel),
+        anchor(kernel.getAnchor()) {
+    assumeNoRepeats();
+  }
+
+  /// Makes `grid` the kernel's tasks, and returns the place of number `task`.
+  Index placeIn(ArrayRef<SymInt> grid, Value task);
+  /// Makes the run fail, as a gather in `place` has met `index`.
+  virtual void noteFault(StringRef place, Value index, Value extent) = 0;
+
+  SmallVector<Pointer> buffers; // Of `tensorsOf`.
+
+private:
+  struct Computed {
+    Value tensor;
+    Index index;
+    Value value;
+  };
+
+  void assumeNoRepeats();
+  /// Stores what follows from the element at `index` of `op`'s result.
+  void finishFrom(Operation *op, const Index &index, const Lanes &lanes);
+  Pointer pointerTo(const Access &access);
+  Value compute(Value tensor, const Index &index, const Lanes &lanes);
+  Value computeFresh(Operation *op, const Index &index, const Lanes &lanes);
+  Value concatenate(ValueRange parts, int64_t axis, Index index,
+                    const Lanes &lanes);
+  Value gather(GatherOp op, const Index &index, const Lanes &lanes);
+  void reportFault(Operation *op, Value isBad, Value picks,
+                   const SymInt &extent, const Lanes &lanes);
+
+  Value anchorValue;
+  SmallVector<Computed> computed; // Within the current `element`.
+};
+
+} // namespace kerf

@@ -1,0 +1,139 @@
+// Loads and stores. How the address depends on the lane picks the instruction:
+// not at all, one scalar; by one element, a vector; otherwise lane by lane.
+
+#include "codegen/emit/Emitter.h"
+
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+namespace kerf {
+
+/// A bool takes a byte. A bf16 moves as bits, or LLVM would widen and round it
+/// at each step.
+static Type storedType(Type element) {
+  if (element.isInteger(1) || element.isBF16())
+    return IntegerType::get(element.getContext(), 8 * byteWidthOf(element));
+  return element.isInteger() ? scalarTypeOf(element) : element;
+}
+
+static unsigned alignmentOf(const Pointer &pointer) {
+  if (!pointer.element.isIntOrFloat())
+    return sizeof(void *);
+  int64_t bytes = byteWidthOf(pointer.element);
+  return bytes * alignmentOf(pointer.offset,
+                             std::max<int64_t>(pointer.alignment / bytes, 1));
+}
+
+static Pointer atLane(Pointer pointer, const Lanes &lanes, int64_t lane) {
+  pointer.offset = pointer.offset.substitute(lanes.id, lane);
+  return pointer;
+}
+
+std::optional<SymInt> Emitter::laneStride(const SymInt &offset,
+                                          const Lanes &lanes) const {
+  std::optional<SymInt> stride = strideOf(offset, lanes.id);
+  if (!stride || isVarying(*stride) ||
+      isVarying(offset.substitute(lanes.id, 0)))
+    return std::nullopt;
+  return stride;
+}
+
+Value Emitter::address(const Pointer &pointer) {
+  if (pointer.offset == 0)
+    return pointer.base;
+  Value offset = integer(pointer.offset);
+  return create<LLVM::GEPOp>(widen(pointer.base.getType(), widthOf(offset)),
+                             storedType(pointer.element), pointer.base, offset);
+}
+
+Value Emitter::activeMask(const Lanes &lanes) {
+  return lanes.mask ? lanes.mask
+                    : spread(constant(builder.getBoolAttr(true)), lanes.width);
+}
+
+Value Emitter::loadStored(const Pointer &from, const Lanes &lanes) {
+  Type scalar = storedType(from.element), type = widen(scalar, lanes.width);
+  std::optional<SymInt> stride = laneStride(from.offset, lanes);
+  auto zeros = [&] { return constant(builder.getZeroAttr(type)); };
+  if (stride == 0)
+    return create<LLVM::LoadOp>(scalar, address(from), alignmentOf(from));
+  if (stride == 1) {
+    Pointer first = atLane(from, lanes, 0);
+    Value at = address(first);
+    if (!lanes.mask)
+      return create<LLVM::LoadOp>(type, at, alignmentOf(first));
+    return create<LLVM::MaskedLoadOp>(type, at, lanes.mask, zeros(),
+                                      alignmentOf(first));
+  }
+  if (stride && !lanes.mask) {
+    Value value = zeros();
+    for (int64_t lane = 0; lane < lanes.width; ++lane)
+      value = create<vector::InsertOp>(
+          loadStored(atLane(from, lanes, lane), {}), value, lane);
+    return value;
+  }
+  Value addresses = address(from), mask = activeMask(lanes);
+  return create<LLVM::masked_gather>(type, addresses, mask, zeros(),
+                                     alignmentOf(from));
+}
+
+Value Emitter::load(const Pointer &from, const Lanes &lanes) {
+  Value value = loadStored(from, lanes);
+  if (from.element.isInteger(1))
+    return create<arith::CmpIOp>(arith::CmpIPredicate::ne, value,
+                                 constantLike(value, 0));
+  if (from.element.isBF16())
+    value =
+        create<arith::BitcastOp>(widen(from.element, widthOf(value)), value);
+  if (isNarrowFloat(from.element))
+    return create<arith::ExtFOp>(widen(f32, widthOf(value)), value);
+  return value;
+}
+
+void Emitter::storeStored(Value value, const Pointer &to, const Lanes &lanes) {
+  std::optional<SymInt> stride = laneStride(to.offset, lanes);
+  // Before AVX-512, a few short stores are faster than one with a mask.
+  if (stride == 1 && lanes.mask && lanes.prefix && context.cpu &&
+      !context.cpu->has("avx512bw")) {
+    for (int64_t first = 0, count = 0; first < lanes.prefix; first += count) {
+      count = int64_t(std::bit_floor(uint64_t(lanes.prefix - first)));
+      Pointer part = atLane(to, lanes, first);
+      create<LLVM::StoreOp>(create<vector::ShuffleOp>(
+                                value, value, axisRange(first, first + count)),
+                            address(part), alignmentOf(part));
+    }
+  } else if (lanes.width == 1 || stride == 1) {
+    Pointer first = atLane(to, lanes, 0);
+    Value at = address(first);
+    if (lanes.mask)
+      create<LLVM::MaskedStoreOp>(value, at, lanes.mask, alignmentOf(first));
+    else
+      create<LLVM::StoreOp>(value, at, alignmentOf(first));
+  } else if (stride && !lanes.mask) {
+    for (int64_t lane = 0; lane < lanes.width; ++lane)
+      storeStored(create<vector::ExtractOp>(value, lane),
+                  atLane(to, lanes, lane), {});
+  } else {
+    Value addresses = spread(address(to), lanes.width);
+    create<LLVM::masked_scatter>(value, addresses, activeMask(lanes),
+                                 alignmentOf(to));
+  }
+}
+
+void Emitter::store(Value value, const Pointer &to, const Lanes &lanes) {
+  Type type = widen(storedType(to.element), lanes.width);
+  value = spread(value, lanes.width);
+  if (to.element.isInteger(1))
+    value = create<arith::ExtUIOp>(type, value);
+  else if (isNarrowFloat(to.element))
+    value = create<arith::TruncFOp>(widen(to.element, lanes.width), value);
+  if (to.element.isBF16())
+    value = create<arith::BitcastOp>(type, value);
+  storeStored(value, to, lanes);
+}
+
+void Emitter::prefetch(const Pointer &at) {
+  constexpr uint32_t forReading = 0, intoL2 = 2, asData = 1;
+  create<LLVM::Prefetch>(address(at), forReading, intoL2, asData);
+}
+
+} // namespace kerf

@@ -1,0 +1,166 @@
+#include "codegen/emit/Serial.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace kerf {
+namespace {
+
+class SliceEmitter {
+public:
+  SliceEmitter(KernelEmitter &e, const Index &place, const Lanes &lanes)
+      : e(e), place(place), lanes(lanes), axis(*serialAxis(e.anchor)),
+        source(e.anchor->getOperand(0)), type(elementTypeOf(source)),
+        length(shapeOf(source)[axis]) {}
+
+  void emit(ScanOp op) {
+    Value identity =
+        e.spread(e.constant(identityOf(op.getCombiner(), type)), lanes.width);
+    e.loop(length, identity, [&](const SymInt &i, ValueRange total) {
+      Value next =
+          emitCombine(e, op.getCombiner(), type, total[0], element(source, i));
+      e.finish(next, at(i), lanes);
+      return Values{next};
+    });
+  }
+
+  void emit(ScatterOp op) {
+    e.loop(length, [&](const SymInt &i) { put(element(source, i), i); });
+    e.loop(shapeOf(op.getIndices())[axis], [&](const SymInt &i) {
+      SymInt to =
+          e.checkedIndex(op, element(op.getIndices(), i), length, lanes);
+      e.whenLess(0, length, [&] {
+        Value update = element(op.getUpdates(), i);
+        if (std::optional<Combiner> combiner = op.getCombiner())
+          update = emitCombine(e, *combiner, type, get(to), update);
+        put(update, to);
+      });
+    });
+  }
+
+  /// The result is a heap of the best so far, with the worst of them on top.
+  void emit(SortOp op) {
+    SymInt kept = shapeOf(op)[axis];
+    e.loop(kept, [&](const SymInt &i) { put(e.wideInteger(i), i); });
+    SymInt parents = floorDiv(kept, 2);
+    e.loop(parents, [&](const SymInt &i) {
+      sink(get(parents - 1 - i), parents - 1 - i, kept);
+    });
+    e.loop(min(kept, 1) * (length - kept), [&](const SymInt &i) {
+      Value item = e.wideInteger(kept + i);
+      e.when(precedes(item, get(0)), [&] { sink(item, 0, kept); });
+    });
+    e.loop(kept - 1, [&](const SymInt &i) {
+      SymInt last = kept - 1 - i;
+      Value item = get(last);
+      put(get(0), last);
+      sink(item, 0, last);
+    });
+  }
+
+  /// Each element that stands strikes out the later ones that it conflicts
+  /// with.
+  void emit(SuppressOp op) {
+    e.loop(length, [&](const SymInt &i) { put(element(source, i), i); });
+    e.loop(length, [&](const SymInt &i) {
+      e.when(get(i), [&] {
+        e.loop(length - 1 - i, [&](const SymInt &step) {
+          SymInt later = e.assume(i + 1 + step, length);
+          e.when(get(later), [&] {
+            Value conflicts =
+                e.element(op.getConflicts(), join(at(i), later), lanes);
+            put(e.create<arith::XOrIOp>(conflicts,
+                                        e.constantLike(conflicts, 1)),
+                later);
+          });
+        });
+      });
+    });
+  }
+
+private:
+  using Values = Emitter::Values;
+
+  Index at(const SymInt &i) const { return mergeAxes(place, i, axis); }
+  Value element(Value tensor, const SymInt &i) {
+    return e.element(tensor, at(i), lanes);
+  }
+  Value get(const SymInt &i) { return e.loadResult(at(i), lanes); }
+  void put(Value value, const SymInt &i) { e.finish(value, at(i), lanes); }
+  Value isLess(Value a, Value b) {
+    using enum arith::CmpIPredicate;
+    if (!type.isFloat())
+      return e.create<arith::CmpIOp>(isUnsigned(type) ? ult : slt, a, b);
+    // NaN is the largest.
+    Value isNumber = e.create<arith::CmpFOp>(arith::CmpFPredicate::OEQ, a, a);
+    return e.create<arith::OrIOp>(
+        e.create<arith::CmpFOp>(arith::CmpFPredicate::OLT, a, b),
+        e.create<arith::AndIOp>(isNumber, Real(e, b).isNaN()));
+  }
+
+  /// Of two positions in the source. Equal elements keep their order.
+  Value precedes(Value first, Value second) {
+    Value a = element(source, e.bind(first, length)),
+          b = element(source, e.bind(second, length));
+    if (cast<SortOp>(e.anchor).getDescending())
+      std::swap(a, b);
+    Value isEarlier =
+        e.create<arith::CmpIOp>(arith::CmpIPredicate::slt, first, second);
+    Value isGreater = isLess(b, a);
+    return emitSelect(e, isGreater, e.constantLike(isEarlier, 0),
+                      e.create<arith::OrIOp>(isLess(a, b), isEarlier));
+  }
+
+  /// Puts `item` in the heap's first `size`, at `start` or below it.
+  void sink(Value item, const SymInt &start, const SymInt &size) {
+    Value no = e.constant(e.builder.getBoolAttr(false));
+    Value end = e.repeat(e.integer(start), [&](ValueRange current) {
+      SymInt parent = e.bind(current[0], length);
+      // With no children, the last of the heap stands in, and is not taken.
+      Value left = e.integer(min(2 * parent + 1, size - 1)),
+            right = e.integer(min(2 * parent + 2, size - 1));
+      auto itemAt = [&](Value position) {
+        return get(e.bind(position, length));
+      };
+      Value child =
+          emitSelect(e, precedes(itemAt(left), itemAt(right)), right, left);
+      Value hasChild = e.holds(Bound{2 * parent + 1, size}),
+            worse = itemAt(child);
+      Value sinks = precedes(item, worse);
+      sinks = hasChild ? emitSelect(e, hasChild, sinks, no) : sinks;
+      e.when(sinks, [&] { put(worse, parent); });
+      return Values{sinks, emitSelect(e, sinks, child, current[0])};
+    })[0];
+    put(item, e.bind(end, length));
+  }
+
+  KernelEmitter &e;
+  const Index &place;
+  const Lanes &lanes;
+  int64_t axis;
+  Value source;
+  Type type;
+  SymInt length;
+};
+
+} // namespace
+
+std::optional<int64_t> serialAxis(Operation *anchor) {
+  if (!anchor)
+    return std::nullopt;
+  return TypeSwitch<Operation *, std::optional<int64_t>>(anchor)
+      .Case<ScanOp, SortOp, ScatterOp>([](auto op) { return op.getAxis(); })
+      .Case([](SuppressOp op) { return typeOf(op).getRank() - 1; })
+      .Default(std::nullopt);
+}
+
+bool canVectorize(Operation *anchor) {
+  return !isa_and_present<SortOp, SuppressOp>(anchor);
+}
+
+void emitSerialSlice(KernelEmitter &e, const Index &place, const Lanes &lanes) {
+  SliceEmitter slice(e, place, lanes);
+  TypeSwitch<Operation *>(e.anchor).Case<ScanOp, SortOp, ScatterOp, SuppressOp>(
+      [&](auto op) { slice.emit(op); });
+}
+
+} // namespace kerf

@@ -1,0 +1,24 @@
+// The host functions of runtime/Program.h.
+
+#pragma once
+
+#include "codegen/host/Program.h"
+
+namespace kerf {
+
+/// Defines `measure`, which sees to all that the inputs' shapes decide.
+void emitMeasure(ModuleContext &context, func::FuncOp model,
+                 const KernelCode &code);
+/// Defines `execute`, which sees to the rest as it comes to it.
+void emitExecute(ModuleContext &context, func::FuncOp model,
+                 const KernelCode &code);
+
+// The checks that either may have to make.
+
+/// Whether it can be checked before anything runs.
+bool isEarly(RequireOp require, func::FuncOp model);
+Value emitRelation(Emitter &e, RequireOp require);
+/// For one of a launch's `narrowSizes`.
+std::string narrowSizeMessage(const SymInt &size);
+
+} // namespace kerf

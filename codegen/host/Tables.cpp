@@ -1,0 +1,171 @@
+// The constant tables of runtime/Program.h.
+
+#include "codegen/host/Program.h"
+#include "codegen/library/Description.h"
+#include "runtime/Program.h"
+
+#include "llvm/IR/Constants.h"
+#include "llvm/Transforms/Utils/ModuleUtils.h"
+
+namespace kerf {
+namespace {
+
+using llvm::Constant;
+
+class TableBuilder {
+public:
+  explicit TableBuilder(llvm::Module &module)
+      : module(module), context(module.getContext()) {}
+
+  Constant *integer(int64_t value, unsigned bits = 64) {
+    return llvm::ConstantInt::getSigned(llvm::IntegerType::get(context, bits),
+                                        value);
+  }
+  Constant *null() {
+    return Constant::getNullValue(llvm::PointerType::get(context, 0));
+  }
+  Constant *record(ArrayRef<Constant *> fields) {
+    return llvm::ConstantStruct::getAnon(context, fields);
+  }
+  llvm::GlobalVariable *global(Constant *value) {
+    return new llvm::GlobalVariable(module, value->getType(),
+                                    /*isConstant=*/true,
+                                    llvm::GlobalValue::PrivateLinkage, value);
+  }
+  Constant *text(StringRef value) {
+    return global(llvm::ConstantDataArray::getString(context, value));
+  }
+  /// An array, which is laid out like a record of its elements.
+  template <typename Range, typename Function>
+  Constant *list(Range &&range, Function element) {
+    SmallVector<Constant *> elements;
+    for (auto &&item : range)
+      elements.push_back(element(item));
+    return global(record(elements));
+  }
+
+  Constant *tensorInfo(StringRef name, TensorType type) {
+    ArrayRef<SymInt> shape = type.getShape();
+    return record(
+        {text(name), integer(dtypeCode(type.getElementType()), 32),
+         integer(type.getRank(), 32),
+         list(shape,
+              [&](const SymInt &n) {
+                return integer(n.constant().value_or(-1));
+              }),
+         list(shape,
+              [&](const SymInt &n) {
+                return n.isConstant() ? null() : text(formatText("{}", n));
+              }),
+         list(shape, [&](const SymInt &n) { return integer(n.typical()); })});
+  }
+
+  Constant *weights() {
+    auto *declared = new llvm::GlobalVariable(
+        module, llvm::Type::getInt8Ty(context), /*isConstant=*/true,
+        llvm::GlobalValue::ExternalLinkage, nullptr, WeightLayout::symbol);
+    declared->setVisibility(llvm::GlobalValue::HiddenVisibility);
+    return declared;
+  }
+
+  /// The `DeviceProgram` of runtime/cuda/Program.h.
+  Constant *deviceProgram(ArrayRef<cuda::Kernel> kernels, const Gpu &gpu) {
+    SmallVector<StringRef> faultPlaces;
+    Constant *records = list(kernels, [&](const cuda::Kernel &kernel) {
+      auto firstFault = std::ssize(faultPlaces);
+      llvm::append_range(faultPlaces, kernel.faultPlaces);
+      Constant *source = text(kernel.source);
+      auto image = [&](StringRef bytes) {
+        llvm::GlobalVariable *image = global(
+            record({source, integer(std::ssize(bytes)),
+                    llvm::ConstantDataArray::getString(context, bytes)}));
+        image->setAlignment(llvm::Align(16));
+        return image;
+      };
+      return record({text(kernel.name), integer(kernel.threads),
+                     integer(kernel.sharedBytes), integer(firstFault),
+                     list(kernel.cubins, image), image(kernel.ptx)});
+    });
+    return global(record(
+        {integer(std::ssize(kernels)), integer(std::ssize(gpu.architectures)),
+         integer(std::ssize(faultPlaces)), records,
+         list(gpu.architectures, [&](int64_t n) { return integer(n); }),
+         list(faultPlaces, [&](StringRef place) { return text(place); })}));
+  }
+
+private:
+  llvm::Module &module;
+  llvm::LLVMContext &context;
+};
+
+} // namespace
+
+int32_t dtypeCode(Type elementType) {
+  std::string name = dtypeName(elementType);
+  int32_t code = KERF_FLOAT32;
+  while (!kerf_dtype_name(code) || name != kerf_dtype_name(code))
+    ++code;
+  return code;
+}
+
+void addProgramTables(llvm::Module &module, func::FuncOp model,
+                      const Target &target, const KernelCode &code) {
+  TableBuilder table(module);
+  MemoryLayout memory(model);
+  SmallVector<SymInt> dimensions = dimensionsOf(model);
+  SmallVector<Constant *> features = llvm::map_to_vector(
+      target.features, [&](StringRef feature) { return table.text(feature); });
+  features.push_back(table.null());
+
+  llvm::GlobalVariable *program = table.global(table.record({
+      table.integer(model.getNumArguments()),
+      table.integer(model.getNumResults()),
+      table.integer(std::ssize(dimensions)),
+      table.integer(std::ssize(allDimensionsOf(model))),
+      table.integer(std::ssize(code.distinct.numbers)),
+      table.integer(memory.slotCount),
+      table.integer(memory.waitsForData),
+      table.list(llvm::seq(model.getNumArguments()),
+                 [&](unsigned i) {
+                   return table.tensorInfo(inputName(model, i),
+                                           typeOf(model.getArgument(i)));
+                 }),
+      table.list(llvm::seq(model.getNumResults()),
+                 [&](unsigned i) {
+                   return table.tensorInfo(
+                       outputName(model, i),
+                       cast<TensorType>(model.getResultTypes()[i]));
+                 }),
+      table.list(dimensions,
+                 [&](const SymInt &dimension) {
+                   const Atom &symbol = *dimension.asAtom();
+                   return table.record({table.text(symbol.name),
+                                        table.integer(symbol.sizes.min),
+                                        table.integer(symbol.sizes.max)});
+                 }),
+      table.global(table.record(features)),
+      table.weights(),
+      table.integer(WeightLayout(model).bytes),
+      target.gpu ? table.deviceProgram(code.onDevice, *target.gpu)
+                 : table.list(code.symbols,
+                              [&](StringRef name) {
+                                return module.getFunction(name);
+                              }),
+      module.getFunction("measure"),
+      module.getFunction("execute"),
+  }));
+  program->setName("kerfProgram");
+  program->setLinkage(llvm::GlobalValue::ExternalLinkage);
+  program->setVisibility(llvm::GlobalValue::HiddenVisibility);
+
+  std::string json = formatText(
+      "{}", llvm::json::Value(describeModel(model, target, code.onDevice)));
+  llvm::GlobalVariable *description =
+      table.global(llvm::ConstantDataArray::getString(module.getContext(), json,
+                                                      /*AddNull=*/false));
+  description->setName("kerfDescription");
+  description->setSection(KERF_DESCRIPTION_SECTION);
+  llvm::appendToUsed(module, description);
+}
+
+} // namespace kerf

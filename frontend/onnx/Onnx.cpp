@@ -1,0 +1,203 @@
+// Opens ONNX files, and finds their tensors' elements.
+
+#include "frontend/onnx/Onnx.h"
+
+#include "frontend/onnx/Limits.h"
+#include "ir/Folding.h"
+#include "support/Files.h"
+
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
+
+namespace kerf::onnx {
+
+/// By their numbers in TensorProto.DataType.
+static constexpr StringLiteral dataTypeNames[] = {
+    "undefined",      "float32",    "uint8",
+    "int8",           "uint16",     "int16",
+    "int32",          "int64",      "string",
+    "bool",           "float16",    "float64",
+    "uint32",         "uint64",     "complex64",
+    "complex128",     "bfloat16",   "float8e4m3fn",
+    "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz",
+    "uint4",          "int4",       "float4e2m1",
+    "float8e8m0",     "uint2",      "int2"};
+
+std::string dataTypeName(int64_t dataType) {
+  if (dataType >= 0 && dataType < std::ssize(dataTypeNames))
+    return dataTypeNames[dataType].str();
+  return formatText("number {}", dataType);
+}
+
+int64_t dataTypeOf(Type elementType) {
+  return llvm::find(dataTypeNames, dtypeName(elementType)) - dataTypeNames;
+}
+
+Expected<Type> elementType(int64_t dataType, MLIRContext *context) {
+  std::string name = dataTypeName(dataType);
+  if (Type type = elementTypeNamed(name, context))
+    return type;
+  return makeError("element type {} is not supported", name);
+}
+
+Expected<Model> Model::read(StringRef path) {
+  if (path.starts_with(operatorPrefix))
+    return ofOneOperator(path);
+  KERF_TRY(auto file, mapFile(path));
+  return parse(std::move(file), path);
+}
+
+Expected<Model> Model::parse(std::unique_ptr<llvm::MemoryBuffer> file,
+                             StringRef path) {
+  Model model;
+  model.path = path;
+  model.file = std::move(file);
+  StringRef bytes = model.file->getBuffer();
+  if (bytes.empty())
+    return makeError("{}: the file is empty; wanted an ONNX model", path);
+  if (bytes.starts_with("version https://git-lfs"))
+    return makeError("{}: this is a Git LFS pointer, not the model itself; "
+                     "fetch it with `git lfs pull`",
+                     path);
+  if (bytes.starts_with("PK\3\4"))
+    return makeError("{}: this is a zip archive, such as a PyTorch checkpoint; "
+                     "export it with torch.onnx.export",
+                     path);
+  if (bytes.starts_with("\x80\2"))
+    return makeError("{}: this is a pickle, such as an old PyTorch checkpoint; "
+                     "export it with torch.onnx.export",
+                     path);
+  if (bytes.starts_with("!<arch>") || bytes.starts_with("\177ELF"))
+    return makeError("{}: this is a {}; wanted an ONNX model", path,
+                     bytes.front() == '!'
+                         ? "static library, for a program to link"
+                         : "compiled library");
+  KERF_CHECK(within(path, decode(bytes, model)));
+  if (model.graph.outputs.empty() || model.opset == 0)
+    return makeError("{}: found no {}; the file is cut off, or is not an ONNX "
+                     "model",
+                     path, model.opset == 0 ? "opset" : "graph outputs");
+  KERF_CHECK(within(path, limits::countNodes(model, model.graph).takeError()));
+  return model;
+}
+
+const Function *Model::functionFor(const Node &node) const {
+  auto found = functions.find({node.domain, node.opType, node.overload});
+  return found == functions.end() ? nullptr : &found->second;
+}
+
+Expected<StringRef> Model::externalBytes(const Tensor &tensor, int64_t size) {
+  namespace paths = llvm::sys::path;
+  auto entry = [&](StringRef key, StringRef otherwise) {
+    auto found = tensor.external.find(key);
+    return found == tensor.external.end() ? otherwise : found->second;
+  };
+  // The test is on the name alone: in a download cache, the data is a symbolic
+  // link that leads elsewhere.
+  StringRef location = entry("location", "");
+  if (location.empty())
+    return makeError("its data is said to be external, but has no location");
+  if (location.contains('\0') || paths::is_absolute(location) ||
+      std::find(paths::begin(location), paths::end(location), "..") !=
+          paths::end(location))
+    return makeError("its data is at '{}', outside the model's folder",
+                     location);
+
+  SmallString<128> full(paths::parent_path(path));
+  paths::append(full, location);
+  std::unique_ptr<llvm::MemoryBuffer> &mapped = externalFiles[location];
+  if (!mapped) {
+    // Reading a pipe or a device might never end.
+    if (llvm::sys::fs::exists(full) && !llvm::sys::fs::is_regular_file(full))
+      return makeError("{} is not a regular file", full);
+    KERF_TRY(mapped, mapFile(full));
+  }
+  uint64_t offset = 0, length = size;
+  if (entry("offset", "0").getAsInteger(10, offset) ||
+      entry("length", std::to_string(size)).getAsInteger(10, length))
+    return makeError("its offset and length must be numbers");
+  StringRef bytes = mapped->getBuffer().substr(offset, length);
+  if (bytes.size() != length)
+    return makeError("{} is cut off: it has {} bytes, but {} are wanted at "
+                     "offset {}",
+                     full, mapped->getBufferSize(), length, offset);
+  return bytes;
+}
+
+/// The positions are either flat, or a row of coordinates for each value.
+Expected<Literal> Model::loadSparse(const Tensor &tensor,
+                                    MLIRContext *context) {
+  KERF_TRY(Literal values, load(*tensor.values, context));
+  KERF_TRY(Literal given, load(*tensor.positions, context));
+  int64_t count = llvm::product_of(tensor.dims);
+  if (count > maxComputedConstant)
+    return makeError("is sparse, and has {} elements; the limit is {}", count,
+                     maxComputedConstant);
+  Axes extents =
+      given.shape().size() == 1 ? Axes{count} : Axes(ArrayRef(tensor.dims));
+  if (!given.elementType().isInteger() ||
+      given.size() != values.size() * std::ssize(extents))
+    return makeError("is sparse, but its indices {} do not fit its values {}",
+                     toString(given.tensorType()),
+                     toString(values.tensorType()));
+
+  Literal dense(values.elementType(), tensor.dims);
+  std::vector<int64_t> coordinates = given.values<int64_t>();
+  int64_t width = byteWidthOf(values.elementType());
+  for (int64_t i = 0, next = 0; i < values.size(); ++i) {
+    int64_t position = 0;
+    for (int64_t extent : extents) {
+      int64_t coordinate = coordinates[next++];
+      if (coordinate < 0 || coordinate >= extent)
+        return makeError("is sparse, and has index {} for an extent of {}",
+                         coordinate, extent);
+      position = position * extent + coordinate;
+    }
+    std::memcpy(dense.data() + position * width, values.data() + i * width,
+                width);
+  }
+  return dense;
+}
+
+Expected<Literal> Model::load(const Tensor &tensor, MLIRContext *context) {
+  KERF_TRY(Type type, elementType(tensor.dataType, context));
+  KERF_CHECK(checkExtents(join(tensor.dims)));
+  if (tensor.values)
+    return loadSparse(tensor, context);
+  int64_t count = llvm::product_of(tensor.dims),
+          size = count * byteWidthOf(type);
+  std::optional<StringRef> bytes = tensor.raw;
+  if (tensor.isExternal) {
+    KERF_TRY(bytes, externalBytes(tensor, size));
+  }
+  if (bytes && std::ssize(*bytes) == size)
+    return Literal::borrow(type, tensor.dims, bytes->data());
+  if (bytes)
+    return makeError("has {} bytes, but its shape needs {}", bytes->size(),
+                     size);
+  // Narrow floats are listed as their bits.
+  bool listsReals = type.isFloat() && !isNarrowFloat(type);
+  size_t found = listsReals ? tensor.reals.size() : tensor.integers.size();
+  if (int64_t(found) != count)
+    return makeError("has {} elements, but its shape needs {}", found, count);
+  if (listsReals)
+    return Literal::from(type, tensor.dims, tensor.reals);
+  Literal bits =
+      Literal::from(type.isFloat() ? IntegerType::get(context, 16) : type,
+                    tensor.dims, tensor.integers);
+  return Literal::borrow(type, tensor.dims, bits.data()).copy();
+}
+
+Expected<Literal> readTensorFile(StringRef path, MLIRContext *context) {
+  KERF_TRY(auto file, mapFile(path));
+  Tensor tensor;
+  KERF_CHECK(within(path, decode(file->getBuffer(), tensor)));
+  Model folder;
+  folder.path = path;
+  Expected<Literal> literal = folder.load(tensor, context);
+  if (!literal)
+    return within(path, literal.takeError());
+  return literal->copy();
+}
+
+} // namespace kerf::onnx

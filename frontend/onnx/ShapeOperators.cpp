@@ -1,0 +1,210 @@
+// Operators that make tensors, or that tell or change a shape.
+
+#include "frontend/onnx/Operators.h"
+
+#include "ir/Folding.h"
+
+namespace kerf {
+namespace {
+
+Tensor importConstant(Node &n) {
+  for (StringRef name : {"value_float", "value_floats", "value_int",
+                         "value_ints", "sparse_value"})
+    if (n.has(name))
+      return n.tensor(name);
+  return n.tensor("value");
+}
+
+Tensor importConstantOfShape(Node &n) {
+  Tensor value = n.has("value")
+                     ? reshape(n.tensor("value"), {})
+                     : n.graph.fill(n.graph.ops.getF32Type(), {}, 0.0);
+  Shape shape = n.sizes(0);
+  for (const SymInt &extent : shape)
+    n.graph.require(Relation::Ordered, 0, extent, "the shape");
+  return broadcastTo(value, shape);
+}
+
+Tensor importRange(Node &n) {
+  n.ignore({"stash_type"});
+  Type type = n[0].elementType();
+  if (type.isFloat() || !knownIntegers(n[2].value())) {
+    // The count is worked out as data, which folds if it can.
+    Type wide = type.isFloat() ? scalarTypeOf(type) : n.graph.ops.getF64Type();
+    Tensor first = convert(reshape(n[0], {}), wide),
+           step = convert(reshape(n[2], {}), wide);
+    SymInt count =
+        readSize(maximum(ceil((convert(n[1], wide) - first) / step), 0), 0);
+    Tensor i = coordinates(n.graph, count, 0, type.isFloat() ? wide : type);
+    return type.isFloat() ? convert(first + i * step, type) : n[0] + i * n[2];
+  }
+  Shape start = n.sizes(0), limit = n.sizes(1), delta = n.sizes(2);
+  if (start.size() != 1 || limit.size() != 1 || delta.size() != 1 ||
+      delta[0] == 0 || delta[0] == INT64_MIN)
+    return n.graph.fail(
+        "start, limit and delta must be scalars, and delta not 0");
+  SymInt step = delta[0], size = max(step, -step);
+  n.graph.require(Relation::Ordered, 1, size, "a range's step");
+  SymInt sign = provablyLessEqual(0, step) ? 1 : 2 * oneIfPositive(step) - 1;
+  SymInt count = max(ceilDiv((limit[0] - start[0]) * sign, size), 0);
+  return convert(
+      n.graph.iota(count,
+                   [&](const Index &i) { return start[0] + i[0] * step; }),
+      type);
+}
+
+Tensor importShape(Node &n) {
+  int64_t rank = n[0].rank();
+  auto position = [&](int64_t given) {
+    return std::clamp<int64_t>(given < 0 ? given + rank : given, 0, rank);
+  };
+  Shape part =
+      select(n[0].shape(), axisRange(position(n.integer("start", 0)),
+                                     position(n.integer("end", rank))));
+  return n.graph.sizes(part, SymInt(std::ssize(part)));
+}
+
+/// For a shape that is data, so that any extent may turn out to be 0 or -1.
+Shape resolveLateShape(Node &n, Shape shape, bool zeroIsEmpty) {
+  SymInt known = 1;
+  for (auto [axis, extent] : llvm::enumerate(shape)) {
+    n.graph.require(Relation::Ordered, -1, extent, "the new shape");
+    if (!zeroIsEmpty && int64_t(axis) < n[0].rank())
+      extent += n[0].extent(int64_t(axis)) * (1 - min(max(extent, -extent), 1));
+    known = nameSize(n.graph, known * max(extent, -extent));
+  }
+  SymInt inferred = floorDiv(numElements(n[0].shape()), max(known, 1));
+  for (SymInt &extent : shape)
+    if (!provablyLessEqual(0, extent))
+      extent = nameSize(n.graph, max(extent, -extent * inferred));
+  return shape;
+}
+
+Tensor importReshape(Node &n) {
+  bool zeroIsEmpty = n.integer("allowzero", 0);
+  Shape shape = n.sizes(1);
+  if (!knownIntegers(n[1].value()) && !llvm::is_contained(shape, -1))
+    return reshape(n[0], resolveLateShape(n, shape, zeroIsEmpty));
+  SymInt known = 1, *inferred = nullptr;
+  for (auto [axis, extent] : llvm::enumerate(shape)) {
+    if (extent == -1 && !inferred) {
+      inferred = &extent;
+      continue;
+    }
+    if (extent == 0 && !zeroIsEmpty)
+      extent = n[0].extent(int64_t(axis));
+    n.graph.require(Relation::Ordered, 0, extent, "the new shape");
+    known *= extent;
+  }
+  if (inferred) {
+    *inferred = floorDiv(numElements(n[0].shape()), known);
+    // Where the formulas cancel, the extent stands even if the tensor is empty.
+    if (known == 0 || *inferred * known != numElements(n[0].shape()))
+      n.graph.require(Relation::Ordered, 1, known, "inferring an extent");
+  }
+  return reshape(n[0], shape);
+}
+
+Tensor importFlatten(Node &n) {
+  int64_t axis = n.integer("axis", 1);
+  size_t split = axis == n[0].rank() ? axis : n[0].axis(axis);
+  return reshape(n[0], {numElements(n[0].shape().take_front(split)),
+                        numElements(n[0].shape().drop_front(split))});
+}
+
+Tensor importSqueeze(Node &n) {
+  if (std::optional<Axes> axes = n.constants("axes", 1, 13))
+    return squeeze(n[0], *axes);
+  Axes ones;
+  for (auto [axis, extent] : llvm::enumerate(n[0].shape())) {
+    std::optional<bool> isOne =
+        extent == 1 || provablyFails(Relation::Equal, extent, 1) ? extent == 1
+                                                                 : n.answer();
+    if (isOne.value_or(false))
+      ones.push_back(int64_t(axis));
+    else if (!isOne &&
+             !n.ask(oneIfPositive(extent) - oneIfPositive(extent - 1)))
+      n.graph.require(Relation::Ordered, 2, extent, "keeping an axis");
+  }
+  return squeeze(n[0], ones);
+}
+
+Tensor importTranspose(Node &n) {
+  Axes reversed = axisRange(0, n[0].rank());
+  std::ranges::reverse(reversed);
+  return transpose(n[0], n.integers("perm", reversed));
+}
+
+Tensor importTile(Node &n) {
+  Shape repeats = n.sizes(1), shape(n[0].shape());
+  if (repeats.size() != shape.size())
+    return n.graph.fail("repeats must have {} elements", shape.size());
+  for (auto [extent, count] : llvm::zip(shape, repeats)) {
+    n.graph.require(Relation::Ordered, 0, count, "repeats");
+    extent *= count;
+  }
+  return view(n[0], shape, [&](Index index) {
+    for (auto [coordinate, extent] : llvm::zip(index, n[0].shape()))
+      coordinate = mod(coordinate, extent);
+    return index;
+  });
+}
+
+bool isDepthFirst(Node &n) { return n.choice("mode", {"DCR", "CRD"}) == "DCR"; }
+
+Tensor importDepthToSpace(Node &n) {
+  Tensor x = n[0];
+  SymInt b = std::max<int64_t>(n.integer("blocksize"), 1);
+  SymInt batch = x.extent(0), c = floorDiv(x.extent(1), b * b);
+  SymInt h = x.extent(2), w = x.extent(3);
+  x = isDepthFirst(n)
+          ? transpose(reshape(x, {batch, b, b, c, h, w}), {0, 3, 4, 1, 5, 2})
+          : transpose(reshape(x, {batch, c, b, b, h, w}), {0, 1, 4, 2, 5, 3});
+  return reshape(x, {batch, c, h * b, w * b});
+}
+
+Tensor importSpaceToDepth(Node &n) {
+  Tensor x = n[0];
+  SymInt b = std::max<int64_t>(n.integer("blocksize"), 1);
+  SymInt batch = x.extent(0), c = x.extent(1);
+  SymInt h = floorDiv(x.extent(2), b), w = floorDiv(x.extent(3), b);
+  x = transpose(reshape(x, {batch, c, h, b, w, b}),
+                isDepthFirst(n) ? Axes{0, 3, 5, 1, 2, 4}
+                                : Axes{0, 1, 3, 5, 2, 4});
+  return reshape(x, {batch, c * b * b, h, w});
+}
+
+} // namespace
+
+void addShapeOperators(OperatorTable &table) {
+  table["Constant"] = importConstant;
+  table["ConstantOfShape"] = importConstantOfShape;
+  table["EyeLike"] = [](Node &n) {
+    Tensor diagonal = n.graph.iota({n[0].extent(0), n[0].extent(1)},
+                                   [](const Index &i) { return i[1] - i[0]; });
+    return convert(equal(diagonal, double(n.integer("k", 0))),
+                   n.has("dtype") ? n.elementType("dtype")
+                                  : n[0].elementType());
+  };
+  table["Range"] = importRange;
+  table["Shape"] = importShape;
+  table["Size"] = [](Node &n) {
+    return n.graph.sizes(numElements(n[0].shape()), {});
+  };
+  table["Reshape"] = importReshape;
+  table["Flatten"] = importFlatten;
+  table["Squeeze"] = importSqueeze;
+  table["Unsqueeze"] = [](Node &n) {
+    return unsqueeze(n[0], n.constants("axes", 1, 13).value_or(Axes()));
+  };
+  table["Transpose"] = importTranspose;
+  table["Expand"] = [](Node &n) {
+    return broadcastTo(n[0],
+                       broadcastShapes(n.graph, n[0].shape(), n.sizes(1)));
+  };
+  table["Tile"] = importTile;
+  table["DepthToSpace"] = importDepthToSpace;
+  table["SpaceToDepth"] = importSpaceToDepth;
+}
+
+} // namespace kerf

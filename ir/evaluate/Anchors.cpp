@@ -1,0 +1,379 @@
+// The meaning of the operations that combine many elements.
+
+#include "ir/Winograd.h"
+#include "ir/evaluate/Evaluator.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/ThreadPool.h"
+
+#include <cmath>
+#include <numeric>
+
+namespace kerf {
+namespace {
+
+using Extents = SmallVector<int64_t, 4>;
+using Reals = std::vector<double>;
+
+/// Calls `body` with a value of the widest type of `elementType`'s family.
+template <typename Body> Literal withWideType(Type elementType, Body &&body) {
+  if (elementType.isFloat())
+    return body(double());
+  return elementType.isUnsignedInteger() ? body(uint64_t()) : body(int64_t());
+}
+
+template <typename T> T combine(Combiner combiner, T a, T b) {
+  // Integers wrap.
+  using Ring = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
+  bool isNaN = std::isnan(double(a));
+  switch (combiner) {
+  case Combiner::Sum:
+    return T(Ring(a) + Ring(b));
+  case Combiner::Product:
+    return T(Ring(a) * Ring(b));
+  case Combiner::Max:
+    return a > b || isNaN ? a : b;
+  case Combiner::Min:
+    return a < b || isNaN ? a : b;
+  }
+  llvm_unreachable("unknown combiner");
+}
+
+template <typename T>
+std::vector<T> identities(Combiner combiner, Type type,
+                          ArrayRef<int64_t> shape) {
+  return Literal::splat(type, shape, identityOf(combiner, type)).values<T>();
+}
+
+/// For each element of `shape`, the number of its slice along `axes`.
+std::vector<int64_t> sliceNumbers(ArrayRef<int64_t> shape,
+                                  ArrayRef<int64_t> axes) {
+  std::vector<int64_t> numbers;
+  forEachIndex(shape, [&](ArrayRef<int64_t> index) {
+    int64_t number = 0;
+    for (int64_t axis = 0; axis < std::ssize(shape); ++axis)
+      if (!llvm::is_contained(axes, axis))
+        number = number * shape[axis] + index[axis];
+    numbers.push_back(number);
+  });
+  return numbers;
+}
+
+Literal reduce(ReduceOp op, const Literal &source, ArrayRef<int64_t> shape) {
+  Type type = source.elementType();
+  return withWideType(type, [&]<typename T>(T) {
+    std::vector<T> totals = identities<T>(op.getCombiner(), type, shape);
+    for (auto [value, slice] : llvm::zip(
+             source.values<T>(), sliceNumbers(source.shape(), op.getAxes())))
+      totals[slice] = combine(op.getCombiner(), totals[slice], value);
+    return Literal::from(type, shape, totals);
+  });
+}
+
+/// Replaces each slice of `source` along `axes` by what `rewrite` makes of it.
+Literal rewriteSlices(const Literal &source, ArrayRef<int64_t> axes,
+                      function_ref<void(Reals &)> rewrite) {
+  Reals values = source.values<double>();
+  std::vector<int64_t> numbers = sliceNumbers(source.shape(), axes);
+  std::vector<Reals> slices(numbers.empty() ? 0 : numbers.back() + 1);
+  for (auto [value, number] : llvm::zip(values, numbers))
+    slices[number].push_back(value);
+  for (Reals &slice : slices)
+    rewrite(slice);
+  std::vector<int64_t> taken(slices.size());
+  for (auto [value, number] : llvm::zip(values, numbers))
+    value = slices[number][taken[number]++];
+  return Literal::from(source.elementType(), source.shape(), values);
+}
+
+void softmax(Reals &slice, bool log, bool maskable) {
+  if (maskable && llvm::count(slice, -INFINITY) == std::ssize(slice))
+    return llvm::fill(slice, 0);
+  auto top = llvm::max_element(slice);
+  // The total less 1, so that its logarithm keeps what is small.
+  double largest = *top, rest = 0;
+  for (double &value : slice)
+    rest += &value == &*top ? std::expm1(value - largest)
+                            : std::exp(value - largest);
+  for (double &value : slice)
+    value = log ? value - largest - std::log1p(rest)
+                : std::exp(value - largest) / (1 + rest);
+}
+
+void normalize(Reals &slice, bool centered, double epsilon) {
+  auto count = double(slice.size());
+  double mean = centered ? llvm::sum_of(slice) / count : 0, variance = 0;
+  for (double value : slice)
+    variance += (value - mean) * (value - mean) / count;
+  for (double &value : slice)
+    value = (value - mean) / std::sqrt(variance + epsilon);
+}
+
+/// result += lhs * rhs, for one row of lhs and rows of rhs `stride` apart.
+template <typename T>
+void accumulateRow(const T *lhs, const T *rhs, T *result, int64_t depth,
+                   int64_t columns, int64_t stride) {
+  for (int64_t k = 0; k < depth; ++k)
+    for (int64_t column = 0; column < columns; ++column)
+      result[column] += lhs[k] * rhs[k * stride + column];
+}
+
+/// The threads end with the call, so that a process may fork afterwards.
+void forEachInParallel(int64_t tasks, int64_t multiplyAdds,
+                       function_ref<void(int64_t)> body) {
+  constexpr int64_t worthAThread = 1 << 24;
+  if (multiplyAdds < worthAThread)
+    return void(llvm::for_each(llvm::seq(tasks), body));
+  llvm::DefaultThreadPool pool;
+  for (int64_t task = 0; task < tasks; ++task)
+    pool.async(body, task);
+}
+
+Type resultTypeOf(const Literal &factor) {
+  Type type = factor.elementType();
+  return type.isInteger(8) ? sumTypeOf(type) : type;
+}
+
+Literal matmul(const Literal &lhs, const Literal &rhs) {
+  // A strip of rhs this wide stays in the cache while the rows pass over it.
+  constexpr int64_t strip = 256;
+  int64_t rows = lhs.shape().drop_back().back(), depth = lhs.shape().back();
+  int64_t columns = rhs.shape().back();
+  int64_t batches = llvm::product_of(lhs.shape().drop_back(2));
+  Extents shape(lhs.shape());
+  shape.back() = columns;
+  Literal result(resultTypeOf(lhs), shape);
+  auto multiply = [&]<typename T>(T) {
+    std::vector<T> a = lhs.values<T>();
+    int64_t strips = llvm::divideCeil(columns, strip);
+    forEachInParallel(
+        batches * strips, rows * depth * columns * batches, [&](int64_t task) {
+          int64_t batch = task / strips, first = task % strips * strip;
+          int64_t width = std::min(strip, columns - first);
+          std::vector<T> b(depth * width), sums;
+          for (int64_t k = 0; k < depth; ++k)
+            rhs.read<T>((batch * depth + k) * columns + first,
+                        {&b[k * width], size_t(width)});
+          for (int64_t row = batch * rows; row < (batch + 1) * rows; ++row) {
+            sums.assign(width, 0);
+            accumulateRow(a.data() + row * depth, b.data(), sums.data(), depth,
+                          width, width);
+            result.write<T>(row * columns + first, sums);
+          }
+        });
+  };
+  lhs.elementType().isFloat() ? multiply(double()) : multiply(uint64_t());
+  return result;
+}
+
+Literal swapLastAxes(const Literal &source) {
+  Extents shape(source.shape());
+  int64_t rows = shape[shape.size() - 2], columns = shape.back();
+  std::swap(shape[shape.size() - 2], shape.back());
+  Reals from = source.values<double>(), to(from.size());
+  for (int64_t i = 0; i < source.size(); ++i) {
+    int64_t within = i % (rows * columns);
+    to[i - within + within % columns * rows + within / columns] = from[i];
+  }
+  return Literal::from(source.elementType(), shape, to);
+}
+
+Expected<Literal> attention(AttentionOp op, ArrayRef<Literal> operands) {
+  SmallVector<Literal> arguments{
+      matmul(operands[0], swapLastAxes(operands[1]))};
+  llvm::append_range(arguments, operands.drop_front(3));
+  KERF_TRY(Literal scores,
+           evaluateBody(*op.getBody(), arguments, operands[0].elementType(),
+                        arguments.front().shape()));
+  Literal weights =
+      rewriteSlices(scores, std::ssize(scores.shape()) - 1, [&](Reals &row) {
+        softmax(row, /*log=*/false, op.getMaskable());
+        if (op.getSafe() && std::isnan(row.front()))
+          llvm::fill(row, 0);
+      });
+  return matmul(weights, operands[2]);
+}
+
+/// Calls `body` with the numbers of an output pixel, a tap, and the input pixel
+/// under that tap, which is -1 within the padding.
+void slide(const Window &window, ArrayRef<int64_t> before,
+           ArrayRef<int64_t> input, ArrayRef<int64_t> output,
+           function_ref<void(int64_t, int64_t, int64_t)> body) {
+  int64_t pixel = 0;
+  forEachIndex(output.drop_back(), [&](ArrayRef<int64_t> place) {
+    int64_t tapNumber = 0;
+    forEachIndex(window.taps, [&](ArrayRef<int64_t> tap) {
+      int64_t source = place[0];
+      for (int64_t axis = 0; axis < window.rank() && source >= 0; ++axis) {
+        int64_t at = place[axis + 1] * window.strides[axis] +
+                     tap[axis] * window.dilations[axis] - before[axis];
+        int64_t extent = input[axis + 1];
+        source = at >= 0 && at < extent ? source * extent + at : -1;
+      }
+      body(pixel, tapNumber++, source);
+    });
+    ++pixel;
+  });
+}
+
+Literal conv(const Window &window, ArrayRef<int64_t> before,
+             const Literal &source, const Literal &filter,
+             ArrayRef<int64_t> shape) {
+  ArrayRef<int64_t> channels = filter.shape().take_back(3);
+  int64_t inputs = channels[0], groups = channels[1], outputs = channels[2];
+  Reals x = source.values<double>(), w = filter.values<double>();
+  Reals y(llvm::product_of(shape)), zeros(inputs * groups);
+  slide(window, before, source.shape(), shape,
+        [&](int64_t pixel, int64_t tap, int64_t from) {
+          const double *row =
+              from < 0 ? zeros.data() : x.data() + from * inputs * groups;
+          for (int64_t group = 0; group < groups; ++group)
+            accumulateRow(row + group * inputs,
+                          w.data() + (tap * inputs * groups + group) * outputs,
+                          y.data() + (pixel * groups + group) * outputs, inputs,
+                          outputs, groups * outputs);
+        });
+  return Literal::from(resultTypeOf(source), shape, y);
+}
+
+/// The 3x3 filter whose Winograd transform is `transformed`.
+Literal recoverFilter(const Literal &transformed) {
+  ArrayRef<int64_t> shape = transformed.shape();
+  int64_t points = shape[0] * shape[1];
+  Literal recover = Literal::from(
+      transformed.elementType(), {9, points},
+      kroneckerSquare(WinogradMatrices::get(shape[0] - 2).recover));
+  return matmul(recover, transformed.reshaped({points, shape[2] * shape[3]}))
+      .reshaped({3, 3, shape[2], 1, shape[3]});
+}
+
+Literal pool(PoolOp op, ArrayRef<int64_t> before, const Literal &source,
+             ArrayRef<int64_t> shape) {
+  Type type = source.elementType();
+  Combiner combiner = op.getCombiner();
+  int64_t channels = shape.back();
+  return withWideType(type, [&]<typename T>(T) {
+    std::vector<T> x = source.values<T>();
+    std::vector<T> y = identities<T>(combiner, type, shape);
+    slide(op.getWindow(), before, source.shape(), shape,
+          [&](int64_t pixel, int64_t, int64_t from) {
+            for (int64_t c = 0; c < channels && from >= 0; ++c) {
+              T &total = y[pixel * channels + c];
+              total = combine(combiner, total, x[from * channels + c]);
+            }
+          });
+    return Literal::from(type, shape, y);
+  });
+}
+
+/// Calls `body` for each slice of `shape` along `axis`, with a function from a
+/// position in the slice, and the axis' extent, to an element's number.
+using Locator = function_ref<int64_t(int64_t position, int64_t extent)>;
+void forEachSlice(ArrayRef<int64_t> shape, int64_t axis,
+                  function_ref<void(Locator)> body) {
+  int64_t inner = llvm::product_of(shape.drop_front(axis + 1));
+  for (int64_t slice = 0;
+       slice < llvm::product_of(shape.take_front(axis)) * inner; ++slice)
+    body([&](int64_t position, int64_t extent) {
+      return (slice / inner * extent + position) * inner + slice % inner;
+    });
+}
+
+Literal scan(ScanOp op, const Literal &source) {
+  int64_t n = source.shape()[op.getAxis()];
+  return withWideType(source.elementType(), [&]<typename T>(T) {
+    std::vector<T> x = source.values<T>();
+    forEachSlice(source.shape(), op.getAxis(), [&](Locator at) {
+      for (int64_t i = 1; i < n; ++i)
+        x[at(i, n)] = combine(op.getCombiner(), x[at(i - 1, n)], x[at(i, n)]);
+    });
+    return Literal::from(source.elementType(), source.shape(), x);
+  });
+}
+
+Literal sort(SortOp op, const Literal &source, ArrayRef<int64_t> shape) {
+  int64_t n = source.shape()[op.getAxis()], kept = shape[op.getAxis()];
+  return withWideType(source.elementType(), [&]<typename T>(T) {
+    std::vector<T> x = source.values<T>();
+    std::vector<int64_t> result(llvm::product_of(shape));
+    forEachSlice(source.shape(), op.getAxis(), [&](Locator at) {
+      Axes order = axisRange(0, n);
+      llvm::stable_sort(order, [&](int64_t i, int64_t j) {
+        T a = x[at(op.getDescending() ? j : i, n)],
+          b = x[at(op.getDescending() ? i : j, n)];
+        return a < b || (!std::isnan(double(a)) && std::isnan(double(b)));
+      });
+      for (int64_t i = 0; i < kept; ++i)
+        result[at(i, kept)] = order[i];
+    });
+    return Literal::from(elementTypeOf(op), shape, result);
+  });
+}
+
+Expected<Literal> scatter(ScatterOp op, ArrayRef<Literal> operands) {
+  const Literal &source = operands[0];
+  int64_t n = source.shape()[op.getAxis()],
+          count = operands[1].shape()[op.getAxis()];
+  std::vector<int64_t> indices = operands[1].values<int64_t>();
+  for (int64_t &index : indices)
+    KERF_CHECK(resolveIndex(index, n));
+  return withWideType(source.elementType(), [&]<typename T>(T) {
+    std::vector<T> x = source.values<T>(), updates = operands[2].values<T>();
+    forEachSlice(source.shape(), op.getAxis(), [&](Locator at) {
+      for (int64_t i = 0; i < count; ++i) {
+        T &target = x[at(indices[at(i, count)], n)],
+          update = updates[at(i, count)];
+        target = op.getCombiner() ? combine(*op.getCombiner(), target, update)
+                                  : update;
+      }
+    });
+    return Literal::from(source.elementType(), source.shape(), x);
+  });
+}
+
+Literal suppress(const Literal &candidates, const Literal &conflicts) {
+  Literal kept = candidates.copy();
+  int64_t n = kept.shape().back();
+  for (int64_t i = 0; i < kept.size(); ++i)
+    for (int64_t later = i % n + 1; later < n && kept.data()[i]; ++later)
+      if (conflicts.data()[i * n + later])
+        kept.data()[i - i % n + later] = 0;
+  return kept;
+}
+
+} // namespace
+
+Expected<Literal> evaluateAnchor(Operation *op, ArrayRef<Literal> operands,
+                                 ArrayRef<int64_t> shape,
+                                 ArrayRef<int64_t> before) {
+  const Literal &source = operands.front();
+  return TypeSwitch<Operation *, Expected<Literal>>(op)
+      .Case([&](ReduceOp op) { return reduce(op, source, shape); })
+      .Case([&](SoftmaxOp op) {
+        return rewriteSlices(source, op.getAxes(), [&](Reals &slice) {
+          softmax(slice, op.getLog(), op.getMaskable());
+        });
+      })
+      .Case([&](NormOp op) {
+        return rewriteSlices(source, op.getAxes(), [&](Reals &slice) {
+          normalize(slice, op.getCentered(), op.getEpsilon().convertToDouble());
+        });
+      })
+      .Case([&](MatmulOp) { return matmul(source, operands[1]); })
+      .Case([&](AttentionOp op) { return attention(op, operands); })
+      .Case([&](ConvOp op) {
+        return conv(op.getWindow(), before, source, operands[1], shape);
+      })
+      .Case([&](WinogradOp op) {
+        return conv(op.getWindow(), before, source, recoverFilter(operands[1]),
+                    shape);
+      })
+      .Case([&](PoolOp op) { return pool(op, before, source, shape); })
+      .Case([&](ScanOp op) { return scan(op, source); })
+      .Case([&](SortOp op) { return sort(op, source, shape); })
+      .Case([&](ScatterOp op) { return scatter(op, operands); })
+      .Case([&](SuppressOp) { return suppress(source, operands[1]); })
+      .DefaultUnreachable("not an anchor");
+}
+
+} // namespace kerf

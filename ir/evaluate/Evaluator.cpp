@@ -1,0 +1,301 @@
+// Walks the graph, and evaluates the operations that only move elements.
+
+#include "ir/evaluate/Evaluator.h"
+
+#include "llvm/ADT/SetVector.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace kerf {
+namespace {
+
+using Extents = SmallVector<int64_t, 4>;
+
+/// A rectangular selection of a literal's elements.
+struct Strided {
+  const Literal &literal;
+  int64_t offset;
+  Extents strides;
+};
+
+/// The part of `literal` that starts at `corner`.
+Strided blockAt(const Literal &literal, ArrayRef<int64_t> corner = {}) {
+  Strided block{literal, 0, Extents(literal.shape().size())};
+  int64_t stride = 1;
+  for (int64_t axis = std::ssize(block.strides) - 1; axis >= 0; --axis) {
+    block.strides[axis] = stride;
+    block.offset += corner.empty() ? 0 : corner[axis] * stride;
+    stride *= literal.shape()[axis];
+  }
+  return block;
+}
+
+/// All weights pass through here, so the last axis has a loop of its own.
+void copy(const Strided &from, const Strided &to, ArrayRef<int64_t> shape) {
+  if (llvm::is_contained(shape, 0))
+    return;
+  size_t inner = shape.size();
+  while (inner > 0 && shape[inner - 1] == 1)
+    --inner;
+  int64_t count = inner ? shape[inner - 1] : 1;
+  int64_t readStep = inner ? from.strides[inner - 1] : 0;
+  int64_t writeStep = inner ? to.strides[inner - 1] : 0;
+  withStorageType(to.literal.elementType(), [&]<typename T>(T) {
+    constexpr int64_t width = sizeof(T);
+    forEachIndex(shape.take_front(inner ? inner - 1 : 0), [&](auto index) {
+      const char *read = from.literal.data() + from.offset * width;
+      char *write = to.literal.data() + to.offset * width;
+      for (auto [axis, position] : llvm::enumerate(index)) {
+        read += position * from.strides[axis] * width;
+        write += position * to.strides[axis] * width;
+      }
+      for (int64_t i = 0; i < count; ++i)
+        std::memcpy(write + i * writeStep * width, read + i * readStep * width,
+                    width);
+    });
+  });
+}
+
+int64_t valueAt(const SymInt &formula, ArrayRef<int64_t> index) {
+  return formula.evaluate([&](const Atom &symbol) { return index[symbol.id]; });
+}
+
+/// Fills `result` with the elements of `source` at the positions given.
+void collect(const Literal &source, Literal &result,
+             function_ref<int64_t(ArrayRef<int64_t>)> positionOf) {
+  int64_t width = byteWidthOf(source.elementType());
+  char *write = result.data();
+  forEachIndex(result.shape(), [&](ArrayRef<int64_t> index) {
+    std::memcpy(write, source.data() + positionOf(index) * width, width);
+    write += width;
+  });
+}
+
+Literal view(const Literal &source, ArrayRef<SymInt> map, Literal result) {
+  SymInt position = linearize(map, join(source.shape()));
+  Strided from{source, valueAt(position, Extents(result.shape().size())), {}};
+  for (size_t axis = 0; axis < result.shape().size(); ++axis) {
+    std::optional<SymInt> stride = strideOf(position, mapVariable(axis));
+    if (!stride || !stride->isConstant()) {
+      collect(source, result, [&](auto i) { return valueAt(position, i); });
+      return result;
+    }
+    from.strides.push_back(stride->constantTerm());
+  }
+  copy(from, blockAt(result), result.shape());
+  return result;
+}
+
+Literal stretch(const Literal &source, Literal result) {
+  Strided from = blockAt(source);
+  for (auto [stride, extent] : llvm::zip(from.strides, source.shape()))
+    stride = extent == 1 ? 0 : stride;
+  copy(from, blockAt(result), result.shape());
+  return result;
+}
+
+Expected<Literal> gather(const Literal &source, const Literal &indices,
+                         ArrayRef<SymInt> map, int64_t axis, Literal result) {
+  int64_t extent = source.shape()[axis];
+  std::vector<int64_t> picks = indices.values<int64_t>();
+  for (int64_t &pick : picks)
+    KERF_CHECK(resolveIndex(pick, extent));
+  SymInt base = linearize(mergeAxes(map, {0}, axis), join(source.shape()));
+  int64_t stride = blockAt(source).strides[axis], next = 0;
+  collect(source, result, [&](ArrayRef<int64_t> index) {
+    return valueAt(base, index) + picks[next++] * stride;
+  });
+  return result;
+}
+
+Literal concat(ArrayRef<Literal> parts, int64_t axis, Literal result) {
+  Extents corner(result.shape().size());
+  for (const Literal &part : parts) {
+    copy(blockAt(part), blockAt(result, corner), part.shape());
+    corner[axis] += part.shape()[axis];
+  }
+  return result;
+}
+
+Type computedType(Type elementType) {
+  return elementType.isFloat() ? scalarTypeOf(elementType) : elementType;
+}
+
+/// The operations that `values` need beyond what is `known`, in order.
+std::vector<Operation *> neededFor(ValueRange values,
+                                   const DenseMap<Value, Literal> &known) {
+  llvm::SetVector<Operation *, std::vector<Operation *>> needed;
+  auto need = [&](ValueRange operands) {
+    for (Value operand : operands)
+      if (!known.contains(operand)) {
+        assert(operand.getDefiningOp() && "arguments must be bound");
+        needed.insert(operand.getDefiningOp());
+      }
+  };
+  need(values);
+  for (size_t next = 0; next < needed.size(); ++next)
+    need(needed[next]->getOperands());
+  std::vector<Operation *> order = needed.takeVector();
+  llvm::sort(order, [](auto *a, auto *b) { return a->isBeforeInBlock(b); });
+  return order;
+}
+
+} // namespace
+
+void forEachIndex(ArrayRef<int64_t> shape,
+                  function_ref<void(ArrayRef<int64_t>)> body) {
+  Extents index(shape.size());
+  for (int64_t left = llvm::product_of(shape); left > 0; --left) {
+    body(index);
+    for (int64_t axis = std::ssize(shape) - 1;
+         axis >= 0 && ++index[axis] == shape[axis]; --axis)
+      index[axis] = 0;
+  }
+}
+
+Error resolveIndex(int64_t &index, int64_t extent) {
+  if (index < -extent || index >= extent)
+    return makeError("index {} is out of range for an axis of extent {}", index,
+                     extent);
+  index += index < 0 ? extent : 0;
+  return Error::success();
+}
+
+SymInt bindDimensions(const SymInt &value, const DimensionSizes &sizes) {
+  return value.substitute([&](const Atom &symbol) -> std::optional<SymInt> {
+    auto found = sizes.find(symbol.name);
+    if (symbol.kind != Atom::Kind::Dimension || found == sizes.end())
+      return std::nullopt;
+    return found->second;
+  });
+}
+
+Extents Evaluator::resolve(ArrayRef<SymInt> shape) const {
+  return llvm::map_to_vector<4>(shape, [&](const SymInt &extent) {
+    return extent.evaluate(
+        [&](const Atom &symbol) { return sizes.at(symbol.name); });
+  });
+}
+
+Error Evaluator::bind(Value value, Literal literal) {
+  ArrayRef<SymInt> shape = shapeOf(value);
+  for (auto [extent, size] : llvm::zip(shape, literal.shape())) {
+    const Atom *symbol = extent.asAtom();
+    if (!symbol || symbol->kind != Atom::Kind::Dimension)
+      continue;
+    if (size < symbol->sizes.min || size > symbol->sizes.max)
+      return makeError("dimension '{}' is {}, but must be from {} to {}",
+                       symbol->name, size, symbol->sizes.min,
+                       symbol->sizes.max);
+    sizes.emplace(symbol->name, size);
+  }
+  if (literal.elementType() != elementTypeOf(value) ||
+      literal.shape().size() != shape.size() ||
+      literal.shape() != ArrayRef<int64_t>(resolve(shape)))
+    return makeError("is {}, but must be {}", toString(literal.tensorType()),
+                     toString(typeOf(value)));
+  bound[value] = std::move(literal);
+  return Error::success();
+}
+
+Expected<Literal> Evaluator::apply(Operation *op,
+                                   std::vector<Literal> operands) const {
+  Type type = elementTypeOf(op->getResult(0));
+  if (isa<ViewOp, ReshapeOp, StretchOp, PadOp, GatherOp>(op)) {
+    type = operands[0].elementType();
+  } else if (!isa<KernelOp>(op)) {
+    type = computedType(type);
+    if (!isa<MapOp>(op))
+      for (Literal &operand : operands)
+        operand = operand.converted(computedType(operand.elementType()));
+  }
+  Extents shape = resolve(shapeOf(op->getResult(0)));
+  auto bindAll = [&](ArrayRef<SymInt> map) {
+    return llvm::map_to_vector<4>(
+        map, [&](const SymInt &x) { return bindDimensions(x, sizes); });
+  };
+  return TypeSwitch<Operation *, Expected<Literal>>(op)
+      .Case(
+          [&](ConstantOp op) { return Literal::fromAttribute(op.getValue()); })
+      .Case(
+          [&](FillOp op) { return Literal::splat(type, shape, op.getValue()); })
+      .Case([&](IotaOp op) {
+        SymInt formula = bindAll(op.getFormula()).front();
+        std::vector<int64_t> values;
+        forEachIndex(shape,
+                     [&](auto i) { values.push_back(valueAt(formula, i)); });
+        return Literal::from(type, shape, values);
+      })
+      .Case([&](SizesOp op) {
+        return Literal::from(type, shape,
+                             ArrayRef(resolve(op.getValues())).vec());
+      })
+      .Case([&](ReshapeOp) { return operands[0].reshaped(shape); })
+      .Case([&](ViewOp op) {
+        return view(operands[0], bindAll(op.getMap()), {type, shape});
+      })
+      .Case([&](StretchOp) { return stretch(operands[0], {type, shape}); })
+      .Case([&](ConcatOp op) {
+        return concat(operands, int64_t(op.getAxis()), {type, shape});
+      })
+      .Case([&](PadOp op) {
+        Literal result = Literal::splat(type, shape, op.getValue());
+        copy(blockAt(operands[0]), blockAt(result, resolve(op.getBefore())),
+             operands[0].shape());
+        return result;
+      })
+      .Case([&](GatherOp op) {
+        return gather(operands[0], operands[1], bindAll(op.getMap()),
+                      int64_t(op.getAxis()), {type, shape});
+      })
+      .Case([&](MapOp op) {
+        return evaluateBody(*op.getBody(), operands, type, shape);
+      })
+      .Case([&](KernelOp op) {
+        Evaluator inner(sizes);
+        for (auto [argument, operand] :
+             llvm::zip(op.getBody()->getArguments(), operands))
+          inner.bound[argument] = operand;
+        return inner.evaluate(op.getYielded());
+      })
+      .Case<ConvOp, WinogradOp, PoolOp>([&](auto op) {
+        return evaluateAnchor(op, operands, shape, resolve(op.getBefore()));
+      })
+      .Default(
+          [&](Operation *) { return evaluateAnchor(op, operands, shape, {}); });
+}
+
+Expected<std::vector<Literal>> Evaluator::evaluate(ValueRange values) {
+  std::vector<Operation *> order = neededFor(values, bound);
+  DenseMap<Value, unsigned> usesLeft;
+  for (Value value : values)
+    ++usesLeft[value];
+  for (Operation *op : order)
+    for (Value operand : op->getOperands())
+      ++usesLeft[operand];
+
+  DenseMap<Value, Literal> live;
+  auto take = [&](ValueRange wanted) {
+    std::vector<Literal> taken;
+    for (Value value : wanted) {
+      taken.push_back(bound.contains(value) ? bound[value] : live[value]);
+      if (--usesLeft[value] == 0)
+        live.erase(value);
+    }
+    return taken;
+  };
+  for (Operation *op : order) {
+    KERF_TRY(Literal result, apply(op, take(op->getOperands())));
+    live[op->getResult(0)] = std::move(result);
+  }
+  std::vector<Literal> results = take(values);
+  for (auto [result, value] : llvm::zip(results, values))
+    result = result.converted(elementTypeOf(value));
+  return results;
+}
+
+Expected<Literal> Evaluator::evaluate(Value value) {
+  KERF_TRY(std::vector<Literal> results, evaluate(ValueRange(value)));
+  return results.front();
+}
+
+} // namespace kerf

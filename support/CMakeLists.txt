@@ -1,0 +1,1 @@
+kerf_library(KerfSupport SOURCES Files.cpp)

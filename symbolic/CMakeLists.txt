@@ -1,0 +1,5 @@
+kerf_library(KerfSymbolic USES KerfSupport SOURCES
+  Shape.cpp
+  SymInt.cpp
+  SymIntBounds.cpp
+  SymIntDivision.cpp)

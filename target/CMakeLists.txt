@@ -1,0 +1,1 @@
+kerf_library(KerfTarget USES KerfSupport SOURCES Target.cpp)

@@ -1,0 +1,180 @@
+#include "target/Target.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/TargetParser/AArch64TargetParser.h"
+#include "llvm/TargetParser/Host.h"
+#include "llvm/TargetParser/Triple.h"
+#include "llvm/TargetParser/X86TargetParser.h"
+
+#include <unistd.h>
+
+namespace kerf {
+
+/// The x86 extensions that kernels gain from. Code is limited to these,
+/// whatever else the CPU has, so that the runtime's check of them is complete.
+static constexpr StringLiteral usefulX86Features[] = {
+    "sse3",     "ssse3",    "sse4.1",     "sse4.2",     "avx",     "avx2",
+    "fma",      "f16c",     "bmi",        "bmi2",       "avx512f", "avx512dq",
+    "avx512bw", "avx512vl", "avx512vnni", "avx512bf16", "avxvnni"};
+
+static Target x86Target(StringRef cpu, function_ref<bool(StringRef)> has) {
+  Target target{.triple = "x86_64-unknown-linux-gnu", .cpu = cpu.str()};
+  for (StringRef feature : usefulX86Features)
+    if (has(feature))
+      target.features.push_back(feature.str());
+  if (target.has("avx512vl")) {
+    target.vectorBytes = 64;
+    target.vectorRegisters = 32;
+    target.l2Bytes = 1 << 20;
+  } else if (target.has("avx")) {
+    target.vectorBytes = 32;
+  }
+  return target;
+}
+
+static Target armTarget(StringRef cpu) {
+  return {.triple = "aarch64-unknown-linux-gnu",
+          .cpu = cpu.str(),
+          .features = {"neon"},
+          .vectorRegisters = 32};
+}
+
+static Target hostTarget() {
+  StringRef cpu = llvm::sys::getHostCPUName();
+  llvm::StringMap<bool> features = llvm::sys::getHostCPUFeatures();
+  Target target =
+      llvm::Triple(llvm::sys::getProcessTriple()).isAArch64()
+          ? armTarget(cpu)
+          : x86Target(cpu, [&](StringRef f) { return features.lookup(f); });
+  if (long bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0)
+    target.l1Bytes = bytes;
+  if (long bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0)
+    target.l2Bytes = bytes;
+  return target;
+}
+
+Expected<Target> Target::forArch(StringRef arch) {
+  if (arch == "native")
+    return hostTarget();
+  if (llvm::X86::parseArchX86(arch, /*Only64Bit=*/true) != llvm::X86::CK_None) {
+    SmallVector<StringRef> named;
+    llvm::X86::getFeaturesForCPU(arch, named);
+    llvm::StringMap<bool> features;
+    for (StringRef feature : named) {
+      features[feature] = true;
+      llvm::X86::updateImpliedFeatures(feature, /*Enabled=*/true, features);
+    }
+    return x86Target(arch, [&](StringRef f) { return features.lookup(f); });
+  }
+  if (arch == "aarch64" || llvm::AArch64::parseCpu(arch))
+    return armTarget(arch == "aarch64" ? "generic" : arch);
+  return makeError("unknown architecture '{}'; wanted native, x86-64-v3, "
+                   "x86-64-v4, aarch64 or an LLVM CPU name",
+                   arch);
+}
+
+Target Target::forGpu(Gpu gpu) {
+  Target target = hostTarget().isX86()
+                      ? x86Target("x86-64", [](StringRef) { return false; })
+                      : armTarget("generic");
+  target.gpu = std::move(gpu);
+  return target;
+}
+
+std::string Target::str() const {
+  if (gpu)
+    return precision == Precision::TF32 ? "cuda tf32" : "cuda f32";
+  return formatText("{} l1={} l2={} {}", cpu, l1Bytes, l2Bytes,
+                    llvm::join(features, " "));
+}
+
+Expected<Target> Target::parse(StringRef text) {
+  if (text == "cuda f32" || text == "cuda tf32")
+    return forGpu(llvm::cantFail(Gpu::forArchitectures("all")));
+  SmallVector<StringRef> words(llvm::split(text, ' '));
+  Target target = llvm::is_contained(words, "neon")
+                      ? armTarget(words[0])
+                      : x86Target(words[0], [&](StringRef feature) {
+                          return llvm::is_contained(words, feature);
+                        });
+  auto isCache = [](StringRef word, int64_t &bytes) {
+    return llvm::to_integer(word.split('=').second, bytes, 10) &&
+           bytes >= 1 << 10 && bytes <= 1 << 30;
+  };
+  if (words.size() < 3 || !isCache(words[1], target.l1Bytes) ||
+      !isCache(words[2], target.l2Bytes) || target.str() != text)
+    return makeError("'{}' does not describe a target", text);
+  return target;
+}
+
+bool Target::runsHere() const {
+  Target host = hostTarget();
+  return host.triple == triple &&
+         llvm::all_of(features,
+                      [&](StringRef feature) { return host.has(feature); });
+}
+
+bool Target::has(StringRef feature) const {
+  return llvm::is_contained(features, feature);
+}
+
+//===- Precision ----------------------------------------------------------===//
+
+static constexpr StringLiteral precisionNames[] = {"f32", "tf32", "f16",
+                                                   "bf16"};
+
+Expected<Precision> precisionNamed(StringRef name) {
+  const StringLiteral *found = llvm::find(precisionNames, name);
+  if (found == std::end(precisionNames))
+    return makeError("unknown precision '{}'; wanted f32, tf32, f16 or bf16",
+                     name);
+  return Precision(found - precisionNames);
+}
+
+StringRef precisionName(Precision precision) {
+  return precisionNames[int(precision)];
+}
+
+//===- GPUs ---------------------------------------------------------------===//
+
+/// The cards are the A100, A10, L4, H100, B200 and RTX 5080.
+static constexpr struct {
+  int64_t number, sharedKibibytes, multiprocessors;
+} gpuArchitectures[] = {{80, 163, 108}, {86, 99, 72},    {89, 99, 58},
+                        {90, 227, 132}, {100, 227, 148}, {120, 99, 84}};
+
+Expected<Gpu> Gpu::forArchitectures(StringRef list) {
+  SmallVector<StringRef> unknown(llvm::split(list, ','));
+  Gpu gpu{.sharedBytes = INT64_MAX};
+  for (auto [number, sharedKibibytes, multiprocessors] : gpuArchitectures) {
+    std::string name = formatText("sm_{}", number);
+    if (list != "all" && !llvm::is_contained(unknown, name))
+      continue;
+    llvm::erase(unknown, name);
+    gpu.architectures.push_back(number);
+    gpu.sharedBytes = std::min(gpu.sharedBytes, sharedKibibytes << 10);
+    gpu.multiprocessors = std::max(gpu.multiprocessors, multiprocessors);
+  }
+  if (list != "all" && !unknown.empty())
+    return makeError(
+        "unknown CUDA architecture '{}'; wanted native, all, or some of {}",
+        unknown.front(),
+        llvm::join(llvm::cantFail(forArchitectures("all")).names(), ","));
+  return gpu;
+}
+
+int64_t Gpu::architectureFor(int64_t capability) {
+  for (const auto &known : llvm::reverse(gpuArchitectures))
+    if (known.number <= capability)
+      return known.number;
+  return 0;
+}
+
+SmallVector<std::string> Gpu::names() const {
+  return llvm::map_to_vector(architectures, [](int64_t number) {
+    return formatText("sm_{}", number);
+  });
+}
+
+} // namespace kerf

@@ -1,0 +1,71 @@
+// The machine that code is generated for.
+
+#pragma once
+
+#include "support/Support.h"
+
+namespace kerf {
+
+/// The arithmetic of an f32 model's contractions.
+enum class Precision : uint8_t { F32, TF32, F16, BF16 };
+Expected<Precision> precisionNamed(StringRef name);
+StringRef precisionName(Precision precision);
+
+/// The NVIDIA GPUs that code is generated for.
+struct Gpu {
+  /// In ascending order. 86 is sm_86.
+  SmallVector<int64_t> architectures;
+  /// The most that a block can have on all of them.
+  int64_t sharedBytes = 0;
+  /// Of a typical card, which default schedules are chosen for.
+  int64_t multiprocessors = 0;
+
+  static constexpr int64_t warpSize = 32;
+  /// What all architectures have. Default schedules keep to it, as code for one
+  /// may come to run on a later one.
+  static constexpr int64_t portableSharedBytes = 99 << 10;
+
+  /// `list` is such as "sm_80,sm_90", or "all".
+  static Expected<Gpu> forArchitectures(StringRef list);
+  /// The architecture whose code suits a device; 0 if it is too old.
+  static int64_t architectureFor(int64_t capability);
+  SmallVector<std::string> names() const;
+};
+
+struct Target {
+  std::string triple;
+  /// LLVM's name for the CPU, and the features that code may use, such as
+  /// "avx2". The library checks for them when it is opened.
+  std::string cpu;
+  SmallVector<std::string> features;
+
+  int64_t vectorBytes = 16;
+  int64_t vectorRegisters = 16;
+  /// What one core can count on, in bytes.
+  int64_t l1Bytes = 32 << 10, l2Bytes = 512 << 10;
+  /// The number of threads that schedules are chosen for.
+  int64_t threads = 1;
+
+  /// If there is one, it runs the kernels, and the CPU only launches them.
+  std::optional<Gpu> gpu;
+  Precision precision = Precision::F32;
+
+  /// For `gpu`, beside any CPU of this machine's kind.
+  static Target forGpu(Gpu gpu);
+  /// `arch` is "native", "aarch64" or an LLVM CPU name, such as "x86-64-v3".
+  static Expected<Target> forArch(StringRef arch);
+
+  /// What a timing depends on, but for the device and the threads. Of a GPU
+  /// target, that is only its precision.
+  std::string str() const;
+  static Expected<Target> parse(StringRef text);
+
+  bool isX86() const { return StringRef(triple).starts_with("x86_64"); }
+  bool has(StringRef feature) const;
+  /// Whether this machine's CPU can run the code.
+  bool runsHere() const;
+  /// The number of f32 elements in a vector register.
+  int64_t lanes() const { return vectorBytes / 4; }
+};
+
+} // namespace kerf

@@ -1,0 +1,38 @@
+#include "codegen/library/Description.h"
+#include "tools/kerf/Commands.h"
+
+#include "llvm/Support/FileSystem.h"
+
+namespace kerf {
+
+Error compileCommand(const Invocation &invocation) {
+  if (llvm::sys::fs::equivalent(invocation.output, invocation.file))
+    return makeError("{}: the output would replace the model",
+                     invocation.output);
+  Foreground foreground;
+  KERF_TRY(auto compilation,
+           Compilation::open(invocation.file,
+                             foreground.watching(invocation.compile)));
+  if (!invocation.emit.empty()) {
+    KERF_TRY(std::string text, compilation->text(invocation.emit));
+    foreground.bar.clear();
+    if (invocation.output != "-")
+      return writeFile(invocation.output, text);
+    llvm::outs() << text;
+    return Error::success();
+  }
+  KERF_CHECK(compilation->writeLibraryAndHeader(invocation.output));
+  foreground.bar.clear();
+  KERF_TRY(func::FuncOp model, compilation->planned());
+  auto kernels = kernelsOf(model);
+  size_t tuned = llvm::count_if(kernels, isTuned);
+  size_t kept = llvm::count_if(
+      kernels, [](KernelOp op) { return op->hasAttr(keptDefaultAttribute); });
+  llvm::errs() << formatText(
+      "wrote {}: {} kernels, {} tuned and {} with default schedules{}\n",
+      invocation.output, kernels.size(), tuned, kernels.size() - tuned,
+      kept > 0 ? formatText(", of which tuning kept {}", kept) : "");
+  return Error::success();
+}
+
+} // namespace kerf

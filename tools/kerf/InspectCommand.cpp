@@ -1,0 +1,121 @@
+#include "codegen/library/Description.h"
+#include "tools/kerf/Commands.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+namespace kerf {
+namespace {
+
+namespace json = llvm::json;
+
+/// All that can be said of a model that does not import: what the file
+/// declares.
+json::Array describeDeclared(ArrayRef<onnx::ValueInfo> values) {
+  json::Array tensors;
+  for (const onnx::ValueInfo &value : values) {
+    json::Array shape;
+    for (const onnx::Dimension &dimension :
+         value.shape.value_or(std::vector<onnx::Dimension>()))
+      shape.push_back(dimension.size >= 0 ? json::Value(dimension.size)
+                                          : toJsonText(dimension.name));
+    tensors.push_back(
+        json::Object{{"name", toJsonText(value.name)},
+                     {"dtype", onnx::dataTypeName(value.dataType)},
+                     {"shape", std::move(shape)}});
+  }
+  return tensors;
+}
+
+Expected<json::Value> describe(const Invocation &invocation) {
+  if (isLibraryFile(invocation.file))
+    return readDescription(invocation.file);
+  KERF_TRY(onnx::Model file, onnx::Model::read(invocation.file));
+  json::Array unsupported;
+  for (const auto &[name, nodes] : unsupportedOperators(file))
+    unsupported.push_back(json::Object{
+        {"operator", toJsonText(name)},
+        {"nodes", json::Array(llvm::map_range(nodes, toJsonText))}});
+  json::Object description{{"inputs", describeDeclared(callerInputs(file))},
+                           {"outputs", describeDeclared(file.graph.outputs)}};
+  if (unsupported.empty() || !invocation.compile.from.empty() ||
+      !invocation.compile.to.empty()) {
+    KERF_TRY(auto compilation,
+             Compilation::open(invocation.file, invocation.compile));
+    KERF_TRY(func::FuncOp model, compilation->planned());
+    description = describeModel(model, compilation->target());
+  }
+  description["unsupported_operators"] = std::move(unsupported);
+  return description;
+}
+
+std::string joined(const json::Array *strings) {
+  SmallVector<StringRef> all;
+  for (size_t i = 0; strings && i < strings->size(); ++i)
+    all.push_back((*strings)[i].getAsString().value_or(""));
+  return llvm::join(all, ", ");
+}
+
+void print(const json::Value &description) {
+  llvm::raw_ostream &out = llvm::outs();
+  auto text = [](const json::Object *object, StringRef key) {
+    return object->getString(key).value_or("");
+  };
+  auto number = [](const json::Object *object, StringRef key) {
+    return object->getInteger(key).value_or(0);
+  };
+  for (StringRef role : {"input", "output"})
+    for (const json::Object *tensor : objectsIn(description, role.str() + "s"))
+      out << formatText("{} {}: {}\n", role, text(tensor, "name"),
+                        typeText(*tensor));
+  for (const json::Object *size : objectsIn(description, "dimensions"))
+    out << formatText("dimension {}: from {} to {}, typically {}\n",
+                      text(size, "name"), number(size, "min"),
+                      number(size, "max"), number(size, "typical"));
+  for (const json::Object *lacking :
+       objectsIn(description, "unsupported_operators"))
+    out << formatText("unsupported operator {}: {}\n",
+                      text(lacking, "operator"),
+                      joined(lacking->getArray("nodes")));
+  const json::Object *target = description.getAsObject()->getObject("target");
+  if (target && text(target, "kind") == "cuda")
+    out << formatText("target: cuda ({}), precision {}\n",
+                      joined(target->getArray("architectures")),
+                      text(target, "precision"));
+  else if (target)
+    out << formatText("target: {} ({}), scheduled for {} threads\n",
+                      text(target, "cpu"), joined(target->getArray("features")),
+                      number(target, "threads"));
+  if (const json::Object *memory =
+          description.getAsObject()->getObject("memory"))
+    out << formatText(
+        "memory: {0:N} bytes of weights, {1:N} of arena at typical sizes\n",
+        number(memory, "weight_bytes"), number(memory, "arena_bytes"));
+  for (auto [position, kernel] :
+       llvm::enumerate(objectsIn(description, "kernels"))) {
+    out << formatText(
+        "kernel {}: {} -> {}\n    {}{}\n", position, text(kernel, "label"),
+        typeText(*kernel), text(kernel, "schedule"),
+        kernel->getBoolean("tuned").value_or(false) ? " (tuned)"
+        : kernel->get("record") ? " (the default, which tuning kept)"
+                                : "");
+    if (const json::Object *code = kernel->getObject("cuda"))
+      out << formatText("    {} blocks of {} threads, {} registers, {} bytes "
+                        "spilled, {} shared\n",
+                        number(code, "blocks"), number(code, "threads"),
+                        number(code, "registers"), number(code, "spill_bytes"),
+                        number(code, "shared_bytes"));
+  }
+}
+
+} // namespace
+
+Error inspectCommand(const Invocation &invocation) {
+  KERF_TRY(json::Value description, describe(invocation));
+  if (invocation.json)
+    llvm::outs() << formatText("{0:2}\n", description);
+  else
+    print(description);
+  return Error::success();
+}
+
+} // namespace kerf
