@@ -38,7 +38,7 @@ std::string timeOfDay() {
   std::tm parts{};
   char text[32];
   std::strftime(text, sizeof text, "%FT%T", gmtime_r(&now.tv_sec, &parts));
-  return formatText("{0}.{1,0+6}Z", StringRef(text), now.tv_nsec / 1000);
+  return formatText("{}.{:06}Z", StringRef(text), now.tv_nsec / 1000);
 }
 
 /// The multiply-adds and the elements of a kernel, at the sizes of its trials.

@@ -20,7 +20,7 @@ void ProgressBar::showTuning(const TuningReport &report, double budget) {
 
 void ProgressBar::show(double done, double secondsLeft, StringRef status) {
   constexpr int width = 20, linesInLog = 5;
-  std::string text = formatText("{0,3:f0}%, {1:f0} s left: {2}", 100 * done,
+  std::string text = formatText("{0:>3.0f}%, {1:.0f} s left: {2}", 100 * done,
                                 secondsLeft, status);
   if (isTerminal) {
     std::string bar(size_t(done * width), '#');
@@ -39,8 +39,8 @@ void ProgressBar::clear() {
 }
 
 std::string durationText(double seconds) {
-  return seconds < 1e-3 ? formatText("{0:f1} us", seconds * 1e6)
-                        : formatText("{0:f2} ms", seconds * 1e3);
+  return seconds < 1e-3 ? formatText("{0:.1f} us", seconds * 1e6)
+                        : formatText("{0:.2f} ms", seconds * 1e3);
 }
 
 } // namespace kerf

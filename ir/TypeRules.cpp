@@ -46,7 +46,7 @@ Error validAxes(ArrayRef<int64_t> axes, Value source) {
   for (int64_t axis : axes)
     if (std::exchange(previous, axis) >= axis || axis >= rank)
       return makeError("axes [{}] must be ascending and below the rank, {}",
-                       llvm::make_range(axes.begin(), axes.end()), rank);
+                       joinText(axes), rank);
   return Error::success();
 }
 

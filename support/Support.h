@@ -2,9 +2,10 @@
 
 #pragma once
 
+#include "support/Format.h"
+
 #include "mlir/Support/LLVM.h"
 #include "llvm/Support/Error.h"
-#include "llvm/Support/FormatVariadic.h"
 
 #include <string>
 
@@ -14,14 +15,9 @@ using namespace mlir;
 using llvm::Error;
 using llvm::Expected;
 
-template <typename... Args>
-std::string formatText(const char *pattern, const Args &...args) {
-  return llvm::formatv(pattern, args...).str();
-}
-
 /// An error for the user to read. It names what was found and what was wanted.
 template <typename... Args>
-Error makeError(const char *pattern, const Args &...args) {
+Error makeError(FormatString<Args...> pattern, const Args &...args) {
   return llvm::createStringError(kerf::formatText(pattern, args...));
 }
 

@@ -137,7 +137,7 @@ Error Specimen::check(StringRef elements) const {
                                     elements.data()),
                     expected);
   if (error > tolerance)
-    return makeError("wrong result: off by {0:e1} of the largest element",
+    return makeError("wrong result: off by {0:.1e} of the largest element",
                      error);
   return Error::success();
 }

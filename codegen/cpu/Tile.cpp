@@ -130,7 +130,7 @@ void emitTile(Emitter &e, const Tile &tile, int64_t rows,
 LLVM::LLVMFuncOp tileFunction(Emitter &caller, const Tile &tile, int64_t rows,
                               std::optional<int64_t> depth) {
   std::string name = formatText(
-      "tile.{}.{}x{}x{}.{:x}", tile.arithmetic.rhs, rows, tile.columns,
+      "tile.{}.{}x{}x{}.{:#x}", tile.arithmetic.rhs, rows, tile.columns,
       depth.value_or(0),
       llvm::xxh3_64bits(toString(
           join(tile.arithmetic.group, tile.segments, tile.tableStep,

@@ -177,9 +177,9 @@ std::string literalText(TypedAttr scalar) {
     APFloat value = real.getValue();
     uint64_t bits = value.bitcastToAPInt().getZExtValue();
     if (isNarrowFloat(type))
-      return formatText("{}{{{:x}}", typeName(type), bits);
+      return formatText("{}{{{:#x}}}", typeName(type), bits);
     if (!value.isFinite())
-      return formatText("bitCast<{}>(u{}({:x}))", typeName(type),
+      return formatText("bitCast<{}>(u{}({:#x}))", typeName(type),
                         type.getIntOrFloatBitWidth(), bits);
     SmallString<32> digits; // As many as tell it from its neighbours.
     value.toString(digits);
@@ -190,7 +190,7 @@ std::string literalText(TypedAttr scalar) {
     if (type.isInteger(1))
       return value.isZero() ? "false" : "true";
     if (value.isMinSignedValue() || value.getBitWidth() < 32)
-      return formatText("{}({:x})", typeName(type), value.getZExtValue());
+      return formatText("{}({:#x})", typeName(type), value.getZExtValue());
     text = formatText("{}{}", value.getSExtValue(),
                       type.isInteger(64) ? "LL" : "");
   }

@@ -92,7 +92,7 @@ Value Emitter::constantLike(Value like, double value) {
 }
 
 Value Emitter::text(StringRef contents) {
-  std::string name = formatText("text.{:x}", llvm::xxh3_64bits(contents));
+  std::string name = formatText("text.{:#x}", llvm::xxh3_64bits(contents));
   if (!context.module.lookupSymbol(name)) {
     OpBuilder top = OpBuilder::atBlockBegin(context.module.getBody());
     LLVM::GlobalOp::create(

@@ -104,10 +104,7 @@ json::Object describeTarget(const Target &target) {
 }
 
 std::string wordFor(Operation *op) {
-  auto sizeOf = [](const Window &window) {
-    return formatText("{0:$[x]}",
-                      llvm::make_range(window.taps.begin(), window.taps.end()));
-  };
+  auto sizeOf = [](const Window &window) { return joinText(window.taps, "x"); };
   return TypeSwitch<Operation *, std::string>(op)
       .Case<ConvOp, WinogradOp>(
           [&](auto conv) { return "conv " + sizeOf(conv.getWindow()); })

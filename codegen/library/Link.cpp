@@ -96,7 +96,7 @@ Error writeLibrary(func::FuncOp model, const Target &target,
     });
   }
   std::string script =
-      formatText("SECTIONS {{ {0} : {{ *({0}) } } INSERT BEFORE .comment",
+      formatText("SECTIONS {{ {0} : {{ *({0}) }} }} INSERT BEFORE .comment",
                  WeightWriter::section);
   KERF_TRY(
       std::string linked,

@@ -117,7 +117,7 @@ Error WeightWriter::writeArchive(std::string archive, size_t objectBytes,
   size_t member = archive.size() - llvm::alignTo(objectBytes, 2);
   uint64_t offset = llvm::alignTo(objectBytes, 64);
   relocateSection(&archive[member], offset, size());
-  archive.replace(member - 12, 10, formatText("{0,-10}", offset + size()));
+  archive.replace(member - 12, 10, formatText("{0:<10}", offset + size()));
   KERF_CHECK(append(member + offset, out << archive, progress));
   out << (size() % 2 ? "\n" : "");
   return Error::success();

@@ -127,8 +127,8 @@ Error Budget::checkFolding(Operation *op) const {
     return makeError("a constant of {} would be computed while compiling; the "
                      "limit is {} elements",
                      toString(typeOf(largest)), limit);
-  return makeError("a constant would take {0:e1} steps to compute while "
-                   "compiling; the limit is {1:e1}",
+  return makeError("a constant would take {0:.1e} steps to compute while "
+                   "compiling; the limit is {1:.1e}",
                    work, maxFoldingWork);
 }
 

@@ -81,7 +81,7 @@ public:
 
   /// Keeps the error if it is the first, and returns a placeholder.
   template <typename... Args>
-  Tensor fail(const char *pattern, const Args &...args) {
+  Tensor fail(FormatString<Args...> pattern, const Args &...args) {
     if (!failed())
       error = kerf::formatText(pattern, args...);
     return fill(ops.getF32Type(), {}, 0.0);

@@ -25,8 +25,7 @@ Tensor reshape(Tensor source, ArrayRef<SymInt> shape) {
 Tensor transpose(Tensor source, ArrayRef<int64_t> order) {
   if (!std::ranges::is_permutation(order, axisRange(0, source.rank())))
     return source.graph().fail("[{}] is not an order of the axes of {}",
-                               llvm::make_range(order.begin(), order.end()),
-                               toString(source.type()));
+                               joinText(order), toString(source.type()));
   return view(source, select(source.shape(), order), [&](const Index &index) {
     return select(index, inversePermutation(order));
   });

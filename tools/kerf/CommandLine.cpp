@@ -109,7 +109,7 @@ void addTime(CLI::App *command, Invocation &invocation, double seconds,
     invocation.seconds *= unit;
   };
   command->add_option_function<std::string>(
-      "--time", take, formatText("{0} (default: {1:f0}s)", help, seconds));
+      "--time", take, formatText("{0} (default: {1:.0f}s)", help, seconds));
 }
 
 using Command = Error (*)(const Invocation &);

@@ -134,4 +134,11 @@ std::string typeText(const llvm::json::Object &tensor) {
                     llvm::join(extents, ", "));
 }
 
+std::string indentedJson(const llvm::json::Value &value) {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  llvm::json::OStream(stream, /*IndentSize=*/2).value(value);
+  return text + "\n";
+}
+
 } // namespace kerf

@@ -73,4 +73,7 @@ struct Workload {
 /// `float32[N, 3]`, for a tensor of a description.
 std::string typeText(const llvm::json::Object &tensor);
 
+/// For people to read too. It ends with a line break.
+std::string indentedJson(const llvm::json::Value &value);
+
 } // namespace kerf

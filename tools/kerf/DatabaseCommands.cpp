@@ -46,7 +46,7 @@ json::Object summarize(const TaskRecord &task) {
 }
 
 Error printJson(json::Value value) {
-  llvm::outs() << formatText("{0:2}\n", value);
+  llvm::outs() << indentedJson(value);
   return Error::success();
 }
 
@@ -96,20 +96,20 @@ Error listRecordsCommand(const Invocation &invocation) {
         key.generator == generatorVersion ? "" : ", by another Kerf");
     if (std::exchange(heading, group) != group)
       llvm::outs() << group;
-    llvm::outs() << formatText("  {0} {1,10} {2,5} trials  {3}\n", key.id(),
+    llvm::outs() << formatText("  {0} {1:>10} {2:>5} trials  {3}\n", key.id(),
                                timeOf(task.find(task.winner)),
                                task.trials.size(), task.label);
   }
   llvm::outs() << (records.runs.empty() ? "" : "Runs\n");
   for (const RunRecord &run : records.runs)
     llvm::outs() << formatText(
-        "  {0}  {1} on {2}: {3} trials in {4:f0} of {5:f0} s{6}\n", run.started,
-        run.model, run.device, run.trials,
+        "  {0}  {1} on {2}: {3} trials in {4:.0f} of {5:.0f} s{6}\n",
+        run.started, run.model, run.device, run.trials,
         double(run.elapsedMilliseconds) * 1e-3,
         double(run.budgetMilliseconds) * 1e-3,
         run.nanosecondsAfter
-            ? formatText(", {0:f3}x as fast", double(run.nanosecondsBefore) /
-                                                  double(run.nanosecondsAfter))
+            ? formatText(", {0:.3f}x as fast", double(run.nanosecondsBefore) /
+                                                   double(run.nanosecondsAfter))
             : "");
   if (records.tasks.empty())
     llvm::errs() << invocation.compile.database << " has no records\n";
@@ -136,7 +136,7 @@ Error showRecordsCommand(const Invocation &invocation) {
                        task.label, task.key.device, task.key.threads,
                        task.key.target, task.key.kernel);
     for (const Trial &trial : task.trials)
-      text += formatText("{0} {1,10}  {2}{3}{4}\n",
+      text += formatText("{0} {1:>10}  {2}{3}{4}\n",
                          trial.schedule == task.winner ? "*" : " ",
                          timeOf(&trial), trial.schedule,
                          trial.failure.empty() ? "" : ": ", trial.failure);

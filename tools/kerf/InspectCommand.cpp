@@ -2,6 +2,7 @@
 #include "tools/kerf/Commands.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/NativeFormatting.h"
 
 namespace kerf {
 namespace {
@@ -55,6 +56,13 @@ std::string joined(const json::Array *strings) {
   return llvm::join(all, ", ");
 }
 
+std::string withCommas(int64_t number) {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  llvm::write_integer(stream, number, 0, llvm::IntegerStyle::Number);
+  return text;
+}
+
 void print(const json::Value &description) {
   llvm::raw_ostream &out = llvm::outs();
   auto text = [](const json::Object *object, StringRef key) {
@@ -88,8 +96,9 @@ void print(const json::Value &description) {
   if (const json::Object *memory =
           description.getAsObject()->getObject("memory"))
     out << formatText(
-        "memory: {0:N} bytes of weights, {1:N} of arena at typical sizes\n",
-        number(memory, "weight_bytes"), number(memory, "arena_bytes"));
+        "memory: {} bytes of weights, {} of arena at typical sizes\n",
+        withCommas(number(memory, "weight_bytes")),
+        withCommas(number(memory, "arena_bytes")));
   for (auto [position, kernel] :
        llvm::enumerate(objectsIn(description, "kernels"))) {
     out << formatText(
@@ -112,7 +121,7 @@ void print(const json::Value &description) {
 Error inspectCommand(const Invocation &invocation) {
   KERF_TRY(json::Value description, describe(invocation));
   if (invocation.json)
-    llvm::outs() << formatText("{0:2}\n", description);
+    llvm::outs() << indentedJson(description);
   else
     print(description);
   return Error::success();

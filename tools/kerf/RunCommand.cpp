@@ -17,7 +17,7 @@ void printLargest(const Literal &tensor, int64_t count) {
                       [&](int64_t a, int64_t b) { return key(a) > key(b); });
     llvm::outs() << formatText("  row {}:", first / length);
     for (int64_t position : ArrayRef(order).take_front(count))
-      llvm::outs() << formatText("  {0} ({1:f3})", position,
+      llvm::outs() << formatText("  {0} ({1:.3f})", position,
                                  values[first + position]);
     llvm::outs() << '\n';
   }

@@ -85,13 +85,13 @@ Error benchCommand(const Invocation &invocation) {
   for (auto [info, tensor] :
        llvm::zip(work.library->inputs(), work.call.inputs))
     shapes[toJsonText(info.name)] = json::Array(tensor.shape());
-  llvm::outs() << formatText(
-      "{0:2}\n", json::Value(json::Object{{"median_ms", median * 1e3},
-                                          {"min_ms", least * 1e3},
-                                          {"p90_ms", slow * 1e3},
-                                          {"runs", times.size()},
-                                          {"threads", work.library->threads()},
-                                          {"inputs", std::move(shapes)}}));
+  llvm::outs() << indentedJson(
+      json::Object{{"median_ms", median * 1e3},
+                   {"min_ms", least * 1e3},
+                   {"p90_ms", slow * 1e3},
+                   {"runs", times.size()},
+                   {"threads", work.library->threads()},
+                   {"inputs", std::move(shapes)}});
   return Error::success();
 }
 
@@ -120,7 +120,7 @@ Error profileCommand(const Invocation &invocation) {
                        "kind") == "cpu")
     roofline = Roofline::measure(description, work.library->threads());
 
-  constexpr const char *row = "{0,4} {1,10} {2,8} {3,7} {4,8}  {5} {6}\n";
+  constexpr const char *row = "{0:>4} {1:>10} {2:>8} {3:>7} {4:>8}  {5} {6}\n";
   std::string table = formatText(row, "", "median", "GFLOP/s", "GB/s",
                                  "roofline", "kernel", "");
   json::Array list;
@@ -132,28 +132,28 @@ Error profileCommand(const Invocation &invocation) {
     entry["median_ms"] = seconds * 1e3;
     entry["min_ms"] = percentile(times[number], 0) * 1e3;
     // A kernel in a branch that was not taken has no time.
-    auto perSecond = [&](StringRef key, double amount, const char *pattern) {
+    auto perSecond = [&](StringRef key, double amount, bool isShare = false) {
       if (!isTypical || amount == 0 || seconds == 0)
         return std::string();
       entry[key] = amount / seconds;
-      return formatText(pattern, amount / seconds);
+      return isShare ? formatText("{:.0f}%", 100 * amount / seconds)
+                     : formatText("{:.1f}", amount / seconds);
     };
     table += formatText(
         row, number, durationText(seconds),
-        perSecond("gflop_per_s", kernel->getNumber("flops").value_or(0) * 1e-9,
-                  "{0:f1}"),
-        perSecond("gb_per_s", kernel->getNumber("bytes").value_or(0) * 1e-9,
-                  "{0:f1}"),
+        perSecond("gflop_per_s", kernel->getNumber("flops").value_or(0) * 1e-9),
+        perSecond("gb_per_s", kernel->getNumber("bytes").value_or(0) * 1e-9),
         perSecond("roofline_share",
-                  roofline ? roofline->secondsFor(*kernel) : 0, "{0:p0}"),
+                  roofline ? roofline->secondsFor(*kernel) : 0,
+                  /*isShare=*/true),
         kernel->getString("label").value_or(""), typeText(*kernel));
     list.push_back(std::move(entry));
   }
   table += formatText(row, "", durationText(total), "", "", "", "in all", "");
   json::Object report{{"kernels", std::move(list)}, {"total_ms", total * 1e3}};
   if (roofline) {
-    table += formatText("roofline: {0:f0} GFLOP/s; weights at {1:f0} GB/s, "
-                        "other tensors at {2:f0} GB/s\n",
+    table += formatText("roofline: {0:.0f} GFLOP/s; weights at {1:.0f} GB/s, "
+                        "other tensors at {2:.0f} GB/s\n",
                         roofline->flopsPerSecond * 1e-9,
                         roofline->weightBytesPerSecond * 1e-9,
                         roofline->arenaBytesPerSecond * 1e-9);
@@ -163,9 +163,7 @@ Error profileCommand(const Invocation &invocation) {
                      {"arena_gb_per_s", roofline->arenaBytesPerSecond * 1e-9}};
   }
   KERF_CHECK(writeReports(invocation, *work.library, report, times));
-  llvm::outs() << (invocation.json
-                       ? formatText("{0:2}\n", json::Value(std::move(report)))
-                       : table);
+  llvm::outs() << (invocation.json ? indentedJson(std::move(report)) : table);
   return Error::success();
 }
 

@@ -24,7 +24,7 @@ Expected<TuningReport> tune(const Invocation &invocation) {
 
 Error tuneCommand(const Invocation &invocation) {
   KERF_TRY(TuningReport report, tune(invocation));
-  constexpr const char *row = "{0,10} {1,10} {2,4} {3,6}  {4}\n";
+  constexpr const char *row = "{0:>10} {1:>10} {2:>4} {3:>6}  {4}\n";
   llvm::outs() << formatText(row, "default", "tuned", "uses", "trials",
                              "kernel");
   for (const TaskReport &task : report.tasks) {
@@ -45,7 +45,7 @@ Error tuneCommand(const Invocation &invocation) {
   llvm::outs() << formatText(
       row, durationText(report.defaultSeconds()),
       durationText(report.bestSeconds()), "", report.trials(),
-      formatText("in all, after {0:f1} s", report.elapsedSeconds));
+      formatText("in all, after {0:.1f} s", report.elapsedSeconds));
   if (report.secondsBefore > 0)
     llvm::outs() << formatText(row, durationText(report.secondsBefore),
                                durationText(report.secondsAfter), "", "",

@@ -48,12 +48,12 @@ public:
       KERF_TRY(Literal expected, evaluator.evaluate(kernel.getResult()));
       double error = relativeError(result, expected);
       if (error > tolerance)
-        return makeError(
-            "the first kernel that differs is number {0}, by {1:e1}: {2}, from "
-            "nodes '{3}', with schedule '{4}'",
-            number, error, labelOf(kernel),
-            llvm::join(nodeNames(kernel.getLoc()), "', '"),
-            kernel.getSchedule().value_or(""));
+        return makeError("the first kernel that differs is number {0}, by "
+                         "{1:.1e}: {2}, from "
+                         "nodes '{3}', with schedule '{4}'",
+                         number, error, labelOf(kernel),
+                         llvm::join(nodeNames(kernel.getLoc()), "', '"),
+                         kernel.getSchedule().value_or(""));
       worst = std::max(worst, error);
       KERF_CHECK(evaluator.bind(kernel, result));
     }
@@ -77,7 +77,7 @@ Expected<bool> compareOutputs(Workload &work, double tolerance) {
     double error = relativeError(actual, wanted);
     agrees &= error <= tolerance;
     llvm::outs() << formatText(
-        "{0}: {1} the evaluator; the error is {2:e1} of the largest element\n",
+        "{0}: {1} the evaluator; the error is {2:.1e} of the largest element\n",
         info.name, error <= tolerance ? "matches" : "DIFFERS from", error);
   }
   return agrees;
@@ -109,7 +109,7 @@ Error judge(const Invocation &invocation, Workload &work, func::FuncOp planned,
                      "pass is at fault (try --disable-pass)");
   llvm::outs() << formatText(
       "all {0} kernels match the evaluator; the worst error "
-      "is {1:e1} of the largest element\n",
+      "is {1:.1e} of the largest element\n",
       kernelsOf(planned).size(), worst);
   return Error::success();
 }
