@@ -44,7 +44,7 @@ std::string timeOfDay() {
 /// The multiply-adds and the elements of a kernel, at the sizes of its trials.
 double workOf(KernelOp kernel) {
   constexpr double perElement = 20;
-  // If there are no such sizes, the task's first turn will say so.
+  // If there are no such sizes, the task's first step will say so.
   DimensionSizes sizes = llvm::expectedToOptional(trialSizesFor(kernel))
                              .value_or(DimensionSizes());
   auto valueOf = [&](const SymInt &formula) {
@@ -59,15 +59,15 @@ public:
   Tuner(const TuningSubject &subject, const TuningOptions &options,
         Runner &runner, Database &database)
       : subject(subject), options(options), database(database),
-        shop{
+        context{
             options, runner, database,
-            Racetrack(runner, subject.buildCandidate, hasColdWeights(subject))},
+            Measurer(runner, subject.buildCandidate, hasColdWeights(subject))},
         whole(subject.model, subject.buildModel, runner) {}
 
   Expected<TuningReport> tune() {
-    KERF_TRY(Device device, shop.runner.connect());
+    KERF_TRY(Device device, context.runner.connect());
     KERF_CHECK(findTasks(device.name));
-    RunRecord &run = shop.run;
+    RunRecord &run = context.run;
     run = {timeOfDay(), subject.name, device.name, device.threads,
            int64_t(std::min(options.budget, 1e9) * 1e3)};
     KERF_CHECK(database.record(run));
@@ -94,12 +94,12 @@ private:
 
   /// A shared last-level cache seldom keeps more from one run to the next.
   static bool hasColdWeights(const TuningSubject &subject) {
-    return WeightLayout(subject.model).bytes >
+    return WeightBlock(subject.model).bytes >
            (isForGpu(subject) ? 32 << 20 : 8 << 20);
   }
 
   Error findTasks(StringRef device) {
-    KERF_TRY(shop.precedents, database.winners());
+    KERF_TRY(context.earlierWinners, database.winners());
     std::map<TuningKey, Task *> known;
     double work = 0;
     for (auto [position, problem] : llvm::enumerate(subject.problems)) {
@@ -108,7 +108,7 @@ private:
       if (!task) {
         KERF_TRY(record.key, database.storedKey(record.key));
         KERF_CHECK(database.load(record));
-        task = &tasks.emplace_back(problem, record, shop);
+        task = &tasks.emplace_back(problem, record, context);
         task->work = workOf(problem.kernel);
         task->showsInModel = !hasLateSize(problem.kernel);
       }
@@ -129,8 +129,9 @@ private:
       profile();
     else
       forgoConfirming();
-    // That was a guess. With no trials there would be nothing to confirm.
-    if (canConfirm && challengers().empty() &&
+    // Now that the model has been built, the cost of confirming is known. If
+    // it would leave no time for trials, there would be nothing to confirm.
+    if (canConfirm && unconfirmed().empty() &&
         reserve() > maxReserveShare * (deadline - clockSeconds()))
       forgoConfirming();
 
@@ -138,12 +139,12 @@ private:
     while (Task *task = mostPromising()) {
       double begun = clockSeconds();
       bool isFirst = !task->hasBegun();
-      shop.latest.reset();
-      KERF_CHECK(task->takeTurn());
+      context.latest.reset();
+      KERF_CHECK(task->step());
       double taken = clockSeconds() - begun;
       if (isFirst)
-        secondsPerWork = taken / firstTurnWork(*task);
-      task->turnSeconds = (task->turnSeconds + taken) / 2;
+        secondsPerWork = taken / firstStepWork(*task);
+      task->stepSeconds = (task->stepSeconds + taken) / 2;
       current = task;
       updateReport();
       KERF_CHECK(options.onProgress(report));
@@ -158,7 +159,7 @@ private:
     return confirm();
   }
 
-  static double firstTurnWork(const Task &task) {
+  static double firstStepWork(const Task &task) {
     constexpr double fixedWork = 1e8; // Below it, the kernel does not matter.
     return std::max(task.work, fixedWork);
   }
@@ -172,8 +173,8 @@ private:
     Task *chosen = nullptr;
     for (Task &task : tasks) {
       double gain = task.share * task.expectedGain();
-      double cost = task.hasBegun() ? task.turnSeconds
-                                    : secondsPerWork * firstTurnWork(task);
+      double cost = task.hasBegun() ? task.stepSeconds
+                                    : secondsPerWork * firstStepWork(task);
       // A given number of trials is made whatever they promise.
       if (task.isFinished() || cost >= left ||
           (gain < leastGain && options.maxTrials == 0))
@@ -192,7 +193,7 @@ private:
 
   /// The tasks whose best schedule awaits its test in the model, from the one
   /// that promises most.
-  SmallVector<Task *> challengers() {
+  SmallVector<Task *> unconfirmed() {
     SmallVector<Task *> found;
     for (Task &task : tasks)
       if (task.showsInModel && task.best != task.winner)
@@ -276,7 +277,7 @@ private:
   //===- Confirming -------------------------------------------------------===//
 
   Error confirm() {
-    if (SmallVector<Task *> all = challengers(); canConfirm && !all.empty())
+    if (SmallVector<Task *> all = unconfirmed(); canConfirm && !all.empty())
       KERF_CHECK(isForGpu(subject) ? confirmByRuns(all)
                                    : confirmByKernels(all));
     for (Task &task : tasks)
@@ -358,10 +359,10 @@ private:
   }
 
   void updateReport() {
-    report.elapsedSeconds = clockSeconds() - shop.start;
+    report.elapsedSeconds = clockSeconds() - context.start;
     report.tasks.clear();
     report.unconfirmed = 0;
-    report.latest = shop.latest;
+    report.latest = context.latest;
     for (const Task &task : tasks) {
       if (&task == current)
         report.latestTask = report.tasks.size();
@@ -374,7 +375,7 @@ private:
   const TuningOptions &options;
   Database &database;
   double deadline = clockSeconds() + options.seconds;
-  Workshop shop;
+  TuningContext context;
   WholeModel whole;
   bool canConfirm = true;
   std::deque<Task> tasks;

@@ -5,8 +5,8 @@ kerf_library(KerfCodegen USES KerfIR KerfTarget ${LLD_ELF} ${LLD_COMMON} z zstd 
   cpu/Partition.cpp
   cpu/Polynomials.cpp
   cpu/TaskEmitter.cpp
-  cpu/Tile.cpp
-  cpu/Tiling.cpp
+  cpu/MicroKernel.cpp
+  cpu/Blocks.cpp
   cpu/generators/Attention.cpp
   cpu/generators/Loops.cpp
   cpu/generators/Rows.cpp
@@ -25,13 +25,13 @@ kerf_library(KerfCodegen USES KerfIR KerfTarget ${LLD_ELF} ${LLD_COMMON} z zstd 
   cuda/generators/Teams.cpp
   cuda/generators/Threads.cpp
   cuda/generators/Tiled.cpp
-  cuda/generators/Tiling.cpp
+  cuda/generators/TiledSpace.cpp
   emit/Anchors.cpp
   emit/Control.cpp
   emit/Emitter.cpp
   emit/KernelEmitter.cpp
   emit/Memory.cpp
-  emit/Places.cpp
+  emit/ParallelLoops.cpp
   emit/Product.cpp
   emit/Scalars.cpp
   emit/Serial.cpp

@@ -1,6 +1,6 @@
 #include "driver/Call.h"
 
-#include "autotune/measure/Specimen.h"
+#include "autotune/measure/IsolatedKernel.h"
 #include "codegen/host/Program.h"
 #include "support/Suggestions.h"
 

@@ -283,10 +283,10 @@ Shape repeatsOf(StretchOp op) {
 bool isAnchor(Operation *op) {
   return isa<ReduceOp, SoftmaxOp, NormOp, MatmulOp, AttentionOp, ConvOp,
              WinogradOp, PoolOp, ScanOp>(op) ||
-         worksInPlace(op);
+         readsBackResult(op);
 }
 
-bool worksInPlace(Operation *op) {
+bool readsBackResult(Operation *op) {
   return isa_and_present<SortOp, ScatterOp, SuppressOp>(op);
 }
 
@@ -387,7 +387,7 @@ std::string nodeSubject(StringRef name) {
                     name.size() > maxLength ? "..." : "");
 }
 
-std::string placeName(Operation *op) {
+std::string sourceNodeOf(Operation *op) {
   SmallVector<std::string> nodes = nodeNames(op->getLoc());
   return nodes.empty() ? formatText("a {}", op->getName().stripDialect())
                        : nodeSubject(nodes[0]);

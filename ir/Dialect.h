@@ -107,7 +107,7 @@ TypedAttr identityOf(Combiner combiner, Type elementType);
 /// Whether `op` combines many elements into each of its own.
 bool isAnchor(Operation *op);
 /// Whether `op` reads back its result, so that nothing can be fused after it.
-bool worksInPlace(Operation *op);
+bool readsBackResult(Operation *op);
 /// The operands that a contraction multiplies; none for another `op`, or null.
 ValueRange factorsOf(Operation *op);
 /// The multiply-adds, or the like, behind each element of an anchor's result.
@@ -140,7 +140,7 @@ std::string outputName(func::FuncOp model, unsigned position);
 /// The names of the model's nodes that `location` stands for.
 SmallVector<std::string> nodeNames(Location location);
 /// "node 'x'", for messages.
-std::string placeName(Operation *op);
+std::string sourceNodeOf(Operation *op);
 std::string nodeSubject(StringRef name);
 
 } // namespace kerf

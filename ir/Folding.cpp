@@ -169,7 +169,7 @@ MaybeInt sizeAt(Operation *op, ArrayRef<Shape> operands, Index index) {
   for (unsigned operand = 0; operand < operands.size(); ++operand)
     arguments.push_back(element(operand, index).value_or(0));
   MaybeInt result = applyToSizes(map.getSoleOperation(), arguments);
-  // What might wrap in a narrow type is left to run time.
+  // What might wrap in a small type is left to run time.
   unsigned width = map.getType().getElementType().getIntOrFloatBitWidth();
   if (result && width > 1 &&
       !(llvm::isIntN(width, result->range().min) &&

@@ -3,7 +3,7 @@
 set(common Cpu.c Dispatch.c Flow.c Model.c Shapes.c)
 set(cpu Affinity.c Context.c CpuCount.c Pool.c)
 set(cuda cuda/Context.c cuda/Device.c cuda/Driver.c cuda/Graphs.c)
-file(GLOB_RECURSE headers *.h)
+file(GLOB_RECURSE headers *.h *.def)
 include(Stubs.cmake)
 
 foreach(arch x86_64 aarch64)

@@ -133,13 +133,13 @@ void kerfCopy(kerf_context *context, void *to, const void *from,
 
 static void clearFaults(kerf_context *context) {
   for (int32_t thread = 0; thread < context->threads; ++thread)
-    ((Fault *)scratchOf(context, thread))->place = NULL;
+    ((Fault *)scratchOf(context, thread))->node = NULL;
 }
 
 /// A bad index is the cause of whatever else has gone wrong since.
 static void reportFaults(kerf_context *context) {
   for (int32_t thread = 0; thread < context->threads; ++thread)
-    if (((Fault *)scratchOf(context, thread))->place)
+    if (((Fault *)scratchOf(context, thread))->node)
       *context->header.status =
           kerfReportFault(scratchOf(context, thread), context->header.error);
 }

@@ -15,23 +15,8 @@ static const struct Feature {
   enum Register where;
   unsigned bit, state, subleaf;
 } features[] = {
-    {"sse3", 1, Ecx, bit_SSE3, 0},
-    {"ssse3", 1, Ecx, bit_SSSE3, 0},
-    {"sse4.1", 1, Ecx, bit_SSE4_1, 0},
-    {"sse4.2", 1, Ecx, bit_SSE4_2, 0},
-    {"avx", 1, Ecx, bit_AVX, YmmState},
-    {"fma", 1, Ecx, bit_FMA, YmmState},
-    {"f16c", 1, Ecx, bit_F16C, YmmState},
-    {"avx2", 7, Ebx, bit_AVX2, YmmState},
-    {"bmi", 7, Ebx, bit_BMI, 0},
-    {"bmi2", 7, Ebx, bit_BMI2, 0},
-    {"avx512f", 7, Ebx, bit_AVX512F, ZmmState},
-    {"avx512dq", 7, Ebx, bit_AVX512DQ, ZmmState},
-    {"avx512bw", 7, Ebx, bit_AVX512BW, ZmmState},
-    {"avx512vl", 7, Ebx, bit_AVX512VL, ZmmState},
-    {"avx512vnni", 7, Ecx, bit_AVX512VNNI, ZmmState},
-    {"avx512bf16", 7, Eax, bit_AVX512BF16, ZmmState, 1},
-    {"avxvnni", 7, Eax, bit_AVXVNNI, YmmState, 1},
+#define KERF_X86_FEATURE(...) {__VA_ARGS__},
+#include "runtime/X86Features.def"
 };
 
 static bool hasBit(unsigned leaf, unsigned subleaf, enum Register where,

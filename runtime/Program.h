@@ -11,7 +11,7 @@
 /// Starts each thread's scratch memory. A kernel that meets a bad index notes
 /// it here and goes on with a good one.
 typedef struct Fault {
-  const char *place; // Null if there was none.
+  const char *node; // Null if there was none.
   int64_t index, extent;
 } Fault;
 enum { ScratchHeaderBytes = 64 };

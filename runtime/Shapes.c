@@ -220,5 +220,5 @@ kerf_status kerfReportFault(const Fault *fault, kerf_error *error) {
   return kerfFail(error, KERF_INDEX_OUT_OF_RANGE,
                   "%s: index %" PRId64
                   " is out of range for an axis of extent %" PRId64,
-                  fault->place, fault->index, fault->extent);
+                  fault->node, fault->index, fault->extent);
 }

@@ -11,12 +11,10 @@
 
 namespace kerf {
 
-/// The x86 extensions that kernels gain from. Code is limited to these,
-/// whatever else the CPU has, so that the runtime's check of them is complete.
 static constexpr StringLiteral usefulX86Features[] = {
-    "sse3",     "ssse3",    "sse4.1",     "sse4.2",     "avx",     "avx2",
-    "fma",      "f16c",     "bmi",        "bmi2",       "avx512f", "avx512dq",
-    "avx512bw", "avx512vl", "avx512vnni", "avx512bf16", "avxvnni"};
+#define KERF_X86_FEATURE(name, ...) name,
+#include "runtime/X86Features.def"
+};
 
 static Target x86Target(StringRef cpu, function_ref<bool(StringRef)> has) {
   Target target{.triple = "x86_64-unknown-linux-gnu", .cpu = cpu.str()};

@@ -260,7 +260,7 @@ Error Database::record(const TaskRecord &task, const Trial &trial,
   });
 }
 
-Error Database::crown(const TaskRecord &task, StringRef schedule) {
+Error Database::recordWinner(const TaskRecord &task, StringRef schedule) {
   return setWinner(task.key, schedule, "true");
 }
 

@@ -35,7 +35,7 @@ public:
   Error record(const TaskRecord &task, const Trial &trial,
                const std::optional<RunRecord> &run = {});
   /// Does nothing if the schedule has failed, as another process may have seen.
-  Error crown(const TaskRecord &task, StringRef schedule);
+  Error recordWinner(const TaskRecord &task, StringRef schedule);
   Error record(const RunRecord &run);
   /// Keeps the failure, or else the shorter time, of a trial that both have;
   /// and the faster winner.

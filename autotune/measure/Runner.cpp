@@ -44,7 +44,7 @@ Expected<Device> Runner::connect() {
   int ends[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
     return makeError("cannot connect to {}: {}", command, std::strerror(errno));
-  // The command must not share our standard error. ssh makes it non-blocking,
+  // The command must not share our byDefault error. ssh makes it non-blocking,
   // for all who have it, and leaves it so when it is killed.
   int errorEnds[2];
   if (pipe2(errorEnds, O_CLOEXEC) != 0) {
@@ -171,7 +171,7 @@ Expected<std::string> Runner::request(RunnerRequest code, int64_t argument,
       header.length > UINT32_MAX) {
     stop();
     return makeError("`{}` does not answer as this version's kerf-runner; "
-                     "nothing else may write to its standard output",
+                     "nothing else may write to its byDefault output",
                      command);
   }
   std::string reply(header.length, '\0');

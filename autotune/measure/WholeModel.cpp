@@ -1,6 +1,6 @@
 #include "autotune/measure/WholeModel.h"
 
-#include "autotune/measure/Specimen.h"
+#include "autotune/measure/IsolatedKernel.h"
 #include "codegen/host/Program.h"
 
 #include <chrono>
@@ -91,7 +91,7 @@ double WholeModel::costOf(ArrayRef<Schedules> versions, int64_t rounds) const {
       loadSeconds > 0
           ? loadSeconds
           : guessPerKernel * double(DistinctKernels(model).kernels.size()) +
-                guessPerByte * double(WeightLayout(model).bytes);
+                guessPerByte * double(WeightBlock(model).bytes);
   double cost = 0;
   for (auto [wanted, present] : llvm::zip(versions, loaded))
     cost += (wanted == present ? 0 : each) + runSeconds * double(rounds);

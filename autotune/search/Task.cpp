@@ -16,13 +16,13 @@ std::optional<Schedule> legalSchedule(const Problem &problem, StringRef text) {
 
 } // namespace
 
-Task::Task(const Problem &problem, TaskRecord loaded, Workshop &shop)
-    : problem(problem), shop(shop), record(std::move(loaded)),
-      standard(suggestSchedules(problem).front()), progress{record.label},
-      finished(!shop.options.kernels.empty() &&
-               !shop.options.kernels.contains(record.key.kernelId())) {
-  winner = best = legalSchedule(problem, record.winner).value_or(standard);
-  if (const Trial *first = record.find(standard.str());
+Task::Task(const Problem &problem, TaskRecord loaded, TuningContext &context)
+    : problem(problem), context(context), record(std::move(loaded)),
+      byDefault(suggestSchedules(problem).front()), progress{record.label},
+      finished(!context.options.kernels.empty() &&
+               !context.options.kernels.contains(record.key.kernelId())) {
+  winner = best = legalSchedule(problem, record.winner).value_or(byDefault);
+  if (const Trial *first = record.find(byDefault.str());
       !finished && first && first->failure.empty())
     resume(first->nanoseconds);
 }
@@ -36,7 +36,7 @@ void Task::resume(int64_t defaultNanoseconds) {
         trial.failure.empty()
             ? double(trial.nanoseconds) / double(defaultNanoseconds)
             : INFINITY;
-  ratios[standard.str()] = 1;
+  ratios[byDefault.str()] = 1;
   best = winner;
   double least = ratios.try_emplace(winner.str(), 1).first->second;
   for (const auto &[text, ratio] : ratios)
@@ -52,7 +52,7 @@ double Task::expectedGain() const {
   // The trials without a win that halve a kernel's expectations.
   constexpr double discouragement = 10;
   double gain = next ? next->expectedGain : untriedGain;
-  return shop.options.isRandom
+  return context.options.isRandom
              ? gain
              : gain / (1 + double(trialsSinceWin) / discouragement);
 }
@@ -60,12 +60,12 @@ double Task::expectedGain() const {
 Error Task::begin() {
   search.emplace(problem);
   if (ratios.empty())
-    best = standard;
-  Expected<double> seconds = openContest();
-  if (!seconds && shop.runner.wasCutOff()) {
+    best = byDefault;
+  Expected<double> seconds = openBaseline();
+  if (!seconds && context.runner.wasCutOff()) {
     llvm::consumeError(seconds.takeError());
-    KERF_CHECK(shop.runner.connect().takeError());
-    seconds = openContest();
+    KERF_CHECK(context.runner.connect().takeError());
+    seconds = openBaseline();
   }
   if (!seconds) {
     progress.problem = llvm::toString(seconds.takeError());
@@ -77,7 +77,7 @@ Error Task::begin() {
   if (ratios.empty())
     KERF_CHECK(recordDefault(*seconds));
   if (record.winner != winner.str())
-    KERF_CHECK(shop.database.crown(record, winner.str()));
+    KERF_CHECK(context.database.recordWinner(record, winner.str()));
   for (const auto &[text, ratio] : ratios)
     if (std::optional<Schedule> schedule = legalSchedule(problem, text))
       search->observe(*schedule, ratio);
@@ -90,27 +90,27 @@ Error Task::begin() {
 /// default: on another kind of core, or in an earlier release.
 Error Task::recordDefault(double seconds) {
   resume(nanosecondsOf(seconds));
-  KERF_CHECK(note(standard, {.ratio = 1}));
-  return best == standard ? Error::success() : seatBest();
+  KERF_CHECK(note(byDefault, {.ratio = 1}));
+  return best == byDefault ? Error::success() : makeBestTheBaseline();
 }
 
-Error Task::seatBest() {
-  contest->incumbent = best;
-  contest->ratio = ratios[best.str()];
-  return shop.track.open(*contest).takeError();
+Error Task::makeBestTheBaseline() {
+  baseline->schedule = best;
+  baseline->ratio = ratios[best.str()];
+  return context.measurer.open(*baseline).takeError();
 }
 
-Expected<double> Task::openContest() {
-  KERF_TRY(Specimen specimen, Specimen::of(problem));
+Expected<double> Task::openBaseline() {
+  KERF_TRY(IsolatedKernel isolated, IsolatedKernel::of(problem));
   double ratio = ratios.empty() ? 1 : ratios[best.str()];
-  return shop.track.open(
-      contest.emplace(Contest{std::move(specimen), standard, best, ratio}));
+  return context.measurer.open(
+      baseline.emplace(Baseline{std::move(isolated), byDefault, best, ratio}));
 }
 
 void Task::seedSearch() {
   constexpr size_t maxSimilar = 6;
   SmallVector<const TaskRecord *> similar;
-  for (const TaskRecord &other : shop.precedents)
+  for (const TaskRecord &other : context.earlierWinners)
     if (other.family == record.family && other.key != record.key)
       similar.push_back(&other);
   std::ranges::stable_sort(similar, {}, [&](const TaskRecord *other) {
@@ -123,41 +123,44 @@ void Task::seedSearch() {
 }
 
 void Task::propose() {
-  next = shop.options.isRandom ? search->proposeAtRandom() : search->propose();
-  finished = !next ||
-             (progress.trials > 0 && progress.trials == shop.options.maxTrials);
+  next =
+      context.options.isRandom ? search->proposeAtRandom() : search->propose();
+  finished = !next || (progress.trials > 0 &&
+                       progress.trials == context.options.maxTrials);
 }
 
-Error Task::challenge() {
+Error Task::tryCandidate() {
   Schedule candidate = next->schedule;
-  KERF_TRY(Verdict verdict, shop.track.challenge(*contest, candidate));
-  if (!verdict.failure.empty() && progress.failures++ == 0)
-    progress.firstFailure = verdict.failure;
-  trialsSinceWin = verdict.wins ? 0 : trialsSinceWin + 1;
-  if (verdict.wins) {
+  KERF_TRY(Measurement measurement,
+           context.measurer.measure(*baseline, candidate));
+  if (!measurement.failure.empty() && progress.failures++ == 0)
+    progress.firstFailure = measurement.failure;
+  trialsSinceWin = measurement.wins ? 0 : trialsSinceWin + 1;
+  if (measurement.wins) {
     best = candidate;
-    shop.precedents.emplace_back(record).winner = candidate.str();
+    context.earlierWinners.emplace_back(record).winner = candidate.str();
   }
-  KERF_CHECK(note(candidate, verdict));
+  KERF_CHECK(note(candidate, measurement));
   search->observe(candidate, ratios[candidate.str()]);
   propose();
   return Error::success();
 }
 
-Error Task::note(const Schedule &schedule, const Verdict &verdict) {
-  bool failed = !verdict.failure.empty();
+Error Task::note(const Schedule &schedule, const Measurement &measurement) {
+  bool failed = !measurement.failure.empty();
   Trial trial{
       schedule.str(),
-      failed ? 0 : nanosecondsOf(verdict.ratio * progress.defaultSeconds),
-      verdict.failure,
+      failed ? 0 : nanosecondsOf(measurement.ratio * progress.defaultSeconds),
+      measurement.failure,
       nanosecondsOf(search->estimate(schedule) * progress.defaultSeconds),
       std::ssize(record.trials)};
-  ratios[trial.schedule] = failed ? INFINITY : verdict.ratio;
-  shop.latest = record.trials.emplace_back(trial);
+  ratios[trial.schedule] = failed ? INFINITY : measurement.ratio;
+  context.latest = record.trials.emplace_back(trial);
   ++progress.trials;
-  ++shop.run.trials;
-  shop.run.elapsedMilliseconds = int64_t((clockSeconds() - shop.start) * 1e3);
-  return shop.database.record(record, trial, shop.run);
+  ++context.run.trials;
+  context.run.elapsedMilliseconds =
+      int64_t((clockSeconds() - context.start) * 1e3);
+  return context.database.record(record, trial, context.run);
 }
 
 //===- The model's verdict ------------------------------------------------===//
@@ -169,12 +172,13 @@ double Task::promisedGain() const {
 Error Task::confirm() {
   winner = best;
   record.winner = winner.str();
-  return shop.database.crown(record, record.winner);
+  return context.database.recordWinner(record, record.winner);
 }
 
 Error Task::reject(bool searchesOn) {
   best = winner;
-  return contest && !finished && searchesOn ? seatBest() : Error::success();
+  return baseline && !finished && searchesOn ? makeBestTheBaseline()
+                                             : Error::success();
 }
 
 TaskReport Task::report() const {

@@ -3,19 +3,19 @@
 #pragma once
 
 #include "autotune/Tuner.h"
-#include "autotune/measure/Race.h"
+#include "autotune/measure/Measurer.h"
 #include "autotune/search/Search.h"
 
 namespace kerf {
 
 /// What the tasks of one run share.
-struct Workshop {
+struct TuningContext {
   const TuningOptions &options;
   Runner &runner;
   Database &database;
-  Racetrack track;
+  Measurer measurer;
   /// The winners of all kernels, with which similar ones start.
-  std::vector<TaskRecord> precedents;
+  std::vector<TaskRecord> earlierWinners;
   /// The trial that has just ended, if one has.
   std::optional<Trial> latest;
   /// As it stands after that trial.
@@ -26,13 +26,13 @@ struct Workshop {
 class Task {
 public:
   /// Carries on from `record`, which has been loaded.
-  Task(const Problem &problem, TaskRecord record, Workshop &shop);
+  Task(const Problem &problem, TaskRecord record, TuningContext &context);
 
-  /// The first turn times the best so far, and each later one a candidate.
-  Error takeTurn() { return hasBegun() ? challenge() : begin(); }
+  /// The first step times the best so far, and each later one a candidate.
+  Error step() { return hasBegun() ? tryCandidate() : begin(); }
   bool hasBegun() const { return search.has_value(); }
   bool isFinished() const { return finished; }
-  /// Of the next turn, as a share of the kernel's time.
+  /// Of the next step, as a share of the kernel's time.
   double expectedGain() const;
 
   /// What `best` gains over the winner by itself, as a share of the model's
@@ -53,7 +53,7 @@ public:
   SmallVector<size_t> positions; // Among the model's kernels.
   double share = 0;              // Of the model's time.
   double work = 0;               // Of one use, as `workOf` counts it.
-  double turnSeconds = 0;
+  double stepSeconds = 0;
   /// False if the model's made-up inputs skip the kernel, or decide its size.
   /// Then the model's time says nothing of it, and its own races decide.
   bool showsInModel = true;
@@ -61,26 +61,26 @@ public:
 private:
   void resume(int64_t defaultNanoseconds);
   Error begin();
-  Expected<double> openContest();
+  Expected<double> openBaseline();
   Error recordDefault(double seconds);
   /// Makes `best` the schedule to beat.
-  Error seatBest();
+  Error makeBestTheBaseline();
   void seedSearch();
   void propose();
-  Error challenge();
-  Error note(const Schedule &schedule, const Verdict &verdict);
+  Error tryCandidate();
+  Error note(const Schedule &schedule, const Measurement &measurement);
 
-  Workshop &shop;
+  TuningContext &context;
   TaskRecord record;
-  Schedule standard;
+  Schedule byDefault;
   /// Over the default's time.
   std::map<std::string, double> ratios;
   TaskReport progress;
   bool finished;
 
-  // From its first turn on.
+  // From its first step on.
   std::optional<Search> search;
-  std::optional<Contest> contest;
+  std::optional<Baseline> baseline;
   std::optional<Search::Proposal> next;
   int64_t trialsSinceWin = 0;
 };

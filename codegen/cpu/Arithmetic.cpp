@@ -31,10 +31,10 @@ Value addInPlace(Emitter &e, Value sums, Value terms, const Target &target) {
 Value memberOf(Emitter &e, Value groups, int64_t member, Type element,
                int64_t lanes) {
   int64_t group = widthOf(groups) / lanes;
-  Axes places;
+  Axes picks;
   for (int64_t lane = 0; lane < lanes; ++lane)
-    places.push_back(lane * group + member);
-  Value picked = e.create<vector::ShuffleOp>(groups, groups, places);
+    picks.push_back(lane * group + member);
+  Value picked = e.create<vector::ShuffleOp>(groups, groups, picks);
   if (element.isBF16())
     return e.create<arith::ExtFOp>(widen(e.f32, lanes), picked);
   return isUnsigned(element) ? emitFactor(e, picked, element)
@@ -99,7 +99,8 @@ Type Arithmetic::groupType() const {
              : IntegerType::get(rhs.getContext(), 8 * byteWidthOf(rhs) * group);
 }
 
-Value Arithmetic::placeInGroup(Emitter &e, Value value, int64_t member) const {
+Value Arithmetic::shiftIntoGroup(Emitter &e, Value value,
+                                 int64_t member) const {
   int64_t bits = 8 * byteWidthOf(rhs), width = widthOf(value);
   if (rhs.isBF16())
     value = e.create<arith::BitcastOp>(

@@ -33,7 +33,7 @@ public:
 
   /// What holds a group of rhs, and `value` as that member of one.
   Type groupType() const;
-  Value placeInGroup(Emitter &e, Value value, int64_t member) const;
+  Value shiftIntoGroup(Emitter &e, Value value, int64_t member) const;
 
   /// One group, in every lane.
   Value loadLhs(Emitter &e, const Pointer &from) const;

@@ -17,7 +17,7 @@ TaskEmitter::TaskEmitter(ModuleContext &context, LLVM::LLVMFuncOp function,
 }
 
 Index TaskEmitter::beginTasks(ArrayRef<SymInt> grid) {
-  return placeIn(grid, argument(Task));
+  return taskCoordinates(grid, argument(Task));
 }
 
 Pointer TaskEmitter::allocate(Type element, const SymInt &count) {
@@ -29,9 +29,9 @@ Pointer TaskEmitter::allocate(Type element, const SymInt &count) {
   return {start, element, 0};
 }
 
-void TaskEmitter::noteFault(StringRef place, Value index, Value extent) {
+void TaskEmitter::noteFault(StringRef node, Value index, Value extent) {
   Value fault = argument(Scratch);
-  store(text(place), {fault, pointerType, 0});
+  store(text(node), {fault, pointerType, 0});
   store(index, {fault, i64, offsetof(Fault, index) / sizeof(int64_t)});
   store(extent, {fault, i64, offsetof(Fault, extent) / sizeof(int64_t)});
 }

@@ -12,13 +12,14 @@ public:
   TaskEmitter(ModuleContext &context, LLVM::LLVMFuncOp function,
               KernelOp kernel);
 
-  /// Splits the kernel into a grid of tasks, and returns this call's place.
+  /// Splits the kernel into a grid of tasks, and returns this call's
+  /// coordinates.
   Index beginTasks(ArrayRef<SymInt> grid);
   /// Memory of this task's own, aligned to a cache line.
   Pointer allocate(Type element, const SymInt &count);
 
 private:
-  void noteFault(StringRef place, Value index, Value extent) override;
+  void noteFault(StringRef node, Value index, Value extent) override;
 };
 
 using TaskGenerator = GeneratorFor<TaskEmitter>;

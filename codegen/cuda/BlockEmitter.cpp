@@ -39,7 +39,7 @@ Shape sizesIn(KernelOp kernel) {
 /// A GPU takes several instructions for each 64-bit one.
 Type indexTypeFor(KernelOp kernel) {
   bool isSmall = llvm::all_of(sizesIn(kernel), [](const SymInt &size) {
-    return size.typical() < maxNarrowIndex;
+    return size.typical() < maxInt32Index;
   });
   return IntegerType::get(kernel.getContext(), isSmall ? 32 : 64);
 }
@@ -68,7 +68,7 @@ BlockEmitter::BlockEmitter(ModuleContext &context, LLVM::LLVMFuncOp function,
           LLVM::LLVMPointerType::get(kernel.getContext(), GlobalSpace)) {
   launch.scratchBytes = CounterBytes;
   if (indexType == i32)
-    launch.narrowSizes = sizesIn(kernel);
+    launch.int32Sizes = sizesIn(kernel);
   for (auto [position, tensor] : llvm::enumerate(tensorsOf(kernel)))
     buffers.push_back(
         {call(tensor == kernel ? "output" : "input",
@@ -84,9 +84,10 @@ BlockEmitter::BlockEmitter(ModuleContext &context, LLVM::LLVMFuncOp function,
 Index BlockEmitter::beginBlocks(ArrayRef<SymInt> grid,
                                 int64_t threadsPerBlock) {
   threads = threadsPerBlock;
-  Index place = placeIn(grid, resize(call("blockNumber", i32), indexType));
+  Index point =
+      taskCoordinates(grid, resize(call("blockNumber", i32), indexType));
   thread = bind(resize(call("threadNumber", i32), indexType), threads);
-  return place;
+  return point;
 }
 
 void BlockEmitter::distribute(ArrayRef<SymInt> shape,
@@ -136,10 +137,10 @@ Pointer BlockEmitter::counters() {
   return workspace(ScratchParameter, i32, 0, MaxCounters);
 }
 
-void BlockEmitter::noteFault(StringRef place, Value index, Value extent) {
-  int64_t site = llvm::find(faultPlaces, place) - faultPlaces.begin();
-  if (site == std::ssize(faultPlaces))
-    faultPlaces.push_back(place.str());
+void BlockEmitter::noteFault(StringRef node, Value index, Value extent) {
+  int64_t site = llvm::find(faultNodes, node) - faultNodes.begin();
+  if (site == std::ssize(faultNodes))
+    faultNodes.push_back(node.str());
   Pointer fault =
       workspace(FaultsParameter, i64, site * sizeof(DeviceFault), 2);
   Lanes both = makeLanes(2, 2);

@@ -21,11 +21,12 @@ public:
                KernelOp kernel);
 
   int64_t threads = 0, sharedBytes = 0;
-  SmallVector<std::string> faultPlaces;
+  SmallVector<std::string> faultNodes;
   /// This thread's number in its block.
   SymInt thread;
 
-  /// Splits the kernel into a grid of blocks, and returns this block's place.
+  /// Splits the kernel into a grid of blocks, and returns this block's
+  /// coordinates.
   Index beginBlocks(ArrayRef<SymInt> grid, int64_t threadsPerBlock);
   /// Deals out the cells of `shape` to the block's threads.
   void distribute(ArrayRef<SymInt> shape,
@@ -59,7 +60,7 @@ public:
   Value vectorOf(ValueRange lanes);
 
 private:
-  void noteFault(StringRef place, Value index, Value extent) override;
+  void noteFault(StringRef node, Value index, Value extent) override;
   Pointer workspace(size_t parameter, Type element, const SymInt &offset,
                     const SymInt &count);
 

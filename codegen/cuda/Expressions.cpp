@@ -28,12 +28,12 @@ public:
         .Case([&](SubIOp) { return wrapping("-"); })
         .Case([&](MulIOp) { return wrapping("*"); })
         .Case([&](ShLIOp) { return wrapping("<<"); })
-        .Case<DivSIOp, DivFOp>([&](auto) { return narrowed(infix("/")); })
-        .Case([&](RemSIOp) { return narrowed(infix("%")); })
-        .Case([&](ShRSIOp) { return narrowed(infix(">>")); })
-        .Case([&](AndIOp) { return narrowed(infix("&")); })
-        .Case([&](OrIOp) { return narrowed(infix("|")); })
-        .Case([&](XOrIOp) { return narrowed(infix("^")); })
+        .Case<DivSIOp, DivFOp>([&](auto) { return truncated(infix("/")); })
+        .Case([&](RemSIOp) { return truncated(infix("%")); })
+        .Case([&](ShRSIOp) { return truncated(infix(">>")); })
+        .Case([&](AndIOp) { return truncated(infix("&")); })
+        .Case([&](OrIOp) { return truncated(infix("|")); })
+        .Case([&](XOrIOp) { return truncated(infix("^")); })
         .Case([&](DivUIOp) { return converted(unsignedInfix("/")); })
         .Case([&](RemUIOp) { return converted(unsignedInfix("%")); })
         .Case([&](ShRUIOp) { return converted(unsignedInfix(">>")); })
@@ -89,7 +89,7 @@ private:
                                   : formatText("{}({})", typeName(to), value);
   }
   /// C++ computes small integers as `int`.
-  std::string narrowed(const std::string &value) const {
+  std::string truncated(const std::string &value) const {
     return to.getIntOrFloatBitWidth() < 32 ? converted(value) : value;
   }
   /// In C++, only unsigned arithmetic may overflow.

@@ -35,7 +35,7 @@ Expected<Kernel> generateKernel(KernelOp op, StringRef name,
                 .launch = e.launch,
                 .threads = e.threads,
                 .sharedBytes = e.sharedBytes,
-                .faultPlaces = e.faultPlaces};
+                .faultNodes = e.faultNodes};
 }
 
 Expected<std::vector<Kernel>> generateKernels(func::FuncOp model,

@@ -14,7 +14,7 @@ struct Kernel {
   Launch launch;
   int64_t threads = 0, sharedBytes = 0;
   /// What to call each gather, when it meets a bad index.
-  SmallVector<std::string> faultPlaces;
+  SmallVector<std::string> faultNodes;
 
   /// One for each architecture, and the PTX of the oldest for any other.
   SmallVector<std::string> cubins;

@@ -220,14 +220,14 @@ void forEachVector(
   });
 }
 
-Value loadSums(BlockEmitter &e, const SharedTile &tile, const Index &place,
+Value loadSums(BlockEmitter &e, const SharedTile &tile, const Index &point,
                int64_t width) {
   int64_t piece = std::min(width, floatsPerChunk);
   Lanes lanes = e.makeLanes(piece, piece);
   Values elements;
   for (int64_t first = 0; first < width; first += piece)
     elements.append(e.lanesOf(
-        e.load(tile.at(e, place[0], place[1] + first) + lanes.id, lanes)));
+        e.load(tile.at(e, point[0], point[1] + first) + lanes.id, lanes)));
   return e.vectorOf(elements);
 }
 

@@ -85,15 +85,15 @@ private:
 
 /// Deals out a tile of sums to the block's threads in vectors, and visits those
 /// within `extents`, given that the tile starts at `corner`. Each is visited
-/// with its place in the tile, and in the whole.
+/// with its position in the tile, and in the whole.
 void forEachVector(
     BlockEmitter &e, const SharedTile &tile, const Index &corner,
     const Shape &extents,
     function_ref<void(const Index &inTile, const Index &whole, const Lanes &)>
         body);
 
-/// The vector of a tile of sums that starts at `place`.
-Value loadSums(BlockEmitter &e, const SharedTile &tile, const Index &place,
+/// The vector of a tile of sums that starts at `point`.
+Value loadSums(BlockEmitter &e, const SharedTile &tile, const Index &point,
                int64_t width);
 
 } // namespace kerf::cuda

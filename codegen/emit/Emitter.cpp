@@ -190,7 +190,7 @@ Value Emitter::integer(const SymInt &value, Type type) {
     return constant(builder.getIntegerAttr(
         type, llvm::SignExtend64(n, type.getIntOrFloatBitWidth())));
   };
-  // A narrow index does not wrap, so its constant can move into an address.
+  // A 32-bit index does not wrap, so its constant can move into an address.
   auto accumulate = [&]<typename Op>(Value a, Value b, Op) {
     Value result = combine<Op>(a, b);
     if (a && b && type != i64)

@@ -53,12 +53,12 @@ void KernelEmitter::assumeNoRepeats() {
         launch.assumptions.push_back({repeats - 1, 1});
 }
 
-Index KernelEmitter::placeIn(ArrayRef<SymInt> grid, Value task) {
+Index KernelEmitter::taskCoordinates(ArrayRef<SymInt> grid, Value task) {
   launch.tasks = numElements(grid);
-  Index place = delinearize(bind(task, launch.tasks), grid);
-  for (auto [coordinate, extent] : llvm::zip(place, grid))
+  Index point = delinearize(bind(task, launch.tasks), grid);
+  for (auto [coordinate, extent] : llvm::zip(point, grid))
     coordinate = assume(coordinate, extent);
-  return place;
+  return point;
 }
 
 Pointer KernelEmitter::pointerTo(const Access &access) {
@@ -252,7 +252,7 @@ void KernelEmitter::reportFault(Operation *op, Value isBad, Value picks,
           *this, combine<arith::AndIOp>(isBad, lanes.mask), picks, lowest);
       culprit = emitCombineLanes(*this, Combiner::Max, i64, candidates);
     }
-    noteFault(placeName(op), culprit, wideInteger(extent));
+    noteFault(sourceNodeOf(op), culprit, wideInteger(extent));
   });
 }
 

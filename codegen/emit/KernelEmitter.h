@@ -27,14 +27,14 @@ struct Launch {
   /// The calls on a CPU, or the blocks on a GPU.
   SymInt tasks;
   SymInt scratchBytes;
-  /// The sizes that must stay below `maxNarrowIndex`.
-  Shape narrowSizes;
+  /// The sizes that must stay below `maxInt32Index`.
+  Shape int32Sizes;
   /// What the code takes the sizes to be, as they nearly always are. Where one
   /// of these fails, the host launches the kernel's general form instead.
   SmallVector<Bound> assumptions;
 };
 /// For 32-bit indices. It leaves room for a tile to overhang its tensor.
-inline constexpr int64_t maxNarrowIndex = 1 << 30;
+inline constexpr int64_t maxInt32Index = 1 << 30;
 
 class KernelEmitter : public Emitter {
 public:
@@ -72,10 +72,11 @@ protected:
     assumeNoRepeats();
   }
 
-  /// Makes `grid` the kernel's tasks, and returns the place of number `task`.
-  Index placeIn(ArrayRef<SymInt> grid, Value task);
-  /// Makes the run fail, as a gather in `place` has met `index`.
-  virtual void noteFault(StringRef place, Value index, Value extent) = 0;
+  /// Makes `grid` the kernel's tasks, and returns the coordinates of number
+  /// `task`.
+  Index taskCoordinates(ArrayRef<SymInt> grid, Value task);
+  /// Makes the run fail, as a gather of `node` has met `index`.
+  virtual void noteFault(StringRef node, Value index, Value extent) = 0;
 
   SmallVector<Pointer> buffers; // Of `tensorsOf`.
 

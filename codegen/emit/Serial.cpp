@@ -7,8 +7,8 @@ namespace {
 
 class SliceEmitter {
 public:
-  SliceEmitter(KernelEmitter &e, const Index &place, const Lanes &lanes)
-      : e(e), place(place), lanes(lanes), axis(*serialAxis(e.anchor)),
+  SliceEmitter(KernelEmitter &e, const Index &point, const Lanes &lanes)
+      : e(e), point(point), lanes(lanes), axis(*serialAxis(e.anchor)),
         source(e.anchor->getOperand(0)), type(elementTypeOf(source)),
         length(shapeOf(source)[axis]) {}
 
@@ -80,7 +80,7 @@ public:
 private:
   using Values = Emitter::Values;
 
-  Index at(const SymInt &i) const { return mergeAxes(place, i, axis); }
+  Index at(const SymInt &i) const { return mergeAxes(point, i, axis); }
   Value element(Value tensor, const SymInt &i) {
     return e.element(tensor, at(i), lanes);
   }
@@ -134,7 +134,7 @@ private:
   }
 
   KernelEmitter &e;
-  const Index &place;
+  const Index &point;
   const Lanes &lanes;
   int64_t axis;
   Value source;
@@ -157,8 +157,8 @@ bool canVectorize(Operation *anchor) {
   return !isa_and_present<SortOp, SuppressOp>(anchor);
 }
 
-void emitSerialSlice(KernelEmitter &e, const Index &place, const Lanes &lanes) {
-  SliceEmitter slice(e, place, lanes);
+void emitSerialSlice(KernelEmitter &e, const Index &point, const Lanes &lanes) {
+  SliceEmitter slice(e, point, lanes);
   TypeSwitch<Operation *>(e.anchor).Case<ScanOp, SortOp, ScatterOp, SuppressOp>(
       [&](auto op) { slice.emit(op); });
 }

@@ -12,7 +12,7 @@ std::optional<int64_t> serialAxis(Operation *anchor);
 /// Whether neighbouring slices can be the lanes of a vector.
 bool canVectorize(Operation *anchor);
 
-/// Computes and stores the slice at `place`, which has the other axes.
-void emitSerialSlice(KernelEmitter &e, const Index &place, const Lanes &lanes);
+/// Computes and stores the slice at `point`, which has the other axes.
+void emitSerialSlice(KernelEmitter &e, const Index &point, const Lanes &lanes);
 
 } // namespace kerf

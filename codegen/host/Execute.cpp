@@ -149,10 +149,10 @@ private:
   /// Sees to what the code of that number needs, or its general form.
   Call prepare(size_t number) {
     const Launch &launch = code.launches[number];
-    for (const SymInt &size : launch.narrowSizes)
+    for (const SymInt &size : launch.int32Sizes)
       if (isLate(size))
-        require(holds(Bound{max(size, 0), maxNarrowIndex}),
-                narrowSizeMessage(size), integer(size));
+        require(holds(Bound{max(size, 0), maxInt32Index}),
+                int32SizeMessage(size), integer(size));
     if (isLate(launch.scratchBytes))
       callRuntime("kerfReserveScratch", {integer(launch.scratchBytes)});
     Call usual{integer(number), integer(launch.tasks)};
@@ -191,8 +191,8 @@ private:
         arith::CmpIPredicate::ule, create<arith::SubIOp>(size, integer(least)),
         integer(most - least));
     require(fits,
-            formatText("{}: a size must be from {} to {}", placeName(op), least,
-                       most),
+            formatText("{}: a size must be from {} to {}", sourceNodeOf(op),
+                       least, most),
             size);
     setDimension(symbol, size);
     forgetDimensions();
@@ -262,7 +262,7 @@ private:
 
   func::FuncOp model;
   const KernelCode &code;
-  WeightLayout weights;
+  WeightBlock weights;
   MemoryLayout memory;
   DenseMap<Operation *, int64_t> positions; // Of the kernels.
   DenseMap<Value, Value> callers;           // What each argument stands for.

@@ -18,7 +18,7 @@ void emitExecute(ModuleContext &context, func::FuncOp model,
 /// Whether it can be checked before anything runs.
 bool isEarly(RequireOp require, func::FuncOp model);
 Value emitRelation(Emitter &e, RequireOp require);
-/// For one of a launch's `narrowSizes`.
-std::string narrowSizeMessage(const SymInt &size);
+/// For one of a launch's `int32Sizes`.
+std::string int32SizeMessage(const SymInt &size);
 
 } // namespace kerf

@@ -69,10 +69,10 @@ private:
 
 } // namespace
 
-std::string narrowSizeMessage(const SymInt &size) {
+std::string int32SizeMessage(const SymInt &size) {
   return formatText("kernels that were compiled for smaller typical sizes (see "
                     "--dim) need {} < {}",
-                    size, maxNarrowIndex);
+                    size, maxInt32Index);
 }
 
 bool isEarly(RequireOp require, func::FuncOp model) {
@@ -118,12 +118,12 @@ void emitMeasure(ModuleContext &context, func::FuncOp model,
                            e.text("the model's tensors must fit in memory"));
   Shape checked;
   for (const Launch &launch : code.launches) {
-    for (const SymInt &size : launch.narrowSizes) {
+    for (const SymInt &size : launch.int32Sizes) {
       if (isLate(size) || llvm::is_contained(checked, size))
         continue;
       checked.push_back(size);
-      if (Value fits = e.holds(Bound{max(size, 0), maxNarrowIndex}))
-        unmet = emitSelect(e, fits, unmet, e.text(narrowSizeMessage(size)));
+      if (Value fits = e.holds(Bound{max(size, 0), maxInt32Index}))
+        unmet = emitSelect(e, fits, unmet, e.text(int32SizeMessage(size)));
     }
   }
   // The first requirement that fails is the cause of any others.

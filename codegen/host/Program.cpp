@@ -65,7 +65,7 @@ Expected<SmallVector<size_t>> addKernels(func::FuncOp version,
   for (Launch &launch : llvm::drop_begin(code.launches, first)) {
     launch.tasks = withDimensions(launch.tasks, host.dimensions);
     launch.scratchBytes = withDimensions(launch.scratchBytes, host.dimensions);
-    for (SymInt &size : launch.narrowSizes)
+    for (SymInt &size : launch.int32Sizes)
       size = withDimensions(size, host.dimensions);
     for (Bound &bound : launch.assumptions)
       bound = {withDimensions(bound.index, host.dimensions),
@@ -103,7 +103,7 @@ Bound rangeOf(func::FuncOp version, ArrayRef<func::FuncOp> all) {
 
 } // namespace
 
-WeightLayout::WeightLayout(func::FuncOp model) {
+WeightBlock::WeightBlock(func::FuncOp model) {
   WeightAnalysis analysis;
   for (func::FuncOp function : functionsOf(model))
     for (Operation &op : function.front())

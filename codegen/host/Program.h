@@ -12,9 +12,9 @@
 namespace kerf {
 
 /// Where each weight of a planned model is in the library's one block of them.
-class WeightLayout {
+class WeightBlock {
 public:
-  explicit WeightLayout(func::FuncOp model);
+  explicit WeightBlock(func::FuncOp model);
 
   static constexpr StringLiteral symbol = "kerfWeights";
 

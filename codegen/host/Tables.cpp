@@ -63,17 +63,17 @@ public:
   Constant *weights() {
     auto *declared = new llvm::GlobalVariable(
         module, llvm::Type::getInt8Ty(context), /*isConstant=*/true,
-        llvm::GlobalValue::ExternalLinkage, nullptr, WeightLayout::symbol);
+        llvm::GlobalValue::ExternalLinkage, nullptr, WeightBlock::symbol);
     declared->setVisibility(llvm::GlobalValue::HiddenVisibility);
     return declared;
   }
 
   /// The `DeviceProgram` of runtime/cuda/Program.h.
   Constant *deviceProgram(ArrayRef<cuda::Kernel> kernels, const Gpu &gpu) {
-    SmallVector<StringRef> faultPlaces;
+    SmallVector<StringRef> faultNodes;
     Constant *records = list(kernels, [&](const cuda::Kernel &kernel) {
-      auto firstFault = std::ssize(faultPlaces);
-      llvm::append_range(faultPlaces, kernel.faultPlaces);
+      auto firstFault = std::ssize(faultNodes);
+      llvm::append_range(faultNodes, kernel.faultNodes);
       Constant *source = text(kernel.source);
       auto image = [&](StringRef bytes) {
         llvm::GlobalVariable *image = global(
@@ -88,9 +88,9 @@ public:
     });
     return global(record(
         {integer(std::ssize(kernels)), integer(std::ssize(gpu.architectures)),
-         integer(std::ssize(faultPlaces)), records,
+         integer(std::ssize(faultNodes)), records,
          list(gpu.architectures, [&](int64_t n) { return integer(n); }),
-         list(faultPlaces, [&](StringRef place) { return text(place); })}));
+         list(faultNodes, [&](StringRef node) { return text(node); })}));
   }
 
 private:
@@ -145,7 +145,7 @@ void addProgramTables(llvm::Module &module, func::FuncOp model,
                  }),
       table.global(table.record(features)),
       table.weights(),
-      table.integer(WeightLayout(model).bytes),
+      table.integer(WeightBlock(model).bytes),
       target.gpu ? table.deviceProgram(code.onDevice, *target.gpu)
                  : table.list(code.symbols,
                               [&](StringRef name) {

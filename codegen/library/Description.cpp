@@ -215,7 +215,7 @@ json::Object describeModel(func::FuncOp model, const Target &target,
       {"target", describeTarget(target)},
       {"kernels", std::move(kernels)},
       {"memory", json::Object{{"arena_bytes", memory.arenaBytes.typical()},
-                              {"weight_bytes", WeightLayout(model).bytes}}}};
+                              {"weight_bytes", WeightBlock(model).bytes}}}};
 }
 
 std::string headerFor(func::FuncOp model, StringRef name) {

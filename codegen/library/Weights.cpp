@@ -22,9 +22,9 @@ WeightWriter::WeightWriter(func::FuncOp model, const Target &target)
 
 std::string WeightWriter::placeholder() const {
   // The symbol's name is at 1, and the sections' share the one after it.
-  std::string names = formatText("_{}_{}_", WeightLayout::symbol, section);
+  std::string names = formatText("_{}_{}_", WeightBlock::symbol, section);
   std::ranges::replace(names, '_', '\0');
-  auto sectionName = elf::Elf64_Word(WeightLayout::symbol.size() + 2);
+  auto sectionName = elf::Elf64_Word(WeightBlock::symbol.size() + 2);
   enum : uint8_t { Nothing, Weights, Symbols, Names, SectionCount };
 
   struct {

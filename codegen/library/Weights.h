@@ -13,7 +13,7 @@ public:
 
   static constexpr StringLiteral section = ".weights";
 
-  /// An object that defines `WeightLayout::symbol`.
+  /// An object that defines `WeightBlock::symbol`.
   std::string placeholder() const;
   /// `linked` is a shared library whose last segment is the placeholder.
   Error writeShared(std::string linked, llvm::raw_ostream &out,
@@ -28,7 +28,7 @@ private:
   Error append(uint64_t start, llvm::raw_ostream &out,
                const Progress &progress) const;
 
-  WeightLayout layout;
+  WeightBlock layout;
   uint16_t machine;
   uint64_t alignment;
 };

@@ -161,7 +161,7 @@ DistinctKernels::DistinctKernels(func::FuncOp model) {
         kernel.getSchedule().value_or("").str() + signatureOf(kernel);
     for (Operation &op : *kernel.getBody())
       if (isa<GatherOp, ScatterOp>(op)) // Its errors name its node.
-        key += placeName(&op);
+        key += sourceNodeOf(&op);
     auto [entry, isNew] = seen.try_emplace(key, kernels.size());
     if (isNew)
       kernels.push_back(kernel);

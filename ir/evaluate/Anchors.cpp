@@ -200,12 +200,12 @@ void slide(const Window &window, ArrayRef<int64_t> before,
            ArrayRef<int64_t> input, ArrayRef<int64_t> output,
            function_ref<void(int64_t, int64_t, int64_t)> body) {
   int64_t pixel = 0;
-  forEachIndex(output.drop_back(), [&](ArrayRef<int64_t> place) {
+  forEachIndex(output.drop_back(), [&](ArrayRef<int64_t> point) {
     int64_t tapNumber = 0;
     forEachIndex(window.taps, [&](ArrayRef<int64_t> tap) {
-      int64_t source = place[0];
+      int64_t source = point[0];
       for (int64_t axis = 0; axis < window.rank() && source >= 0; ++axis) {
-        int64_t at = place[axis + 1] * window.strides[axis] +
+        int64_t at = point[axis + 1] * window.strides[axis] +
                      tap[axis] * window.dilations[axis] - before[axis];
         int64_t extent = input[axis + 1];
         source = at >= 0 && at < extent ? source * extent + at : -1;

@@ -9,11 +9,11 @@ namespace {
 
 /// Below this many channels, moving on to the next tap costs as much as the
 /// arithmetic of one.
-constexpr int64_t narrowChannels = 8;
+constexpr int64_t fewChannels = 8;
 
-bool isNarrow(ConvOp conv) {
+bool hasFewChannels(ConvOp conv) {
   ArrayRef<SymInt> channels = shapeOf(conv.getFilter()).take_back(3);
-  return channels[0].constantTerm() < narrowChannels && channels[1] == 1 &&
+  return channels[0].constantTerm() < fewChannels && channels[1] == 1 &&
          conv.getDilations().back() == 1;
 }
 
@@ -60,8 +60,8 @@ struct PlacePaddingPass : impl::PlacePaddingPassBase<PlacePaddingPass> {
 
   void runOnOperation() override {
     for (ConvOp conv : snapshot<ConvOp>(getOperation()))
-      isNarrow(conv) ? exposePadding(conv, channelMultiple)
-                     : absorbPadding(conv);
+      hasFewChannels(conv) ? exposePadding(conv, channelMultiple)
+                           : absorbPadding(conv);
     eraseDeadOperations(getOperation());
   }
 };

@@ -95,7 +95,7 @@ Group findEpilogue(Operation *anchor, const DenseSet<Operation *> &claimed,
     Operation *op = waiting.extract(waiting.begin()).value();
     std::optional<Index> position = positionOf(op);
     if (!position || claimed.contains(op) ||
-        (op != anchor && worksInPlace(anchor)))
+        (op != anchor && readsBackResult(anchor)))
       break;
     positions[op->getResult(0)] = *position;
     chain.insert(op);

@@ -115,7 +115,7 @@ struct NarrowPass : impl::NarrowPassBase<NarrowPass> {
 
       // A sum of many elements may well exceed what f16 holds.
       bool narrows =
-          elementTypeOf(kernel).isF32() && !worksInPlace(anchor) &&
+          elementTypeOf(kernel).isF32() && !readsBackResult(anchor) &&
           llvm::all_of(kernel->getUsers(), llvm::IsaPred<KernelOp>) &&
           (isOnlyMultiplied(kernel) ||
            (isActivation && !overflowing.contains(kernel) &&

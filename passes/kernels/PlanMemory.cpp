@@ -1,5 +1,5 @@
-// Places the largest buffers first, each at the lowest offset that is provably
-// clear of the placed buffers that are alive with it.
+// ParallelLoops the largest buffers first, each at the lowest offset that is
+// provably clear of the placed buffers that are alive with it.
 
 #include "passes/Rewriting.h"
 

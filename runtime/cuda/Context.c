@@ -339,7 +339,7 @@ kerf_status kerfWait(kerf_context *context, kerf_error *error) {
     DeviceFault fault = context->faults[i];
     context->faults[i] = (DeviceFault){0};
     if (status == KERF_OK && fault.extentPlusOne != 0)
-      status = kerfReportFault(&(Fault){deviceProgram()->faultPlaces[i],
+      status = kerfReportFault(&(Fault){deviceProgram()->faultNodes[i],
                                         fault.index, fault.extentPlusOne - 1},
                                error);
   }

@@ -35,5 +35,5 @@ typedef struct DeviceProgram {
   int64_t kernelCount, architectureCount, faultCount;
   const DeviceKernel *kernels;
   const int64_t *architectures; // In ascending order. 86 is sm_86.
-  const char *const *faultPlaces;
+  const char *const *faultNodes;
 } DeviceProgram;

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "autotune/measure/Specimen.h"
+#include "autotune/measure/IsolatedKernel.h"
 #include "codegen/library/Link.h"
 #include "codegen/schedule/Generator.h"
 #include "ir/build/Builder.h"

@@ -22,8 +22,8 @@ protected:
   /// Makes three trials. All but the default schedule's are `tampered` with.
   void tuneWith(function_ref<std::string(ModuleOp)> tampered) {
     Build build = [&](ModuleOp candidate) {
-      return scheduleOf(candidate) == standard ? bytesOf(candidate)
-                                               : tampered(candidate);
+      return scheduleOf(candidate) == byDefault ? bytesOf(candidate)
+                                                : tampered(candidate);
     };
     Runner runner(KERF_BINARY_DIR "/bin/kerf-runner", target.threads);
     valueOf(tuneKernels(
@@ -38,15 +38,15 @@ protected:
   void expectOnlyTheDefaultStands(const char *failure) {
     ASSERT_EQ(task.trials.size(), 3U);
     for (const Trial &trial : task.trials)
-      if (trial.schedule != standard.str())
+      if (trial.schedule != byDefault.str())
         EXPECT_THAT(trial.failure, testing::HasSubstr(failure));
-    EXPECT_EQ(task.winner, standard.str());
+    EXPECT_EQ(task.winner, byDefault.str());
   }
 
   Target target = valueOf(Target::forArch("native"));
   Problem problem =
       problemOf(matmul(input({20, 30}), weight({30, 40})) + 1, target);
-  Schedule standard = suggestSchedules(problem).front();
+  Schedule byDefault = suggestSchedules(problem).front();
   TaskRecord task = TaskRecord::of(problem, Device::localCpu().name);
   PendingFile file = valueOf(PendingFile::temporary("db"));
   Database database = valueOf(Database::openToWrite(file.path()));
@@ -98,7 +98,7 @@ TEST_F(Tuning, AWinnerThatIsSlowerInTheModelIsNotUsed) {
   // By itself the default is made to seem slow, and in the model all others.
   auto slowing = [&](bool slowsDefault) -> Build {
     return [&, slowsDefault](ModuleOp scheduled) {
-      if ((scheduleOf(scheduled) == standard) == slowsDefault)
+      if ((scheduleOf(scheduled) == byDefault) == slowsDefault)
         scheduled.walk([&](KernelOp kernel) {
           kernel.setSchedule(plainSchedule(target).str());
         });
@@ -115,7 +115,7 @@ TEST_F(Tuning, AWinnerThatIsSlowerInTheModelIsNotUsed) {
                       {.seconds = 600, .maxTrials = 3, .onProgress = watch},
                       runner, database));
   EXPECT_TRUE(hasWon);
-  EXPECT_TRUE(valueOf(database.winner(task.key)) == standard);
+  EXPECT_TRUE(valueOf(database.winner(task.key)) == byDefault);
 }
 
 class TrialSizes : public ModelTest {
@@ -168,14 +168,14 @@ TEST_F(Runners, TimeAGpuLibraryThatHasNotRun) {
   Target target = Target::forGpu(valueOf(Gpu::forArchitectures(
       formatText("sm_{}", Gpu::architectureFor(device->capability)))));
   Problem problem = problemOf(input({64}) + 1, target);
-  Specimen specimen = valueOf(Specimen::of(problem));
+  IsolatedKernel isolated = valueOf(IsolatedKernel::of(problem));
   PendingFile file =
-      link(*specimen.scheduled(suggestSchedules(problem).front()), target);
+      link(*isolated.scheduled(suggestSchedules(problem).front()), target);
   std::string library = valueOf(mapFile(file.path()))->getBuffer().str();
 
   Runner runner(KERF_BINARY_DIR "/bin/kerf-runner", RunnerOnGpu);
   ASSERT_EQ(messageOf(runner.load(0, library)), "");
-  ASSERT_EQ(messageOf(runner.setInputs(specimen.inputs())), "");
+  ASSERT_EQ(messageOf(runner.setInputs(isolated.inputs())), "");
   ASSERT_EQ(messageOf(runner.load(1, library)), "");
   EXPECT_THAT(valueOf(runner.time({.rounds = 1})),
               testing::ElementsAre(testing::Gt(0), testing::Gt(0)));
@@ -184,7 +184,7 @@ TEST_F(Runners, TimeAGpuLibraryThatHasNotRun) {
 TEST_F(Tuning, ARecordAppliesOnlyUnderItsOwnKey) {
   std::string plain = plainSchedule(target).str();
   ASSERT_EQ(messageOf(database.record(task, {plain, 1000})), "");
-  ASSERT_EQ(messageOf(database.crown(task, plain)), "");
+  ASSERT_EQ(messageOf(database.recordWinner(task, plain)), "");
   Database reopened = valueOf(Database::openToRead(file.path()));
   EXPECT_TRUE(valueOf(reopened.winner(task.key)) == plainSchedule(target));
   std::vector<TuningKey> others(5, task.key);

@@ -3,7 +3,7 @@
 // very inputs that the library gave it, so that an error is pinned where it
 // arises.
 
-#include "autotune/measure/Specimen.h"
+#include "autotune/measure/IsolatedKernel.h"
 #include "codegen/library/Description.h"
 #include "driver/GuardPages.h"
 #include "tools/kerf/Commands.h"

@@ -9,10 +9,10 @@
 
 #include "codegen/cpu/Cost.h"
 #include "codegen/cpu/DeepSums.h"
-#include "codegen/cpu/Tile.h"
+#include "codegen/cpu/MicroKernel.h"
 #include "codegen/cpu/generators/Generators.h"
 #include "codegen/emit/Anchors.h"
-#include "codegen/emit/Places.h"
+#include "codegen/emit/ParallelLoops.h"
 
 #include <numeric>
 
@@ -29,13 +29,13 @@ public:
         queryCount(shapeOf(op).take_back(2)[0]),
         keyCount(shapeOf(op.getKey()).take_back(2)[0]),
         depth(shapeOf(op.getKey()).back()), rowLength(roundUp(keyCount, width)),
-        rowTiling(queryCount, height, schedule["row_block"]),
+        rowBlocks(queryCount, height, schedule["row_block"]),
         keyPanels(keyCount, width, 1),
         valuePanels(shapeOf(op).back(), width, 1) {}
 
   void emit() {
-    head = e.beginTasks(join(shapeOf(op).drop_back(2), rowTiling.blockCount()));
-    RowTiling::Block block = rowTiling.block(e, head.pop_back_val());
+    head = e.beginTasks(join(shapeOf(op).drop_back(2), rowBlocks.blockCount()));
+    RowBlocks::Block block = rowBlocks.block(e, head.pop_back_val());
     Index any = coordinatesOf(shapeOf(op.getKey()));
     bool keysAreRuns = loadsAreDense(op.getKey(), any, any.end()[-2]);
     keys = stage(keyPanels, depth, !keysAreRuns,
@@ -50,7 +50,7 @@ public:
     scores = allocateRows(rowLength);
     scales = e.allocate(e.f32, height);
 
-    rowTiling.forEachTile(e, block, [&](const SymInt &, const Span &inBlock) {
+    rowBlocks.forEachTile(e, block, [&](const SymInt &, const Span &inBlock) {
       Span rows{block.rows.first + inBlock.first, inBlock.size};
       computeScores(rows);
       forEachRow(rows, [&](const SymInt &i, const Index &query) {
@@ -79,7 +79,7 @@ private:
   }
 
   Pointer
-  stage(const PanelTiling &panels, const SymInt &lines, bool transposes,
+  stage(const PanelBlocks &panels, const SymInt &lines, bool transposes,
         function_ref<Value(const SymInt &, const SymInt &, const Lanes &)>
             element) {
     Pointer copy = e.allocate(e.f32, panels.panelCount() * lines * width);
@@ -104,12 +104,12 @@ private:
                 these);
       });
     });
-    Tile tile{.arithmetic = arithmetic,
-              .columns = width,
-              .rhsStep = width,
-              .outStep = rowLength};
+    MicroKernel tile{.arithmetic = arithmetic,
+                     .columns = width,
+                     .rhsStep = width,
+                     .outStep = rowLength};
     e.loop(keyPanels.panelCount(), [&](const SymInt &panel) {
-      rowTiling.multiply(e, tile, rows.size,
+      rowBlocks.multiply(e, tile, rows.size,
                          {.table = queries.table,
                           .depth = depth,
                           .rhs = keys + panel * depth * width,
@@ -151,10 +151,10 @@ private:
   }
 
   void computeOutputs(const Span &rows) {
-    Tile tile{.arithmetic = arithmetic,
-              .columns = width,
-              .rhsStep = width,
-              .outStep = width};
+    MicroKernel tile{.arithmetic = arithmetic,
+                     .columns = width,
+                     .rhsStep = width,
+                     .outStep = width};
     // With no keys there is still a pass, which makes the zeros.
     SymInt passes = max(ceilDiv(keyCount, maxFloatPass), 1);
     DeepSums deep(e, e.f32, height * width, passes, lanes);
@@ -162,8 +162,8 @@ private:
     e.loop(valuePanels.panelCount(), [&](const SymInt &panel) {
       e.loop(passes, [&](const SymInt &pass) {
         SymInt first = pass * maxFloatPass;
-        valuePanels.withTileFor(e, panel, tile, [&](const Tile &fitted) {
-          rowTiling.multiply(
+        valuePanels.withTileFor(e, panel, tile, [&](const MicroKernel &fitted) {
+          rowBlocks.multiply(
               e, fitted, rows.size,
               {.table = scores.table,
                .lhsOffset = first,
@@ -192,8 +192,8 @@ private:
   Arithmetic arithmetic;
   int64_t lanes, height, width;
   SymInt queryCount, keyCount, depth, rowLength;
-  RowTiling rowTiling;
-  PanelTiling keyPanels, valuePanels;
+  RowBlocks rowBlocks;
+  PanelBlocks keyPanels, valuePanels;
 
   // Of this task.
   Index head;
@@ -220,7 +220,7 @@ class Attention final : public TileGenerator {
     // The number of keys may be symbolic, and then the last panel is no
     // narrower.
     TileShape tile = bestTileShape(problem, queries, shape.back().typical(),
-                                   /*narrowsLast=*/false);
+                                   /*trimsLastPanel=*/false);
     // Each task copies the keys and values, so a head is split only to feed
     // threads.
     int64_t heads =

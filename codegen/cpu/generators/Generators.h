@@ -8,7 +8,7 @@ namespace kerf::cpu {
 
 /// 3x3 convs, with fewer multiplications.
 const Generator &winograd();
-/// Depthwise convs, and those of narrow groups.
+/// Depthwise convs, and those of small groups.
 const Generator &stencil();
 /// Matmuls and convs, a register tile at a time.
 const Generator &tiled();

@@ -5,7 +5,7 @@
 
 #include "codegen/cpu/generators/Generators.h"
 #include "codegen/emit/Anchors.h"
-#include "codegen/emit/Places.h"
+#include "codegen/emit/ParallelLoops.h"
 #include "codegen/emit/Serial.h"
 
 namespace kerf::cpu {
@@ -27,7 +27,7 @@ class Loops final : public TaskGenerator {
   SmallVector<Schedule> suggest(const Problem &problem) const override {
     Choice choice = choices(problem).front();
     int64_t native = problem.target.lanes();
-    int64_t run = Places(problem.kernel, native).shape.back().typical();
+    int64_t run = ParallelLoops(problem.kernel, native).shape.back().typical();
     // Inner loops need several registers to hide their latency. Take the widest
     // vector that leaves no remainder.
     int64_t lanes = problem.anchor() ? 4 * native : native;
@@ -39,7 +39,7 @@ class Loops final : public TaskGenerator {
 
   void emit(TaskEmitter &e, const Schedule &schedule,
             const Target &) const override {
-    Places places(e.kernel, schedule["lanes"]);
+    ParallelLoops nest(e.kernel, schedule["lanes"]);
     SymInt work = workPerElement(e.anchor);
     if (isa_and_present<SoftmaxOp, NormOp>(e.anchor))
       work *= numElements(
@@ -47,11 +47,11 @@ class Loops final : public TaskGenerator {
     if (std::optional<int64_t> axis = serialAxis(e.anchor))
       work *= shapeOf(e.anchor->getOperand(0))[*axis];
 
-    Partition tasks(e, places.shape,
+    Partition tasks(e, nest.shape,
                     schedule["grain"] / std::max<int64_t>(work.typical(), 1),
                     schedule["lanes"]);
     tasks.forEach(
-        [&](const Index &i, const Lanes &lanes) { places.emit(e, i, lanes); });
+        [&](const Index &i, const Lanes &lanes) { nest.emit(e, i, lanes); });
   }
 };
 

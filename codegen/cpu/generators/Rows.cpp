@@ -9,8 +9,8 @@ namespace {
 
 class RowEmitter {
 public:
-  RowEmitter(TaskEmitter &e, const Index &place, int64_t width)
-      : e(e), place(place), width(width), source(e.anchor->getOperand(0)),
+  RowEmitter(TaskEmitter &e, const Index &point, int64_t width)
+      : e(e), point(point), width(width), source(e.anchor->getOperand(0)),
         type(elementTypeOf(source)), axes(reducedAxes(e.anchor)),
         slice(select(shapeOf(source), axes)) {}
 
@@ -38,7 +38,7 @@ public:
 
 private:
   Index indexOf(const Index &within) const {
-    return mergeAxes(place, within, axes);
+    return mergeAxes(point, within, axes);
   }
 
   Real element(const Index &i, const Lanes &lanes) {
@@ -67,7 +67,7 @@ private:
   }
 
   TaskEmitter &e;
-  const Index &place;
+  const Index &point;
   int64_t width;
   Value source;
   Type type;
@@ -112,8 +112,8 @@ class Rows final : public TaskGenerator {
                    (isa<ReduceOp>(e.anchor) ? 1 : 3);
     Partition tasks(e, without(shape, axes),
                     schedule["grain"] / std::max<int64_t>(work, 1), 1);
-    tasks.forEach([&](const Index &place, const Lanes &) {
-      RowEmitter(e, place, schedule["lanes"]).emit();
+    tasks.forEach([&](const Index &point, const Lanes &) {
+      RowEmitter(e, point, schedule["lanes"]).emit();
     });
   }
 };

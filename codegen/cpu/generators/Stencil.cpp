@@ -1,4 +1,4 @@
-// Depthwise convs, and those of narrow groups. Vectors run along the channels,
+// Depthwise convs, and those of small groups. Vectors run along the channels,
 // across groups. A tile is one vector of some neighbouring pixels of a line:
 //
 //     for each line of the window, and each input channel of a group
@@ -37,9 +37,9 @@ public:
         pixels * channels * group * llvm::product_of(window.taps);
     Partition tasks(e, join(shapeOf(op).drop_back(2), ceilDiv(length, pixels)),
                     std::max<int64_t>(grain / tileWork, 1), 1);
-    tasks.forEach([&](const Index &place, const Lanes &) {
-      Index first = place;
-      first.back() = within(place.back() * pixels, max(length - pixels, 0));
+    tasks.forEach([&](const Index &point, const Lanes &) {
+      Index first = point;
+      first.back() = within(point.back() * pixels, max(length - pixels, 0));
       e.loop(ceilDiv(channels, lanes), [&](const SymInt &vector) {
         int64_t unit = std::min(group, lanes);
         emitTile(first,

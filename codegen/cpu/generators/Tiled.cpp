@@ -11,9 +11,9 @@
 
 #include "codegen/cpu/Cost.h"
 #include "codegen/cpu/DeepSums.h"
-#include "codegen/cpu/Tile.h"
+#include "codegen/cpu/MicroKernel.h"
 #include "codegen/cpu/generators/Generators.h"
-#include "codegen/emit/Places.h"
+#include "codegen/emit/ParallelLoops.h"
 #include "codegen/emit/Product.h"
 
 namespace kerf::cpu {
@@ -60,15 +60,15 @@ public:
                tile.arithmetic.sum.isFloat()
                    ? std::min(schedule["depth"], maxFloatPass)
                    : schedule["depth"]),
-        rowTiling(product.rows, schedule["rows"], schedule["row_block"]),
-        panelTiling(product.columns, width, schedule["panel_block"]) {}
+        rowBlocks(product.rows, schedule["rows"], schedule["row_block"]),
+        panelBlocks(product.columns, width, schedule["panel_block"]) {}
 
   void emit() {
     beginTask();
     tile.columns = width;
     tile.outStep = width;
     tile.segments = passes.segments;
-    tile.tableStep = rowTiling.maxBlockRows();
+    tile.tableStep = rowBlocks.maxBlockRows();
     table = e.allocate(e.pointerType, product.segments * tile.tableStep);
     if (!pointAtLhs())
       stageLhs();
@@ -77,9 +77,9 @@ public:
 
     // With one pass, each tile is finished before the next begins.
     bool keepsSums = passes.count != 1;
-    int64_t panelSums = keepsSums ? rowTiling.maxBlockRows() * width : 0;
+    int64_t panelSums = keepsSums ? rowBlocks.maxBlockRows() * width : 0;
     DeepSums deep(e, tile.arithmetic.sum,
-                  std::max(panelSums * panelTiling.maxBlockPanels(),
+                  std::max(panelSums * panelBlocks.maxBlockPanels(),
                            schedule["rows"] * width),
                   passes.count, lanes);
     e.loop(passes.count, [&](const SymInt &pass) {
@@ -94,16 +94,16 @@ public:
         e.whenLess(passes.count - 2, pass, [&] { finish(rows, panel, out); });
       };
       if (schedule["tile_outer"])
-        return rowTiling.forEachTile(
+        return rowBlocks.forEachTile(
             e, rowBlock, [&](const SymInt &number, const Span &rows) {
-              panelTiling.forEachPanel(
+              panelBlocks.forEachPanel(
                   e, panels, [&](const SymInt &within, const SymInt &panel) {
                     visit(number, rows, within, panel);
                   });
             });
-      panelTiling.forEachPanel(
+      panelBlocks.forEachPanel(
           e, panels, [&](const SymInt &within, const SymInt &panel) {
-            rowTiling.forEachTile(e, rowBlock,
+            rowBlocks.forEachTile(e, rowBlock,
                                   [&](const SymInt &number, const Span &rows) {
                                     visit(number, rows, within, panel);
                                   });
@@ -114,12 +114,12 @@ public:
 private:
   /// A thread gets consecutive tasks, so the outer axis is the one they split.
   void beginTask() {
-    Shape grid{rowTiling.blockCount(), panelTiling.blockCount()};
+    Shape grid{rowBlocks.blockCount(), panelBlocks.blockCount()};
     bool swap = schedule["split_columns"];
     batch = e.beginTasks(join(product.batch, grid[swap], grid[!swap]));
     Index blocks = {batch.pop_back_val(), batch.pop_back_val()};
-    rowBlock = rowTiling.block(e, blocks[!swap]);
-    panels = panelTiling.block(e, blocks[swap]);
+    rowBlock = rowBlocks.block(e, blocks[!swap]);
+    panels = panelBlocks.block(e, blocks[swap]);
   }
 
   SymInt rowAt(const SymInt &inBlock) {
@@ -221,7 +221,7 @@ private:
     std::optional<Access> any = findAccess(
         product.rhs,
         product.rhsAt(batch, tap[0], tap[1] * group + member,
-                      e.probe(panelTiling.panelCount()) * width + column));
+                      e.probe(panelBlocks.panelCount()) * width + column));
     std::optional<SymInt> step =
         any ? fixedStride(any->offset, k) : std::nullopt;
     if (!step || strideOf(any->offset, column) != group ||
@@ -231,11 +231,11 @@ private:
       return false;
     // Lines that lie far apart evict each other, so many tiles pay for a copy.
     bool isPacked = provablyLessEqual(*step, width * group);
-    if (!isPacked && rowTiling.typicalBlockTiles() >= minTilesToStage)
+    if (!isPacked && rowBlocks.typicalBlockTiles() >= minTilesToStage)
       return false;
     tile.rhsStep = *step;
     if (isPacked && !schedule["tile_outer"])
-      tile.prefetchers = rowTiling.typicalBlockTiles();
+      tile.prefetchers = rowBlocks.typicalBlockTiles();
     panelStart = [this](const SymInt &, const SymInt &panel) {
       return e.pointerTo(product.rhs,
                          product.rhsAt(batch, 0, 0, panel * width));
@@ -249,7 +249,7 @@ private:
       arithmetic.rhs = arithmetic.sum;
     SymInt depth = product.segments * passes.depth;
     tile.rhsStep = width * group;
-    Pointer copy = e.allocate(arithmetic.rhs, panelTiling.maxBlockPanels() *
+    Pointer copy = e.allocate(arithmetic.rhs, panelBlocks.maxBlockPanels() *
                                                   depth * tile.rhsStep);
     panelStart = [=, this](const SymInt &within, const SymInt &) {
       return copy + within * depth * tile.rhsStep;
@@ -258,11 +258,11 @@ private:
     bool transposes = group == 1 && isa<MatmulOp>(e.anchor) &&
                       !loadsAreDense(product.rhs, any, any.back()) &&
                       loadsAreDense(product.rhs, any, any.end()[-2]);
-    panelTiling.forEachPanel(
+    panelBlocks.forEachPanel(
         e, panels, [&](const SymInt &within, const SymInt &panel) {
           Pointer words{e.address(panelStart(within, panel)),
                         arithmetic.groupType(), 0};
-          panelTiling.stage(
+          panelBlocks.stage(
               e, panel, lanes, depth, words, transposes,
               [&](const SymInt &k, const SymInt &column, const Lanes &these) {
                 return rhsGroup(
@@ -291,7 +291,7 @@ private:
             return e.constant(scalarAttribute(scalar, 0));
           });
       word = e.combine<arith::OrIOp>(
-          word, tile.arithmetic.placeInGroup(e, bits, member));
+          word, tile.arithmetic.shiftIntoGroup(e, bits, member));
     }
     return word;
   }
@@ -311,15 +311,15 @@ private:
     SymInt nextPass =
         e.assume(stays * pass + returns * (pass + 1), passes.count);
     SymInt nextPanel =
-        min(panel + 1 - returns * panels.size, panelTiling.panelCount() - 1);
-    return rhsOf(nextPass, 0, e.assume(nextPanel, panelTiling.panelCount()));
+        min(panel + 1 - returns * panels.size, panelBlocks.panelCount() - 1);
+    return rhsOf(nextPass, 0, e.assume(nextPanel, panelBlocks.panelCount()));
   }
 
   void multiply(const SymInt &pass, const SymInt &passOfTile,
                 const SymInt &number, const Span &rows, const SymInt &within,
                 const SymInt &panel, const Pointer &out) {
     Span part = passes.span(pass);
-    TileOperands operands{
+    MicroKernelOperands operands{
         .table =
             table + (passes.firstSegment(pass) * tile.tableStep + rows.first),
         .lhsOffset = part.first * tile.lhsStep,
@@ -330,8 +330,8 @@ private:
         .upcoming =
             tile.prefetchers ? upcoming(pass, within, panel) : Pointer(),
         .prefetcher = number};
-    panelTiling.withTileFor(e, panel, tile, [&](const Tile &fitted) {
-      rowTiling.multiply(e, fitted, rows.size, operands);
+    panelBlocks.withTileFor(e, panel, tile, [&](const MicroKernel &fitted) {
+      rowBlocks.multiply(e, fitted, rows.size, operands);
     });
   }
 
@@ -351,7 +351,7 @@ private:
   void finish(const Span &rows, const SymInt &panel, const Pointer &sums) {
     e.loop(rows.size, [&](const SymInt &i) {
       SymInt row = rowAt(rows.first + i);
-      panelTiling.forEachVector(
+      panelBlocks.forEachVector(
           e, panel, lanes,
           [&](const SymInt &column, const SymInt &offset, const Lanes &these) {
             e.finish(e.load(sums + (i * width + offset), these),
@@ -365,17 +365,17 @@ private:
   TaskEmitter &e;
   const Schedule &schedule;
   const Target &target;
-  Tile tile;
+  MicroKernel tile;
   int64_t group;
   Product product;
   int64_t lanes, width;
   Passes passes;
-  RowTiling rowTiling;
-  PanelTiling panelTiling;
+  RowBlocks rowBlocks;
+  PanelBlocks panelBlocks;
 
   // Of this task.
   Index batch;
-  RowTiling::Block rowBlock;
+  RowBlocks::Block rowBlock;
   Span panels;
   Pointer table;
   std::function<Pointer(const SymInt &within, const SymInt &panel)> panelStart;

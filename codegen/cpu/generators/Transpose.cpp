@@ -3,7 +3,7 @@
 // ones.
 
 #include "codegen/cpu/generators/Generators.h"
-#include "codegen/emit/Places.h"
+#include "codegen/emit/ParallelLoops.h"
 
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
@@ -74,14 +74,14 @@ class Transpose final : public TaskGenerator {
                     schedule["grain"] /
                         std::max<int64_t>(strip * shape.back().typical(), 1),
                     1);
-    tasks.forEach([&](const Index &place, const Lanes &) {
+    tasks.forEach([&](const Index &point, const Lanes &) {
       auto indexOf = [&](const SymInt &row, const SymInt &column) {
-        Index index = join(place, column);
+        Index index = join(point, column);
         index[axis] = row;
         return index;
       };
       emitTransposition(
-          e, {place[axis] * strip, strip}, shape[axis],
+          e, {point[axis] * strip, strip}, shape[axis],
           {0, roundUp(shape.back(), lanes)}, shape.back(), lanes,
           [&](const SymInt &row, const SymInt &column, const Lanes &these) {
             return e.element(e.kernel.getYielded(), indexOf(row, column),

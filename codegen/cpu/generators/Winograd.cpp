@@ -11,7 +11,7 @@
 
 #include "ir/Winograd.h"
 #include "codegen/cpu/Cost.h"
-#include "codegen/cpu/Tile.h"
+#include "codegen/cpu/MicroKernel.h"
 #include "codegen/cpu/generators/Generators.h"
 
 namespace kerf::cpu {
@@ -74,23 +74,23 @@ public:
         m(schedule[Schedule::winograd]), n(m + 2), lanes(target.lanes()),
         width(schedule[Schedule::panel]), swap(schedule["split_columns"]),
         channels(shapeOf(op.getSource()).back()), grid(patchGrid(op, m)),
-        rowTiling(numElements(grid), schedule["rows"], schedule["row_block"]),
-        panelTiling(shapeOf(op).back(), width, schedule["panel_block"]),
+        rowBlocks(numElements(grid), schedule["rows"], schedule["row_block"]),
+        panelBlocks(shapeOf(op).back(), width, schedule["panel_block"]),
         rowLength(roundUp(channels, lanes)),
-        inputStep(rowTiling.maxBlockRows() * rowLength + skew),
-        productStep(rowTiling.maxBlockRows() * width + skew) {}
+        inputStep(rowBlocks.maxBlockRows() * rowLength + skew),
+        productStep(rowBlocks.maxBlockRows() * width + skew) {}
 
   void emit() {
-    Shape blocks{rowTiling.blockCount(), panelTiling.blockCount()};
+    Shape blocks{rowBlocks.blockCount(), panelBlocks.blockCount()};
     Index task = e.beginTasks({blocks[swap], blocks[!swap]});
-    patches = rowTiling.block(e, task[swap]);
-    Span panels = panelTiling.block(e, task[!swap]);
+    patches = rowBlocks.block(e, task[swap]);
+    Span panels = panelBlocks.block(e, task[!swap]);
     inputs = e.allocate(e.f32, n * n * inputStep);
     products = e.allocate(e.f32, n * n * productStep);
-    table = e.allocate(e.pointerType, rowTiling.maxBlockRows());
+    table = e.allocate(e.pointerType, rowBlocks.maxBlockRows());
 
     transformInputs();
-    panelTiling.forEachPanel(e, panels,
+    panelBlocks.forEachPanel(e, panels,
                              [&](const SymInt &, const SymInt &panel) {
                                multiply(panel);
                                transformOutputs(panel);
@@ -138,17 +138,17 @@ private:
   }
 
   void multiply(const SymInt &panel) {
-    Tile tile{.arithmetic = arithmetic,
-              .columns = width,
-              .rhsStep = width,
-              .outStep = width,
-              .prefetchers = rowTiling.typicalBlockTiles()};
+    MicroKernel tile{.arithmetic = arithmetic,
+                     .columns = width,
+                     .rhsStep = width,
+                     .outStep = width,
+                     .prefetchers = rowBlocks.typicalBlockTiles()};
     Pointer filters = e.pointerTo(op.getFilter(), {0, 0, 0, panel * width});
     e.loop(n * n, [&](const SymInt &point) {
       Pointer filter = filters + point * channels * width;
-      rowTiling.forEachTile(
+      rowBlocks.forEachTile(
           e, patches, [&](const SymInt &number, const Span &rows) {
-            TileOperands operands{
+            MicroKernelOperands operands{
                 .table = table + rows.first,
                 .lhsOffset = point * inputStep,
                 .depth = channels,
@@ -156,9 +156,10 @@ private:
                 .out = products + (point * productStep + rows.first * width),
                 .upcoming = filter + channels * width,
                 .prefetcher = number};
-            panelTiling.withTileFor(e, panel, tile, [&](const Tile &fitted) {
-              rowTiling.multiply(e, fitted, rows.size, operands);
-            });
+            panelBlocks.withTileFor(
+                e, panel, tile, [&](const MicroKernel &fitted) {
+                  rowBlocks.multiply(e, fitted, rows.size, operands);
+                });
           });
     });
   }
@@ -185,7 +186,7 @@ private:
       e.loops({min(m, shape[1] - corner[1]), min(m, shape[2] - corner[2])},
               [&](const Index &i) {
                 Pointer pixel = outputs + linearize(i, {m, m}) * width;
-                panelTiling.forEachVector(
+                panelBlocks.forEachVector(
                     e, panel, lanes,
                     [&](const SymInt &channel, const SymInt &offset,
                         const Lanes &these) {
@@ -205,12 +206,12 @@ private:
   bool swap;
   SymInt channels;
   Shape grid;
-  RowTiling rowTiling;
-  PanelTiling panelTiling;
+  RowBlocks rowBlocks;
+  PanelBlocks panelBlocks;
   SymInt rowLength, inputStep, productStep;
 
   // Of this task.
-  RowTiling::Block patches;
+  RowBlocks::Block patches;
   Pointer inputs, products, table;
 };
 

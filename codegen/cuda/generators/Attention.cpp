@@ -3,7 +3,7 @@
 // values; when the largest grows, the other two are scaled down to match.
 
 #include "codegen/cuda/generators/Generators.h"
-#include "codegen/cuda/generators/Tiling.h"
+#include "codegen/cuda/generators/TiledSpace.h"
 #include "codegen/emit/Anchors.h"
 #include "codegen/emit/Sums.h"
 
@@ -103,10 +103,10 @@ private:
     copyTile(
         e, tensor,
         [&](const SymInt &row, const SymInt &column) {
-          Index place{first + row, column};
+          Index point{first + row, column};
           return Product::Element{
-              join(batch, place),
-              boundsOf(place, shapeOf(tensor).take_back(2))};
+              join(batch, point),
+              boundsOf(point, shapeOf(tensor).take_back(2))};
         },
         tile);
   }

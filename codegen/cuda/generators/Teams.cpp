@@ -17,22 +17,22 @@ constexpr int64_t minTeamsBlock = 128, maxTeamsBlock = 512;
 /// A thread keeps up to this many elements in registers between passes.
 constexpr int64_t maxKeptElements = 32;
 
-/// The anchor as a slice of elements for each place.
+/// The anchor as a slice of elements for each point.
 struct Slices {
   explicit Slices(Operation *anchor) : axes(reducedAxes(anchor)) {
     if (axes.empty()) {
       product.emplace(anchor);
-      places = join(product->batch, product->rows, product->columns);
+      points = join(product->batch, product->rows, product->columns);
       slice = {product->segments, product->depth};
     } else {
-      places = without(shapeOf(anchor->getOperand(0)), axes);
+      points = without(shapeOf(anchor->getOperand(0)), axes);
       slice = select(shapeOf(anchor->getOperand(0)), axes);
     }
   }
 
   /// The extent of the axis that vectors run along.
   SymInt run(bool along) const {
-    ArrayRef<SymInt> shape = along ? slice : places;
+    ArrayRef<SymInt> shape = along ? slice : points;
     const auto *last =
         std::find_if(shape.rbegin(), shape.rend(), [](const SymInt &n) {
           return n != 1;
@@ -42,7 +42,7 @@ struct Slices {
 
   ArrayRef<int64_t> axes;
   std::optional<Product> product;
-  Shape places, slice;
+  Shape points, slice;
 };
 
 class TeamEmitter {
@@ -54,7 +54,7 @@ public:
     int64_t width = schedule["lanes"],
             block = std::max(team * across, minTeamsBlock);
     int64_t teamsPerBlock = block / team;
-    SymInt teams = floorDiv(numElements(slices.places), along ? 1 : width);
+    SymInt teams = floorDiv(numElements(slices.points), along ? 1 : width);
     SymInt number =
         e.beginBlocks(ceilDiv(teams, teamsPerBlock), block)[0] * teamsPerBlock;
     Index seat = delinearize(e.thread, {teamsPerBlock / across, team, across});
@@ -64,8 +64,8 @@ public:
     hasSlice = {number, teams};
     number = e.assume(min(number, teams - 1), teams);
     lanes = e.makeLanes(width, width);
-    place =
-        delinearize(along ? number : number * width + lanes.id, slices.places);
+    point =
+        delinearize(along ? number : number * width + lanes.id, slices.points);
     items = floorDiv(numElements(slices.slice), along ? width : 1);
   }
 
@@ -86,10 +86,10 @@ private:
 
   Index resultIndex(const Index &within) const {
     if (!slices.product)
-      return mergeAxes(place, within, slices.axes);
-    return slices.product->resultAt(batch(), place.end()[-2], place.back());
+      return mergeAxes(point, within, slices.axes);
+    return slices.product->resultAt(batch(), point.end()[-2], point.back());
   }
-  Index batch() const { return Index(ArrayRef(place).drop_back(2)); }
+  Index batch() const { return Index(ArrayRef(point).drop_back(2)); }
 
   SymInt itemOf(const SymInt &turn) const { return turn * team + member; }
   Index within(const SymInt &turn) {
@@ -104,7 +104,7 @@ private:
           e, e.spread(e.element(e.anchor->getOperand(0), resultIndex(i), lanes),
                       lanes.width)};
     const Product &product = *slices.product;
-    Product::Element lhs = product.lhsAt(batch(), place.end()[-2], i[0], i[1]);
+    Product::Element lhs = product.lhsAt(batch(), point.end()[-2], i[0], i[1]);
     Real factor(e, e.guarded(
                        lhs.bounds, lanes, scalarTypeOf(type),
                        [&](const Lanes &in) {
@@ -114,7 +114,7 @@ private:
                          return e.constant(scalarAttribute(type, 0));
                        }));
     return factor * e.element(product.rhs,
-                              product.rhsAt(batch(), i[0], i[1], place.back()),
+                              product.rhsAt(batch(), i[0], i[1], point.back()),
                               lanes);
   }
 
@@ -197,7 +197,7 @@ private:
   int64_t team, across;
   Type type;
   Lanes lanes;
-  Index place;
+  Index point;
   Bound hasSlice;
   SymInt member, items; // An item is a vector.
   Values kept;
@@ -246,7 +246,7 @@ class Teams final : public BlockGenerator {
     Slices slices(problem.anchor());
     bool along = runsAlong(problem, slices);
     int64_t lanes = alignmentOf(slices.run(along), fullLanes(problem.kernel));
-    int64_t teams = numElements(slices.places).typical() / (along ? 1 : lanes);
+    int64_t teams = numElements(slices.points).typical() / (along ? 1 : lanes);
     int64_t items = numElements(slices.slice).typical() / (along ? lanes : 1);
     // Teams that interleave cover a sector of memory at least, and up to a
     // line.

@@ -1,9 +1,9 @@
-// A thread for each place of the kernel. With one lane this is the plain
+// A thread for each point of the kernel. With one lane this is the plain
 // generator. With more, neighbouring threads move neighbouring chunks, which
 // suits elementwise kernels, pools and depthwise convs.
 
 #include "codegen/cuda/generators/Generators.h"
-#include "codegen/emit/Places.h"
+#include "codegen/emit/ParallelLoops.h"
 #include "codegen/emit/Serial.h"
 
 namespace kerf::cuda {
@@ -24,7 +24,7 @@ class Threads final : public BlockGenerator {
   SmallVector<Schedule> suggest(const Problem &problem) const override {
     int64_t lanes =
         serialAxis(problem.anchor()) ? 1 : fullLanes(problem.kernel);
-    Shape shape = Places(problem.kernel, lanes).shape;
+    Shape shape = ParallelLoops(problem.kernel, lanes).shape;
     // Rows that end within a vector would misalign those after them.
     if (numElements(ArrayRef(shape).drop_back()) != 1)
       lanes = alignmentOf(shape.back(), lanes);
@@ -36,19 +36,18 @@ class Threads final : public BlockGenerator {
   void emit(BlockEmitter &e, const Schedule &schedule,
             const Target &) const override {
     int64_t width = schedule["lanes"], block = schedule["block"];
-    Places places(e.kernel, width);
-    SymInt run = places.shape.back();
-    Shape vectors =
-        join(ArrayRef(places.shape).drop_back(), ceilDiv(run, width));
+    ParallelLoops nest(e.kernel, width);
+    SymInt run = nest.shape.back();
+    Shape vectors = join(ArrayRef(nest.shape).drop_back(), ceilDiv(run, width));
     SymInt count = numElements(vectors);
     SymInt number = e.beginBlocks(ceilDiv(count, block), block)[0] * block;
     number += e.thread;
     e.whenLess(number, count, [&] {
-      Index place = delinearize(e.assume(number, count), vectors);
-      SymInt first = e.assume(place.pop_back_val(), vectors.back()) * width;
+      Index point = delinearize(e.assume(number, count), vectors);
+      SymInt first = e.assume(point.pop_back_val(), vectors.back()) * width;
       e.vectors({first, width}, run, width,
                 [&](const SymInt &i, const Lanes &lanes) {
-                  places.emit(e, join(place, i), lanes);
+                  nest.emit(e, join(point, i), lanes);
                 });
     });
   }

@@ -9,7 +9,7 @@
 //    each. The last one to arrive adds up the parts, always in the same order.
 
 #include "codegen/cuda/generators/Generators.h"
-#include "codegen/cuda/generators/Tiling.h"
+#include "codegen/cuda/generators/TiledSpace.h"
 #include "codegen/emit/Anchors.h"
 #include "codegen/emit/Sums.h"
 
@@ -36,11 +36,11 @@ public:
     int64_t patch = alignmentOf(rowTiles, maxPatchRows);
     Shape grid = join(product.batch, floorDiv(rowTiles, patch),
                       ceilDiv(product.columns, tiling.columns), patch);
-    Index place = e.beginBlocks(join(parts, grid), tiling.warps() * warpSize);
-    part = place.front();
-    tile = linearize(ArrayRef(place).drop_front(), grid);
-    batch.assign(ArrayRef(place).drop_front().drop_back(3));
-    ArrayRef<SymInt> at = ArrayRef(place).take_back(3);
+    Index point = e.beginBlocks(join(parts, grid), tiling.warps() * warpSize);
+    part = point.front();
+    tile = linearize(ArrayRef(point).drop_front(), grid);
+    batch.assign(ArrayRef(point).drop_front().drop_back(3));
+    ArrayRef<SymInt> at = ArrayRef(point).take_back(3);
     corner = {(at[0] * patch + at[2]) * tiling.rows, at[1] * tiling.columns};
   }
 

@@ -20,9 +20,9 @@ double toleranceFor(func::FuncOp model, const Target &target);
 
 /// A model of just one kernel, with its real weights, made-up inputs at its
 /// `trialSizesFor`, and the evaluator's result for them.
-class Specimen {
+class IsolatedKernel {
 public:
-  static Expected<Specimen> of(const Problem &problem);
+  static Expected<IsolatedKernel> of(const Problem &problem);
 
   /// A copy of the model, whose kernel has `schedule`.
   OwningOpRef<ModuleOp> scheduled(const Schedule &schedule) const;

@@ -1,4 +1,4 @@
-#include "autotune/measure/Specimen.h"
+#include "autotune/measure/IsolatedKernel.h"
 
 #include "autotune/measure/TrialSizes.h"
 #include "codegen/host/Program.h"
@@ -41,7 +41,7 @@ Literal randomLiteral(TensorType type, std::mt19937 &random) {
 }
 
 /// `value`, with dimensions that typically have `sizes`, and of which none is
-/// late: a specimen's inputs give them all, before it runs.
+/// late: an isolated kernel's inputs give them all, before it runs.
 static SymInt givenByInputs(const SymInt &value, const DimensionSizes &sizes) {
   return value.substitute([&](const Atom &symbol) -> std::optional<SymInt> {
     if (symbol.kind != Atom::Kind::Dimension)
@@ -53,13 +53,13 @@ static SymInt givenByInputs(const SymInt &value, const DimensionSizes &sizes) {
   });
 }
 
-Expected<Specimen> Specimen::of(const Problem &problem) {
+Expected<IsolatedKernel> IsolatedKernel::of(const Problem &problem) {
   KernelOp kernel = problem.kernel;
   KERF_TRY(DimensionSizes sizes, trialSizesFor(kernel));
-  Specimen specimen;
+  IsolatedKernel isolated;
   Location location = kernel.getLoc();
-  specimen.module = ModuleOp::create(location);
-  GraphBuilder graph(OpBuilder::atBlockEnd(specimen.module->getBody()),
+  isolated.module = ModuleOp::create(location);
+  GraphBuilder graph(OpBuilder::atBlockEnd(isolated.module->getBody()),
                      location);
   auto model = func::FuncOp::create(graph.ops, location, "main",
                                     graph.ops.getFunctionType({}, {}));
@@ -78,7 +78,7 @@ Expected<Specimen> Specimen::of(const Problem &problem) {
     TensorType type = typeOf(input);
     if (analysis.isConstant(input)) {
       KERF_TRY(Literal weight, Evaluator().evaluate(input));
-      specimen.weights.push_back(weight);
+      isolated.weights.push_back(weight);
       Literal borrowed =
           Literal::borrow(weight.elementType(), weight.shape(), weight.data());
       operands.map(input, ConstantOp::create(graph.ops, location, type,
@@ -94,14 +94,14 @@ Expected<Specimen> Specimen::of(const Problem &problem) {
   func::ReturnOp::create(graph.ops, location, copy->getResults());
   model.setType(graph.ops.getFunctionType(body->getArgumentTypes(),
                                           copy->getResultTypes()));
-  specimen.module = withSizes(*specimen.module, [&](const SymInt &value) {
+  isolated.module = withSizes(*isolated.module, [&](const SymInt &value) {
     return givenByInputs(value, sizes);
   });
-  KERF_CHECK(specimen.makeUpInputs(problem.target));
-  return specimen;
+  KERF_CHECK(isolated.makeUpInputs(problem.target));
+  return isolated;
 }
 
-Error Specimen::makeUpInputs(const Target &target) {
+Error IsolatedKernel::makeUpInputs(const Target &target) {
   func::FuncOp model = *module->getOps<func::FuncOp>().begin();
   std::mt19937 random;
   std::vector<Literal> inputs;
@@ -122,13 +122,14 @@ Error Specimen::makeUpInputs(const Target &target) {
   return Error::success();
 }
 
-OwningOpRef<ModuleOp> Specimen::scheduled(const Schedule &schedule) const {
+OwningOpRef<ModuleOp>
+IsolatedKernel::scheduled(const Schedule &schedule) const {
   OwningOpRef<ModuleOp> copy = module.get().clone();
   copy->walk([&](KernelOp kernel) { kernel.setSchedule(schedule.str()); });
   return copy;
 }
 
-Error Specimen::check(StringRef elements) const {
+Error IsolatedKernel::check(StringRef elements) const {
   if (std::ssize(elements) != expected.byteSize())
     return makeError("wrong result: {} bytes for {}", elements.size(),
                      expected.byteSize());

@@ -1,4 +1,4 @@
-#include "codegen/cuda/generators/Tiling.h"
+#include "codegen/cuda/generators/TiledSpace.h"
 
 #include "codegen/cuda/generators/Generators.h"
 #include "runtime/cuda/Program.h"

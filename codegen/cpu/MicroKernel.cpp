@@ -1,6 +1,6 @@
 // The tile function.
 
-#include "codegen/cpu/Tile.h"
+#include "codegen/cpu/MicroKernel.h"
 
 #include "llvm/Support/xxhash.h"
 
@@ -25,17 +25,17 @@ enum Argument : uint8_t {
   Pass,
   Upcoming,
   Depth,
-  Dimensions
+  DimensionArray
 };
 
 /// The elements of the upcoming part that a tile prefetches in `unroll` steps.
-int64_t prefetchRate(const Tile &tile) {
+int64_t prefetchRate(const MicroKernel &tile) {
   return llvm::divideCeilSigned(unroll * tile.rhsStep.constantTerm(),
                                 tile.prefetchers);
 }
 
 /// `fixedDepth` is set if the depth need not come as an argument.
-void emitTile(Emitter &e, const Tile &tile, int64_t rows,
+void emitTile(Emitter &e, const MicroKernel &tile, int64_t rows,
               std::optional<int64_t> fixedDepth) {
   const Arithmetic &arithmetic = tile.arithmetic;
   int64_t vectors = tile.columns / arithmetic.lanes(), count = rows * vectors;
@@ -127,8 +127,8 @@ void emitTile(Emitter &e, const Tile &tile, int64_t rows,
   e.create<LLVM::ReturnOp>(ValueRange());
 }
 
-LLVM::LLVMFuncOp tileFunction(Emitter &caller, const Tile &tile, int64_t rows,
-                              std::optional<int64_t> depth) {
+LLVM::LLVMFuncOp tileFunction(Emitter &caller, const MicroKernel &tile,
+                              int64_t rows, std::optional<int64_t> depth) {
   std::string name = formatText(
       "tile.{}.{}x{}x{}.{:#x}", tile.arithmetic.rhs, rows, tile.columns,
       depth.value_or(0),
@@ -139,7 +139,7 @@ LLVM::LLVMFuncOp tileFunction(Emitter &caller, const Tile &tile, int64_t rows,
   LLVM::LLVMFuncOp function = caller.context.function(
       name, {}, {pointer, i64, pointer, pointer, i64, pointer, i64, pointer});
   if (function.empty()) {
-    Emitter e(caller.context, function, Dimensions);
+    Emitter e(caller.context, function, DimensionArray);
     emitTile(e, tile, rows, depth);
   }
   return function;
@@ -147,8 +147,9 @@ LLVM::LLVMFuncOp tileFunction(Emitter &caller, const Tile &tile, int64_t rows,
 
 } // namespace
 
-void RowTiling::multiply(Emitter &e, const Tile &tile, const SymInt &height,
-                         const TileOperands &x) const {
+void RowBlocks::multiply(Emitter &e, const MicroKernel &tile,
+                         const SymInt &height,
+                         const MicroKernelOperands &x) const {
   Value upcoming = e.address(x.rhs);
   if (tile.prefetchers > 0)
     upcoming = e.address(x.upcoming + x.prefetcher * tile.segments *

@@ -18,7 +18,7 @@ namespace kerf::cpu {
 
 /// What is fixed about a tile. Steps are in elements, and depend on dimensions
 /// only. Its depth counts groups.
-struct Tile {
+struct MicroKernel {
   Arithmetic arithmetic;
   int64_t columns;
   int64_t segments = 1;
@@ -30,7 +30,7 @@ struct Tile {
   int64_t prefetchers = 0;
 };
 
-struct TileOperands {
+struct MicroKernelOperands {
   Pointer table;
   SymInt lhsOffset; // Added to each pointer of the table.
   SymInt depth;
@@ -43,9 +43,9 @@ struct TileOperands {
 /// Rows cut into tiles, and those into blocks, all as even as can be. So 49
 /// rows are tiles of 6 and 5, with no short one left over to idle the FMA
 /// units.
-class RowTiling {
+class RowBlocks {
 public:
-  RowTiling(const SymInt &rows, int64_t tileRows, int64_t blockTiles);
+  RowBlocks(const SymInt &rows, int64_t tileRows, int64_t blockTiles);
 
   const SymInt &blockCount() const { return blocks; }
   int64_t maxBlockRows() const { return tileRows * maxBlockTiles; }
@@ -61,8 +61,8 @@ public:
   void forEachTile(
       Emitter &e, const Block &block,
       function_ref<void(const SymInt &number, const Span &rows)> body) const;
-  void multiply(Emitter &e, const Tile &tile, const SymInt &height,
-                const TileOperands &operands) const;
+  void multiply(Emitter &e, const MicroKernel &tile, const SymInt &height,
+                const MicroKernelOperands &operands) const;
 
 private:
   SymInt rows, tiles, blocks;
@@ -70,9 +70,9 @@ private:
 };
 
 /// Columns cut into panels of one tile's width, and those into even blocks.
-class PanelTiling {
+class PanelBlocks {
 public:
-  PanelTiling(const SymInt &columns, int64_t width, int64_t blockPanels);
+  PanelBlocks(const SymInt &columns, int64_t width, int64_t blockPanels);
 
   const SymInt &blockCount() const { return blocks; }
   const SymInt &panelCount() const { return panels; }
@@ -83,8 +83,8 @@ public:
   forEachPanel(Emitter &e, const Span &block,
                function_ref<void(const SymInt &, const SymInt &)> body) const;
   /// Calls `body` with `tile`, or a narrower one that covers the last panel.
-  void withTileFor(Emitter &e, const SymInt &panel, const Tile &tile,
-                   function_ref<void(const Tile &)> body) const;
+  void withTileFor(Emitter &e, const SymInt &panel, const MicroKernel &tile,
+                   function_ref<void(const MicroKernel &)> body) const;
   /// Visits the columns of `panel` that exist, with their offset in it.
   void forEachVector(Emitter &e, const SymInt &panel, int64_t lanes,
                      function_ref<void(const SymInt &column,
@@ -129,7 +129,7 @@ struct TileShape {
   double cycles; // For the whole product, for each step of the depth.
 };
 TileShape bestTileShape(const Problem &problem, int64_t rows, int64_t columns,
-                        bool narrowsLast = true);
+                        bool trimsLastPanel = true);
 
 struct Blocking {
   int64_t tiles, panels;

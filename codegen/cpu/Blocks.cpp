@@ -1,7 +1,7 @@
 // Cuts a product into tiles, and chooses their shape.
 
 #include "codegen/cpu/Cost.h"
-#include "codegen/cpu/Tile.h"
+#include "codegen/cpu/MicroKernel.h"
 #include "codegen/cpu/generators/Generators.h"
 
 namespace kerf::cpu {
@@ -23,23 +23,23 @@ static Span bindEvenPart(Emitter &e, const SymInt &total, const SymInt &parts,
   return {e.assume(span.first, total), e.assume(span.size, maxSize + 1)};
 }
 
-RowTiling::RowTiling(const SymInt &rows, int64_t tileRows, int64_t blockTiles)
+RowBlocks::RowBlocks(const SymInt &rows, int64_t tileRows, int64_t blockTiles)
     : rows(rows), tiles(ceilDiv(rows, tileRows)),
       blocks(ceilDiv(tiles, blockTiles)),
       tileRows(largestPart(rows, tiles, tileRows)),
       maxBlockTiles(largestPart(tiles, blocks, blockTiles)) {}
 
-int64_t RowTiling::typicalBlockTiles() const {
+int64_t RowBlocks::typicalBlockTiles() const {
   return std::max<int64_t>(floorDiv(tiles, blocks).typical(), 1);
 }
 
-SmallVector<int64_t> RowTiling::heights() const {
+SmallVector<int64_t> RowBlocks::heights() const {
   int64_t least = std::clamp<int64_t>(
       whereNonzero(floorDiv(rows, tiles), rows).range().min, 1, tileRows);
   return SmallVector<int64_t>(axisRange(least, tileRows + 1));
 }
 
-RowTiling::Block RowTiling::block(Emitter &e, const SymInt &number) const {
+RowBlocks::Block RowBlocks::block(Emitter &e, const SymInt &number) const {
   if (blocks == 1)
     return {{0, tiles}, {0, rows}};
   Span part = bindEvenPart(e, tiles, blocks, number, maxBlockTiles);
@@ -49,7 +49,7 @@ RowTiling::Block RowTiling::block(Emitter &e, const SymInt &number) const {
           {e.assume(first, rows), e.assume(end - first, maxBlockRows() + 1)}};
 }
 
-void RowTiling::forEachTile(
+void RowBlocks::forEachTile(
     Emitter &e, const Block &block,
     function_ref<void(const SymInt &, const Span &)> body) const {
   // The rows of the block are spread anew, which needs no division a tile: the
@@ -65,26 +65,27 @@ void RowTiling::forEachTile(
   });
 }
 
-PanelTiling::PanelTiling(const SymInt &columns, int64_t width,
+PanelBlocks::PanelBlocks(const SymInt &columns, int64_t width,
                          int64_t blockPanels)
     : columns(columns), panels(ceilDiv(columns, width)),
       blocks(ceilDiv(panels, blockPanels)), width(width),
       maxPanels(largestPart(panels, blocks, blockPanels)) {}
 
-Span PanelTiling::block(Emitter &e, const SymInt &number) const {
+Span PanelBlocks::block(Emitter &e, const SymInt &number) const {
   return bindEvenPart(e, panels, blocks, number, maxPanels);
 }
 
-void PanelTiling::forEachPanel(
+void PanelBlocks::forEachPanel(
     Emitter &e, const Span &block,
     function_ref<void(const SymInt &, const SymInt &)> body) const {
   e.loop(block.size,
          [&](const SymInt &i) { body(i, e.assume(block.first + i, panels)); });
 }
 
-void PanelTiling::withTileFor(Emitter &e, const SymInt &panel, const Tile &tile,
-                              function_ref<void(const Tile &)> body) const {
-  Tile last = tile;
+void PanelBlocks::withTileFor(
+    Emitter &e, const SymInt &panel, const MicroKernel &tile,
+    function_ref<void(const MicroKernel &)> body) const {
+  MicroKernel last = tile;
   last.columns = roundUp(mod(columns, width), tile.arithmetic.lanes())
                      .constant()
                      .value_or(0);
@@ -94,7 +95,7 @@ void PanelTiling::withTileFor(Emitter &e, const SymInt &panel, const Tile &tile,
   e.whenLess(panels - 2, panel, [&] { body(last); });
 }
 
-void PanelTiling::forEachVector(
+void PanelBlocks::forEachVector(
     Emitter &e, const SymInt &panel, int64_t lanes,
     function_ref<void(const SymInt &, const SymInt &, const Lanes &)> body)
     const {
@@ -104,7 +105,7 @@ void PanelTiling::forEachVector(
             });
 }
 
-void PanelTiling::stage(
+void PanelBlocks::stage(
     Emitter &e, const SymInt &panel, int64_t lanes, const SymInt &depth,
     const Pointer &to, bool transposes,
     function_ref<Value(const SymInt &, const SymInt &, const Lanes &)> element)
@@ -195,7 +196,7 @@ Schedule TileGenerator::adjust(const Problem &problem, Schedule schedule,
 }
 
 TileShape bestTileShape(const Problem &problem, int64_t rows, int64_t columns,
-                        bool narrowsLast) {
+                        bool trimsLastPanel) {
   const Target &target = problem.target;
   // More pointers to rows than this leave too few for the loop.
   constexpr int64_t maxRows = 8;
@@ -210,7 +211,7 @@ TileShape bestTileShape(const Problem &problem, int64_t rows, int64_t columns,
              tall = double(rows) / tiles;
       double cycles =
           tiles * stepCycles(target, tall, width,
-                             narrowsLast
+                             trimsLastPanel
                                  ? columns
                                  : int64_t(llvm::alignTo(columns, width)),
                              widening);

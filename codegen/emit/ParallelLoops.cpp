@@ -1,4 +1,4 @@
-#include "codegen/emit/Places.h"
+#include "codegen/emit/ParallelLoops.h"
 
 #include "codegen/emit/Anchors.h"
 #include "codegen/emit/Serial.h"
@@ -52,12 +52,12 @@ size_t axesToJoin(KernelOp kernel, ArrayRef<SymInt> shape, int64_t lanes) {
   return least;
 }
 
-void emitSlice(KernelEmitter &e, const Index &place, const Lanes &lanes) {
+void emitSlice(KernelEmitter &e, const Index &point, const Lanes &lanes) {
   Value source = e.anchor->getOperand(0);
   ArrayRef<int64_t> axes = reducedAxes(e.anchor);
   Shape slice = select(shapeOf(source), axes);
   auto element = [&](const Index &i) {
-    return Real(e, e.element(source, mergeAxes(place, i, axes), lanes));
+    return Real(e, e.element(source, mergeAxes(point, i, axes), lanes));
   };
   ElementFunction normalize =
       emitNormalizer(e, [&](Combiner how, const auto &term) {
@@ -66,7 +66,7 @@ void emitSlice(KernelEmitter &e, const Index &place, const Lanes &lanes) {
                              [&](const Index &i) { return term(element(i)); }));
       });
   e.loops(slice, [&](const Index &i) {
-    e.finish(normalize(element(i)), mergeAxes(place, i, axes), lanes);
+    e.finish(normalize(element(i)), mergeAxes(point, i, axes), lanes);
   });
 }
 
@@ -77,15 +77,16 @@ bool loadsAreDense(Value tensor, const Index &index, const SymInt &lane) {
   return areDense(tensor, index, lane, seen);
 }
 
-Places::Places(KernelOp kernel, int64_t lanes) : shape(parallelShape(kernel)) {
+ParallelLoops::ParallelLoops(KernelOp kernel, int64_t lanes)
+    : shape(parallelShape(kernel)) {
   joined.assign(ArrayRef(shape).take_back(axesToJoin(kernel, shape, lanes)));
   shape = join(ArrayRef(shape).drop_back(joined.size()), numElements(joined));
 }
 
-void Places::emit(KernelEmitter &e, const Index &place,
-                  const Lanes &lanes) const {
+void ParallelLoops::emit(KernelEmitter &e, const Index &point,
+                         const Lanes &lanes) const {
   Index at =
-      join(ArrayRef(place).drop_back(), delinearize(place.back(), joined));
+      join(ArrayRef(point).drop_back(), delinearize(point.back(), joined));
   if (!e.anchor)
     return e.finish({}, at, lanes);
   if (serialAxis(e.anchor))
