@@ -5,9 +5,9 @@ kerf_library(KerfAutotune USES KerfCodegen KerfDevice KerfLoader SQLite::SQLite3
   database/Database.cpp
   database/Records.cpp
   database/Sqlite.cpp
+  measure/IsolatedKernel.cpp
   measure/Measurer.cpp
   measure/Runner.cpp
-  measure/IsolatedKernel.cpp
   measure/TrialSizes.cpp
   measure/WholeModel.cpp
   search/Search.cpp

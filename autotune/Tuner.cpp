@@ -50,7 +50,7 @@ double workOf(KernelOp kernel) {
   auto valueOf = [&](const SymInt &formula) {
     return double(bindDimensions(formula, sizes).typical());
   };
-  return valueOf(kernel.getType().getNumElements()) *
+  return valueOf(writtenTypeOf(kernel.getResult(0)).getNumElements()) *
          (perElement + valueOf(workPerElement(kernel.getAnchor())));
 }
 
@@ -62,7 +62,7 @@ public:
         context{
             options, runner, database,
             Measurer(runner, subject.buildCandidate, hasColdWeights(subject))},
-        whole(subject.model, subject.buildModel, runner) {}
+        whole(subject.model, subject.problems, subject.buildModel, runner) {}
 
   Expected<TuningReport> tune() {
     KERF_TRY(Device device, context.runner.connect());

@@ -1,23 +1,35 @@
+kerf_tablegen(PreludeDialect.h.inc cuda/Prelude.td -gen-dialect-decls -dialect=cuda)
+kerf_tablegen(PreludeDialect.cpp.inc cuda/Prelude.td -gen-dialect-defs -dialect=cuda)
+kerf_tablegen(PreludeInterfaces.h.inc cuda/Prelude.td -gen-op-interface-decls)
+kerf_tablegen(PreludeInterfaces.cpp.inc cuda/Prelude.td -gen-op-interface-defs)
+kerf_tablegen(PreludeOps.h.inc cuda/Prelude.td -gen-op-decls)
+kerf_tablegen(PreludeOps.cpp.inc cuda/Prelude.td -gen-op-defs)
+
 kerf_library(KerfCodegen USES KerfIR KerfTarget ${LLD_ELF} ${LLD_COMMON} z zstd SOURCES
   cpu/Arithmetic.cpp
+  cpu/Blocks.cpp
   cpu/Cost.cpp
   cpu/DeepSums.cpp
+  cpu/HalfFloats.cpp
+  cpu/MicroKernel.cpp
   cpu/Partition.cpp
   cpu/Polynomials.cpp
   cpu/TaskEmitter.cpp
-  cpu/MicroKernel.cpp
-  cpu/Blocks.cpp
+  cpu/TileChoices.cpp
+  cpu/Transposition.cpp
   cpu/generators/Attention.cpp
   cpu/generators/Loops.cpp
   cpu/generators/Rows.cpp
   cpu/generators/Stencil.cpp
   cpu/generators/Tiled.cpp
+  cpu/generators/TiledSpace.cpp
   cpu/generators/Transpose.cpp
   cpu/generators/Winograd.cpp
   cuda/BlockEmitter.cpp
   cuda/Expressions.cpp
   cuda/Kernel.cpp
   cuda/Nvrtc.cpp
+  cuda/Prelude.cpp
   cuda/Printer.cpp
   cuda/SharedTile.cpp
   cuda/WarpProduct.cpp
@@ -37,15 +49,21 @@ kerf_library(KerfCodegen USES KerfIR KerfTarget ${LLD_ELF} ${LLD_COMMON} z zstd 
   emit/Serial.cpp
   emit/Sums.cpp
   host/Execute.cpp
+  host/KernelCode.cpp
   host/Measure.cpp
+  host/MemoryLayout.cpp
   host/Program.cpp
   host/Tables.cpp
+  host/WeightBlock.cpp
   library/Description.cpp
   library/Lineage.cpp
   library/Link.cpp
   library/Lowering.cpp
   library/Weights.cpp
-  schedule/Generator.cpp)
+  schedule/Generator.cpp
+  schedule/Schedule.cpp
+  schedule/Signature.cpp
+  ${generated})
 
 file(GLOB prelude cuda/*.cuh)
 kerf_embedding(KerfCodegen library/Embedded.cpp ${KERF_RUNTIME_PARTS} ${prelude})

@@ -21,10 +21,10 @@ Expected<Call> Call::prepare(Library &library, std::vector<Literal> inputs,
   call.outputTensors.resize(library.outputs().size());
   KERF_CHECK(library.describeOutputs(call.inputTensors, call.outputTensors));
   for (kerf_tensor &tensor : call.outputTensors) {
-    call.outputs.emplace_back(
-        elementTypeNamed(kerf_dtype_name(tensor.dtype), context),
-        hasLateShape(tensor) ? ArrayRef<int64_t>()
-                             : ArrayRef(tensor.shape, tensor.rank));
+    call.outputs.emplace_back(elementTypeOfCode(tensor.dtype, context),
+                              hasLateShape(tensor)
+                                  ? ArrayRef<int64_t>()
+                                  : ArrayRef(tensor.shape, tensor.rank));
     tensor.data = hasLateShape(tensor) ? nullptr : call.outputs.back().data();
   }
   return call;
@@ -73,7 +73,7 @@ Expected<Call> prepareSampleCall(Library &library,
       if (input.symbols[axis])
         extent = sizes.emplace(input.symbols[axis], extent).first->second;
     KERF_CHECK(checkExtents(join(shape)));
-    Type type = elementTypeNamed(kerf_dtype_name(input.dtype), context);
+    Type type = elementTypeOfCode(input.dtype, context);
     inputs.push_back(randomLiteral(type, shape, random));
     if (type.isInteger())
       madeUpIntegers.push_back(inputs.back());

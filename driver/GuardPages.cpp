@@ -1,7 +1,7 @@
 #include "driver/GuardPages.h"
 
-#include "codegen/emit/KernelEmitter.h"
 #include "codegen/library/Description.h"
+#include "ir/Kernels.h"
 #include "runtime/Model.h"
 
 #include "llvm/Support/CrashRecoveryContext.h"
@@ -29,7 +29,7 @@ public:
     if (mapped == MAP_FAILED ||
         mprotect(mapped + guard, room, PROT_READ | PROT_WRITE) != 0)
       throw std::bad_alloc();
-    std::memset(mapped + guard, 0xff, room);
+    std::memset(mapped + guard, poison, room);
     data = mapped + guard + (end == End::Last ? room - bytes : 0);
   }
   GuardedBuffer(const GuardedBuffer &) = delete;
@@ -38,8 +38,13 @@ public:
   void fill(const void *from) {
     std::copy_n(static_cast<const char *>(from), bytes, data);
   }
-  void drain(void *to) const {
-    std::copy_n(data, bytes, static_cast<char *>(to));
+  /// Moves out some of the bytes, and leaves them as they were at first.
+  void drain(char *to, int64_t first, int64_t count) {
+    std::copy_n(data + first, count, to + first);
+    std::fill_n(data + first, count, poison);
+  }
+  bool isUntouched() const {
+    return std::count(data, data + bytes, poison) == int64_t(bytes);
   }
   bool holds(const void *other) const {
     return std::equal(data, data + bytes, static_cast<const char *>(other));
@@ -48,6 +53,8 @@ public:
   char *data;
 
 private:
+  static constexpr char poison = '\xff';
+
   char *mapped;
   size_t bytes, mappedBytes;
 };
@@ -87,29 +94,44 @@ private:
     for (auto [position, dimension] : llvm::enumerate(dimensions))
       sizes[dimension.asAtom()->name] = call.dimensions[position];
     Evaluator evaluator(sizes);
-    std::deque<GuardedBuffer> buffers;
-    SmallVector<void *> addresses;
+    // A tied result has its input's buffer. One that is a window has room for
+    // all of its tensor, and must leave the rest of that alone.
+    std::deque<GuardedBuffer> owned;
+    SmallVector<GuardedBuffer *> buffers;
+    size_t inputCount = kernel.getInputs().size();
     for (auto [position, tensor] : llvm::enumerate(tensorsOf(kernel))) {
-      buffers.emplace_back(evaluator.resolve(typeOf(tensor).getByteSize())[0],
-                           end);
-      if (tensor != kernel)
-        buffers.back().fill(call.buffers[position]);
-      addresses.push_back(buffers.back().data);
+      OpOperand *tied = position < inputCount ? nullptr : tiedInputOf(tensor);
+      buffers.push_back(
+          tied ? buffers[tied->getOperandNumber()]
+               : &owned.emplace_back(
+                     evaluator.resolve(typeOf(tensor).getByteSize())[0], end));
+      if (position < inputCount)
+        buffers.back()->fill(call.buffers[position]);
     }
+    auto addresses = llvm::map_to_vector(
+        buffers, [](GuardedBuffer *buffer) -> void * { return buffer->data; });
     GuardedBuffer scratch(call.scratchBytes, end);
     std::memcpy(scratch.data, call.scratch, ScratchHeaderBytes);
 
     bool keepsWithin = llvm::CrashRecoveryContext().RunSafely(
         [&] { runTasks(call, addresses.data(), scratch.data); });
-    for (size_t input = 0; input + 1 < buffers.size(); ++input)
-      keepsWithin &= buffers[input].holds(call.buffers[input]);
+    for (size_t input = 0; input < inputCount; ++input)
+      keepsWithin &= llvm::count(buffers, buffers[input]) > 1 ||
+                     buffers[input]->holds(call.buffers[input]);
+    for (auto [position, result] : llvm::enumerate(kernel.getResults())) {
+      GuardedBuffer &buffer = *buffers[inputCount + position];
+      evaluator.forEachRun(result, [&](int64_t first, int64_t, int64_t bytes) {
+        buffer.drain(static_cast<char *>(call.buffers[inputCount + position]),
+                     first, bytes);
+      });
+      keepsWithin &= buffer.isUntouched();
+    }
     if (!keepsWithin && fault.empty())
       fault = formatText("kernel {} touches memory that is not its own: {}, "
                          "with schedule '{}'",
                          call.position, labelOf(kernel),
                          kernel.getSchedule().value_or(""));
     std::memcpy(call.scratch, scratch.data, ScratchHeaderBytes);
-    buffers.back().drain(call.buffers[buffers.size() - 1]);
   }
 
   SmallVector<KernelOp> kernels;

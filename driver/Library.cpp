@@ -51,6 +51,30 @@ objectsIn(const llvm::json::Value &description, StringRef key) {
   return objects;
 }
 
+void selectProgram(llvm::json::Value &description, StringRef architecture) {
+  auto programs = objectsIn(description, "programs");
+  auto *found = llvm::find_if(programs, [&](const auto *program) {
+    return program->getString("architecture") == architecture;
+  });
+  llvm::json::Object &whole = *description.getAsObject();
+  if (found == programs.end() || !(*found)->get("target") ||
+      !whole.getArray("kernels"))
+    return;
+  llvm::json::Value program = llvm::json::Object(**found);
+  for (auto [kernel, changes] :
+       llvm::zip(*whole.getArray("kernels"), objectsIn(program, "kernels"))) {
+    for (const auto &[key, value] : *changes) {
+      if (llvm::json::Object *fields = kernel.getAsObject();
+          fields && value.getAsNull())
+        fields->erase(key);
+      else if (fields)
+        (*fields)[key] = value;
+    }
+  }
+  whole["target"] = *program.getAsObject()->get("target");
+  whole["architecture"] = *program.getAsObject()->get("architecture");
+}
+
 Expected<std::unique_ptr<Library>> Library::open(StringRef path,
                                                  int64_t threads,
                                                  kerf_parallel_for *parallelFor,
@@ -67,6 +91,8 @@ Expected<std::unique_ptr<Library>> Library::open(StringRef path,
                                            &library->loaded, &error),
                                   error)));
   const kerf_model *model = library->loaded.model;
+  if (const char *architecture = kerf_architecture(model))
+    selectProgram(library->described, architecture);
   for (size_t i = 0; i < kerf_input_count(model); ++i)
     library->inputInfos.push_back(*kerf_input_info(model, i));
   for (size_t i = 0; i < kerf_output_count(model); ++i)

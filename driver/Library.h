@@ -27,6 +27,7 @@ public:
   ArrayRef<kerf_tensor_info> inputs() const { return inputInfos; }
   ArrayRef<kerf_tensor_info> outputs() const { return outputInfos; }
   int64_t threads() const { return kerf_thread_count(loaded.model); }
+  /// It is of the program that the library chose.
   const llvm::json::Value &description() const { return described; }
   /// The file as it was loaded, though it may be replaced or gone by now.
   StringRef contents() const { return file->getBuffer(); }
@@ -69,6 +70,9 @@ inline bool hasLateShape(const kerf_tensor &output) {
 bool isLibraryFile(StringRef path);
 /// Reads a library's description without loading it, so it may be for any CPU.
 Expected<llvm::json::Value> readDescription(StringRef path);
+/// Makes `description` that of its program for `architecture`, and notes that
+/// name. One of the first release has no programs, and stays as it is.
+void selectProgram(llvm::json::Value &description, StringRef architecture);
 /// The objects in a description's list `key`.
 SmallVector<const llvm::json::Object *>
 objectsIn(const llvm::json::Value &description, StringRef key);

@@ -1,7 +1,12 @@
 // Makes sense of the options: the sizes, and the machine to compile for.
 
-#include "driver/Pipeline.h"
+#include "driver/Options.h"
+
+#include "autotune/measure/Runner.h"
 #include "runtime/Cpu.h"
+#include "runtime/kerf.h"
+
+#include "llvm/ADT/StringExtras.h"
 
 namespace kerf {
 
@@ -33,7 +38,7 @@ Error CompileOptions::setDimension(const std::string &dimension,
 static constexpr StringLiteral anyGpu = "sm_80,sm_90,sm_100,sm_120";
 
 /// "native" is this machine's GPU, if it has one.
-static Expected<Gpu> gpuFor(StringRef arch) {
+static Expected<std::vector<Gpu>> gpusFor(StringRef arch) {
   if (arch != "native")
     return Gpu::forArchitectures(arch);
   std::optional<Device> local = llvm::expectedToOptional(Device::localGpu());
@@ -41,7 +46,7 @@ static Expected<Gpu> gpuFor(StringRef arch) {
   return Gpu::forArchitectures(own ? formatText("sm_{}", own) : anyGpu.str());
 }
 
-static Expected<Target> targetFor(const CompileOptions &options) {
+static Expected<Targets> targetsFor(const CompileOptions &options) {
   if (options.target != "cpu" && options.target != "cuda")
     return makeError("target '{}' is not supported; wanted cpu or cuda",
                      options.target);
@@ -54,17 +59,20 @@ static Expected<Target> targetFor(const CompileOptions &options) {
   if (options.threads < 0 || options.threads > KERF_MAX_THREADS)
     return makeError("threads is {}, but must be from 0 to {}", options.threads,
                      KERF_MAX_THREADS);
+  Targets targets;
   if (options.target == "cuda") {
     bool isElsewhere = !options.device.empty() && options.arch == "native";
-    KERF_TRY(Gpu gpu, gpuFor(isElsewhere ? anyGpu.str() : options.arch));
-    Target target = Target::forGpu(gpu);
-    target.precision = precision;
-    return target;
+    KERF_TRY(std::vector<Gpu> gpus,
+             gpusFor(isElsewhere ? anyGpu.str() : options.arch));
+    llvm::append_range(targets, llvm::map_range(gpus, Target::forGpu));
+  } else {
+    KERF_TRY(targets, Target::forArchs(options.arch));
+    for (Target &target : targets)
+      target.threads = options.threads > 0 ? options.threads : kerfCpuCount();
   }
-  KERF_TRY(Target target, Target::forArch(options.arch));
-  target.precision = precision;
-  target.threads = options.threads > 0 ? options.threads : kerfCpuCount();
-  return target;
+  for (Target &target : targets)
+    target.precision = precision;
+  return targets;
 }
 
 /// Takes from the records of `options.device` whatever else is not given.
@@ -102,9 +110,22 @@ static Expected<Target> recordedTarget(CompileOptions &options, Target target) {
   return recorded;
 }
 
-Expected<Target> chooseTarget(CompileOptions &options) {
-  KERF_TRY(Target target, targetFor(options));
-  return options.device.empty() ? target : recordedTarget(options, target);
+Expected<Targets> chooseTargets(CompileOptions &options) {
+  KERF_TRY(Targets targets, targetsFor(options));
+  if (options.device.empty())
+    return targets;
+  // The device need have records for just one of them.
+  std::string lack;
+  bool hasAny = false;
+  for (Target &target : targets) {
+    if (Error error = recordedTarget(options, target).moveInto(target))
+      lack = llvm::toString(std::move(error));
+    else
+      hasAny = true;
+  }
+  if (!hasAny)
+    return makeError("{}", lack);
+  return targets;
 }
 
 } // namespace kerf

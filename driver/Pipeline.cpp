@@ -1,299 +1,148 @@
-//     import -> optimise -> fuse -> schedule -> plan -> generate and link
+// The one route through the compiler. The list at the end reads top to bottom,
+// and passes/Passes.td says what each pass assumes and guarantees.
 
 #include "driver/Pipeline.h"
 
-#include "codegen/host/Program.h"
-#include "codegen/library/Description.h"
-#include "codegen/library/Link.h"
-#include "driver/TensorFiles.h"
-#include "ir/Folding.h"
-#include "ir/TypicalSizes.h"
+#include "driver/Scheduling.h"
 #include "passes/Passes.h"
-#include "runtime/kerf.h"
 
 #include "mlir/Pass/PassManager.h"
-#include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/FileSystem.h"
-#include "llvm/Support/Path.h"
 
 namespace kerf {
+namespace {
 
-/// About how much of a compilation's time is over when the passes are.
-static constexpr double passesShare = 0.15;
+/// Gives null if the draft has no need of the pass.
+using PassFactory = std::function<std::unique_ptr<Pass>(const Draft &)>;
 
-/// Runs those of `passes` that are not disabled, and verifies after each.
-template <typename... Passes>
-static Error runPasses(ModuleOp module, const CompileOptions &options,
-                       Passes... passes) {
-  PassManager manager(module.getContext());
-  auto add = [&](std::unique_ptr<Pass> pass) {
-    // These two cannot be left out; their own options turn them down.
-    bool isEssential =
-        llvm::is_contained({"fuse", "plan-memory"}, pass->getArgument());
-    if (isEssential ||
-        !options.disabledPasses.contains(pass->getArgument().str()))
-      manager.addNestedPass<func::FuncOp>(std::move(pass));
-  };
-  (add(std::move(passes)), ...);
-  return expectSuccess(module.getContext(),
-                       [&] { return manager.run(module); });
-}
-
-//===- The stages ---------------------------------------------------------===//
-
-Error Compilation::optimize() {
-  module = imported->clone();
-  // A GPU copies a pixel of four channels at once, but not one of three.
-  // A CPU may multiply channels in pairs.
-  bool hasPairs =
-      machine.precision == Precision::BF16 && machine.has("avx512bf16");
-  PlacePaddingPassOptions padding{.channelMultiple = machine.gpu ? 4
-                                                     : hasPairs  ? 2
-                                                                 : 1};
-  return runPasses(*module, options,
-                   createSimplifyPass(),            //
-                   createRecomposePass(),           //
-                   createChannelsLastPass(),        //
-                   createFoldBatchNormPass(),       //
-                   createShrinkEarlyPass(),         //
-                   createPlacePaddingPass(padding), //
-                   createSimplifyPass());
-}
-
-Error Compilation::fuse() {
-  KERF_CHECK(runPasses(
-      *module, options,
-      createFusePass({.merge = isEnabled("fuse"), .forCpu = !machine.gpu})));
-  if (machine.precision != Precision::F16 &&
-      machine.precision != Precision::BF16)
+/// Runs a pass on each module, and verifies that afterwards.
+Error runPass(Draft &draft, std::unique_ptr<Pass> pass) {
+  if (!pass)
     return Error::success();
-  return runPasses(*module, options,
-                   createNarrowPass({.type = machine.precision == Precision::F16
-                                                 ? "float16"
-                                                 : "bfloat16"}));
-}
-
-Error Compilation::resize() {
-  for (size_t number = 0; !options.moreSizes.empty() &&
-                          number < options.moreSizes.begin()->second.size();
-       ++number) {
-    Shape dimensions;
-    for (const auto &[name, sizes] : options.moreSizes) {
-      if (sizes.size() != options.moreSizes.begin()->second.size())
-        return makeError("dimensions '{}' and '{}' must have as many typical "
-                         "sizes as each other, or one",
-                         options.moreSizes.begin()->first, name);
-      DimensionRange range = options.dimensions[name];
-      dimensions.push_back(
-          SymInt::dimension(name, {range.min, sizes[number], range.max}));
-    }
-    resized.push_back(withDimensions(*module, dimensions));
-  }
+  MLIRContext *context = draft.modules.front()->getContext();
+  PassManager manager(context, ModuleOp::getOperationName(),
+                      PassManager::Nesting::Implicit);
+  manager.addPass(std::move(pass));
+  for (OwningOpRef<ModuleOp> &module : draft.modules)
+    KERF_CHECK(expectSuccess(context, [&] { return manager.run(*module); }));
   return Error::success();
 }
 
-/// Takes each kernel's schedule from the database, or else the default one.
-Error Compilation::schedule() {
-  KERF_TRY(Database database, Database::openToRead(options.database));
-  std::string device = options.device;
-  // With no GPU it stays empty, and no record is for such a device.
-  if (device.empty())
-    device = machine.gpu ? llvm::expectedToOptional(Device::localGpu())
-                               .value_or(Device())
-                               .name
-                         : Device::localCpu().name;
-  std::vector<Problem> all;
-  for (ModuleOp version : versions())
-    llvm::append_range(all, problems(version));
-  std::mt19937 random(options.scheduleSeed.value_or(0));
-  for (Problem &problem : all) {
-    if (options.scheduleSeed) {
-      problem.kernel.setSchedule(randomSchedule(problem, random).str());
-      continue;
-    }
-    if (!isEnabled("schedule")) {
-      problem.kernel.setSchedule(plainSchedule(machine).str());
-      continue;
-    }
-    KERF_TRY(TuningKey key, database.storedKey(TuningKey::of(problem, device)));
-    KERF_TRY(std::optional<Schedule> tuned, database.winner(key));
-    Schedule standard = suggestSchedules(problem).front();
-    if (tuned && isLegal(problem, *tuned)) {
-      problem.kernel.setSchedule(tuned->str());
-      problem.kernel->setAttr(tunedAttribute, StringAttr::get(&mlir, key.id()));
-      if (*tuned == standard)
-        problem.kernel->setAttr(keptDefaultAttribute, UnitAttr::get(&mlir));
-    } else {
-      problem.kernel.setSchedule(standard.str());
-    }
-  }
-  return Error::success();
+/// A pass that later stages rely on. Its `switches` only make it do less.
+Stage always(StringRef name, PassFactory create,
+             ArrayRef<StringRef> switches = {}) {
+  return {name, [=](Draft &draft) { return runPass(draft, create(draft)); },
+          SmallVector<StringRef, 2>(switches)};
 }
 
-Error Compilation::plan(ModuleOp scheduled) {
-  return runPasses(scheduled, options, createWinogradPass(), createPackPass(),
-                   createPlanMemoryPass({.reuse = isEnabled("plan-memory")}));
+Stage always(StringRef name, std::unique_ptr<Pass> (*create)()) {
+  return always(name, [=](const Draft &) { return create(); });
 }
 
-Error Compilation::advanceTo(Stage wanted) {
-  auto reaches = [&](Stage next) {
-    return stage < next && next <= wanted && (stage = next, true);
+Stage optional(StringRef name, PassFactory create) {
+  return always(
+      name,
+      [=](const Draft &draft) {
+        return draft.options.isEnabled(name) ? create(draft) : nullptr;
+      },
+      name);
+}
+
+Stage optional(StringRef name, std::unique_ptr<Pass> (*create)()) {
+  return optional(name, [=](const Draft &) { return create(); });
+}
+
+/// Just a name for the IR at this point.
+Stage milestone(StringRef name) {
+  return {name, [](Draft &) -> Error { return Error::success(); }};
+}
+
+//===- The passes that have options ---------------------------------------===//
+
+/// A GPU copies a pixel of four channels at once, but not one of three. A CPU
+/// may multiply channels in pairs.
+std::unique_ptr<Pass> placePadding(const Draft &draft) {
+  const Target &target = draft.targets.front();
+  bool hasPairs =
+      target.precision == Precision::BF16 && target.has("avx512bf16");
+  return createPlacePaddingPass({.channelMultiple = target.gpu ? 4
+                                                    : hasPairs ? 2
+                                                               : 1});
+}
+
+std::unique_ptr<Pass> fuse(const Draft &draft) {
+  return createFusePass({.merge = draft.options.isEnabled("fuse"),
+                         .forCpu = !draft.targets.front().gpu});
+}
+
+std::unique_ptr<Pass> narrow(const Draft &draft) {
+  Precision precision = draft.targets.front().precision;
+  if (precision != Precision::F16 && precision != Precision::BF16)
+    return nullptr;
+  return createNarrowPass(
+      {.type = precision == Precision::F16 ? "float16" : "bfloat16"});
+}
+
+std::unique_ptr<Pass> mergeKernels(const Draft &draft) {
+  return draft.options.isEnabled("fuse") ? createMergeKernelsPass() : nullptr;
+}
+
+std::unique_ptr<Pass> planMemory(const Draft &draft) {
+  return createPlanMemoryPass(
+      {.reuse = draft.options.isEnabled("plan-memory")});
+}
+
+} // namespace
+
+ArrayRef<Stage> pipeline() {
+  static const Stage stages[] = {
+      // Settle what the model means. `kerf verify` evaluates the result.
+      milestone("translated"),
+      always("cut", createCutPass),
+      always("quantized-products", createQuantizedProductsPass),
+      milestone("imported"),
+
+      // Rewrite the graph.
+      optional("simplify", createSimplifyPass),
+      optional("share-weights", createShareWeightsPass),
+      optional("recompose", createRecomposePass),
+      optional("channels-last", createChannelsLastPass),
+      optional("fold-batch-norm", createFoldBatchNormPass),
+      optional("shrink-early", createShrinkEarlyPass),
+      optional("place-padding", placePadding),
+      optional("widen-late", createWidenLatePass),
+      optional("merge-products", createMergeProductsPass),
+      optional("simplify", createSimplifyPass),
+      milestone("graph"),
+
+      // Group it into kernels, and let them share buffers.
+      always("fuse", fuse, {"fuse"}),
+      always("narrow", narrow),
+      optional("merge-kernels", mergeKernels),
+      optional("concat-in-place", createConcatInPlacePass),
+      optional("tie", createTiePass),
+
+      // Fit the kernels to each target and typical size.
+      {"specialize", specialize},
+      {"schedule", schedule, {"schedule", "winograd", "pack"}},
+      always("prepare", createPreparePass),
+      {"schedule-preparation", schedulePreparation},
+      always("plan-memory", planMemory, {"plan-memory"}),
+      milestone("kernels"),
   };
-  if (reaches(Stage::Optimized))
-    KERF_CHECK(optimize());
-  if (reaches(Stage::Fused)) {
-    KERF_CHECK(options.progress(passesShare / 2));
-    KERF_CHECK(fuse());
-    KERF_CHECK(resize());
-  }
-  if (reaches(Stage::Planned)) {
-    KERF_CHECK(schedule());
-    for (ModuleOp version : versions())
-      KERF_CHECK(plan(version));
-  }
-  return Error::success();
+  return stages;
 }
 
-ArrayRef<StringLiteral> optionalPasses() {
-  static constexpr StringLiteral names[] = {
-      "simplify",     "recompose",     "channels-last", "fold-batch-norm",
-      "shrink-early", "place-padding", "fuse",          "schedule",
-      "winograd",     "pack",          "plan-memory"};
-  return names;
+size_t stagesThrough(StringRef name) {
+  const Stage *found = llvm::find_if(
+      pipeline(), [&](const Stage &stage) { return stage.name == name; });
+  return found == pipeline().end() ? 0 : found - pipeline().begin() + 1;
 }
 
-bool Compilation::isEnabled(StringRef pass) const {
-  return !options.disabledPasses.contains(pass.str());
-}
-
-SmallVector<ModuleOp> Compilation::versions() const {
-  SmallVector<ModuleOp> all{*module};
-  for (const OwningOpRef<ModuleOp> &copy : resized)
-    all.push_back(*copy);
-  return all;
-}
-
-std::vector<Problem> Compilation::problems(ModuleOp version) const {
-  WeightAnalysis weights;
-  std::vector<Problem> problems;
-  auto problemOf = [&](KernelOp kernel) {
-    Problem problem = Problem::of(kernel, machine, weights);
-    problem.mayPack &= isEnabled("pack");
-    problem.mayTransform &= isEnabled("winograd");
-    return problem;
-  };
-  for (auto [kernel, original] :
-       llvm::zip(kernelsOf(modelIn(version)), kernelsOf(modelIn(*module)))) {
-    Problem &problem = problems.emplace_back(problemOf(kernel));
-    if (!resized.empty() &&
-        problem.mayPack) // All sizes share one copy of a weight.
-      problem.layout = suggestSchedules(problemOf(original)).front();
-  }
-  return problems;
-}
-
-//===- Opening ------------------------------------------------------------===//
-
-static Expected<ImportOptions> importOptionsFor(const CompileOptions &options,
-                                                MLIRContext *context) {
-  ImportOptions import{.dimensions = options.dimensions};
-  for (const auto &[name, path] : options.constants) {
-    KERF_TRY(import.constants[name], readTensor(path, context));
-  }
-  for (const auto &[name, layout] : options.inputLayouts) {
-    if (layout != "nhwc" && layout != "nchw")
-      return makeError("input '{}' has layout '{}'; wanted nhwc or nchw", name,
-                       layout);
-    if (layout == "nhwc")
-      import.channelsLast.insert(name);
-  }
-  return import;
-}
-
-Compilation::Compilation(onnx::Model file, CompileOptions options,
-                         Target machine)
-    : file(std::move(file)), options(std::move(options)),
-      machine(std::move(machine)), mlir(MLIRContext::Threading::DISABLED) {
-  mlir.loadDialect<KerfDialect>();
-  // LLVM's containers would abort, where the standard ones throw.
-  static std::once_flag once;
-  std::call_once(once, [] {
-    llvm::install_bad_alloc_error_handler(
-        [](void *, const char *, bool) { throw std::bad_alloc(); });
-  });
-}
-
-Expected<std::unique_ptr<Compilation>>
-Compilation::open(StringRef path, CompileOptions options) {
-  double opened = clockSeconds();
-  for (StringRef pass : options.disabledPasses)
-    if (!llvm::is_contained(optionalPasses(), pass))
-      return makeError("there is no pass '{}'; wanted one of {}", pass,
-                       llvm::join(optionalPasses(), ", "));
-  KERF_TRY(Target target, chooseTarget(options));
-  KERF_TRY(onnx::Model file, onnx::Model::read(path));
-  std::unique_ptr<Compilation> self(
-      new Compilation(std::move(file), std::move(options), target));
-  self->opened = opened;
-  KERF_TRY(ImportOptions import, importOptionsFor(self->options, &self->mlir));
-  KERF_CHECK(within(path, cutModel(self->file, self->options.from,
-                                   self->options.to, import, &self->mlir)));
-  KERF_TRY(self->imported, importModel(self->file, import, &self->mlir));
-  FunctionType type = self->source().getFunctionType();
-  for (Type tensor :
-       llvm::concat<const Type>(type.getInputs(), type.getResults()))
-    if (cast<TensorType>(tensor).getRank() > KERF_MAX_RANK)
-      return makeError(
-          "{}: an input or output is {}, but may have at most {} axes", path,
-          toString(cast<TensorType>(tensor)), KERF_MAX_RANK);
-  return self;
-}
-
-//===- Results ------------------------------------------------------------===//
-
-func::FuncOp Compilation::source() const { return modelIn(*imported); }
-
-Expected<func::FuncOp> Compilation::planned() {
-  KERF_CHECK(advanceTo(Stage::Planned));
-  return modelIn(*module);
-}
-
-std::string Compilation::symbolName() const {
-  bool isFile = !file.path.starts_with(onnx::operatorPrefix);
-  std::string name = !options.name.empty() ? options.name
-                     : isFile ? llvm::sys::path::stem(file.path).str()
-                              : file.graph.nodes[0].opType.lower();
-  std::ranges::replace_if(name, [](char c) { return !llvm::isAlnum(c); }, '_');
-  return name;
-}
-
-Error Compilation::writeLibrary(PendingFile &library, StringRef fileName) {
-  KERF_TRY(func::FuncOp model, planned());
-  LinkOptions link{
-      symbolName(), fileName.ends_with(".a"),
-      llvm::map_to_vector(resized, [](auto &copy) { return modelIn(*copy); }),
-      options.progress.part(passesShare, 1), fileName.str()};
-  return within(file.path, kerf::writeLibrary(model, machine, link, library));
-}
-
-Expected<std::unique_ptr<Library>> Compilation::load(int64_t threads) {
-  KERF_TRY(PendingFile library, PendingFile::temporary("so"));
-  KERF_CHECK(writeLibrary(library));
-  return Library::open(library.path(), threads);
-}
-
-Error Compilation::writeLibraryAndHeader(StringRef path) {
-  SmallString<128> headerPath(path);
-  llvm::sys::path::replace_extension(headerPath, "h");
-  if (headerPath == path || llvm::sys::fs::equivalent(path, file.path))
-    return makeError("{}: the library would replace its own header or model",
-                     path);
-  KERF_TRY(PendingFile library, PendingFile::create(path));
-  KERF_TRY(PendingFile header, PendingFile::create(headerPath));
-  KERF_CHECK(writeLibrary(library, llvm::sys::path::filename(path)));
-  KERF_CHECK(header.write(headerFor(source(), symbolName())));
-  KERF_CHECK(library.commit());
-  return header.commit();
+SmallVector<StringRef> optionalPasses() {
+  llvm::SmallSetVector<StringRef, 32> names;
+  for (const Stage &stage : pipeline())
+    names.insert_range(stage.switches);
+  return SmallVector<StringRef>(names.getArrayRef());
 }
 
 } // namespace kerf

@@ -3,16 +3,18 @@
 #include "codegen/host/Program.h"
 #include "codegen/library/Embedded.h"
 #include "codegen/library/Lowering.h"
-#include "driver/Pipeline.h"
+#include "driver/Compilation.h"
 
 #include "llvm/ADT/StringExtras.h"
 
 namespace kerf {
 
-ArrayRef<StringLiteral> textStages() {
-  static constexpr StringLiteral names[] = {
-      "imported", "graph", "kernels", "llvm", "asm", "cuda", "ptx"};
-  return names;
+SmallVector<StringRef> textStages() {
+  llvm::SmallSetVector<StringRef, 32> names;
+  for (const Stage &stage : pipeline())
+    names.insert(stage.name);
+  names.insert_range(ArrayRef<StringRef>{"llvm", "asm", "cuda", "ptx"});
+  return SmallVector<StringRef>(names.getArrayRef());
 }
 
 /// The CUDA C++ is one file that nvcc compiles. The PTX is a module a kernel.
@@ -21,8 +23,7 @@ static Expected<std::string> deviceText(func::FuncOp model,
   KERF_TRY(std::vector<cuda::Kernel> kernels,
            cuda::generateKernels(model, target));
   if (isPtx)
-    KERF_CHECK(cuda::compileKernels(
-        kernels, {.architectures = {target.gpu->architectures.front()}}));
+    KERF_CHECK(cuda::compileKernels(kernels, *target.gpu));
   std::string text = isPtx ? "" : cudaPrelude();
   for (const cuda::Kernel &kernel : kernels)
     text += "\n" + (isPtx ? kernel.ptx : kernel.source);
@@ -33,27 +34,31 @@ Expected<std::string> Compilation::text(StringRef wanted) {
   if (!llvm::is_contained(textStages(), wanted))
     return makeError("stage '{}' is not one of {}", wanted,
                      llvm::join(textStages(), ", "));
-  if (wanted == "cuda" || wanted == "ptx") {
-    if (!machine.gpu)
-      return makeError(
-          "stage '{}' is not one of the cpu target's; wanted --target cuda",
-          wanted);
-    KERF_TRY(func::FuncOp model, planned());
-    return deviceText(model, machine, wanted == "ptx");
-  }
-  KERF_CHECK(advanceTo(wanted == "imported" ? Stage::Imported
-                       : wanted == "graph"  ? Stage::Optimized
-                                            : Stage::Planned));
   std::string text;
   llvm::raw_string_ostream stream(text);
-  if (wanted != "llvm" && wanted != "asm") {
+  if (stagesThrough(wanted) > 0) {
+    if (stagesThrough(wanted) < finishedStages) {
+      draft.modules.clear();
+      draft.modules.emplace_back(translated->clone());
+      finishedStages = 0;
+    }
+    KERF_CHECK(advanceThrough(wanted));
     // Weights would be megabytes of hexadecimal.
-    (wanted == "imported" ? *imported : *module)
-        .print(stream, OpPrintingFlags().elideLargeResourceString(0));
+    draft.modules.front()->print(stream,
+                                 OpPrintingFlags().elideLargeResourceString(0));
     return text;
   }
+  const Target &machine = draft.targets.back();
+  bool isForDevice = wanted == "cuda" || wanted == "ptx";
+  if (isForDevice && !machine.gpu)
+    return makeError(
+        "stage '{}' is not one of the cpu target's; wanted --target cuda",
+        wanted);
+  KERF_TRY(auto all, programs());
+  if (isForDevice)
+    return deviceText(all.front().model(), all.front().target, wanted == "ptx");
   llvm::LLVMContext context;
-  KERF_TRY(auto code, generateProgram(modelIn(*module), machine, context));
+  KERF_TRY(auto code, generateLibrary(all, weightsOf(all), context));
   if (wanted == "asm")
     return emitMachineCode(*code, machine, llvm::CodeGenFileType::AssemblyFile);
   stream << *code;

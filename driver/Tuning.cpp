@@ -2,32 +2,55 @@
 
 #include "codegen/cuda/Nvrtc.h"
 #include "codegen/library/Link.h"
-#include "driver/Pipeline.h"
+#include "driver/Compilation.h"
+#include "driver/Scheduling.h"
 
+#include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/Path.h"
 
 namespace kerf {
 
-/// The machine that candidates are built for. They are legal on all of a GPU
-/// target's architectures, but need code for the device's alone.
-static Expected<Target> targetOn(const Device &device, Target target) {
-  if (!target.gpu)
-    return target;
-  KERF_CHECK(cuda::Nvrtc::get().takeError());
-  if (device.capability < target.gpu->architectures.front())
-    return makeError("{} is sm_{}, so it cannot tune for {}", device.name,
-                     device.capability, target.gpu->names().front());
-  target.gpu->architectures = {Gpu::architectureFor(device.capability)};
-  return target;
+/// The number of the target whose program `device` would choose.
+static Expected<size_t> targetFor(const Device &device, const Targets &targets,
+                                  StringRef arch) {
+  if (targets.front().gpu) {
+    KERF_CHECK(cuda::Nvrtc::get().takeError());
+    size_t usable = llvm::count_if(targets, [&](const Target &target) {
+      return target.gpu->architecture <= device.capability;
+    });
+    if (usable == 0)
+      return makeError("{} is sm_{}, so it cannot tune for {}", device.name,
+                       device.capability, targets.front().architecture());
+    return targets[usable - 1].gpu->architecture / 10 == device.capability / 10
+               ? usable - 1
+               : 0;
+  }
+  if (device.name != Device::localCpu().name) {
+    if (targets.size() > 1)
+      return makeError("'{}' names several architectures, and a runner does "
+                       "not say which it has; tune with that one as --arch",
+                       arch);
+    return 0;
+  }
+  auto found = llvm::find_if(targets, std::mem_fn(&Target::runsHere));
+  if (found == targets.end())
+    return makeError(
+        "this CPU cannot run code for '{}', so tuning for it needs --runner",
+        arch);
+  return found - targets.begin();
 }
 
 Expected<std::string> Compilation::build(ModuleOp scheduled,
                                          const Target &target,
                                          bool refusesSpills) {
-  KERF_CHECK(plan(scheduled));
+  Draft rest{options, {target}};
+  rest.modules.emplace_back(scheduled);
+  llvm::scope_exit giveBack([&] { (void)rest.modules.front().release(); });
+  for (const Stage &stage : pipeline().drop_front(stagesThrough("schedule")))
+    KERF_CHECK(stage.run(rest));
   KERF_TRY(PendingFile library, PendingFile::temporary("so"));
-  KERF_CHECK(
-      kerf::writeLibrary(modelIn(scheduled), target, {"candidate"}, library));
+  KERF_CHECK(kerf::writeLibrary(Program{target, {modelIn(scheduled)}},
+                                {"candidate"}, library));
   if (target.gpu && refusesSpills) {
     KERF_TRY(llvm::json::Value description, readDescription(library.path()));
     for (const llvm::json::Object *kernel : objectsIn(description, "kernels"))
@@ -39,16 +62,16 @@ Expected<std::string> Compilation::build(ModuleOp scheduled,
 }
 
 Expected<std::vector<std::string>> Compilation::kernelIds() {
-  KERF_CHECK(advanceTo(Stage::Fused));
+  KERF_CHECK(advanceThrough("specialize"));
   std::vector<std::string> ids;
-  for (ModuleOp version : versions())
-    for (const Problem &problem : problems(version))
+  for (size_t size = 0; size < draft.sizeCount(); ++size)
+    for (const Problem &problem : problemsOf(draft, localTarget(), size))
       ids.push_back(TuningKey::of(problem, "").kernelId());
   return ids;
 }
 
 Expected<TuningReport> Compilation::tune(TuningOptions tuning) {
-  if (options.database.empty() || !isEnabled("schedule"))
+  if (options.database.empty() || !options.isEnabled("schedule"))
     return makeError("tuning needs a database, and the schedule pass");
   if (!(tuning.seconds > 0))
     return makeError("the time to tune for is {} s, but must be positive",
@@ -57,16 +80,19 @@ Expected<TuningReport> Compilation::tune(TuningOptions tuning) {
     return makeError("--device picks records to compile with; to tune for "
                      "another machine, give --runner");
   double deadline = opened + tuning.seconds;
-  Runner runner(tuning.runner, machine.gpu ? RunnerOnGpu : options.threads);
+  Runner runner(tuning.runner,
+                draft.targets.front().gpu ? RunnerOnGpu : options.threads);
   KERF_TRY(Device device, runner.connect());
-  if (device.name == Device::localCpu().name && !machine.runsHere())
-    return makeError(
-        "this CPU cannot run code for '{}', so tuning for it needs --runner",
-        options.arch);
-  machine.threads = device.threads;
-  KERF_TRY(Target target, targetOn(device, machine));
-  assert(stage <= Stage::Fused && "planning has changed the kernels");
-  KERF_CHECK(advanceTo(Stage::Fused));
+  KERF_TRY(size_t tuned, targetFor(device, draft.targets, options.arch));
+  for (Target &target : draft.targets)
+    target.threads = device.threads;
+  // Candidates need code for the device alone.
+  Target target = draft.targets[tuned];
+  if (target.gpu)
+    target.gpu->architecture = Gpu::architectureFor(device.capability);
+  assert(finishedStages < stagesThrough("schedule") &&
+         "planning has changed the kernels");
+  KERF_CHECK(advanceThrough("specialize"));
   KERF_TRY(PendingFile scrap, PendingFile::temporary("db"));
   KERF_TRY(Database database,
            Database::openToWrite(device.isSimulated() ? scrap.path()
@@ -90,19 +116,19 @@ Expected<TuningReport> Compilation::tune(TuningOptions tuning) {
   tuning.onProgress = [&](const TuningReport &part) {
     return onProgress(withDone(part));
   };
-  SmallVector<ModuleOp> all = versions();
-  tuning.budget = tuning.seconds / double(all.size());
-  for (auto [number, version] : llvm::enumerate(all)) {
+  size_t sizes = draft.sizeCount();
+  tuning.budget = tuning.seconds / double(sizes);
+  for (size_t size = 0; size < sizes; ++size) {
     TuningSubject subject{
-        llvm::sys::path::filename(file.path).str(), modelIn(version),
-        problems(version),
+        llvm::sys::path::filename(file->path()).str(),
+        draft.modelFor(tuned, size), problemsOf(draft, tuned, size),
         [&](ModuleOp kernel) {
           return build(kernel, target, /*refusesSpills=*/true);
         },
         [&](ModuleOp model) {
           return build(model, target, /*refusesSpills=*/false);
         }};
-    tuning.seconds = (deadline - clockSeconds()) / double(all.size() - number);
+    tuning.seconds = (deadline - clockSeconds()) / double(sizes - size);
     KERF_TRY(TuningReport part, tuneKernels(subject, tuning, runner, database));
     done = withDone(part);
   }

@@ -1,9 +1,26 @@
 kerf_library(KerfFrontend USES KerfIR SOURCES
+  ModelSource.cpp
+  formulas/Attention.cpp
+  formulas/Conv.cpp
+  formulas/Einsum.cpp
+  formulas/Elementwise.cpp
+  formulas/Indexing.cpp
+  formulas/Losses.cpp
+  formulas/Norms.cpp
+  formulas/Pools.cpp
+  formulas/Quantization.cpp
+  formulas/Recurrent.cpp
+  formulas/Reductions.cpp
+  formulas/Resize.cpp
+  formulas/Sampling.cpp
+  formulas/Scatter.cpp
+  formulas/Selection.cpp
+  formulas/Shapes.cpp
+  formulas/Signal.cpp
+  formulas/UnfoldedConv.cpp
   onnx/AttentionOperators.cpp
   onnx/ControlOperators.cpp
   onnx/ConvOperators.cpp
-  onnx/Cut.cpp
-  onnx/EinsumOperator.cpp
   onnx/ElementwiseOperators.cpp
   onnx/Import.cpp
   onnx/IndexingOperators.cpp
@@ -15,6 +32,7 @@ kerf_library(KerfFrontend USES KerfIR SOURCES
   onnx/OneOperator.cpp
   onnx/Onnx.cpp
   onnx/OpenRanks.cpp
+  onnx/Parts.cpp
   onnx/PoolOperators.cpp
   onnx/Protobuf.cpp
   onnx/QuantizationOperators.cpp
@@ -28,4 +46,4 @@ kerf_library(KerfFrontend USES KerfIR SOURCES
   onnx/SequenceOperators.cpp
   onnx/ShapeOperators.cpp
   onnx/SignalOperators.cpp
-  onnx/UnfoldedConv.cpp)
+  onnx/Source.cpp)

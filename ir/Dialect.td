@@ -19,6 +19,11 @@ def Kerf_Dialect : Dialect {
                            "::mlir::math::MathDialect"];
   let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;
+  let hasCanonicalizer = 1;
+  let extraClassDeclaration = [{
+    /// The patterns that the builder applies to each operation that it makes.
+    std::shared_ptr<struct FoldingPatterns> foldingPatterns;
+  }];
 }
 
 def Kerf_Tensor : TypeDef<Kerf_Dialect, "Tensor"> {
@@ -51,6 +56,15 @@ def Kerf_Tensor : TypeDef<Kerf_Dialect, "Tensor"> {
   let genStorageClass = 0;
 }
 
+def Kerf_Size : TypeDef<Kerf_Dialect, "Size"> {
+  let mnemonic = "size";
+  let summary = "late size";
+  let description = [{
+    The value of a dimension that is set as the model runs. Formulas name the
+    dimension, and the operation that holds such a formula takes this value.
+  }];
+}
+
 def Kerf_SymIntsAttr : AttrDef<Kerf_Dialect, "SymInts"> {
   let mnemonic = "ints";
   let summary = "list of symbolic integers";
@@ -75,17 +89,50 @@ def Kerf_Relation : I32EnumAttr<"Relation", "relation between sizes", [
   let cppNamespace = "::kerf";
 }
 
-def Kerf_GraphOp : OpInterface<"GraphOp"> {
+def Kerf_Causality : I32EnumAttr<"Causality", "query that is level with its key", [
+    I32EnumAttrCase<"First", 0, "first">, I32EnumAttrCase<"Last", 1, "last">]> {
   let cppNamespace = "::kerf";
+}
+
+def Kerf_StorageKind : I32EnumAttr<"StorageKind", "kind of memory", [
+    I32EnumAttrCase<"Arena", 0, "arena">, I32EnumAttrCase<"Slot", 1, "slot">,
+    I32EnumAttrCase<"Result", 2, "result">,
+    I32EnumAttrCase<"Argument", 3, "argument">]> {
+  let cppNamespace = "::kerf";
+}
+
+def Kerf_StorageAttr : AttrDef<Kerf_Dialect, "Storage"> {
+  let mnemonic = "storage";
+  let summary = "where a tensor is in memory";
   let description = [{
-    An operation that computes one tensor. Its one type rule serves both the
-    builder, which reports bad models, and the verifier.
+    - `arena [offset]`: at so many bytes into the function's arena.
+    - `slot [n]`: in a block that grows as needed, as its size is late.
+    - `result [n]`: in the buffer that the caller gives for that result.
+    - `argument [n]`: in the buffer of that argument, which is a loop's state.
   }];
-  let methods = [
-    InterfaceMethod<"The result's type, or what is wrong with the operands.",
-                    "::llvm::Expected<::kerf::TensorType>", "inferType">];
-  let verify = [{ return ::kerf::verifyInferredType($_op); }];
-  let verifyWithRegions = 1;
+  let parameters = (ins EnumParameter<Kerf_StorageKind>:$kind,
+                        "::kerf::SymIntsAttr":$positions);
+  let assemblyFormat = "`<` $kind $positions `>`";
+  let builders = [AttrBuilder<(ins "StorageKind":$kind, "const SymInt &":$position), [{
+    return $_get($_ctxt, kind, SymIntsAttr::get($_ctxt, position));
+  }]>];
+  let extraClassDeclaration = [{
+    const SymInt &getPosition() const { return getPositions().getValues().front(); }
+  }];
+}
+def Kerf_StorageList : TypedArrayAttrBase<Kerf_StorageAttr, "storage of each result">;
+
+def Kerf_PackingAttr : AttrDef<Kerf_Dialect, "Packing"> {
+  let mnemonic = "packing";
+  let summary = "the form in which a product's kernel wants its weight";
+  let description = [{
+    In strips of `width` columns, each of which has `group` consecutive rows side
+    by side. If `winograd` is m and not 0, it is first transformed for F(m, 3).
+  }];
+  let parameters = (ins "int64_t":$width,
+                        DefaultValuedParameter<"int64_t", "1">:$group,
+                        DefaultValuedParameter<"int64_t", "0">:$winograd);
+  let assemblyFormat = "`<` struct(params) `>`";
 }
 
 #endif

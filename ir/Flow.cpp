@@ -1,7 +1,5 @@
 #include "ir/Flow.h"
 
-#include "llvm/ADT/TypeSwitch.h"
-
 namespace kerf {
 
 bool isLate(const SymInt &value) {
@@ -14,62 +12,97 @@ bool isLate(TensorType type) {
                       [](const SymInt &extent) { return isLate(extent); });
 }
 
-func::FuncOp functionNamed(Operation *from, StringRef name) {
-  return from->getParentOfType<ModuleOp>().lookupSymbol<func::FuncOp>(name);
+std::optional<int64_t> carriedBy(func::FuncOp function) {
+  auto count = function->getAttrOfType<IntegerAttr>(carriedAttribute);
+  return count ? std::optional(count.getInt()) : std::nullopt;
 }
 
-SmallVector<func::FuncOp> functionsOf(func::FuncOp model) {
-  return llvm::to_vector(
-      model->getParentOfType<ModuleOp>().getOps<func::FuncOp>());
+//===- Late sizes as values -----------------------------------------------===//
+
+/// The late dimensions that `op` names, and that no operand's type has.
+static Shape introducedSizes(Operation *op) {
+  Shape named;
+  auto add = [&](ArrayRef<SymInt> formulas) {
+    for (const SymInt &formula : formulas)
+      if (isLate(formula))
+        for (const SymInt &dimension : dimensionsIn(formula))
+          if (isLate(dimension) && !llvm::is_contained(named, dimension))
+            named.push_back(dimension);
+  };
+  auto addNamedBy = [&](Operation *any) {
+    for (Type type : any->getResultTypes())
+      if (auto tensor = dyn_cast<TensorType>(type))
+        add(tensor.getShape());
+    for (NamedAttribute attribute : any->getAttrDictionary())
+      if (auto formulas = dyn_cast<SymIntsAttr>(attribute.getValue()))
+        add(formulas.getValues());
+  };
+  for (Value operand : tensorOperands(op))
+    add(shapeOf(operand));
+  if (auto definer = dyn_cast<DefinesSizesOp>(op))
+    add(definer.getDefines());
+  size_t known = named.size();
+  addNamedBy(op);
+  for (Region &region : op->getRegions())
+    for (Operation &inner : region.getOps())
+      addNamedBy(&inner);
+  return Shape(ArrayRef(named).drop_front(known));
 }
 
-SmallVector<KernelOp> kernelsOf(func::FuncOp model) {
-  SmallVector<KernelOp> kernels;
-  for (func::FuncOp function : functionsOf(model))
-    llvm::append_range(kernels, function.getOps<KernelOp>());
-  return kernels;
+/// Null unless `op` defines `dimension`.
+static Value valueOf(const SymInt &dimension, Operation *op) {
+  if (!op || op->getNumResults() == 0 ||
+      !isa<SizeType>(op->getResults().back().getType()))
+    return {};
+  ArrayRef<SymInt> defines = cast<DefinesSizesOp>(op).getDefines();
+  const SymInt *found = llvm::find(defines, dimension);
+  return found == defines.end() ? Value()
+                                : op->getResults().end()[found - defines.end()];
 }
 
-SmallVector<SymInt> dimensionsOf(func::FuncOp model) {
-  SmallVector<SymInt> dimensions;
-  for (Value input : model.getArguments())
-    for (const SymInt &extent : shapeOf(input))
-      if (!extent.isConstant() && !llvm::is_contained(dimensions, extent))
-        dimensions.push_back(extent);
-  return dimensions;
+void bindLateSizes(Operation *op) {
+  auto user = dyn_cast<TakesSizesOp>(op);
+  if (!user)
+    return;
+  SmallVector<Value> values;
+  // One that no operation here defines is fixed throughout the function's call.
+  for (const SymInt &dimension : introducedSizes(op))
+    for (Operation *earlier = op; (earlier = earlier->getPrevNode());)
+      if (Value value = valueOf(dimension, earlier)) {
+        values.push_back(value);
+        break;
+      }
+  user.getLateMutable().assign(values);
 }
 
-SmallVector<SymInt> allDimensionsOf(func::FuncOp model) {
-  SmallVector<func::FuncOp> functions = functionsOf(model);
-  SmallVector<SymInt> dimensions = dimensionsOf(functions.front());
-  for (func::FuncOp function : functions)
-    for (Operation &op : function.front())
-      TypeSwitch<Operation *>(&op).Case<SizeOp, BranchOp, LoopOp>(
-          [&](auto flow) {
-            llvm::append_range(dimensions, flow.getDefines());
-          });
-  return dimensions;
+LogicalResult verifyLateSizes(Operation *op) {
+  for (const SymInt &dimension : introducedSizes(op)) {
+    auto isGiven = [&](Value operand) {
+      return operand == valueOf(dimension, operand.getDefiningOp());
+    };
+    auto defines = [&](Operation &other) { return valueOf(dimension, &other); };
+    if (llvm::none_of(op->getOperands(), isGiven) &&
+        llvm::any_of(*op->getBlock(), defines))
+      return op->emitOpError(
+          formatText("must take the value of late size {}", dimension));
+  }
+  return success();
 }
 
-std::optional<Place> Place::of(Value value) {
-  auto offsets = value.getDefiningOp()->getAttrOfType<SymIntsAttr>("offset");
-  if (!offsets)
-    return std::nullopt;
-  SymInt offset = offsets.getValues()[cast<OpResult>(value).getResultNumber()];
-  if (offset.isConstant() && offset.constantTerm() < 0)
-    return Place{0, -1 - offset.constantTerm()};
-  return Place{offset};
+LogicalResult verifyDefinedSizes(Operation *op) {
+  ArrayRef<SymInt> defines = cast<DefinesSizesOp>(op).getDefines();
+  for (const SymInt &size : defines)
+    if (!size.asAtom() || !size.asAtom()->isSymbol() || !isLate(size))
+      return op->emitOpError("may define only late dimensions");
+  if (tensorResults(op).size() + defines.size() != op->getNumResults())
+    return op->emitOpError(
+        "must end its results with a size for each dimension that it defines");
+  return success();
 }
 
-static bool areLateSymbols(ArrayRef<SymInt> values) {
-  return llvm::all_of(values, [](const SymInt &value) {
-    return value.asAtom() && value.asAtom()->isSymbol() && isLate(value);
-  });
-}
+//===- The operations -----------------------------------------------------===//
 
 LogicalResult SizeOp::verify() {
-  if (getDefines().size() != 1 || !areLateSymbols(getDefines()))
-    return emitOpError("must define one late dimension");
   if (typeOf(getSource()).getRank() != 0 ||
       !elementTypeOf(getSource()).isSignlessInteger(64))
     return emitOpError("must read an int64 scalar");
@@ -77,19 +110,16 @@ LogicalResult SizeOp::verify() {
 }
 
 LogicalResult BranchOp::verify() {
-  return getCondition().size() == 1 && areLateSymbols(getDefines())
-             ? success()
-             : emitOpError(
-                   "needs one condition, and may define only late dimensions");
+  return getCondition().size() == 1 ? success()
+                                    : emitOpError("needs one condition");
 }
 
 LogicalResult LoopOp::verify() {
-  return getCount().size() == 1 && getProceeds().size() == 1 &&
-                 !getDefines().empty() && areLateSymbols(getDefines()) &&
-                 getCarried() <= getNumResults()
-             ? success()
-             : emitOpError("needs one count, one condition, and a late "
-                           "dimension for its step");
+  if (getCount().size() == 1 && getProceeds().size() == 1 &&
+      !getDefines().empty() && getCarried() <= tensorResults(*this).size())
+    return success();
+  return emitOpError(
+      "needs one count, one condition, and a late dimension for its step");
 }
 
 } // namespace kerf

@@ -6,7 +6,7 @@
 
 #pragma once
 
-#include "ir/Dialect.h"
+#include "ir/Model.h"
 
 namespace kerf {
 
@@ -18,29 +18,25 @@ inline constexpr int64_t maxLateSize = (1 << 30) - 1;
 bool isLate(const SymInt &value);
 bool isLate(TensorType type);
 
-/// The function that a branch or a loop names.
-func::FuncOp functionNamed(Operation *from, StringRef name);
-/// The model's own function, and then those that it calls.
-SmallVector<func::FuncOp> functionsOf(func::FuncOp model);
-/// Of all those functions.
-SmallVector<KernelOp> kernelsOf(func::FuncOp model);
+/// Gives `op` the values of the late sizes that it needs; see `TakesSizesOp`.
+/// Whoever makes, copies or retypes such an operation calls this afterwards.
+void bindLateSizes(Operation *op);
 
-/// The symbolic dimensions of the model's inputs, in order of appearance.
-SmallVector<SymInt> dimensionsOf(func::FuncOp model);
-/// Those, and then the late ones.
-SmallVector<SymInt> allDimensionsOf(func::FuncOp model);
+/// `Op::create`, less the late sizes, which it finds.
+template <typename Op, typename... Args>
+Op createOp(OpBuilder &builder, Location location, Args &&...args) {
+  if constexpr (Op::template hasTrait<TakesSizesOp::Trait>()) {
+    auto op = Op::create(builder, location, std::forward<Args>(args)...,
+                         ValueRange());
+    bindLateSizes(op);
+    return op;
+  } else {
+    return Op::create(builder, location, std::forward<Args>(args)...);
+  }
+}
 
-/// Where the planner has put a result of a kernel, a branch or a loop. It has
-/// none for a tensor that the caller provides.
-struct Place {
-  static std::optional<Place> of(Value value);
-  /// As the `offset` attribute has it.
-  static SymInt encodeSlot(int64_t slot) { return -1 - slot; }
-
-  /// In the function's arena, unless the size is late.
-  SymInt offset;
-  /// Then it has a block of memory that grows as needed.
-  std::optional<int64_t> slot;
-};
+/// How many of the arguments and results of `function` are a loop's state; none
+/// unless it is a loop's body.
+std::optional<int64_t> carriedBy(func::FuncOp function);
 
 } // namespace kerf

@@ -1,46 +1,20 @@
-// Local simplification, and what is known of a value before the model runs.
+// Local rewrites. Each is a folder or a canonicalization pattern, so `kerf-opt
+// --canonicalize` has them all. The builder applies most of them as it goes.
 
 #pragma once
 
-#include "ir/Literal.h"
+#include "ir/Dialect.h"
 
 namespace kerf {
 
-/// The elements of a constant that is computed while compiling. A mask for
-/// 8,192 tokens has half as many.
-inline constexpr int64_t maxComputedConstant = 1 << 27;
-
-/// A simpler value equal to `op`'s result, or null. New operations are made at
-/// `builder`'s insertion point, and may fold further.
+/// A simpler value equal to `op`'s result, or null. It leaves `op` and its uses
+/// alone. New operations are made before `op`, and may fold further.
 Value fold(OpBuilder &builder, Operation *op);
 
-/// A `kerf.fill` or a `kerf.constant` of `literal`.
-Value materialize(OpBuilder &builder, Location location,
-                  const Literal &literal);
+std::shared_ptr<FoldingPatterns> makeFoldingPatterns(MLIRContext *context);
 
-/// The elements of an integer tensor, if they are known as formulas.
-std::optional<Shape> knownIntegers(Value value);
-/// The elements of any tensor, if they follow from constants.
-std::optional<std::vector<double>> knownReals(Value value);
-/// The value of every element, if `value` is a floating-point fill.
-std::optional<double> knownReal(Value value);
-
-/// Whether all elements along `axis` are known to be the same.
-bool isUniformAlong(Value value, int64_t axis);
-
-/// Finds the values that follow from constants alone. Large ones are not folded
-/// but stay in the graph, and are computed one at a time as the library is
-/// written. So the compiler never holds a second copy of all the weights.
-class WeightAnalysis {
-public:
-  /// Whether the evaluator can compute `value` with no input.
-  bool isConstant(Value value);
-  /// Whether `value` is a constant worth storing. A fill, an iota or a
-  /// broadcast is cheaper for a kernel to compute than to load.
-  bool isWeight(Value value);
-
-private:
-  DenseMap<Value, bool> known;
-};
+bool isSmallEnoughToFold(Value value);
+/// The result of `op` as `kerf.sizes`, if it is arithmetic on shapes; or null.
+Value foldSizes(OpBuilder &builder, Operation *op);
 
 } // namespace kerf

@@ -2,33 +2,52 @@
 #define KERF_OPS_TD
 
 include "ir/Dialect.td"
+include "ir/Interfaces.td"
 include "mlir/IR/BuiltinAttributeInterfaces.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
-/// Prints as `syntax`, then the types of `operands` and the result.
+class Methods<OpInterface interface, list<string> overridden = []>
+    : DeclareOpInterfaceMethods<interface, overridden>;
+
+defvar lateArgument = (ins Variadic<Kerf_Size>:$late);
+class WithLate<string syntax> {
+  string text = syntax # " (`given` `(` $late^ `)`)? ";
+}
+
+/// Prints as `syntax`, then the types of `operands` and the result. It has no
+/// effects, but may rely on a `kerf.require` before it, so is not speculatable.
 class GraphOp<string mnemonic, string syntax,
               list<string> operands = ["source"], list<Trait> traits = []>
-    : Op<Kerf_Dialect, mnemonic,
-         traits # [Pure, DeclareOpInterfaceMethods<Kerf_GraphOp>]> {
+    : Op<Kerf_Dialect, mnemonic, traits # [NoMemoryEffect, Methods<Kerf_GraphOp>]> {
   let results = (outs Kerf_Tensor:$result);
   string header = syntax # " attr-dict `:` custom<Signature>(type($result), " #
       !interleave(!foreach(name, operands, "type($" # name # ")"), ", ") # ")";
   let assemblyFormat = header;
 }
 
-class SourceOp<string mnemonic, string syntax> : GraphOp<mnemonic, ""> {
-  let assemblyFormat = syntax # " attr-dict `:` custom<Tensor>(type($result))";
+/// One whose attributes or result may bring in late sizes.
+class SizedOp<string mnemonic, dag inputs, string syntax,
+              list<string> operands = ["source"], list<Trait> traits = []>
+    : GraphOp<mnemonic, WithLate<syntax>.text, operands, traits # [Kerf_TakesSizesOp]> {
+  let arguments = !con(inputs, lateArgument);
 }
 
-class RegionOp<string mnemonic, string syntax, list<string> operands>
-    : GraphOp<mnemonic, syntax, operands, [IsolatedFromAbove, SingleBlock]> {
+class FormulaOp<string mnemonic, dag inputs, string syntax>
+    : SizedOp<mnemonic, inputs, "", [], [Kerf_IsFormula]> {
+  let assemblyFormat = WithLate<syntax>.text # "attr-dict `:` custom<Tensor>(type($result))";
+}
+
+class RegionOp<string mnemonic, string syntax, list<string> operands, list<Trait> traits>
+    : GraphOp<mnemonic, syntax, operands, traits # [IsolatedFromAbove, SingleBlock]> {
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = header # " $region";
 }
 
+defvar permutesAxes = Methods<Kerf_PermutableOp, ["permuteAxes"]>;
+
 //===- Sources ------------------------------------------------------------===//
 
-def ConstantOp : SourceOp<"constant", "$value"> {
+def ConstantOp : GraphOp<"constant", ""> {
   let summary = "Given elements";
   let description = [{
     Weights are a `dense_resource` that points into the mapped model file.
@@ -36,22 +55,21 @@ def ConstantOp : SourceOp<"constant", "$value"> {
         %c = kerf.constant dense<[1.0, 2.0]> : tensor<2xf32> : f32[2]
   }];
   let arguments = (ins ElementsAttr:$value);
+  let assemblyFormat = "$value attr-dict `:` custom<Tensor>(type($result))";
 }
 
-def FillOp : SourceOp<"fill", "`(` $value `)`"> {
+def FillOp : FormulaOp<"fill", (ins TypedAttrInterface:$value), "`(` $value `)`"> {
   let summary = "One value everywhere";
   let description = [{
         %half = kerf.fill(0.5 : f32) : f32[N, 768]
   }];
-  let arguments = (ins TypedAttrInterface:$value);
 }
 
-def IotaOp : SourceOp<"iota", "$formula"> {
+def IotaOp : FormulaOp<"iota", (ins Kerf_SymIntsAttr:$formula), "$formula"> {
   let summary = "Each element is a formula of its own coordinates";
   let description = [{
         %odd = kerf.iota [2*i1 + 1] : i64[N, T]
   }];
-  let arguments = (ins Kerf_SymIntsAttr:$formula);
   let extraClassDeclaration = [{
     SymInt valueAt(ArrayRef<SymInt> index) {
       return applyMap(getFormula(), index).front();
@@ -59,43 +77,45 @@ def IotaOp : SourceOp<"iota", "$formula"> {
   }];
 }
 
-def SizesOp : SourceOp<"sizes", "$values"> {
+def SizesOp : FormulaOp<"sizes", (ins Kerf_SymIntsAttr:$values), "$values"> {
   let summary = "A small tensor of symbolic integers";
   let description = [{
     Arithmetic on shapes folds into these, so that a reshape sees its target.
 
         %shape = kerf.sizes [N, T, 12, 64] : i64[4]
   }];
-  let arguments = (ins Kerf_SymIntsAttr:$values);
 }
 
 //===- Movement -----------------------------------------------------------===//
 
-def ReshapeOp : GraphOp<"reshape", "$source"> {
+def ReshapeOp : SizedOp<"reshape", (ins Kerf_Tensor:$source), "$source", ["source"],
+    [Methods<Kerf_MovementOp, ["getResultIndex"]>]> {
   let summary = "The same elements in the same order, under another shape";
   let description = [{
         %rows = kerf.reshape %x : f32[N, T, 768] -> f32[N*T, 768]
   }];
-  let arguments = (ins Kerf_Tensor:$source);
+  let hasFolder = 1;
 }
 
-def ViewOp : GraphOp<"view", "$source $map"> {
+def ViewOp : SizedOp<"view", (ins Kerf_Tensor:$source, Kerf_SymIntsAttr:$map),
+    "$source $map", ["source"], [Methods<Kerf_MovementOp, ["getResultIndex"]>]> {
   let summary = "Transpose, slice, broadcast and reverse, as one index map";
   let description = [{
     `result[i0, i1, ...] = source[map]`. The map stays within the source.
 
         %t = kerf.view %x [i1, 2*i0] : f32[3, 8] -> f32[4, 3]
   }];
-  let arguments = (ins Kerf_Tensor:$source, Kerf_SymIntsAttr:$map);
   let extraClassDeclaration = [{
     /// If this only reorders axes: the source axis of each result axis.
     std::optional<Axes> getPermutation();
     /// Whether the result may have more elements than the source.
     bool isBroadcast();
   }];
+  let hasFolder = 1;
 }
 
-def StretchOp : GraphOp<"stretch", "$source"> {
+def StretchOp : SizedOp<"stretch", (ins Kerf_Tensor:$source), "$source", ["source"],
+    [Methods<Kerf_MovementOp>, Kerf_PermutableOp]> {
   let summary = "A broadcast that only the model's run-time sizes decide";
   let description = [{
     Where the source's extent is written otherwise than the result's, it turns
@@ -104,29 +124,38 @@ def StretchOp : GraphOp<"stretch", "$source"> {
 
         %s = kerf.stretch %x : f32[N, 4] -> f32[2, 4]
   }];
-  let arguments = (ins Kerf_Tensor:$source);
+  let extraClassDeclaration = [{
+    /// How often it repeats its source along each axis.
+    Shape getRepeats();
+  }];
+  let hasFolder = 1;
 }
 
-def ConcatOp : GraphOp<"concat", "$parts `axis` $axis", ["parts"]> {
+def ConcatOp : GraphOp<"concat", "$parts `axis` $axis", ["parts"], [permutesAxes]> {
   let summary = "Joins tensors along an axis";
   let description = [{
         %c = kerf.concat %a, %b axis 1 : f32[N, 2], f32[N, 3] -> f32[N, 5]
   }];
   let arguments = (ins Variadic<Kerf_Tensor>:$parts, I64Attr:$axis);
+  let hasFolder = 1;
 }
 
-def PadOp : GraphOp<"pad",
-    "$source `before` $before `after` $after `with` `(` $value `)`"> {
+def PadOp : SizedOp<"pad",
+    (ins Kerf_Tensor:$source, Kerf_SymIntsAttr:$before, Kerf_SymIntsAttr:$after,
+         TypedAttrInterface:$value),
+    "$source `before` $before `after` $after `with` `(` $value `)`", ["source"],
+    [permutesAxes]> {
   let summary = "Surrounds a tensor with one value";
   let description = [{
         %p = kerf.pad %x before [1] after [2] with (0.0 : f32) : f32[4] -> f32[7]
   }];
-  let arguments = (ins Kerf_Tensor:$source, Kerf_SymIntsAttr:$before,
-                       Kerf_SymIntsAttr:$after, TypedAttrInterface:$value);
+  let hasFolder = 1;
 }
 
-def GatherOp : GraphOp<"gather", "$source $map `axis` $axis `at` $indices",
-                       ["source", "indices"]> {
+def GatherOp : SizedOp<"gather",
+    (ins Kerf_Tensor:$source, Kerf_Tensor:$indices, Kerf_SymIntsAttr:$map, I64Attr:$axis),
+    "$source $map `axis` $axis `at` $indices", ["source", "indices"],
+    [Kerf_ChecksIndices, Methods<Kerf_PermutableOp, ["isPermutable", "permuteAxes"]>]> {
   let summary = "A view with one coordinate read from a tensor";
   let description = [{
     `result[i] = source[map(i)]`, with `indices[i]` inserted into the map at
@@ -136,13 +165,11 @@ def GatherOp : GraphOp<"gather", "$source $map `axis` $axis `at` $indices",
         %e = kerf.gather %table [i1] axis 0 at %ids
             : f32[1000, 64], i64[T, 64] -> f32[T, 64]
   }];
-  let arguments = (ins Kerf_Tensor:$source, Kerf_Tensor:$indices,
-                       Kerf_SymIntsAttr:$map, I64Attr:$axis);
 }
 
 //===- Arithmetic ---------------------------------------------------------===//
 
-def MapOp : RegionOp<"map", "$inputs", ["inputs"]> {
+def MapOp : RegionOp<"map", "$inputs", ["inputs"], [Kerf_PermutableOp]> {
   let summary = "A scalar function of corresponding elements";
   let description = [{
     The body sees integers as signless. One that only applies a plain operation
@@ -159,9 +186,31 @@ def MapOp : RegionOp<"map", "$inputs", ["inputs"]> {
     /// The body's one operation, if it takes the arguments in order.
     Operation *getSoleOperation();
   }];
+  let hasFolder = 1;
+  let hasCanonicalizer = 1;
 }
 
-def ReduceOp : GraphOp<"reduce", "$combiner $source `over` $axes"> {
+def DequantizeOp : GraphOp<"dequantize", "$values `,` $scale `,` $zero",
+                           ["values", "scale", "zero"]> {
+  let summary = "The numbers that bytes stand for: (values - zero) * scale";
+  let description = [{
+    It is computed in `f32`. The `quantized-products` pass moves these behind the
+    products that read them, and turns all that remain into maps.
+
+        %x = kerf.dequantize %q, %s, %z : i8[4], f32[4], i8[4] -> f32[4]
+  }];
+  let arguments = (ins Kerf_Tensor:$values, Kerf_Tensor:$scale, Kerf_Tensor:$zero);
+}
+
+//===- Anchors that combine slices ----------------------------------------===//
+
+class NormalizingOp<string mnemonic, string syntax>
+    : GraphOp<mnemonic, syntax, ["source"], [
+        Methods<Kerf_AnchorOp, ["getSliceAxes", "getOperandsAlong"]>, Kerf_ReducingOp,
+        Kerf_Normalizes, permutesAxes]>;
+
+def ReduceOp : GraphOp<"reduce", "$combiner $source `over` $axes", ["source"],
+    [Methods<Kerf_AnchorOp, ["getSliceAxes"]>, Kerf_ReducingOp, permutesAxes]> {
   let summary = "Combines the elements along axes, which keep extent 1";
   let description = [{
     `max` and `min` propagate NaN. The order of a sum is unspecified.
@@ -170,9 +219,10 @@ def ReduceOp : GraphOp<"reduce", "$combiner $source `over` $axes"> {
   }];
   let arguments = (ins Kerf_Combiner:$combiner, Kerf_Tensor:$source,
                        DenseI64ArrayAttr:$axes);
+  let hasFolder = 1;
 }
 
-def SoftmaxOp : GraphOp<"softmax",
+def SoftmaxOp : NormalizingOp<"softmax",
     "(`log` $log^)? (`maskable` $maskable^)? $source `over` $axes"> {
   let summary = "exp(x) / sum(exp(x)), or its logarithm";
   let description = [{
@@ -185,7 +235,7 @@ def SoftmaxOp : GraphOp<"softmax",
                        UnitAttr:$log, UnitAttr:$maskable);
 }
 
-def NormOp : GraphOp<"norm",
+def NormOp : NormalizingOp<"norm",
     "(`centered` $centered^)? $source `over` $axes `epsilon` $epsilon"> {
   let summary = "d / sqrt(mean(d * d) + epsilon)";
   let description = [{
@@ -198,7 +248,11 @@ def NormOp : GraphOp<"norm",
                        F64Attr:$epsilon, UnitAttr:$centered);
 }
 
-def MatmulOp : GraphOp<"matmul", "$lhs `,` $rhs", ["lhs", "rhs"]> {
+//===- Contractions -------------------------------------------------------===//
+
+def MatmulOp : GraphOp<"matmul", "$lhs `,` $rhs", ["lhs", "rhs"],
+    [Methods<Kerf_AnchorOp, ["getOperandsAlong"]>, Kerf_ContractionOp,
+     Methods<Kerf_ProductOp>]> {
   let summary = "[batch..., M, K] times [batch..., K, N]";
   let description = [{
     8-bit integers, of either sign, are summed as `i32`; so they are in a conv.
@@ -209,15 +263,23 @@ def MatmulOp : GraphOp<"matmul", "$lhs `,` $rhs", ["lhs", "rhs"]> {
 }
 
 def AttentionOp : RegionOp<"attention", [{
-    (`safe` $safe^)? (`maskable` $maskable^)?
+    (`safe` $safe^)? (`maskable` $maskable^)? (`causal` $causal^)?
     $query `,` $key `,` $value (`with` $extras^)?
-  }], ["query", "key", "value", "extras"]> {
+  }], ["query", "key", "value", "extras"],
+    [Methods<Kerf_AnchorOp, ["getOperandsAlong"]>,
+     Methods<Kerf_ContractionOp, ["getFactors"]>]> {
   let summary = "softmax(body(query * key', extras...)) * value";
   let description = [{
     Query is [batch..., M, D], key [batch..., T, D], value [batch..., T, E] and
     each extra [batch..., M, T]. The body scales and masks one score. If `safe`,
     any row whose softmax would be NaN has zero weights. If `maskable`, just a row
     whose scores are all -infinity has.
+
+    The last batch axis counts heads. Key and value may have fewer than the
+    query, and then each serves a group of neighbouring ones.
+
+    If `causal`, the score of each key after the query's own is -infinity. The
+    `first` query's own key is the first, or the `last` one's is the last.
 
         %o = kerf.attention %q, %k, %v with %mask
             : f32[T, 8], f32[T, 8], f32[T, 8], f32[T, T] -> f32[T, 8] {
@@ -228,12 +290,19 @@ def AttentionOp : RegionOp<"attention", [{
   }];
   let arguments = (ins Kerf_Tensor:$query, Kerf_Tensor:$key, Kerf_Tensor:$value,
                        Variadic<Kerf_Tensor>:$extras, UnitAttr:$safe,
-                       UnitAttr:$maskable);
+                       UnitAttr:$maskable, OptionalAttr<Kerf_Causality>:$causal);
+  let extraClassDeclaration = [{
+    /// The batch coordinates of the keys and the values for those of a query.
+    Index getKeyBatch(ArrayRef<SymInt> batch);
+    /// If it is causal: how many keys come before the first query's own.
+    std::optional<SymInt> getEarlierKeys();
+  }];
 }
 
 //===- Slices that are worked through in order ---------------------------===//
 
-def ScanOp : GraphOp<"scan", "$combiner $source `axis` $axis"> {
+def ScanOp : GraphOp<"scan", "$combiner $source `axis` $axis", ["source"],
+    [Methods<Kerf_AnchorOp, ["getSliceAxes"]>, Kerf_Serial]> {
   let summary = "Combines each element with all before it";
   let description = [{
         %totals = kerf.scan sum %x axis 1 : f32[N, 8] -> f32[N, 8]
@@ -241,7 +310,10 @@ def ScanOp : GraphOp<"scan", "$combiner $source `axis` $axis"> {
   let arguments = (ins Kerf_Combiner:$combiner, Kerf_Tensor:$source, I64Attr:$axis);
 }
 
-def SortOp : GraphOp<"sort", "(`descending` $descending^)? $source `axis` $axis"> {
+def SortOp : SizedOp<"sort", (ins Kerf_Tensor:$source, I64Attr:$axis, UnitAttr:$descending),
+    "(`descending` $descending^)? $source `axis` $axis", ["source"],
+    [Methods<Kerf_AnchorOp, ["getSliceAxes", "getReading"]>, Kerf_Serial,
+     Kerf_ReadsBackResult, Kerf_BranchesOnData]> {
   let summary = "The positions of the elements that come first when sorted";
   let description = [{
     The result's extent says how many; it is at most the source's. Equal
@@ -249,12 +321,13 @@ def SortOp : GraphOp<"sort", "(`descending` $descending^)? $source `axis` $axis"
 
         %top = kerf.sort descending %x axis 1 : f32[N, 1000] -> i64[N, 5]
   }];
-  let arguments = (ins Kerf_Tensor:$source, I64Attr:$axis, UnitAttr:$descending);
 }
 
 def ScatterOp : GraphOp<"scatter",
     "($combiner^)? $source `axis` $axis `at` $indices `with` $updates",
-    ["source", "indices", "updates"]> {
+    ["source", "indices", "updates"],
+    [Methods<Kerf_AnchorOp, ["getSliceAxes"]>, Kerf_Serial,
+     Kerf_ReadsBackResult, Kerf_UpdatesSource, Kerf_ChecksIndices]> {
   let summary = "The source, with updates at positions along an axis";
   let description = [{
     Updates replace, or are combined, in order. Indices are as for a gather.
@@ -267,8 +340,9 @@ def ScatterOp : GraphOp<"scatter",
                        OptionalAttr<Kerf_Combiner>:$combiner);
 }
 
-def SuppressOp : GraphOp<"suppress", "$source `by` $conflicts",
-                         ["source", "conflicts"]> {
+def SuppressOp : GraphOp<"suppress", "$source `by` $conflicts", ["source", "conflicts"],
+    [Methods<Kerf_AnchorOp, ["getSliceAxes"]>, Kerf_Serial,
+     Kerf_ReadsBackResult, Kerf_BranchesOnData]> {
   let summary = "Keeps each candidate that no earlier kept one conflicts with";
   let description = [{
     `conflicts[..., i, j]` matters only for `i < j`. It is meant to be fused.
@@ -287,8 +361,12 @@ defvar windowSyntax = [{
   `strides` $strides `dilations` $dilations `before` $before `after` $after
 }];
 
-def ConvOp : GraphOp<"conv", !strconcat("$source `,` $filter", windowSyntax),
-                     ["source", "filter"]> {
+defvar windowed = [Methods<Kerf_AnchorOp, ["getReading"]>, Methods<Kerf_WindowedOp>];
+defvar convolves = windowed # [Kerf_ContractionOp, Methods<Kerf_ProductOp>];
+
+def ConvOp : SizedOp<"conv",
+    !con((ins Kerf_Tensor:$source, Kerf_Tensor:$filter), windowArguments),
+    !strconcat("$source `,` $filter", windowSyntax), ["source", "filter"], convolves> {
   let summary = "Grouped N-dimensional cross-correlation, padded with zeros";
   let description = [{
     The filter is [taps..., inputs per group, groups, outputs per group].
@@ -296,14 +374,12 @@ def ConvOp : GraphOp<"conv", !strconcat("$source `,` $filter", windowSyntax),
         %y = kerf.conv %x, %w strides [2] dilations [1] before [1] after [1]
             : f32[N, 8, 3], f32[3, 3, 1, 16] -> f32[N, 4, 16]
   }];
-  let arguments = !con((ins Kerf_Tensor:$source, Kerf_Tensor:$filter),
-                       windowArguments);
-  let extraClassDeclaration = "Window getWindow();";
 }
 
-def WinogradOp : GraphOp<"winograd",
-    "$source `,` $filter `before` $before `after` $after",
-    ["source", "filter"]> {
+def WinogradOp : SizedOp<"winograd",
+    (ins Kerf_Tensor:$source, Kerf_Tensor:$filter, Kerf_SymIntsAttr:$before,
+         Kerf_SymIntsAttr:$after),
+    "$source `,` $filter `before` $before `after` $after", ["source", "filter"], convolves> {
   let summary = "A dense 3x3 conv of stride 1, given its transformed filter";
   let description = [{
     The filter is `G w G'` of F(m, 3), as [m + 2, m + 2, inputs, outputs], for m
@@ -312,35 +388,36 @@ def WinogradOp : GraphOp<"winograd",
         %y = kerf.winograd %x, %u before [1, 1] after [1, 1]
             : f32[N, 8, 8, 16], f32[6, 6, 16, 32] -> f32[N, 8, 8, 32]
   }];
-  let arguments = (ins Kerf_Tensor:$source, Kerf_Tensor:$filter,
-                       Kerf_SymIntsAttr:$before, Kerf_SymIntsAttr:$after);
-  let extraClassDeclaration = "Window getWindow();";
 }
 
-def PoolOp : GraphOp<"pool",
-    !strconcat("$combiner $source `taps` $taps", windowSyntax)> {
+def PoolOp : SizedOp<"pool",
+    !con((ins Kerf_Combiner:$combiner, Kerf_Tensor:$source, DenseI64ArrayAttr:$taps),
+         windowArguments),
+    !strconcat("$combiner $source `taps` $taps", windowSyntax), ["source"], windowed> {
   let summary = "Combines each window, per channel; padding takes no part";
   let description = [{
         %y = kerf.pool max %x taps [2] strides [2] dilations [1]
             before [0] after [0] : f32[N, 8, 3] -> f32[N, 4, 3]
   }];
-  let arguments = !con((ins Kerf_Combiner:$combiner, Kerf_Tensor:$source,
-                            DenseI64ArrayAttr:$taps), windowArguments);
-  let extraClassDeclaration = "Window getWindow();";
 }
 
-//===- Structure ----------------------------------------------------------===//
+//===- Kernels, and their memory ------------------------------------------===//
 
-def KernelOp : RegionOp<"kernel", "(`schedule` $schedule^)? `(` $inputs `)`",
-                        ["inputs"]> {
+defvar memoryArguments = (ins OptionalAttr<Kerf_StorageList>:$storage,
+                              OptionalAttr<DenseI64ArrayAttr>:$ties);
+
+def KernelOp : Op<Kerf_Dialect, "kernel", [NoMemoryEffect, IsolatedFromAbove, SingleBlock,
+    AttrSizedOperandSegments, Kerf_TakesSizesOp, Kerf_WritesMemoryOp]> {
   let summary = "Operations that run as one loop nest";
   let description = [{
-    Only the inputs and the result are in memory. The body has at most one
-    anchor: an operation that combines many elements. What feeds the anchor is
-    computed as it is loaded, and what follows it as it is stored.
+    Only the inputs and the results are in memory. The body has at most one
+    anchor. What feeds the anchor is computed as it is loaded, and what follows
+    it as it is stored. Each result has one element for each of the anchor's. It
+    follows from the anchor, or else it leads to the source of a softmax or a
+    norm. With no anchor, the results all lead to the first.
 
-    `schedule` names a generator and its choices. `offset` places the result in
-    the arena, as `Place` says; a result that the caller provides has none.
+    `schedule` names a generator and its choices. `packing` asks the `prepare`
+    pass for the anchor's weight in another form.
 
         %y = kerf.kernel (%x) : f32[N] -> f32[N] {
         ^bb0(%a: !kerf.tensor<f32[N]>):
@@ -348,12 +425,18 @@ def KernelOp : RegionOp<"kernel", "(`schedule` $schedule^)? `(` $inputs `)`",
           kerf.yield %e : !kerf.tensor<f32[N]>
         }
   }];
-  let arguments = (ins Variadic<Kerf_Tensor>:$inputs,
-                       OptionalAttr<StrAttr>:$schedule,
-                       OptionalAttr<Kerf_SymIntsAttr>:$offset);
+  let arguments = !con((ins Variadic<Kerf_Tensor>:$inputs, OptionalAttr<StrAttr>:$schedule,
+                            OptionalAttr<Kerf_PackingAttr>:$packing),
+                       memoryArguments, lateArgument);
+  let results = (outs Variadic<Kerf_Tensor>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat =
+      WithLate<"(`schedule` $schedule^)? (`packing` $packing^)? `(` $inputs `)`">.text #
+      "attr-dict `:` custom<Types>(type($inputs), type($results)) $region";
+  let hasRegionVerifier = 1;
   let extraClassDeclaration = [{
     Operation *getAnchor();
-    Value getYielded();
+    OperandRange getYielded() { return getBody()->back().getOperands(); }
     /// The input that `inside` stands for; null if the body computes it.
     Value getOutside(Value inside);
   }];
@@ -361,12 +444,44 @@ def KernelOp : RegionOp<"kernel", "(`schedule` $schedule^)? `(` $inputs `)`",
 
 def YieldOp : Op<Kerf_Dialect, "yield", [Pure, Terminator,
     ParentOneOf<["MapOp", "AttentionOp", "KernelOp"]>]> {
-  let summary = "The value of a body";
-  let arguments = (ins AnyType:$value);
-  let assemblyFormat = "$value attr-dict `:` type($value)";
+  let summary = "The values of a body";
+  let arguments = (ins Variadic<AnyType>:$values);
+  let assemblyFormat = "$values attr-dict `:` type($values)";
 }
 
-def RequireOp : Op<Kerf_Dialect, "require"> {
+def PartOp : GraphOp<"part", "$source `axis` $axis `at` $start", ["source"],
+    [HasParent<"KernelOp">]> {
+  let summary = "A larger tensor, of which only a window is written";
+  let description = [{
+    Only a kernel's yield may use it. Other elements mean nothing until
+    `kerf.join` brings them in; the evaluator makes them zero.
+
+        %p = kerf.part %x axis 1 at [2] : f32[N, 3] -> f32[N, 5]
+  }];
+  let arguments = (ins Kerf_Tensor:$source, I64Attr:$axis, Kerf_SymIntsAttr:$start);
+  let extraClassDeclaration = [{
+    /// Where the source's element at `index` is in the result.
+    Index getResultIndex(ArrayRef<SymInt> index);
+  }];
+}
+
+def JoinOp : Op<Kerf_Dialect, "join", [Pure]> {
+  let summary = "The tensor whose windows several kernels have written";
+  let description = [{
+    Each operand is a kernel's `kerf.part`, and no two overlap. They share one
+    buffer, so this costs nothing. The result may have another shape of that size.
+
+        %whole = kerf.join %left, %right : f32[N, 5], f32[N, 5] -> f32[N, 5]
+  }];
+  let arguments = (ins Variadic<Kerf_Tensor>:$parts);
+  let results = (outs Kerf_Tensor:$result);
+  let assemblyFormat = "$parts attr-dict `:` custom<Signature>(type($result), type($parts))";
+  let hasVerifier = 1;
+}
+
+//===- The model's interface ----------------------------------------------===//
+
+def RequireOp : Op<Kerf_Dialect, "require", [Kerf_TakesSizesOp]> {
   let summary = "A relation between two sizes that the graph relies on";
   let description = [{
     It is checked as soon as both are known. `ordered` means less or equal, and
@@ -374,60 +489,83 @@ def RequireOp : Op<Kerf_Dialect, "require"> {
 
         kerf.require ordered [T, 512] "the position table"
   }];
-  let arguments = (ins Kerf_Relation:$relation, Kerf_SymIntsAttr:$sizes,
-                       StrAttr:$purpose);
-  let assemblyFormat = "$relation $sizes $purpose attr-dict";
+  let arguments = !con((ins Kerf_Relation:$relation, Kerf_SymIntsAttr:$sizes,
+                            StrAttr:$purpose), lateArgument);
+  let assemblyFormat = WithLate<"$relation $sizes $purpose">.text # "attr-dict";
   let hasVerifier = 1;
+  let hasCanonicalizeMethod = 1;
   let extraClassDeclaration = [{
     /// What to tell the user if it does not hold.
     std::string getMessage();
   }];
 }
 
+def CutOp : Op<Kerf_Dialect, "cut", [NoMemoryEffect]> {
+  let summary = "Marks a value that the `cut` pass is to make an input";
+  let description = [{
+    The result has the type that the input will have. Where an extent of the
+    source is a formula, it has a new dimension. If `channels_last`, the caller
+    is to pass the source with its second axis last.
+
+        %x = kerf.cut "features" %y : f32[N, 2*T] -> f32[N, features_1]
+  }];
+  let arguments = (ins StrAttr:$name, Kerf_Tensor:$source, UnitAttr:$channelsLast);
+  let results = (outs Kerf_Tensor:$result);
+  let assemblyFormat =
+      "$name $source (`channels_last` $channelsLast^)? attr-dict "
+      "`:` custom<Signature>(type($result), type($source))";
+}
+
 //===- Control flow; see Flow.h -------------------------------------------===//
 
-def SizeOp : Op<Kerf_Dialect, "size"> {
+def SizeOp : Op<Kerf_Dialect, "size", [Kerf_DefinesSizesOp]> {
   let summary = "Sets a late dimension from a scalar";
   let description = [{
     A value outside the dimension's range makes the run fail.
 
-        kerf.size ["$0"] = %count : !kerf.tensor<i64[]>
+        %n = kerf.size ["$0"] = %count : i64[]
+        %zeros = kerf.fill(0.0 : f32) given(%n) : f32["$0"]
   }];
   let arguments = (ins Kerf_SymIntsAttr:$defines, Kerf_Tensor:$source);
-  let assemblyFormat = "$defines `=` $source attr-dict `:` qualified(type($source))";
+  let results = (outs Kerf_Size:$result);
+  let assemblyFormat = "$defines `=` $source attr-dict `:` custom<Tensor>(type($source))";
   let hasVerifier = 1;
 }
 
-class CallingOp<string mnemonic, string syntax> : Op<Kerf_Dialect, mnemonic> {
-  let results = (outs Variadic<Kerf_Tensor>:$results);
-  let assemblyFormat = syntax # " `(` $inputs `)` `defines` $defines attr-dict " #
-      "`:` functional-type($inputs, $results)";
+class CallingOp<string mnemonic, dag attributes, string syntax>
+    : Op<Kerf_Dialect, mnemonic, [AttrSizedOperandSegments, Kerf_TakesSizesOp,
+                                  Kerf_DefinesSizesOp, Kerf_WritesMemoryOp]> {
+  let arguments = !con((ins Variadic<Kerf_Tensor>:$inputs), attributes,
+                       (ins Kerf_SymIntsAttr:$defines), memoryArguments, lateArgument);
+  let results = (outs Variadic<AnyTypeOf<[Kerf_Tensor, Kerf_Size]>>:$results);
+  let assemblyFormat = WithLate<syntax # " `(` $inputs `)`">.text #
+      "`defines` $defines attr-dict `:` functional-type($inputs, $results)";
   let hasVerifier = 1;
 }
 
-def BranchOp : CallingOp<"branch", "$condition `then` $then `else` $otherwise"> {
+def BranchOp : CallingOp<"branch",
+    (ins Kerf_SymIntsAttr:$condition, FlatSymbolRefAttr:$then, FlatSymbolRefAttr:$otherwise),
+    "$condition `then` $then `else` $otherwise"> {
   let summary = "Calls one function if a size is not 0, and else another";
   let description = [{
     The inputs are the first's arguments, and then the second's. Where their
     results' extents differ, the branch defines a late dimension.
   }];
-  let arguments = (ins Variadic<Kerf_Tensor>:$inputs, Kerf_SymIntsAttr:$condition,
-                       FlatSymbolRefAttr:$then, FlatSymbolRefAttr:$otherwise,
-                       Kerf_SymIntsAttr:$defines,
-                       OptionalAttr<Kerf_SymIntsAttr>:$offset);
 }
 
-def LoopOp : CallingOp<"loop", "$count `while` $proceeds `do` $body `carrying` $carried"> {
+def LoopOp : CallingOp<"loop",
+    (ins Kerf_SymIntsAttr:$count, Kerf_SymIntsAttr:$proceeds, FlatSymbolRefAttr:$body,
+         I64Attr:$carried),
+    "$count `while` $proceeds `do` $body `carrying` $carried"> {
   let summary = "Calls a function `count` times, or until `proceeds` is 0 after it";
   let description = [{
     The first `carried` inputs are replaced at each step by the function's first
     results. Its other results are stacked. The loop defines a dimension that
     counts the finished steps, and one for each extent of its state that changes.
+
+    After the `storage` of its results comes a spare buffer for each carried one.
+    Steps write their state to the two in turn.
   }];
-  let arguments = (ins Variadic<Kerf_Tensor>:$inputs, Kerf_SymIntsAttr:$count,
-                       Kerf_SymIntsAttr:$proceeds, FlatSymbolRefAttr:$body,
-                       I64Attr:$carried, Kerf_SymIntsAttr:$defines,
-                       OptionalAttr<Kerf_SymIntsAttr>:$offset);
   let extraClassDeclaration = [{
     const SymInt &getStep() { return getDefines().front(); }
   }];

@@ -2,97 +2,13 @@
 
 #include "ir/Syntax.h"
 
+#include "symbolic/Spelling.h"
+
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/StringExtras.h"
 
 namespace kerf {
 namespace {
-
-struct Function {
-  Atom::Kind kind;
-  StringLiteral name;
-  SymInt (*apply)(const SymInt &, const SymInt &);
-};
-constexpr Function functions[] = {
-    {Atom::Kind::FloorDiv, "floordiv", floorDiv},
-    {Atom::Kind::Mod, "mod", mod},
-    {Atom::Kind::Min, "min", min},
-    {Atom::Kind::Max, "max", max},
-    {Atom::Kind::Broadcast, "broadcast", broadcast}};
-
-const Function *findFunction(StringRef name) {
-  const Function *found = llvm::find_if(
-      functions, [&](const Function &f) { return f.name == name; });
-  return found == std::end(functions) ? nullptr : found;
-}
-
-/// The number in a coordinate's name, such as `i2`.
-std::optional<unsigned> coordinateNamed(StringRef name) {
-  unsigned id = 0;
-  if (name.consume_front("i") && !name.getAsInteger(10, id))
-    return id;
-  return std::nullopt;
-}
-
-void printDimension(llvm::raw_ostream &stream, const Atom &atom, bool ranges) {
-  StringRef name = atom.name;
-  bool isWord =
-      !name.empty() && llvm::isAlpha(name.front()) &&
-      llvm::all_of(name, [](char c) { return llvm::isAlnum(c) || c == '_'; });
-  if (!ranges || (isWord && !findFunction(name) && !coordinateNamed(name))) {
-    stream << name;
-  } else {
-    stream << '"';
-    llvm::printEscapedString(name, stream);
-    stream << '"';
-  }
-  const DimensionRange &sizes = atom.sizes;
-  if (!ranges || sizes == DimensionRange{})
-    return;
-  if (sizes == DimensionRange{.typical = sizes.typical})
-    stream << '{' << sizes.typical << '}';
-  else
-    stream << '{' << sizes.min << ':' << sizes.typical << ':' << sizes.max
-           << '}';
-}
-
-void printSum(llvm::raw_ostream &stream, const SymInt &value, bool ranges);
-
-void printAtom(llvm::raw_ostream &stream, const Atom &atom, bool ranges) {
-  if (atom.kind == Atom::Kind::Dimension)
-    return printDimension(stream, atom, ranges);
-  if (atom.kind == Atom::Kind::Index) {
-    stream << 'i' << atom.id;
-    return;
-  }
-  stream << llvm::find_if(functions, [&](const Function &function) {
-              return function.kind == atom.kind;
-            })->name;
-  printSum(stream << '(', atom.lhs, ranges);
-  printSum(stream << ", ", atom.rhs, ranges);
-  stream << ')';
-}
-
-void printSum(llvm::raw_ostream &stream, const SymInt &value, bool ranges) {
-  bool first = true;
-  auto printTerm = [&](int64_t coefficient, ArrayRef<AtomRef> factors) {
-    if (coefficient < 0)
-      stream << (first ? "-" : " - ");
-    else if (!first)
-      stream << " + ";
-    first = false;
-    llvm::ListSeparator times("*");
-    uint64_t magnitude = llvm::AbsoluteValue(coefficient);
-    if (magnitude != 1 || factors.empty())
-      stream << times << magnitude;
-    for (const AtomRef &atom : factors)
-      printAtom(stream << times, *atom, ranges);
-  };
-  for (const SymInt::Term &term : value.terms())
-    printTerm(term.coefficient, term.factors);
-  if (first || value.constantTerm() != 0)
-    printTerm(value.constantTerm(), {});
-}
 
 void printList(AsmPrinter &printer, ArrayRef<SymInt> values) {
   printer << '[';
@@ -137,7 +53,7 @@ ParseResult parseFactor(AsmParser &parser, SymInt &value) {
     value = mapVariable(*id);
     return success();
   }
-  const Function *function = findFunction(word);
+  const SymFunction *function = findFunction(word);
   if (!function)
     return parseDimension(parser, word, value);
   SymInt lhs, rhs;
@@ -181,15 +97,6 @@ bool isPlain(Operation *op) {
 
 } // namespace
 
-llvm::raw_ostream &operator<<(llvm::raw_ostream &stream, const SymInt &value) {
-  printSum(stream, value, /*ranges=*/false);
-  return stream;
-}
-
-void printWithRanges(llvm::raw_ostream &stream, const SymInt &value) {
-  printSum(stream, value, /*ranges=*/true);
-}
-
 Attribute SymIntsAttr::parse(AsmParser &parser, Type) {
   Shape values;
   return parseList(parser, values) ? SymIntsAttr()
@@ -231,22 +138,23 @@ void printTensor(AsmPrinter &printer, Operation *, Type type) {
 }
 
 ParseResult parseTypes(AsmParser &parser, SmallVectorImpl<Type> &operands,
-                       Type &result) {
-  auto parseOperand = [&] {
-    return parseTensor(parser, operands.emplace_back());
+                       SmallVectorImpl<Type> &results) {
+  auto parseInto = [&](SmallVectorImpl<Type> &types) {
+    return parser.parseCommaSeparatedList(
+        [&] { return parseTensor(parser, types.emplace_back()); });
   };
   if (failed(parser.parseOptionalArrow()) &&
-      (parser.parseCommaSeparatedList(parseOperand) || parser.parseArrow()))
+      (parseInto(operands) || parser.parseArrow()))
     return failure();
-  return parseTensor(parser, result);
+  return parseInto(results);
 }
 
-void printTypes(AsmPrinter &printer, TypeRange operands, Type result) {
-  llvm::interleaveComma(operands, printer, [&](Type type) {
-    printTensor(printer, nullptr, type);
-  });
+void printTypes(AsmPrinter &printer, Operation *op, TypeRange operands,
+                TypeRange results) {
+  auto print = [&](Type type) { printTensor(printer, op, type); };
+  llvm::interleaveComma(operands, printer, print);
   printer << (operands.empty() ? "-> " : " -> ");
-  printTensor(printer, nullptr, result);
+  llvm::interleaveComma(results, printer, print);
 }
 
 ParseResult parseScalarBody(OpAsmParser &parser, Region &body,

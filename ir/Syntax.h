@@ -12,16 +12,18 @@ void printTensor(AsmPrinter &printer, Operation *op, Type type);
 
 /// `f32[N], f32[N] -> f32[N]`
 ParseResult parseTypes(AsmParser &parser, SmallVectorImpl<Type> &operands,
-                       Type &result);
-void printTypes(AsmPrinter &printer, TypeRange operands, Type result);
+                       SmallVectorImpl<Type> &results);
+void printTypes(AsmPrinter &printer, Operation *op, TypeRange operands,
+                TypeRange results);
 
 /// The same, dealt out to an operation's operands. A variadic one is last.
 template <typename... Operands>
 ParseResult parseSignature(AsmParser &parser, Type &result,
                            Operands &...operands) {
-  SmallVector<Type> types;
-  if (parseTypes(parser, types, result))
+  SmallVector<Type> types, results;
+  if (parseTypes(parser, types, results))
     return failure();
+  result = results.front();
   ArrayRef<Type> rest = types;
   auto deal = [&]<typename Operand>(Operand &operand) {
     if constexpr (std::is_same_v<Operand, Type>)
@@ -29,7 +31,7 @@ ParseResult parseSignature(AsmParser &parser, Type &result,
     else
       return llvm::append_range(operand, std::exchange(rest, {})), true;
   };
-  if ((deal(operands) && ...) && rest.empty())
+  if ((deal(operands) && ...) && rest.empty() && results.size() == 1)
     return success();
   return parser.emitError(parser.getNameLoc(), "needs a type for each operand");
 }
@@ -37,7 +39,7 @@ ParseResult parseSignature(AsmParser &parser, Type &result,
 template <typename... Operands>
 void printSignature(AsmPrinter &printer, Operation *op, Type result,
                     Operands...) {
-  printTypes(printer, op->getOperandTypes(), result);
+  printTypes(printer, op, tensorOperands(op).getTypes(), result);
 }
 
 /// `"arith.addf"`, or a region.

@@ -81,7 +81,8 @@ Error validScalarBody(Block &body, TypeRange arguments, Type result) {
   if (!llvm::equal(body.getArgumentTypes(), scalars))
     return makeError("body must take one element of each operand");
   if (!isa<YieldOp>(body.back()) ||
-      body.back().getOperand(0).getType() != scalarTypeOf(result))
+      !llvm::equal(body.back().getOperandTypes(),
+                   TypeRange(scalarTypeOf(result))))
     return makeError("body must yield {}", scalarTypeOf(result));
   for (Operation &op : body.without_terminator())
     if (!isa<arith::ArithDialect, math::MathDialect>(op.getDialect()))
@@ -113,6 +114,13 @@ Result slide(Value source, const Window &window, const SymInt &channels) {
                        toString(window.tapShape()),
                        toString(spatialPart(shape)));
   return typeOf(source).withShape(join(shape.front(), output, channels));
+}
+
+/// Whether an attention's keys may have the batch axes `key`.
+bool canShareHeads(ArrayRef<SymInt> query, ArrayRef<SymInt> key) {
+  return query == key ||
+         (query.drop_back() == key.drop_back() && key.back() != 0 &&
+          !provablyLess(0, mod(query.back(), key.back())));
 }
 
 Error hasChannels(Value source, const SymInt &wanted) {
@@ -233,6 +241,18 @@ Result MapOp::inferType() {
   return getType();
 }
 
+Result DequantizeOp::inferType() {
+  if (!elementTypeOf(getValues()).isInteger(8) ||
+      !elementTypeOf(getZero()).isInteger() ||
+      !elementTypeOf(getScale()).isF32() ||
+      !getType().getElementType().isFloat() ||
+      !llvm::all_equal(
+          {shapeOf(getValues()), shapeOf(getScale()), shapeOf(getZero())}))
+    return makeError("needs bytes, f32 scales and integer zero points of one "
+                     "shape, and gives floats");
+  return getType().withShape(shapeOf(getValues()));
+}
+
 Result ReduceOp::inferType() {
   KERF_CHECK(validAxes(getAxes(), getSource()));
   Shape shape(shapeOf(getSource()));
@@ -295,7 +315,7 @@ Result SuppressOp::inferType() {
 
 Result MatmulOp::inferType() {
   ArrayRef<SymInt> lhs = shapeOf(getLhs()), rhs = shapeOf(getRhs());
-  KERF_TRY(Type type, productType(getOperands()));
+  KERF_TRY(Type type, productType(getOperands().take_front(2)));
   if (lhs.size() < 2 || rhs.size() < 2 ||
       rhs.drop_back() != ArrayRef<SymInt>(join(lhs.drop_back(2), lhs.back())))
     return makeError("cannot multiply {} by {}", toString(lhs), toString(rhs));
@@ -309,7 +329,7 @@ Result AttentionOp::inferType() {
   KERF_CHECK(isFloating(getQuery()));
   if (query.size() < 2 || key.size() != query.size() ||
       value.size() != query.size() || key.back() != query.back() ||
-      key.drop_back(2) != query.drop_back(2) ||
+      !canShareHeads(query.drop_back(2), key.drop_back(2)) ||
       key.drop_back() != value.drop_back())
     return makeError("query {}, key {} and value {} do not fit together",
                      toString(query), toString(key), toString(value));
@@ -327,7 +347,7 @@ Result AttentionOp::inferType() {
 
 Result ConvOp::inferType() {
   ArrayRef<SymInt> filter = shapeOf(getFilter());
-  KERF_TRY(Type type, productType(getOperands()));
+  KERF_TRY(Type type, productType(getOperands().take_front(2)));
   if (!elementTypeOf(getSource()).isInteger(8))
     KERF_CHECK(isFloating(getSource()));
   if (filter.size() < 4 || !isStatic(filter))
@@ -359,19 +379,17 @@ Result PoolOp::inferType() {
   return slide(getSource(), getWindow(), shape.empty() ? 0 : shape.back());
 }
 
-Result KernelOp::inferType() {
-  Block &body = *getBody();
-  if (!llvm::equal(body.getArgumentTypes(), getInputs().getTypes()))
-    return makeError("body must take the kernel's inputs");
-  if (!isa<YieldOp>(body.back()) || !isa<TensorType>(getYielded().getType()))
-    return makeError("body must yield a tensor");
-  if (llvm::count_if(body, [](Operation &op) { return isAnchor(&op); }) > 1)
-    return makeError("body has more than one anchor");
-  return typeOf(getYielded());
-}
-
-LogicalResult RequireOp::verify() {
-  return getSizes().size() == 2 ? success() : emitOpError("needs two sizes");
+Result PartOp::inferType() {
+  auto axis = int64_t(getAxis());
+  KERF_CHECK(validAxes(axis, getSource()));
+  ArrayRef<SymInt> part = shapeOf(getSource()), whole = getType().getShape();
+  if (getStart().size() != 1 || part.size() != whole.size() ||
+      without(part, axis) != without(whole, axis) ||
+      provablyLess(getStart()[0], 0) ||
+      provablyLess(whole[axis], getStart()[0] + part[axis]))
+    return makeError("{} at {} is not a window of {}", toString(part),
+                     toString(getStart()), toString(whole));
+  return typeOf(getSource()).withShape(whole);
 }
 
 } // namespace kerf

@@ -3,14 +3,22 @@ kerf_tablegen(Passes.h.inc Passes.td -gen-pass-decls -name=Kerf)
 kerf_library(KerfPasses USES KerfIR SOURCES
   Rewriting.cpp
   graph/ChannelsLast.cpp
+  graph/Cut.cpp
   graph/FoldBatchNorm.cpp
+  graph/MergeProducts.cpp
   graph/PlacePadding.cpp
+  graph/QuantizedProducts.cpp
   graph/Recompose.cpp
+  graph/ShareWeights.cpp
   graph/ShrinkEarly.cpp
   graph/Simplify.cpp
+  graph/WidenLate.cpp
+  kernels/ConcatInPlace.cpp
+  kernels/Editing.cpp
   kernels/Fuse.cpp
+  kernels/MergeKernels.cpp
   kernels/Narrow.cpp
-  kernels/Pack.cpp
   kernels/PlanMemory.cpp
-  kernels/Winograd.cpp
+  kernels/Prepare.cpp
+  kernels/Tie.cpp
   ${generated})

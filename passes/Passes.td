@@ -8,13 +8,53 @@ class GraphPass<string name> : Pass<name, "::mlir::func::FuncOp"> {
   let dependentDialects = ["::kerf::KerfDialect"];
 }
 
+// One that looks at several functions.
+class ModulePass<string name> : Pass<name, "::mlir::ModuleOp"> {
+  let dependentDialects = ["::kerf::KerfDialect"];
+}
+
+//===- On what a frontend gives -------------------------------------------===//
+
+def CutPass : ModulePass<"cut"> {
+  let summary = "Make the marked values the model's inputs";
+  let description = [{
+    Afterwards the model takes just the results of its `kerf.cut`s, in their order.
+    Whatever only led up to those is gone, with its requirements and functions.
+    Assumes that the marks come after all that computes their sources, and that what
+    follows needs no other input. Leaves alone a model with no mark.
+  }];
+}
+
+def QuantizedProductsPass : GraphPass<"quantized-products"> {
+  let summary = "Multiply and compare bytes, rather than the reals that they stand for";
+  let description = [{
+    A matmul or a conv of two dequantised tensors becomes one of their bytes, if the
+    scales are even along its depth and int32 holds any sum. A max pool picks among
+    bytes. Quantising what was just dequantised, by the same numbers, gives the bytes
+    back. Sees through views and reshapes. Afterwards there is no `kerf.dequantize`.
+    Assumes one scalar operation a map.
+  }];
+}
+
+//===- On the graph -------------------------------------------------------===//
+
 def SimplifyPass : GraphPass<"simplify"> {
   let summary = "Fold, share and drop what need not be computed";
   let description = [{
-    Folds small constants and arithmetic on shapes, composes chains of views and
-    of reshapes, drops `x * 1` and the like, computes a map of broadcasts before
-    broadcasting, and merges equal operations. Assumes nothing. Leaves large
+    `--canonicalize --cse`, less the rewriting of maps' bodies: folds small
+    constants and arithmetic on shapes, composes chains of views and of reshapes,
+    drops `x * 1` and the like, computes a map of broadcasts before broadcasting,
+    and merges equal operations and requirements. Assumes nothing. Leaves large
     constants unevaluated, and never reassociates floating-point arithmetic.
+  }];
+}
+
+def ShareWeightsPass : ModulePass<"share-weights"> {
+  let summary = "Keep one copy of weights that the file has twice";
+  let description = [{
+    Exporters write a tied embedding once for the lookup, and once more, transposed,
+    for the output layer. Afterwards each large constant that equals an earlier one,
+    or its transpose, reads that one's elements. Assumes nothing.
   }];
 }
 
@@ -70,13 +110,34 @@ def PlacePaddingPass : GraphPass<"place-padding"> {
                         "Pad those few channels too, so that pixels align">];
 }
 
+def WidenLatePass : GraphPass<"widen-late"> {
+  let summary = "Rearrange narrow constants before they are widened";
+  let description = [{
+    Moves each view and reshape of a dequantised or cast constant to the stored
+    elements. Afterwards the widening comes last, where `fuse` takes it into the
+    kernel that reads it. Assumes nothing.
+  }];
+}
+
+def MergeProductsPass : GraphPass<"merge-products"> {
+  let summary = "Make one matmul of those that share their lhs";
+  let description = [{
+    Merges matmuls by constant weights whose results meet again before or at the
+    next contraction, with their biases and other like maps. Assumes that equal
+    values are shared, and `widen-late`. Leaves alone a weight that is also used
+    beside other ones, as it would be stored twice.
+  }];
+}
+
+//===- On kernels ---------------------------------------------------------===//
+
 def FusePass : GraphPass<"fuse"> {
   let summary = "Group operations into kernels";
   let description = [{
     Afterwards, each operation is in a kernel or computes a weight, and each
-    result of the model comes from a kernel of its own. A kernel has at most one
-    anchor. Only views, reshapes, stretches, widenings of 16-bit floats, fills
-    and iotas are ever duplicated.
+    output of the model has a buffer of its own. A kernel has one result, and at
+    most one anchor. Only movements, formulas and the widening of what is stored
+    narrow are ever duplicated.
   }];
   let options = [Option<"merge", "merge", "bool", "true",
                         "If false, each operation is a kernel by itself">,
@@ -97,31 +158,50 @@ def NarrowPass : GraphPass<"narrow"> {
                         "float16 or bfloat16">];
 }
 
-def WinogradPass : GraphPass<"winograd"> {
-  let summary = "Transform the filters of convs that are scheduled for Winograd";
+def MergeKernelsPass : GraphPass<"merge-kernels"> {
+  let summary = "Give kernels several results, where that saves one";
   let description = [{
-    Replaces the conv of each kernel whose schedule has `winograd=m`, and gives
-    it the transformed filter as a weight. Assumes that the conv qualifies.
+    Merges an elementwise kernel with the norm or softmax that reads it, and any
+    kernel with an elementwise one that reads it in order. What others still read
+    stays a result. Assumes `fuse`. Leaves transposes and serial anchors alone.
   }];
 }
 
-def PackPass : GraphPass<"pack"> {
-  let summary = "Lay out weights in the order that kernels read them";
+def ConcatInPlacePass : GraphPass<"concat-in-place"> {
+  let summary = "Have kernels write into windows of their concat";
   let description = [{
-    Where a schedule has `panel=n` and the anchor's second operand is a weight,
-    cuts that into zero-padded panels of n columns. With `group=g`, each column
-    has g consecutive rows side by side. A view inside the kernel restores the
-    operand, so the kernel's meaning is unchanged.
+    Afterwards a concat of kernels' results costs nothing. Concats that share a run
+    of parts share one buffer. Assumes kernels with no ties. Leaves alone a concat
+    of late size, and parts whose runs are shorter than a cache line.
   }];
 }
 
-def PlanMemoryPass : GraphPass<"plan-memory"> {
+def TiePass : GraphPass<"tie"> {
+  let summary = "Update in place what nothing reads again";
+  let description = [{
+    Ties a scatter to its source, and a loop to its first state, if that is a
+    temporary or a loop's state which is not read afterwards. A tied scatter copies
+    nothing. Assumes kernels. Never overwrites an input of the model or a constant.
+  }];
+}
+
+def PreparePass : ModulePass<"prepare"> {
+  let summary = "Put weights in the form that their kernels read";
+  let description = [{
+    Carries out each kernel's `packing`. A view inside the kernel restores the
+    weight, so its meaning is unchanged. A constant is prepared outside of all
+    kernels, stays as narrow as it is, and serves its other readers in that form.
+    Any other weight gets a kernel, with no schedule yet. Assumes that a conv which
+    asks for Winograd qualifies.
+  }];
+}
+
+def PlanMemoryPass : ModulePass<"plan-memory"> {
   let summary = "Place intermediate results in one arena";
   let description = [{
-    Assumes kernels. Gives each that is not a result of the model an aligned
-    `offset`, and the function a `kerf.arena` size. Results that are alive
-    together do not overlap, at any size of the symbolic dimensions. One whose
-    size is late gets a slot instead.
+    Assumes kernels. Gives each result its `storage`, and each function a
+    `kerf.arena` size. Results that are alive together do not overlap, at any
+    size of the symbolic dimensions, unless they are tied or joined.
   }];
   let options = [Option<"reuse", "reuse", "bool", "true",
                         "If false, no two results overlap">];

@@ -10,10 +10,9 @@ void replace(Value old, Tensor with) {
 }
 
 void eraseDeadOperations(func::FuncOp model) {
-  SmallVector<GraphOp> ops = snapshot(model);
-  for (GraphOp op : llvm::reverse(ops))
-    if (op->use_empty())
-      op->erase();
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(model.front())))
+    if (op.use_empty() && isa<GraphOp, KernelOp, JoinOp>(op))
+      op.erase();
 }
 
 Operation *soleUser(Value value) {
@@ -22,18 +21,32 @@ Operation *soleUser(Value value) {
              : nullptr;
 }
 
-Value addInput(KernelOp kernel, Value value) {
-  kernel.getInputsMutable().append(value);
-  return kernel.getBody()->addArgument(value.getType(), value.getLoc());
+bool haveSameBody(MapOp a, MapOp b) {
+  return elementTypeOf(a) == elementTypeOf(b) &&
+         a.getNumOperands() == b.getNumOperands() &&
+         llvm::all_of_zip(a.getInputs(), b.getInputs(),
+                          [](Value x, Value y) {
+                            return elementTypeOf(x) == elementTypeOf(y);
+                          }) &&
+         OperationEquivalence::isRegionEquivalentTo(
+             &a.getRegion(), &b.getRegion(),
+             OperationEquivalence::IgnoreLocations);
 }
 
-void dropUnusedInputs(KernelOp kernel) {
-  for (unsigned position = kernel.getNumOperands(); position-- > 0;) {
-    if (!kernel.getBody()->getArgument(position).use_empty())
-      continue;
-    kernel.getBody()->eraseArgument(position);
-    kernel.getInputsMutable().erase(position);
-  }
+Tensor applyBodyOf(MapOp map, ArrayRef<Tensor> operands) {
+  GraphBuilder &graph = operands.front().graph();
+  Operation *copy = graph.ops.clone(*map);
+  copy->setOperands(llvm::map_to_vector(operands, std::mem_fn(&Tensor::value)));
+  copy->getResult(0).setType(map.getType().withShape(operands.front().shape()));
+  return graph.finish(copy);
+}
+
+Tensor withoutRepeats(Tensor value, ArrayRef<int64_t> axes) {
+  Shape shape(value.shape());
+  for (int64_t axis : axes)
+    if (isUniformAlong(value.value(), axis))
+      shape[axis] = 1;
+  return view(value, shape, llvm::identity());
 }
 
 } // namespace kerf

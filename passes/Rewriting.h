@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "ir/Folding.h"
+#include "ir/Constants.h"
 #include "ir/build/Builder.h"
 #include "passes/Passes.h"
 
@@ -30,8 +30,12 @@ template <typename Op> ValueRange operandsOfMap(Value value) {
                                                             : ValueRange();
 }
 
-/// Makes `value` an input of `kernel`, and returns it as the body sees it.
-Value addInput(KernelOp kernel, Value value);
-void dropUnusedInputs(KernelOp kernel);
+/// Whether two maps apply the same function.
+bool haveSameBody(MapOp a, MapOp b);
+/// The function of `map` on other `operands`, which have one shape.
+Tensor applyBodyOf(MapOp map, ArrayRef<Tensor> operands);
+
+/// `value`, with extent 1 along each of `axes` that it is known not to vary on.
+Tensor withoutRepeats(Tensor value, ArrayRef<int64_t> axes);
 
 } // namespace kerf

@@ -1,9 +1,10 @@
 // The module that compiles and tunes.
 
 #include "codegen/library/Description.h"
-#include "driver/Pipeline.h"
+#include "driver/Compilation.h"
 #include "driver/ProgressBar.h"
 #include "driver/TensorFiles.h"
+#include "frontend/onnx/Source.h"
 #include "python/Errors.h"
 #include "python/Strings.h"
 #include "python/Supervisor.h"
@@ -56,8 +57,7 @@ bool compile(const std::string &model, CompileOptions options,
   std::optional<Device> gpu =
       target.gpu ? llvm::expectedToOptional(Device::localGpu()) : std::nullopt;
   bool hasDevice =
-      !target.gpu ||
-      (gpu && gpu->capability >= target.gpu->architectures.front());
+      !target.gpu || (gpu && gpu->capability >= target.gpu->architecture);
   return target.runsHere() && hasDevice;
 }
 

@@ -22,7 +22,7 @@ enum RunnerRequest {
   RunnerLoad,
   /// Takes the elements of all inputs, at their typical shapes.
   RunnerSetInputs,
-  /// Runs slot `argument`, and replies with the elements of its first output.
+  /// Runs slot `argument`, and replies with the elements of all outputs.
   RunnerRun,
   /// Takes a `RunnerTiming`. Each round runs every slot that is loaded. Replies
   /// with seconds, as doubles: [rounds, slots, kernels or else 1].
@@ -64,6 +64,6 @@ enum RunnerSampling {
 typedef struct RunnerTiming {
   uint32_t rounds;
   uint32_t sampling; // A `RunnerSampling`.
-  /// If not 0: the model's number of kernels, which are each to be timed.
+  /// If not 0: the most kernels that a slot has. Each is to be timed.
   uint32_t kernels;
 } RunnerTiming;

@@ -151,19 +151,29 @@ static bool invoke(Slot *slot, enum RunnerSampling sampling, double *seconds) {
   return slot->hasRun;
 }
 
+/// Copies between the outputs and `elements`, which has them one after another.
+static bool copyOutputs(char *elements, bool isToOutputs) {
+  for (size_t i = inputCount; i < tensorCount; elements += tensors[i++].bytes) {
+    char *data = tensors[i].data;
+    if (data && !timer->copy(isToOutputs ? data : elements,
+                             isToOutputs ? elements : data, tensors[i].bytes))
+      return false;
+  }
+  return true;
+}
+
 static bool run(Slot *slot) {
-  const kerf_tensor *output =
-      tensorCount > inputCount ? &tensors[inputCount] : NULL;
-  char *elements = output ? malloc(output->bytes + 1) : NULL;
+  size_t bytes = 0;
+  for (size_t i = inputCount; i < tensorCount; ++i)
+    bytes += tensors[i].bytes;
+  char *elements = tensorCount > inputCount ? malloc(bytes + 1) : NULL;
   if (!elements)
     return fail("there are no inputs, or no memory");
   // An element that is never written must not pass as right.
-  memset(elements, 0xff, output->bytes);
-  bool isDone =
-      (!output->data || timer->copy(output->data, elements, output->bytes)) &&
-      invoke(slot, RunnerWarm, NULL) &&
-      (!output->data || timer->copy(elements, output->data, output->bytes)) &&
-      reply(RunnerDone, elements, output->bytes);
+  memset(elements, 0xff, bytes);
+  bool isDone = copyOutputs(elements, true) && invoke(slot, RunnerWarm, NULL) &&
+                copyOutputs(elements, false) &&
+                reply(RunnerDone, elements, bytes);
   free(elements);
   return isDone;
 }
@@ -197,10 +207,13 @@ static bool timeSlots(const char *bytes, size_t length) {
   const double warm = kerfNow() + 3e-3;
   RunnerTiming timing = {0};
   memcpy(&timing, bytes, length == sizeof timing ? length : 0);
-  for (size_t slot = 0; slot < RunnerSlots; ++slot)
-    if (timing.kernels && (slot == 0 || slots[slot].context) &&
-        timing.kernels != kerf_kernel_count(slots[slot].library.model))
-      return fail("the model has another number of kernels");
+  size_t mostKernels = 0;
+  for (size_t slot = 0; slot < RunnerSlots; ++slot) {
+    size_t own = kerf_kernel_count(slots[slot].library.model);
+    mostKernels = own > mostKernels ? own : mostKernels;
+  }
+  if (timing.kernels && timing.kernels != mostKernels)
+    return fail("the model has another number of kernels");
   size_t each = timing.kernels ? timing.kernels : 1,
          count = each * RunnerSlots * timing.rounds;
   double *seconds = timing.rounds > 0 && timing.rounds <= RunnerMaxRounds

@@ -223,13 +223,12 @@ static double now(void) {
 }
 
 void kerfLaunch(kerf_context *context, int64_t position, int64_t kernel,
-                int64_t taskCount, void *const *buffers, int64_t bufferCount,
-                int64_t resultBytes) {
+                int64_t taskCount, void *const *buffers, int64_t bufferCount) {
   const ContextHeader *header = &context->header;
   if (*header->status != KERF_OK)
     return;
   double begin = header->kernelSeconds ? now() : 0;
-  Kernel *code = ((Kernel *const *)kerfProgram.kernels)[kernel];
+  Kernel *code = ((Kernel *const *)header->model->program->kernels)[kernel];
   if (header->interceptor)
     header->interceptor->run(
         header->interceptor->user,
@@ -239,8 +238,6 @@ void kerfLaunch(kerf_context *context, int64_t position, int64_t kernel,
     runTasks(context, code, buffers, taskCount);
   if (header->kernelSeconds)
     header->kernelSeconds[position] += now() - begin;
-  if (header->observer)
-    header->observer(header->observerUser, position, buffers[bufferCount - 1]);
 }
 
 static kerf_status execute(kerf_context *context, void *const *tensors,
@@ -252,9 +249,9 @@ static kerf_status execute(kerf_context *context, void *const *tensors,
   context->header.status = &status;
   context->scratch = context->memory;
   clearFaults(context);
-  kerfProgram.execute(context, tensors, context->dimensions,
-                      scratchOf(context, model->options.threads),
-                      kerfProgram.weights);
+  model->program->execute(context, tensors, context->dimensions,
+                          scratchOf(context, model->options.threads),
+                          kerfManifest.weights);
   if (hasPool)
     kerfPoolRelease(poolOf(model));
   reportFaults(context);
@@ -265,7 +262,8 @@ static kerf_status execute(kerf_context *context, void *const *tensors,
 kerf_status kerfRun(kerf_context *context, const kerf_tensor *inputs,
                     size_t inputCount, kerf_tensor *outputs, size_t outputCount,
                     kerf_error *error) {
-  int64_t dimensions[kerfProgram.allDimensionCount + 1], sizes[kerfSizeCount()];
+  int64_t dimensions[kerfManifest.allDimensionCount + 1],
+      sizes[kerfSizeCount()];
   kerf_status status =
       kerfPrepare(&context->header, inputs, inputCount, outputs, outputCount,
                   dimensions, sizes, error);

@@ -109,3 +109,8 @@ void kerf_time_kernels(kerf_context *context, double *seconds) {
   if (context)
     of(context)->timeKernels(context, seconds);
 }
+
+const char *kerf_architecture(const kerf_model *model) {
+  return model && of(model)->abiVersion >= 2 ? of(model)->architecture(model)
+                                             : NULL;
+}

@@ -1,4 +1,4 @@
-// What `execute` calls for sizes that depend on data, on either target.
+// What `execute` calls on either target, mostly for sizes that depend on data.
 
 #include "runtime/Model.h"
 
@@ -43,7 +43,7 @@ static Slot *slotsOf(kerf_context *context) {
   ContextHeader *header = headerOf(context);
   if (!header->slots && kerfIsWell(context)) {
     header->slots =
-        calloc(kerfProgram.slotCount + kerfProgram.outputCount, sizeof(Slot));
+        calloc(kerfManifest.slotCount + kerfManifest.outputCount, sizeof(Slot));
     if (!header->slots)
       lackMemory(header, sizeof(Slot));
   }
@@ -70,6 +70,32 @@ void *kerfAcquire(kerf_context *context, int64_t number, int64_t bytes) {
   return slot->memory;
 }
 
+void kerfTradeSlots(kerf_context *context, int64_t first, int64_t second) {
+  Slot *slots = slotsOf(context);
+  if (!slots)
+    return;
+  Slot held = slots[first];
+  slots[first] = slots[second];
+  slots[second] = held;
+}
+
+void kerfShow(kerf_context *context, int64_t position, const char *first,
+              int64_t count, int64_t bytes, int64_t pitch) {
+  ContextHeader *header = headerOf(context);
+  if (!header->observer || !kerfIsWell(context))
+    return;
+  char *elements = malloc(count * bytes + 1);
+  if (!elements)
+    *header->status = kerfFail(header->error, KERF_OUT_OF_MEMORY,
+                               "no memory for the observer");
+  for (int64_t run = 0; elements && run < count; ++run)
+    kerfCopy(context, elements + run * bytes, first + run * pitch, bytes);
+  kerfDeviceFinish(context);
+  if (kerfIsWell(context))
+    header->observer(header->observerUser, position, elements);
+  free(elements);
+}
+
 int64_t kerfRead(kerf_context *context, const int64_t *scalar) {
   int64_t value = 0;
   kerfCopy(context, &value, scalar, sizeof value);
@@ -86,7 +112,7 @@ void kerfDeliver(kerf_context *context, int64_t position, const void *elements,
   for (int32_t axis = 0; axis < output->rank; ++axis)
     output->shape[axis] = shape[axis];
   size_t bytes = kerfBytesOf(output);
-  Slot *own = &header->slots[kerfProgram.slotCount + position];
+  Slot *own = &header->slots[kerfManifest.slotCount + position];
   if (!output->data || output->data == own->memory) {
     if (bytes >= own->bytes) {
       free(own->memory);
@@ -101,16 +127,16 @@ void kerfDeliver(kerf_context *context, int64_t position, const void *elements,
     *header->status =
         kerfFail(header->error, KERF_OUTPUT_TOO_SMALL,
                  "output '%.200s' has %zu bytes, but came to need %zu",
-                 kerfProgram.outputs[position].name, output->bytes, bytes);
+                 kerfManifest.outputs[position].name, output->bytes, bytes);
   }
   kerfCopy(context, output->data, elements, (int64_t)bytes);
 }
 
 void kerfReleaseSlots(kerf_context *context) {
   Slot *slots = headerOf(context)->slots;
-  for (int64_t i = 0; slots && i < kerfProgram.slotCount; ++i)
+  for (int64_t i = 0; slots && i < kerfManifest.slotCount; ++i)
     kerfDeviceFree(context, slots[i].memory);
-  for (int64_t i = 0; slots && i < kerfProgram.outputCount; ++i)
-    free(slots[kerfProgram.slotCount + i].memory);
+  for (int64_t i = 0; slots && i < kerfManifest.outputCount; ++i)
+    free(slots[kerfManifest.slotCount + i].memory);
   free(slots);
 }

@@ -28,6 +28,8 @@ typedef struct Implementation {
   kerf_status (*wait)(kerf_context *, kerf_error *);
   void (*timeKernels)(kerf_context *, double *);
   size_t (*kernelCount)(const kerf_model *);
+  // Since version 2.
+  const char *(*architecture)(const kerf_model *);
 } Implementation;
 
 /// Writes the message, if `error` is not null, and returns `status`.

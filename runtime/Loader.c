@@ -23,6 +23,10 @@ enum { HostMachine = EM_X86_64 };
 enum { HostMachine = EM_AARCH64 };
 #endif
 
+/// Libraries of every release accept it. Later functions see for themselves
+/// what a library has.
+enum { OldestAbiVersion = 1 };
+
 static bool fits(uint64_t offset, uint64_t length, size_t size) {
   return offset <= size && length <= size - offset;
 }
@@ -134,7 +138,7 @@ kerf_status kerfLoad(const char *path, const kerf_options *options,
   __typeof__(kerf_open) *openModel =
       library->handle ? dlsym(library->handle, "kerf_open") : NULL;
   status = openModel
-               ? openModel(KERF_ABI_VERSION, options, &library->model, error)
+               ? openModel(OldestAbiVersion, options, &library->model, error)
                : kerfFail(error, KERF_INVALID_ARGUMENT, "%s",
                           causeOfFailedLoad(path));
   if (status != KERF_OK)

@@ -5,6 +5,7 @@
 #include "runtime/Cpu.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static void closeModel(kerf_model *model) {
   kerfResourcesClose(model->resources);
@@ -12,21 +13,21 @@ static void closeModel(kerf_model *model) {
 }
 
 static size_t inputCount(const kerf_model *model) {
-  return kerfProgram.inputCount;
+  return kerfManifest.inputCount;
 }
 
 static size_t outputCount(const kerf_model *model) {
-  return kerfProgram.outputCount;
+  return kerfManifest.outputCount;
 }
 
 static const kerf_tensor_info *inputInfo(const kerf_model *model,
                                          size_t position) {
-  return position < inputCount(model) ? &kerfProgram.inputs[position] : NULL;
+  return position < inputCount(model) ? &kerfManifest.inputs[position] : NULL;
 }
 
 static const kerf_tensor_info *outputInfo(const kerf_model *model,
                                           size_t position) {
-  return position < outputCount(model) ? &kerfProgram.outputs[position] : NULL;
+  return position < outputCount(model) ? &kerfManifest.outputs[position] : NULL;
 }
 
 static int32_t threadCount(const kerf_model *model) {
@@ -37,9 +38,10 @@ static kerf_status outputShapes(const kerf_model *model,
                                 const kerf_tensor *inputs, size_t inputCount,
                                 kerf_tensor *outputs, size_t outputCount,
                                 kerf_error *error) {
-  int64_t dimensions[kerfProgram.allDimensionCount + 1], sizes[kerfSizeCount()];
-  kerf_status status = kerfMeasure(inputs, inputCount, outputs, outputCount,
-                                   dimensions, sizes, error);
+  int64_t dimensions[kerfManifest.allDimensionCount + 1],
+      sizes[kerfSizeCount()];
+  kerf_status status = kerfMeasure(model, inputs, inputCount, outputs,
+                                   outputCount, dimensions, sizes, error);
   if (status != KERF_OK)
     return status;
   kerfDescribeOutputs(sizes, outputs);
@@ -47,7 +49,7 @@ static kerf_status outputShapes(const kerf_model *model,
     outputs[i].bytes = kerfBytesOf(&outputs[i]);
     if (outputs[i].bytes == SIZE_MAX)
       return kerfFail(error, KERF_OUT_OF_MEMORY, "output '%.200s' is too large",
-                      kerfProgram.outputs[i].name);
+                      kerfManifest.outputs[i].name);
   }
   return KERF_OK;
 }
@@ -63,7 +65,11 @@ static void timeKernels(kerf_context *context, double *seconds) {
 }
 
 static size_t kernelCount(const kerf_model *model) {
-  return kerfProgram.kernelCount;
+  return kerfManifest.kernelCount;
+}
+
+static const char *architecture(const kerf_model *model) {
+  return model->program->architecture;
 }
 
 static const Implementation implementation = {
@@ -83,7 +89,30 @@ static const Implementation implementation = {
     .wait = kerfWait,
     .timeKernels = timeKernels,
     .kernelCount = kernelCount,
+    .architecture = architecture,
 };
+
+/// Null if the CPU has all that `program` needs.
+static const char *lackingFeature(const ProgramTable *program) {
+  const char *const *feature = program->cpuFeatures;
+  while (*feature && kerfCpuHas(*feature))
+    ++feature;
+  return *feature;
+}
+
+/// The one that KERF_ARCH names, or else the first, of those that the CPU can
+/// run. Null if it can run none.
+static const ProgramTable *programForCpu(void) {
+  const char *wanted = getenv("KERF_ARCH");
+  const ProgramTable *chosen = NULL;
+  for (int64_t i = 0; i < kerfManifest.programCount; ++i) {
+    const ProgramTable *program = kerfManifest.programs[i];
+    if (!lackingFeature(program) &&
+        (!chosen || (wanted && strcmp(wanted, program->architecture) == 0)))
+      chosen = program;
+  }
+  return chosen;
+}
 
 kerf_status kerf_open(uint32_t abi_version, const kerf_options *options,
                       kerf_model **model, kerf_error *error) {
@@ -95,13 +124,13 @@ kerf_status kerf_open(uint32_t abi_version, const kerf_options *options,
     return kerfFail(error, KERF_ABI_MISMATCH,
                     "the caller has ABI version %u, but the library has %d",
                     abi_version, KERF_ABI_VERSION);
-  for (const char *const *feature = kerfProgram.cpuFeatures; *feature;
-       ++feature)
-    if (!kerfCpuHas(*feature))
-      return kerfFail(error, KERF_UNSUPPORTED_DEVICE,
-                      "the library needs %s, which this CPU lacks; compile it "
-                      "with another --arch",
-                      *feature);
+  const ProgramTable *program = programForCpu();
+  if (!program)
+    return kerfFail(
+        error, KERF_UNSUPPORTED_DEVICE,
+        "the library needs %s, which this CPU lacks; compile it with another "
+        "--arch",
+        lackingFeature(kerfManifest.programs[kerfManifest.programCount - 1]));
 
   kerf_options given = options ? *options : (kerf_options){0};
   if (given.threads < 0 || given.threads > KERF_MAX_THREADS)
@@ -111,7 +140,7 @@ kerf_status kerf_open(uint32_t abi_version, const kerf_options *options,
   kerf_model *opened = malloc(sizeof *opened);
   if (!opened)
     return kerfFail(error, KERF_OUT_OF_MEMORY, "no memory for the model");
-  *opened = (kerf_model){&implementation, given, NULL};
+  *opened = (kerf_model){&implementation, given, NULL, program};
   kerf_status status = kerfResourcesOpen(opened, error);
   if (status == KERF_OK)
     *model = opened;

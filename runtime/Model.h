@@ -12,6 +12,7 @@ struct kerf_model {
   const Implementation *implementation;
   kerf_options options; // With the number of threads resolved.
   Resources *resources;
+  const ProgramTable *program; // The one that suits the machine.
 };
 
 typedef struct Slot {
@@ -57,9 +58,10 @@ typedef struct ContextHeader {
 /// The number of `int64_t` that `kerfMeasure` writes to `sizes`.
 size_t kerfSizeCount(void);
 /// Checks the inputs' types and shapes, and finds the dimensions and the sizes.
-kerf_status kerfMeasure(const kerf_tensor *inputs, size_t inputCount,
-                        const kerf_tensor *outputs, size_t outputCount,
-                        int64_t *dimensions, int64_t *sizes, kerf_error *error);
+kerf_status kerfMeasure(const kerf_model *model, const kerf_tensor *inputs,
+                        size_t inputCount, const kerf_tensor *outputs,
+                        size_t outputCount, int64_t *dimensions, int64_t *sizes,
+                        kerf_error *error);
 /// Sets each output's type and shape.
 void kerfDescribeOutputs(const int64_t *sizes, kerf_tensor *outputs);
 /// The bytes that `tensor`'s shape needs; SIZE_MAX if that overflows, and 0 if
@@ -78,7 +80,8 @@ void kerfReleaseSlots(kerf_context *context);
 
 // Each target has its own of these: in Context.c, or in cuda/.
 
-/// Sets `model->resources`, which must be closed even after a failure.
+/// Sets `model->resources`, which must be closed even after a failure. For a
+/// GPU, it also chooses `model->program`.
 kerf_status kerfResourcesOpen(kerf_model *model, kerf_error *error);
 void kerfResourcesClose(Resources *resources);
 /// Null if it fails, which fails the run.

@@ -17,7 +17,7 @@ typedef struct Fault {
 enum { ScratchHeaderBytes = 64 };
 
 /// Computes one of a kernel's independent tasks. `buffers` are its inputs and
-/// then its result.
+/// then its results.
 typedef void Kernel(void *const *buffers, const int64_t *dimensions,
                     void *scratch, int64_t task);
 
@@ -30,7 +30,21 @@ typedef struct Dimension {
 enum { ArenaBytesSlot, ScratchBytesSlot, FirstExtentSlot };
 enum { LateExtent = -1 };
 
-typedef struct Program {
+/// The model's code for one architecture.
+typedef struct ProgramTable {
+  const char *architecture;       // As `--arch` has it.
+  const char *const *cpuFeatures; // Ends with null.
+  /// The distinct kernels: an array of `Kernel *`, or a `DeviceProgram`.
+  const void *kernels;
+  /// Returns the message of a requirement that fails, or else null.
+  const char *(*measure)(const int64_t *dimensions, int64_t *sizes);
+  /// `tensors` are the inputs and then the outputs.
+  void (*execute)(kerf_context *context, void *const *tensors,
+                  int64_t *dimensions, void *arena, const void *weights);
+} ProgramTable;
+
+/// What all programs of a library share.
+typedef struct Manifest {
   int64_t inputCount, outputCount;
   /// Those of the inputs, and those with the late ones after them.
   int64_t dimensionCount, allDimensionCount;
@@ -39,26 +53,24 @@ typedef struct Program {
   int64_t waitsForData;
   const kerf_tensor_info *inputs, *outputs;
   const Dimension *dimensions;
-  const char *const *cpuFeatures; // Ends with null.
   const char *weights;
-  int64_t weightBytes;
-  /// The distinct kernels: an array of `Kernel *`, or a `DeviceProgram`.
-  const void *kernels;
-  /// Returns the message of a requirement that fails, or else null.
-  const char *(*measure)(const int64_t *dimensions, int64_t *sizes);
-  /// `tensors` are the inputs and then the outputs.
-  void (*execute)(kerf_context *context, void *const *tensors,
-                  int64_t *dimensions, void *arena, const void *weights);
-} Program;
+  int64_t weightBytes, programCount;
+  /// For CPUs the most capable comes first, and for GPUs the oldest.
+  const ProgramTable *const *programs;
+} Manifest;
 
-extern const Program kerfProgram;
+extern const Manifest kerfManifest;
 
 // For `execute`. Once the run has failed, they do nothing.
 
 /// `position` is among all kernels, and `kernel` among the distinct ones.
 void kerfLaunch(kerf_context *context, int64_t position, int64_t kernel,
-                int64_t taskCount, void *const *buffers, int64_t bufferCount,
-                int64_t resultBytes);
+                int64_t taskCount, void *const *buffers, int64_t bufferCount);
+/// Hands the observer, if there is one, the first result of the kernel that has
+/// just run: `count` runs of so many `bytes`, each `pitch` after the one
+/// before.
+void kerfShow(kerf_context *context, int64_t position, const char *first,
+              int64_t count, int64_t bytes, int64_t pitch);
 /// For a kernel whose scratch is late. Only CPUs have such.
 void kerfReserveScratch(kerf_context *context, int64_t bytes);
 void kerfCopy(kerf_context *context, void *to, const void *from, int64_t bytes);
@@ -70,6 +82,7 @@ void kerfRequire(kerf_context *context, int64_t holds, const char *message,
 int64_t kerfMultiply(kerf_context *context, int64_t bytes, int64_t extent);
 /// The memory of a slot, with room for `bytes`. Growing keeps its contents.
 void *kerfAcquire(kerf_context *context, int64_t slot, int64_t bytes);
+void kerfTradeSlots(kerf_context *context, int64_t first, int64_t second);
 int64_t kerfRead(kerf_context *context, const int64_t *scalar);
 /// Hands an output of late shape to the caller.
 void kerfDeliver(kerf_context *context, int64_t position, const void *elements,

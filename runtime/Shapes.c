@@ -35,9 +35,9 @@ static kerf_status bindDimension(const kerf_tensor_info *input,
                                  const char *name, int64_t size,
                                  int64_t *dimensions, kerf_error *error) {
   int64_t slot = 0;
-  while (strcmp(kerfProgram.dimensions[slot].name, name) != 0)
+  while (strcmp(kerfManifest.dimensions[slot].name, name) != 0)
     ++slot;
-  const Dimension *dimension = &kerfProgram.dimensions[slot];
+  const Dimension *dimension = &kerfManifest.dimensions[slot];
   if (size < dimension->min || size > dimension->max)
     return kerfFail(error, KERF_INVALID_ARGUMENT,
                     "input '%.200s' has %s = %" PRId64
@@ -77,54 +77,54 @@ static kerf_status bindInput(const kerf_tensor *given,
 static kerf_status refuse(const char *requirement, const int64_t *dimensions,
                           kerf_error *error) {
   kerfFail(error, KERF_INVALID_ARGUMENT, "%s", requirement);
-  for (int64_t slot = 0; error && slot < kerfProgram.dimensionCount; ++slot) {
+  for (int64_t slot = 0; error && slot < kerfManifest.dimensionCount; ++slot) {
     size_t used = strlen(error->message);
     snprintf(error->message + used, sizeof error->message - used,
              "%s %s = %" PRId64, slot == 0 ? ", but" : ",",
-             kerfProgram.dimensions[slot].name, dimensions[slot]);
+             kerfManifest.dimensions[slot].name, dimensions[slot]);
   }
   return KERF_INVALID_ARGUMENT;
 }
 
 size_t kerfSizeCount(void) {
   size_t count = FirstExtentSlot;
-  for (int64_t i = 0; i < kerfProgram.outputCount; ++i)
-    count += kerfProgram.outputs[i].rank;
+  for (int64_t i = 0; i < kerfManifest.outputCount; ++i)
+    count += kerfManifest.outputs[i].rank;
   return count;
 }
 
-kerf_status kerfMeasure(const kerf_tensor *inputs, size_t inputCount,
-                        const kerf_tensor *outputs, size_t outputCount,
-                        int64_t *dimensions, int64_t *sizes,
+kerf_status kerfMeasure(const kerf_model *model, const kerf_tensor *inputs,
+                        size_t inputCount, const kerf_tensor *outputs,
+                        size_t outputCount, int64_t *dimensions, int64_t *sizes,
                         kerf_error *error) {
-  if ((int64_t)inputCount != kerfProgram.inputCount ||
-      (int64_t)outputCount != kerfProgram.outputCount)
+  if ((int64_t)inputCount != kerfManifest.inputCount ||
+      (int64_t)outputCount != kerfManifest.outputCount)
     return kerfFail(error, KERF_INVALID_ARGUMENT,
                     "got %zu inputs and %zu outputs, but the model has %" PRId64
                     " and %" PRId64,
-                    inputCount, outputCount, kerfProgram.inputCount,
-                    kerfProgram.outputCount);
+                    inputCount, outputCount, kerfManifest.inputCount,
+                    kerfManifest.outputCount);
   if ((inputCount > 0 && !inputs) || !outputs)
     return kerfFail(error, KERF_INVALID_ARGUMENT, "the list of %s is NULL",
                     outputs ? "inputs" : "outputs");
 
-  for (int64_t slot = 0; slot < kerfProgram.allDimensionCount; ++slot)
-    dimensions[slot] = slot < kerfProgram.dimensionCount ? -1 : 0;
+  for (int64_t slot = 0; slot < kerfManifest.allDimensionCount; ++slot)
+    dimensions[slot] = slot < kerfManifest.dimensionCount ? -1 : 0;
   for (size_t i = 0; i < inputCount; ++i) {
     kerf_status status =
-        bindInput(&inputs[i], &kerfProgram.inputs[i], dimensions, error);
+        bindInput(&inputs[i], &kerfManifest.inputs[i], dimensions, error);
     if (status != KERF_OK)
       return status;
   }
-  const char *unmet = kerfProgram.measure(dimensions, sizes);
+  const char *unmet = model->program->measure(dimensions, sizes);
   return unmet ? refuse(unmet, dimensions, error) : KERF_OK;
 }
 
 void kerfDescribeOutputs(const int64_t *sizes, kerf_tensor *outputs) {
   const int64_t *extent = sizes + FirstExtentSlot;
-  for (int64_t i = 0; i < kerfProgram.outputCount; ++i) {
-    outputs[i].dtype = kerfProgram.outputs[i].dtype;
-    outputs[i].rank = kerfProgram.outputs[i].rank;
+  for (int64_t i = 0; i < kerfManifest.outputCount; ++i) {
+    outputs[i].dtype = kerfManifest.outputs[i].dtype;
+    outputs[i].rank = kerfManifest.outputs[i].rank;
     for (int32_t axis = 0; axis < outputs[i].rank; ++axis)
       outputs[i].shape[axis] = *extent++;
   }
@@ -185,14 +185,14 @@ static bool overlapsAny(const kerf_tensor *tensor, const kerf_tensor *others,
 static kerf_status checkBuffers(const kerf_tensor *inputs,
                                 const kerf_tensor *outputs, kerf_error *error) {
   kerf_status status = KERF_OK;
-  for (int64_t i = 0; status == KERF_OK && i < kerfProgram.inputCount; ++i)
+  for (int64_t i = 0; status == KERF_OK && i < kerfManifest.inputCount; ++i)
     status =
-        checkBuffer("input", kerfProgram.inputs[i].name, &inputs[i], error);
-  for (int64_t i = 0; status == KERF_OK && i < kerfProgram.outputCount; ++i) {
-    const char *name = kerfProgram.outputs[i].name;
+        checkBuffer("input", kerfManifest.inputs[i].name, &inputs[i], error);
+  for (int64_t i = 0; status == KERF_OK && i < kerfManifest.outputCount; ++i) {
+    const char *name = kerfManifest.outputs[i].name;
     status = checkBuffer("output", name, &outputs[i], error);
     if (status == KERF_OK &&
-        (overlapsAny(&outputs[i], inputs, kerfProgram.inputCount) ||
+        (overlapsAny(&outputs[i], inputs, kerfManifest.inputCount) ||
          overlapsAny(&outputs[i], outputs, i)))
       status = kerfFail(error, KERF_INVALID_ARGUMENT,
                         "output '%.200s' overlaps another tensor", name);
@@ -204,15 +204,16 @@ kerf_status kerfPrepare(ContextHeader *context, const kerf_tensor *inputs,
                         size_t inputCount, kerf_tensor *outputs,
                         size_t outputCount, int64_t *dimensions, int64_t *sizes,
                         kerf_error *error) {
-  kerf_status status = kerfMeasure(inputs, inputCount, outputs, outputCount,
-                                   dimensions, sizes, error);
+  kerf_status status = kerfMeasure(context->model, inputs, inputCount, outputs,
+                                   outputCount, dimensions, sizes, error);
   if (status != KERF_OK)
     return status;
   kerfDescribeOutputs(sizes, outputs);
   context->error = error;
   context->outputs = outputs;
   if (context->kernelSeconds)
-    memset(context->kernelSeconds, 0, kerfProgram.kernelCount * sizeof(double));
+    memset(context->kernelSeconds, 0,
+           kerfManifest.kernelCount * sizeof(double));
   return checkBuffers(inputs, outputs, error);
 }
 

@@ -19,7 +19,7 @@ extern "C" {
 #define KERF_API __attribute__((visibility("default")))
 
 /* Passed to kerf_open. A library accepts its own version and earlier ones. */
-#define KERF_ABI_VERSION 1
+#define KERF_ABI_VERSION 2
 #define KERF_MAX_RANK 16
 #define KERF_MAX_THREADS 1024
 
@@ -119,6 +119,9 @@ KERF_API const kerf_tensor_info *kerf_input_info(const kerf_model *model,
 KERF_API const kerf_tensor_info *kerf_output_info(const kerf_model *model,
                                                   size_t position);
 KERF_API int32_t kerf_thread_count(const kerf_model *model);
+/* Which of its architectures the library chose for this machine, such as
+ * "x86-64-v3" or "sm_90". Since version 2: NULL for a library of version 1. */
+KERF_API const char *kerf_architecture(const kerf_model *model);
 
 /* Sets each output's `dtype`, `rank`, `shape` and `bytes` to what a run on
  * inputs of these shapes needs. Touches no `data`. An extent that depends on
@@ -162,7 +165,7 @@ KERF_API size_t kerf_kernel_count(const kerf_model *model);
 KERF_API void kerf_time_kernels(kerf_context *context, double *seconds);
 
 /* Called after each kernel of a run, in the order that `kerf inspect` lists
- * them, with the kernel's result in host memory. */
+ * them, with the kernel's first result in host memory. */
 typedef void kerf_observer(void *user, size_t kernel, const void *result);
 KERF_API void kerf_observe(kerf_context *context, kerf_observer *observer,
                            void *user);

@@ -68,8 +68,41 @@ Expected<Target> Target::forArch(StringRef arch) {
   if (arch == "aarch64" || llvm::AArch64::parseCpu(arch))
     return armTarget(arch == "aarch64" ? "generic" : arch);
   return makeError("unknown architecture '{}'; wanted native, x86-64-v3, "
-                   "x86-64-v4, aarch64 or an LLVM CPU name",
+                   "x86-64-v4, portable, aarch64 or an LLVM CPU name",
                    arch);
+}
+
+Expected<std::vector<Target>> Target::forArchs(StringRef list) {
+  std::vector<Target> targets;
+  for (StringRef name : llvm::split(list, ',')) {
+    if (name == "portable") {
+      llvm::append_range(targets, llvm::cantFail(forArchs(
+                                      "x86-64,x86-64-v2,x86-64-v3,x86-64-v4")));
+      continue;
+    }
+    KERF_TRY(targets.emplace_back(), forArch(name));
+  }
+  for (const Target &target : targets)
+    if (target.triple != targets.front().triple)
+      return makeError(
+          "one library cannot hold code for both x86-64 and Arm, as '{}' asks",
+          list);
+  std::ranges::stable_sort(targets, std::greater(), [](const Target &target) {
+    return std::pair(target.vectorBytes, target.features.size());
+  });
+  // A CPU that can run the second of two such could run the first.
+  targets.erase(llvm::unique(targets,
+                             [](const Target &a, const Target &b) {
+                               return a.features == b.features;
+                             }),
+                targets.end());
+  return targets;
+}
+
+std::string Target::architecture() const {
+  if (gpu)
+    return formatText("sm_{}", gpu->architecture);
+  return cpu == "generic" ? "aarch64" : cpu;
 }
 
 Target Target::forGpu(Gpu gpu) {
@@ -89,7 +122,7 @@ std::string Target::str() const {
 
 Expected<Target> Target::parse(StringRef text) {
   if (text == "cuda f32" || text == "cuda tf32")
-    return forGpu(llvm::cantFail(Gpu::forArchitectures("all")));
+    return forGpu(llvm::cantFail(Gpu::forArchitectures("all")).front());
   SmallVector<StringRef> words(llvm::split(text, ' '));
   Target target = llvm::is_contained(words, "neon")
                       ? armTarget(words[0])
@@ -142,24 +175,24 @@ static constexpr struct {
 } gpuArchitectures[] = {{80, 163, 108}, {86, 99, 72},    {89, 99, 58},
                         {90, 227, 132}, {100, 227, 148}, {120, 99, 84}};
 
-Expected<Gpu> Gpu::forArchitectures(StringRef list) {
+Expected<std::vector<Gpu>> Gpu::forArchitectures(StringRef list) {
   SmallVector<StringRef> unknown(llvm::split(list, ','));
-  Gpu gpu{.sharedBytes = INT64_MAX};
+  SmallVector<std::string> known;
+  std::vector<Gpu> gpus;
   for (auto [number, sharedKibibytes, multiprocessors] : gpuArchitectures) {
-    std::string name = formatText("sm_{}", number);
-    if (list != "all" && !llvm::is_contained(unknown, name))
-      continue;
+    StringRef name = known.emplace_back(formatText("sm_{}", number));
+    if (list == "all" || llvm::is_contained(unknown, name))
+      gpus.push_back({number, sharedKibibytes << 10, multiprocessors});
     llvm::erase(unknown, name);
-    gpu.architectures.push_back(number);
-    gpu.sharedBytes = std::min(gpu.sharedBytes, sharedKibibytes << 10);
-    gpu.multiprocessors = std::max(gpu.multiprocessors, multiprocessors);
   }
   if (list != "all" && !unknown.empty())
     return makeError(
         "unknown CUDA architecture '{}'; wanted native, all, or some of {}",
-        unknown.front(),
-        llvm::join(llvm::cantFail(forArchitectures("all")).names(), ","));
-  return gpu;
+        unknown.front(), joinText(known, ","));
+  // The oldest serves each later device that has no code of its own.
+  if (gpus.size() > 1)
+    gpus.front().sharedBytes = portableSharedBytes;
+  return gpus;
 }
 
 int64_t Gpu::architectureFor(int64_t capability) {
@@ -167,12 +200,6 @@ int64_t Gpu::architectureFor(int64_t capability) {
     if (known.number <= capability)
       return known.number;
   return 0;
-}
-
-SmallVector<std::string> Gpu::names() const {
-  return llvm::map_to_vector(architectures, [](int64_t number) {
-    return formatText("sm_{}", number);
-  });
 }
 
 } // namespace kerf

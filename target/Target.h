@@ -4,6 +4,8 @@
 
 #include "support/Support.h"
 
+#include <vector>
+
 namespace kerf {
 
 /// The arithmetic of an f32 model's contractions.
@@ -11,11 +13,11 @@ enum class Precision : uint8_t { F32, TF32, F16, BF16 };
 Expected<Precision> precisionNamed(StringRef name);
 StringRef precisionName(Precision precision);
 
-/// The NVIDIA GPUs that code is generated for.
+/// A kind of NVIDIA GPU.
 struct Gpu {
-  /// In ascending order. 86 is sm_86.
-  SmallVector<int64_t> architectures;
-  /// The most that a block can have on all of them.
+  /// 86 is sm_86.
+  int64_t architecture = 0;
+  /// The most that a block can have, on any device that may run the code.
   int64_t sharedBytes = 0;
   /// Of a typical card, which default schedules are chosen for.
   int64_t multiprocessors = 0;
@@ -25,11 +27,10 @@ struct Gpu {
   /// may come to run on a later one.
   static constexpr int64_t portableSharedBytes = 99 << 10;
 
-  /// `list` is such as "sm_80,sm_90", or "all".
-  static Expected<Gpu> forArchitectures(StringRef list);
+  /// `list` is such as "sm_80,sm_90", or "all". The oldest comes first.
+  static Expected<std::vector<Gpu>> forArchitectures(StringRef list);
   /// The architecture whose code suits a device; 0 if it is too old.
   static int64_t architectureFor(int64_t capability);
-  SmallVector<std::string> names() const;
 };
 
 struct Target {
@@ -54,6 +55,12 @@ struct Target {
   static Target forGpu(Gpu gpu);
   /// `arch` is "native", "aarch64" or an LLVM CPU name, such as "x86-64-v3".
   static Expected<Target> forArch(StringRef arch);
+  /// `list` has some of those between commas, or "portable" for all levels of
+  /// x86-64. The most capable comes first.
+  static Expected<std::vector<Target>> forArchs(StringRef list);
+
+  /// What `--arch` calls it, such as "x86-64-v3" or "sm_90".
+  std::string architecture() const;
 
   /// What a timing depends on, but for the device and the threads. Of a GPU
   /// target, that is only its precision.

@@ -147,15 +147,17 @@ Error parseLine(StringRef line, bool isFirst, Records &records) {
 
 TuningKey TuningKey::of(const Problem &problem, StringRef device) {
   std::string layout;
-  if (problem.layout) {
-    Schedule pinned = *problem.layout;
-    layout = formatText("layout={},{},{} ", pinned[Schedule::panel],
-                        pinned[Schedule::group], pinned[Schedule::winograd]);
-  }
+  if (const std::optional<Packing> &packing = problem.packing)
+    layout =
+        formatText("layout={},{},{} ", packing->width,
+                   packing->group > 1 ? packing->group : 0, packing->winograd);
+  // What is prepared at run time follows from the schedule alone.
+  bool isConstant = problem.weight != WeightKind::Given;
   return {device.str(), problem.target.str(), problem.target.threads,
           generatorVersion,
-          toJsonText(formatText("pack={} transform={} {}{}", problem.mayPack,
-                                problem.mayTransform, layout,
+          toJsonText(formatText("pack={} transform={} {}{}",
+                                problem.mayPack && isConstant,
+                                problem.mayTransform && isConstant, layout,
                                 signatureOf(problem.kernel)))};
 }
 
@@ -177,11 +179,12 @@ std::string instructionSetOf(StringRef target) {
 TaskRecord TaskRecord::of(const Problem &problem, StringRef device) {
   KernelOp kernel = problem.kernel;
   Operation *anchor = kernel.getAnchor();
-  Value result = kernel.getResult();
-  ArrayRef<SymInt> shape = shapeOf(anchor ? anchor->getResult(0) : result);
+  Value result = domainOf(kernel);
+  ArrayRef<SymInt> shape = shapeOf(result);
   return {
       TuningKey::of(problem, device),
-      formatText("{} {}", labelOf(kernel), toString(shapeOf(kernel))),
+      formatText("{} {}", labelOf(kernel),
+                 toString(writtenTypeOf(kernel.getResult(0)).getShape())),
       formatText(
           "{} {}", anchor ? anchor->getName().stripDialect() : "map",
           dtypeName(elementTypeOf(anchor ? anchor->getOperand(0) : result))),

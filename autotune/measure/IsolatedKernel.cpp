@@ -2,7 +2,7 @@
 
 #include "autotune/measure/TrialSizes.h"
 #include "codegen/host/Program.h"
-#include "ir/Folding.h"
+#include "ir/Constants.h"
 #include "ir/TypicalSizes.h"
 #include "ir/build/Builder.h"
 #include "ir/evaluate/Evaluator.h"
@@ -25,8 +25,11 @@ double toleranceFor(func::FuncOp model, const Target &target) {
   // format: far below any real fault.
   constexpr double ofF32 = 1e-4, ofF16 = 0x1p-8, ofBF16 = 0x1p-5;
   double tolerance = target.precision == Precision::TF32 ? ofF16 : ofF32;
-  model.walk([&](GraphOp op) {
-    for (Value value : llvm::concat<Value>(op->getOperands(), op->getResults()))
+  model.walk([&](Operation *op) {
+    if (!isa<GraphOp, KernelOp>(op))
+      return;
+    for (Value value :
+         llvm::concat<Value>(tensorOperands(op), op->getResults()))
       if (Type type = elementTypeOf(value); isNarrowFloat(type))
         tolerance = std::max(tolerance, type.isF16() ? ofF16 : ofBF16);
   });
@@ -57,6 +60,7 @@ Expected<IsolatedKernel> IsolatedKernel::of(const Problem &problem) {
   KernelOp kernel = problem.kernel;
   KERF_TRY(DimensionSizes sizes, trialSizesFor(kernel));
   IsolatedKernel isolated;
+  isolated.problem = problem;
   Location location = kernel.getLoc();
   isolated.module = ModuleOp::create(location);
   GraphBuilder graph(OpBuilder::atBlockEnd(isolated.module->getBody()),
@@ -90,7 +94,9 @@ Expected<IsolatedKernel> IsolatedKernel::of(const Problem &problem) {
       operands.map(input, ReshapeOp::create(graph.ops, location, type, flat));
     }
   }
-  Operation *copy = graph.ops.clone(*kernel, operands);
+  auto copy = cast<KernelOp>(graph.ops.clone(*kernel, operands));
+  bindLateSizes(copy);
+  copy.removeTiesAttr(); // It may not overwrite an input of the model.
   func::ReturnOp::create(graph.ops, location, copy->getResults());
   model.setType(graph.ops.getFunctionType(body->getArgumentTypes(),
                                           copy->getResultTypes()));
@@ -102,7 +108,7 @@ Expected<IsolatedKernel> IsolatedKernel::of(const Problem &problem) {
 }
 
 Error IsolatedKernel::makeUpInputs(const Target &target) {
-  func::FuncOp model = *module->getOps<func::FuncOp>().begin();
+  func::FuncOp model = modelIn(*module);
   std::mt19937 random;
   std::vector<Literal> inputs;
   for (Value input : model.getArguments())
@@ -118,28 +124,38 @@ Error IsolatedKernel::makeUpInputs(const Target &target) {
   for (const Literal &input : inputs)
     inputBytes.append(input.data(), input.byteSize());
   tolerance = toleranceFor(model, target);
-  expected = outputs.front();
+  expected = outputs;
   return Error::success();
 }
 
 OwningOpRef<ModuleOp>
 IsolatedKernel::scheduled(const Schedule &schedule) const {
   OwningOpRef<ModuleOp> copy = module.get().clone();
-  copy->walk([&](KernelOp kernel) { kernel.setSchedule(schedule.str()); });
+  copy->walk(
+      [&](KernelOp kernel) { applySchedule(kernel, problem, schedule); });
   return copy;
 }
 
 Error IsolatedKernel::check(StringRef elements) const {
-  if (std::ssize(elements) != expected.byteSize())
-    return makeError("wrong result: {} bytes for {}", elements.size(),
-                     expected.byteSize());
-  double error =
-      relativeError(Literal::borrow(expected.elementType(), expected.shape(),
-                                    elements.data()),
-                    expected);
-  if (error > tolerance)
-    return makeError("wrong result: off by {0:.1e} of the largest element",
-                     error);
+  int64_t bytes =
+      llvm::sum_of(llvm::map_range(expected, std::mem_fn(&Literal::byteSize)));
+  if (std::ssize(elements) != bytes)
+    return makeError("wrong result: {} bytes for {}", elements.size(), bytes);
+  func::FuncOp model = modelIn(*module);
+  DimensionSizes sizes;
+  for (const SymInt &dimension : dimensionsOf(model))
+    sizes[dimension.asAtom()->name] = dimension.typical();
+  Evaluator evaluator(sizes);
+  for (auto [result, wanted] :
+       llvm::zip(model.front().back().getOperands(), expected)) {
+    double error =
+        relativeError(evaluator.writtenPartOf(result, elements.data()),
+                      evaluator.writtenPartOf(result, wanted.data()));
+    if (error > tolerance)
+      return makeError("wrong result: off by {:.1e} of the largest element",
+                       error);
+    elements = elements.drop_front(wanted.byteSize());
+  }
   return Error::success();
 }
 

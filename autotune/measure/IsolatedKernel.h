@@ -28,7 +28,7 @@ public:
   OwningOpRef<ModuleOp> scheduled(const Schedule &schedule) const;
   /// The elements of all inputs, one after another.
   StringRef inputs() const { return inputBytes; }
-  /// An error unless `elements` are the right result.
+  /// An error unless `elements` are the right results, one after another.
   Error check(StringRef elements) const;
 
 private:
@@ -38,7 +38,8 @@ private:
   OwningOpRef<ModuleOp> module;
   std::vector<Literal> weights; // The module points into these.
   std::string inputBytes;
-  Literal expected;
+  std::vector<Literal> expected;
+  Problem problem;
   double tolerance = 0;
 };
 

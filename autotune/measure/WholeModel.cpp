@@ -26,10 +26,15 @@ Error WholeModel::load(unsigned slot, const Schedules &schedules) {
     return Error::success();
   double start = clockSeconds();
   OwningOpRef<ModuleOp> copy = model->getParentOfType<ModuleOp>().clone();
-  for (auto [kernel, schedule] :
-       llvm::zip(kernelsOf(*copy->getOps<func::FuncOp>().begin()), schedules))
-    kernel.setSchedule(schedule.str());
+  for (auto [kernel, problem, schedule] :
+       llvm::zip(kernelsOf(modelIn(*copy)), problems, schedules))
+    applySchedule(kernel, problem, schedule);
   KERF_TRY(std::string library, build(*copy));
+  owners[slot].clear();
+  for (size_t owner = 0; KernelOp kernel : kernelsOf(modelIn(*copy))) {
+    owners[slot].push_back(owner);
+    owner += !kernel->hasAttr(preparesAttribute);
+  }
   KERF_CHECK(runner.load(slot, library));
   // This also takes the page faults of a first run.
   KERF_CHECK(loaded[0].empty() ? setInputs() : runner.run(slot).takeError());
@@ -65,8 +70,9 @@ WholeModel::time(ArrayRef<Schedules> versions, Detail detail, int64_t rounds,
     KERF_CHECK(load(slot, schedules));
 
   RunnerTiming timing{.rounds = 1, .sampling = RunnerWhole};
-  if (detail == Detail::Kernels)
-    timing.kernels = versions[0].size();
+  for (size_t slot = 0; detail == Detail::Kernels && slot < RunnerSlots; ++slot)
+    if (!loaded[slot].empty())
+      timing.kernels = std::max<uint32_t>(timing.kernels, owners[slot].size());
   size_t parts = std::max(timing.kernels, 1U);
   std::vector<std::vector<double>> samples(RunnerSlots * parts);
   for (int64_t round = 0; round < rounds; ++round) {
@@ -79,9 +85,13 @@ WholeModel::time(ArrayRef<Schedules> versions, Detail detail, int64_t rounds,
       all.push_back(one);
     runSeconds = (clockSeconds() - start) / double(versions.size());
   }
-  std::vector<Seconds> result(versions.size());
-  for (size_t i = 0; i < versions.size() * parts; ++i)
-    result[i / parts].push_back(undisturbed(samples[i]));
+  std::vector<Seconds> result(versions.size(),
+                              Seconds(timing.kernels ? problems.size() : 1));
+  for (auto [slot, seconds] : llvm::enumerate(result))
+    for (size_t part = 0; part < (timing.kernels ? owners[slot].size() : 1);
+         ++part)
+      seconds[timing.kernels ? owners[slot][part] : 0] +=
+          undisturbed(samples[slot * parts + part]);
   return result;
 }
 

@@ -3,11 +3,12 @@
 #pragma once
 
 #include "autotune/measure/Runner.h"
-#include "ir/Schedule.h"
+#include "codegen/schedule/Generator.h"
 
 namespace kerf {
 
-/// Compiles a scheduled model, and returns the library's bytes.
+/// Takes a scheduled model through the remaining passes, and returns the
+/// library's bytes.
 using Build = std::function<Expected<std::string>(ModuleOp)>;
 
 /// Seconds on a steady clock.
@@ -19,8 +20,11 @@ public:
   using Schedules = std::vector<Schedule>;
   using Seconds = std::vector<double>;
 
-  WholeModel(func::FuncOp model, Build build, const Runner &runner)
-      : model(model), build(std::move(build)), runner(runner) {}
+  /// `problems` has one for each of `kernelsOf` the model.
+  WholeModel(func::FuncOp model, ArrayRef<Problem> problems, Build build,
+             const Runner &runner)
+      : model(model), problems(problems), build(std::move(build)),
+        runner(runner) {}
 
   /// Whether `Seconds` has a time for each kernel, or just one for a run.
   enum class Detail : uint8_t { Kernels, Run };
@@ -39,9 +43,13 @@ private:
   Error setInputs();
 
   func::FuncOp model;
+  ArrayRef<Problem> problems;
   Build build;
   Runner runner;
   Schedules loaded[RunnerSlots];
+  /// For each kernel of a slot's library, the one of the model whose time it
+  /// is. One that prepares a weight counts towards its reader.
+  SmallVector<size_t> owners[RunnerSlots];
   double loadSeconds = 0, runSeconds = 0;
 };
 

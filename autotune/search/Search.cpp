@@ -32,6 +32,7 @@ Search::Search(const Problem &problem)
     spaces.push_back({generator, generator->choices(problem), model,
                       model(suggestion).cycles});
   }
+  defaultEstimate = spaces.front().model(defaultSchedule());
   for (const Schedule &suggestion : suggestions) {
     offer(describe(suggestion));
     offerNeighbours(suggestion);
@@ -55,8 +56,7 @@ Search::Space *Search::spaceOf(const Schedule &schedule) {
 }
 
 std::optional<Schedule> Search::sample(const Space &space) {
-  Schedule schedule =
-      drawSchedule(*space.generator, space.choices, problem, random);
+  Schedule schedule = drawSchedule(*space.generator, space.choices, random);
   return space.generator->allows(problem, schedule) ? std::optional(schedule)
                                                     : std::nullopt;
 }
@@ -70,19 +70,16 @@ Search::Candidate Search::describe(const Schedule &schedule) {
     prior += hasModel && home.firstCycles > 0
                  ? std::log(space.firstCycles / home.firstCycles)
                  : outsiderPenalty;
-  // Winograd's variants, and the instructions for narrow factors, are
-  // algorithms apart.
-  auto familyOf = [&](const Schedule &any) {
-    constexpr int64_t radix = 8;
-    return ((spaceOf(any) - &home) * radix + any[Schedule::winograd]) * radix +
-           any[Schedule::group];
+  auto familyOf = [&](const Space &of, const Estimate &any) {
+    return any.algorithm * std::ssize(spaces) + (&of - &home);
   };
-  int64_t family = familyOf(schedule);
-  return {schedule,
-          {family, estimate.form,
-           family == familyOf(defaultSchedule()) ? modelSpread : familySpread,
-           hasModel ? modelSpread : blindSpread},
-          prior};
+  int64_t family = familyOf(space, estimate);
+  return {
+      schedule,
+      {family, estimate.form,
+       family == familyOf(home, defaultEstimate) ? modelSpread : familySpread,
+       hasModel ? modelSpread : blindSpread},
+      prior};
 }
 
 void Search::offer(Candidate candidate) {
@@ -94,11 +91,11 @@ void Search::offer(Candidate candidate) {
 
 void Search::offerNeighbours(const Schedule &schedule) {
   const Space &space = *spaceOf(schedule);
-  for (const Choice &choice : space.choices) {
+  for (const NamedChoice &choice : space.choices) {
     for (int64_t value : choice.values) {
       Schedule changed = schedule;
       changed.choices[choice.name.str()] = value;
-      changed = space.generator->adjust(problem, changed, choice.name);
+      changed = space.generator->adjust(problem, changed, schedule);
       if (space.generator->allows(problem, changed))
         offer(describe(changed));
     }
@@ -110,9 +107,9 @@ void Search::seed(const Schedule &foreign) {
   if (!space || seeds.size() == maxSeeds)
     return;
   Schedule near{foreign.generator};
-  for (const Choice &choice : space->choices)
-    near.choices[choice.name.str()] = choice.atMost(foreign[choice.name]);
-  problem.pinLayout(near);
+  auto theirs = foreign.choices; // One that it lacks takes the least value.
+  for (const NamedChoice &choice : space->choices)
+    near.choices[choice.name.str()] = choice.atMost(theirs[choice.name.str()]);
   if (!isLegal(problem, near))
     return;
   Candidate candidate = describe(near);

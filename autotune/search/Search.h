@@ -40,7 +40,7 @@ public:
 private:
   struct Space {
     const Generator *generator;
-    SmallVector<Choice> choices;
+    SmallVector<NamedChoice> choices;
     CostModel model;
     double firstCycles; // Of its first suggestion.
   };
@@ -61,6 +61,7 @@ private:
   Problem problem;
   SmallVector<Schedule> suggestions;
   SmallVector<Space, 3> spaces;
+  Estimate defaultEstimate;
   std::map<Identity, Candidate> pool;
   std::set<Identity> tried;
   SmallVector<Candidate> seeds;

@@ -49,8 +49,8 @@ Arithmetic::Arithmetic(Emitter &e, const Target &target)
 Arithmetic::Arithmetic(Operation *anchor, int64_t group, const Target &target)
     : lhs(elementTypeOf(anchor->getOperand(0))),
       rhs(elementTypeOf(anchor->getOperand(1))), sum(sumTypeOf(lhs)),
-      group(std::max<int64_t>(group, 1)), target(&target) {
-  if (this->group == 1)
+      group(group), target(&target) {
+  if (group == 1)
     lhs = sum;
   else if (group == 2 && lhs.isInteger())
     lhs = IntegerType::get(anchor->getContext(), 16);
@@ -59,7 +59,7 @@ Arithmetic::Arithmetic(Operation *anchor, int64_t group, const Target &target)
 Choice Arithmetic::groupChoice(Operation *anchor) {
   Type lhs = elementTypeOf(anchor->getOperand(0)),
        rhs = elementTypeOf(anchor->getOperand(1));
-  Choice choice{Schedule::group, {1}};
+  Choice choice{1};
   if (lhs.isBF16() || lhs.isInteger(8))
     choice.values.push_back(2);
   if (lhs.isUnsignedInteger(8) && !isUnsigned(rhs))

@@ -1,8 +1,6 @@
-// Cuts a product into tiles, and chooses their shape.
+#include "codegen/cpu/Blocks.h"
 
-#include "codegen/cpu/Cost.h"
-#include "codegen/cpu/MicroKernel.h"
-#include "codegen/cpu/generators/Generators.h"
+#include "codegen/cpu/Transposition.h"
 
 namespace kerf::cpu {
 
@@ -147,107 +145,6 @@ Value rowOrZeros(Emitter &e, ArrayRef<Bound> bounds, const Pointer &row,
                  const Pointer &zeros) {
   Value inside = e.holds(bounds), address = e.address(row);
   return inside ? emitSelect(e, inside, address, e.address(zeros)) : address;
-}
-
-//===- Choices ------------------------------------------------------------===//
-
-/// Each row's pointer takes a general register, of which x86 has 15.
-Choice tileRowsChoice() {
-  return {"rows", SmallVector<int64_t>(axisRange(1, 11))};
-}
-
-Choice panelChoice(const Target &target) {
-  Choice choice{Schedule::panel, {}};
-  for (int64_t vectors : {1, 2, 3, 4, 6})
-    choice.values.push_back(vectors * target.lanes());
-  return choice;
-}
-
-Choice blockChoice(StringRef name) {
-  return {name, {1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 48, 64, 96, 128}};
-}
-
-static bool fitsInRegisters(const Problem &problem, int64_t rows,
-                            int64_t columns) {
-  // The sums, a line of rhs, and one element of lhs. With no FMA, a product
-  // too.
-  const Target &target = problem.target;
-  int64_t vectors = columns / target.lanes();
-  bool isFused = elementTypeOf(problem.anchor()->getOperand(0)).isFloat()
-                     ? target.has("fma")
-                     : Arithmetic::bestGroup(problem.anchor(), target) == 4;
-  int64_t spare = target.isX86() && !isFused ? 2 : 1;
-  return (rows + 1) * vectors + spare <= target.vectorRegisters;
-}
-
-bool TileGenerator::allows(const Problem &problem,
-                           const Schedule &schedule) const {
-  return fitsInRegisters(problem, schedule["rows"], schedule[Schedule::panel]);
-}
-
-/// A new width gets the tallest tile that fits.
-Schedule TileGenerator::adjust(const Problem &problem, Schedule schedule,
-                               StringRef changed) const {
-  if (changed == Schedule::panel)
-    for (int64_t rows : tileRowsChoice().values)
-      if (fitsInRegisters(problem, rows, schedule[Schedule::panel]))
-        schedule.choices["rows"] = rows;
-  return schedule;
-}
-
-TileShape bestTileShape(const Problem &problem, int64_t rows, int64_t columns,
-                        bool trimsLastPanel) {
-  const Target &target = problem.target;
-  // More pointers to rows than this leave too few for the loop.
-  constexpr int64_t maxRows = 8;
-  double widening = wideningCycles(problem);
-  rows = std::max<int64_t>(rows, 1);
-  TileShape best{1, target.lanes(), INFINITY};
-  for (int64_t width : panelChoice(target).values) {
-    for (int64_t height = 1;
-         height <= maxRows && fitsInRegisters(problem, height, width);
-         ++height) {
-      double tiles = std::ceil(double(rows) / double(height)),
-             tall = double(rows) / tiles;
-      double cycles =
-          tiles * stepCycles(target, tall, width,
-                             trimsLastPanel
-                                 ? columns
-                                 : int64_t(llvm::alignTo(columns, width)),
-                             widening);
-      if (cycles < best.cycles)
-        best = {height, width, cycles};
-    }
-  }
-  return best;
-}
-
-Blocking balanceBlocks(const Target &target, const TileShape &tile,
-                       int64_t rows, int64_t columns, Blocking limit,
-                       int64_t tasksPerThread) {
-  Choice sizes = blockChoice("");
-  Blocking blocking{sizes.atMost(limit.tiles), sizes.atMost(limit.panels),
-                    limit.splitColumns};
-  if (target.threads == 1 || tasksPerThread == 0)
-    return blocking;
-  auto tasks = [&] {
-    return llvm::divideCeilSigned(rows, tile.rows * blocking.tiles) *
-           llvm::divideCeilSigned(columns, tile.columns * blocking.panels);
-  };
-  // With this many tasks a thread, one more or less hardly matters.
-  constexpr int64_t plenty = 12;
-  auto isBalanced = [&] {
-    return tasks() >= plenty * target.threads ||
-           (tasks() >= tasksPerThread * target.threads &&
-            tasks() % target.threads == 0);
-  };
-  int64_t &split = limit.splitColumns ? blocking.panels : blocking.tiles;
-  int64_t &other = limit.splitColumns ? blocking.tiles : blocking.panels;
-  while (!isBalanced() && split > 1)
-    split = sizes.atMost(split - 1);
-  while (tasks() < target.threads && other > 1)
-    other = sizes.atMost(other - 1);
-  return blocking;
 }
 
 } // namespace kerf::cpu

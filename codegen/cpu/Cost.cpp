@@ -37,27 +37,26 @@ double wideningCycles(const Problem &problem) {
   return widens ? 0.25 : 0; // It takes one of four units.
 }
 
-Estimate ProductCost::operator()(const Schedule &schedule) const {
+Estimate ProductCost::operator()(const ProductBlocking &blocking) const {
   constexpr double callCycles = 25, segmentCycles = 6, taskCycles = 100;
   // The stalls for each byte from L2, and from further away.
   constexpr double fromL2 = 0.01, prefetched = 0.02, waitedFor = 0.08;
+  constexpr double memoryBytesPerCycle = 4; // For one core.
   constexpr double lhsBytes = 4, usableShare = 0.7;
   auto parts = [](double whole, double most) {
     return std::max(std::ceil(whole / most), 1.0);
   };
-  auto choice = [&](StringRef name) {
-    return schedule[name] ? double(schedule[name]) : double(INT32_MAX);
-  };
-  double width = choice(Schedule::panel),
+
+  double width = double(blocking.panel),
          vectors = width / double(target.lanes());
-  double tiles = parts(rows, choice("rows")),
+  double tiles = parts(rows, double(blocking.rows)),
          panels = parts(double(columns), width);
-  double rowBlocks = parts(tiles, choice("row_block")),
-         columnBlocks = parts(panels, choice("panel_block"));
-  double passes = parts(depth, choice("depth")), pass = depth / passes;
+  double rowBlocks = parts(tiles, double(blocking.rowBlock)),
+         columnBlocks = parts(panels, double(blocking.panelBlock));
+  double passes = parts(depth, double(blocking.depth)), pass = depth / passes;
   double tall = rows / tiles, blockRows = rows / rowBlocks,
          blockColumns = double(columns) / columnBlocks;
-  bool isTileOuter = schedule["tile_outer"] != 0;
+  bool isTileOuter = blocking.tileOuter;
 
   double cycles = tiles * depth *
                   stepCycles(target, tall, int64_t(width), columns, widening);
@@ -90,6 +89,10 @@ Estimate ProductCost::operator()(const Schedule &schedule) const {
   cycles += rhs * (rhs * points > l2 ? rowBlocks : 1) *
             (isTileOuter && rows > 1 ? waitedFor : prefetched);
   cycles += lhs * (lhs > l2 ? columnBlocks : 1) * prefetched;
+  // However well it is prefetched, rhs comes no faster than memory gives it.
+  double rhsVectors = depth * double(columns) / double(target.lanes());
+  cycles = std::max(cycles, rhs / memoryBytesPerCycle) +
+           rhsVectors * (rowBlocks * stagingCycles + preparingCycles);
   cycles = cycles * points +
            rows * (columnBlocks * rowCycles +
                    double(columns) / double(target.lanes()) * resultCycles);
@@ -103,8 +106,7 @@ Estimate ProductCost::operator()(const Schedule &schedule) const {
   return {each * (turns + (target.threads > 1 ? unevenness : 0)),
           {2 * std::log2(std::ceil(tall)), 2 * std::log2(width),
            std::log2(passes), std::log2(rowBlocks), std::log2(columnBlocks),
-           2.0 * isTileOuter,
-           double(orderMatters && schedule["split_columns"])}};
+           2.0 * isTileOuter, double(orderMatters && blocking.splitColumns)}};
 }
 
 } // namespace kerf::cpu

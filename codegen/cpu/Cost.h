@@ -15,9 +15,16 @@ double stepCycles(const Target &target, double rows, int64_t width,
 /// The cycles that loading a vector of rhs takes from the arithmetic.
 double wideningCycles(const Problem &problem);
 
+/// How a product is cut up. What a generator does not cut is one block.
+struct ProductBlocking {
+  int64_t rows, panel;
+  int64_t depth = INT32_MAX, rowBlock = INT32_MAX, panelBlock = INT32_MAX;
+  bool tileOuter = false, splitColumns = false;
+};
+
 /// A batch of products, at typical sizes. The depth counts groups.
 struct ProductCost {
-  Estimate operator()(const Schedule &schedule) const;
+  Estimate operator()(const ProductBlocking &blocking) const;
 
   Target target;
   double batch = 1, rows = 1, depth = 1, segments = 1;
@@ -28,6 +35,9 @@ struct ProductCost {
   double points = 1;
   /// For each row, in each block of columns; and for each vector of the result.
   double rowCycles = 0, resultCycles = 0;
+  /// For each vector of rhs: in each block of rows, and once in a kernel
+  /// before.
+  double stagingCycles = 0, preparingCycles = 0;
 };
 
 } // namespace kerf::cpu

@@ -1,4 +1,4 @@
-// The tile function.
+
 
 #include "codegen/cpu/MicroKernel.h"
 
@@ -32,6 +32,20 @@ enum Argument : uint8_t {
 int64_t prefetchRate(const MicroKernel &tile) {
   return llvm::divideCeilSigned(unroll * tile.rhsStep.constantTerm(),
                                 tile.prefetchers);
+}
+
+void prefetchRound(Emitter &e, const MicroKernel &tile, const Pointer &upcoming,
+                   const SymInt &round) {
+  int64_t rate = prefetchRate(tile),
+          line = cacheLine / byteWidthOf(tile.arithmetic.rhs);
+  int64_t strips = tile.stripWidth
+                       ? llvm::divideCeilSigned(tile.columns, tile.stripWidth)
+                       : 1;
+  int64_t reach =
+      std::min(rate, std::max<int64_t>(maxPrefetchesAtOnce / strips, 1) * line);
+  for (int64_t strip = 0; strip < strips; ++strip)
+    for (int64_t ahead = 0; ahead < reach; ahead += line)
+      e.prefetch(upcoming + (strip * tile.stripStep + round * rate + ahead));
 }
 
 /// `fixedDepth` is set if the depth need not come as an argument.
@@ -75,8 +89,8 @@ void emitTile(Emitter &e, const MicroKernel &tile, int64_t rows,
           Pointer line = elements(Rhs) + (segment * depth + k) * tile.rhsStep;
           Values rhs;
           for (int64_t vector = 0; vector < vectors; ++vector)
-            rhs.push_back(arithmetic.loadRhs(e, line + vector * lanes.width *
-                                                           arithmetic.group));
+            rhs.push_back(arithmetic.loadRhs(
+                e, line + tile.offsetOf(vector * lanes.width)));
           for (int64_t row = 0; row < rows; ++row) {
             Value factor = arithmetic.loadLhs(e, lhs[row] + k * tile.lhsStep);
             for (auto [column, sum] : llvm::zip(
@@ -89,15 +103,9 @@ void emitTile(Emitter &e, const MicroKernel &tile, int64_t rows,
         SymInt rounds = floorDiv(depth, unroll);
         Values most =
             e.loop(rounds, sums, [&](const SymInt &round, ValueRange carried) {
-              if (tile.prefetchers > 0) {
-                int64_t rate = prefetchRate(tile),
-                        lineElements = cacheLine / byteWidthOf(arithmetic.rhs);
-                for (int64_t ahead = 0;
-                     ahead < std::min(rate, maxPrefetchesAtOnce * lineElements);
-                     ahead += lineElements)
-                  e.prefetch(elements(Upcoming) +
-                             ((segment * rounds + round) * rate + ahead));
-              }
+              if (tile.prefetchers > 0)
+                prefetchRound(e, tile, elements(Upcoming),
+                              segment * rounds + round);
               Values sums = carried;
               for (int64_t i = 0; i < unroll; ++i)
                 sums = step(round * unroll + i, i % sets, sums);
@@ -129,12 +137,13 @@ void emitTile(Emitter &e, const MicroKernel &tile, int64_t rows,
 
 LLVM::LLVMFuncOp tileFunction(Emitter &caller, const MicroKernel &tile,
                               int64_t rows, std::optional<int64_t> depth) {
-  std::string name = formatText(
-      "tile.{}.{}x{}x{}.{:#x}", tile.arithmetic.rhs, rows, tile.columns,
-      depth.value_or(0),
-      llvm::xxh3_64bits(toString(
-          join(tile.arithmetic.group, tile.segments, tile.tableStep,
-               tile.lhsStep, tile.rhsStep, tile.outStep, tile.prefetchers))));
+  std::string name =
+      formatText("tile.{}.{}x{}x{}.{:#x}", tile.arithmetic.rhs, rows,
+                 tile.columns, depth.value_or(0),
+                 llvm::xxh3_64bits(toString(
+                     join(tile.arithmetic.group, tile.segments, tile.tableStep,
+                          tile.lhsStep, tile.rhsStep, tile.outStep,
+                          tile.stripWidth, tile.stripStep, tile.prefetchers))));
   Type pointer = caller.pointerType, i64 = caller.i64;
   LLVM::LLVMFuncOp function = caller.context.function(
       name, {}, {pointer, i64, pointer, pointer, i64, pointer, i64, pointer});
@@ -147,9 +156,9 @@ LLVM::LLVMFuncOp tileFunction(Emitter &caller, const MicroKernel &tile,
 
 } // namespace
 
-void RowBlocks::multiply(Emitter &e, const MicroKernel &tile,
-                         const SymInt &height,
-                         const MicroKernelOperands &x) const {
+void emitMultiply(Emitter &e, const MicroKernel &tile,
+                  ArrayRef<int64_t> heights, const SymInt &height,
+                  const MicroKernelOperands &x) {
   Value upcoming = e.address(x.rhs);
   if (tile.prefetchers > 0)
     upcoming = e.address(x.upcoming + x.prefetcher * tile.segments *
@@ -175,7 +184,7 @@ void RowBlocks::multiply(Emitter &e, const MicroKernel &tile,
         return e.branch(isThis, {}, call,
                         [&] { return dispatch(options.drop_back()); });
       };
-  dispatch(heights());
+  dispatch(heights);
 }
 
 } // namespace kerf::cpu

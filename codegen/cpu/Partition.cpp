@@ -1,4 +1,4 @@
-#include "codegen/cpu/generators/Generators.h"
+#include "codegen/cpu/Partition.h"
 
 namespace kerf::cpu {
 

@@ -43,7 +43,7 @@ Launch generateKernel(ModuleContext &context, KernelOp kernel, StringRef name,
   TaskEmitter e(context,
                 context.function(name, {}, {pointer, pointer, pointer, i64}),
                 kernel);
-  TaskGenerator::generate(e, target);
+  generateBody(e, target);
   return e.launch;
 }
 

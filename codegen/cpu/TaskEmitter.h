@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "codegen/schedule/Generator.h"
+#include "codegen/schedule/TypedGenerator.h"
 
 namespace kerf::cpu {
 
@@ -22,7 +22,8 @@ private:
   void noteFault(StringRef node, Value index, Value extent) override;
 };
 
-using TaskGenerator = GeneratorFor<TaskEmitter>;
+template <template <typename> class Choices>
+using TaskGenerator = TypedGenerator<Choices, TaskEmitter>;
 
 /// Adds the scheduled `kernel` to the module, as the function `name`.
 Launch generateKernel(ModuleContext &context, KernelOp kernel, StringRef name,

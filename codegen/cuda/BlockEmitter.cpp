@@ -1,6 +1,5 @@
 #include "codegen/cuda/BlockEmitter.h"
 
-#include "codegen/cuda/Printer.h"
 #include "runtime/cuda/Program.h"
 
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -49,9 +48,11 @@ Type indexTypeFor(KernelOp kernel) {
 LLVM::LLVMFuncOp BlockEmitter::declare(ModuleContext &context, KernelOp kernel,
                                        StringRef name,
                                        SmallVectorImpl<std::string> &names) {
-  for (unsigned input = 0; input < kernel.getNumOperands(); ++input)
+  for (unsigned input = 0; input < kernel.getInputs().size(); ++input)
     names.push_back(formatText("input{}", input));
-  names.append({"result", "scratch", "faults"});
+  for (unsigned result = 0; result < kernel.getNumResults(); ++result)
+    names.push_back(result == 0 ? "result" : formatText("result{}", result));
+  names.append({"scratch", "faults"});
   SmallVector<Type> types(names.size(),
                           LLVM::LLVMPointerType::get(kernel.getContext()));
   for (size_t slot = 0; slot < context.dimensions.size(); ++slot) {
@@ -69,24 +70,31 @@ BlockEmitter::BlockEmitter(ModuleContext &context, LLVM::LLVMFuncOp function,
   launch.scratchBytes = CounterBytes;
   if (indexType == i32)
     launch.int32Sizes = sizesIn(kernel);
-  for (auto [position, tensor] : llvm::enumerate(tensorsOf(kernel)))
-    buffers.push_back(
-        {call(tensor == kernel ? "output" : "input",
-              tensor == kernel
-                  ? globalPointer
-                  : LLVM::LLVMPointerType::get(kernel.getContext(), InputSpace),
-              {argument(position), wideInteger(typeOf(tensor).getByteSize())}),
-         elementTypeOf(tensor), 0, chunkBytes});
-  shared = call("sharedMemory",
-                LLVM::LLVMPointerType::get(kernel.getContext(), SharedSpace));
+  auto pointerIn = [&](AddressSpace space) {
+    return LLVM::LLVMPointerType::get(kernel.getContext(), space);
+  };
+  for (auto [position, tensor] : llvm::enumerate(tensorsOf(kernel))) {
+    Value begin = argument(position),
+          bytes = wideInteger(typeOf(tensor).getByteSize());
+    // A tied input is no constant, so is reached only as the result that it
+    // becomes.
+    Value base;
+    if (position >= kernel.getInputs().size())
+      base = create<OutputOp>(globalPointer, begin, bytes);
+    else if (!llvm::is_contained(kernel.getTies().value_or(ArrayRef<int64_t>()),
+                                 int64_t(position)))
+      base = create<InputOp>(pointerIn(InputSpace), begin, bytes);
+    buffers.push_back({base, elementTypeOf(tensor), 0, chunkBytes});
+  }
+  shared = create<SharedMemoryOp>(pointerIn(SharedSpace));
 }
 
 Index BlockEmitter::beginBlocks(ArrayRef<SymInt> grid,
                                 int64_t threadsPerBlock) {
   threads = threadsPerBlock;
   Index point =
-      taskCoordinates(grid, resize(call("blockNumber", i32), indexType));
-  thread = bind(resize(call("threadNumber", i32), indexType), threads);
+      taskCoordinates(grid, resize(create<BlockNumberOp>(i32), indexType));
+  thread = bind(resize(create<ThreadNumberOp>(i32), indexType), threads);
   return point;
 }
 
@@ -104,8 +112,9 @@ Value BlockEmitter::combineInWarp(Combiner combiner, Type elementType,
   for (int64_t bit = lowest; bit < end; bit *= 2) {
     Values others = lanesOf(value);
     for (Value &lane : others)
-      lane = call(formatText("exchange<{}>", typeName(lane.getType())),
-                  lane.getType(), {lane, number(bit)});
+      lane =
+          create<ExchangeOp>(lane.getType(), lane,
+                             constant(builder.getI32IntegerAttr(int32_t(bit))));
     value = emitCombine(*this, combiner, elementType, value, vectorOf(others));
   }
   return value;
@@ -120,9 +129,11 @@ Pointer BlockEmitter::allocateShared(Type element, int64_t count) {
 
 Pointer BlockEmitter::workspace(size_t parameter, Type element,
                                 const SymInt &offset, const SymInt &count) {
-  return {call("workspace", globalPointer,
-               {argument(buffers.size() + parameter), wideInteger(offset),
-                wideInteger(count * byteWidthOf(element))}),
+  Value begin = wideInteger(offset),
+        bytes = wideInteger(count * byteWidthOf(element));
+  return {create<WorkspaceOp>(globalPointer,
+                              argument(buffers.size() + parameter), begin,
+                              bytes),
           element, 0, chunkBytes};
 }
 
@@ -162,6 +173,13 @@ Value BlockEmitter::vectorOf(ValueRange lanes) {
     return lanes[0];
   return create<vector::FromElementsOp>(
       widen(lanes[0].getType(), std::ssize(lanes)), lanes);
+}
+
+int64_t fullLanes(KernelOp kernel) {
+  bool hasNarrow = llvm::any_of(tensorsOf(kernel), [](Value tensor) {
+    return isNarrowFloat(elementTypeOf(tensor));
+  });
+  return chunkBytes / (hasNarrow ? 2 : 4);
 }
 
 } // namespace kerf::cuda

@@ -2,7 +2,8 @@
 
 #pragma once
 
-#include "codegen/schedule/Generator.h"
+#include "codegen/cuda/Prelude.h"
+#include "codegen/schedule/TypedGenerator.h"
 
 namespace kerf::cuda {
 
@@ -32,15 +33,10 @@ public:
   void distribute(ArrayRef<SymInt> shape,
                   function_ref<void(const Index &)> body);
 
-  Value number(int64_t value) {
-    return constant(builder.getI32IntegerAttr(value));
-  }
   /// All of the block's threads must come to it.
-  void barrier() { call("barrier"); }
-  void commitCopies() { call("commitCopies"); }
-  void awaitCopies(int64_t pending) {
-    call(formatText("awaitCopies<{}>", pending));
-  }
+  void barrier() { create<BarrierOp>(); }
+  void commitCopies() { create<CommitCopiesOp>(); }
+  void awaitCopies(int64_t pending) { create<AwaitCopiesOp>(pending); }
   /// Combines `value` among the lanes of a warp that differ only in the bits
   /// from `lowest` up to, but without, `end`. All lanes must come to it.
   Value combineInWarp(Combiner combiner, Type elementType, Value value,
@@ -69,9 +65,13 @@ private:
   int64_t sharedEnd = 0;
 };
 
-using BlockGenerator = GeneratorFor<BlockEmitter>;
+template <template <typename> class Choices>
+using BlockGenerator = TypedGenerator<Choices, BlockEmitter>;
 
 /// The elements of `type` in a chunk.
 inline int64_t chunkOf(Type type) { return chunkBytes / byteWidthOf(type); }
 
+/// The lanes that move a whole chunk of the narrowest float that `kernel` has
+/// in memory.
+int64_t fullLanes(KernelOp kernel);
 } // namespace kerf::cuda

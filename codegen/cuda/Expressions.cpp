@@ -155,21 +155,6 @@ private:
 
 } // namespace
 
-std::string typeName(Type type) {
-  if (auto vector = dyn_cast<VectorType>(type))
-    return vector.getNumElements() == 1
-               ? typeName(vector.getElementType())
-               : formatText("Vec<{}, {}>", typeName(vector.getElementType()),
-                            vector.getNumElements());
-  if (auto pointer = dyn_cast<LLVM::LLVMPointerType>(type))
-    return pointer.getAddressSpace() == 0             ? "char *"
-           : pointer.getAddressSpace() == SharedSpace ? "Shared"
-                                                      : "Global";
-  if (type.isF32() || type.isF64())
-    return type.isF32() ? "float" : "double";
-  return type.isInteger(1) ? "bool" : formatText("{}", type);
-}
-
 std::string literalText(TypedAttr scalar) {
   Type type = scalar.getType();
   std::string text;

@@ -3,7 +3,7 @@
 #include "codegen/cuda/BlockEmitter.h"
 #include "codegen/cuda/Nvrtc.h"
 #include "codegen/cuda/Printer.h"
-#include "codegen/host/Program.h"
+
 #include "codegen/library/Description.h"
 #include "codegen/library/Embedded.h"
 #include "codegen/library/Lowering.h"
@@ -16,6 +16,7 @@ namespace kerf::cuda {
 Expected<Kernel> generateKernel(KernelOp op, StringRef name,
                                 ArrayRef<SymInt> dimensions,
                                 const Target &target) {
+  op.getContext()->loadDialect<PreludeDialect>();
   OwningOpRef<ModuleOp> module =
       ModuleOp::create(UnknownLoc::get(op.getContext()));
   ModuleContext context{*module, SmallVector<SymInt>(dimensions)};
@@ -23,7 +24,7 @@ Expected<Kernel> generateKernel(KernelOp op, StringRef name,
   LLVM::LLVMFuncOp function =
       BlockEmitter::declare(context, op, name, parameters);
   BlockEmitter e(context, function, op);
-  BlockGenerator::generate(e, target);
+  generateBody(e, target);
   if (e.sharedBytes > target.gpu->sharedBytes)
     return makeError(
         "schedule '{}' needs {} bytes of shared memory, but there are {}",
@@ -70,25 +71,21 @@ Error compileKernels(MutableArrayRef<Kernel> kernels, const Gpu &gpu,
   std::vector<std::shared_future<void>> jobs;
   llvm::DefaultThreadPool pool;
   for (Kernel &kernel : kernels) {
-    kernel.cubins.resize(gpu.architectures.size());
-    for (size_t i = 0; i < gpu.architectures.size(); ++i) {
-      jobs.push_back(pool.async([&, i] {
-        if (isAbandoned)
-          return;
-        Expected<Nvrtc::Result> result =
-            compileFor(*nvrtc, kernel, gpu.architectures[i]);
+    jobs.push_back(pool.async([&] {
+      if (isAbandoned)
+        return;
+      Expected<Nvrtc::Result> result =
+          compileFor(*nvrtc, kernel, gpu.architecture);
+      if (!result) {
         std::scoped_lock lock(mutex);
-        if (!result) {
-          failure = llvm::toString(within(kernel.name, result.takeError()));
-          return;
-        }
-        kernel.cubins[i] = std::move(result->cubin);
-        if (i == 0)
-          kernel.ptx = std::move(result->ptx);
-        kernel.registers = std::max(kernel.registers, result->registers);
-        kernel.spillBytes = std::max(kernel.spillBytes, result->spillBytes);
-      }));
-    }
+        failure = llvm::toString(within(kernel.name, result.takeError()));
+        return;
+      }
+      kernel.cubin = std::move(result->cubin);
+      kernel.ptx = std::move(result->ptx);
+      kernel.registers = result->registers;
+      kernel.spillBytes = result->spillBytes;
+    }));
   }
   for (auto [number, job] : llvm::enumerate(jobs)) {
     job.wait();

@@ -16,10 +16,8 @@ struct Kernel {
   /// What to call each gather, when it meets a bad index.
   SmallVector<std::string> faultNodes;
 
-  /// One for each architecture, and the PTX of the oldest for any other.
-  SmallVector<std::string> cubins;
-  std::string ptx;
-  /// Of a thread; the most on any architecture.
+  std::string cubin, ptx;
+  /// Of a thread.
   int64_t registers = 0, spillBytes = 0;
 };
 

@@ -250,14 +250,14 @@ private:
     out.unindent();
   }
 
-  void printCall(LLVM::CallOp op) {
+  void printCall(Operation *op, StringRef callee) {
     std::string call = formatText(
-        "{}({})", *op.getCallee(),
-        llvm::join(llvm::map_range(op.getOperands(),
+        "{}({})", callee,
+        llvm::join(llvm::map_range(op->getOperands(),
                                    [&](Value v) { return whole(v); }),
                    ", "));
-    if (Value result = op.getResult())
-      setName(result, declare(result.getType(), call));
+    if (op->getNumResults() > 0)
+      setName(op->getResult(0), declare(op->getResult(0).getType(), call));
     else
       out << call << ";\n";
   }
@@ -319,7 +319,8 @@ private:
         .Case<LLVM::MaskedStoreOp, LLVM::masked_scatter>([&](auto op) {
           printMaskedStore(op.getValue(), op->getOperand(1), op.getMask());
         })
-        .Case([&](LLVM::CallOp op) { printCall(op); })
+        .Case([&](PreludeCall call) { printCall(op, call.getCallee()); })
+        .Case([&](LLVM::CallOp ofLibm) { printCall(op, *ofLibm.getCallee()); })
         .Case([&](scf::ForOp op) { printLoop(op); })
         .Case([&](scf::WhileOp op) { printRepeat(op); })
         .Case([&](scf::IfOp op) { printBranch(op); })

@@ -91,11 +91,12 @@ void copyTile(BlockEmitter &e, Value tensor, const TileSource &source,
         e, tile, lanes, [&](const SymInt &row, const SymInt &column) {
           Product::Element element = source(row, column);
           Value isInside = e.holds(element.bounds);
-          e.call(
-              formatText("copyAsync<{}>", lanes * byteWidthOf(type)), {},
-              {e.address(tile.at(e, row, column)),
-               e.address(e.pointerTo(tensor, element.index)),
-               isInside ? isInside : e.constant(e.builder.getBoolAttr(true))});
+          Value to = e.address(tile.at(e, row, column)),
+                from = e.address(e.pointerTo(tensor, element.index));
+          e.create<CopyAsyncOp>(
+              to, from,
+              isInside ? isInside : e.constant(e.builder.getBoolAttr(true)),
+              lanes * byteWidthOf(type));
         });
 
   // Through registers, which is also where a fused prologue is computed.

@@ -4,8 +4,6 @@
 
 #include "codegen/cuda/WarpProduct.h"
 
-#include "codegen/cuda/generators/Generators.h"
-
 namespace kerf::cuda {
 
 using Values = Emitter::Values;
@@ -20,6 +18,13 @@ std::optional<Core> Core::of(Type element, Precision precision) {
   if (element.isF32())
     return Core{element, precision == Precision::TF32 ? "tf32" : ""};
   return std::nullopt;
+}
+
+std::optional<Core> coreFor(Operation *anchor, const Target &target) {
+  ValueRange factors = factorsOf(anchor);
+  return factors.empty()
+             ? std::nullopt
+             : Core::of(elementTypeOf(factors[0]), target.precision);
 }
 
 WarpProduct::WarpProduct(BlockEmitter &e, Core core, RhsLayout layout,
@@ -74,14 +79,14 @@ Value WarpProduct::rounded(Value fragment) const {
     return fragment;
   Values words = e.lanesOf(fragment);
   for (Value &word : words)
-    word = e.call("roundToTf32", e.i32, word);
+    word = e.create<RoundToTf32Op>(e.i32, word);
   return e.vectorOf(words);
 }
 
 Value WarpProduct::loadMatrices(const SharedTile &tile, const SymInt &row,
                                 const SymInt &column, bool isTransposed) const {
-  return rounded(e.call(formatText("loadMatrices<{}>", isTransposed),
-                        widen(e.i32, 4), e.address(tile.at(e, row, column))));
+  return rounded(e.create<LoadMatricesOp>(
+      widen(e.i32, 4), e.address(tile.at(e, row, column)), isTransposed));
 }
 
 Values WarpProduct::loadLhs(const SharedTile &tile, const SymInt &k) const {
@@ -150,9 +155,9 @@ Values WarpProduct::asLhs(ValueRange sums, int64_t k) const {
     Values words;
     for (int64_t word = 0; word < 4; ++word) {
       Values lanes = e.lanesOf(sums[i + word % 2]);
-      words.push_back(
-          e.call(formatText("roundPair<{}>", core.tensorType), e.i32,
-                 ArrayRef(lanes).slice(k / lanesPerRow + word / 2 * 2, 2)));
+      int64_t first = k / lanesPerRow + word / 2 * 2;
+      words.push_back(e.create<RoundPairOp>(e.i32, lanes[first],
+                                            lanes[first + 1], core.tensorType));
     }
     fragments.push_back(e.vectorOf(words));
   }
@@ -175,10 +180,11 @@ Values WarpProduct::multiply(ValueRange lhs, ValueRange rhs,
     Values upper = e.lanesOf(sums[2 * i]), lower = e.lanesOf(sums[2 * i + 1]);
     for (size_t j = 0; j < upper.size(); j += 2) {
       Values words = e.lanesOf(rhs[j / 4]);
-      Values result = e.lanesOf(e.call(
-          formatText("mma<{}>", core.tensorType), widen(e.f32, 4),
-          {fragment, e.vectorOf(ArrayRef(words).slice(j % 4, 2)),
-           e.vectorOf({upper[j], upper[j + 1], lower[j], lower[j + 1]})}));
+      Value factor = e.vectorOf(ArrayRef(words).slice(j % 4, 2)),
+            before =
+                e.vectorOf({upper[j], upper[j + 1], lower[j], lower[j + 1]});
+      Values result = e.lanesOf(e.create<MmaOp>(
+          widen(e.f32, 4), fragment, factor, before, core.tensorType));
       std::copy_n(&result[0], 2, &upper[j]);
       std::copy_n(&result[2], 2, &lower[j]);
     }

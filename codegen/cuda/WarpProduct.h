@@ -30,6 +30,9 @@ public:
   int64_t maxPlainDepth() const { return isTensor() ? 1 << 17 : 1 << 13; }
 };
 
+/// None unless `anchor` is a contraction of floats that tiles can hold.
+std::optional<Core> coreFor(Operation *anchor, const Target &target);
+
 /// How a tile holds the right-hand side.
 enum class RhsLayout : uint8_t { DepthByColumns, ColumnsByDepth };
 

@@ -1,8 +1,10 @@
 #include "codegen/emit/Anchors.h"
 
+#include "codegen/emit/Serial.h"
 #include "codegen/emit/Sums.h"
-
-#include "llvm/ADT/TypeSwitch.h"
+#include "ir/Visit.h"
+#include "ir/Winograd.h"
+#include "ir/evaluate/Evaluator.h"
 
 namespace kerf {
 namespace {
@@ -40,26 +42,116 @@ Value emitTap(KernelEmitter &e, const Window &window, const Index &output,
       [&](const Lanes &) { return e.constant(padding); });
 }
 
-Value emitConv(KernelEmitter &e, ConvOp op, const Index &index,
+void emitPlain(KernelEmitter &e, ReduceOp op, const Index &point,
+               const Lanes &lanes) {
+  Value source = op.getSource();
+  ArrayRef<int64_t> axes = op.getAxes();
+  Value total = emitReduction(
+      e, op.getCombiner(), elementTypeOf(source), select(shapeOf(source), axes),
+      lanes, [&](const Index &i) {
+        return e.element(source, mergeAxes(point, i, axes), lanes);
+      });
+  e.finish(total, mergeAxes(point, Index(axes.size()), axes), lanes);
+}
+
+template <typename Op>
+  requires(Op::template hasTrait<Normalizes>())
+void emitPlain(KernelEmitter &e, Op op, const Index &point,
+               const Lanes &lanes) {
+  Value source = op.getSource();
+  ArrayRef<int64_t> axes = op.getAxes();
+  Shape slice = select(shapeOf(source), axes);
+  auto element = [&](const Index &i) {
+    return Real(e, e.element(source, mergeAxes(point, i, axes), lanes));
+  };
+  ElementFunction normalize =
+      emitNormalizer(e, [&](Combiner how, const auto &term) {
+        return Real(
+            e, emitReduction(e, how, elementTypeOf(source), slice, lanes,
+                             [&](const Index &i) { return term(element(i)); }));
+      });
+  e.loops(slice, [&](const Index &i) {
+    Real x = element(i);
+    e.finish(normalize(x), mergeAxes(point, i, axes), lanes, x);
+  });
+}
+
+void emitPlain(KernelEmitter &e, PoolOp op, const Index &index,
+               const Lanes &lanes) {
+  Window window = op.getWindow();
+  Type type = elementTypeOf(op);
+  Value total =
+      emitReduction(e, op.getCombiner(), type, window.tapShape(), lanes,
+                    [&](const Index &tap) {
+                      return emitTap(e, window, index, tap, index.back(),
+                                     identityOf(op.getCombiner(), type), lanes);
+                    });
+  e.finish(total, index, lanes);
+}
+
+void emitPlain(KernelEmitter &e, MatmulOp op, const Index &index,
+               const Lanes &lanes) {
+  ArrayRef<SymInt> at = index;
+  Value sum = emitDot(
+      e, elementTypeOf(op), shapeOf(op.getLhs()).back(), lanes,
+      [&](const Index &k) {
+        return Values{
+            e.element(op.getLhs(), join(at.drop_back(), k), lanes),
+            e.element(op.getRhs(), join(at.drop_back(2), k, at.back()), lanes)};
+      });
+  e.finish(sum, index, lanes);
+}
+
+/// Works each tap of the filter back out of its transform.
+void emitPlain(KernelEmitter &e, WinogradOp op, const Index &index,
+               const Lanes &lanes) {
+  ArrayRef<SymInt> filter = shapeOf(op.getFilter());
+  int64_t side = filter[0].constantTerm();
+  const WinogradMatrices::Matrix &recover =
+      WinogradMatrices::get(side - 2).recover;
+  Type type = elementTypeOf(op);
+  Real sum(e, zeros(e, type, lanes));
+  forEachIndex({3, 3}, [&](ArrayRef<int64_t> tap) {
+    sum = sum + emitDot(e, type, filter[2], lanes, [&](const Index &channel) {
+            Real weight(e, zeros(e, type, lanes));
+            forEachIndex({side, side}, [&](ArrayRef<int64_t> i) {
+              if (double factor = recover[tap[0]][i[0]] * recover[tap[1]][i[1]];
+                  factor != 0)
+                weight =
+                    weight +
+                    Real(e, e.element(op.getFilter(),
+                                      join(i, channel, index.back()), lanes)) *
+                        factor;
+            });
+            return Values{emitTap(e, op.getWindow(), index, join(tap),
+                                  channel[0], scalarAttribute(type, 0), lanes),
+                          weight};
+          });
+  });
+  e.finish(sum, index, lanes);
+}
+
+void emitPlain(KernelEmitter &e, ConvOp op, const Index &index,
                const Lanes &lanes) {
   ArrayRef<SymInt> filter = shapeOf(op.getFilter());
   SymInt inputs = filter.take_back(3)[0];
   Index output =
       delinearize(index.back(), filter.take_back(2)); // Group, within.
   Type type = elementTypeOf(op);
-  return emitDot(e, type, filter.drop_back(2), lanes, [&](const Index &i) {
+  Value sum = emitDot(e, type, filter.drop_back(2), lanes, [&](const Index &i) {
     return Values{emitTap(e, op.getWindow(), index, ArrayRef(i).drop_back(),
                           output[0] * inputs + i.back(),
                           scalarAttribute(elementTypeOf(op.getSource()), 0),
                           lanes),
                   e.element(op.getFilter(), join(i, output), lanes)};
   });
+  e.finish(sum, index, lanes);
 }
 
-Value emitAttention(KernelEmitter &e, AttentionOp op, const Index &index,
-                    const Lanes &lanes) {
-  ArrayRef<SymInt> query = ArrayRef(index).drop_back(),
-                   batch = query.drop_back();
+void emitPlain(KernelEmitter &e, AttentionOp op, const Index &index,
+               const Lanes &lanes) {
+  ArrayRef<SymInt> query = ArrayRef(index).drop_back();
+  Index batch = op.getKeyBatch(query.drop_back());
   ArrayRef<SymInt> keys = shapeOf(op.getKey()).take_back(2);
   Type type = elementTypeOf(op);
   auto score = [&](const SymInt &key) {
@@ -79,7 +171,7 @@ Value emitAttention(KernelEmitter &e, AttentionOp op, const Index &index,
       [&](const Index &key) { return (score(key[0]) - largest).exp(); });
   if (op.getMaskable())
     total = atLeastOne({e, total});
-  return emitDot(e, type, keys[0], lanes, [&](const Index &key) {
+  Value mixed = emitDot(e, type, keys[0], lanes, [&](const Index &key) {
     Real weight = (score(key[0]) - largest).exp() / total;
     return Values{
         op.getSafe()
@@ -87,6 +179,7 @@ Value emitAttention(KernelEmitter &e, AttentionOp op, const Index &index,
             : weight,
         e.element(op.getValue(), join(batch, key, index.back()), lanes)};
   });
+  e.finish(mixed, index, lanes);
 }
 
 } // namespace
@@ -146,46 +239,19 @@ Value emitScore(KernelEmitter &e, Value product, const Index &index,
   Values arguments{product};
   for (Value extra : op.getExtras())
     arguments.push_back(e.element(extra, index, lanes));
-  return emitBody(e, *op.getBody(), arguments);
+  Value score = emitBody(e, *op.getBody(), arguments);
+  std::optional<SymInt> earlierKeys = op.getEarlierKeys();
+  if (!earlierKeys)
+    return score;
+  Value lead = e.integer(index.end()[-2] + *earlierKeys - index.back());
+  Value isVisible = e.create<arith::CmpIOp>(arith::CmpIPredicate::sge, lead,
+                                            e.constantLike(lead, 0));
+  return emitSelect(e, isVisible, score, e.constantLike(score, -INFINITY));
 }
 
-Value emitAnchorElement(KernelEmitter &e, const Index &index,
-                        const Lanes &lanes) {
-  Value source = e.anchor->getOperand(0);
-  Type type = elementTypeOf(source);
-  return TypeSwitch<Operation *, Value>(e.anchor)
-      .Case([&](ReduceOp op) {
-        ArrayRef<int64_t> axes = op.getAxes();
-        return emitReduction(
-            e, op.getCombiner(), type, select(shapeOf(source), axes), lanes,
-            [&](const Index &i) {
-              return e.element(source, mergeAxes(without(index, axes), i, axes),
-                               lanes);
-            });
-      })
-      .Case([&](PoolOp op) {
-        Window window = op.getWindow();
-        return emitReduction(e, op.getCombiner(), type, window.tapShape(),
-                             lanes, [&](const Index &tap) {
-                               return emitTap(
-                                   e, window, index, tap, index.back(),
-                                   identityOf(op.getCombiner(), type), lanes);
-                             });
-      })
-      .Case([&](MatmulOp op) {
-        ArrayRef<SymInt> at = index;
-        return emitDot(e, elementTypeOf(op), shapeOf(source).back(), lanes,
-                       [&](const Index &k) {
-                         return Values{
-                             e.element(source, join(at.drop_back(), k), lanes),
-                             e.element(op.getRhs(),
-                                       join(at.drop_back(2), k, at.back()),
-                                       lanes)};
-                       });
-      })
-      .Case([&](ConvOp op) { return emitConv(e, op, index, lanes); })
-      .Case([&](AttentionOp op) { return emitAttention(e, op, index, lanes); })
-      .DefaultUnreachable("the anchor has no element-by-element form");
+void emitPlainLoops(KernelEmitter &e, const Index &point, const Lanes &lanes) {
+  visitAnchor(e.anchor,
+              [&](auto anchor) { emitPlain(e, anchor, point, lanes); });
 }
 
 /// log(sum(exp(x - largest))). The largest element's own term, 1, is kept out
@@ -241,14 +307,6 @@ ElementFunction emitNormalizer(KernelEmitter &e, SliceReduction reduce) {
                    .sqrt()
                    .reciprocal();
   return [deviation, scale](Real x) { return deviation(x) * scale; };
-}
-
-ArrayRef<int64_t> reducedAxes(Operation *anchor) {
-  if (!anchor)
-    return {};
-  return TypeSwitch<Operation *, ArrayRef<int64_t>>(anchor)
-      .Case<ReduceOp, SoftmaxOp, NormOp>([](auto op) { return op.getAxes(); })
-      .Default(ArrayRef<int64_t>());
 }
 
 } // namespace kerf

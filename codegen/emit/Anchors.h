@@ -6,10 +6,9 @@
 
 namespace kerf {
 
-/// One element of the anchor's result, by inner loops of its own. Not for a
-/// softmax or a norm, whose elements share their statistics.
-Value emitAnchorElement(KernelEmitter &e, const Index &index,
-                        const Lanes &lanes);
+/// Computes and stores one slice of the anchor's result, by inner loops of its
+/// own. `point` has the axes that are not among its `getSliceAxes`.
+void emitPlainLoops(KernelEmitter &e, const Index &point, const Lanes &lanes);
 
 using ElementFunction = std::function<Real(Real)>;
 /// Combines a function of each element of one slice.
@@ -18,9 +17,6 @@ using SliceReduction = function_ref<Real(Combiner, const ElementFunction &)>;
 /// Takes the statistics of a slice of a softmax or a norm, and returns what
 /// turns each of its elements into the result.
 ElementFunction emitNormalizer(KernelEmitter &e, SliceReduction reduce);
-
-/// The axes that a reduce, a softmax or a norm works along; else none.
-ArrayRef<int64_t> reducedAxes(Operation *anchor);
 
 /// Combines `element` over `shape`, in each lane by itself.
 Value emitReduction(Emitter &e, Combiner combiner, Type elementType,
@@ -40,7 +36,7 @@ Real unlessAllMasked(Real largest);
 Real atLeastOne(Real total);
 
 /// An attention's score at `index` once its body has scaled and masked
-/// `product`.
+/// `product`, and causality has too.
 Value emitScore(KernelEmitter &e, Value product, const Index &index,
                 const Lanes &lanes);
 

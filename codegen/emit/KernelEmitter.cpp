@@ -10,28 +10,13 @@ std::optional<Access> findAccess(Value tensor, ArrayRef<SymInt> index) {
   if (auto input = dyn_cast<BlockArgument>(tensor))
     return Access{input, linearize(index, shapeOf(input))};
   Operation *op = tensor.getDefiningOp();
-  if (!isa<ViewOp, ReshapeOp, StretchOp>(op))
+  if (!isa<MovementOp>(op))
     return std::nullopt;
   // Spares splitting an index that would only be joined again.
   if (auto input = dyn_cast<BlockArgument>(op->getOperand(0));
       input && isa<ReshapeOp>(op))
     return Access{input, linearize(index, shapeOf(tensor))};
   return findAccess(op->getOperand(0), sourceIndex(op, index));
-}
-
-Index destinationOf(KernelOp kernel, ArrayRef<SymInt> index) {
-  // Fusion made sure that all ways from the anchor agree, so any will do.
-  Index destination(index);
-  Operation *op = kernel.getAnchor();
-  while (op && !isa<YieldOp>(op = *op->user_begin()))
-    destination = resultIndex(op, destination).value_or(destination);
-  return destination;
-}
-
-SmallVector<Value> tensorsOf(KernelOp kernel) {
-  SmallVector<Value> tensors(kernel.getInputs());
-  tensors.push_back(kernel);
-  return tensors;
 }
 
 bool KernelEmitter::assumes(const Bound &bound) {
@@ -48,7 +33,7 @@ void KernelEmitter::assumeNoRepeats() {
   if (kernel->hasAttr(generalAttribute))
     return;
   for (StretchOp stretch : kernel.getOps<StretchOp>())
-    for (const SymInt &repeats : repeatsOf(stretch))
+    for (const SymInt &repeats : stretch.getRepeats())
       if (repeats != 1)
         launch.assumptions.push_back({repeats - 1, 1});
 }
@@ -77,34 +62,57 @@ Value KernelEmitter::element(Value tensor, const Index &index,
   return compute(tensor, index, lanes);
 }
 
-void KernelEmitter::finish(Value value, const Index &index,
-                           const Lanes &lanes) {
+void KernelEmitter::finish(Value value, const Index &index, const Lanes &lanes,
+                           Value source) {
   llvm::SaveAndRestore bound(anchorValue, value);
-  finishFrom(anchor, index, lanes);
+  llvm::SaveAndRestore outer(computed, {});
+  if (source)
+    computed.push_back({anchor->getOperand(0), index, source});
+  for (auto [number, route] : llvm::enumerate(routes))
+    finishAlong(route, number, index, lanes);
 }
 
-void KernelEmitter::finishFrom(Operation *op, const Index &index,
-                               const Lanes &lanes) {
-  op = op ? *op->user_begin() : nullptr;
-  if (!op || isa<YieldOp>(op))
-    return storeResult(element(kernel.getYielded(), index, lanes), index,
-                       lanes);
-  auto stretch = dyn_cast<StretchOp>(op);
+void KernelEmitter::finishAlong(ArrayRef<RouteStep> route, unsigned number,
+                                const Index &index, const Lanes &lanes) {
+  Value result = kernel.getYielded()[number];
+  auto part = result.getDefiningOp<PartOp>();
+  if (route.size() == (part ? 1 : 0)) {
+    Value value = compute(part ? part.getSource() : result, index, lanes);
+    return store(value,
+                 buffers[kernel.getInputs().size() + number] +
+                     linearize(part ? part.getResultIndex(index) : index,
+                               shapeOf(result)),
+                 lanes);
+  }
+  auto stretch = dyn_cast<StretchOp>(route.front().op);
   if (!stretch || !kernel->hasAttr(generalAttribute))
-    return finishFrom(op, resultIndex(op, index).value_or(index), lanes);
-  loops(repeatsOf(stretch), [&](Index repeat) {
+    return finishAlong(route.drop_front(), number, follow(route.front(), index),
+                       lanes);
+  loops(stretch.getRepeats(), [&](Index repeat) {
+    llvm::SaveAndRestore beforeLoop(computed);
     for (auto [coordinate, first] : llvm::zip(repeat, index))
       coordinate += first;
-    finishFrom(op, repeat, lanes);
+    finishAlong(route.drop_front(), number, repeat, lanes);
   });
 }
 
+Pointer KernelEmitter::destination(unsigned number, const Index &index) {
+  return buffers[kernel.getInputs().size() + number] +
+         linearize(destinationOf(kernel, number, index),
+                   shapeOf(kernel.getResult(number)));
+}
+
 void KernelEmitter::prefetchFinish(const Index &index) {
-  SymInt count = typeOf(kernel).getNumElements();
-  Index destination = destinationOf(kernel, index);
-  prefetch(buffers.back() + linearize(destination, shapeOf(kernel)));
-  SmallVector<std::pair<Value, Index>> pending{
-      {kernel.getYielded(), destination}};
+  for (unsigned number : llvm::seq(kernel.getNumResults()))
+    prefetch(destination(number, index));
+  Value last = domainOf(kernel);
+  Index position = index;
+  for (const RouteStep &step : routes.front())
+    if (!isa<PartOp>(step.op))
+      std::tie(last, position) =
+          std::pair(step.op->getResult(0), follow(step, position));
+  SymInt count = typeOf(last).getNumElements();
+  SmallVector<std::pair<Value, Index>> pending{{last, position}};
   DenseSet<Value> seen{anchor->getResult(0)};
   while (!pending.empty()) {
     auto [tensor, at] = pending.pop_back_val();
@@ -114,7 +122,7 @@ void KernelEmitter::prefetchFinish(const Index &index) {
     if (std::optional<Access> access = findAccess(tensor, at)) {
       if (typeOf(access->input).getNumElements() == count) // Not a bias.
         prefetch(pointerTo(*access));
-    } else if (isa<MapOp, ViewOp, ReshapeOp, StretchOp>(op)) {
+    } else if (isa<MapOp, MovementOp>(op)) {
       for (Value operand : op->getOperands())
         pending.emplace_back(operand,
                              isa<MapOp>(op) ? at : sourceIndex(op, at));
@@ -124,11 +132,11 @@ void KernelEmitter::prefetchFinish(const Index &index) {
 
 void KernelEmitter::storeResult(Value value, const Index &index,
                                 const Lanes &lanes) {
-  store(value, buffers.back() + linearize(index, shapeOf(kernel)), lanes);
+  store(value, destination(0, index), lanes);
 }
 
 Value KernelEmitter::loadResult(const Index &index, const Lanes &lanes) {
-  return load(buffers.back() + linearize(index, shapeOf(kernel)), lanes);
+  return load(destination(0, index), lanes);
 }
 
 Value KernelEmitter::compute(Value tensor, const Index &index,
@@ -163,8 +171,8 @@ Value KernelEmitter::computeFresh(Operation *op, const Index &index,
         }
         return resize(value, scalar);
       })
-      .Case<ViewOp, ReshapeOp, StretchOp>([&](auto moved) {
-        return compute(moved.getSource(), sourceIndex(op, index), lanes);
+      .Case([&](MovementOp moved) {
+        return compute(op->getOperand(0), moved.getSourceIndex(index), lanes);
       })
       .Case([&](MapOp map) {
         Values inputs;

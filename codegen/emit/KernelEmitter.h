@@ -6,6 +6,7 @@
 #pragma once
 
 #include "codegen/emit/Scalars.h"
+#include "ir/Kernels.h"
 
 namespace kerf {
 
@@ -15,12 +16,6 @@ struct Access {
   SymInt offset;
 };
 std::optional<Access> findAccess(Value tensor, ArrayRef<SymInt> index);
-
-/// Where the anchor's element at `index` ends up in the kernel's result.
-Index destinationOf(KernelOp kernel, ArrayRef<SymInt> index);
-
-/// The tensors that `kernel` has in memory: its inputs, and then its result.
-SmallVector<Value> tensorsOf(KernelOp kernel);
 
 /// What the host must provide for a kernel.
 struct Launch {
@@ -49,15 +44,17 @@ public:
   Value element(Value tensor, const Index &index, const Lanes &lanes);
   /// Where `tensor[index]` is. `findAccess` must be able to tell.
   Pointer pointerTo(Value tensor, const Index &index);
-  /// Stores the result that follows from the anchor's `value` at `index`. With
-  /// no anchor, `index` is the result's own and `value` is null.
-  void finish(Value value, const Index &index, const Lanes &lanes);
+  /// Stores all results that belong to the anchor's `value` at `index`. With no
+  /// anchor, `index` is the first result's and `value` is null. A norm or a
+  /// softmax gives its `source` element too, which is then not computed again.
+  void finish(Value value, const Index &index, const Lanes &lanes,
+              Value source = {});
 
   /// Starts to fetch the lines that `finish` will read and write at `index`.
   void prefetchFinish(const Index &index);
 
+  /// These two are for a kernel whose one result is its domain, rearranged.
   void storeResult(Value value, const Index &index, const Lanes &lanes);
-  /// What has been stored at `index` of a result that has no epilogue.
   Value loadResult(const Index &index, const Lanes &lanes);
   /// `given`, counted from the end if negative. If that is not in [0, extent),
   /// it is 0, and the run fails in the name of `op`.
@@ -69,6 +66,8 @@ protected:
   explicit KernelEmitter(KernelOp kernel, Arguments &&...ofEmitter)
       : Emitter(std::forward<Arguments>(ofEmitter)...), kernel(kernel),
         anchor(kernel.getAnchor()) {
+    for (unsigned number : llvm::seq(kernel.getNumResults()))
+      routes.push_back(*routeTo(kernel, number));
     assumeNoRepeats();
   }
 
@@ -88,8 +87,11 @@ private:
   };
 
   void assumeNoRepeats();
-  /// Stores what follows from the element at `index` of `op`'s result.
-  void finishFrom(Operation *op, const Index &index, const Lanes &lanes);
+  /// Stores the element of result `number` that `route` leads to from `index`.
+  void finishAlong(ArrayRef<RouteStep> route, unsigned number,
+                   const Index &index, const Lanes &lanes);
+  /// Where the domain's element at `index` goes in result `number`.
+  Pointer destination(unsigned number, const Index &index);
   Pointer pointerTo(const Access &access);
   Value compute(Value tensor, const Index &index, const Lanes &lanes);
   Value computeFresh(Operation *op, const Index &index, const Lanes &lanes);
@@ -99,8 +101,9 @@ private:
   void reportFault(Operation *op, Value isBad, Value picks,
                    const SymInt &extent, const Lanes &lanes);
 
+  SmallVector<Route, 1> routes; // To each result.
   Value anchorValue;
-  SmallVector<Computed> computed; // Within the current `element`.
+  SmallVector<Computed> computed; // Within the current `element` or `finish`.
 };
 
 } // namespace kerf

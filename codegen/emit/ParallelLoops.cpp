@@ -1,19 +1,15 @@
 #include "codegen/emit/ParallelLoops.h"
 
 #include "codegen/emit/Anchors.h"
-#include "codegen/emit/Serial.h"
 
 namespace kerf {
 namespace {
 
 /// The indices that are computed independently.
 Shape parallelShape(KernelOp kernel) {
-  Operation *anchor = kernel.getAnchor();
-  if (!anchor)
-    return Shape(shapeOf(kernel));
-  if (std::optional<int64_t> axis = serialAxis(anchor))
-    return without(shapeOf(anchor->getResult(0)), *axis);
-  return without(shapeOf(anchor->getResult(0)), reducedAxes(anchor));
+  auto anchor = dyn_cast_if_present<AnchorOp>(kernel.getAnchor());
+  return without(shapeOf(domainOf(kernel)),
+                 anchor ? anchor.getSliceAxes() : Axes());
 }
 
 bool areDense(Value tensor, const Index &index, const SymInt &lane,
@@ -23,8 +19,17 @@ bool areDense(Value tensor, const Index &index, const SymInt &lane,
     return stride == 0 || stride == 1;
   }
   Operation *op = tensor.getDefiningOp();
-  if (isa<ViewOp, ReshapeOp, StretchOp>(op))
+  if (isa<MovementOp>(op))
     return areDense(op->getOperand(0), sourceIndex(op, index), lane, seen);
+  if (auto pad =
+          dyn_cast<PadOp>(op)) // All lanes must be on one side of its edges.
+    return llvm::all_of(llvm::zip(index, pad.getBefore(), pad.getAfter()),
+                        [&](auto axis) {
+                          auto [coordinate, before, after] = axis;
+                          return before + after == 0 ||
+                                 !coordinate.dependsOn(lane);
+                        }) &&
+           areDense(pad.getSource(), index, lane, seen);
   return !seen.insert(tensor).second ||
          (isa<MapOp, FillOp>(op) &&
           llvm::all_of(op->getOperands(), [&](Value operand) {
@@ -46,28 +51,17 @@ size_t axesToJoin(KernelOp kernel, ArrayRef<SymInt> shape, int64_t lanes) {
     SymInt lane = SymInt::index(shape.size() + 1, lanes);
     Index index = join(coordinatesOf(shape.drop_back(count)),
                        delinearize(vector * lanes + lane, joined));
-    if (loadsAreDense(kernel.getYielded(), index, lane))
+    auto isStoredDensely = [&](OpResult result) {
+      Index destination =
+          destinationOf(kernel, result.getResultNumber(), index);
+      return !partOf(result) ||
+             strideOf(linearize(destination, shapeOf(result)), lane) == 1;
+    };
+    if (loadsAreDense(domainOf(kernel), index, lane) &&
+        llvm::all_of(kernel->getResults(), isStoredDensely))
       return count;
   }
   return least;
-}
-
-void emitSlice(KernelEmitter &e, const Index &point, const Lanes &lanes) {
-  Value source = e.anchor->getOperand(0);
-  ArrayRef<int64_t> axes = reducedAxes(e.anchor);
-  Shape slice = select(shapeOf(source), axes);
-  auto element = [&](const Index &i) {
-    return Real(e, e.element(source, mergeAxes(point, i, axes), lanes));
-  };
-  ElementFunction normalize =
-      emitNormalizer(e, [&](Combiner how, const auto &term) {
-        return Real(
-            e, emitReduction(e, how, elementTypeOf(source), slice, lanes,
-                             [&](const Index &i) { return term(element(i)); }));
-      });
-  e.loops(slice, [&](const Index &i) {
-    e.finish(normalize(element(i)), mergeAxes(point, i, axes), lanes);
-  });
 }
 
 } // namespace
@@ -87,15 +81,7 @@ void ParallelLoops::emit(KernelEmitter &e, const Index &point,
                          const Lanes &lanes) const {
   Index at =
       join(ArrayRef(point).drop_back(), delinearize(point.back(), joined));
-  if (!e.anchor)
-    return e.finish({}, at, lanes);
-  if (serialAxis(e.anchor))
-    return emitSerialSlice(e, at, lanes);
-  if (isa<SoftmaxOp, NormOp>(e.anchor))
-    return emitSlice(e, at, lanes);
-  ArrayRef<int64_t> axes = reducedAxes(e.anchor);
-  Index index = mergeAxes(at, Index(axes.size()), axes);
-  e.finish(emitAnchorElement(e, index, lanes), index, lanes);
+  e.anchor ? emitPlainLoops(e, at, lanes) : e.finish({}, at, lanes);
 }
 
 } // namespace kerf

@@ -1,6 +1,16 @@
 #include "codegen/emit/Product.h"
 
+#include "codegen/emit/KernelEmitter.h"
+
 namespace kerf {
+
+/// False for a window of a wider buffer, whose pixels have gaps between them.
+static bool hasAdjacentPixels(Value image) {
+  Index index = coordinatesOf(shapeOf(image));
+  std::optional<Access> access = findAccess(image, index);
+  return !access || index.end()[-2].isConstant() ||
+         strideOf(access->offset, index.end()[-2]) == shapeOf(image).back();
+}
 
 Product::Product(Operation *anchor, int64_t group)
     : lhs(anchor->getOperand(0)), rhs(anchor->getOperand(1)),
@@ -21,7 +31,8 @@ Product::Product(Operation *anchor, int64_t group)
   // A line of the window is one run of memory, unless something breaks it up.
   bool lineIsRun = batch[0] == 1 && window->dilations.back() == 1 &&
                    window->before.back() == 0 && window->after.back() == 0 &&
-                   mod(filter.take_back(3)[0], group) == 0;
+                   mod(filter.take_back(3)[0], group) == 0 &&
+                   (window->taps.back() == 1 || hasAdjacentPixels(lhs));
   ArrayRef<SymInt> summed = filter.drop_back(2);
   depthShape = Shape(summed.take_back(lineIsRun ? 2 : 1));
   segmentShape = Shape(summed.drop_back(depthShape.size()));

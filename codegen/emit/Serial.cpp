@@ -1,14 +1,13 @@
 #include "codegen/emit/Serial.h"
 
-#include "llvm/ADT/TypeSwitch.h"
-
 namespace kerf {
 namespace {
 
 class SliceEmitter {
 public:
   SliceEmitter(KernelEmitter &e, const Index &point, const Lanes &lanes)
-      : e(e), point(point), lanes(lanes), axis(*serialAxis(e.anchor)),
+      : e(e), point(point), lanes(lanes),
+        axis(cast<AnchorOp>(e.anchor).getSliceAxes().front()),
         source(e.anchor->getOperand(0)), type(elementTypeOf(source)),
         length(shapeOf(source)[axis]) {}
 
@@ -24,7 +23,8 @@ public:
   }
 
   void emit(ScatterOp op) {
-    e.loop(length, [&](const SymInt &i) { put(element(source, i), i); });
+    if (!tiedInputOf(e.kernel.getResult(0)))
+      e.loop(length, [&](const SymInt &i) { put(element(source, i), i); });
     e.loop(shapeOf(op.getIndices())[axis], [&](const SymInt &i) {
       SymInt to =
           e.checkedIndex(op, element(op.getIndices(), i), length, lanes);
@@ -144,23 +144,24 @@ private:
 
 } // namespace
 
-std::optional<int64_t> serialAxis(Operation *anchor) {
-  if (!anchor)
-    return std::nullopt;
-  return TypeSwitch<Operation *, std::optional<int64_t>>(anchor)
-      .Case<ScanOp, SortOp, ScatterOp>([](auto op) { return op.getAxis(); })
-      .Case([](SuppressOp op) { return typeOf(op).getRank() - 1; })
-      .Default(std::nullopt);
+void emitPlain(KernelEmitter &e, ScanOp op, const Index &point,
+               const Lanes &lanes) {
+  SliceEmitter(e, point, lanes).emit(op);
 }
 
-bool canVectorize(Operation *anchor) {
-  return !isa_and_present<SortOp, SuppressOp>(anchor);
+void emitPlain(KernelEmitter &e, SortOp op, const Index &point,
+               const Lanes &lanes) {
+  SliceEmitter(e, point, lanes).emit(op);
 }
 
-void emitSerialSlice(KernelEmitter &e, const Index &point, const Lanes &lanes) {
-  SliceEmitter slice(e, point, lanes);
-  TypeSwitch<Operation *>(e.anchor).Case<ScanOp, SortOp, ScatterOp, SuppressOp>(
-      [&](auto op) { slice.emit(op); });
+void emitPlain(KernelEmitter &e, ScatterOp op, const Index &point,
+               const Lanes &lanes) {
+  SliceEmitter(e, point, lanes).emit(op);
+}
+
+void emitPlain(KernelEmitter &e, SuppressOp op, const Index &point,
+               const Lanes &lanes) {
+  SliceEmitter(e, point, lanes).emit(op);
 }
 
 } // namespace kerf

@@ -7,12 +7,14 @@
 
 namespace kerf {
 
-/// The axis that such an anchor works along; none for any other, or null.
-std::optional<int64_t> serialAxis(Operation *anchor);
-/// Whether neighbouring slices can be the lanes of a vector.
-bool canVectorize(Operation *anchor);
-
-/// Computes and stores the slice at `point`, which has the other axes.
-void emitSerialSlice(KernelEmitter &e, const Index &point, const Lanes &lanes);
+// Each computes and stores the slice at `point`, which has the other axes.
+void emitPlain(KernelEmitter &e, ScanOp op, const Index &point,
+               const Lanes &lanes);
+void emitPlain(KernelEmitter &e, SortOp op, const Index &point,
+               const Lanes &lanes);
+void emitPlain(KernelEmitter &e, ScatterOp op, const Index &point,
+               const Lanes &lanes);
+void emitPlain(KernelEmitter &e, SuppressOp op, const Index &point,
+               const Lanes &lanes);
 
 } // namespace kerf

@@ -11,13 +11,13 @@ namespace {
 class ExecuteEmitter : Emitter {
 public:
   ExecuteEmitter(ModuleContext &context, func::FuncOp model,
-                 const KernelCode &code)
+                 const KernelCode &code, const WeightBlock &weights)
       : Emitter(context, declare(context), Dimensions), model(model),
-        code(code), weights(model), memory(model) {
+        code(code), weights(weights), memory(model) {
     int64_t most = KERF_MAX_RANK;
     for (auto [position, kernel] : llvm::enumerate(kernelsOf(model))) {
       positions[kernel] = int64_t(position);
-      most = std::max<int64_t>(most, kernel.getNumOperands() + 1);
+      most = std::max<int64_t>(most, std::ssize(tensorsOf(kernel)));
     }
     list = create<LLVM::AllocaOp>(pointerType, i64, integer(most));
   }
@@ -54,28 +54,55 @@ private:
 
   //===- Memory -----------------------------------------------------------===//
 
+  /// The value that has the buffer of `value`, which may be an argument or be
+  /// tied to one.
+  Value ownerOf(Value value) {
+    if (Value given = callers.lookup(value))
+      return ownerOf(given);
+    StorageAttr storage = storageOf(value);
+    if (!storage || storage.getKind() != StorageKind::Argument)
+      return value;
+    return ownerOf(value.getParentBlock()->getArgument(
+        storage.getPosition().constantTerm()));
+  }
+
+  Value tensorOfRun(int64_t position) {
+    return load({argument(Tensors), pointerType, position});
+  }
+
   /// Where `value` is. If its size is late, that has room for `bytes`.
   Value bufferOf(Value value, Value bytes = {}) {
-    Type byte = builder.getI8Type();
-    if (Value given = callers.lookup(value))
-      return bufferOf(given);
+    value = ownerOf(value);
+    if (Value current = currentState.lookup(value))
+      return current;
     if (auto input = dyn_cast<BlockArgument>(value))
-      return load({argument(Tensors), pointerType, input.getArgNumber()});
-    if (auto *weight = weights.offsets.find(value);
-        weight != weights.offsets.end())
-      return address({argument(Weights), byte, weight->second});
+      return tensorOfRun(input.getArgNumber());
+    if (std::optional<int64_t> offset = weights.offsetOf(value))
+      return address({argument(Weights), builder.getI8Type(), *offset});
     if (auto alias = value.getDefiningOp<ReshapeOp>())
       return bufferOf(alias.getSource());
-    if (std::optional<Place> place = memory.placeOf(value))
-      return place->slot ? callRuntime("kerfAcquire",
-                                       {integer(*place->slot),
-                                        bytes ? bytes : integer(0)},
-                                       pointerType)
-                         : address({argument(Arena), byte, place->offset});
-    OperandRange outputs = model.front().getTerminator()->getOperands();
-    return load({argument(Tensors), pointerType,
-                 model.getNumArguments() +
-                     (llvm::find(outputs, value) - outputs.begin())});
+    return bufferAt(storageOf(value), value.getDefiningOp(), bytes);
+  }
+
+  /// The same for some `storage` that `op` has.
+  Value bufferAt(StorageAttr storage, Operation *op, Value bytes = {}) {
+    if (storage.getKind() == StorageKind::Arena)
+      return address({argument(Arena), builder.getI8Type(),
+                      memory.positionOf(storage, op)});
+    if (storage.getKind() == StorageKind::Slot)
+      return callRuntime(
+          "kerfAcquire",
+          {integer(memory.positionOf(storage, op)), bytes ? bytes : integer(0)},
+          pointerType);
+    int64_t position = storage.getPosition().constantTerm();
+    return op->getParentOp() == model
+               ? tensorOfRun(model.getNumArguments() + position)
+               : nextState.at({op->getParentOp(), position});
+  }
+
+  Value slotOf(Value value) {
+    value = ownerOf(value);
+    return integer(memory.positionOf(storageOf(value), value.getDefiningOp()));
   }
 
   /// Negative if it overflows, which no slot can have.
@@ -94,14 +121,15 @@ private:
                      context.dimensions.begin()});
   }
 
-  /// Copies `sources` to `targets`, whose extents among `defines` follow suit.
-  void assign(ValueRange targets, ValueRange sources,
-              ArrayRef<SymInt> defines) {
-    for (auto [target, source] : llvm::zip(targets, sources)) {
-      Value bytes = bytesOf(source);
-      callRuntime("kerfCopy",
-                  {bufferOf(target, bytes), bufferOf(source), bytes});
-    }
+  void copy(Value target, Value source) {
+    Value bytes = bytesOf(source);
+    callRuntime("kerfCopy", {bufferOf(target, bytes), bufferOf(source), bytes});
+  }
+
+  /// Gives the extents of `targets` that are among `defines` those of
+  /// `sources`.
+  void takeSizes(ValueRange targets, ValueRange sources,
+                 ArrayRef<SymInt> defines) {
     // All of these are still in terms of the old sizes.
     SmallVector<std::pair<SymInt, Value>> changes;
     for (auto [target, source] : llvm::zip(targets, sources))
@@ -120,8 +148,9 @@ private:
 
   //===- Operations -------------------------------------------------------===//
 
-  /// Returns the function's results.
-  ValueRange emitCall(func::FuncOp function, ValueRange arguments) {
+  /// Returns the function's results. An argument that is null has its
+  /// `currentState`.
+  ValueRange emitCall(func::FuncOp function, ArrayRef<Value> arguments) {
     for (auto [parameter, given] :
          llvm::zip(function.getArguments(), arguments))
       callers[parameter] = given;
@@ -168,13 +197,22 @@ private:
       chosen = choose(version.applies,
                       prepare(version.numbers[positions[kernel]]), chosen);
     auto [number, tasks] = chosen;
-    Value bytes = bytesOf(kernel);
     SmallVector<Value> tensors = tensorsOf(kernel);
-    for (auto [position, tensor] : llvm::enumerate(tensors))
-      store(bufferOf(tensor, tensor == kernel ? bytes : Value()),
-            {list, pointerType, int64_t(position)});
-    callRuntime("kerfLaunch", {integer(positions[kernel]), number, tasks, list,
-                               integer(std::ssize(tensors)), bytes});
+    Values buffers = llvm::map_to_vector<4>(tensors, [&](Value tensor) {
+      return bufferOf(tensor, tensor.getDefiningOp() == kernel ? bytesOf(tensor)
+                                                               : Value());
+    });
+    for (auto [position, buffer] : llvm::enumerate(buffers))
+      store(buffer, {list, pointerType, int64_t(position)});
+    Value position = integer(positions[kernel]);
+    callRuntime("kerfLaunch",
+                {position, number, tasks, list, integer(std::ssize(tensors))});
+
+    Runs runs = runsOf(kernel.getResult(0));
+    Value first = address(
+        {buffers[kernel.getInputs().size()], builder.getI8Type(), runs.first});
+    callRuntime("kerfShow", {position, first, integer(runs.count),
+                             integer(runs.bytes), integer(runs.pitch)});
   }
 
   void emit(RequireOp op) {
@@ -207,11 +245,13 @@ private:
     auto take = [&](StringRef name, bool isFirst) {
       func::FuncOp function = functionNamed(op, name);
       size_t count = function.getNumArguments();
-      ValueRange captured = op.getOperands();
-      assign(op.getResults(),
-             emitCall(function, isFirst ? captured.take_front(count)
-                                        : captured.take_back(count)),
-             op.getDefines());
+      ValueRange captured = op.getInputs();
+      ValueRange results = emitCall(
+          function, llvm::to_vector(isFirst ? captured.take_front(count)
+                                            : captured.take_back(count)));
+      for (auto [target, result] : llvm::zip(op.getResults(), results))
+        copy(target, result);
+      takeSizes(op.getResults(), results, op.getDefines());
       return Values();
     };
     branch(
@@ -221,59 +261,117 @@ private:
     forgetDimensions();
   }
 
-  /// The body reads the loop's state where the loop's results will be.
+  //===- Loops ------------------------------------------------------------===//
+
+  // No step copies the state. A part that the body updates in place stays where
+  // the loop's result will be. One of late size trades slots with the body's
+  // result. Any other goes back and forth between that buffer and a spare one.
+
   void emit(LoopOp op) {
-    size_t carried = op.getCarried();
-    ValueRange state = op.getResults().take_front(carried);
-    ArrayRef<SymInt> extents = op.getDefines().drop_front();
-    Values arguments(state);
-    llvm::append_range(arguments, op.getOperands().drop_front(carried));
+    func::FuncOp body = functionNamed(op, op.getBody());
+    ValueRange state = op.getResults().take_front(op.getCarried());
     Value count = integer(op.getCount()[0]), zero = integer(0);
-    assign(state, op.getOperands(), extents);
+    for (auto [part, initial] : llvm::zip(state, op.getInputs()))
+      if (!tiedInputOf(part))
+        copy(part, initial);
+    takeSizes(state, op.getInputs(), op.getDefines().drop_front());
     setDimension(op.getStep(), zero);
 
-    auto iterate = [&](ValueRange steps) {
-      forgetDimensions();
-      ValueRange results = emitCall(functionNamed(op, op.getBody()), arguments);
-      Value done = create<arith::AddIOp>(steps[0], integer(1));
-      for (auto [stack, slice] :
-           llvm::drop_begin(llvm::zip(op.getResults(), results), carried)) {
-        Value bytes = bytesOf(slice);
-        Value begin = bufferOf(stack, create<arith::MulIOp>(done, bytes));
-        Value end =
-            create<LLVM::GEPOp>(pointerType, builder.getI8Type(), begin,
-                                Value(create<arith::MulIOp>(steps[0], bytes)));
-        callRuntime("kerfCopy", {end, bufferOf(slice), bytes});
-      }
-      Value proceeds = isNonZero(op.getProceeds()[0]);
-      assign(state, results, extents);
-      setDimension(op.getStep(), done);
-      Value limit =
-          create<arith::MulIOp>(count, callRuntime("kerfIsWell", {}, i64));
-      return Values{create<arith::AndIOp>(
-                        proceeds, create<arith::CmpIOp>(
-                                      arith::CmpIPredicate::slt, done, limit)),
-                    done};
-    };
-    when(create<arith::CmpIOp>(arith::CmpIPredicate::slt, zero, count),
-         [&] { repeat(zero, iterate); });
+    // The finished steps, and then the two buffers of each part that
+    // alternates.
+    Values start{zero};
+    SmallVector<unsigned> alternating;
+    for (auto [number, part] : llvm::enumerate(state)) {
+      if (isLate(typeOf(part)) || updatesInPlace(body, number))
+        continue;
+      alternating.push_back(number);
+      auto spare = cast<StorageAttr>(
+          op.getStorageAttr()[tensorResults(op).size() + number]);
+      start.append({bufferOf(part, bytesOf(part)), bufferAt(spare, op)});
+    }
+    Values end = branch(
+        create<arith::CmpIOp>(arith::CmpIPredicate::slt, zero, count),
+        ValueRange(start).getTypes(),
+        [&] {
+          return repeat(start, [&](ValueRange before) {
+            return emitStep(op, count, alternating, before);
+          });
+        },
+        [&] { return start; });
     forgetDimensions();
+    for (auto [i, number] : llvm::enumerate(alternating))
+      callRuntime("kerfCopy", {start[1 + 2 * i], end[1 + 2 * i],
+                               bytesUnlessSame(state[number], start[1 + 2 * i],
+                                               end[1 + 2 * i])});
+  }
+
+  Value bytesUnlessSame(Value tensor, Value target, Value source) {
+    return emitSelect(
+        *this, create<LLVM::ICmpOp>(LLVM::ICmpPredicate::eq, target, source),
+        integer(0), bytesOf(tensor));
+  }
+
+  /// Gives whether to go on, and then what `before` has become.
+  Values emitStep(LoopOp op, Value count, ArrayRef<unsigned> alternating,
+                  ValueRange before) {
+    func::FuncOp body = functionNamed(op, op.getBody());
+    size_t carried = op.getCarried();
+    ValueRange state = op.getResults().take_front(carried);
+    forgetDimensions();
+    Value done = create<arith::AddIOp>(before[0], integer(1));
+    Values after{done}, arguments(state);
+    llvm::append_range(arguments, op.getInputs().drop_front(carried));
+    for (auto [i, number] : llvm::enumerate(alternating)) {
+      Value current = before[1 + 2 * i], next = before[2 + 2 * i];
+      currentState[body.getArgument(number)] = current;
+      nextState[{body, number}] = next;
+      arguments[number] = nullptr;
+      after.append({next, current});
+    }
+    ValueRange results = emitCall(body, arguments);
+
+    for (auto [stack, slice] :
+         llvm::drop_begin(llvm::zip(op.getResults(), results), carried)) {
+      Value bytes = bytesOf(slice);
+      Value begin = bufferOf(stack, create<arith::MulIOp>(done, bytes));
+      Value end =
+          create<LLVM::GEPOp>(pointerType, builder.getI8Type(), begin,
+                              Value(create<arith::MulIOp>(before[0], bytes)));
+      callRuntime("kerfCopy", {end, bufferOf(slice), bytes});
+    }
+    Value proceeds = isNonZero(op.getProceeds()[0]);
+    for (auto [number, part] : llvm::enumerate(state))
+      if (isLate(typeOf(part)) && !updatesInPlace(body, number))
+        callRuntime("kerfTradeSlots", {slotOf(part), slotOf(results[number])});
+    takeSizes(state, results, op.getDefines().drop_front());
+    setDimension(op.getStep(), done);
+    Value limit =
+        create<arith::MulIOp>(count, callRuntime("kerfIsWell", {}, i64));
+    after.insert(after.begin(),
+                 create<arith::AndIOp>(
+                     proceeds, create<arith::CmpIOp>(arith::CmpIPredicate::slt,
+                                                     done, limit)));
+    return after;
   }
 
   func::FuncOp model;
   const KernelCode &code;
-  WeightBlock weights;
+  const WeightBlock &weights;
   MemoryLayout memory;
   DenseMap<Operation *, int64_t> positions; // Of the kernels.
   DenseMap<Value, Value> callers;           // What each argument stands for.
-  Value list;                               // Of buffers, or of extents.
+  /// The buffers of a step's alternating state: by the body's argument, and by
+  /// the body and the number of its result.
+  DenseMap<Value, Value> currentState;
+  DenseMap<std::pair<Operation *, int64_t>, Value> nextState;
+  Value list; // Of buffers, or of extents.
 };
 
 } // namespace
 
 void emitExecute(ModuleContext &context, func::FuncOp model,
-                 const KernelCode &code) {
-  ExecuteEmitter(context, model, code).emit();
+                 const KernelCode &code, const WeightBlock &weights) {
+  ExecuteEmitter(context, model, code, weights).emit();
 }
 
 } // namespace kerf

@@ -1,7 +1,8 @@
-// The host functions of runtime/Program.h.
+// The host functions and the tables of runtime/Program.h.
 
 #pragma once
 
+#include "codegen/host/MemoryLayout.h"
 #include "codegen/host/Program.h"
 
 namespace kerf {
@@ -11,9 +12,17 @@ void emitMeasure(ModuleContext &context, func::FuncOp model,
                  const KernelCode &code);
 /// Defines `execute`, which sees to the rest as it comes to it.
 void emitExecute(ModuleContext &context, func::FuncOp model,
-                 const KernelCode &code);
+                 const KernelCode &code, const WeightBlock &weights);
 
-// The checks that either may have to make.
+/// Defines the library's `Program` of that `number`.
+void addProgramTable(llvm::Module &module, size_t number, const Target &target,
+                     const KernelCode &code);
+/// Defines `kerfManifest` and the description section, once `module` has all
+/// programs.
+void addManifest(llvm::Module &module, ArrayRef<Program> programs,
+                 ArrayRef<KernelCode> code, const WeightBlock &weights);
+
+// The checks that either function may have to make.
 
 /// Whether it can be checked before anything runs.
 bool isEarly(RequireOp require, func::FuncOp model);

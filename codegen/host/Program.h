@@ -1,72 +1,33 @@
-// Generates the code of a whole model: its kernels, the host functions that
-// size and launch them, and the tables that describe it to the runtime.
+// Generates the code of a whole library: for each program its kernels and the
+// host functions that size and launch them, and the tables that describe it all
+// to the runtime.
 
 #pragma once
 
-#include "codegen/cuda/Kernel.h"
-#include "codegen/schedule/Generator.h"
+#include "codegen/host/KernelCode.h"
+#include "codegen/host/WeightBlock.h"
 
-#include "llvm/ADT/MapVector.h"
 #include "llvm/IR/Module.h"
 
 namespace kerf {
 
-/// Where each weight of a planned model is in the library's one block of them.
-class WeightBlock {
-public:
-  explicit WeightBlock(func::FuncOp model);
+/// A model for one target. A library has one or more, which list the same
+/// kernels, and chooses among them when it is opened.
+struct Program {
+  Target target;
+  /// The planned model, and then the same with other typical sizes. Their
+  /// kernels run where those are nearer.
+  SmallVector<func::FuncOp, 1> versions;
 
-  static constexpr StringLiteral symbol = "kerfWeights";
-
-  llvm::MapVector<Value, int64_t> offsets;
-  int64_t bytes = 0;
+  func::FuncOp model() const { return versions.front(); }
 };
 
-/// The arenas and the slots of all a planned model's functions, one after
-/// another.
-class MemoryLayout {
-public:
-  explicit MemoryLayout(func::FuncOp model);
-  std::optional<Place> placeOf(Value value) const;
+WeightBlock weightsOf(ArrayRef<Program> programs);
 
-  SymInt arenaBytes;
-  int64_t slotCount = 0;
-  /// Whether the host must see results, or allocate, in the middle of a run.
-  bool waitsForData = false;
-
-private:
-  DenseMap<Operation *, Place> starts;
-};
-
-/// `model` has been scheduled and planned.
-Expected<std::unique_ptr<llvm::Module>> generateProgram(
-    func::FuncOp model, const Target &target, llvm::LLVMContext &context,
-    ArrayRef<func::FuncOp> versions = {}, const Progress &progress = {});
-
-/// What was generated for each distinct kernel.
-struct KernelCode {
-  DistinctKernels distinct;
-  SmallVector<Launch> launches;
-  /// Empty for a CPU, whose kernels are functions beside the host's.
-  std::vector<cuda::Kernel> onDevice;
-  SmallVector<std::string> symbols; // Of those functions.
-
-  /// For the number of code that has assumptions, that of its general form.
-  std::map<size_t, size_t> generalForms;
-
-  /// Code that stands in at other sizes. It follows the model's own, above.
-  struct Version {
-    Bound applies;
-    SmallVector<size_t> numbers;
-  };
-  SmallVector<Version> versions;
-};
-
-/// Defines `kerfProgram` of runtime/Program.h, and the description section.
-void addProgramTables(llvm::Module &module, func::FuncOp model,
-                      const Target &target, const KernelCode &code);
-
-/// The value of `kerf_dtype` for an element type.
-int32_t dtypeCode(Type elementType);
+/// The first of `programs` that a CPU can run is the one that it takes. For
+/// GPUs, the oldest comes first.
+Expected<std::unique_ptr<llvm::Module>>
+generateLibrary(ArrayRef<Program> programs, const WeightBlock &weights,
+                llvm::LLVMContext &context, const Progress &progress = {});
 
 } // namespace kerf

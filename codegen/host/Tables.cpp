@@ -1,6 +1,6 @@
 // The constant tables of runtime/Program.h.
 
-#include "codegen/host/Program.h"
+#include "codegen/host/Host.h"
 #include "codegen/library/Description.h"
 #include "runtime/Program.h"
 
@@ -69,13 +69,14 @@ public:
   }
 
   /// The `DeviceProgram` of runtime/cuda/Program.h.
-  Constant *deviceProgram(ArrayRef<cuda::Kernel> kernels, const Gpu &gpu) {
+  Constant *deviceProgram(ArrayRef<cuda::Kernel> kernels, const Gpu &gpu,
+                          bool hasPtx) {
     SmallVector<StringRef> faultNodes;
     Constant *records = list(kernels, [&](const cuda::Kernel &kernel) {
       auto firstFault = std::ssize(faultNodes);
       llvm::append_range(faultNodes, kernel.faultNodes);
       Constant *source = text(kernel.source);
-      auto image = [&](StringRef bytes) {
+      auto image = [&](StringRef bytes) -> Constant * {
         llvm::GlobalVariable *image = global(
             record({source, integer(std::ssize(bytes)),
                     llvm::ConstantDataArray::getString(context, bytes)}));
@@ -84,13 +85,13 @@ public:
       };
       return record({text(kernel.name), integer(kernel.threads),
                      integer(kernel.sharedBytes), integer(firstFault),
-                     list(kernel.cubins, image), image(kernel.ptx)});
+                     image(kernel.cubin), hasPtx ? image(kernel.ptx) : null()});
     });
-    return global(record(
-        {integer(std::ssize(kernels)), integer(std::ssize(gpu.architectures)),
-         integer(std::ssize(faultNodes)), records,
-         list(gpu.architectures, [&](int64_t n) { return integer(n); }),
-         list(faultNodes, [&](StringRef node) { return text(node); })}));
+    return global(
+        record({integer(std::ssize(kernels)), integer(gpu.architecture),
+                integer(std::ssize(faultNodes)), records,
+
+                list(faultNodes, [&](StringRef node) { return text(node); })}));
   }
 
 private:
@@ -100,29 +101,49 @@ private:
 
 } // namespace
 
-int32_t dtypeCode(Type elementType) {
-  std::string name = dtypeName(elementType);
-  int32_t code = KERF_FLOAT32;
-  while (!kerf_dtype_name(code) || name != kerf_dtype_name(code))
-    ++code;
-  return code;
+static std::string programSymbol(size_t number) {
+  return formatText("kerfProgram{}", number);
 }
 
-void addProgramTables(llvm::Module &module, func::FuncOp model,
-                      const Target &target, const KernelCode &code) {
+static void publish(llvm::GlobalVariable *table, StringRef name) {
+  table->setName(name);
+  table->setLinkage(llvm::GlobalValue::ExternalLinkage);
+  table->setVisibility(llvm::GlobalValue::HiddenVisibility);
+}
+
+void addProgramTable(llvm::Module &module, size_t number, const Target &target,
+                     const KernelCode &code) {
   TableBuilder table(module);
-  MemoryLayout memory(model);
-  SmallVector<SymInt> dimensions = dimensionsOf(model);
   SmallVector<Constant *> features = llvm::map_to_vector(
       target.features, [&](StringRef feature) { return table.text(feature); });
   features.push_back(table.null());
+  publish(table.global(table.record({
+              table.text(target.architecture()),
+              table.global(table.record(features)),
+              target.gpu ? table.deviceProgram(code.onDevice, *target.gpu,
+                                               /*hasPtx=*/number == 0)
+                         : table.list(code.symbols,
+                                      [&](StringRef name) {
+                                        return module.getFunction(name);
+                                      }),
+              module.getFunction("measure"),
+              module.getFunction("execute"),
+          })),
+          programSymbol(number));
+}
 
-  llvm::GlobalVariable *program = table.global(table.record({
+void addManifest(llvm::Module &module, ArrayRef<Program> programs,
+                 ArrayRef<KernelCode> code, const WeightBlock &weights) {
+  TableBuilder table(module);
+  func::FuncOp model = programs.front().model();
+  MemoryLayout memory(model);
+  SmallVector<SymInt> dimensions = dimensionsOf(model);
+  llvm::GlobalVariable *manifest = table.global(table.record({
       table.integer(model.getNumArguments()),
       table.integer(model.getNumResults()),
       table.integer(std::ssize(dimensions)),
       table.integer(std::ssize(allDimensionsOf(model))),
-      table.integer(std::ssize(code.distinct.numbers)),
+      table.integer(std::ssize(kernelsOf(model))),
       table.integer(memory.slotCount),
       table.integer(memory.waitsForData),
       table.list(llvm::seq(model.getNumArguments()),
@@ -143,23 +164,18 @@ void addProgramTables(llvm::Module &module, func::FuncOp model,
                                         table.integer(symbol.sizes.min),
                                         table.integer(symbol.sizes.max)});
                  }),
-      table.global(table.record(features)),
       table.weights(),
-      table.integer(WeightBlock(model).bytes),
-      target.gpu ? table.deviceProgram(code.onDevice, *target.gpu)
-                 : table.list(code.symbols,
-                              [&](StringRef name) {
-                                return module.getFunction(name);
-                              }),
-      module.getFunction("measure"),
-      module.getFunction("execute"),
+      table.integer(weights.bytes),
+      table.integer(std::ssize(programs)),
+      table.list(llvm::seq(programs.size()),
+                 [&](size_t number) {
+                   return module.getNamedGlobal(programSymbol(number));
+                 }),
   }));
-  program->setName("kerfProgram");
-  program->setLinkage(llvm::GlobalValue::ExternalLinkage);
-  program->setVisibility(llvm::GlobalValue::HiddenVisibility);
+  publish(manifest, "kerfManifest");
 
   std::string json = formatText(
-      "{}", llvm::json::Value(describeModel(model, target, code.onDevice)));
+      "{}", llvm::json::Value(describeLibrary(programs, weights, code)));
   llvm::GlobalVariable *description =
       table.global(llvm::ConstantDataArray::getString(module.getContext(), json,
                                                       /*AddNull=*/false));

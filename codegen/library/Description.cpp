@@ -1,9 +1,9 @@
 #include "codegen/library/Description.h"
 
-#include "codegen/host/Program.h"
+#include "codegen/host/MemoryLayout.h"
 #include "codegen/library/Embedded.h"
 #include "codegen/library/Lineage.h"
-#include "ir/Folding.h"
+#include "ir/Constants.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -35,7 +35,7 @@ json::Array describeTensors(func::FuncOp model, TypeRange types,
 
 /// Of the direct algorithm, at typical sizes. Only products are counted.
 int64_t flopsOf(Operation *anchor) {
-  if (!isa_and_present<MatmulOp, ConvOp, WinogradOp, AttentionOp>(anchor))
+  if (factorsOf(anchor).empty())
     return 0;
   return 2 * (workPerElement(anchor) *
               typeOf(anchor->getResult(0)).getNumElements())
@@ -44,11 +44,13 @@ int64_t flopsOf(Operation *anchor) {
 
 /// The f32 operations that take as many instructions as the kernel's products.
 double issuedFlopsOf(KernelOp kernel) {
-  Schedule schedule = Schedule::of(kernel).value_or(Schedule());
+  auto choices = Schedule::of(kernel).value_or(Schedule()).choices;
   auto flops = double(flopsOf(kernel.getAnchor()));
-  if (auto m = double(schedule[Schedule::winograd]); m > 0)
-    return flops * (m + 2) * (m + 2) / (9 * m * m);
-  return flops / double(std::max<int64_t>(schedule[Schedule::group], 1));
+  if (auto winograd = dyn_cast_if_present<WinogradOp>(kernel.getAnchor())) {
+    auto side = double(shapeOf(winograd.getFilter())[0].constantTerm());
+    return flops * side * side / (9 * (side - 2) * (side - 2));
+  }
+  return flops / double(choices.try_emplace("group", 1).first->second);
 }
 
 /// What the kernel reads of its input `inside`, at typical sizes.
@@ -62,7 +64,19 @@ int64_t bytesRead(BlockArgument inside) {
 }
 
 json::Object describeKernel(KernelOp kernel, WeightAnalysis &weights) {
-  json::Object described = describeTensor(kernel.getType());
+  json::Object described = describeTensor(writtenTypeOf(kernel.getResult(0)));
+  json::Array results;
+  int64_t resultBytes = 0;
+  for (Value result : kernel.getResults()) {
+    json::Object one = describeTensor(writtenTypeOf(result));
+    if (partOf(result))
+      one["window_of"] = describeTensor(typeOf(result));
+    if (OpOperand *tied = tiedInputOf(result))
+      one["tied_to"] = tied->getOperandNumber();
+    results.push_back(std::move(one));
+    resultBytes += writtenTypeOf(result).getByteSize().typical();
+  }
+  described["results"] = std::move(results);
   described["label"] = labelOf(kernel);
   described["nodes"] =
       json::Array(llvm::map_range(nodeNames(kernel.getLoc()), toJsonText));
@@ -70,10 +84,10 @@ json::Object describeKernel(KernelOp kernel, WeightAnalysis &weights) {
   described["tuned"] = isTuned(kernel);
   if (auto record = kernel->getAttrOfType<StringAttr>(tunedAttribute))
     described["record"] = record.str();
-  described["result_bytes"] = kernel.getType().getByteSize().typical();
+  described["result_bytes"] = resultBytes;
   described["flops"] = flopsOf(kernel.getAnchor());
   described["issued_flops"] = issuedFlopsOf(kernel);
-  int64_t bytes = kernel.getType().getByteSize().typical(), weightBytes = 0;
+  int64_t bytes = resultBytes, weightBytes = 0;
   for (BlockArgument input : kernel.getBody()->getArguments())
     (weights.isConstant(kernel.getOutside(input)) ? weightBytes : bytes) +=
         bytesRead(input);
@@ -91,27 +105,68 @@ json::Object describeCompiled(const cuda::Kernel &kernel) {
                       {"spill_bytes", kernel.spillBytes}};
 }
 
-json::Object describeTarget(const Target &target) {
-  json::Object described{{"kind", target.gpu ? "cuda" : "cpu"},
-                         {"precision", precisionName(target.precision)},
-                         {"triple", target.triple},
-                         {"cpu", target.cpu},
-                         {"features", json::Array(target.features)},
-                         {"threads", target.threads}};
-  if (target.gpu)
-    described["architectures"] = json::Array(target.gpu->names());
-  return described;
+json::Object describeTarget(const Target &target, ArrayRef<Program> all) {
+  return json::Object{
+      {"kind", target.gpu ? "cuda" : "cpu"},
+      {"precision", precisionName(target.precision)},
+      {"triple", target.triple},
+      {"cpu", target.cpu},
+      {"features", json::Array(target.features)},
+      {"threads", target.threads},
+      {"architectures",
+       json::Array(llvm::map_range(all, [](const Program &program) {
+         return program.target.architecture();
+       }))}};
+}
+
+/// `code` may be null.
+json::Array describeKernels(func::FuncOp model, const KernelCode *code) {
+  json::Array kernels;
+  WeightAnalysis weights;
+  Lineage lineage(model);
+  MemoryLayout memory(model);
+  for (auto [position, kernel] : llvm::enumerate(kernelsOf(model))) {
+    json::Object described = describeKernel(kernel, weights);
+    Lineage::Sources sources = lineage.sourcesOf(kernel.getInputs());
+    described["reads"] = json::Object{{"kernels", json::Array(sources.kernels)},
+                                      {"inputs", json::Array(sources.inputs)}};
+    described["layout"] =
+        lineage.isChannelsLast(kernel) ? "channels-last" : "row-major";
+    if (StorageAttr storage = storageOf(kernel.getResult(0));
+        storage.getKind() == StorageKind::Arena)
+      described["offset"] = memory.positionOf(storage, kernel).typical();
+    if (code && !code->onDevice.empty())
+      described["cuda"] =
+          describeCompiled(code->onDevice[code->distinct.numbers[position]]);
+    kernels.push_back(std::move(described));
+  }
+  return kernels;
+}
+
+/// The fields of each of `own` that are not as in `first`; null for one that it
+/// lacks.
+json::Array differences(const json::Array &own, const json::Array &first) {
+  json::Array all;
+  for (auto [ours, theirs] : llvm::zip_equal(own, first)) {
+    json::Object changed = *ours.getAsObject();
+    for (const auto &[key, value] : *theirs.getAsObject())
+      if (auto [entry, isLacking] = changed.try_emplace(key, nullptr);
+          !isLacking && entry->second == value)
+        changed.erase(entry);
+    all.push_back(std::move(changed));
+  }
+  return all;
 }
 
 std::string wordFor(Operation *op) {
   auto sizeOf = [](const Window &window) { return joinText(window.taps, "x"); };
   return TypeSwitch<Operation *, std::string>(op)
-      .Case<ConvOp, WinogradOp>(
-          [&](auto conv) { return "conv " + sizeOf(conv.getWindow()); })
+
       .Case([&](PoolOp pool) {
         return formatText("{} pool {}", stringifyEnum(pool.getCombiner()),
                           sizeOf(pool.getWindow()));
       })
+      .Case([&](WindowedOp conv) { return "conv " + sizeOf(conv.getWindow()); })
       .Case([](ReduceOp reduce) {
         return formatText("reduce {}", stringifyEnum(reduce.getCombiner()));
       })
@@ -128,7 +183,7 @@ std::string wordFor(Operation *op) {
       })
       .Case(
           [](ViewOp view) { return view.getPermutation() ? "transpose" : ""; })
-      .Case<ReshapeOp, StretchOp, FillOp, SizesOp, YieldOp>(
+      .Case<ReshapeOp, StretchOp, FillOp, SizesOp, PartOp, YieldOp>(
           [](auto) { return ""; })
       .Default([](Operation *other) {
         return other->getName().stripDialect().str();
@@ -159,6 +214,8 @@ bool isTuned(KernelOp kernel) {
 }
 
 std::string labelOf(KernelOp kernel) {
+  if (kernel->hasAttr(preparesAttribute))
+    return "prepare weight";
   SmallVector<std::string> words;
   for (Operation &op : *kernel.getBody())
     if (std::string word = wordFor(&op); !word.empty())
@@ -175,26 +232,20 @@ std::string symbolOf(KernelOp kernel, size_t number) {
   return name;
 }
 
-json::Object describeModel(func::FuncOp model, const Target &target,
-                           ArrayRef<cuda::Kernel> compiled) {
-  json::Array dimensions, kernels;
-  WeightAnalysis weights;
-  Lineage lineage(model);
-  MemoryLayout memory(model);
-  for (auto [kernel, number] :
-       llvm::zip(kernelsOf(model), DistinctKernels(model).numbers)) {
-    json::Object described = describeKernel(kernel, weights);
-    Lineage::Sources sources = lineage.sourcesOf(kernel.getOperands());
-    described["reads"] = json::Object{{"kernels", json::Array(sources.kernels)},
-                                      {"inputs", json::Array(sources.inputs)}};
-    described["layout"] =
-        lineage.isChannelsLast(kernel) ? "channels-last" : "row-major";
-    if (std::optional<Place> place = memory.placeOf(kernel.getResult());
-        place && !place->slot)
-      described["offset"] = place->offset.typical();
-    if (!compiled.empty())
-      described["cuda"] = describeCompiled(compiled[number]);
-    kernels.push_back(std::move(described));
+json::Object describeLibrary(ArrayRef<Program> programs,
+                             const WeightBlock &weights,
+                             ArrayRef<KernelCode> code) {
+  func::FuncOp model = programs.front().model();
+  json::Array dimensions, kernels, described;
+  for (auto [number, program] : llvm::enumerate(programs)) {
+    json::Array own = describeKernels(program.model(),
+                                      code.empty() ? nullptr : &code[number]);
+    if (number == 0)
+      kernels = own;
+    described.push_back(json::Object{
+        {"architecture", program.target.architecture()},
+        {"target", describeTarget(program.target, programs)},
+        {"kernels", number == 0 ? json::Array() : differences(own, kernels)}});
   }
   for (const SymInt &dimension : dimensionsOf(model)) {
     const Atom &symbol = *dimension.asAtom();
@@ -212,10 +263,12 @@ json::Object describeModel(func::FuncOp model, const Target &target,
       {"inputs", std::move(inputs)},
       {"outputs", describeTensors(model, model.getResultTypes(), outputName)},
       {"dimensions", std::move(dimensions)},
-      {"target", describeTarget(target)},
+      {"target", describeTarget(programs.front().target, programs)},
+      {"programs", std::move(described)},
       {"kernels", std::move(kernels)},
-      {"memory", json::Object{{"arena_bytes", memory.arenaBytes.typical()},
-                              {"weight_bytes", WeightBlock(model).bytes}}}};
+      {"memory",
+       json::Object{{"arena_bytes", MemoryLayout(model).arenaBytes.typical()},
+                    {"weight_bytes", weights.bytes}}}};
 }
 
 std::string headerFor(func::FuncOp model, StringRef name) {

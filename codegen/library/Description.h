@@ -3,16 +3,18 @@
 
 #pragma once
 
-#include "codegen/cuda/Kernel.h"
+#include "codegen/host/Program.h"
 
 #include "llvm/Support/JSON.h"
 
 namespace kerf {
 
-/// `model` has been scheduled and planned. `compiled` are its distinct kernels,
-/// if they have been compiled for a GPU.
-llvm::json::Object describeModel(func::FuncOp model, const Target &target,
-                                 ArrayRef<cuda::Kernel> compiled = {});
+/// It is of the first program. Under "programs", each has its architecture, its
+/// target, and the fields in which each of its kernels differs. `code` is that
+/// of each program, if it has been generated.
+llvm::json::Object describeLibrary(ArrayRef<Program> programs,
+                                   const WeightBlock &weights,
+                                   ArrayRef<KernelCode> code = {});
 
 /// Beside `tunedAttribute`, marks a kernel whose record has the default
 /// schedule as its winner.

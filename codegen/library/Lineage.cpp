@@ -7,7 +7,7 @@ Lineage::Lineage(func::FuncOp model) : model(model) {
   for (auto [position, kernel] : llvm::enumerate(kernels))
     positions[kernel] = int64_t(position);
   auto link = [&](Operation *call, ArrayRef<StringRef> callees) {
-    ValueRange operands = call->getOperands();
+    ValueRange operands = tensorOperands(call);
     for (StringRef name : callees) {
       Block &body = functionNamed(call, name).front();
       for (auto [inside, outside] : llvm::zip(body.getArguments(), operands))
@@ -40,7 +40,7 @@ Lineage::Sources Lineage::sourcesOf(ValueRange values) {
     else if (positions.contains(op))
       sources.kernels.insert(positions[op]);
     else if (op && !weights.isConstant(value))
-      reached.insert_range(op->getOperands());
+      reached.insert_range(tensorOperands(op));
   }
   return sources;
 }
@@ -48,13 +48,16 @@ Lineage::Sources Lineage::sourcesOf(ValueRange values) {
 /// What a window slides over is channels-last, and so is what comes of it until
 /// its axes are permuted.
 void Lineage::findImages(ArrayRef<KernelOp> kernels) {
-  auto slides = [](Operation *op) {
-    return isa_and_present<ConvOp, WinogradOp, PoolOp>(op);
+  auto slides = [](Operation *op) { return isa_and_present<WindowedOp>(op); };
+  auto isImage = [&](Value value) {
+    auto joined = value.getDefiningOp<JoinOp>();
+    return images.contains(
+        (joined ? joined.getParts().front() : value).getDefiningOp());
   };
   for (KernelOp kernel : kernels) {
     DenseSet<Value> inside;
     for (BlockArgument input : kernel.getBody()->getArguments())
-      if (images.contains(kernel.getOutside(input).getDefiningOp()))
+      if (isImage(kernel.getOutside(input)))
         inside.insert(input);
     for (Operation &op : kernel.getBody()->without_terminator()) {
       auto view = dyn_cast<ViewOp>(op);
@@ -71,7 +74,7 @@ void Lineage::findImages(ArrayRef<KernelOp> kernels) {
           next && slides(next.getAnchor())
               ? dyn_cast<BlockArgument>(next.getAnchor()->getOperand(0))
               : nullptr;
-      return image && next.getOutside(image) == kernel.getResult();
+      return image && next.getOutside(image) == kernel.getResult(0);
     });
     if (feedsWindow || inside.contains(kernel.getBody()->back().getOperand(0)))
       images.insert(kernel);

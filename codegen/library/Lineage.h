@@ -2,8 +2,8 @@
 
 #pragma once
 
+#include "ir/Constants.h"
 #include "ir/Flow.h"
-#include "ir/Folding.h"
 
 #include <set>
 

@@ -68,20 +68,22 @@ Expected<std::string> archiveOf(StringRef object) {
 
 } // namespace
 
-Error writeLibrary(func::FuncOp model, const Target &target,
-                   const LinkOptions &options, PendingFile &library) {
+Error writeLibrary(ArrayRef<Program> programs, const LinkOptions &options,
+                   PendingFile &library) {
+  // What all programs can count on.
+  const Target &target = programs.back().target;
+  WeightBlock block = weightsOf(programs);
   // The shares of the time at which there is LLVM IR, and machine code.
   const double generated = target.gpu ? 0.85 : 0.25,
                emitted = target.gpu ? 0.9 : 0.65;
   llvm::LLVMContext context;
-  KERF_TRY(auto module,
-           generateProgram(model, target, context, options.versions,
-                           options.progress.part(0, generated)));
+  KERF_TRY(auto module, generateLibrary(programs, block, context,
+                                        options.progress.part(0, generated)));
   KERF_CHECK(options.progress(generated));
   KERF_TRY(std::string code,
            emitMachineCode(*module, target, llvm::CodeGenFileType::ObjectFile));
   RuntimeFiles runtime = runtimeFilesFor(target);
-  WeightWriter weights(model, target);
+  WeightWriter weights(block, target);
   Progress rest = options.progress.part(emitted, 1);
 
   if (options.isStatic) {

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "ir/Dialect.h"
+#include "codegen/host/Program.h"
 #include "support/Files.h"
 #include "support/Progress.h"
 #include "target/Target.h"
@@ -14,17 +14,13 @@ struct LinkOptions {
   std::string name;
   /// An archive, of which a program may link several.
   bool isStatic = false;
-  /// The model with other typical sizes. Their kernels run where those are
-  /// nearer.
-  SmallVector<func::FuncOp> versions;
   Progress progress;
   /// What a program that links the shared library looks for as it starts.
   std::string soname;
 };
 
-/// Generates the planned `model`, and links it with its weights and the
-/// runtime.
-Error writeLibrary(func::FuncOp model, const Target &target,
-                   const LinkOptions &options, PendingFile &library);
+/// Generates `programs`, and links them with their weights and the runtime.
+Error writeLibrary(ArrayRef<Program> programs, const LinkOptions &options,
+                   PendingFile &library);
 
 } // namespace kerf

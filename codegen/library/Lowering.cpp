@@ -1,6 +1,8 @@
 #include "codegen/library/Lowering.h"
 
+#include "codegen/cpu/HalfFloats.h"
 #include "codegen/cpu/Polynomials.h"
+#include "ir/Model.h"
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
@@ -68,7 +70,9 @@ machineFor(const Target &target) {
       llvm::Reloc::PIC_));
 }
 
-LogicalResult lower(ModuleOp code) {
+LogicalResult lower(ModuleOp code, const Target &target) {
+  if (target.isX86() && !target.has("f16c"))
+    cpu::expandHalfFloats(code);
   MLIRContext *context = code.getContext();
   // Otherwise a vector's exp would be a call for each lane.
   cpu::expandPolynomials(code);
@@ -102,10 +106,11 @@ void loadCodegenDialects(MLIRContext *context) {
 }
 
 Expected<std::unique_ptr<llvm::Module>>
-translateToLLVM(ModuleOp code, llvm::LLVMContext &context) {
+translateToLLVM(ModuleOp code, const Target &target,
+                llvm::LLVMContext &context) {
   std::unique_ptr<llvm::Module> module;
   KERF_CHECK(expectSuccess(code.getContext(), [&] {
-    if (succeeded(verify(code)) && succeeded(lower(code)))
+    if (succeeded(verify(code)) && succeeded(lower(code, target)))
       module = translateModuleToLLVMIR(code, context, "model");
     return success(module != nullptr);
   }));
@@ -122,6 +127,7 @@ Error optimizeFor(llvm::Module &module, const Target &target) {
       continue;
     function.setDoesNotThrow();
     function.setUWTableKind(llvm::UWTableKind::Async); // For profilers.
+    function.addFnAttr("target-features", machine->getTargetFeatureString());
     function.addFnAttr("tune-cpu", target.cpu);
     function.addFnAttr("prefer-vector-width", vectorBits);
     function.addFnAttr("min-legal-vector-width", vectorBits);

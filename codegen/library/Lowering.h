@@ -13,11 +13,14 @@ namespace kerf {
 void loadCodegenDialects(MLIRContext *context);
 
 Expected<std::unique_ptr<llvm::Module>>
-translateToLLVM(ModuleOp code, llvm::LLVMContext &context);
+translateToLLVM(ModuleOp code, const Target &target,
+                llvm::LLVMContext &context);
 
+/// Also gives each function the target's features, so that one module may come
+/// to hold code for several.
 Error optimizeFor(llvm::Module &module, const Target &target);
 
-/// An object file, or assembly text.
+/// An object file, or assembly text, for any `target` of the functions' triple.
 Expected<std::string> emitMachineCode(llvm::Module &module,
                                       const Target &target,
                                       llvm::CodeGenFileType type);

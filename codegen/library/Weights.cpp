@@ -10,14 +10,13 @@ namespace kerf {
 
 namespace elf = llvm::ELF;
 
-WeightWriter::WeightWriter(func::FuncOp model, const Target &target)
-    : layout(model),
-      machine(target.isX86() ? elf::EM_X86_64 : elf::EM_AARCH64) {
+WeightWriter::WeightWriter(const WeightBlock &block, const Target &target)
+    : block(block), machine(target.isX86() ? elf::EM_X86_64 : elf::EM_AARCH64) {
   // Aligned to huge pages, large weights can be mapped by them.
   constexpr int64_t hugePage = 2 << 20;
-  alignment = layout.bytes >= 16 * hugePage ? hugePage
-              : target.isX86()              ? 4 << 10
-                                            : 64 << 10;
+  alignment = block.bytes >= 16 * hugePage ? hugePage
+              : target.isX86()             ? 4 << 10
+                                           : 64 << 10;
 }
 
 std::string WeightWriter::placeholder() const {
@@ -128,7 +127,7 @@ Error WeightWriter::append(uint64_t start, llvm::raw_ostream &out,
   auto padTo = [&](uint64_t offset) {
     out.write_zeros(start + offset - out.tell());
   };
-  for (auto [weight, offset] : layout.offsets) {
+  for (auto [weight, offset] : block.stored) {
     KERF_CHECK(progress(double(offset) / double(size())));
     KERF_TRY(Literal elements, Evaluator().evaluate(weight));
     padTo(offset);

@@ -9,7 +9,7 @@ namespace kerf {
 
 class WeightWriter {
 public:
-  WeightWriter(func::FuncOp model, const Target &target);
+  WeightWriter(const WeightBlock &block, const Target &target);
 
   static constexpr StringLiteral section = ".weights";
 
@@ -23,12 +23,12 @@ public:
                      llvm::raw_ostream &out, const Progress &progress) const;
 
 private:
-  uint64_t size() const { return std::max<int64_t>(layout.bytes, 1); }
+  uint64_t size() const { return std::max<int64_t>(block.bytes, 1); }
   /// Computes one weight at a time.
   Error append(uint64_t start, llvm::raw_ostream &out,
                const Progress &progress) const;
 
-  WeightBlock layout;
+  const WeightBlock &block;
   uint16_t machine;
   uint64_t alignment;
 };

@@ -3,8 +3,6 @@
 #include "codegen/cpu/generators/Generators.h"
 #include "codegen/cuda/generators/Generators.h"
 
-#include "mlir/IR/AsmState.h"
-
 namespace kerf {
 
 /// From the most specialised to the one that accepts anything.
@@ -17,34 +15,34 @@ static ArrayRef<const Generator *> generatorsFor(const Target &target) {
   return target.gpu ? ArrayRef(ofGpu) : ArrayRef(ofCpu);
 }
 
+static WeightKind kindOf(KernelOp kernel, Value weight,
+                         WeightAnalysis &weights) {
+  SmallVector<Value> sources = inputsBehind(kernel, weight);
+  if (!llvm::all_of(sources,
+                    [&](Value source) { return weights.isConstant(source); }))
+    return WeightKind::Given;
+  if (kernel.getOutside(weight))
+    return WeightKind::Stored;
+  return !sources.empty() && weight.getDefiningOp<MapOp>() ? WeightKind::Widened
+                                                           : WeightKind::None;
+}
+
 Problem Problem::of(KernelOp kernel, const Target &target,
                     WeightAnalysis &weights) {
-  Operation *anchor = kernel.getAnchor();
-  Value rhs = isa_and_present<MatmulOp, ConvOp>(anchor)
-                  ? kernel.getOutside(anchor->getOperand(1))
-                  : Value();
-  bool isWeight = rhs && weights.isWeight(rhs);
-  return {kernel, target, isWeight, isWeight};
+  Problem problem{kernel, target};
+  if (auto product = dyn_cast_if_present<ProductOp>(kernel.getAnchor())) {
+    problem.weight = kindOf(kernel, product.getWeight(), weights);
+    problem.mayPack = problem.mayTransform = problem.weight != WeightKind::None;
+    problem.transformsAtRunTime =
+        problem.weight != WeightKind::Stored ||
+        !elementTypeOf(beforeNarrowing(kernel.getOutside(product.getWeight())))
+             .isF32();
+  }
+  return problem;
 }
 
-static constexpr const char *layoutChoices[] = {
-    Schedule::panel, Schedule::group, Schedule::winograd};
-
-void Problem::pinLayout(Schedule &schedule) const {
-  for (const char *name : layoutChoices)
-    if (layout && schedule.choices.contains(name))
-      schedule.choices[name] = (*layout)[name];
-}
-
-SmallVector<double, 8> formOf(const Schedule &schedule) {
-  SmallVector<double, 8> form;
-  for (int64_t value : llvm::make_second_range(schedule.choices))
-    form.push_back(std::log2(double(value) + 1));
-  return form;
-}
-
-Choice Choice::powersOfTwo(StringRef name, int64_t least, int64_t most) {
-  Choice choice{name, {least}};
+Choice Choice::powersOfTwo(int64_t least, int64_t most) {
+  Choice choice{least};
   while (2 * choice.values.back() <= most)
     choice.values.push_back(2 * choice.values.back());
   return choice;
@@ -67,62 +65,62 @@ const Generator *findGenerator(const Target &target, StringRef name) {
   return nullptr;
 }
 
+void generateBody(KernelEmitter &e, const Target &target) {
+  Schedule schedule = *Schedule::of(e.kernel);
+  findGenerator(target, schedule.generator)->emit(e, schedule, target);
+  e.create<LLVM::ReturnOp>(ValueRange());
+}
+
+static Packing packingOf(const Problem &problem, const Schedule &schedule) {
+  return findGenerator(problem.target, schedule.generator)
+      ->packingFor(problem, schedule);
+}
+
 bool isLegal(const Problem &problem, const Schedule &schedule) {
   const Generator *generator =
       findGenerator(problem.target, schedule.generator);
   if (!generator || !generator->accepts(problem))
     return false;
-  for (const char *name : layoutChoices)
-    if (problem.layout && schedule[name] != (*problem.layout)[name])
-      return false;
-  SmallVector<Choice> choices = generator->choices(problem);
+  auto isOnOffer = [&](const NamedChoice &choice) {
+    auto made = schedule.choices.find(std::string_view(choice.name));
+    return made != schedule.choices.end() &&
+           llvm::is_contained(choice.values, made->second);
+  };
+  SmallVector<NamedChoice> choices = generator->choices(problem);
   return choices.size() == schedule.choices.size() &&
-         llvm::all_of(choices,
-                      [&](const Choice &choice) {
-                        return schedule.choices.contains(
-                                   std::string_view(choice.name)) &&
-                               llvm::is_contained(choice.values,
-                                                  schedule[choice.name]);
-                      }) &&
-         generator->allows(problem, schedule);
+         llvm::all_of(choices, isOnOffer) &&
+         generator->allows(problem, schedule) &&
+         (!problem.packing || packingOf(problem, schedule) == problem.packing);
 }
 
 SmallVector<Schedule> suggestSchedules(const Problem &problem) {
   SmallVector<Schedule> preferred, others;
   ArrayRef<const Generator *> generators = generatorsFor(problem.target);
+  // A weight that is packed already was packed for the generator that reads it.
+  bool isPacked = problem.packing && problem.packing->width > 0;
   for (const Generator *generator : generators) {
     if (!generator->accepts(problem))
       continue;
-    bool wins = preferred.empty() && generator->isPreferred(problem);
+    bool wins =
+        preferred.empty() && (isPacked || generator->isPreferred(problem));
     // Plain loops stand no chance against a generator that wants the kernel.
-    if (wins || generator != generators.back())
-      llvm::append_range(wins ? preferred : others,
-                         generator->suggest(problem));
+    if (!wins && generator == generators.back())
+      continue;
+    for (const Schedule &schedule : generator->suggest(problem))
+      if (!problem.packing || isLegal(problem, schedule))
+        (wins ? preferred : others).push_back(schedule);
   }
   llvm::append_range(preferred, others);
-  if (!problem.layout)
-    return preferred;
-  for (Schedule &schedule : preferred) {
-    int64_t width = schedule[Schedule::panel];
-    problem.pinLayout(schedule);
-    if (schedule[Schedule::panel] != width)
-      schedule = findGenerator(problem.target, schedule.generator)
-                     ->adjust(problem, schedule, Schedule::panel);
-  }
-  llvm::erase_if(preferred, [&](const Schedule &schedule) {
-    return !isLegal(problem, schedule);
-  });
-  preferred.push_back(*problem.layout);
   return preferred;
 }
 
-Schedule drawSchedule(const Generator &generator, ArrayRef<Choice> choices,
-                      const Problem &problem, std::mt19937 &random) {
+Schedule drawSchedule(const Generator &generator, ArrayRef<NamedChoice> choices,
+                      std::mt19937 &random) {
   Schedule schedule{generator.name().str()};
-  for (const Choice &choice : choices)
+  for (const NamedChoice &choice : choices)
     schedule.choices[choice.name.str()] =
         choice.values[random() % choice.values.size()];
-  problem.pinLayout(schedule);
+
   return schedule;
 }
 
@@ -132,9 +130,9 @@ Schedule randomSchedule(const Problem &problem, std::mt19937 &random) {
   suggestions.push_back(plainSchedule(problem.target));
   const Generator &generator = *findGenerator(
       problem.target, suggestions[random() % suggestions.size()].generator);
-  SmallVector<Choice> choices = generator.choices(problem);
+  SmallVector<NamedChoice> choices = generator.choices(problem);
   for (int attempt = 0; attempt < attempts; ++attempt)
-    if (Schedule schedule = drawSchedule(generator, choices, problem, random);
+    if (Schedule schedule = drawSchedule(generator, choices, random);
         isLegal(problem, schedule))
       return schedule;
   return suggestions.front();
@@ -144,29 +142,51 @@ Schedule plainSchedule(const Target &target) {
   return target.gpu ? cuda::scalarThreads() : cpu::scalarLoops();
 }
 
-std::string signatureOf(KernelOp kernel) {
-  AsmState state(kernel, OpPrintingFlags().useLocalScope().assumeVerified());
-  std::string text;
-  llvm::raw_string_ostream stream(text);
-  llvm::interleaveComma(kernel.getOperandTypes(), stream);
-  for (Operation &op : *kernel.getBody())
-    op.print(stream << '\n', state);
-  return text;
+void applySchedule(KernelOp kernel, const Problem &problem,
+                   const Schedule &schedule) {
+  kernel.setSchedule(schedule.str());
+  auto [width, group, winograd] = packingOf(problem, schedule);
+  kernel.setPackingAttr(
+      width ? PackingAttr::get(kernel.getContext(), width, group, winograd)
+            : nullptr);
 }
 
-DistinctKernels::DistinctKernels(func::FuncOp model) {
-  llvm::StringMap<size_t> seen;
-  for (KernelOp kernel : kernelsOf(model)) {
-    std::string key =
-        kernel.getSchedule().value_or("").str() + signatureOf(kernel);
-    for (Operation &op : *kernel.getBody())
-      if (isa<GatherOp, ScatterOp>(op)) // Its errors name its node.
-        key += sourceNodeOf(&op);
-    auto [entry, isNew] = seen.try_emplace(key, kernels.size());
-    if (isNew)
-      kernels.push_back(kernel);
-    numbers.push_back(entry->second);
-  }
+/// The estimated time of the default schedule; 0 if there is no model of it.
+static double defaultCycles(const Problem &problem) {
+  Schedule schedule = suggestSchedules(problem).front();
+  return findGenerator(problem.target, schedule.generator)
+      ->costModel(problem)(schedule)
+      .cycles;
+}
+
+Packing sharedPacking(ArrayRef<Problem> problems) {
+  auto wishes = llvm::map_to_vector(problems, [](const Problem &problem) {
+    return packingOf(problem, suggestSchedules(problem).front());
+  });
+  if (llvm::all_equal(wishes) || wishes.front().width == 0 ||
+      problems.front().target.gpu)
+    return wishes.front();
+
+  // A tile may span several strips, so one vector of the widest target suits
+  // all. A group suits those that have instructions for it or for a larger one.
+  Packing shared{problems.front().target.lanes(), wishes.front().group};
+  for (const Packing &wish : wishes)
+    shared.group =
+        wish.width ? std::min(shared.group, wish.group) : shared.group;
+
+  // Of the algorithms that some target wants, the one that costs any least.
+  auto worstSlowdown = [&](const Packing &wish) {
+    double worst = 1;
+    for (Problem problem : problems) {
+      double alone = defaultCycles(problem);
+      problem.packing = {shared.width, wish.winograd ? 1 : shared.group,
+                         wish.winograd};
+      worst = std::max(worst, alone > 0 ? defaultCycles(problem) / alone : 1);
+    }
+    return worst;
+  };
+  shared.winograd = std::ranges::min(wishes, {}, worstSlowdown).winograd;
+  return shared;
 }
 
 } // namespace kerf

@@ -4,9 +4,10 @@
 #pragma once
 
 #include "codegen/emit/KernelEmitter.h"
+#include "codegen/schedule/Schedule.h"
+#include "codegen/schedule/Signature.h"
+#include "ir/Constants.h"
 #include "ir/Flow.h"
-#include "ir/Folding.h"
-#include "ir/Schedule.h"
 #include "target/Target.h"
 
 #include <random>
@@ -17,35 +18,61 @@ namespace kerf {
 /// schedule mean, or perform, differently.
 inline constexpr int64_t generatorVersion = 2;
 
+/// The form of a product's weight in memory, as `#kerf.packing` has it.
+struct Packing {
+  /// 0 if the weight stays as it is.
+  int64_t width = 0;
+  int64_t group = 1, winograd = 0;
+  bool operator==(const Packing &) const = default;
+};
+
+/// Where the weight of a product comes from, which decides what preparing it
+/// costs.
+enum class WeightKind : uint8_t {
+  None,    // There is no product, or nothing in memory that could be packed.
+  Stored,  // A constant, which is prepared as the library is written.
+  Widened, // Computed from narrower constants. They are packed, but stay
+           // narrow.
+  Given,   // Not constant, so a kernel prepares it in each run.
+};
+
 /// A kernel that needs a schedule, and what may be assumed of it.
 struct Problem {
   KernelOp kernel;
   Target target;
-  /// Whether the anchor's second operand is a weight that passes may repack,
-  /// and that they may transform.
+  WeightKind weight = WeightKind::None;
+  /// Whether Winograd's transform of the weight would be made in each run.
+  bool transformsAtRunTime = false;
+  /// Whether the weight may be packed, and transformed.
   bool mayPack = false, mayTransform = false;
-  /// If there is one, the weight is laid out for this schedule already.
-  std::optional<Schedule> layout;
+  /// If there is one, other code shares the weight, which has this form.
+  std::optional<Packing> packing;
 
-  /// Makes those choices of `schedule` that `layout` leaves no room for.
-  void pinLayout(Schedule &schedule) const;
-  /// Allows both wherever `weights` finds a weight.
+  /// Allows both for any weight.
   static Problem of(KernelOp kernel, const Target &target,
                     WeightAnalysis &weights);
   Operation *anchor() const { return KernelOp(kernel).getAnchor(); }
 };
 
+/// The values that one choice may take. Neighbours behave alike, which a search
+/// may rely on. With none, the choice is not on offer.
 struct Choice {
-  StringRef name;
-  /// Neighbours behave alike, which a search may rely on.
-  SmallVector<int64_t> values;
-
+  Choice() = default;
+  Choice(std::initializer_list<int64_t> values) : values(values) {}
+  explicit Choice(ArrayRef<int64_t> values) : values(values) {}
   /// The powers of two from `least` to `most`; at least the first.
-  static Choice powersOfTwo(StringRef name, int64_t least, int64_t most);
+  static Choice powersOfTwo(int64_t least, int64_t most);
+
   /// The largest value that is at most `limit`; else the first.
   int64_t atMost(int64_t limit) const;
   /// The smallest value that is at least `limit`; else the last.
   int64_t atLeast(int64_t limit) const;
+
+  SmallVector<int64_t> values;
+};
+
+struct NamedChoice : Choice {
+  StringRef name;
 };
 
 struct Estimate {
@@ -54,78 +81,58 @@ struct Estimate {
   /// The loop nest at typical sizes, in doublings. Schedules of one form are
   /// the same there, and those of near forms behave alike.
   SmallVector<double, 8> form;
+  /// Tells apart the algorithms of one generator, whose times have no common
+  /// error.
+  int64_t algorithm = 0;
 };
 using CostModel = std::function<Estimate(const Schedule &)>;
 
-/// The form of a schedule whose choices all count.
-SmallVector<double, 8> formOf(const Schedule &schedule);
-
+/// A generator as searches see it. To write one, see TypedGenerator.h, which
+/// also says what each of these functions is for.
 class Generator {
 public:
   virtual ~Generator() = default;
 
   virtual StringRef name() const = 0;
   virtual bool accepts(const Problem &problem) const = 0;
-  /// Whether it is likely to beat the less specialised generators.
-  virtual bool isPreferred(const Problem &) const { return true; }
-  virtual SmallVector<Choice> choices(const Problem &problem) const = 0;
-  /// Whether values that are each on offer also go together.
-  virtual bool allows(const Problem &, const Schedule &) const { return true; }
-  /// Brings the other choices in line after the one named was changed.
-  virtual Schedule adjust(const Problem &, Schedule schedule, StringRef) const {
-    return schedule;
-  }
-  /// A good schedule, from reasoning alone. The first is the best guess; others
-  /// are different starting points for a search.
+  virtual bool isPreferred(const Problem &problem) const = 0;
+  virtual SmallVector<NamedChoice> choices(const Problem &problem) const = 0;
+  virtual bool allows(const Problem &problem,
+                      const Schedule &schedule) const = 0;
+  virtual Schedule adjust(const Problem &problem, const Schedule &changed,
+                          const Schedule &before) const = 0;
   virtual SmallVector<Schedule> suggest(const Problem &problem) const = 0;
-  /// For the tuner, which calls it thousands of times.
-  virtual CostModel costModel(const Problem &) const {
-    return
-        [](const Schedule &schedule) { return Estimate{0, formOf(schedule)}; };
-  }
+  virtual CostModel costModel(const Problem &problem) const = 0;
+  virtual Packing packingFor(const Problem &problem,
+                             const Schedule &schedule) const = 0;
+  /// `e` is the kind of emitter that the generator's target has.
+  virtual void emit(KernelEmitter &e, const Schedule &schedule,
+                    const Target &target) const = 0;
 };
 
 /// Null if `target` has none of that name.
 const Generator *findGenerator(const Target &target, StringRef name);
-
-/// All generators of a target emit through one kind of emitter.
-template <typename TargetEmitter> class GeneratorFor : public Generator {
-public:
-  /// Emits the whole body of the kernel, which has a legal schedule.
-  static void generate(TargetEmitter &e, const Target &target) {
-    Schedule schedule = *Schedule::of(e.kernel);
-    static_cast<const GeneratorFor *>(findGenerator(target, schedule.generator))
-        ->emit(e, schedule, target);
-    e.template create<LLVM::ReturnOp>(ValueRange());
-  }
-
-private:
-  virtual void emit(TargetEmitter &e, const Schedule &schedule,
-                    const Target &target) const = 0;
-};
+/// Emits the whole body of the kernel, which has a legal schedule.
+void generateBody(KernelEmitter &e, const Target &target);
 
 bool isLegal(const Problem &problem, const Schedule &schedule);
 /// The default schedule, and then other starting points for a search.
 SmallVector<Schedule> suggestSchedules(const Problem &problem);
 /// Draws each choice evenly. The result need not be legal.
-Schedule drawSchedule(const Generator &generator, ArrayRef<Choice> choices,
-                      const Problem &problem, std::mt19937 &random);
+Schedule drawSchedule(const Generator &generator, ArrayRef<NamedChoice> choices,
+                      std::mt19937 &random);
 /// A legal schedule of any generator.
 Schedule randomSchedule(const Problem &problem, std::mt19937 &random);
 /// Scalar loops, which compile any kernel.
 Schedule plainSchedule(const Target &target);
 
-/// Text that is the same for two kernels just if their code can be.
-std::string signatureOf(KernelOp kernel);
+/// Gives `kernel`, which is the problem's or a copy of it, a legal `schedule`
+/// and the packing that this needs.
+void applySchedule(KernelOp kernel, const Problem &problem,
+                   const Schedule &schedule);
 
-/// The kernels of a scheduled model. Those that differ only in their buffers
-/// share their code.
-struct DistinctKernels {
-  explicit DistinctKernels(func::FuncOp model);
-
-  SmallVector<KernelOp> kernels;
-  /// For each kernel of the model, the one of `kernels` that stands for it.
-  SmallVector<size_t> numbers;
-};
+/// One form of the weight for `problems`, which are one kernel on several
+/// targets.
+Packing sharedPacking(ArrayRef<Problem> problems);
 
 } // namespace kerf

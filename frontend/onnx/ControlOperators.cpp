@@ -2,7 +2,7 @@
 
 #include "frontend/onnx/Operators.h"
 
-#include "ir/Folding.h"
+#include "ir/Constants.h"
 
 namespace kerf {
 namespace {

@@ -15,27 +15,29 @@ constexpr int64_t oldestOpset = 7, newestOpset = 29;
 /// leading dimension is taken to be a batch, and scheduled for 1.
 constexpr int64_t typicalLength = 128;
 
-/// Calls `visit` on the nodes of `graph`, of their subgraphs and of the
-/// functions that they call.
-void forEachOperator(const onnx::Model &model, const onnx::Graph &graph,
+/// Calls `visit` on `node`, or on the nodes of the function that it calls, and
+/// on those of its subgraphs.
+void forEachOperator(const onnx::Model &model, const onnx::Node &node,
                      DenseSet<const onnx::Function *> &seen,
                      function_ref<void(const onnx::Node &)> visit) {
-  for (const onnx::Node &node : graph.nodes) {
-    const onnx::Function *function = model.functionFor(node);
-    if (!function)
-      visit(node);
-    else if (seen.insert(function).second)
-      forEachOperator(model, function->body, seen, visit);
-    for (const onnx::Attribute &attribute : node.attributes)
-      if (attribute.graph)
-        forEachOperator(model, *attribute.graph, seen, visit);
-  }
+  auto visitAll = [&](const onnx::Graph &graph) {
+    for (const onnx::Node &inner : graph.nodes)
+      forEachOperator(model, inner, seen, visit);
+  };
+  const onnx::Function *function = model.functionFor(node);
+  if (!function)
+    visit(node);
+  else if (seen.insert(function).second)
+    visitAll(function->body);
+  for (const onnx::Attribute &attribute : node.attributes)
+    if (attribute.graph)
+      visitAll(*attribute.graph);
 }
 
-Error refuseUnsupported(const onnx::Model &model) {
+Error refuseUnsupported(const onnx::Model &model, const ModelPart &part) {
   constexpr size_t nodesShown = 5;
   std::string list;
-  for (const auto &[name, nodes] : unsupportedOperators(model)) {
+  for (const auto &[name, nodes] : unsupportedAmong(model, part.nodes)) {
     list +=
         formatText("\n  {}, in '{}'", name,
                    llvm::join(ArrayRef(nodes).take_front(nodesShown), "', '"));
@@ -72,13 +74,13 @@ struct Findings {
 };
 
 /// The C API takes these names as strings, and tells inputs apart by them.
-Error checkInterface(const onnx::Model &model) {
-  std::vector<onnx::ValueInfo> values = callerInputs(model);
+Error checkInterface(const ModelPart &part) {
+  std::vector<onnx::ValueInfo> values = part.inputs;
   DenseSet<StringRef> seen;
   for (const onnx::ValueInfo &input : values)
     if (!seen.insert(input.name).second)
       return makeError("two inputs are called '{}'", input.name);
-  llvm::append_range(values, model.graph.outputs);
+  llvm::append_range(values, part.outputs);
   if (std::ssize(values) > limits::maxInputsAndOutputs)
     return makeError(
         "the model has {} inputs and outputs, but may have at most {}",
@@ -102,9 +104,9 @@ public:
            const Findings &findings, ModuleOp module)
       : model(model), options(options), context(module.getContext()),
         graph(OpBuilder::atBlockEnd(module.getBody()), module.getLoc()),
-        session{model, graph, DenseMap<Value, Quantized>(),
-                limits::Budget(options.maxOperations)},
-        scope(session, model.graph, model.opset) {
+        session{model, graph,
+                limits::Budget(
+                    options.maxOperations.value_or(limits::maxOperations))} {
     graph.admit = [this](Operation *op) { return session.budget.admit(op); };
     graph.rigid = findings.rigid;
     session.namesLargeSizes = findings.namesLargeSizes;
@@ -114,20 +116,78 @@ public:
 
   Error run() {
     KERF_CHECK(checkOpsets(model));
-    KERF_CHECK(refuseUnsupported(model));
-    KERF_CHECK(checkInterface(model));
     function = func::FuncOp::create(graph.ops, graph.location, "main",
                                     graph.ops.getFunctionType({}, {}));
     graph.ops.setInsertionPointToEnd(function.addEntryBlock());
-
-    for (const onnx::ValueInfo &input : callerInputs(model))
-      KERF_CHECK(within(formatText("input '{}'", input.name), addInput(input)));
-    if (!options.allowsUnusedNames)
-      KERF_CHECK(checkOptionsApply());
-    return addOutputs();
+    KERF_TRY(ModelPart part, partBetween(model, options.from, options.to));
+    KERF_CHECK(refuseUnsupported(model, part));
+    KERF_CHECK(checkInterface(part));
+    Scope scope(session, model.graph, model.opset);
+    KERF_CHECK(part.given.empty() ? addArguments(scope, part)
+                                  : addCut(scope, part));
+    KERF_CHECK(checkOptionsApply(part));
+    return addOutputs(scope, part);
   }
 
 private:
+  Value argumentFor(StringRef name, TensorType type) {
+    Value &argument = arguments[name];
+    if (!argument)
+      argument = function.front().addArgument(type, graph.location);
+    return argument;
+  }
+
+  Error addArguments(Scope &scope, const ModelPart &part) {
+    for (const onnx::ValueInfo &input : part.inputs)
+      KERF_CHECK(within(formatText("input '{}'", input.name),
+                        addInput(scope, input, [&](TensorType type) {
+                          return argumentFor(input.name, type);
+                        })));
+    return Error::success();
+  }
+
+  /// Imports what comes before `part`, which gives the types of the values at
+  /// the cut, and marks all that `part` takes.
+  Error addCut(Scope &scope, const ModelPart &part) {
+    KERF_TRY(ModelPart earlier, partBetween(model, {}, options.from));
+    KERF_CHECK(refuseUnsupported(model, earlier));
+    Scope before(session, model.graph, model.opset);
+    KERF_CHECK(addArguments(before, earlier));
+    KERF_TRY(Outputs values, before.run(earlier.outputs));
+    dimensions.clear();
+    for (StringRef name : options.from)
+      scope.cutAt(name);
+
+    auto mark = [&](const onnx::ValueInfo &input, Value source) {
+      return within(formatText("input '{}'", input.name),
+                    addInput(scope, input, [&](TensorType type) -> Value {
+                      return CutOp::create(
+                          graph.ops, graph.location, type, input.name,
+                          source ? source : argumentFor(input.name, type),
+                          options.channelsLast.contains(input.name.str()));
+                    }));
+    };
+    for (auto [given, value] : llvm::zip(part.given, values))
+      KERF_CHECK(value.tensor
+                     ? mark(declarationOf(given.name, value.tensor.type()),
+                            value.tensor.value())
+                     : mark(given, {}));
+    for (const onnx::ValueInfo &input : part.inputs)
+      KERF_CHECK(mark(input, {}));
+    return Error::success();
+  }
+
+  /// An extent that is a formula becomes a dimension of its own, with no name.
+  onnx::ValueInfo declarationOf(StringRef name, TensorType type) {
+    std::vector<onnx::Dimension> shape;
+    for (const SymInt &extent : type.getShape())
+      shape.push_back({extent.constant().value_or(-1),
+                       extent.asAtom() && !isLate(extent)
+                           ? model.own(extent.asAtom()->name)
+                           : ""});
+    return {name, dtypeCode(type.getElementType()), shape};
+  }
+
   SymInt extentOf(const onnx::ValueInfo &input, size_t axis,
                   const onnx::Dimension &dimension) {
     if (dimension.size >= 0)
@@ -145,7 +205,10 @@ private:
         .first->second;
   }
 
-  Error addInput(const onnx::ValueInfo &input) {
+  /// Defines `input` in `scope`, as what `declare` gives for its type, unless
+  /// it is a constant.
+  Error addInput(Scope &scope, const onnx::ValueInfo &input,
+                 function_ref<Value(TensorType)> declare) {
     if (input.dataType == 0)
       return makeError("only tensors are supported");
     KERF_TRY(Type element, onnx::elementType(input.dataType, context));
@@ -158,22 +221,20 @@ private:
     graph.location = NameLoc::get(StringAttr::get(context, input.name));
     if (auto constant = options.constants.find(input.name.str());
         constant != options.constants.end())
-      return addConstantInput(input.name, TensorType::get(element, shape),
-                              constant->second);
+      return addConstantInput(
+          scope, input.name, TensorType::get(element, shape), constant->second);
 
     bool isChannelsLast = options.channelsLast.contains(input.name.str());
     if (isChannelsLast && shape.size() != 4)
       return makeError("has shape {}, but nhwc needs 4 axes", toString(shape));
     if (isChannelsLast)
       shape = select(shape, {0, 2, 3, 1});
-    Tensor tensor = graph(function.front().addArgument(
-        TensorType::get(element, shape), graph.location));
-    argumentNames.push_back(named(input.name));
+    Tensor tensor = graph(declare(TensorType::get(element, shape)));
     scope.define(input.name, isChannelsLast ? moveAxis(tensor, -1, 1) : tensor);
     return graph.takeError();
   }
 
-  Error addConstantInput(StringRef name, TensorType type,
+  Error addConstantInput(Scope &scope, StringRef name, TensorType type,
                          const Literal &value) {
     bool fits = value.elementType() == type.getElementType() &&
                 std::ssize(value.shape()) == type.getRank();
@@ -188,15 +249,16 @@ private:
   }
 
   /// A mistyped name must not pass unnoticed.
-  Error checkOptionsApply() {
+  Error checkOptionsApply(const ModelPart &part) {
     auto check = [](StringRef what, const auto &given,
                     const auto &known) -> Error {
       for (const std::string &name : given)
         KERF_CHECK(checkName(what, name, known));
       return Error::success();
     };
-    auto inputs = llvm::map_to_vector(callerInputs(model),
-                                      [](auto input) { return input.name; });
+    auto inputs = llvm::map_to_vector(
+        llvm::concat<const onnx::ValueInfo>(part.given, part.inputs),
+        [](const auto &input) { return input.name; });
     KERF_CHECK(check("symbolic dimension",
                      llvm::make_first_range(options.dimensions),
                      llvm::to_vector(llvm::make_first_range(dimensions))));
@@ -205,11 +267,11 @@ private:
     return check("input", options.channelsLast, inputs);
   }
 
-  Error addOutputs() {
+  Error addOutputs(Scope &scope, const ModelPart &part) {
     SmallVector<Value> results;
     SmallVector<DictionaryAttr> resultNames;
-    KERF_TRY(Outputs items, scope.run());
-    for (auto [output, item] : llvm::zip(model.graph.outputs, items)) {
+    KERF_TRY(Outputs items, scope.run(part.outputs));
+    for (auto [output, item] : llvm::zip(part.outputs, items)) {
       if (item.isSequence())
         return makeError(
             "output '{}' is a sequence; only tensors are supported",
@@ -220,13 +282,18 @@ private:
     func::ReturnOp::create(graph.ops, graph.ops.getUnknownLoc(), results);
     function.setType(graph.ops.getFunctionType(
         function.front().getArgumentTypes(), ValueRange(results)));
-    function.setAllArgAttrs(argumentNames);
+    function.setAllArgAttrs(llvm::map_to_vector(
+        arguments.keys(), [&](StringRef name) { return attributesOf(name); }));
     function.setAllResultAttrs(resultNames);
-    for (unsigned position : llvm::seq(function.getNumArguments()))
-      if (options.channelsLast.contains(inputName(function, position)))
-        function.setArgAttr(position, channelsLastAttribute,
-                            UnitAttr::get(context));
+
     return Error::success();
+  }
+
+  DictionaryAttr attributesOf(StringRef input) {
+    NamedAttrList attributes(named(input));
+    if (options.channelsLast.contains(input.str()))
+      attributes.set(channelsLastAttribute, UnitAttr::get(context));
+    return attributes.getDictionary(context);
   }
 
   DictionaryAttr named(StringRef name) {
@@ -239,40 +306,23 @@ private:
   MLIRContext *context;
   GraphBuilder graph;
   Session session;
-  Scope scope;
   func::FuncOp function;
-  SmallVector<DictionaryAttr> argumentNames;
+  llvm::MapVector<StringRef, Value> arguments;
   std::map<std::string, SymInt> dimensions;
 };
 
 } // namespace
 
 std::map<std::string, std::vector<std::string>>
-unsupportedOperators(const onnx::Model &model) {
+unsupportedAmong(const onnx::Model &model, ArrayRef<const onnx::Node *> nodes) {
   std::map<std::string, std::vector<std::string>> unsupported;
   DenseSet<const onnx::Function *> seen;
-  forEachOperator(model, model.graph, seen, [&](const onnx::Node &node) {
-    if (!operatorTable().contains(qualifiedName(node)))
-      unsupported[qualifiedName(node)].push_back(node.label().str());
-  });
+  for (const onnx::Node *root : nodes)
+    forEachOperator(model, *root, seen, [&](const onnx::Node &node) {
+      if (!operatorTable().contains(qualifiedName(node)))
+        unsupported[qualifiedName(node)].push_back(node.label().str());
+    });
   return unsupported;
-}
-
-std::vector<std::string> supportedOperators() {
-  auto keys = operatorTable().keys();
-  std::vector<std::string> names(keys.begin(), keys.end());
-  llvm::sort(names);
-  return names;
-}
-
-std::vector<onnx::ValueInfo> callerInputs(const onnx::Model &model) {
-  DenseSet<StringRef> initialized;
-  for (const onnx::Tensor &tensor : model.graph.initializers)
-    initialized.insert(tensor.name);
-  std::vector<onnx::ValueInfo> inputs = model.graph.inputs;
-  std::erase_if(inputs,
-                [&](auto &input) { return initialized.contains(input.name); });
-  return inputs;
 }
 
 Expected<OwningOpRef<ModuleOp>> importModel(onnx::Model &model,
@@ -293,7 +343,7 @@ Expected<OwningOpRef<ModuleOp>> importModel(onnx::Model &model,
       llvm::consumeError(std::move(error));
       continue;
     }
-    auto rigid = findRigidExtents(*module->getOps<func::FuncOp>().begin());
+    auto rigid = findRigidExtents(modelIn(*module));
     if (rigid.empty() || round >= maxRounds)
       return module;
     findings.rigid.append(rigid);

@@ -1,6 +1,6 @@
 #include "frontend/onnx/Limits.h"
 
-#include "ir/Folding.h"
+#include "ir/Constants.h"
 
 namespace kerf::limits {
 namespace {
@@ -59,7 +59,7 @@ bool fitsIn(const SymInt &formula, int64_t &room) {
 
 Error checkFormulas(Operation *op) {
   Shape formulas(shapeOf(op->getResult(0)));
-  for (Value operand : op->getOperands()) // Folding made these.
+  for (Value operand : tensorOperands(op)) // Folding made these.
     if (auto sizes = operand.getDefiningOp<SizesOp>())
       llvm::append_range(formulas, sizes.getValues());
   for (NamedAttribute attribute : op->getAttrDictionary())
@@ -109,15 +109,15 @@ Error Budget::checkFolding(Operation *op) const {
   auto elementsOf = [](Value value) {
     return typeOf(value).getNumElements().typical();
   };
-  for (Value operand : op->getOperands())
+  for (Value operand : tensorOperands(op))
     largest = elementsOf(operand) > elementsOf(largest) ? operand : largest;
   int64_t limit = std::max(maxComputedConstant, maxGrowth * largestWeight);
-  double work = isAnchor(op) ? double(elementsOf(result)) *
-                                   double(workPerElement(op).typical())
-                             : 0;
+  double work = isa<AnchorOp>(op) ? double(elementsOf(result)) *
+                                        double(workPerElement(op).typical())
+                                  : 0;
   // What is no weight, such as a fill or a broadcast, is never held in memory.
   bool foldsToFill = isa<ViewOp, ReshapeOp, MapOp>(op) &&
-                     llvm::all_of(op->getOperands(), [](Value operand) {
+                     llvm::all_of(tensorOperands(op), [](Value operand) {
                        return operand.getDefiningOp<FillOp>();
                      });
   if ((elementsOf(largest) <= limit && work <= maxFoldingWork) || foldsToFill ||

@@ -1,32 +1,12 @@
 // Matrix products.
 
+#include "frontend/formulas/Einsum.h"
 #include "frontend/onnx/Operators.h"
 
-#include "ir/Folding.h"
+#include "ir/Constants.h"
 
 namespace kerf {
 namespace {
-
-/// The product of inputs 0 and 1, after swapping the last two axes of each that
-/// is to `flip`.
-Tensor multiply(Node &n, std::array<bool, 2> flip) {
-  auto arranged = [&](size_t input, Tensor x) {
-    return flip[input] && x.rank() > 1 ? moveAxis(x, -1, -2) : x;
-  };
-  std::array<std::optional<Quantized>, 2> factors{n.quantized(0),
-                                                  n.quantized(1)};
-  for (auto [input, x] : llvm::enumerate(factors))
-    for (Tensor Quantized::*part :
-         {&Quantized::values, &Quantized::scale, &Quantized::zero})
-      if (x && flip[input])
-        *x.*part = arranged(
-            input, (*x.*part).rank() == 1 ? unsqueeze(*x.*part, 0) : *x.*part);
-  auto [a, b] = factors;
-  if (n[0].rank() < 2 || n[1].rank() < 2 || !isEvenAlong(a, -1) ||
-      !isEvenAlong(b, -2) || !fitsInt32(a->values.extent(-1)))
-    return matmul(arranged(0, n[0]), arranged(1, n[1]));
-  return rescale(integerMatmul(*a, *b), a->scale, b->scale, n[0].elementType());
-}
 
 Tensor importGemm(Node &n) {
   if (n[1].rank() != 2)
@@ -41,9 +21,12 @@ Tensor importGemm(Node &n) {
     x = alpha == 1 && beta == 1 ? x : widen(x);
     return by == 1 ? x : x * by;
   };
-  Tensor y = scaled(
-      multiply(n, {n.integer("transA", 0) != 0, n.integer("transB", 0) != 0}),
-      alpha);
+  auto factor = [&](size_t input, StringRef flag) {
+    return n.integer(flag, 0) && n[input].rank() > 1
+               ? moveAxis(n[input], -1, -2)
+               : n[input];
+  };
+  Tensor y = scaled(matmul(factor(0, "transA"), factor(1, "transB")), alpha);
   if (n.optional(2) && beta != 0)
     y = y + broadcastTo(scaled(n[2], beta), y.shape());
   return isNarrowFloat(type) ? relabel(y, type) : y;
@@ -66,8 +49,11 @@ Tensor importGroupedMatMul(Node &n) {
 } // namespace
 
 void addMatrixOperators(OperatorTable &table) {
-  table["MatMul"] = [](Node &n) { return multiply(n, {false, false}); };
+  table["MatMul"] = [](Node &n) { return matmul(n[0], n[1]); };
   table["Gemm"] = importGemm;
+  table["Einsum"] = [](Node &n) {
+    return einsum(n.text("equation", "").str(), n.inputs());
+  };
   table["GroupedMatMul"] = importGroupedMatMul;
 }
 

@@ -1,6 +1,6 @@
 #include "frontend/onnx/Scope.h"
 
-#include "ir/Folding.h"
+#include "ir/Constants.h"
 
 namespace kerf {
 
@@ -57,17 +57,6 @@ bool Node::ask(const SymInt &condition) {
   return inquiry.mayAsk;
 }
 
-std::optional<Quantized> Node::quantized(size_t input) {
-  auto found = scope.session.dequantized.find((*this)[input].value());
-  return found == scope.session.dequantized.end()
-             ? std::nullopt
-             : std::optional(found->second);
-}
-
-void Node::noteDequantized(Tensor result, const Quantized &source) {
-  scope.session.dequantized[result.value()] = source;
-}
-
 Tensor Node::operator[](size_t input) {
   Tensor tensor = optional(input);
   return tensor ? tensor : graph.fail("input {} is missing", input);
@@ -94,7 +83,7 @@ static Shape integersOf(Tensor x, bool clamps) {
   if (count && *count <= maxPieces &&
       (isa_and_present<ReshapeOp>(op) ||
        (isa_and_present<ConcatOp>(op) && cast<ConcatOp>(op).getAxis() == 0))) {
-    for (Value part : op->getOperands())
+    for (Value part : tensorOperands(op))
       all.append(integersOf(graph(part), clamps));
     return all;
   }

@@ -1,19 +1,10 @@
 // Norms and softmax.
 
+#include "frontend/formulas/Norms.h"
 #include "frontend/onnx/Operators.h"
 
 namespace kerf {
 namespace {
-
-/// Shapes `parameter` to broadcast along axis 1 of `x`.
-Tensor perChannel(Tensor parameter, Tensor x) {
-  Shape ones(std::max<int64_t>(x.rank() - 2, 0), 1);
-  return reshape(parameter, join(parameter.extent(0), ones));
-}
-
-Axes axesFrom(Tensor x, int64_t axis) {
-  return axisRange(x.axis(axis), x.rank());
-}
 
 double epsilon(Node &n) {
   n.ignore({"stash_type"}); // Statistics are never narrower than f32.
@@ -27,13 +18,7 @@ Tensor importBatchNorm(Node &n) {
       !n.integer("spatial", 1))
     return n.graph.fail(
         "only inference, with one mean a channel, is supported");
-  // The parameters may have other types than the input.
-  auto parameter = [&](size_t input) {
-    return convert(n[input], n[0].elementType());
-  };
-  Tensor scale = parameter(1) / sqrt(parameter(4) + epsilon(n)),
-         shift = parameter(2) - parameter(3) * scale;
-  return n[0] * perChannel(scale, n[0]) + perChannel(shift, n[0]);
+  return batchNorm(n[0], n[1], n[2], n[3], n[4], epsilon(n));
 }
 
 Outputs importLayerNorm(Node &n) {
@@ -41,8 +26,7 @@ Outputs importLayerNorm(Node &n) {
   Tensor y = normalize(n[0], axes, epsilon(n)) * n[1];
   Outputs outputs = n.optional(2) ? y + n[2] : y;
   if (n.outputCount() > 1) {
-    Tensor x = widen(n[0]), center = mean(x, axes), deviation = x - center;
-    Tensor scale = 1 / sqrt(mean(deviation * deviation, axes) + epsilon(n));
+    auto [center, scale] = statisticsOf(n[0], axes, epsilon(n));
     Type stash = n.graph.ops.getF32Type();
     outputs.append({convert(center, stash), convert(scale, stash)});
   }
@@ -51,51 +35,11 @@ Outputs importLayerNorm(Node &n) {
 
 Tensor importGroupNorm(Node &n) {
   Tensor x = n[0];
-  SymInt groups = n.integer("num_groups");
-  SymInt size =
-      floorDiv(numElements(select(x.shape(), axesFrom(x, 1))), groups);
-  Tensor y = normalize(reshape(x, {x.extent(0), groups, size}), 2, epsilon(n));
+  Tensor y = normalizeGroups(x, n.integer("num_groups"), epsilon(n));
   // Scale and bias were per group until opset 21, and are per channel since.
   if (n.opset >= 21)
     y = reshape(y, x.shape());
-  return reshape(y * perChannel(n[1], y) + perChannel(n[2], y), x.shape());
-}
-
-/// The result has the scale's type, which need not be the data's.
-Tensor importRmsNorm(Node &n) {
-  Tensor x = n[0], scale = n[1];
-  Type type = scale.elementType();
-  if (x.elementType() != type) {
-    Type wide = x.elementType().isF64() ? x.elementType() : scalarTypeOf(type);
-    x = convert(x, wide);
-    scale = convert(scale, wide);
-  }
-  Axes axes = axesFrom(x, n.integer("axis", -1));
-  return convert(normalize(x, axes, epsilon(n), /*centered=*/false) * scale,
-                 type);
-}
-
-Tensor importLocalResponseNorm(Node &n) {
-  Tensor x = n[0];
-  int64_t size = n.integer("size");
-  Tensor squares =
-      reshape(x * x, {x.extent(0), x.extent(1),
-                      numElements(select(x.shape(), axisRange(2, x.rank())))});
-  Tensor sums = pool(Combiner::Sum, squares,
-                     {{size}, {1}, {1}, {(size - 1) / 2}, {size / 2}});
-  return x / pow(n.real("bias", 1) + n.real("alpha", 1e-4) / double(size) *
-                                         reshape(sums, x.shape()),
-                 n.real("beta", 0.75));
-}
-
-Tensor importLpNorm(Node &n) {
-  Tensor x = n[0];
-  int64_t axis = n.integer("axis", -1), p = n.integer("p", 2);
-  if (p != 1 && p != 2)
-    return n.graph.fail("p is {}, but must be 1 or 2", p);
-  Tensor norm = p == 1 ? reduce(Combiner::Sum, abs(x), axis)
-                       : sqrt(reduce(Combiner::Sum, x * x, axis));
-  return where(equal(norm, 0), 0, x / norm);
+  return reshape(scaleChannels(y, n[1], n[2]), x.shape());
 }
 
 Tensor importSoftmax(Node &n, bool log) {
@@ -112,11 +56,18 @@ void addNormOperators(OperatorTable &table) {
   table["GroupNormalization"] = importGroupNorm;
   table["InstanceNormalization"] = [](Node &n) {
     Tensor y = normalize(n[0], axesFrom(n[0], 2), epsilon(n));
-    return y * perChannel(n[1], y) + perChannel(n[2], y);
+    return scaleChannels(y, n[1], n[2]);
   };
-  table["RMSNormalization"] = importRmsNorm;
-  table["LRN"] = importLocalResponseNorm;
-  table["LpNormalization"] = importLpNorm;
+  table["RMSNormalization"] = [](Node &n) {
+    return rmsNorm(n[0], n[1], n.integer("axis", -1), epsilon(n));
+  };
+  table["LRN"] = [](Node &n) {
+    return localResponseNorm(n[0], n.integer("size"), n.real("bias", 1),
+                             n.real("alpha", 1e-4), n.real("beta", 0.75));
+  };
+  table["LpNormalization"] = [](Node &n) {
+    return lpNormalize(n[0], n.integer("axis", -1), n.integer("p", 2));
+  };
   table["MeanVarianceNormalization"] = [](Node &n) {
     Axes axes = n.integers("axes", {0, 2, 3});
     if (axes.empty())

@@ -3,7 +3,8 @@
 #include "frontend/onnx/Onnx.h"
 
 #include "frontend/onnx/Limits.h"
-#include "ir/Folding.h"
+#include "ir/Constants.h"
+#include "runtime/kerf.h"
 #include "support/Files.h"
 
 #include "llvm/Support/FileSystem.h"
@@ -11,40 +12,29 @@
 
 namespace kerf::onnx {
 
-/// By their numbers in TensorProto.DataType.
-static constexpr StringLiteral dataTypeNames[] = {
-    "undefined",      "float32",    "uint8",
-    "int8",           "uint16",     "int16",
-    "int32",          "int64",      "string",
-    "bool",           "float16",    "float64",
-    "uint32",         "uint64",     "complex64",
-    "complex128",     "bfloat16",   "float8e4m3fn",
-    "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz",
-    "uint4",          "int4",       "float4e2m1",
-    "float8e8m0",     "uint2",      "int2"};
+/// The members of TensorProto.DataType that `kerf_dtype` lacks.
+static constexpr std::pair<int64_t, StringLiteral> otherDataTypes[] = {
+    {0, "undefined"},     {8, "string"},
+    {14, "complex64"},    {15, "complex128"},
+    {17, "float8e4m3fn"}, {18, "float8e4m3fnuz"},
+    {19, "float8e5m2"},   {20, "float8e5m2fnuz"},
+    {21, "uint4"},        {22, "int4"},
+    {23, "float4e2m1"},   {24, "float8e8m0"},
+    {25, "uint2"},        {26, "int2"}};
 
 std::string dataTypeName(int64_t dataType) {
-  if (dataType >= 0 && dataType < std::ssize(dataTypeNames))
-    return dataTypeNames[dataType].str();
+  if (llvm::isInt<32>(dataType) && kerf_dtype_name(int32_t(dataType)))
+    return kerf_dtype_name(int32_t(dataType));
+  for (auto [number, name] : otherDataTypes)
+    if (number == dataType)
+      return name.str();
   return formatText("number {}", dataType);
 }
 
-int64_t dataTypeOf(Type elementType) {
-  return llvm::find(dataTypeNames, dtypeName(elementType)) - dataTypeNames;
-}
-
 Expected<Type> elementType(int64_t dataType, MLIRContext *context) {
-  std::string name = dataTypeName(dataType);
-  if (Type type = elementTypeNamed(name, context))
+  if (Type type = elementTypeOfCode(dataType, context))
     return type;
-  return makeError("element type {} is not supported", name);
-}
-
-Expected<Model> Model::read(StringRef path) {
-  if (path.starts_with(operatorPrefix))
-    return ofOneOperator(path);
-  KERF_TRY(auto file, mapFile(path));
-  return parse(std::move(file), path);
+  return makeError("element type {} is not supported", dataTypeName(dataType));
 }
 
 Expected<Model> Model::parse(std::unique_ptr<llvm::MemoryBuffer> file,
@@ -53,25 +43,6 @@ Expected<Model> Model::parse(std::unique_ptr<llvm::MemoryBuffer> file,
   model.path = path;
   model.file = std::move(file);
   StringRef bytes = model.file->getBuffer();
-  if (bytes.empty())
-    return makeError("{}: the file is empty; wanted an ONNX model", path);
-  if (bytes.starts_with("version https://git-lfs"))
-    return makeError("{}: this is a Git LFS pointer, not the model itself; "
-                     "fetch it with `git lfs pull`",
-                     path);
-  if (bytes.starts_with("PK\3\4"))
-    return makeError("{}: this is a zip archive, such as a PyTorch checkpoint; "
-                     "export it with torch.onnx.export",
-                     path);
-  if (bytes.starts_with("\x80\2"))
-    return makeError("{}: this is a pickle, such as an old PyTorch checkpoint; "
-                     "export it with torch.onnx.export",
-                     path);
-  if (bytes.starts_with("!<arch>") || bytes.starts_with("\177ELF"))
-    return makeError("{}: this is a {}; wanted an ONNX model", path,
-                     bytes.front() == '!'
-                         ? "static library, for a program to link"
-                         : "compiled library");
   KERF_CHECK(within(path, decode(bytes, model)));
   if (model.graph.outputs.empty() || model.opset == 0)
     return makeError("{}: found no {}; the file is cut off, or is not an ONNX "

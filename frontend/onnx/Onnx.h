@@ -95,7 +95,7 @@ inline constexpr StringLiteral operatorPrefix = "op:";
 /// Must outlive any IR that is imported from it.
 class Model {
 public:
-  static Expected<Model> read(StringRef path);
+  static Expected<Model> ofOneOperator(StringRef text);
   /// `path` names it in messages, and is where its external data is.
   static Expected<Model> parse(std::unique_ptr<llvm::MemoryBuffer> file,
                                StringRef path);
@@ -120,7 +120,6 @@ public:
   }
 
 private:
-  static Expected<Model> ofOneOperator(StringRef text);
   Expected<Literal> loadSparse(const Tensor &tensor, MLIRContext *context);
   Expected<StringRef> externalBytes(const Tensor &tensor, int64_t size);
 
@@ -133,7 +132,6 @@ private:
 Expected<Literal> readTensorFile(StringRef path, MLIRContext *context);
 
 Expected<Type> elementType(int64_t dataType, MLIRContext *context);
-int64_t dataTypeOf(Type elementType);
 /// NumPy's name for `dataType`, whether or not it is supported.
 std::string dataTypeName(int64_t dataType);
 

@@ -1,5 +1,6 @@
 // What an importer entry sees: one node, with checked access to its inputs and
-// attributes. Each file of operators adds its entries to the table.
+// attributes. Each file of operators adds its entries to the table. An entry
+// says what its node means in terms of the builder and of frontend/formulas.
 
 #pragma once
 
@@ -53,12 +54,6 @@ struct Outputs : SmallVector<Item, 1> {
   Outputs(const Tensors &all) : SmallVector(all.begin(), all.end()) {}
 };
 
-/// 8-bit `values` that stand for `(values - zero) * scale`. The other two
-/// broadcast against them.
-struct Quantized {
-  Tensor values, scale, zero;
-};
-
 /// As with the builder, a bad request records an error and gives a placeholder.
 class Node {
 public:
@@ -77,9 +72,6 @@ public:
   Item sequence(size_t input);
   /// Makes f32 of all inputs that are 16-bit floats.
   void widenInputs();
-  /// What an input was dequantised from, if it was.
-  std::optional<Quantized> quantized(size_t input);
-  void noteDequantized(Tensor result, const Quantized &source);
   size_t outputCount() const { return proto.outputs.size(); }
 
   /// A short list of integers. Those that depend on data become late sizes.
@@ -101,6 +93,17 @@ public:
   StringRef text(StringRef attribute, StringRef otherwise);
   /// Text that must be one of `known`, of which the first is the default.
   StringRef choice(StringRef attribute, ArrayRef<StringRef> known);
+  /// What that text stands for.
+  template <typename Meaning>
+  Meaning choice(StringRef attribute,
+                 std::initializer_list<std::pair<StringRef, Meaning>> known) {
+    StringRef given =
+        choice(attribute, llvm::to_vector(llvm::make_first_range(known)));
+    for (const auto &[name, meaning] : known)
+      if (name == given)
+        return meaning;
+    return known.begin()->second;
+  }
   Axes integers(StringRef attribute, ArrayRef<int64_t> otherwise);
   std::vector<double> reals(StringRef attribute);
   std::vector<StringRef> texts(StringRef attribute);
@@ -149,7 +152,7 @@ void computeInFloat32(OperatorTable &table, ArrayRef<StringRef> names);
 void addAttentionOperators(OperatorTable &table);
 void addControlOperators(OperatorTable &table);
 void addConvOperators(OperatorTable &table);
-void addEinsumOperator(OperatorTable &table);
+
 void addElementwiseOperators(OperatorTable &table);
 void addIndexingOperators(OperatorTable &table);
 void addLossOperators(OperatorTable &table);
@@ -169,67 +172,14 @@ void addSignalOperators(OperatorTable &table);
 
 //===- What several families share ----------------------------------------===//
 
-/// log(1 + exp(x)), in a form that does not overflow.
-Tensor softplus(Tensor x);
-Tensor elu(Tensor x, double alpha);
-/// Of Keys' cubic filter with the parameter `a`.
-Tensor cubicWeight(Tensor distance, double a);
-
-/// The shape in which `extent` elements broadcast along `axis` of `x`.
-inline Shape alongAxis(const SymInt &extent, Tensor x, int64_t axis) {
-  return join(extent,
-              Shape(std::max<int64_t>(x.rank() - 1 - x.axis(axis), 0), 1));
-}
-/// The positions in `shape` of the coordinates along the last axis of
-/// `indices`, whose first `batch` axes give the leading ones. One that is out
-/// of range puts its position out of range.
-Tensor flatPositions(Tensor indices, ArrayRef<SymInt> shape, int64_t batch);
-/// Surrounds `x` with a scalar that need not be constant.
-Tensor padWith(Tensor x, ArrayRef<SymInt> before, ArrayRef<SymInt> after,
-               Tensor value);
-
-/// ONNX puts channels first and the dialect puts them last, so each window is
-/// wrapped in these. The channels-last pass cancels those between them.
-inline Tensor channelsLast(Tensor x) { return moveAxis(x, 1, -1); }
-inline Tensor channelsFirst(Tensor x) { return moveAxis(x, -1, 1); }
-/// The window of a node whose input `x` is channels-last.
+/// The window of a node whose input `x` has channels first. Null after an
+/// error.
 std::optional<Window> readWindow(Node &n, Tensor x, ArrayRef<int64_t> taps);
-/// Pads `window` as `auto_pad` says, given the extent that it covers on each
-/// axis.
-void padAutomatically(Node &n, Tensor x, ArrayRef<SymInt> spans,
-                      Window &window);
-/// A conv whose filter, [outputs, inputs, taps...], has symbolic extents. `x`
-/// is channels-last and padded, and `window` gives just strides and dilations.
-Tensor unfoldedConv(Tensor x, Tensor filter, int64_t groups,
-                    const Window &window);
-/// Likewise a transposed conv, before any of its result is cropped.
-Tensor unfoldedConvTranspose(Tensor x, Tensor filter, int64_t groups,
-                             const Window &window);
-/// The extent that `filter` covers on each axis.
-Shape spansOf(Tensor filter, const Window &window);
-/// A Conv with the node's attributes, padded with `padding` if that is given.
-Tensor convolve(Node &n, Tensor x, Tensor w, Tensor padding = {});
+/// The same for a conv with the filter `w`.
+std::optional<Window> readFilterWindow(Node &n, Tensor x, Tensor w);
 
 /// The elements of `sequence` along a new first axis. Null if it is known to
 /// have none, and so has no type.
 Tensor rowsOf(const Item &sequence);
-/// `position` counted from the front of `extent`, if it is negative.
-SymInt fromFront(const SymInt &position, const SymInt &extent);
-
-/// Whether all elements are known to be.
-bool isZero(Tensor x);
-/// Applies `select`, which only picks elements by their order, to input 0, or
-/// else to the integers that it stands for.
-Tensor selectFromInput(Node &n, function_ref<Tensor(Tensor)> select);
-/// Whether `x` has one scale and zero point along `axes`, so that a contraction
-/// over them can be of the integers.
-bool isEvenAlong(const std::optional<Quantized> &x, ArrayRef<int64_t> axes);
-/// Whether int32 holds any sum of `depth` products of bytes less zero points.
-bool fitsInt32(const SymInt &depth);
-/// Integer `sums` times the scales of their two factors.
-Tensor rescale(Tensor sums, Tensor first, Tensor second, Type type);
-/// The int32 sums of the products of the values less their zero points.
-Tensor integerMatmul(const Quantized &lhs, const Quantized &rhs);
-Tensor integerConv(Node &n, const Quantized &input, const Quantized &filter);
 
 } // namespace kerf

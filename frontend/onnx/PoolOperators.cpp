@@ -1,111 +1,62 @@
 // Pooling.
 
+#include "frontend/formulas/Pools.h"
 #include "frontend/onnx/Operators.h"
 
 namespace kerf {
 namespace {
 
-/// Lengthens the padding to admit a last, partial window, unless that would
-/// start beyond the input.
-Window withCeilMode(Node &n, Tensor x, Window window) {
-  if (!n.integer("ceil_mode", 0) || n.text("auto_pad", "") == "VALID")
-    return window;
-  for (int64_t axis = 0; axis < window.rank(); ++axis) {
-    SymInt reach = x.extent(axis + 1) + window.before[axis];
-    SymInt stride = window.strides[axis], span = window.span(axis);
-    SymInt last = min(ceilDiv(reach + window.after[axis] - span, stride),
-                      floorDiv(reach - 1, stride));
-    window.after[axis] = max(last * stride + span - reach, 0);
-  }
-  return window;
+Window applyCeilMode(Node &n, const Window &window) {
+  return n.integer("ceil_mode", 0) && n.text("auto_pad", "") != "VALID"
+             ? withCeilMode(n[0], window)
+             : window;
 }
 
-/// The position in `x` of the first element of each window that is `largest`.
-Tensor positionsOfLargest(Node &n, Tensor x, Tensor largest,
-                          const Window &window) {
-  ArrayRef<SymInt> image = spatialPart(x.shape());
-  Shape places = join(largest.shape(), numElements(window.tapShape()));
-  auto under = [&](const Index &i) {
-    return window.inputIndex(spatialPart(ArrayRef(i).drop_back()),
-                             delinearize(i.back(), window.tapShape()));
-  };
-  Tensor pixel = n.graph.iota(
-      places, [&](const Index &i) { return linearize(under(i), image); });
-  Tensor isLargest = n.graph.fill(n.graph.ops.getI1Type(), {}, 1.0);
-  for (int64_t axis = 0; axis < window.rank(); ++axis) {
-    Tensor at =
-        n.graph.iota(places, [&](const Index &i) { return under(i)[axis]; });
-    isLargest = isLargest & (at >= 0) & (at < n.graph.sizes(image[axis], {}));
-  }
-  Tensor values = view(x, places, [&](const Index &i) {
-    Index at = under(i);
-    for (auto [coordinate, extent] : llvm::zip(at, image))
-      coordinate = min(max(coordinate, 0), extent - 1);
-    return join(i[0], at, i.end()[-2]);
-  });
-  isLargest = isLargest & (equal(values, unsqueeze(largest, -1)) |
-                           notEqual(values, values));
-  Tensor area = n.graph.sizes(numElements(image), {});
-  Tensor first =
-      squeeze(reduce(Combiner::Min, where(isLargest, pixel, area), -1), -1);
+/// ONNX counts positions through all images, each by rows or by columns.
+Tensor positionsInInput(Node &n, Tensor inImage) {
+  ArrayRef<SymInt> image = n[0].shape().drop_front(2);
   if (n.integer("storage_order", 0)) {
-    Tensor rest = std::exchange(first, n.graph.sizes(SymInt(0), {}));
+    Tensor rest = std::exchange(inImage, n.graph.sizes(SymInt(0), {}));
     for (const SymInt &extent : llvm::reverse(image)) {
       Tensor size = n.graph.sizes(extent, {});
-      first = first * size + rest % size;
+      inImage = inImage * size + rest % size;
       rest = rest / size;
     }
   }
-  return first + area * n.graph.iota(largest.shape(), [&](const Index &i) {
-    return i[0] * x.extent(-1) + i.back();
-  });
+  if (n.graph.failed())
+    return inImage;
+  return inImage + n.graph.sizes(numElements(image), {}) *
+                       n.graph.iota(inImage.shape(), [&](const Index &i) {
+                         return i[0] * n[0].extent(1) + i[1];
+                       });
 }
 
 Outputs importMaxPool(Node &n) {
   n.ignore({"storage_order"});
-  Tensor x = channelsLast(n[0]);
-  std::optional<Window> window = readWindow(n, x, {});
-  if (!window)
-    return x;
-  window = withCeilMode(n, x, *window);
-  Tensor y = selectFromInput(n, [&](Tensor input) {
-    return channelsFirst(pool(Combiner::Max, channelsLast(input), *window));
-  });
+  std::optional<Window> given = readWindow(n, n[0], {});
+  if (!given)
+    return n[0];
+  Window window = applyCeilMode(n, *given);
+  Tensor y = maxPool(n[0], window);
   if (n.outputCount() < 2 || n.graph.failed())
     return y;
-  return {y, channelsFirst(positionsOfLargest(n, x, channelsLast(y), *window))};
+  return {y, positionsInInput(n, positionsOfLargest(n[0], y, window))};
 }
 
 Tensor importLpPool(Node &n, bool isGlobal) {
-  auto p = double(n.integer("p", 2));
-  Tensor x = channelsLast(pow(abs(n[0]), p));
-  std::optional<Window> window = isGlobal ? std::nullopt : readWindow(n, x, {});
-  Tensor sums = window ? pool(Combiner::Sum, x, withCeilMode(n, x, *window))
-                       : reduce(Combiner::Sum, x, axisRange(1, x.rank() - 1));
-  return channelsFirst(pow(sums, 1 / p));
+  std::optional<Window> window =
+      isGlobal ? std::nullopt : readWindow(n, n[0], {});
+  if (window)
+    window = applyCeilMode(n, *window);
+  return lpPool(n[0], double(n.integer("p", 2)), window);
 }
 
 Tensor importAveragePool(Node &n) {
-  Tensor x = channelsLast(n[0]);
-  std::optional<Window> given = readWindow(n, x, {});
+  std::optional<Window> given = readWindow(n, n[0], {});
   if (!given)
-    return x;
-  Window window = withCeilMode(n, x, *given);
-  Tensor sum = pool(Combiner::Sum, x, window);
-
-  // The divisor is the same pool over ones, which may cover the given padding.
-  Shape counted(spatialPart(x.shape()));
-  if (n.integer("count_include_pad", 0)) {
-    for (int64_t axis = 0; axis < window.rank(); ++axis) {
-      SymInt after = min(window.after[axis], given->after[axis]);
-      counted[axis] += std::exchange(window.before[axis], 0) + after;
-      window.after[axis] = window.after[axis] - after;
-    }
-  }
-  if (!window.isPadded())
-    return channelsFirst(sum / double(llvm::product_of(window.taps)));
-  Tensor ones = n.graph.fill(x.elementType(), join(1, counted, 1), 1.0);
-  return channelsFirst(sum / pool(Combiner::Sum, ones, window));
+    return n[0];
+  return averagePool(n[0], applyCeilMode(n, *given),
+                     n.integer("count_include_pad", 0) ? &*given : nullptr);
 }
 
 } // namespace

@@ -1,12 +1,11 @@
-// RNN, GRU and LSTM. Each direction is a loop over time. The products of the
-// inputs do not depend on the state, so they are one matmul before it.
+// RNN, GRU and LSTM.
 
+#include "frontend/formulas/Elementwise.h"
+#include "frontend/formulas/Recurrent.h"
 #include "frontend/onnx/Operators.h"
 
 namespace kerf {
 namespace {
-
-using Activation = std::function<Tensor(Tensor)>;
 
 /// Those of all directions. Each takes from the lists of alphas and betas only
 /// if it has the parameter.
@@ -36,11 +35,11 @@ SmallVector<Activation> readActivations(Node &n, ArrayRef<StringRef> defaults,
           : name == "tanh"  ? static_cast<Tensor (*)(Tensor)>(tanh)
                             : softplus;
     else if (name == "relu")
-      f = [](Tensor x) { return maximum(x, 0); };
+      f = relu;
     else if (name == "softsign")
-      f = [](Tensor x) { return x / (1 + abs(x)); };
+      f = softsign;
     else if (name == "leakyrelu")
-      f = [a = next(alphas, 0.01)](Tensor x) { return where(x < 0, a * x, x); };
+      f = [a = next(alphas, 0.01)](Tensor x) { return leakyRelu(x, a); };
     else if (name == "thresholdedrelu")
       f = [a = next(alphas, 1)](Tensor x) { return where(x <= a, 0, x); };
     else if (name == "elu")
@@ -55,7 +54,7 @@ SmallVector<Activation> readActivations(Node &n, ArrayRef<StringRef> defaults,
       };
     else if (name == "hardsigmoid")
       f = [a = next(alphas, 0.2), b = next(betas, 0.5)](Tensor x) {
-        return clamp(a * x + b, 0, 1);
+        return hardSigmoid(x, a, b);
       };
     else
       n.graph.fail("activation '{}' is not supported", given);
@@ -65,61 +64,9 @@ SmallVector<Activation> readActivations(Node &n, ArrayRef<StringRef> defaults,
   return all;
 }
 
-/// What one direction's cell has to work with.
-struct Cell {
-  Node &n;
-  int64_t direction;
-  SymInt width;
-  ArrayRef<Activation> f;
-  Tensor recurrence,
-      recurrentBias; // [width, gates * width] and [gates * width]
-
-  Tensor gate(Tensor all, int64_t first, int64_t count = 1) const {
-    return slice(all, -1, first * width, count * width);
-  }
-  Tensor recur(Tensor h, int64_t first, int64_t count) const {
-    return matmul(h, gate(recurrence, first, count)) +
-           gate(recurrentBias, first, count);
-  }
-};
-
-/// From the inputs' product at this step, and the state, to the next state.
-using Step = Tensors (*)(const Cell &, Tensor x, const Tensors &state);
-
-Tensors stepRnn(const Cell &c, Tensor x, const Tensors &state) {
-  return {c.f[0](c.recur(state[0], 0, 1) + x)};
-}
-
-Tensors stepGru(const Cell &c, Tensor x, const Tensors &state) {
-  Tensor h = state[0];
-  bool resetsLast = c.n.integer("linear_before_reset", 0);
-  Tensor y = c.recur(h, 0, resetsLast ? 3 : 2);
-  Tensor update = c.f[0](c.gate(x, 0) + c.gate(y, 0)),
-         reset = c.f[0](c.gate(x, 1) + c.gate(y, 1));
-  Tensor fresh = c.f[1](c.gate(x, 2) + (resetsLast ? reset * c.gate(y, 2)
-                                                   : c.recur(reset * h, 2, 1)));
-  return {(1 - update) * fresh + update * h};
-}
-
-Tensors stepLstm(const Cell &c, Tensor x, const Tensors &state) {
-  enum { Input, Output, Forget, Candidate };
-  Tensor sums = c.recur(state[0], 0, 4) + x;
-  auto open = [&](int64_t which, Tensor memory) {
-    Tensor sum = c.gate(sums, which);
-    return c.f[0](c.n.optional(7)
-                      ? sum +
-                            c.gate(pick(c.n[7], 0, c.direction), which) * memory
-                      : sum);
-  };
-  Tensor input = open(Input, state[1]);
-  Tensor forget =
-      c.n.integer("input_forget", 0) ? 1 - input : open(Forget, state[1]);
-  Tensor memory = forget * state[1] + input * c.f[1](c.gate(sums, Candidate));
-  return {open(Output, memory) * c.f[2](memory), memory};
-}
-
-Outputs importRecurrent(Node &n, Step step, int64_t gates, size_t stateCount,
-                        ArrayRef<StringRef> defaults) {
+Outputs importRecurrent(Node &n, CellKind kind, ArrayRef<StringRef> defaults) {
+  int64_t gates = gateCount(kind);
+  size_t states = stateCount(kind);
   StringRef way =
       n.choice("direction", {"forward", "reverse", "bidirectional"});
   int64_t directions = way == "bidirectional" ? 2 : 1;
@@ -128,7 +75,7 @@ Outputs importRecurrent(Node &n, Step step, int64_t gates, size_t stateCount,
     return isBatchFirst ? moveAxis(x, 1, 0) : x;
   };
   Tensor x = timeFirst(n[0]);
-  SymInt length = x.extent(0), batch = x.extent(1), width = n[2].extent(2);
+  SymInt batch = x.extent(1), width = n[2].extent(2);
   SmallVector<Activation> activations =
       readActivations(n, defaults, directions);
   Shape recurrences{directions, gates * width,
@@ -145,21 +92,25 @@ Outputs importRecurrent(Node &n, Step step, int64_t gates, size_t stateCount,
   if (n.graph.failed())
     return x;
 
-  SmallVector<Tensors> results(stateCount + 1);
+  SmallVector<Tensors> results(states + 1);
   for (int64_t direction = 0; direction < directions; ++direction) {
     Tensor biases =
         n.optional(3) ? reshape(pick(n[3], 0, direction), {2, gates * width})
                       : n.graph.fill(x.elementType(), {2, gates * width}, 0.0);
-    Cell cell{n,
-              direction,
-              width,
-              ArrayRef(activations).drop_front(direction * defaults.size()),
-              moveAxis(pick(n[2], 0, direction), 0, 1),
-              pick(biases, 0, 1)};
-    Tensor products = matmul(x, moveAxis(pick(n[1], 0, direction), 0, 1)) +
-                      pick(biases, 0, 0);
+    RecurrentCell cell{
+        .kind = kind,
+        .inputWeights = moveAxis(pick(n[1], 0, direction), 0, 1),
+        .recurrentWeights = moveAxis(pick(n[2], 0, direction), 0, 1),
+        .inputBias = pick(biases, 0, 0),
+        .recurrentBias = pick(biases, 0, 1),
+        .activations =
+            ArrayRef(activations).drop_front(direction * defaults.size()),
+        .resetsLast =
+            kind == CellKind::Gru && n.integer("linear_before_reset", 0),
+        .couplesGates = kind == CellKind::Lstm && n.integer("input_forget", 0),
+        .peepholes = n.optional(7) ? pick(n[7], 0, direction) : Tensor()};
     Tensors initial;
-    for (size_t input = 5; input < 5 + stateCount; ++input)
+    for (size_t input = 5; input < 5 + states; ++input)
       initial.push_back(
           n.optional(input)
               ? broadcastTo(pick(withExtent(timeFirst(n[input]), 0, directions),
@@ -167,26 +118,10 @@ Outputs importRecurrent(Node &n, Step step, int64_t gates, size_t stateCount,
                             {batch, width})
               : n.graph.fill(x.elementType(), {batch, width}, 0.0));
 
-    bool isBackward = direction == 1 || way == "reverse";
-    Tensors last = loop(
-        n.graph, length, initial,
-        [&](const SymInt &count, const Tensors &state) {
-          SymInt time = isBackward ? length - 1 - count : count;
-          Iteration next{step(cell, pick(products, 0, time), state)};
-          next.slices = {next.carried[0]};
-          if (n.optional(4)) { // Past its own length, a sequence stands still.
-            Tensor isLive =
-                unsqueeze(n.graph.sizes(time, {}) <
-                              convert(n[4], n.graph.ops.getI64Type()),
-                          -1);
-            next.slices = {where(isLive, next.carried[0], 0)};
-            for (auto [now, before] : llvm::zip(next.carried, state))
-              now = where(isLive, now, before);
-          }
-          return next;
-        });
-    results[0].push_back(isBackward ? reverse(last.back(), 0) : last.back());
-    for (size_t i = 0; i < stateCount; ++i)
+    Tensors last = runCell(cell, x, initial, n.optional(4),
+                           direction == 1 || way == "reverse");
+    results[0].push_back(last.back());
+    for (size_t i = 0; i < states; ++i)
       results[i + 1].push_back(last[i]);
   }
 
@@ -201,13 +136,13 @@ Outputs importRecurrent(Node &n, Step step, int64_t gates, size_t stateCount,
 
 void addRecurrentOperators(OperatorTable &table) {
   table["RNN"] = [](Node &n) {
-    return importRecurrent(n, stepRnn, 1, 1, {"Tanh"});
+    return importRecurrent(n, CellKind::Plain, {"Tanh"});
   };
   table["GRU"] = [](Node &n) {
-    return importRecurrent(n, stepGru, 3, 1, {"Sigmoid", "Tanh"});
+    return importRecurrent(n, CellKind::Gru, {"Sigmoid", "Tanh"});
   };
   table["LSTM"] = [](Node &n) {
-    return importRecurrent(n, stepLstm, 4, 2, {"Sigmoid", "Tanh", "Tanh"});
+    return importRecurrent(n, CellKind::Lstm, {"Sigmoid", "Tanh", "Tanh"});
   };
   computeInFloat32(table, {"GRU", "LSTM", "RNN"});
 }

@@ -1,5 +1,6 @@
 // The Reduce family, running totals, and the positions of extremes.
 
+#include "frontend/formulas/Reductions.h"
 #include "frontend/onnx/Operators.h"
 
 namespace kerf {
@@ -13,12 +14,6 @@ template <Combiner How> Tensor combine(Tensor x, ArrayRef<int64_t> axes) {
 }
 constexpr Reduction sum = combine<Combiner::Sum>;
 
-Tensor logSumExp(Tensor x, ArrayRef<int64_t> axes) {
-  Tensor largest = reduce(Combiner::Max, x, axes);
-  Tensor shift = where(abs(largest) < INFINITY, largest, 0);
-  return log(sum(exp(x - shift), axes)) + shift;
-}
-
 Tensor keepOrDrop(Node &n, Tensor reduced, ArrayRef<int64_t> axes) {
   return n.integer("keepdims", 1) ? reduced : squeeze(reduced, axes);
 }
@@ -31,19 +26,6 @@ auto importReduction(Reduction reduction, int64_t since = 18) {
       axes = axisRange(0, n[0].rank());
     return keepOrDrop(n, reduction(n[0], axes), axes);
   };
-}
-
-/// The first or the last position of the extreme value. NaN is extreme.
-Tensor positionOfExtreme(Tensor x, int64_t axis, Combiner extreme, bool last) {
-  GraphBuilder &graph = x.graph();
-  axis = x.axis(axis);
-  if (graph.failed())
-    return x;
-  Tensor isExtreme = equal(x, reduce(extreme, x, axis)) | notEqual(x, x);
-  Tensor none = graph.sizes(last ? -1 : x.extent(axis), {});
-  return reduce(last ? Combiner::Max : Combiner::Min,
-                where(isExtreme, coordinates(graph, x.shape(), axis), none),
-                axis);
 }
 
 Tensor importArgExtreme(Node &n, Combiner extreme) {
@@ -71,39 +53,8 @@ Tensor importHardmax(Node &n) {
 
 Tensor importCumulative(Node &n, Combiner combiner) {
   Axes given = n.constants(1);
-  int64_t axis = n[0].axis(given.empty() ? 0 : given[0]);
-  bool isBackward = n.integer("reverse", 0);
-  Tensor x = isBackward ? reverse(n[0], axis) : n[0];
-  if (n.integer("exclusive", 0) && !n.graph.failed()) {
-    Shape before(x.rank());
-    before[axis] = 1;
-    x = slice(
-        pad(x, before, Shape(x.rank()), identityOf(combiner, x.elementType())),
-        axis, 0, x.extent(axis));
-  }
-  x = scan(combiner, x, axis);
-  return isBackward ? reverse(x, axis) : x;
-}
-
-/// A step at a time, as no one shift keeps the exponentials of all prefixes in
-/// range.
-Tensor importLogCumSumExp(Node &n) {
-  int64_t axis = n[0].axis(n.integer("axis", 0));
-  Tensor x = convert(moveAxis(n[0], axis, 0), n.graph.ops.getF64Type());
-  if (n.graph.failed())
-    return x;
-  Tensor empty =
-      n.graph.fill(x.elementType(), x.shape().drop_front(), -INFINITY);
-  Tensors last =
-      loop(n.graph, x.extent(0), empty,
-           [&](const SymInt &step, const Tensors &before) {
-             Tensor a = before[0], b = pick(x, 0, step);
-             // Equal infinities have no difference.
-             Tensor gap = where(equal(a, b), 0, abs(a - b));
-             Tensor total = maximum(a, b) + softplus(-gap);
-             return Iteration{{total}, {convert(total, n[0].elementType())}};
-           });
-  return moveAxis(last.back(), 0, axis);
+  return runningTotal(combiner, n[0], given.empty() ? 0 : given[0],
+                      n.integer("reverse", 0), n.integer("exclusive", 0));
 }
 
 } // namespace
@@ -128,7 +79,9 @@ void addReductionOperators(OperatorTable &table) {
   table["CumProd"] = [](Node &n) {
     return importCumulative(n, Combiner::Product);
   };
-  table["LogCumSumExp"] = importLogCumSumExp;
+  table["LogCumSumExp"] = [](Node &n) {
+    return logCumSumExp(n[0], n.integer("axis", 0));
+  };
   table["Hardmax"] = importHardmax;
   table["ArgMax"] = [](Node &n) { return importArgExtreme(n, Combiner::Max); };
   table["ArgMin"] = [](Node &n) { return importArgExtreme(n, Combiner::Min); };

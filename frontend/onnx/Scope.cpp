@@ -9,16 +9,14 @@ namespace kerf {
 const OperatorTable &operatorTable() {
   static const OperatorTable table = [] {
     OperatorTable table;
-    for (auto add : {addAttentionOperators,    addControlOperators,
-                     addEinsumOperator,        addElementwiseOperators,
-                     addIndexingOperators,     addConvOperators,
-                     addMatrixOperators,       addPoolOperators,
-                     addLossOperators,         addNormOperators,
-                     addQuantizationOperators, addRecurrentOperators,
-                     addReductionOperators,    addResizeOperators,
-                     addSamplingOperators,     addScatterOperators,
-                     addSelectionOperators,    addSequenceOperators,
-                     addShapeOperators,        addSignalOperators})
+    for (auto add :
+         {addAttentionOperators, addControlOperators, addElementwiseOperators,
+          addIndexingOperators, addConvOperators, addMatrixOperators,
+          addPoolOperators, addLossOperators, addNormOperators,
+          addQuantizationOperators, addRecurrentOperators,
+          addReductionOperators, addResizeOperators, addSamplingOperators,
+          addScatterOperators, addSelectionOperators, addSequenceOperators,
+          addShapeOperators, addSignalOperators})
       add(table);
     return table;
   }();
@@ -136,7 +134,7 @@ Expected<Item> Scope::lookUp(StringRef name) {
   return makeError("nothing in the graph produces '{}'", name);
 }
 
-Expected<Outputs> Scope::run() {
+Expected<Outputs> Scope::run(ArrayRef<onnx::ValueInfo> wanted) {
   if (depth > limits::maxNesting)
     return limits::tooDeep();
   // An empty body counts too, as loops within loops would run it without end.
@@ -144,15 +142,15 @@ Expected<Outputs> Scope::run() {
       llvm::sum_of(llvm::map_range(proto.nodes, limits::weightOf)), 1);
   if (session.nodeCount > limits::maxNodes)
     return limits::tooManyNodes();
-  KERF_TRY(auto nodes, neededNodes(proto, proto.outputs));
+  KERF_TRY(auto nodes, neededNodes(proto, wanted, given));
   llvm::SaveAndRestore location(session.graph.location);
   OpenRanks openRanks(*this);
   for (const onnx::Node *node : nodes)
     KERF_CHECK(openRanks.add(*node));
-  KERF_CHECK(openRanks.settle(proto.outputs));
+  KERF_CHECK(openRanks.settle(wanted));
   session.graph.location = session.graph.ops.getUnknownLoc();
-  Outputs outputs(proto.outputs.size());
-  for (auto [output, info] : llvm::zip(outputs, proto.outputs)) {
+  Outputs outputs(wanted.size());
+  for (auto [output, info] : llvm::zip(outputs, wanted)) {
     KERF_TRY(output, lookUp(info.name));
   }
   return outputs;
@@ -195,7 +193,8 @@ Error Scope::addNode(const onnx::Node &node, Inquiry &inquiry) {
                   outputs.takeError());
   if (!inquiry.question)
     for (auto [name, output] : llvm::zip(node.outputs, *outputs))
-      values[name] = output;
+      if (!given.contains(name))
+        values[name] = output;
   return Error::success();
 }
 

@@ -23,8 +23,6 @@ SmallVector<StringRef> namesReadBy(const onnx::Node &node);
 struct Session {
   onnx::Model &model;
   GraphBuilder &graph;
-  /// The results of DequantizeLinear, with what they were made from.
-  DenseMap<Value, Quantized> dequantized;
   limits::Budget budget;
   int64_t nodeCount = 0;
   /// Whether some size has had a long formula, and whether each such is to
@@ -41,8 +39,12 @@ public:
         const Scope *parent = nullptr, int depth = 0);
 
   void define(StringRef name, Item item) { values[name] = std::move(item); }
-  /// Imports what the graph's outputs need, given that its inputs are defined.
-  Expected<Outputs> run();
+  /// Makes the graph keep what `define` gives a value, in place of what its
+  /// node would.
+  void cutAt(StringRef name) { given.insert(name); }
+  /// Imports what the values `wanted` need, given that the inputs are defined.
+  Expected<Outputs> run(ArrayRef<onnx::ValueInfo> wanted);
+  Expected<Outputs> run() { return run(proto.outputs); }
   /// Imports a subgraph of one of this scope's nodes.
   Expected<Outputs> runSubgraph(const onnx::Graph &subgraph,
                                 ArrayRef<Item> arguments);
@@ -69,6 +71,7 @@ private:
   int depth;
   DenseMap<StringRef, const onnx::Tensor *> initializers;
   DenseMap<StringRef, Item> values;
+  DenseSet<StringRef> given;
   /// Each long formula, and the dimension that stands for it.
   SmallVector<std::pair<SymInt, SymInt>> namedSizes;
 };

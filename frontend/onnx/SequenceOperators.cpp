@@ -2,9 +2,10 @@
 // is a list of tensors, which exists only while importing. Any other is the
 // rows of one tensor, so its elements must have one shape.
 
+#include "frontend/formulas/Indexing.h"
 #include "frontend/onnx/Operators.h"
 
-#include "ir/Folding.h"
+#include "ir/Constants.h"
 
 namespace kerf {
 namespace {

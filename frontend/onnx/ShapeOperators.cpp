@@ -1,8 +1,9 @@
 // Operators that make tensors, or that tell or change a shape.
 
+#include "frontend/formulas/Shapes.h"
 #include "frontend/onnx/Operators.h"
 
-#include "ir/Folding.h"
+#include "ir/Constants.h"
 
 namespace kerf {
 namespace {
@@ -28,29 +29,14 @@ Tensor importConstantOfShape(Node &n) {
 Tensor importRange(Node &n) {
   n.ignore({"stash_type"});
   Type type = n[0].elementType();
-  if (type.isFloat() || !knownIntegers(n[2].value())) {
-    // The count is worked out as data, which folds if it can.
-    Type wide = type.isFloat() ? scalarTypeOf(type) : n.graph.ops.getF64Type();
-    Tensor first = convert(reshape(n[0], {}), wide),
-           step = convert(reshape(n[2], {}), wide);
-    SymInt count =
-        readSize(maximum(ceil((convert(n[1], wide) - first) / step), 0), 0);
-    Tensor i = coordinates(n.graph, count, 0, type.isFloat() ? wide : type);
-    return type.isFloat() ? convert(first + i * step, type) : n[0] + i * n[2];
-  }
+  if (type.isFloat() || !knownIntegers(n[2].value()))
+    return rangeOf(n[0], n[1], n[2]);
   Shape start = n.sizes(0), limit = n.sizes(1), delta = n.sizes(2);
   if (start.size() != 1 || limit.size() != 1 || delta.size() != 1 ||
       delta[0] == 0 || delta[0] == INT64_MIN)
     return n.graph.fail(
         "start, limit and delta must be scalars, and delta not 0");
-  SymInt step = delta[0], size = max(step, -step);
-  n.graph.require(Relation::Ordered, 1, size, "a range's step");
-  SymInt sign = provablyLessEqual(0, step) ? 1 : 2 * oneIfPositive(step) - 1;
-  SymInt count = max(ceilDiv((limit[0] - start[0]) * sign, size), 0);
-  return convert(
-      n.graph.iota(count,
-                   [&](const Index &i) { return start[0] + i[0] * step; }),
-      type);
+  return convert(integerRange(n.graph, start[0], limit[0], delta[0]), type);
 }
 
 Tensor importShape(Node &n) {
@@ -85,24 +71,10 @@ Tensor importReshape(Node &n) {
   Shape shape = n.sizes(1);
   if (!knownIntegers(n[1].value()) && !llvm::is_contained(shape, -1))
     return reshape(n[0], resolveLateShape(n, shape, zeroIsEmpty));
-  SymInt known = 1, *inferred = nullptr;
-  for (auto [axis, extent] : llvm::enumerate(shape)) {
-    if (extent == -1 && !inferred) {
-      inferred = &extent;
-      continue;
-    }
+  for (auto [axis, extent] : llvm::enumerate(shape))
     if (extent == 0 && !zeroIsEmpty)
       extent = n[0].extent(int64_t(axis));
-    n.graph.require(Relation::Ordered, 0, extent, "the new shape");
-    known *= extent;
-  }
-  if (inferred) {
-    *inferred = floorDiv(numElements(n[0].shape()), known);
-    // Where the formulas cancel, the extent stands even if the tensor is empty.
-    if (known == 0 || *inferred * known != numElements(n[0].shape()))
-      n.graph.require(Relation::Ordered, 1, known, "inferring an extent");
-  }
-  return reshape(n[0], shape);
+  return reshapeInferring(n[0], shape);
 }
 
 Tensor importFlatten(Node &n) {
@@ -135,43 +107,12 @@ Tensor importTranspose(Node &n) {
   return transpose(n[0], n.integers("perm", reversed));
 }
 
-Tensor importTile(Node &n) {
-  Shape repeats = n.sizes(1), shape(n[0].shape());
-  if (repeats.size() != shape.size())
-    return n.graph.fail("repeats must have {} elements", shape.size());
-  for (auto [extent, count] : llvm::zip(shape, repeats)) {
-    n.graph.require(Relation::Ordered, 0, count, "repeats");
-    extent *= count;
-  }
-  return view(n[0], shape, [&](Index index) {
-    for (auto [coordinate, extent] : llvm::zip(index, n[0].shape()))
-      coordinate = mod(coordinate, extent);
-    return index;
-  });
-}
-
-bool isDepthFirst(Node &n) { return n.choice("mode", {"DCR", "CRD"}) == "DCR"; }
-
-Tensor importDepthToSpace(Node &n) {
-  Tensor x = n[0];
-  SymInt b = std::max<int64_t>(n.integer("blocksize"), 1);
-  SymInt batch = x.extent(0), c = floorDiv(x.extent(1), b * b);
-  SymInt h = x.extent(2), w = x.extent(3);
-  x = isDepthFirst(n)
-          ? transpose(reshape(x, {batch, b, b, c, h, w}), {0, 3, 4, 1, 5, 2})
-          : transpose(reshape(x, {batch, c, b, b, h, w}), {0, 1, 4, 2, 5, 3});
-  return reshape(x, {batch, c, h * b, w * b});
-}
-
-Tensor importSpaceToDepth(Node &n) {
-  Tensor x = n[0];
-  SymInt b = std::max<int64_t>(n.integer("blocksize"), 1);
-  SymInt batch = x.extent(0), c = x.extent(1);
-  SymInt h = floorDiv(x.extent(2), b), w = floorDiv(x.extent(3), b);
-  x = transpose(reshape(x, {batch, c, h, b, w, b}),
-                isDepthFirst(n) ? Axes{0, 3, 5, 1, 2, 4}
-                                : Axes{0, 1, 3, 5, 2, 4});
-  return reshape(x, {batch, c * b * b, h, w});
+/// DepthToSpace, or the reverse.
+auto importBlocks(Tensor (*formula)(Tensor, const SymInt &, bool)) {
+  return [=](Node &n) {
+    return formula(n[0], std::max<int64_t>(n.integer("blocksize"), 1),
+                   n.choice("mode", {"DCR", "CRD"}) == "DCR");
+  };
 }
 
 } // namespace
@@ -202,9 +143,9 @@ void addShapeOperators(OperatorTable &table) {
     return broadcastTo(n[0],
                        broadcastShapes(n.graph, n[0].shape(), n.sizes(1)));
   };
-  table["Tile"] = importTile;
-  table["DepthToSpace"] = importDepthToSpace;
-  table["SpaceToDepth"] = importSpaceToDepth;
+  table["Tile"] = [](Node &n) { return repeatAxes(n[0], n.sizes(1)); };
+  table["DepthToSpace"] = importBlocks(depthToSpace);
+  table["SpaceToDepth"] = importBlocks(spaceToDepth);
 }
 
 } // namespace kerf

@@ -2,6 +2,7 @@
 
 #include "ir/build/Builder.h"
 
+#include "ir/Constants.h"
 #include "ir/Folding.h"
 
 namespace kerf {
@@ -33,7 +34,7 @@ Tensor GraphBuilder::constant(const Literal &literal) {
 Tensor GraphBuilder::fill(Type elementType, ArrayRef<SymInt> shape,
                           TypedAttr value) {
   TensorType type = TensorType::get(elementType, shape);
-  auto op = FillOp::create(ops, location, type, value);
+  auto op = createOp<FillOp>(ops, location, type, value);
   return shape.empty() ? Tensor(*this, op) : finish(op);
 }
 
@@ -53,7 +54,8 @@ Tensor GraphBuilder::sizes(ArrayRef<SymInt> values, ArrayRef<SymInt> shape) {
 }
 
 Tensor GraphBuilder::finish(Operation *op) {
-  for (OpOperand &operand : op->getOpOperands())
+  for (OpOperand &operand :
+       op->getOpOperands().take_front(tensorOperands(op).size()))
     operand.set(bringIn(operand.get()));
   Expected<TensorType> type = cast<GraphOp>(op).inferType();
   if (Error problem = type ? checkExtents(type->getShape()) : type.takeError())
@@ -61,20 +63,21 @@ Tensor GraphBuilder::finish(Operation *op) {
   Value result = op->getResult(0);
   if (!failed()) {
     result.setType(*type);
+    bindLateSizes(op);
     if (Error problem = admit ? admit(op) : Error::success())
       fail("{}", llvm::toString(std::move(problem)));
   }
   if (failed()) {
     // It has the rank that was meant, which its caller may count on.
-    Value like = isa<ViewOp, ReshapeOp>(op) || op->getNumOperands() == 0
+    Value like = isa<ViewOp, ReshapeOp>(op) || tensorOperands(op).empty()
                      ? result
                      : op->getOperand(isa<GatherOp>(op) ? 1 : 0);
     int64_t rank = typeOf(like).getRank();
-    op->erase();
+    IRRewriter(ops).eraseOp(op);
     return {*this,
-            FillOp::create(ops, location,
-                           TensorType::get(ops.getF32Type(), Shape(rank, 1)),
-                           ops.getF32FloatAttr(0))};
+            createOp<FillOp>(ops, location,
+                             TensorType::get(ops.getF32Type(), Shape(rank, 1)),
+                             ops.getF32FloatAttr(0))};
   }
   while (Operation *producer = result.getDefiningOp()) {
     Value folded = fold(ops, producer);
@@ -83,7 +86,7 @@ Tensor GraphBuilder::finish(Operation *op) {
     result = folded;
   }
   if (result != op->getResult(0))
-    op->erase();
+    IRRewriter(ops).eraseOp(op);
   return {*this, result};
 }
 
@@ -107,7 +110,7 @@ void GraphBuilder::require(Relation relation, const SymInt &a, const SymInt &b,
   while (early.getInsertionPoint() != early.getBlock()->begin() &&
          isOwn(*std::prev(early.getInsertionPoint())))
     early.setInsertionPoint(&*std::prev(early.getInsertionPoint()));
-  RequireOp::create(early, location, relation, join(a, b), subject);
+  createOp<RequireOp>(early, location, relation, join(a, b), subject);
 }
 
 Error GraphBuilder::takeError() {

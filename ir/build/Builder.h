@@ -70,7 +70,7 @@ public:
                       std::forward<Args>(args)...);
   }
   template <typename Op, typename... Args> Tensor create(Args &&...args) {
-    return finish(Op::create(ops, location, std::forward<Args>(args)...));
+    return finish(createOp<Op>(ops, location, std::forward<Args>(args)...));
   }
   /// Gives the new `op` its type, and folds it.
   Tensor finish(Operation *op);
@@ -126,6 +126,9 @@ Tensor withExtent(Tensor source, int64_t axis, const SymInt &extent);
 Tensor concat(ArrayRef<Tensor> parts, int64_t axis);
 Tensor pad(Tensor source, ArrayRef<SymInt> before, ArrayRef<SymInt> after,
            TypedAttr value);
+/// Surrounds `x` with a scalar that need not be constant.
+Tensor padWith(Tensor x, ArrayRef<SymInt> before, ArrayRef<SymInt> after,
+               Tensor value);
 /// Replaces `axis` by the axes of `indices`, as numpy.take does.
 Tensor take(Tensor source, Tensor indices, int64_t axis);
 Tensor takeAlongAxis(Tensor source, Tensor indices, int64_t axis);
@@ -240,6 +243,21 @@ Tensor scatter(Tensor source, Tensor indices, Tensor updates, int64_t axis,
                std::optional<Combiner> combiner = {});
 /// The positions in a flat bool `mask` that are true. Their number is late.
 Tensor truePositions(Tensor mask);
+
+/// The attributes of `kerf.attention`.
+struct AttentionKind {
+  bool safe = false, maskable = false;
+  std::optional<Causality> causal;
+};
+/// Key and value may have fewer heads than the query. `adjust` scales and masks
+/// the products of queries and keys, by elementwise operations alone.
+Tensor attention(Tensor query, Tensor key, Tensor value,
+                 const AttentionKind &kind,
+                 function_ref<Tensor(Tensor products)> adjust);
+/// The same, where the graph already has maps from those `products` to
+/// `scores`.
+Tensor attention(Tensor query, Tensor key, Tensor value,
+                 const AttentionKind &kind, Value products, Value scores);
 
 //===- Control flow -------------------------------------------------------===//
 

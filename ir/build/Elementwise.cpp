@@ -3,7 +3,7 @@
 
 #include "ir/build/Builder.h"
 
-#include "ir/Folding.h"
+#include "ir/Constants.h"
 
 #include <numbers>
 

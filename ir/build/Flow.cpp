@@ -2,7 +2,7 @@
 
 #include "ir/build/Builder.h"
 
-#include "ir/Folding.h"
+#include "ir/Constants.h"
 
 #include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/SetVector.h"
@@ -59,13 +59,12 @@ private:
   /// folds.
   bool cloneIfCheap(Value value) {
     Operation *root = value.getDefiningOp();
-    if (!isa_and_present<SizesOp, FillOp, IotaOp>(root) &&
-        !WeightAnalysis().isConstant(value))
+    if (!hasTrait<IsFormula>(root) && !WeightAnalysis().isConstant(value))
       return false;
     llvm::SetVector<Operation *> needed;
     needed.insert(root);
     for (size_t next = 0; next < needed.size(); ++next)
-      for (Value operand : needed[next]->getOperands())
+      for (Value operand : tensorOperands(needed[next]))
         if (!inside.contains(operand))
           needed.insert(operand.getDefiningOp());
     SmallVector<Operation *> order(needed.getArrayRef());
@@ -75,8 +74,10 @@ private:
     OpBuilder front = OpBuilder::atBlockBegin(&function.front());
     if (lastClone)
       front.setInsertionPointAfter(lastClone);
-    for (Operation *op : order)
+    for (Operation *op : order) {
       lastClone = front.clone(*op, inside);
+      bindLateSizes(lastClone);
+    }
     return true;
   }
 
@@ -124,8 +125,15 @@ SmallVector<Type> typesOf(ArrayRef<Tensor> tensors) {
 }
 
 Tensors resultsOf(GraphBuilder &graph, Operation *op) {
-  return llvm::map_to_vector<4>(op->getResults(),
+  return llvm::map_to_vector<4>(tensorResults(op),
                                 [&](Value value) { return graph(value); });
+}
+
+/// The results of a branch or a loop.
+SmallVector<Type> withSizesFor(GraphBuilder &graph, SmallVector<Type> tensors,
+                               ArrayRef<SymInt> defines) {
+  tensors.append(defines.size(), graph.ops.getType<SizeType>());
+  return tensors;
 }
 
 /// Makes late each extent of `types` that `next` changes. False if there is
@@ -172,8 +180,8 @@ SymInt defineSize(Tensor scalar, DimensionRange range) {
   range.typical = std::clamp(range.typical, range.min, range.max);
   SymInt size = graph.lateDimension(range);
   if (!graph.failed())
-    SizeOp::create(graph.ops, graph.location, ArrayRef(size),
-                   graph.bringIn(scalar.value()));
+    SizeOp::create(graph.ops, graph.location, graph.ops.getType<SizeType>(),
+                   ArrayRef(size), graph.bringIn(scalar.value()));
   return size;
 }
 
@@ -229,10 +237,11 @@ Tensors branch(GraphBuilder &graph, const SymInt &condition,
     mergeByFormula(condition, types, others);
   Shape defines;
   loosen(graph, types, others, defines);
-  return resultsOf(graph,
-                   BranchOp::create(graph.ops, graph.location, types, captured,
-                                    ArrayRef(condition), first.getName(),
-                                    second.getName(), defines, SymIntsAttr()));
+  return resultsOf(
+      graph, createOp<BranchOp>(
+                 graph.ops, graph.location, withSizesFor(graph, types, defines),
+                 captured, ArrayRef(condition), first.getName(),
+                 second.getName(), defines, ArrayAttr(), DenseI64ArrayAttr()));
 }
 
 Tensors loop(GraphBuilder &graph, const SymInt &count, ArrayRef<Tensor> initial,
@@ -261,6 +270,8 @@ Tensors loop(GraphBuilder &graph, const SymInt &count, ArrayRef<Tensor> initial,
     callee.finish(llvm::to_vector(
         llvm::concat<Tensor>(iteration.carried, iteration.slices)));
     function = callee.function;
+    function->setAttr(carriedAttribute,
+                      graph.ops.getI64IntegerAttr(std::ssize(initial)));
     operands.truncate(initial.size());
     operands.append(callee.captured);
   } while (areAlike(graph, "a loop's state before and after a step", types,
@@ -281,11 +292,12 @@ Tensors loop(GraphBuilder &graph, const SymInt &count, ArrayRef<Tensor> initial,
   graph.require(Relation::Ordered, count, maxLateSize, "the number of steps");
   if (graph.failed())
     return Tensors(types.size(), graph.fail(""));
-  return resultsOf(graph,
-                   LoopOp::create(graph.ops, graph.location, types, operands,
-                                  ArrayRef(count), ArrayRef(iteration.proceeds),
-                                  function.getName(), initial.size(), defines,
-                                  SymIntsAttr()));
+  return resultsOf(
+      graph, createOp<LoopOp>(graph.ops, graph.location,
+                              withSizesFor(graph, types, defines), operands,
+                              ArrayRef(count), ArrayRef(iteration.proceeds),
+                              function.getName(), initial.size(), defines,
+                              ArrayAttr(), DenseI64ArrayAttr()));
 }
 
 } // namespace kerf

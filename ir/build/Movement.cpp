@@ -138,6 +138,17 @@ static Tensor gather(Tensor source, Tensor indices, int64_t axis,
                                makeMap(map), axis);
 }
 
+Tensor padWith(Tensor x, ArrayRef<SymInt> before, ArrayRef<SymInt> after,
+               Tensor value) {
+  if (auto constant = value.value().getDefiningOp<FillOp>())
+    return pad(x, before, after, constant.getValue());
+  Type i1 = x.graph().ops.getI1Type();
+  return where(pad(x.graph().fill(i1, x.shape(), 1.0), before, after,
+                   scalarAttribute(i1, 0)),
+               pad(x, before, after, scalarAttribute(x.elementType(), 0)),
+               value);
+}
+
 Tensor take(Tensor source, Tensor indices, int64_t axis) {
   axis = source.axis(axis);
   if (source.graph().failed())

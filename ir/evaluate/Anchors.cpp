@@ -1,9 +1,9 @@
 // The meaning of the operations that combine many elements.
 
+#include "ir/Visit.h"
 #include "ir/Winograd.h"
 #include "ir/evaluate/Evaluator.h"
 
-#include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/ThreadPool.h"
 
 #include <cmath>
@@ -14,6 +14,15 @@ namespace {
 
 using Extents = SmallVector<int64_t, 4>;
 using Reals = std::vector<double>;
+
+/// All that an anchor's result depends on, but for its attributes.
+struct Given {
+  ArrayRef<Literal> operands;
+  ArrayRef<int64_t> shape;  // Of the result.
+  ArrayRef<int64_t> before; // A window's padding.
+
+  const Literal &source() const { return operands.front(); }
+};
 
 /// Calls `body` with a value of the widest type of `elementType`'s family.
 template <typename Body> Literal withWideType(Type elementType, Body &&body) {
@@ -59,7 +68,9 @@ std::vector<int64_t> sliceNumbers(ArrayRef<int64_t> shape,
   return numbers;
 }
 
-Literal reduce(ReduceOp op, const Literal &source, ArrayRef<int64_t> shape) {
+Literal evaluate(ReduceOp op, const Given &given) {
+  const Literal &source = given.source();
+  ArrayRef<int64_t> shape = given.shape;
   Type type = source.elementType();
   return withWideType(type, [&]<typename T>(T) {
     std::vector<T> totals = identities<T>(op.getCombiner(), type, shape);
@@ -100,6 +111,12 @@ void softmax(Reals &slice, bool log, bool maskable) {
                 : std::exp(value - largest) / (1 + rest);
 }
 
+Literal evaluate(SoftmaxOp op, const Given &given) {
+  return rewriteSlices(given.source(), op.getAxes(), [&](Reals &slice) {
+    softmax(slice, op.getLog(), op.getMaskable());
+  });
+}
+
 void normalize(Reals &slice, bool centered, double epsilon) {
   auto count = double(slice.size());
   double mean = centered ? llvm::sum_of(slice) / count : 0, variance = 0;
@@ -107,6 +124,12 @@ void normalize(Reals &slice, bool centered, double epsilon) {
     variance += (value - mean) * (value - mean) / count;
   for (double &value : slice)
     value = (value - mean) / std::sqrt(variance + epsilon);
+}
+
+Literal evaluate(NormOp op, const Given &given) {
+  return rewriteSlices(given.source(), op.getAxes(), [&](Reals &slice) {
+    normalize(slice, op.getCentered(), op.getEpsilon().convertToDouble());
+  });
 }
 
 /// result += lhs * rhs, for one row of lhs and rows of rhs `stride` apart.
@@ -166,6 +189,10 @@ Literal matmul(const Literal &lhs, const Literal &rhs) {
   return result;
 }
 
+Literal evaluate(MatmulOp, const Given &given) {
+  return matmul(given.source(), given.operands[1]);
+}
+
 Literal swapLastAxes(const Literal &source) {
   Extents shape(source.shape());
   int64_t rows = shape[shape.size() - 2], columns = shape.back();
@@ -178,20 +205,44 @@ Literal swapLastAxes(const Literal &source) {
   return Literal::from(source.elementType(), shape, to);
 }
 
-Expected<Literal> attention(AttentionOp op, ArrayRef<Literal> operands) {
+/// Keys or values, with each head repeated for the queries that share it.
+Literal withHeadsOf(const Literal &query, const Literal &shared) {
+  if (query.shape().drop_back(2) == shared.shape().drop_back(2))
+    return shared;
+  Extents shape(shared.shape());
+  shape.end()[-3] = query.shape().end()[-3];
+  Literal repeated(shared.elementType(), shape);
+  int64_t head = llvm::product_of(shared.shape().take_back(2)) *
+                 byteWidthOf(shared.elementType());
+  for (int64_t i = 0; i * head < repeated.byteSize(); ++i)
+    std::copy_n(shared.data() +
+                    i * shared.shape().end()[-3] / shape.end()[-3] * head,
+                head, repeated.data() + i * head);
+  return repeated;
+}
+
+Expected<Literal> evaluate(AttentionOp op, const Given &given) {
+  ArrayRef<Literal> operands = given.operands;
   SmallVector<Literal> arguments{
-      matmul(operands[0], swapLastAxes(operands[1]))};
+      matmul(operands[0], swapLastAxes(withHeadsOf(operands[0], operands[1])))};
   llvm::append_range(arguments, operands.drop_front(3));
   KERF_TRY(Literal scores,
            evaluateBody(*op.getBody(), arguments, operands[0].elementType(),
                         arguments.front().shape()));
+  int64_t queries = scores.shape().end()[-2], keys = scores.shape().back(),
+          rowCount = 0;
+  int64_t earlierKeys = op.getCausal() == Causality::Last ? keys - queries : 0;
   Literal weights =
       rewriteSlices(scores, std::ssize(scores.shape()) - 1, [&](Reals &row) {
+        int64_t ownKey = rowCount++ % queries + earlierKeys;
+        if (op.getCausal())
+          std::fill(row.begin() + std::clamp<int64_t>(ownKey + 1, 0, keys),
+                    row.end(), -INFINITY);
         softmax(row, /*log=*/false, op.getMaskable());
         if (op.getSafe() && std::isnan(row.front()))
           llvm::fill(row, 0);
       });
-  return matmul(weights, operands[2]);
+  return matmul(weights, withHeadsOf(operands[0], operands[2]));
 }
 
 /// Calls `body` with the numbers of an output pixel, a tap, and the input pixel
@@ -216,14 +267,14 @@ void slide(const Window &window, ArrayRef<int64_t> before,
   });
 }
 
-Literal conv(const Window &window, ArrayRef<int64_t> before,
-             const Literal &source, const Literal &filter,
-             ArrayRef<int64_t> shape) {
+Literal conv(const Window &window, const Given &given, const Literal &filter) {
+  const Literal &source = given.source();
+  ArrayRef<int64_t> shape = given.shape;
   ArrayRef<int64_t> channels = filter.shape().take_back(3);
   int64_t inputs = channels[0], groups = channels[1], outputs = channels[2];
   Reals x = source.values<double>(), w = filter.values<double>();
   Reals y(llvm::product_of(shape)), zeros(inputs * groups);
-  slide(window, before, source.shape(), shape,
+  slide(window, given.before, source.shape(), shape,
         [&](int64_t pixel, int64_t tap, int64_t from) {
           const double *row =
               from < 0 ? zeros.data() : x.data() + from * inputs * groups;
@@ -234,6 +285,10 @@ Literal conv(const Window &window, ArrayRef<int64_t> before,
                           outputs, groups * outputs);
         });
   return Literal::from(resultTypeOf(source), shape, y);
+}
+
+Literal evaluate(ConvOp op, const Given &given) {
+  return conv(op.getWindow(), given, given.operands[1]);
 }
 
 /// The 3x3 filter whose Winograd transform is `transformed`.
@@ -247,15 +302,20 @@ Literal recoverFilter(const Literal &transformed) {
       .reshaped({3, 3, shape[2], 1, shape[3]});
 }
 
-Literal pool(PoolOp op, ArrayRef<int64_t> before, const Literal &source,
-             ArrayRef<int64_t> shape) {
+Literal evaluate(WinogradOp op, const Given &given) {
+  return conv(op.getWindow(), given, recoverFilter(given.operands[1]));
+}
+
+Literal evaluate(PoolOp op, const Given &given) {
+  const Literal &source = given.source();
+  ArrayRef<int64_t> shape = given.shape;
   Type type = source.elementType();
   Combiner combiner = op.getCombiner();
   int64_t channels = shape.back();
   return withWideType(type, [&]<typename T>(T) {
     std::vector<T> x = source.values<T>();
     std::vector<T> y = identities<T>(combiner, type, shape);
-    slide(op.getWindow(), before, source.shape(), shape,
+    slide(op.getWindow(), given.before, source.shape(), shape,
           [&](int64_t pixel, int64_t, int64_t from) {
             for (int64_t c = 0; c < channels && from >= 0; ++c) {
               T &total = y[pixel * channels + c];
@@ -279,7 +339,8 @@ void forEachSlice(ArrayRef<int64_t> shape, int64_t axis,
     });
 }
 
-Literal scan(ScanOp op, const Literal &source) {
+Literal evaluate(ScanOp op, const Given &given) {
+  const Literal &source = given.source();
   int64_t n = source.shape()[op.getAxis()];
   return withWideType(source.elementType(), [&]<typename T>(T) {
     std::vector<T> x = source.values<T>();
@@ -291,7 +352,9 @@ Literal scan(ScanOp op, const Literal &source) {
   });
 }
 
-Literal sort(SortOp op, const Literal &source, ArrayRef<int64_t> shape) {
+Literal evaluate(SortOp op, const Given &given) {
+  const Literal &source = given.source();
+  ArrayRef<int64_t> shape = given.shape;
   int64_t n = source.shape()[op.getAxis()], kept = shape[op.getAxis()];
   return withWideType(source.elementType(), [&]<typename T>(T) {
     std::vector<T> x = source.values<T>();
@@ -310,7 +373,8 @@ Literal sort(SortOp op, const Literal &source, ArrayRef<int64_t> shape) {
   });
 }
 
-Expected<Literal> scatter(ScatterOp op, ArrayRef<Literal> operands) {
+Expected<Literal> evaluate(ScatterOp op, const Given &given) {
+  ArrayRef<Literal> operands = given.operands;
   const Literal &source = operands[0];
   int64_t n = source.shape()[op.getAxis()],
           count = operands[1].shape()[op.getAxis()];
@@ -331,8 +395,9 @@ Expected<Literal> scatter(ScatterOp op, ArrayRef<Literal> operands) {
   });
 }
 
-Literal suppress(const Literal &candidates, const Literal &conflicts) {
-  Literal kept = candidates.copy();
+Literal evaluate(SuppressOp, const Given &given) {
+  const Literal &conflicts = given.operands[1];
+  Literal kept = given.source().copy();
   int64_t n = kept.shape().back();
   for (int64_t i = 0; i < kept.size(); ++i)
     for (int64_t later = i % n + 1; later < n && kept.data()[i]; ++later)
@@ -346,34 +411,11 @@ Literal suppress(const Literal &candidates, const Literal &conflicts) {
 Expected<Literal> evaluateAnchor(Operation *op, ArrayRef<Literal> operands,
                                  ArrayRef<int64_t> shape,
                                  ArrayRef<int64_t> before) {
-  const Literal &source = operands.front();
-  return TypeSwitch<Operation *, Expected<Literal>>(op)
-      .Case([&](ReduceOp op) { return reduce(op, source, shape); })
-      .Case([&](SoftmaxOp op) {
-        return rewriteSlices(source, op.getAxes(), [&](Reals &slice) {
-          softmax(slice, op.getLog(), op.getMaskable());
-        });
-      })
-      .Case([&](NormOp op) {
-        return rewriteSlices(source, op.getAxes(), [&](Reals &slice) {
-          normalize(slice, op.getCentered(), op.getEpsilon().convertToDouble());
-        });
-      })
-      .Case([&](MatmulOp) { return matmul(source, operands[1]); })
-      .Case([&](AttentionOp op) { return attention(op, operands); })
-      .Case([&](ConvOp op) {
-        return conv(op.getWindow(), before, source, operands[1], shape);
-      })
-      .Case([&](WinogradOp op) {
-        return conv(op.getWindow(), before, source, recoverFilter(operands[1]),
-                    shape);
-      })
-      .Case([&](PoolOp op) { return pool(op, before, source, shape); })
-      .Case([&](ScanOp op) { return scan(op, source); })
-      .Case([&](SortOp op) { return sort(op, source, shape); })
-      .Case([&](ScatterOp op) { return scatter(op, operands); })
-      .Case([&](SuppressOp) { return suppress(source, operands[1]); })
-      .DefaultUnreachable("not an anchor");
+  std::optional<Expected<Literal>> result;
+  visitAnchor(op, [&](auto anchor) {
+    result.emplace(evaluate(anchor, Given{operands, shape, before}));
+  });
+  return std::move(*result);
 }
 
 } // namespace kerf

@@ -2,6 +2,8 @@
 
 #include "ir/evaluate/Evaluator.h"
 
+#include "ir/Kernels.h"
+
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -116,6 +118,15 @@ Literal concat(ArrayRef<Literal> parts, int64_t axis, Literal result) {
   return result;
 }
 
+Literal dequantize(ArrayRef<Literal> operands, Type type) {
+  std::vector<float> values = operands[1].values<float>();
+  for (auto [value, stored, zero] :
+       llvm::zip(values, operands[0].values<int32_t>(),
+                 operands[2].values<int32_t>()))
+    value *= float(int64_t(stored) - zero);
+  return Literal::from(type, operands[0].shape(), values);
+}
+
 Type computedType(Type elementType) {
   return elementType.isFloat() ? scalarTypeOf(elementType) : elementType;
 }
@@ -133,7 +144,7 @@ std::vector<Operation *> neededFor(ValueRange values,
   };
   need(values);
   for (size_t next = 0; next < needed.size(); ++next)
-    need(needed[next]->getOperands());
+    need(tensorOperands(needed[next]));
   std::vector<Operation *> order = needed.takeVector();
   llvm::sort(order, [](auto *a, auto *b) { return a->isBeforeInBlock(b); });
   return order;
@@ -197,14 +208,14 @@ Error Evaluator::bind(Value value, Literal literal) {
   return Error::success();
 }
 
-Expected<Literal> Evaluator::apply(Operation *op,
+Expected<Literal> Evaluator::apply(GraphOp op,
                                    std::vector<Literal> operands) const {
   Type type = elementTypeOf(op->getResult(0));
-  if (isa<ViewOp, ReshapeOp, StretchOp, PadOp, GatherOp>(op)) {
+  if (isa<MovementOp, PadOp, PartOp, GatherOp>(*op)) {
     type = operands[0].elementType();
-  } else if (!isa<KernelOp>(op)) {
+  } else {
     type = computedType(type);
-    if (!isa<MapOp>(op))
+    if (!isa<MapOp>(*op))
       for (Literal &operand : operands)
         operand = operand.converted(computedType(operand.elementType()));
   }
@@ -250,18 +261,41 @@ Expected<Literal> Evaluator::apply(Operation *op,
       .Case([&](MapOp op) {
         return evaluateBody(*op.getBody(), operands, type, shape);
       })
-      .Case([&](KernelOp op) {
-        Evaluator inner(sizes);
-        for (auto [argument, operand] :
-             llvm::zip(op.getBody()->getArguments(), operands))
-          inner.bound[argument] = operand;
-        return inner.evaluate(op.getYielded());
+      .Case([&](PartOp op) {
+        Literal result(type, shape);
+        copy(blockAt(operands[0]),
+             blockAt(result, resolve(op.getResultIndex(Index(shape.size())))),
+             operands[0].shape());
+        return result;
       })
-      .Case<ConvOp, WinogradOp, PoolOp>([&](auto op) {
-        return evaluateAnchor(op, operands, shape, resolve(op.getBefore()));
+      .Case([&](DequantizeOp op) {
+        return dequantize(operands, elementTypeOf(op)).converted(type);
+      })
+      .Case([&](WindowedOp op) {
+        return evaluateAnchor(op, operands, shape,
+                              resolve(op.getWindow().before));
       })
       .Default(
           [&](Operation *) { return evaluateAnchor(op, operands, shape, {}); });
+}
+
+void Evaluator::forEachRun(
+    Value value, function_ref<void(int64_t, int64_t, int64_t)> body) const {
+  Runs runs = runsOf(value);
+  Extents known = resolve({runs.first, runs.count, runs.bytes, runs.pitch});
+  int64_t first = known[0], count = known[1], bytes = known[2],
+          pitch = known[3];
+  for (int64_t run = 0; run < count && bytes > 0; ++run)
+    body(first + run * pitch, run * bytes, bytes);
+}
+
+Literal Evaluator::writtenPartOf(Value value, const char *buffer) const {
+  Literal written(elementTypeOf(value),
+                  resolve(writtenTypeOf(value).getShape()));
+  forEachRun(value, [&](int64_t inBuffer, int64_t inCopy, int64_t bytes) {
+    std::copy_n(buffer + inBuffer, bytes, written.data() + inCopy);
+  });
+  return written;
 }
 
 Expected<std::vector<Literal>> Evaluator::evaluate(ValueRange values) {
@@ -270,7 +304,7 @@ Expected<std::vector<Literal>> Evaluator::evaluate(ValueRange values) {
   for (Value value : values)
     ++usesLeft[value];
   for (Operation *op : order)
-    for (Value operand : op->getOperands())
+    for (Value operand : tensorOperands(op))
       ++usesLeft[operand];
 
   DenseMap<Value, Literal> live;
@@ -284,8 +318,9 @@ Expected<std::vector<Literal>> Evaluator::evaluate(ValueRange values) {
     return taken;
   };
   for (Operation *op : order) {
-    KERF_TRY(Literal result, apply(op, take(op->getOperands())));
-    live[op->getResult(0)] = std::move(result);
+    KERF_TRY(std::vector<Literal> results, run(op, take(tensorOperands(op))));
+    for (auto [value, result] : llvm::zip_equal(tensorResults(op), results))
+      live[value] = std::move(result);
   }
   std::vector<Literal> results = take(values);
   for (auto [result, value] : llvm::zip(results, values))

@@ -35,10 +35,20 @@ public:
 
   /// The extents of `shape`, all of whose dimensions must be known.
   SmallVector<int64_t, 4> resolve(ArrayRef<SymInt> shape) const;
+  /// Visits the `runsOf` a kernel's result, with their offsets in its buffer,
+  /// and in a dense copy of what is written.
+  void
+  forEachRun(Value value,
+             function_ref<void(int64_t inBuffer, int64_t inCopy, int64_t bytes)>
+                 body) const;
+  /// That copy, given the whole `buffer`.
+  Literal writtenPartOf(Value value, const char *buffer) const;
   const DimensionSizes &dimensions() const { return sizes; }
 
 private:
-  Expected<Literal> apply(Operation *op, std::vector<Literal> operands) const;
+  Expected<Literal> apply(GraphOp op, std::vector<Literal> operands) const;
+  Expected<std::vector<Literal>> runKernel(KernelOp op,
+                                           ArrayRef<Literal> operands) const;
   Expected<std::vector<Literal>> run(Operation *op,
                                      std::vector<Literal> operands);
   Expected<std::vector<Literal>> runBranch(BranchOp op,

@@ -1,6 +1,7 @@
 // Runs functions in order, as late sizes and requirements need.
 
 #include "ir/Flow.h"
+#include "ir/Kernels.h"
 #include "ir/evaluate/Evaluator.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -27,16 +28,17 @@ Expected<Literals> Evaluator::runBranch(BranchOp op,
   size_t count = taken.getNumArguments();
   KERF_TRY(Literals results, call(taken, holds ? operands.take_front(count)
                                                : operands.take_back(count)));
-  learnSizes(sizes, op.getDefines(), op.getResultTypes(), results);
+  learnSizes(sizes, op.getDefines(), tensorResults(op).getTypes(), results);
   return results;
 }
 
 Expected<Literals> Evaluator::runLoop(LoopOp op, Literals operands) {
   func::FuncOp body = functionNamed(op, op.getBody());
   size_t carried = op.getCarried();
-  std::vector<std::string> stacks(op.getNumResults() - carried);
+  std::vector<std::string> stacks(tensorResults(op).size() - carried);
   auto learn = [&] {
-    learnSizes(sizes, op.getDefines().drop_front(), op.getResultTypes(),
+    learnSizes(sizes, op.getDefines().drop_front(),
+               tensorResults(op).getTypes(),
                ArrayRef(operands).take_front(carried));
   };
   learn();
@@ -53,11 +55,29 @@ Expected<Literals> Evaluator::runLoop(LoopOp op, Literals operands) {
   }
   operands.resize(carried);
   for (auto [stack, result] :
-       llvm::zip(stacks, op.getResults().drop_front(carried)))
+       llvm::zip(stacks, tensorResults(op).drop_front(carried)))
     operands.push_back(Literal::borrow(elementTypeOf(result),
                                        resolve(shapeOf(result)), stack.data())
                            .copy());
   return operands;
+}
+
+Expected<Literals> Evaluator::runKernel(KernelOp op,
+                                        ArrayRef<Literal> operands) const {
+  Evaluator inner(sizes);
+  for (auto [argument, operand] :
+       llvm::zip(op.getBody()->getArguments(), operands))
+    inner.bound[argument] = operand;
+  return inner.evaluate(op.getYielded());
+}
+
+/// Outside its window, a part is all zero bits.
+static Literal joinParts(ArrayRef<Literal> parts) {
+  Literal whole(parts.front().elementType(), parts.front().shape());
+  for (const Literal &part : parts)
+    std::transform(part.data(), part.data() + part.byteSize(), whole.data(),
+                   whole.data(), std::bit_or());
+  return whole;
 }
 
 Expected<Literals> Evaluator::run(Operation *op, Literals operands) {
@@ -76,10 +96,12 @@ Expected<Literals> Evaluator::run(Operation *op, Literals operands) {
                            symbol.sizes.min, symbol.sizes.max);
         return Literals();
       })
+      .Case([&](KernelOp kernel) { return runKernel(kernel, operands); })
+      .Case([&](JoinOp) { return Literals{joinParts(operands)}; })
       .Case([&](BranchOp branch) { return runBranch(branch, operands); })
       .Case([&](LoopOp loop) { return runLoop(loop, operands); })
       .Default([&](Operation *) -> Expected<Literals> {
-        KERF_TRY(Literal result, apply(op, std::move(operands)));
+        KERF_TRY(Literal result, apply(cast<GraphOp>(op), std::move(operands)));
         return Literals{result};
       });
 }
@@ -89,10 +111,12 @@ Expected<Literals> Evaluator::call(func::FuncOp function,
   DenseMap<Value, unsigned> usesLeft;
   SmallVector<Operation *> needed;
   for (Operation &op : llvm::reverse(function.front())) {
-    if (isa<GraphOp>(op) && !usesLeft.contains(op.getResult(0)))
+    if (isa<GraphOp, KernelOp, JoinOp>(op) &&
+        llvm::none_of(op.getResults(),
+                      [&](Value result) { return usesLeft.contains(result); }))
       continue;
     needed.push_back(&op);
-    for (Value operand : op.getOperands())
+    for (Value operand : tensorOperands(&op))
       ++usesLeft[operand];
   }
 
@@ -102,7 +126,7 @@ Expected<Literals> Evaluator::call(func::FuncOp function,
     live[argument] = value;
   for (Operation *op : llvm::reverse(needed)) {
     Literals operands;
-    for (Value operand : op->getOperands()) {
+    for (Value operand : tensorOperands(op)) {
       operands.push_back(isa<GraphOp>(op)
                              ? live[operand]
                              : live[operand].converted(elementTypeOf(operand)));
@@ -112,7 +136,7 @@ Expected<Literals> Evaluator::call(func::FuncOp function,
     if (isa<func::ReturnOp>(op))
       return operands;
     KERF_TRY(Literals results, run(op, std::move(operands)));
-    for (auto [result, value] : llvm::zip_equal(op->getResults(), results))
+    for (auto [result, value] : llvm::zip_equal(tensorResults(op), results))
       live[result] = std::move(value);
   }
   llvm_unreachable("a function returns");

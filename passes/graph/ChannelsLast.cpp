@@ -8,8 +8,6 @@
 
 #include "passes/Rewriting.h"
 
-#include "llvm/ADT/TypeSwitch.h"
-
 namespace kerf {
 
 #define GEN_PASS_DEF_CHANNELSLASTPASS
@@ -42,18 +40,6 @@ std::optional<Axes> axisOrder(ViewOp view) {
   return order;
 }
 
-/// Whether `op` is a gather that leaves the other axes as they are, as a
-/// resize's do.
-bool picksAlongAxis(Operation *op) {
-  auto gather = dyn_cast<GatherOp>(op);
-  if (!gather ||
-      typeOf(gather).getRank() != typeOf(gather.getSource()).getRank())
-    return false;
-  Index index = coordinatesOf(shapeOf(gather));
-  return applyMap(gather.getMap(), index) ==
-         without(index, int64_t(gather.getAxis()));
-}
-
 class Propagation {
 public:
   void visit(Operation *op) {
@@ -61,15 +47,13 @@ public:
       return noteView(view);
     if (auto product = dyn_cast<MatmulOp>(op))
       return permuteWeights(product);
-    bool worksInAnyLayout =
-        isa<MapOp, StretchOp, ConcatOp, PadOp, ReduceOp, SoftmaxOp, NormOp>(
-            op) ||
-        picksAlongAxis(op);
+    auto permutable = dyn_cast<PermutableOp>(op);
+    bool worksInAnyLayout = permutable && permutable.isPermutable();
     for (Value operand : op->getOperands())
       if (auto found = owed.find(operand);
           worksInAnyLayout && found != owed.end())
         return sink(op, found->second);
-    if (isa<ConvOp, PoolOp>(op) ||
+    if (isa<WindowedOp>(op) ||
         (worksInAnyLayout &&
          llvm::any_of(op->getOperands(), [&](Value operand) {
            return anchored.contains(operand);
@@ -97,7 +81,7 @@ private:
     GraphBuilder graph(op);
     Axes inverse = inversePermutation(order);
     SmallVector<Value> operands;
-    for (Value operand : op->getOperands())
+    for (Value operand : tensorOperands(op))
       operands.push_back(transpose(graph(operand), inverse).value());
     Operation *moved = graph.ops.clone(*op);
     moved->setOperands(operands);
@@ -105,24 +89,7 @@ private:
     moved->getResult(0).setType(
         type.withShape(select(type.getShape(), inverse)));
 
-    TypeSwitch<Operation *>(moved)
-        .Case([&](ConcatOp concat) { concat.setAxis(order[concat.getAxis()]); })
-        .Case([&](GatherOp gather) {
-          int64_t axis = order[gather.getAxis()];
-          gather.setAxis(axis);
-          gather.setMap(makeMap(without(coordinatesOf(shapeOf(gather)), axis)));
-        })
-        .Case([&](PadOp pad) {
-          pad.setBefore(select(pad.getBefore(), inverse));
-          pad.setAfter(select(pad.getAfter(), inverse));
-        })
-        .Case<ReduceOp, SoftmaxOp, NormOp>([&](auto reduction) {
-          Axes axes;
-          for (int64_t axis : reduction.getAxes())
-            axes.push_back(order[axis]);
-          llvm::sort(axes);
-          reduction.setAxes(axes);
-        });
+    cast<PermutableOp>(moved).permuteAxes(order);
     Tensor result = graph.finish(moved), restored = transpose(result, order);
     anchored.insert(result.value());
     if (restored.value() != result.value())
@@ -134,7 +101,7 @@ private:
   void permuteWeights(MatmulOp product) {
     auto flatten = product.getLhs().getDefiningOp<ReshapeOp>();
     if (!flatten || !owed.contains(flatten.getSource()) ||
-        typeOf(product).getRank() != 2 || !weights.isWeight(product.getRhs()))
+        typeOf(product).getRank() != 2 || !weights.isConstant(product.getRhs()))
       return;
     Axes inverse = inversePermutation(owed[flatten.getSource()]);
     ArrayRef<SymInt> features = shapeOf(flatten.getSource()).drop_front();

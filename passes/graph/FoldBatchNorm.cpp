@@ -48,7 +48,7 @@ public:
     // Redo the anchor and its movements here, where the constants exist.
     Tensor filter = graph(anchor->getOperand(1));
     ArrayRef<SymInt> outputs =
-        filter.shape().take_back(isa<ConvOp>(anchor) ? 2 : 1);
+        filter.shape().take_back(isa<WindowedOp>(anchor) ? 2 : 1);
     Value scaled = (filter * reshape(scale, outputs)).value();
     Operation *redone = graph.ops.clone(*anchor);
     redone->setOperand(1, scaled);
@@ -114,12 +114,19 @@ private:
   SmallVector<Step> steps;
 };
 
+/// Whether something else reads `weight`, or what it is a rearrangement of.
+bool isShared(Value weight) {
+  Operation *op = weight.getDefiningOp();
+  return !weight.hasOneUse() ||
+         (isRearrangement(op) && isShared(op->getOperand(0)));
+}
+
 struct FoldBatchNormPass : impl::FoldBatchNormPassBase<FoldBatchNormPass> {
   void runOnOperation() override {
     WeightAnalysis weights;
     for (GraphOp op : snapshot(getOperation())) {
       // A scaled filter of 16 bits would have to be rounded again.
-      if (!isa<ConvOp, MatmulOp>(op) || !op->getOperand(1).hasOneUse() ||
+      if (!isa<ProductOp>(*op) || isShared(op->getOperand(1)) ||
           isNarrowFloat(elementTypeOf(op->getOperand(1))) ||
           !weights.isWeight(op->getOperand(1)))
         continue;

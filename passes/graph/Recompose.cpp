@@ -1,7 +1,5 @@
 #include "passes/Rewriting.h"
 
-#include "mlir/IR/IRMapping.h"
-
 #include <numbers>
 
 namespace kerf {
@@ -150,23 +148,19 @@ void recomposeNorm(MapOp map) {
 
 //===- Attention: matmul, maps, softmax, matmul ---------------------------===//
 
-/// Finds the matmul that `scores` come from, and the maps on the way from it.
-MatmulOp traceScores(Value scores, SmallVector<MapOp> &maps,
-                     unsigned depth = 0) {
+/// Finds the matmul that `scores` come from, through maps.
+MatmulOp traceScores(Value scores, unsigned depth = 0) {
   constexpr unsigned maxDepth = 9; // Scale, bias, cap and masks fit with room.
   if (!scores.hasOneUse() || depth > maxDepth)
     return {};
   if (auto stretched = scores.getDefiningOp<StretchOp>())
-    return traceScores(stretched.getSource(), maps, depth);
+    return traceScores(stretched.getSource(), depth);
   auto map = scores.getDefiningOp<MapOp>();
   if (!map)
     return scores.getDefiningOp<MatmulOp>();
-  for (Value input : map.getInputs()) {
-    if (MatmulOp product = traceScores(input, maps, depth + 1)) {
-      maps.push_back(map);
+  for (Value input : map.getInputs())
+    if (MatmulOp product = traceScores(input, depth + 1))
       return product;
-    }
-  }
   return {};
 }
 
@@ -188,11 +182,6 @@ Value withNaNZeroed(Value p) {
   return {};
 }
 
-Value beforeStretches(Value value) {
-  auto stretched = value.getDefiningOp<StretchOp>();
-  return stretched ? beforeStretches(stretched.getSource()) : value;
-}
-
 /// The map that only gives `value` another type, if that is all its use.
 Value afterRelabelling(Value value) {
   auto map = dyn_cast_if_present<MapOp>(soleUser(value));
@@ -202,45 +191,12 @@ Value afterRelabelling(Value value) {
              : value;
 }
 
-/// Chains the bodies of `maps` into that of `attention`, whose scores end up
-/// with `shape`.
-void inlineScoreMaps(AttentionOp attention, Value scores, ArrayRef<MapOp> maps,
-                     ArrayRef<SymInt> shape) {
-  GraphBuilder graph(attention);
-  Location location = attention.getLoc();
-  Block &body = attention.getRegion().emplaceBlock();
-  OpBuilder builder = OpBuilder::atBlockEnd(&body);
-  Value score = body.addArgument(scalarTypeOf(elementTypeOf(scores)), location);
-  for (MapOp map : maps) {
-    IRMapping scalars;
-    for (auto [input, argument] :
-         llvm::zip(map.getInputs(), map.getBody()->getArguments())) {
-      if (beforeStretches(input) == scores) {
-        scalars.map(argument, score);
-      } else if (auto fill = input.getDefiningOp<FillOp>()) {
-        scalars.map(argument, arith::ConstantOp::create(builder, location,
-                                                        fill.getValue()));
-      } else {
-        attention.getExtrasMutable().append(
-            stretch(graph(input), shape).value());
-        scalars.map(argument, body.addArgument(argument.getType(), location));
-      }
-    }
-    for (Operation &op : map.getBody()->without_terminator())
-      builder.clone(op, scalars);
-    score = scalars.lookup(map.getBody()->back().getOperand(0));
-    scores = map;
-  }
-  YieldOp::create(builder, location, score);
-}
-
 void recomposeAttention(SoftmaxOp softmax) {
   int64_t last = typeOf(softmax).getRank() - 1;
   Value zeroed = withNaNZeroed(softmax);
   Value weights = afterRelabelling(zeroed ? zeroed : softmax);
   auto second = dyn_cast_if_present<MatmulOp>(soleUser(weights));
-  SmallVector<MapOp> maps;
-  MatmulOp first = traceScores(softmax.getSource(), maps);
+  MatmulOp first = traceScores(softmax.getSource());
   if (softmax.getLog() || softmax.getAxes() != ArrayRef(last) || !first ||
       !second || second.getRhs() == weights ||
       elementTypeOf(first) != elementTypeOf(second))
@@ -249,18 +205,12 @@ void recomposeAttention(SoftmaxOp softmax) {
   GraphBuilder graph(second);
   graph.location = graph.ops.getFusedLoc(
       {first.getLoc(), softmax.getLoc(), second.getLoc()});
-  // To stretch a product is to stretch its factors.
-  ArrayRef<SymInt> shape = shapeOf(softmax);
-  SymInt depth = shapeOf(first.getLhs()).back();
-  Tensor query = stretch(graph(first.getLhs()), join(shape.drop_back(), depth));
-  Tensor key = stretch(moveAxis(graph(first.getRhs()), -1, -2),
-                       join(shape.drop_back(2), shape.back(), depth));
-  auto attention = AttentionOp::create(
-      graph.ops, graph.location, second.getType(), query.value(), key.value(),
-      second.getRhs(), ValueRange(), /*safe=*/bool(zeroed),
-      softmax.getMaskable());
-  inlineScoreMaps(attention, first, maps, shape);
-  replace(second, graph.finish(attention));
+  replace(second,
+          attention(graph(first.getLhs()),
+                    moveAxis(graph(first.getRhs()), -1, -2),
+                    graph(second.getRhs()),
+                    {.safe = bool(zeroed), .maskable = softmax.getMaskable()},
+                    first, softmax.getSource()));
 }
 
 struct RecomposePass : impl::RecomposePassBase<RecomposePass> {

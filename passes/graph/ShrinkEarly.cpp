@@ -6,8 +6,6 @@
 
 #include "passes/Rewriting.h"
 
-#include "llvm/ADT/TypeSwitch.h"
-
 namespace kerf {
 
 #define GEN_PASS_DEF_SHRINKEARLYPASS
@@ -73,19 +71,9 @@ struct Selection {
 /// The operands that have `axis` of the result as their own, and no others do.
 /// None if `op` combines elements along it.
 Axes operandsAlong(Operation *op, int64_t axis) {
-  Axes all = axisRange(0, op->getNumOperands());
-  int64_t fromEnd = axis - typeOf(op->getResult(0)).getRank();
-  return TypeSwitch<Operation *, Axes>(op)
-      .Case([&](MapOp) { return all; })
-      .Case<NormOp, SoftmaxOp>([&](auto reduction) {
-        return llvm::is_contained(reduction.getAxes(), axis) ? Axes() : all;
-      })
-      .Case([&](MatmulOp) { return fromEnd == -2 ? Axes{0} : Axes(); })
-      .Case([&](AttentionOp) {
-        all.erase(all.begin() + 1, all.begin() + 3); // The keys and the values.
-        return fromEnd == -2 ? all : Axes();
-      })
-      .Default(Axes());
+  if (auto anchor = dyn_cast<AnchorOp>(op))
+    return anchor.getOperandsAlong(axis);
+  return axisRange(0, isa<MapOp>(op) ? op->getNumOperands() : 0);
 }
 
 bool selectEarly(Operation *op, int64_t axis, ArrayRef<Reader> readers) {

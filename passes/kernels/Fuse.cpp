@@ -6,9 +6,7 @@
 // Nothing but the root leaves a kernel, and the kernel stands where its root
 // stood, so no cycle can form.
 
-#include "passes/Rewriting.h"
-
-#include "mlir/IR/IRMapping.h"
+#include "passes/kernels/Editing.h"
 
 #include <set>
 
@@ -18,9 +16,6 @@ namespace kerf {
 #include "passes/Passes.h.inc"
 
 namespace {
-
-/// Beyond this a kernel saves little more traffic, and compiles slowly.
-constexpr size_t maxKernelSize = 96;
 
 /// LLVM's time grows faster than a kernel's inputs. DenseNet-264 has half as
 /// many in a concat, but an unrolled loop may have thousands.
@@ -65,7 +60,7 @@ Index withRepeats(Index position, StretchOp stretch) {
   // Beyond the ids of a tensor's coordinates.
   constexpr unsigned firstId = 64;
   for (auto [axis, coordinate, repeats] :
-       llvm::enumerate(position, repeatsOf(stretch)))
+       llvm::enumerate(position, stretch.getRepeats()))
     coordinate += SymInt::index(firstId + axis, repeats);
   return position;
 }
@@ -95,7 +90,8 @@ Group findEpilogue(Operation *anchor, const DenseSet<Operation *> &claimed,
     Operation *op = waiting.extract(waiting.begin()).value();
     std::optional<Index> position = positionOf(op);
     if (!position || claimed.contains(op) ||
-        (op != anchor && readsBackResult(anchor)))
+        (op != anchor && hasTrait<ReadsBackResult>(anchor) &&
+         !isa<ReshapeOp>(op)))
       break;
     positions[op->getResult(0)] = *position;
     chain.insert(op);
@@ -108,19 +104,6 @@ Group findEpilogue(Operation *anchor, const DenseSet<Operation *> &claimed,
   return closed;
 }
 
-/// How a kernel reads a value, from the most lenient to the least.
-enum class Reading : uint8_t {
-  Once,       // Anything can be computed in place of the load.
-  OnceInRuns, // The same, if it keeps the last axis a run.
-  Repeatedly, // Only index arithmetic is worth repeating.
-  InRuns,     // Runs along the last axis are read again and again.
-  FromMemory, // The same, through pointers.
-};
-
-bool isPointwise(ConvOp conv) {
-  return llvm::product_of(conv.getWindow().taps) == 1;
-}
-
 /// Whether a CPU cuts `product` into many blocks of columns, each of which
 /// reads all of a large lhs.
 bool rereadsLhs(Operation *product) {
@@ -128,25 +111,6 @@ bool rereadsLhs(Operation *product) {
   ArrayRef<SymInt> shape = shapeOf(product->getResult(0));
   return shape.back().typical() > blockColumns &&
          numElements(shape.drop_back()).typical() > fewRows;
-}
-
-Reading readingOf(OpOperand &use, Reading ofResult, bool forCpu) {
-  Operation *user = use.getOwner();
-  bool isFirst = use.getOperandNumber() == 0;
-  if (auto conv = dyn_cast<ConvOp>(user); conv && isFirst && !isPointwise(conv))
-    return Reading::FromMemory;
-  if (isa<ConvOp, MatmulOp>(user) && isFirst)
-    return forCpu && rereadsLhs(user) ? Reading::FromMemory : Reading::Once;
-  if (auto pool = dyn_cast<PoolOp>(user))
-    return pool.getTaps() == pool.getStrides() &&
-                   llvm::product_of(pool.getDilations()) == 1
-               ? Reading::OnceInRuns
-               : Reading::InRuns;
-  if (isAnchor(user))
-    return isa<ConvOp, SortOp>(user) ? Reading::Repeatedly : Reading::Once;
-  auto view = dyn_cast<ViewOp>(user);
-  bool repeats = view ? view.isBroadcast() : isa<GatherOp>(user) && isFirst;
-  return std::max(ofResult, repeats ? Reading::Repeatedly : Reading::Once);
 }
 
 bool keepsRuns(ViewOp view) {
@@ -157,9 +121,7 @@ bool keepsRuns(ViewOp view) {
          1;
 }
 
-bool readsMemory(Operation *op) {
-  return isa<KernelOp>(op) || !isa<GraphOp>(op);
-}
+bool readsMemory(Operation *op) { return !isa<GraphOp>(op); }
 
 class Fusion {
 public:
@@ -173,10 +135,12 @@ public:
     for (GraphOp op : ops)
       if (weights.isWeight(op->getResult(0)))
         stored.insert(op);
+      else if (weights.isWidened(op->getResult(0)))
+        widened.insert(op);
 
     DenseMap<Operation *, Group> epilogues; // By their last operation.
     for (GraphOp op : ops) {
-      if (!merge || !isAnchor(op) || stored.contains(op))
+      if (!merge || !isa<AnchorOp>(*op) || stored.contains(op))
         continue;
       Group epilogue = findEpilogue(op, claimed, forCpu);
       claimed.insert_range(epilogue);
@@ -185,7 +149,7 @@ public:
 
     for (GraphOp op : llvm::reverse(ops)) {
       bool isNeededInMemory = llvm::any_of(op->getUsers(), readsMemory);
-      if (isNeededInMemory && !stored.contains(op) && !isa<KernelOp>(op))
+      if (isNeededInMemory && !stored.contains(op))
         outline(withProducers(epilogues.lookup_or(op, Group{op})));
       if (op->use_empty())
         op->erase();
@@ -209,8 +173,8 @@ private:
     auto admit = [&](Operation *op, Member member) {
       group.insert(op);
       members[op] = member;
-      for (Value operand : op->getOperands())
-        if (Operation *producer = operand.getDefiningOp())
+      for (Value operand : tensorOperands(op))
+        if (auto producer = operand.getDefiningOp<GraphOp>())
           candidates.insert(producer);
     };
     for (Operation *op : Group(group))
@@ -221,11 +185,31 @@ private:
       if (group.contains(op) || claimed.contains(op) || stored.contains(op))
         continue;
       Member member = describe(op, members);
-      if (isa<FillOp, IotaOp, SizesOp>(op) ||
+      if (hasTrait<IsFormula>(op) ||
           (merge && group.size() < maxKernelSize && isWorthFusing(op, member)))
         admit(op, member);
     }
     return group;
+  }
+
+  Reading readingOf(OpOperand &use, Reading ofResult) const {
+    Operation *user = use.getOwner();
+    bool isFirst = use.getOperandNumber() == 0;
+    // Tiles widen a weight once for many rows, and a gather only what it picks.
+    auto conv = dyn_cast<ConvOp>(user);
+    bool isWidenedInPassing =
+        widened.contains(use.get().getDefiningOp()) &&
+        (isFirst ? isa<GatherOp>(user)
+                 : conv && shapeOf(conv.getFilter()).take_back(2)[0] == 1);
+    if (isWidenedInPassing)
+      return Reading::Once;
+    if (forCpu && isFirst && isa<ProductOp>(user) && rereadsLhs(user))
+      return Reading::FromMemory;
+    if (auto anchor = dyn_cast<AnchorOp>(user))
+      return anchor.getReading(use.getOperandNumber());
+    auto view = dyn_cast<ViewOp>(user);
+    bool repeats = view ? view.isBroadcast() : isa<GatherOp>(user) && isFirst;
+    return std::max(ofResult, repeats ? Reading::Repeatedly : Reading::Once);
   }
 
   Member describe(Operation *op, DenseMap<Operation *, Member> &members) const {
@@ -236,8 +220,8 @@ private:
       member.isExclusive &= user != members.end() && user->second.isExclusive;
       if (user == members.end())
         continue;
-      member.reading = std::max(member.reading,
-                                readingOf(use, user->second.reading, forCpu));
+      member.reading =
+          std::max(member.reading, readingOf(use, user->second.reading));
       bool keepsIndex = isa<MapOp>(user->first);
       routes.push_back(keepsIndex ? user->second.through : user->first);
       // A concat reads each of its operands at another index.
@@ -250,7 +234,7 @@ private:
     return member;
   }
 
-  static bool isWorthFusing(Operation *op, const Member &member) {
+  bool isWorthFusing(Operation *op, const Member &member) const {
     if (auto view = dyn_cast<ViewOp>(op))
       return member.reading == Reading::Once ||
              member.reading == Reading::Repeatedly || keepsRuns(view);
@@ -259,58 +243,55 @@ private:
     if (isa<StretchOp>(op) || isWidening(op))
       return member.reading != Reading::FromMemory;
     return isa<MapOp, ConcatOp, PadOp, GatherOp>(op) &&
-           op->getNumOperands() < maxConcatParts && member.isExclusive &&
+           op->getNumOperands() < maxConcatParts &&
+           (member.isExclusive || widened.contains(op)) &&
            member.reading <= Reading::OnceInRuns;
   }
 
   /// Copies `group` into a kernel, which takes over the uses of its root.
   static void outline(const Group &group) {
     Operation *root = *group.rbegin();
-    OpBuilder builder(root);
+    KernelBuilder builder(root->getContext());
     SmallVector<Location> locations;
-    for (Operation *op : group)
+    for (Operation *op : group) {
+      builder.add(op);
       if (!isa<FillOp>(op))
         locations.push_back(op->getLoc());
-    KernelOp kernel = beginKernel(builder, builder.getFusedLoc(locations),
-                                  root->getResult(0).getType());
-    IRMapping inside;
-    for (Operation *op : group) {
-      for (Value operand : op->getOperands())
-        if (!inside.contains(operand))
-          inside.map(operand, addInput(kernel, operand));
-      builder.clone(*op, inside);
     }
-    YieldOp::create(builder, root->getLoc(), inside.lookup(root->getResult(0)));
+    KernelOp kernel = builder.finish(
+        root, FusedLoc::get(root->getContext(), locations), root->getResult(0));
     // A weight that is computed from the root keeps reading the root.
     root->getResult(0).replaceUsesWithIf(
-        kernel, [](OpOperand &use) { return readsMemory(use.getOwner()); });
+        kernel.getResult(0),
+        [](OpOperand &use) { return readsMemory(use.getOwner()); });
   }
 
-  static KernelOp beginKernel(OpBuilder &builder, Location location,
-                              Type type) {
-    auto kernel = KernelOp::create(builder, location, type, ValueRange());
-    builder.createBlock(&kernel.getRegion());
-    return kernel;
-  }
-
-  /// Each result has a buffer of its own, which some kernel must write.
-  static void copyBorrowedResults(func::FuncOp model) {
-    Operation *end = model.front().getTerminator();
+  /// Each output of the model, and each part of a loop's next state, has a
+  /// buffer of its own, which something must write. The host copies other
+  /// results.
+  static void copyBorrowedResults(func::FuncOp function) {
+    Operation *end = function.front().getTerminator();
+    int64_t count = function.isPublic() ? end->getNumOperands()
+                                        : carriedBy(function).value_or(0);
     DenseSet<Value> seen;
-    for (OpOperand &result : end->getOpOperands()) {
+    for (OpOperand &result : end->getOpOperands().take_front(count)) {
       Value value = result.get();
-      if (value.getDefiningOp<KernelOp>() && seen.insert(value).second)
+      bool isUnchanged =
+          !function.isPublic() &&
+          value == function.getArgument(result.getOperandNumber());
+      if (isUnchanged ||
+          (value.getDefiningOp<WritesMemoryOp>() && seen.insert(value).second))
         continue;
-      OpBuilder builder(end);
-      KernelOp copy = beginKernel(builder, value.getLoc(), value.getType());
-      YieldOp::create(builder, value.getLoc(), addInput(copy, value));
-      result.set(copy);
+      result.set(KernelBuilder(end->getContext())
+                     .finish(end, value.getLoc(), value)
+                     .getResult(0));
     }
   }
 
   bool merge, forCpu;
   DenseSet<Operation *> claimed; // By an anchor.
   DenseSet<Operation *> stored;  // As a weight.
+  DenseSet<Operation *> widened; // Constants that are stored narrower.
 };
 
 struct FusePass : impl::FusePassBase<FusePass> {

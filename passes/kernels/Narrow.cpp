@@ -4,7 +4,7 @@
 // 2. Changes their types, and lets each kernel's body follow. Maps compute in
 //    f32 whatever they load, so few conversions have to be written out.
 
-#include "passes/Rewriting.h"
+#include "passes/kernels/Editing.h"
 
 namespace kerf {
 
@@ -24,8 +24,8 @@ bool isOnlyMultiplied(Value value) {
     if (auto kernel = dyn_cast<KernelOp>(user))
       return isOnlyMultiplied(
           kernel.getBody()->getArgument(use.getOperandNumber()));
-    return isFactor(use) || (isa<ViewOp, ReshapeOp, StretchOp>(user) &&
-                             isOnlyMultiplied(user->getResult(0)));
+    return isFactor(use) ||
+           (isa<MovementOp>(user) && isOnlyMultiplied(user->getResult(0)));
   });
 }
 
@@ -33,7 +33,8 @@ bool isOnlyMultiplied(Value value) {
 /// to scores. As -infinity, it would turn a row that is all masked into NaN.
 bool mayOverflow(KernelOp kernel, Type narrow,
                  const DenseSet<Value> &overflowing) {
-  if (isa_and_present<SoftmaxOp, NormOp, AttentionOp>(kernel.getAnchor()))
+  if (hasTrait<Normalizes>(kernel.getAnchor()) ||
+      isa_and_present<AttentionOp>(kernel.getAnchor()))
     return false;
   for (FillOp fill : kernel.getOps<FillOp>())
     if (std::optional<double> value = knownReal(fill);
@@ -67,18 +68,23 @@ void follow(KernelOp kernel, Type narrow, Type result) {
        llvm::zip(body.getArguments(), kernel.getInputs()))
     argument.setType(input.getType());
 
+  DenseSet<Operation *> mixed; // Whose operands differ in type.
   for (auto [use, original] : uses) {
     Operation *op = use->getOwner();
+    if (use->getOperandNumber() == 0 &&
+        !llvm::all_equal(llvm::map_range(op->getOperands(), elementTypeOf)))
+      mixed.insert(op);
     if (isa<YieldOp>(op))
       retype(*use, result);
     else if (isFactor(*use) && original.isF32())
       retype(*use, narrow);
-    else if (isa<ConcatOp, PadOp, ScatterOp>(op))
+    else if (isa<PadOp, ScatterOp>(op) ||
+             (isa<ConcatOp>(op) && mixed.contains(op)))
       retype(*use, original);
     if (use == &op->getOpOperands().back() && !isa<YieldOp>(op))
       op->getResult(0).setType(llvm::cantFail(cast<GraphOp>(op).inferType()));
   }
-  kernel.getResult().setType(typeOf(kernel.getYielded()));
+  setYielded(kernel, 0, kernel.getYielded().front());
 }
 
 struct NarrowPass : impl::NarrowPassBase<NarrowPass> {
@@ -95,6 +101,7 @@ struct NarrowPass : impl::NarrowPassBase<NarrowPass> {
     DenseMap<Value, Value> narrowWeights;
     for (KernelOp kernel : snapshot<KernelOp>(getOperation())) {
       Operation *anchor = kernel.getAnchor();
+      Value result = kernel.getResult(0);
       bool isActivation = !factorsOf(anchor).empty();
       for (auto [use, argument] : llvm::zip(kernel.getInputsMutable(),
                                             kernel.getBody()->getArguments())) {
@@ -109,18 +116,18 @@ struct NarrowPass : impl::NarrowPassBase<NarrowPass> {
         use.set(narrowWeights[input]);
       }
       if (isActivation)
-        activations.insert(kernel);
+        activations.insert(result);
       if (mayOverflow(kernel, narrow, overflowing))
-        overflowing.insert(kernel);
+        overflowing.insert(result);
 
       // A sum of many elements may well exceed what f16 holds.
       bool narrows =
-          elementTypeOf(kernel).isF32() && !readsBackResult(anchor) &&
+          elementTypeOf(result).isF32() && !hasTrait<ReadsBackResult>(anchor) &&
           llvm::all_of(kernel->getUsers(), llvm::IsaPred<KernelOp>) &&
-          (isOnlyMultiplied(kernel) ||
-           (isActivation && !overflowing.contains(kernel) &&
+          (isOnlyMultiplied(result) ||
+           (isActivation && !overflowing.contains(result) &&
             !isa_and_present<ReduceOp, ScanOp>(anchor)));
-      follow(kernel, narrow, narrows ? narrow : elementTypeOf(kernel));
+      follow(kernel, narrow, narrows ? narrow : elementTypeOf(result));
     }
     eraseDeadOperations(getOperation());
   }

@@ -1,7 +1,10 @@
-// ParallelLoops the largest buffers first, each at the lowest offset that is
-// provably clear of the placed buffers that are alive with it.
+// Values that are tied or joined share a buffer. Places the largest buffers
+// first, each at the lowest offset that is provably clear of the placed buffers
+// that are alive with it.
 
-#include "passes/Rewriting.h"
+#include "passes/kernels/Editing.h"
+
+#include "llvm/ADT/EquivalenceClasses.h"
 
 namespace kerf {
 
@@ -14,11 +17,10 @@ namespace {
 constexpr int64_t alignment = 64;
 
 struct Buffer {
-  OpResult value;
   SymInt size;
   int64_t firstStep, lastStep;
-  bool hasSlot;
-  SymInt offset, end;
+  StorageKind kind;
+  SymInt offset, end; // The first is a number, unless it is in the arena.
 };
 
 /// At least `a` and `b`. Nested `max`es would grow with the graph, so terms
@@ -55,72 +57,160 @@ SymInt lowestClearOffset(const SymInt &size,
   return aboveAll;
 }
 
-SymInt firstFreeSlot(ArrayRef<const Buffer *> others) {
+int64_t firstFreeSlot(ArrayRef<const Buffer *> others) {
   DenseSet<int64_t> taken;
   for (const Buffer *other : others)
     taken.insert(other->offset.constantTerm());
   int64_t slot = 0;
-  while (taken.contains(Place::encodeSlot(slot).constantTerm()))
+  while (taken.contains(slot))
     ++slot;
-  return Place::encodeSlot(slot);
+  return slot;
 }
+
+class Planner {
+public:
+  Planner(func::FuncOp function, bool reuse)
+      : function(function), reuse(reuse) {}
+
+  void plan() {
+    findSharing();
+    findBuffers();
+    assignResults();
+    SymInt arenaBytes = placeBuffers();
+    MLIRContext *context = function.getContext();
+    for (auto &[op, numbers] : buffersOf)
+      op.setStorageAttr(ArrayAttr::get(
+          context,
+          llvm::map_to_vector(numbers, [&](size_t number) -> Attribute {
+            return StorageAttr::get(context, buffers[number].kind,
+                                    buffers[number].offset);
+          })));
+    function->setAttr(arenaAttribute, SymIntsAttr::get(context, arenaBytes));
+  }
+
+private:
+  void findSharing() {
+    for (auto [step, op] : llvm::enumerate(function.front())) {
+      stepOf[&op] = int64_t(step);
+      if (auto joined = dyn_cast<JoinOp>(op))
+        for (Value part : joined.getParts())
+          sharing.unionSets(part, joined);
+      for (Value result : op.getResults())
+        if (OpOperand *tied = isa<TensorType>(result.getType())
+                                  ? tiedInputOf(result)
+                                  : nullptr)
+          sharing.unionSets(tied->get(), result);
+    }
+  }
+
+  size_t addBuffer(TensorType type, int64_t step) {
+    buffers.push_back({roundUp(type.getByteSize(), alignment), step, step,
+                       isLate(type) ? StorageKind::Slot : StorageKind::Arena});
+    return buffers.size() - 1;
+  }
+
+  /// Makes the buffer of `value` last from its definition to its last use.
+  size_t noteValue(Value value, int64_t step) {
+    auto [entry, isNew] =
+        numberOf.try_emplace(sharing.getOrInsertLeaderValue(value));
+    if (isNew)
+      entry->second = addBuffer(typeOf(value), step);
+    Buffer &buffer = buffers[entry->second];
+    buffer.lastStep = std::max(buffer.lastStep, step);
+    for (Operation *user : value.getUsers())
+      buffer.lastStep = std::max(buffer.lastStep, stepOf[user]);
+    return entry->second;
+  }
+
+  void findBuffers() {
+    for (BlockArgument state :
+         function.getArguments().take_front(carriedBy(function).value_or(0))) {
+      Buffer &buffer = buffers[noteValue(state, 0)];
+      buffer.kind = StorageKind::Argument;
+      buffer.offset = state.getArgNumber();
+    }
+    for (Operation &op : function.front()) {
+      if (isa<JoinOp>(op))
+        noteValue(op.getResult(0), stepOf[&op]);
+      auto writer = dyn_cast<WritesMemoryOp>(op);
+      if (!writer)
+        continue;
+      SmallVector<size_t> &numbers = buffersOf[writer];
+      for (Value result : tensorResults(writer))
+        numbers.push_back(noteValue(result, stepOf[&op]));
+      if (auto loop = dyn_cast<LoopOp>(op))
+        addSpares(loop, numbers);
+    }
+  }
+
+  /// State of late size needs none, as it trades slots with the body.
+  void addSpares(LoopOp loop, SmallVector<size_t> &numbers) {
+    func::FuncOp body = functionNamed(loop, loop.getBody());
+    for (unsigned state = 0; state < loop.getCarried(); ++state) {
+      TensorType type = typeOf(loop.getResult(state));
+      numbers.push_back(isLate(type) || updatesInPlace(body, state)
+                            ? numbers[state]
+                            : addBuffer(type, stepOf[loop]));
+    }
+  }
+
+  /// The caller has the buffers for a model's outputs and a loop's next state.
+  void assignResults() {
+    ValueRange results = function.front().back().getOperands();
+    if (!function.isPublic())
+      results = results.take_front(carriedBy(function).value_or(0));
+    for (auto [position, result] : llvm::enumerate(results)) {
+      Buffer &buffer = buffers[numberOf.at(sharing.getLeaderValue(result))];
+      if (buffer.kind == StorageKind::Argument)
+        continue;
+      bool isSlot = isLate(typeOf(
+          function.isPublic() ? result : function.getArgument(position)));
+      buffer.kind = isSlot ? StorageKind::Slot : StorageKind::Result;
+      buffer.offset = int64_t(position);
+    }
+  }
+
+  /// Returns the size of the arena.
+  SymInt placeBuffers() {
+    auto order = llvm::to_vector(llvm::make_pointer_range(buffers));
+    std::ranges::stable_sort(order, std::greater(), [](const Buffer *buffer) {
+      return buffer->size.typical();
+    });
+    SymInt arena;
+    for (auto [placed, buffer] : llvm::enumerate(order)) {
+      SmallVector<const Buffer *> alive;
+      for (const Buffer *other : ArrayRef(order).take_front(placed))
+        if (other->kind == buffer->kind &&
+            (!reuse || (other->firstStep <= buffer->lastStep &&
+                        buffer->firstStep <= other->lastStep)))
+          alive.push_back(other);
+      if (buffer->kind == StorageKind::Slot) {
+        buffer->offset = firstFreeSlot(alive);
+      } else if (buffer->kind == StorageKind::Arena) {
+        buffer->offset = reuse ? lowestClearOffset(buffer->size, alive) : arena;
+        buffer->end = buffer->offset + buffer->size;
+        arena = upperBound(arena, buffer->end);
+      }
+    }
+    return arena;
+  }
+
+  func::FuncOp function;
+  bool reuse;
+  DenseMap<Operation *, int64_t> stepOf;
+  llvm::EquivalenceClasses<Value> sharing;
+  SmallVector<Buffer> buffers;
+  DenseMap<Value, size_t>
+      numberOf; // Of the buffer, by the leader of its values.
+  DenseMap<WritesMemoryOp, SmallVector<size_t>> buffersOf;
+};
 
 struct PlanMemoryPass : impl::PlanMemoryPassBase<PlanMemoryPass> {
   using Base::Base;
 
   void runOnOperation() override {
-    SmallVector<Buffer> buffers = collectBuffers();
-    llvm::stable_sort(buffers, [](const Buffer &a, const Buffer &b) {
-      return a.size.typical() > b.size.typical();
-    });
-    SymInt arena;
-    DenseMap<Operation *, Shape> offsets;
-    for (auto [placed, buffer] : llvm::enumerate(buffers)) {
-      SmallVector<const Buffer *> alive;
-      for (const Buffer &other : ArrayRef(buffers).take_front(placed))
-        if (other.hasSlot == buffer.hasSlot &&
-            (!reuse || (other.firstStep <= buffer.lastStep &&
-                        buffer.firstStep <= other.lastStep)))
-          alive.push_back(&other);
-      if (buffer.hasSlot) {
-        buffer.offset = firstFreeSlot(alive);
-      } else {
-        buffer.offset = reuse ? lowestClearOffset(buffer.size, alive) : arena;
-        buffer.end = buffer.offset + buffer.size;
-        arena = upperBound(arena, buffer.end);
-      }
-      Shape &list = offsets[buffer.value.getOwner()];
-      list.resize(buffer.value.getOwner()->getNumResults());
-      list[buffer.value.getResultNumber()] = buffer.offset;
-    }
-    for (auto &[op, list] : offsets)
-      op->setAttr("offset", SymIntsAttr::get(&getContext(), list));
-    getOperation()->setAttr(arenaAttribute,
-                            SymIntsAttr::get(&getContext(), arena));
-  }
-
-  SmallVector<Buffer> collectBuffers() {
-    DenseMap<Operation *, int64_t> stepOf;
-    for (auto [step, op] : llvm::enumerate(getOperation().front()))
-      stepOf[&op] = int64_t(step);
-    SmallVector<Buffer> buffers;
-    for (Operation &op : getOperation().front()) {
-      for (OpResult value : isa<KernelOp, BranchOp, LoopOp>(op)
-                                ? op.getResults()
-                                : op.getResults().take_front(0)) {
-        bool isCallers =
-            getOperation().isPublic() && !isLate(typeOf(value)) &&
-            llvm::any_of(value.getUsers(), llvm::IsaPred<func::ReturnOp>);
-        if (isCallers)
-          continue;
-        Buffer buffer{value, roundUp(typeOf(value).getByteSize(), alignment),
-                      stepOf[&op], stepOf[&op], isLate(typeOf(value))};
-        for (Operation *user : value.getUsers())
-          buffer.lastStep = std::max(buffer.lastStep, stepOf[user]);
-        buffers.push_back(buffer);
-      }
-    }
-    return buffers;
+    for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
+      Planner(function, reuse).plan();
   }
 };
 

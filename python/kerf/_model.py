@@ -76,6 +76,8 @@ class Model:
         inputs, outputs: In the model's order.
         description: What `kerf inspect --json` shows: kernels, schedules and memory.
         threads: How many a run uses.
+        architecture: The one of the library's that it chose for this machine, such as "x86-64-v3".
+            None for a library of the first release.
     """
 
     def __init__(self, path: str, threads: int) -> None:
@@ -85,6 +87,7 @@ class Model:
         self.inputs = _infos(self.description["inputs"])
         self.outputs = _infos(self.description["outputs"])
         self.threads = library.threads
+        self.architecture: str | None = self.description.get("architecture")
         # Whether a plain array goes straight to the library.
         self._is_plain = not any(
             t.layout or t.dtype.name == "bfloat16" for t in self.inputs + self.outputs

@@ -34,7 +34,7 @@ static const Resources *resourcesOf(const kerf_context *context) {
 }
 
 static size_t tensorCount(void) {
-  return kerfProgram.inputCount + kerfProgram.outputCount;
+  return kerfManifest.inputCount + kerfManifest.outputCount;
 }
 
 //===- Opening ------------------------------------------------------------===//
@@ -55,7 +55,8 @@ kerf_status kerfContextOpen(const kerf_model *model, kerf_context **context,
     createEvent(&calls, &opened->done, CudaEventNoTiming);
     createEvent(&calls, &opened->before, 0);
     createEvent(&calls, &opened->after, 0);
-    size_t bytes = deviceProgram()->faultCount * sizeof(DeviceFault);
+    size_t bytes =
+        resourcesOf(opened)->program->faultCount * sizeof(DeviceFault);
     void *faults = NULL;
     if (bytes > 0 && CU(&calls, cuMemHostAlloc, &faults, bytes, CudaHostMapped))
       opened->faults = memset(faults, 0, bytes);
@@ -189,16 +190,16 @@ void kerfDeviceFinish(kerf_context *context) {
 
 static void launchKernel(kerf_context *context, int64_t number, int64_t blocks,
                          void *const *buffers, int64_t bufferCount) {
-  const DeviceKernel *kernel = &deviceProgram()->kernels[number];
+  const DeviceKernel *kernel = &resourcesOf(context)->program->kernels[number];
   DeviceFault *faults =
       context->faults ? context->faults + kernel->firstFault : NULL;
-  void *parameters[bufferCount + 2 + kerfProgram.allDimensionCount],
+  void *parameters[bufferCount + 2 + kerfManifest.allDimensionCount],
       **next = parameters;
   for (int64_t i = 0; i < bufferCount; ++i)
     *next++ = (void *)&buffers[i];
   *next++ = (void *)&context->addresses[tensorCount() + 1];
   *next++ = (void *)&faults;
-  for (int64_t i = 0; i < kerfProgram.allDimensionCount; ++i)
+  for (int64_t i = 0; i < kerfManifest.allDimensionCount; ++i)
     *next++ = (void *)&context->dimensions[i];
   if (blocks > INT32_MAX)
     kerfDriverFail(
@@ -211,21 +212,8 @@ static void launchKernel(kerf_context *context, int64_t number, int64_t blocks,
        NULL);
 }
 
-static void showResult(kerf_context *context, int64_t position,
-                       const void *result, size_t bytes) {
-  void *elements = malloc(bytes + 1);
-  if (!elements)
-    kerfDriverFail(context->calls, KERF_OUT_OF_MEMORY,
-                   "no memory for the observer");
-  kerfCopy(context, elements, result, bytes);
-  if (CU(context->calls, cuStreamSynchronize, context->stream))
-    context->header.observer(context->header.observerUser, position, elements);
-  free(elements);
-}
-
 void kerfLaunch(kerf_context *context, int64_t position, int64_t kernel,
-                int64_t taskCount, void *const *buffers, int64_t bufferCount,
-                int64_t resultBytes) {
+                int64_t taskCount, void *const *buffers, int64_t bufferCount) {
   Calls *calls = context->calls;
   double *seconds = context->header.kernelSeconds;
   if (seconds)
@@ -239,17 +227,15 @@ void kerfLaunch(kerf_context *context, int64_t position, int64_t kernel,
        context->after);
     seconds[position] += milliseconds * 1e-3;
   }
-  if (context->header.observer)
-    showResult(context, position, buffers[bufferCount - 1], resultBytes);
 }
 
 static void launchAll(void *user, CudaStream stream) {
   kerf_context *context = user;
   CudaStream callers = context->stream;
   context->stream = stream;
-  kerfProgram.execute(context, context->addresses, context->dimensions,
-                      context->addresses[tensorCount()],
-                      resourcesOf(context)->weights);
+  context->header.model->program->execute(
+      context, context->addresses, context->dimensions,
+      context->addresses[tensorCount()], resourcesOf(context)->weights);
   context->stream = callers;
 }
 
@@ -258,12 +244,12 @@ static void launchAll(void *user, CudaStream stream) {
 static void submit(kerf_context *context, const kerf_tensor *const *tensors,
                    const int64_t *sizes) {
   Calls *calls = context->calls;
-  size_t count = tensorCount(), inputCount = kerfProgram.inputCount;
+  size_t count = tensorCount(), inputCount = kerfManifest.inputCount;
   void *addresses[count + 2];
   size_t bytes[count]; // 0 for a late output, which `execute` delivers itself.
   int isCapturing = 0;
   CU(calls, cuStreamIsCapturing, context->stream, &isCapturing);
-  if (isCapturing && kerfProgram.waitsForData)
+  if (isCapturing && kerfManifest.waitsForData)
     kerfDriverFail(
         calls, KERF_INVALID_ARGUMENT,
         "a model whose sizes or flow depend on data cannot be captured");
@@ -278,11 +264,11 @@ static void submit(kerf_context *context, const kerf_tensor *const *tensors,
 
   for (size_t i = 0; i < inputCount; ++i)
     kerfCopy(context, addresses[i], tensors[i]->data, bytes[i]);
-  if (isCapturing || kerfProgram.waitsForData || context->header.observer ||
+  if (isCapturing || kerfManifest.waitsForData || context->header.observer ||
       context->header.kernelSeconds) {
     launchAll(context, context->stream);
   } else {
-    GraphKey key = {context->dimensions, addresses, kerfProgram.dimensionCount,
+    GraphKey key = {context->dimensions, addresses, kerfManifest.dimensionCount,
                     count + 2};
     CudaExecutable graph =
         kerfGraphFor(&context->graphs, calls, key, launchAll, context);
@@ -304,7 +290,8 @@ kerf_status kerfEnqueue(kerf_context *context, void *stream,
                         const kerf_tensor *inputs, size_t inputCount,
                         kerf_tensor *outputs, size_t outputCount,
                         kerf_error *error) {
-  int64_t dimensions[kerfProgram.allDimensionCount + 1], sizes[kerfSizeCount()];
+  int64_t dimensions[kerfManifest.allDimensionCount + 1],
+      sizes[kerfSizeCount()];
   kerf_status status =
       kerfPrepare(&context->header, inputs, inputCount, outputs, outputCount,
                   dimensions, sizes, error);
@@ -335,13 +322,14 @@ kerf_status kerfWait(kerf_context *context, kerf_error *error) {
   if (context->isPending && CU(&calls, cuEventSynchronize, context->done))
     context->isPending = false;
   kerf_status status = kerfLeave(&calls);
-  for (int64_t i = 0; i < deviceProgram()->faultCount; ++i) {
+  for (int64_t i = 0; i < resourcesOf(context)->program->faultCount; ++i) {
     DeviceFault fault = context->faults[i];
     context->faults[i] = (DeviceFault){0};
     if (status == KERF_OK && fault.extentPlusOne != 0)
-      status = kerfReportFault(&(Fault){deviceProgram()->faultNodes[i],
-                                        fault.index, fault.extentPlusOne - 1},
-                               error);
+      status =
+          kerfReportFault(&(Fault){resourcesOf(context)->program->faultNodes[i],
+                                   fault.index, fault.extentPlusOne - 1},
+                          error);
   }
   return status;
 }

@@ -31,16 +31,24 @@ bool kerfAllocate(Calls *calls, CudaAddress *address, size_t bytes,
   return kerfDriverCheck(calls, "cuMemAlloc", result);
 }
 
-/// A cubin runs on later devices of its major version; PTX runs on any later
-/// one.
-static const DeviceImage *imageFor(const DeviceKernel *kernel, int capability) {
-  const DeviceProgram *program = deviceProgram();
-  for (int64_t i = program->architectureCount - 1; i >= 0; --i) {
-    int64_t architecture = program->architectures[i];
-    if (architecture <= capability && architecture / 10 == capability / 10)
-      return kernel->cubins[i];
-  }
-  return kernel->ptx;
+static const DeviceProgram *devicePartOf(const ProgramTable *program) {
+  return program->kernels;
+}
+
+/// A cubin runs on later devices of its major version.
+static bool hasCubinFor(const DeviceProgram *program, int capability) {
+  return program->architecture <= capability &&
+         program->architecture / 10 == capability / 10;
+}
+
+/// The newest whose cubins run, or else the oldest, whose PTX runs on any later
+/// device.
+static const ProgramTable *programFor(int capability) {
+  int64_t number = kerfManifest.programCount - 1;
+  while (number > 0 &&
+         !hasCubinFor(devicePartOf(kerfManifest.programs[number]), capability))
+    --number;
+  return kerfManifest.programs[number];
 }
 
 static void loadKernels(Calls *calls, Resources *resources) {
@@ -48,8 +56,8 @@ static void loadKernels(Calls *calls, Resources *resources) {
   int sharedBytes = 0;
   CU(calls, cuDeviceGetAttribute, &sharedBytes, CudaMaxSharedBytes,
      driver->device);
-  for (int64_t i = 0; i < deviceProgram()->kernelCount; ++i) {
-    const DeviceKernel *kernel = &deviceProgram()->kernels[i];
+  for (int64_t i = 0; i < resources->program->kernelCount; ++i) {
+    const DeviceKernel *kernel = &resources->program->kernels[i];
     LoadedKernel *loaded = &resources->kernels[i];
     if (kernel->sharedBytes > sharedBytes)
       kerfDriverFail(
@@ -58,7 +66,10 @@ static void loadKernels(Calls *calls, Resources *resources) {
           "compile the library for sm_%d",
           kernel->sharedBytes, driver->name, sharedBytes, driver->capability);
     if (!CU(calls, cuModuleLoadData, &loaded->module,
-            imageFor(kernel, driver->capability) + 1))
+            (hasCubinFor(resources->program, driver->capability)
+                 ? kernel->cubin
+                 : kernel->ptx) +
+                1))
       loaded->module = NULL;
     CU(calls, cuModuleGetFunction, &loaded->function, loaded->module,
        kernel->name);
@@ -68,18 +79,16 @@ static void loadKernels(Calls *calls, Resources *resources) {
 }
 
 static void uploadWeights(Calls *calls, Resources *resources) {
-  if (kerfProgram.weightBytes == 0)
+  if (kerfManifest.weightBytes == 0)
     return;
-  kerfAllocate(calls, &resources->weights, kerfProgram.weightBytes, "weights");
-  if (CU(calls, cuMemcpyAsync, resources->weights, kerfProgram.weights,
-         kerfProgram.weightBytes, CUDA_THREAD_STREAM))
+  kerfAllocate(calls, &resources->weights, kerfManifest.weightBytes, "weights");
+  if (CU(calls, cuMemcpyAsync, resources->weights, kerfManifest.weights,
+         kerfManifest.weightBytes, CUDA_THREAD_STREAM))
     CU(calls, cuStreamSynchronize, CUDA_THREAD_STREAM);
 }
 
 kerf_status kerfResourcesOpen(kerf_model *model, kerf_error *error) {
-  const DeviceProgram *program = deviceProgram();
-  Resources *resources = calloc(
-      1, sizeof *resources + program->kernelCount * sizeof(LoadedKernel));
+  Resources *resources = calloc(1, sizeof *resources);
   model->resources = resources;
   model->options.threads = 1;
   if (!resources)
@@ -87,12 +96,18 @@ kerf_status kerfResourcesOpen(kerf_model *model, kerf_error *error) {
   Driver *driver = &resources->driver;
   Calls calls = {driver, error,
                  kerfDriverOpen(driver, model->options.device, error)};
-  if (driver->capability < program->architectures[0])
+  model->program = programFor(driver->capability);
+  const DeviceProgram *program = resources->program =
+      devicePartOf(model->program);
+  resources->kernels = calloc(program->kernelCount + 1, sizeof(LoadedKernel));
+  if (!resources->kernels)
+    kerfDriverFail(&calls, KERF_OUT_OF_MEMORY, "no memory for the model");
+  if (driver->capability < program->architecture)
     kerfDriverFail(&calls, KERF_UNSUPPORTED_DEVICE,
                    "the library needs sm_%" PRId64
                    " or later, but %s is sm_%d; "
                    "Kerf compiles for sm_80 and later, as --arch says",
-                   program->architectures[0], driver->name, driver->capability);
+                   program->architecture, driver->name, driver->capability);
   if (!CU(&calls, cuDevicePrimaryCtxRetain, &resources->context,
           driver->device)) {
     resources->context = NULL;
@@ -110,7 +125,7 @@ void kerfResourcesClose(Resources *resources) {
   Calls calls;
   if (resources && resources->context) {
     if (kerfEnter(&calls, resources, NULL)) {
-      for (int64_t i = 0; i < deviceProgram()->kernelCount; ++i)
+      for (int64_t i = 0; i < resources->program->kernelCount; ++i)
         if (resources->kernels[i].module)
           CU_ANYWAY(&calls, cuModuleUnload, resources->kernels[i].module);
       if (resources->weights)
@@ -119,5 +134,7 @@ void kerfResourcesClose(Resources *resources) {
     }
     CU_ANYWAY(&calls, cuDevicePrimaryCtxRelease, resources->driver.device);
   }
+  if (resources)
+    free(resources->kernels);
   free(resources);
 }

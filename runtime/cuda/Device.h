@@ -15,12 +15,9 @@ struct Resources {
   Driver driver;
   CudaContext context; // The device's primary one, which other libraries share.
   CudaAddress weights;
-  LoadedKernel kernels[];
+  const DeviceProgram *program;
+  LoadedKernel *kernels;
 };
-
-static inline const DeviceProgram *deviceProgram(void) {
-  return kerfProgram.kernels;
-}
 
 /// Makes the model's context this thread's. Only if that succeeds, `kerfLeave`
 /// must follow.

@@ -1,4 +1,4 @@
-// What `kerfProgram.kernels` is in a library for CUDA.
+// What a program's `kernels` are in a library for CUDA.
 
 #pragma once
 
@@ -21,19 +21,20 @@ typedef struct DeviceImage {
   int64_t size;
 } DeviceImage;
 
-/// Its parameters are the addresses of its inputs, its result, the scratch
+/// Its parameters are the addresses of its inputs, its results, the scratch
 /// memory and its first fault, and then the model's dimensions as int64. All
 /// addresses are multiples of 16.
 typedef struct DeviceKernel {
   const char *name;
   int64_t threads, sharedBytes, firstFault;
-  const DeviceImage *const *cubins; // One for each architecture.
-  const DeviceImage *ptx;           // For the first.
+  const DeviceImage *cubin;
+  const DeviceImage *ptx; // Only the oldest program has any.
 } DeviceKernel;
 
 typedef struct DeviceProgram {
-  int64_t kernelCount, architectureCount, faultCount;
+  int64_t kernelCount;
+  int64_t architecture; // 86 is sm_86.
+  int64_t faultCount;
   const DeviceKernel *kernels;
-  const int64_t *architectures; // In ascending order. 86 is sm_86.
   const char *const *faultNodes;
 } DeviceProgram;

@@ -13,7 +13,7 @@ MAY_INCLUDE = {
     "symbolic": "support",
     "target": "support runtime",
     "ir": "support symbolic runtime",
-    "frontend": "support symbolic ir",
+    "frontend": "support symbolic ir runtime",
     "passes": "support symbolic ir",
     "codegen": "support symbolic target ir runtime",
     "autotune": "support symbolic target ir runtime runner codegen",

@@ -1,6 +1,6 @@
 // Any bytes are either refused, or become a valid graph.
 
-#include "frontend/onnx/Import.h"
+#include "frontend/ModelSource.h"
 #include "test/fuzz/Fuzzer.h"
 
 #include "mlir/IR/Verifier.h"
@@ -9,21 +9,21 @@
 using namespace kerf;
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-  std::optional<onnx::Model> model =
-      llvm::expectedToOptional(onnx::Model::parse(
-          llvm::MemoryBuffer::getMemBuffer(test::asText(data, size), "",
-                                           /*RequiresNullTerminator=*/false),
-          "/nonexistent/model.onnx"));
+  auto model = llvm::expectedToOptional(ModelSource::parse(
+      llvm::MemoryBuffer::getMemBuffer(test::asText(data, size), "",
+                                       /*RequiresNullTerminator=*/false),
+      "/nonexistent/model.onnx"));
   if (!model)
     return 0;
   if (auto module = llvm::expectedToOptional(
-          importModel(*model, {}, test::fuzzingContext())))
+          (*model)->import({}, test::fuzzingContext())))
     test::expect(succeeded(verify(**module)), "an imported graph is valid");
   // An importer entry goes on after a failure, wherever that comes.
   auto steps = int64_t(llvm::xxh3_64bits(test::asText(data, size)) %
                        (size % 2 ? 16 : 128));
   llvm::consumeError(
-      importModel(*model, {.maxOperations = steps}, test::fuzzingContext())
+      (*model)
+          ->import({.maxOperations = steps}, test::fuzzingContext())
           .takeError());
   return 0;
 }

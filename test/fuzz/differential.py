@@ -19,9 +19,9 @@ import onnx.reference
 import onnxruntime
 from onnx.reference.ops import op_max_pool
 
-from awkward import AwkwardGrower
 from cases import LONG_SUM, MAGNIFIED
 from graphs import F16
+from sharing import SharingGrower
 
 KERF = Path(__file__).parents[2] / "build/bin/kerf"
 # glibc then fills what it allocates, the arena included, with NaN.
@@ -220,7 +220,7 @@ def shrink(case, fails):
 
 
 def make_case(seed, arch):
-    case = AwkwardGrower(seed).grow()
+    case = SharingGrower(seed).grow()
     case.flags += [f"--arch={arch}", f"--target={'cuda' if arch.startswith('sm_') else 'cpu'}"]
     return case
 

@@ -397,7 +397,7 @@ class Grower:
         if self.chance(0.6):
             self.case.flags.append(f"--random-schedules={self.random.randrange(2**31)}")
         if self.chance(0.3):
-            passes = "plan-memory plan-memory fuse channels-last pack simplify recompose"
+            passes = "plan-memory plan-memory fuse channels-last pack simplify recompose tie"
             self.case.flags.append(f"--disable-pass={self.pick(*passes.split())}")
         self.case.flags.append(f"--threads={self.pick(1, 2, 3)}")
         return self.case

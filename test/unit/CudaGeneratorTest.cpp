@@ -20,7 +20,8 @@ class CudaGenerators : public RandomKernels {
 
   Target targetFor(int trial) override {
     Target target = Target::forGpu(
-        valueOf(Gpu::forArchitectures(formatText("sm_{}", architecture))));
+        valueOf(Gpu::forArchitectures(formatText("sm_{}", architecture)))
+            .front());
     Type types[] = {graph.ops.getF16Type(), f32, graph.ops.getBF16Type(), f32};
     real = types[trial % 4];
     target.precision = trial % 4 == 3 ? Precision::TF32 : Precision::F32;
@@ -69,7 +70,8 @@ class CudaDefaults : public ModelTest,
                      public testing::WithParamInterface<const char *> {
 protected:
   static Target targetFor(StringRef architectures) {
-    return Target::forGpu(valueOf(Gpu::forArchitectures(architectures)));
+    return Target::forGpu(
+        valueOf(Gpu::forArchitectures(architectures)).front());
   }
 
   Problem product(Type type, int64_t rows, int64_t depth, int64_t columns) {
@@ -84,7 +86,7 @@ TEST_P(CudaDefaults, ALargeProductHasLargeTiles) {
   Schedule schedule =
       suggestSchedules(product(graph.ops.getF16Type(), 4096, 4096, 4096))
           .front();
-  EXPECT_GE(schedule["rows"] * schedule["columns"], 128 * 128)
+  EXPECT_GE(schedule.choices["rows"] * schedule.choices["columns"], 128 * 128)
       << schedule.str();
 }
 

@@ -57,8 +57,9 @@ protected:
 
   template <typename... Passes>
   static void runPasses(ModuleOp target, Passes... passes) {
-    PassManager manager(target.getContext());
-    (manager.addNestedPass<func::FuncOp>(std::move(passes)), ...);
+    PassManager manager(target.getContext(), ModuleOp::getOperationName(),
+                        PassManager::Nesting::Implicit);
+    (manager.addPass(std::move(passes)), ...);
     ASSERT_TRUE(succeeded(manager.run(target)));
   }
 
@@ -73,12 +74,19 @@ protected:
     return Problem::of(kernels.back(), target, weights);
   }
 
-  static PendingFile link(ModuleOp scheduled, const Target &target) {
-    runPasses(scheduled, createWinogradPass(), createPackPass(),
-              createPlanMemoryPass());
+  /// `tamper` gets each kernel once it has been planned.
+  static PendingFile link(ModuleOp scheduled, const Target &target,
+                          function_ref<void(KernelOp)> tamper = {}) {
+    runPasses(scheduled, createPreparePass());
+    for (KernelOp kernel : kernelsOf(modelIn(scheduled)))
+      if (Problem preparing{kernel, target}; !kernel.getSchedule())
+        applySchedule(kernel, preparing, suggestSchedules(preparing).front());
+    runPasses(scheduled, createPlanMemoryPass());
+    if (tamper)
+      scheduled.walk(tamper);
     PendingFile library = valueOf(PendingFile::temporary("so"));
-    EXPECT_EQ(messageOf(writeLibrary(*scheduled.getOps<func::FuncOp>().begin(),
-                                     target, {"test"}, library)),
+    EXPECT_EQ(messageOf(writeLibrary(Program{target, {modelIn(scheduled)}},
+                                     {"test"}, library)),
               "");
     return library;
   }

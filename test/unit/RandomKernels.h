@@ -29,7 +29,7 @@ protected:
   Schedule randomSchedule(const Generator &generator, const Problem &problem) {
     Schedule schedule{generator.name().str()};
     do {
-      for (const Choice &choice : generator.choices(problem))
+      for (const NamedChoice &choice : generator.choices(problem))
         schedule.choices[choice.name.str()] =
             oneOf(ArrayRef(choice.values).take_front(random() % 2 ? 3 : 99));
     } while (!isLegal(problem, schedule));
@@ -44,8 +44,8 @@ protected:
       ASSERT_TRUE(findGenerator(target, name)->accepts(problem));
       for (const Schedule &suggestion : suggestSchedules(problem))
         EXPECT_TRUE(isLegal(problem, suggestion)) << suggestion.str();
-      problem.kernel.setSchedule(
-          randomSchedule(*findGenerator(target, name), problem).str());
+      applySchedule(problem.kernel, problem,
+                    randomSchedule(*findGenerator(target, name), problem));
       SCOPED_TRACE(formatText("{}\n{}",
                               problem.kernel.getSchedule().value_or(""),
                               signatureOf(problem.kernel)));
@@ -54,7 +54,7 @@ protected:
       auto library =
           valueOf(Library::open(link(*planned, target).path(), upTo(3)));
       for (int run = 0; run < 3; ++run)
-        compareOnce(*library, *planned->getOps<func::FuncOp>().begin(), target);
+        compareOnce(*library, modelIn(*planned), target);
     }
   }
 

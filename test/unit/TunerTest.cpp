@@ -10,13 +10,15 @@ namespace {
 
 class Tuning : public ModelTest {
 protected:
-  std::string bytesOf(ModuleOp scheduled) {
-    return valueOf(mapFile(link(scheduled, target).path()))->getBuffer().str();
+  std::string bytesOf(ModuleOp scheduled,
+                      function_ref<void(KernelOp)> tamper = {}) {
+    return valueOf(mapFile(link(scheduled, target, tamper).path()))
+        ->getBuffer()
+        .str();
   }
 
   static Schedule scheduleOf(ModuleOp scheduled) {
-    return *Schedule::of(
-        kernelsOf(*scheduled.getOps<func::FuncOp>().begin())[0]);
+    return *Schedule::of(kernelsOf(modelIn(scheduled))[0]);
   }
 
   /// Makes three trials. All but the default schedule's are `tampered` with.
@@ -64,11 +66,10 @@ TEST_F(Tuning, AWrongResultNeverWins) {
 TEST_F(Tuning, ACrashIsRecordedAndTuningGoesOn) {
   tuneWith([&](ModuleOp candidate) {
     // Send the result far beyond the arena.
-    candidate.walk([&](KernelOp kernel) {
-      kernel.setOffsetAttr(
-          SymIntsAttr::get(&context, SymInt(int64_t(1) << 60)));
+    return bytesOf(candidate, [&](KernelOp kernel) {
+      kernel.setStorageAttr(graph.ops.getArrayAttr(
+          StorageAttr::get(&context, StorageKind::Arena, int64_t(1) << 60)));
     });
-    return bytesOf(candidate);
   });
   expectOnlyTheDefaultStands("crashed");
 }
@@ -130,7 +131,7 @@ protected:
     runPasses(*module, createSimplifyPass(), createFusePass());
     KernelOp kernel = kernelsOf(model).back();
     KERF_TRY(DimensionSizes sizes, trialSizesFor(kernel));
-    return Evaluator(sizes).resolve(shapeOf(kernel));
+    return Evaluator(sizes).resolve(shapeOf(kernel.getResult(0)));
   }
 };
 
@@ -165,8 +166,10 @@ TEST_F(Runners, TimeAGpuLibraryThatHasNotRun) {
   Expected<Device> device = Device::localGpu();
   if (!device)
     GTEST_SKIP() << messageOf(device.takeError()) << "; try scripts/cuda-sim";
-  Target target = Target::forGpu(valueOf(Gpu::forArchitectures(
-      formatText("sm_{}", Gpu::architectureFor(device->capability)))));
+  Target target = Target::forGpu(
+      valueOf(Gpu::forArchitectures(formatText(
+                  "sm_{}", Gpu::architectureFor(device->capability))))
+          .front());
   Problem problem = problemOf(input({64}) + 1, target);
   IsolatedKernel isolated = valueOf(IsolatedKernel::of(problem));
   PendingFile file =

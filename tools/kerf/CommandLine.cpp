@@ -34,17 +34,18 @@ void addPairs(
       ->allow_extra_args(false);
 }
 
-CLI::Validator oneOf(ArrayRef<StringLiteral> names) {
+CLI::Validator oneOf(ArrayRef<StringRef> names) {
   return CLI::IsMember(std::vector<std::string>(names.begin(), names.end()));
 }
 
 void addCompileOptions(CLI::App *command, CompileOptions &options) {
   command->add_option("--target", options.target, "The kind of device")
       ->check(oneOf({"cpu", "cuda"}));
-  command->add_option(
-      "--arch", options.arch,
-      "native (default), x86-64-v3, x86-64-v4, aarch64 or an LLVM CPU name. "
-      "For CUDA: native, all, or a list such as sm_80,sm_90");
+  command->add_option("--arch", options.arch,
+                      "native (default), x86-64-v3, x86-64-v4, aarch64 or an "
+                      "LLVM CPU name; a list of them, to choose from as the "
+                      "library is opened; or portable, for all x86-64 levels. "
+                      "For CUDA: native, all, or a list such as sm_80,sm_90");
   command
       ->add_option("--precision", options.precision,
                    "The arithmetic of contractions")

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "driver/Call.h"
-#include "driver/Pipeline.h"
+#include "driver/Compilation.h"
 #include "driver/ProgressBar.h"
 
 namespace kerf {

@@ -1,4 +1,5 @@
 #include "codegen/library/Description.h"
+#include "runtime/Cpu.h"
 #include "tools/kerf/Commands.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -11,18 +12,17 @@ namespace json = llvm::json;
 
 /// All that can be said of a model that does not import: what the file
 /// declares.
-json::Array describeDeclared(ArrayRef<onnx::ValueInfo> values) {
+json::Array describeDeclared(ArrayRef<DeclaredTensor> values) {
   json::Array tensors;
-  for (const onnx::ValueInfo &value : values) {
+  for (const DeclaredTensor &value : values) {
     json::Array shape;
-    for (const onnx::Dimension &dimension :
-         value.shape.value_or(std::vector<onnx::Dimension>()))
-      shape.push_back(dimension.size >= 0 ? json::Value(dimension.size)
-                                          : toJsonText(dimension.name));
-    tensors.push_back(
-        json::Object{{"name", toJsonText(value.name)},
-                     {"dtype", onnx::dataTypeName(value.dataType)},
-                     {"shape", std::move(shape)}});
+    for (const auto &extent : value.shape)
+      shape.push_back(std::holds_alternative<int64_t>(extent)
+                          ? json::Value(std::get<int64_t>(extent))
+                          : toJsonText(std::get<std::string>(extent)));
+    tensors.push_back(json::Object{{"name", toJsonText(value.name)},
+                                   {"dtype", value.dtype},
+                                   {"shape", std::move(shape)}});
   }
   return tensors;
 }
@@ -30,23 +30,38 @@ json::Array describeDeclared(ArrayRef<onnx::ValueInfo> values) {
 Expected<json::Value> describe(const Invocation &invocation) {
   if (isLibraryFile(invocation.file))
     return readDescription(invocation.file);
-  KERF_TRY(onnx::Model file, onnx::Model::read(invocation.file));
+  KERF_TRY(auto file, ModelSource::open(invocation.file));
   json::Array unsupported;
-  for (const auto &[name, nodes] : unsupportedOperators(file))
+  for (const auto &[name, nodes] : file->unsupportedOperators())
     unsupported.push_back(json::Object{
         {"operator", toJsonText(name)},
         {"nodes", json::Array(llvm::map_range(nodes, toJsonText))}});
-  json::Object description{{"inputs", describeDeclared(callerInputs(file))},
-                           {"outputs", describeDeclared(file.graph.outputs)}};
+  json::Object description{{"inputs", describeDeclared(file->inputs())},
+                           {"outputs", describeDeclared(file->outputs())}};
   if (unsupported.empty() || !invocation.compile.from.empty() ||
       !invocation.compile.to.empty()) {
     KERF_TRY(auto compilation,
              Compilation::open(invocation.file, invocation.compile));
-    KERF_TRY(func::FuncOp model, compilation->planned());
-    description = describeModel(model, compilation->target());
+    KERF_TRY(auto programs, compilation->programs());
+    description = describeLibrary(programs, weightsOf(programs));
   }
   description["unsupported_operators"] = std::move(unsupported);
   return description;
+}
+
+/// Shows the program that this CPU would choose, without running the library.
+void selectLocalProgram(json::Value &description) {
+  for (const json::Object *program : objectsIn(description, "programs")) {
+    const json::Object *target = program->getObject("target");
+    const json::Array *features =
+        target ? target->getArray("features") : nullptr;
+    if (features && target->getString("kind") == "cpu" &&
+        llvm::all_of(*features, [](const json::Value &feature) {
+          return kerfCpuHas(feature.getAsString().value_or("").str().c_str());
+        }))
+      return selectProgram(
+          description, program->getString("architecture").value_or("").str());
+  }
 }
 
 std::string joined(const json::Array *strings) {
@@ -93,6 +108,12 @@ void print(const json::Value &description) {
     out << formatText("target: {} ({}), scheduled for {} threads\n",
                       text(target, "cpu"), joined(target->getArray("features")),
                       number(target, "threads"));
+  if (target && text(target, "kind") == "cpu" &&
+      objectsIn(description, "programs").size() > 1)
+    out << formatText(
+        "programs: {}; this CPU takes {}\n",
+        joined(target->getArray("architectures")),
+        description.getAsObject()->getString("architecture").value_or("none"));
   if (const json::Object *memory =
           description.getAsObject()->getObject("memory"))
     out << formatText(
@@ -120,6 +141,7 @@ void print(const json::Value &description) {
 
 Error inspectCommand(const Invocation &invocation) {
   KERF_TRY(json::Value description, describe(invocation));
+  selectLocalProgram(description);
   if (invocation.json)
     llvm::outs() << indentedJson(description);
   else

@@ -72,13 +72,19 @@ Error benchCommand(const Invocation &invocation) {
            Workload::open(invocation, Workload::MissingInputs::MakeUp));
   KERF_TRY(auto times,
            timeRuns(invocation.seconds, [&] { return work.call.run(); }));
+  const json::Value &description = work.library->description();
+  std::optional<StringRef> architecture =
+      description.getAsObject()->getString("architecture");
   double median = percentile(times, 50), least = percentile(times, 0),
          slow = percentile(times, 90);
   if (!invocation.json) {
     llvm::outs() << formatText(
-        "median {}, best {}, 90th percentile {} ({} runs, {} threads)\n",
+        "median {}, best {}, 90th percentile {} ({} runs, {} threads{})\n",
         durationText(median), durationText(least), durationText(slow),
-        times.size(), work.library->threads());
+        times.size(), work.library->threads(),
+        objectsIn(description, "programs").size() > 1
+            ? formatText(", {}", architecture.value_or(""))
+            : "");
     return Error::success();
   }
   json::Object shapes;
@@ -90,6 +96,7 @@ Error benchCommand(const Invocation &invocation) {
                    {"min_ms", least * 1e3},
                    {"p90_ms", slow * 1e3},
                    {"runs", times.size()},
+                   {"architecture", architecture},
                    {"threads", work.library->threads()},
                    {"inputs", std::move(shapes)}});
   return Error::success();

@@ -13,7 +13,7 @@
 namespace kerf {
 namespace {
 
-/// The result of each kernel in one run of the library.
+/// The first result of each kernel in one run of the library.
 class KernelResults {
 public:
   /// Whether each kernel runs once, at a size that is known beforehand.
@@ -32,7 +32,7 @@ public:
     for (auto [argument, input] : llvm::zip(model.getArguments(), call.inputs))
       KERF_CHECK(evaluator.bind(argument, input));
     auto keep = [&](size_t number, const void *elements) {
-      TensorType type = kernels[number].getType();
+      TensorType type = writtenTypeOf(kernels[number].getResult(0));
       results.push_back(Literal::borrow(type.getElementType(),
                                         evaluator.resolve(type.getShape()),
                                         elements)
@@ -45,8 +45,11 @@ public:
   Expected<double> compare(double tolerance) {
     double worst = 0;
     for (auto [number, kernel, result] : llvm::enumerate(kernels, results)) {
-      KERF_TRY(Literal expected, evaluator.evaluate(kernel.getResult()));
-      double error = relativeError(result, expected);
+      Value first = kernel.getResult(0);
+      KERF_TRY(std::vector<Literal> expected,
+               evaluator.evaluate(kernel.getResults()));
+      double error = relativeError(
+          result, evaluator.writtenPartOf(first, expected.front().data()));
       if (error > tolerance)
         return makeError("the first kernel that differs is number {0}, by "
                          "{1:.1e}: {2}, from "
@@ -55,7 +58,15 @@ public:
                          llvm::join(nodeNames(kernel.getLoc()), "', '"),
                          kernel.getSchedule().value_or(""));
       worst = std::max(worst, error);
-      KERF_CHECK(evaluator.bind(kernel, result));
+      // Later kernels are held to what this one really gave them.
+      expected.front() = expected.front().copy();
+      evaluator.forEachRun(
+          first, [&](int64_t inBuffer, int64_t inCopy, int64_t bytes) {
+            std::copy_n(result.data() + inCopy, bytes,
+                        expected.front().data() + inBuffer);
+          });
+      for (auto [value, elements] : llvm::zip(kernel.getResults(), expected))
+        KERF_CHECK(evaluator.bind(value, elements));
     }
     return worst;
   }

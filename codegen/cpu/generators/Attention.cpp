@@ -7,9 +7,11 @@
 //
 // So only one tile's scores ever exist, and they stay in the cache.
 
+#include "codegen/cpu/Blocks.h"
 #include "codegen/cpu/Cost.h"
 #include "codegen/cpu/DeepSums.h"
-#include "codegen/cpu/MicroKernel.h"
+#include "codegen/cpu/TileChoices.h"
+
 #include "codegen/cpu/generators/Generators.h"
 #include "codegen/emit/Anchors.h"
 #include "codegen/emit/ParallelLoops.h"
@@ -19,33 +21,44 @@
 namespace kerf::cpu {
 namespace {
 
+template <typename T> struct AttentionChoices {
+  T rows, panel, rowBlock;
+
+  void forEach(auto visit) {
+    visit("rows", rows);
+    visit("panel", panel);
+    visit("row_block", rowBlock);
+  }
+};
+
 class AttentionEmitter {
 public:
-  AttentionEmitter(TaskEmitter &e, const Schedule &schedule,
+  AttentionEmitter(TaskEmitter &e, const AttentionChoices<int64_t> &settings,
                    const Target &target)
       : e(e), op(cast<AttentionOp>(e.anchor)), arithmetic(e, target),
-        lanes(target.lanes()), height(schedule["rows"]),
-        width(schedule[Schedule::panel]),
+        lanes(target.lanes()), height(settings.rows), width(settings.panel),
         queryCount(shapeOf(op).take_back(2)[0]),
         keyCount(shapeOf(op.getKey()).take_back(2)[0]),
         depth(shapeOf(op.getKey()).back()), rowLength(roundUp(keyCount, width)),
-        rowBlocks(queryCount, height, schedule["row_block"]),
+        rowBlocks(queryCount, height, settings.rowBlock),
         keyPanels(keyCount, width, 1),
         valuePanels(shapeOf(op).back(), width, 1) {}
 
   void emit() {
     head = e.beginTasks(join(shapeOf(op).drop_back(2), rowBlocks.blockCount()));
     RowBlocks::Block block = rowBlocks.block(e, head.pop_back_val());
-    Index any = coordinatesOf(shapeOf(op.getKey()));
+    Index keyHead = op.getKeyBatch(head),
+          any = coordinatesOf(shapeOf(op.getKey()));
     bool keysAreRuns = loadsAreDense(op.getKey(), any, any.end()[-2]);
     keys = stage(keyPanels, depth, !keysAreRuns,
                  [&](const SymInt &k, const SymInt &key, const Lanes &these) {
-                   return e.element(op.getKey(), join(head, key, k), these);
+                   return e.element(op.getKey(), join(keyHead, key, k), these);
                  });
-    values = stage(valuePanels, keyCount, false,
-                   [&](const SymInt &key, const SymInt &i, const Lanes &these) {
-                     return e.element(op.getValue(), join(head, key, i), these);
-                   });
+    values =
+        stage(valuePanels, keyCount, false,
+              [&](const SymInt &key, const SymInt &i, const Lanes &these) {
+                return e.element(op.getValue(), join(keyHead, key, i), these);
+              });
     queries = allocateRows(roundUp(depth, lanes));
     scores = allocateRows(rowLength);
     scales = e.allocate(e.f32, height);
@@ -201,7 +214,8 @@ private:
   Rows queries, scores;
 };
 
-class Attention final : public TileGenerator {
+class Attention final : public TileGenerator<AttentionChoices> {
+public:
   StringRef name() const override { return "attention"; }
 
   bool accepts(const Problem &problem) const override {
@@ -209,12 +223,11 @@ class Attention final : public TileGenerator {
     return op && scalarTypeOf(elementTypeOf(op)).isF32();
   }
 
-  SmallVector<Choice> choices(const Problem &problem) const override {
-    return {tileRowsChoice(), panelChoice(problem.target),
-            blockChoice("row_block")};
+  Space choices(const Problem &problem) const override {
+    return {tileRowsChoice(), panelChoice(problem), blockChoice()};
   }
 
-  SmallVector<Schedule> suggest(const Problem &problem) const override {
+  SmallVector<Settings> suggest(const Problem &problem) const override {
     ArrayRef<SymInt> shape = shapeOf(problem.anchor()->getResult(0));
     int64_t queries = shape.take_back(2)[0].typical();
     // The number of keys may be symbolic, and then the last panel is no
@@ -231,36 +244,35 @@ class Attention final : public TileGenerator {
     int64_t splits = std::min(threads / std::gcd(threads, heads),
                               llvm::divideCeilSigned(plenty * threads, heads));
     int64_t block =
-        blockChoice("row_block").atLeast(llvm::divideCeilSigned(tiles, splits));
-    return {{"attention",
-             {{"rows", tile.rows},
-              {Schedule::panel, tile.columns},
-              {"row_block", block}}}};
+        blockChoice().atLeast(llvm::divideCeilSigned(tiles, splits));
+    return {{.rows = tile.rows, .panel = tile.columns, .rowBlock = block}};
   }
 
   /// As the product with the values, which has as many steps as both.
-  CostModel costModel(const Problem &problem) const override {
+  Model costModel(const Problem &problem) const override {
     auto op = cast<AttentionOp>(problem.anchor());
     ArrayRef<SymInt> shape = shapeOf(op);
-    return ProductCost{
+    ProductCost cost{
         .target = problem.target,
         .batch = double(numElements(shape.drop_back(2)).typical()),
         .rows = double(shape.take_back(2)[0].typical()),
         .depth = 2 * double(shapeOf(op.getKey()).take_back(2)[0].typical()),
         .columns = shape.back().typical()};
+    return [cost](const Settings &settings) {
+      return cost({.rows = settings.rows,
+                   .panel = settings.panel,
+                   .rowBlock = settings.rowBlock});
+    };
   }
 
-  void emit(TaskEmitter &e, const Schedule &schedule,
+  void emit(TaskEmitter &e, const Settings &settings,
             const Target &target) const override {
-    AttentionEmitter(e, schedule, target).emit();
+    AttentionEmitter(e, settings, target).emit();
   }
 };
 
 } // namespace
 
-const Generator &attention() {
-  static const Attention generator;
-  return generator;
-}
+const Generator &attention() { return generatorOf<Attention>(); }
 
 } // namespace kerf::cpu

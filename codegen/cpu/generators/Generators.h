@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "codegen/cpu/TaskEmitter.h"
+#include "codegen/schedule/Generator.h"
 
 namespace kerf::cpu {
 
@@ -22,41 +22,5 @@ const Generator &transpose();
 const Generator &loops();
 
 Schedule scalarLoops();
-
-/// Copies the part of a matrix that lies in two spans, which are aligned to
-/// `lanes`. `load` gets lanes along the rows, and `store` along the columns.
-void emitTransposition(
-    Emitter &e, const Span &rows, const SymInt &rowCount, const Span &columns,
-    const SymInt &columnCount, int64_t lanes,
-    function_ref<Value(const SymInt &row, const SymInt &column, const Lanes &)>
-        load,
-    function_ref<void(Value, const SymInt &row, const SymInt &column,
-                      const Lanes &)>
-        store);
-
-/// The elements, or multiply-adds, that make a task worth handing to a thread:
-/// a few microseconds' work.
-inline Choice grainChoice() {
-  return {"grain", {2048, 8192, 32768, 131072, 524288}};
-}
-inline constexpr int64_t defaultGrain = 32768;
-
-/// Cuts `shape` into tasks of about `grain` elements. Each is a span of one
-/// axis, with all that lies inside it.
-struct Partition {
-  /// `lanes` is the multiple that the last axis is cut at.
-  Partition(TaskEmitter &e, ArrayRef<SymInt> shape, int64_t grain,
-            int64_t lanes);
-
-  /// Visits this task's elements, with vectors along the last axis.
-  void forEach(function_ref<void(const Index &, const Lanes &)> body) const;
-
-private:
-  TaskEmitter &e;
-  Shape shape;
-  int64_t lanes;
-  Index outer; // The coordinates before the axis that is cut.
-  Span span;
-};
 
 } // namespace kerf::cpu

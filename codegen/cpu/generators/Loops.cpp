@@ -3,29 +3,41 @@
 // depthwise convs and reductions over outer axes; a vector of several registers
 // is their register tile.
 
+#include "codegen/cpu/Partition.h"
 #include "codegen/cpu/generators/Generators.h"
-#include "codegen/emit/Anchors.h"
+
 #include "codegen/emit/ParallelLoops.h"
-#include "codegen/emit/Serial.h"
 
 namespace kerf::cpu {
 namespace {
 
-class Loops final : public TaskGenerator {
+SymInt workPerPoint(KernelOp kernel) {
+  Operation *anchor = kernel.getAnchor();
+  if (!hasTrait<Normalizes>(anchor) && !hasTrait<Serial>(anchor))
+    return workPerElement(anchor);
+  // An update in place touches only as many elements as it is given.
+  Value walked = anchor->getOperand(tiedInputOf(kernel.getResult(0)) ? 1 : 0);
+  return workPerElement(anchor) *
+         numElements(
+             select(shapeOf(walked), cast<AnchorOp>(anchor).getSliceAxes()));
+}
+
+class Loops final : public TaskGenerator<VectorChoices> {
+public:
   StringRef name() const override { return "loops"; }
   bool accepts(const Problem &) const override { return true; }
 
-  SmallVector<Choice> choices(const Problem &problem) const override {
-    Choice lanes{"lanes", {1}};
-    for (int64_t width = 4;
-         width <= 4 * problem.target.lanes() && canVectorize(problem.anchor());
+  Space choices(const Problem &problem) const override {
+    Choice lanes{1};
+    for (int64_t width = 4; width <= 4 * problem.target.lanes() &&
+                            !hasTrait<BranchesOnData>(problem.anchor());
          width *= 2)
       lanes.values.push_back(width);
     return {lanes, grainChoice()};
   }
 
-  SmallVector<Schedule> suggest(const Problem &problem) const override {
-    Choice choice = choices(problem).front();
+  SmallVector<Settings> suggest(const Problem &problem) const override {
+    Choice choice = choices(problem).lanes;
     int64_t native = problem.target.lanes();
     int64_t run = ParallelLoops(problem.kernel, native).shape.back().typical();
     // Inner loops need several registers to hide their latency. Take the widest
@@ -34,22 +46,16 @@ class Loops final : public TaskGenerator {
     while (lanes > native && run % lanes != 0)
       lanes /= 2;
     lanes = choice.atMost(std::min(lanes, run));
-    return {{"loops", {{"lanes", lanes}, {"grain", defaultGrain}}}};
+    return {{.lanes = lanes, .grain = defaultGrain}};
   }
 
-  void emit(TaskEmitter &e, const Schedule &schedule,
+  void emit(TaskEmitter &e, const Settings &settings,
             const Target &) const override {
-    ParallelLoops nest(e.kernel, schedule["lanes"]);
-    SymInt work = workPerElement(e.anchor);
-    if (isa_and_present<SoftmaxOp, NormOp>(e.anchor))
-      work *= numElements(
-          select(shapeOf(e.anchor->getResult(0)), reducedAxes(e.anchor)));
-    if (std::optional<int64_t> axis = serialAxis(e.anchor))
-      work *= shapeOf(e.anchor->getOperand(0))[*axis];
-
+    ParallelLoops nest(e.kernel, settings.lanes);
     Partition tasks(e, nest.shape,
-                    schedule["grain"] / std::max<int64_t>(work.typical(), 1),
-                    schedule["lanes"]);
+                    settings.grain /
+                        std::max<int64_t>(workPerPoint(e.kernel).typical(), 1),
+                    settings.lanes);
     tasks.forEach(
         [&](const Index &i, const Lanes &lanes) { nest.emit(e, i, lanes); });
   }
@@ -57,10 +63,7 @@ class Loops final : public TaskGenerator {
 
 } // namespace
 
-const Generator &loops() {
-  static const Loops generator;
-  return generator;
-}
+const Generator &loops() { return generatorOf<Loops>(); }
 
 Schedule scalarLoops() {
   return {"loops", {{"lanes", 1}, {"grain", defaultGrain}}};

@@ -1,6 +1,7 @@
 // Reductions, softmax and norms whose slices run along the last axis. Vectors
 // run along the slice, and their lanes are combined at the end.
 
+#include "codegen/cpu/Partition.h"
 #include "codegen/cpu/generators/Generators.h"
 #include "codegen/emit/Anchors.h"
 
@@ -32,7 +33,8 @@ public:
           return reduce(how, term);
         });
     forEach([&](const Index &i, const Lanes &lanes) {
-      e.finish(normalize(element(i, lanes)), indexOf(i), lanes);
+      Real x = element(i, lanes);
+      e.finish(normalize(x), indexOf(i), lanes, x);
     });
   }
 
@@ -81,7 +83,8 @@ int64_t rowLength(Operation *anchor) {
   return shapeOf(anchor->getOperand(0))[reducedAxes(anchor).back()].typical();
 }
 
-class Rows final : public TaskGenerator {
+class Rows final : public TaskGenerator<VectorChoices> {
+public:
   StringRef name() const override { return "rows"; }
 
   bool accepts(const Problem &problem) const override {
@@ -90,39 +93,38 @@ class Rows final : public TaskGenerator {
                                             .drop_front(axes.back() + 1)) == 1;
   }
 
-  SmallVector<Choice> choices(const Problem &problem) const override {
+  Space choices(const Problem &problem) const override {
     int64_t native = problem.target.lanes();
-    return {{"lanes", {native, 2 * native, 4 * native}}, grainChoice()};
+    return {.lanes = {native, 2 * native, 4 * native}, .grain = grainChoice()};
   }
 
-  SmallVector<Schedule> suggest(const Problem &problem) const override {
+  SmallVector<Settings> suggest(const Problem &problem) const override {
     // A wide vector hides the latency of the sums, if it leaves no remainder.
     int64_t lanes = 4 * problem.target.lanes();
     while (lanes > problem.target.lanes() &&
            rowLength(problem.anchor()) % lanes != 0)
       lanes /= 2;
-    return {{"rows", {{"lanes", lanes}, {"grain", defaultGrain}}}};
+    return {{.lanes = lanes, .grain = defaultGrain}};
   }
 
-  void emit(TaskEmitter &e, const Schedule &schedule,
+  void emit(TaskEmitter &e, const Settings &settings,
             const Target &) const override {
     ArrayRef<SymInt> shape = shapeOf(e.anchor->getOperand(0));
     ArrayRef<int64_t> axes = reducedAxes(e.anchor);
-    int64_t work = numElements(select(shape, axes)).typical() *
-                   (isa<ReduceOp>(e.anchor) ? 1 : 3);
+    int64_t work =
+        numElements(select(shape, axes)).typical() *
+        (hasTrait<Normalizes>(e.anchor) ? workPerElement(e.anchor).typical()
+                                        : 1);
     Partition tasks(e, without(shape, axes),
-                    schedule["grain"] / std::max<int64_t>(work, 1), 1);
+                    settings.grain / std::max<int64_t>(work, 1), 1);
     tasks.forEach([&](const Index &point, const Lanes &) {
-      RowEmitter(e, point, schedule["lanes"]).emit();
+      RowEmitter(e, point, settings.lanes).emit();
     });
   }
 };
 
 } // namespace
 
-const Generator &rows() {
-  static const Rows generator;
-  return generator;
-}
+const Generator &rows() { return generatorOf<Rows>(); }
 
 } // namespace kerf::cpu

@@ -9,12 +9,23 @@
 // A last tile or vector that would overhang moves back instead, and computes
 // some results twice.
 
+#include "codegen/cpu/Partition.h"
 #include "codegen/cpu/generators/Generators.h"
 
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 namespace kerf::cpu {
 namespace {
+
+template <typename T> struct StencilChoices {
+  T lanes, pixels, grain;
+
+  void forEach(auto visit) {
+    visit("lanes", lanes);
+    visit("pixels", pixels);
+    visit("grain", grain);
+  }
+};
 
 using Values = Emitter::Values;
 
@@ -25,11 +36,10 @@ int64_t groupWidth(ConvOp conv) {
 
 class StencilEmitter {
 public:
-  StencilEmitter(TaskEmitter &e, const Schedule &schedule)
+  StencilEmitter(TaskEmitter &e, const StencilChoices<int64_t> &settings)
       : e(e), op(cast<ConvOp>(e.anchor)), window(op.getWindow()),
-        group(groupWidth(op)), lanes(schedule["lanes"]),
-        pixels(schedule["pixels"]), grain(schedule["grain"]),
-        channels(shapeOf(op).back().constantTerm()),
+        group(groupWidth(op)), lanes(settings.lanes), pixels(settings.pixels),
+        grain(settings.grain), channels(shapeOf(op).back().constantTerm()),
         length(shapeOf(op).take_back(2)[0]) {}
 
   void emit() {
@@ -158,13 +168,14 @@ private:
   SymInt length; // Of a line of the result.
 };
 
-class Stencil final : public TaskGenerator {
+class Stencil final : public TaskGenerator<StencilChoices> {
+public:
   StringRef name() const override { return "stencil"; }
 
   /// The widths that hold whole groups, or that a group is a multiple of.
   static Choice laneChoice(const Problem &problem) {
     auto conv = cast<ConvOp>(problem.anchor());
-    Choice choice = Choice::powersOfTwo("lanes", 4, problem.target.lanes());
+    Choice choice = Choice::powersOfTwo(4, problem.target.lanes());
     llvm::erase_if(choice.values, [&](int64_t lanes) {
       return (lanes % groupWidth(conv) != 0 && groupWidth(conv) % lanes != 0) ||
              !provablyLessEqual(lanes, shapeOf(conv).back());
@@ -176,10 +187,9 @@ class Stencil final : public TaskGenerator {
   static Choice pixelChoice(const Problem &problem) {
     constexpr int64_t most = 16;
     int64_t taps = cast<ConvOp>(problem.anchor()).getWindow().taps.back();
-    return {"pixels", SmallVector<int64_t>(axisRange(
-                          1, 1 + std::clamp<int64_t>(
-                                     problem.target.vectorRegisters - taps - 2,
-                                     4, most)))};
+    return Choice(axisRange(
+        1, 1 + std::clamp<int64_t>(problem.target.vectorRegisters - taps - 2, 4,
+                                   most)));
   }
 
   bool accepts(const Problem &problem) const override {
@@ -202,11 +212,11 @@ class Stencil final : public TaskGenerator {
            2 * problem.target.lanes();
   }
 
-  SmallVector<Choice> choices(const Problem &problem) const override {
+  Space choices(const Problem &problem) const override {
     return {laneChoice(problem), pixelChoice(problem), grainChoice()};
   }
 
-  SmallVector<Schedule> suggest(const Problem &problem) const override {
+  SmallVector<Settings> suggest(const Problem &problem) const override {
     // What a tile costs beside its pixels: its weights, and its rim of inputs.
     constexpr int64_t overhead = 3;
     int64_t length = std::max<int64_t>(
@@ -216,23 +226,19 @@ class Stencil final : public TaskGenerator {
           return llvm::divideCeilSigned(length, a) * (a + overhead) <
                  llvm::divideCeilSigned(length, b) * (b + overhead);
         });
-    return {{"stencil",
-             {{"lanes", laneChoice(problem).values.back()},
-              {"pixels", pixels},
-              {"grain", 4 * defaultGrain}}}};
+    return {{.lanes = laneChoice(problem).values.back(),
+             .pixels = pixels,
+             .grain = 4 * defaultGrain}};
   }
 
-  void emit(TaskEmitter &e, const Schedule &schedule,
+  void emit(TaskEmitter &e, const Settings &settings,
             const Target &) const override {
-    StencilEmitter(e, schedule).emit();
+    StencilEmitter(e, settings).emit();
   }
 };
 
 } // namespace
 
-const Generator &stencil() {
-  static const Stencil generator;
-  return generator;
-}
+const Generator &stencil() { return generatorOf<Stencil>(); }
 
 } // namespace kerf::cpu

@@ -2,17 +2,20 @@
 //
 //     point a table at the block's rows of lhs     (copied first, if need be)
 //     for each pass over the depth                 (a part of rhs fits L1)
-//       for each panel, for each tile              (or the other way round)
-//         multiply; after the last pass, finish and store the tile
+//       for each panel                             (its part copied, if need
+//       be)
+//         for each tile                            (or these two the other way
+//         round)
+//           multiply; after the last pass, finish and store the tile
 //
 // An operand is read in place if its address is linear along the depth, as
-// packed weights' is. Any other is computed into scratch memory, once a task,
+// packed weights' is. Any other is computed into scratch memory,
 // as is a lhs whose elements must be widened.
 
-#include "codegen/cpu/Cost.h"
+#include "codegen/cpu/Blocks.h"
 #include "codegen/cpu/DeepSums.h"
-#include "codegen/cpu/MicroKernel.h"
-#include "codegen/cpu/generators/Generators.h"
+
+#include "codegen/cpu/generators/Tiled.h"
 #include "codegen/emit/ParallelLoops.h"
 #include "codegen/emit/Product.h"
 
@@ -51,17 +54,17 @@ struct Passes {
 
 class TiledEmitter {
 public:
-  TiledEmitter(TaskEmitter &e, const Schedule &schedule, const Target &target)
-      : e(e), schedule(schedule), target(target),
-        tile{{e.anchor, schedule[Schedule::group], target}},
-        group(tile.arithmetic.group), product(e.anchor, group),
-        lanes(target.lanes()), width(schedule[Schedule::panel]),
+  TiledEmitter(TaskEmitter &e, const TiledChoices<int64_t> &settings,
+               const Target &target)
+      : e(e), settings(settings), target(target),
+        tile{{e.anchor, settings.group, target}}, group(tile.arithmetic.group),
+        product(e.anchor, group), lanes(target.lanes()), width(settings.panel),
         passes(product, group,
                tile.arithmetic.sum.isFloat()
-                   ? std::min(schedule["depth"], maxFloatPass)
-                   : schedule["depth"]),
-        rowBlocks(product.rows, schedule["rows"], schedule["row_block"]),
-        panelBlocks(product.columns, width, schedule["panel_block"]) {}
+                   ? std::min(settings.depth, maxFloatPass)
+                   : settings.depth),
+        rowBlocks(product.rows, settings.rows, settings.rowBlock),
+        panelBlocks(product.columns, width, settings.panelBlock) {}
 
   void emit() {
     beginTask();
@@ -73,54 +76,86 @@ public:
     if (!pointAtLhs())
       stageLhs();
     if (!findRhs())
-      stageRhs();
-
+      allocateRhsCopy();
     // With one pass, each tile is finished before the next begins.
-    bool keepsSums = passes.count != 1;
-    int64_t panelSums = keepsSums ? rowBlocks.maxBlockRows() * width : 0;
-    DeepSums deep(e, tile.arithmetic.sum,
-                  std::max(panelSums * panelBlocks.maxBlockPanels(),
-                           schedule["rows"] * width),
-                  passes.count, lanes);
+    panelSums = passes.count == 1 ? 0 : rowBlocks.maxBlockRows() * width;
+    deep.emplace(e, tile.arithmetic.sum,
+                 std::max(panelSums * panelBlocks.maxBlockPanels(),
+                          settings.rows * width),
+                 passes.count, lanes);
     e.loop(passes.count, [&](const SymInt &pass) {
-      auto visit = [&](const SymInt &number, const Span &rows,
-                       const SymInt &within, const SymInt &panel) {
-        SymInt first = keepsSums ? within * panelSums + rows.first * width : 0;
-        Pointer out = deep.sums + first;
-        e.whenLess(passes.count - 2, pass,
-                   [&] { prefetchFinish(rows, panel); });
-        multiply(pass, deep.passOfTile(pass), number, rows, within, panel, out);
-        deep.endPass(pass, {first, rows.size * width});
-        e.whenLess(passes.count - 2, pass, [&] { finish(rows, panel, out); });
-      };
-      if (schedule["tile_outer"])
-        return rowBlocks.forEachTile(
-            e, rowBlock, [&](const SymInt &number, const Span &rows) {
-              panelBlocks.forEachPanel(
-                  e, panels, [&](const SymInt &within, const SymInt &panel) {
-                    visit(number, rows, within, panel);
-                  });
-            });
-      panelBlocks.forEachPanel(
-          e, panels, [&](const SymInt &within, const SymInt &panel) {
-            rowBlocks.forEachTile(e, rowBlock,
-                                  [&](const SymInt &number, const Span &rows) {
-                                    visit(number, rows, within, panel);
-                                  });
-          });
+      settings.tileOuter ? emitPassByTiles(pass) : emitPassByPanels(pass);
     });
   }
 
 private:
+  /// A tile's rows, relative to the block, and its number there.
+  struct TileRows {
+    SymInt number;
+    Span rows;
+  };
+  /// A panel's number within the block, and overall.
+  struct Panel {
+    SymInt within, number;
+  };
+
+  void forEachTile(function_ref<void(const TileRows &)> body) {
+    rowBlocks.forEachTile(
+        e, rowBlock,
+        [&](const SymInt &number, const Span &rows) { body({number, rows}); });
+  }
+
+  void forEachPanel(function_ref<void(const Panel &)> body) {
+    panelBlocks.forEachPanel(e, panels,
+                             [&](const SymInt &within, const SymInt &number) {
+                               body({within, number});
+                             });
+  }
+
+  void emitPassByPanels(const SymInt &pass) {
+    forEachPanel([&](const Panel &panel) {
+      stageRhs(pass, panel);
+      forEachTile([&](const TileRows &rows) { emitTile(pass, panel, rows); });
+    });
+  }
+
+  void emitPassByTiles(const SymInt &pass) {
+    if (rhsCopy)
+      forEachPanel([&](const Panel &panel) { stageRhs(pass, panel); });
+    forEachTile([&](const TileRows &rows) {
+      forEachPanel([&](const Panel &panel) { emitTile(pass, panel, rows); });
+    });
+  }
+
+  void emitTile(const SymInt &pass, const Panel &panel,
+                const TileRows &tileRows) {
+    const Span &rows = tileRows.rows;
+    SymInt first =
+        panelSums ? panel.within * panelSums + rows.first * width : 0;
+    Pointer sums = deep->sums + first;
+    onLastPass(pass, [&] { prefetchFinish(rows, panel.number); });
+    multiply(pass, panel, tileRows, sums);
+    deep->endPass(pass, {first, rows.size * width});
+    onLastPass(pass, [&] { finish(rows, panel.number, sums); });
+  }
+
+  void onLastPass(const SymInt &pass, function_ref<void()> body) {
+    SymInt passesLeft = passes.count - 1 - pass;
+    e.whenLess(passesLeft, 1, body);
+  }
+
   /// A thread gets consecutive tasks, so the outer axis is the one they split.
   void beginTask() {
     Shape grid{rowBlocks.blockCount(), panelBlocks.blockCount()};
-    bool swap = schedule["split_columns"];
+    bool swap = settings.splitColumns;
     batch = e.beginTasks(join(product.batch, grid[swap], grid[!swap]));
     Index blocks = {batch.pop_back_val(), batch.pop_back_val()};
     rowBlock = rowBlocks.block(e, blocks[!swap]);
     panels = panelBlocks.block(e, blocks[swap]);
   }
+
+  //===- The rows of lhs
+  //---------------------------------------------------===//
 
   SymInt rowAt(const SymInt &inBlock) {
     return e.assume(rowBlock.rows.first + inBlock, product.rows);
@@ -170,105 +205,126 @@ private:
   }
 
   void stageLhs() {
-    const Arithmetic &arithmetic = tile.arithmetic;
-    int64_t wide = lanes * group;
-    SymInt length = roundUp(product.depth, wide);
-    Pointer copy =
-        e.allocate(arithmetic.lhs, tile.tableStep * product.segments * length);
-    Type scalar = scalarTypeOf(arithmetic.lhs);
-    Value zero = e.constant(scalarAttribute(scalar, 0));
+    SymInt length = roundUp(product.depth, lanes * group);
+    Pointer copy = e.allocate(tile.arithmetic.lhs,
+                              tile.tableStep * product.segments * length);
     tile.lhsStep = group;
     fillTable(
         [&](const SymInt &inBlock, const SymInt &row, const SymInt &segment) {
           Pointer run = copy + (inBlock * product.segments + segment) * length;
-          // The padding does not depend on k, so one test decides for the whole
-          // run.
-          auto fill = [&](bool isInside) {
-            e.vectors(
-                product.depth, wide, [&](const SymInt &k, const Lanes &these) {
-                  Value value = zero;
-                  if (isInside)
-                    value = emitFactor(
-                        e,
-                        e.element(product.lhs,
-                                  product.lhsAt(batch, row, segment, k).index,
-                                  these),
-                        elementTypeOf(product.lhs));
-                  e.store(scalar.isInteger() ? e.resize(value, scalar) : value,
-                          run + k, these);
-                });
-            return Emitter::Values();
-          };
-          if (Value isInside =
-                  e.holds(product.lhsAt(batch, row, segment, 0).bounds))
-            e.branch(
-                isInside, {}, [&] { return fill(true); },
-                [&] { return fill(false); });
-          else
-            fill(true);
-          e.loop(mod(-product.depth, group), [&](const SymInt &i) {
-            e.store(zero, run + (product.depth + i));
-          });
+          stageRun(run, row, segment);
           return e.address(run);
         });
   }
 
-  /// A tile reads whole panels, so the last one must not run past the buffer.
+  /// Copies one segment of a row, and zeros to the end of its last group.
+  void stageRun(const Pointer &run, const SymInt &row, const SymInt &segment) {
+    Type scalar = scalarTypeOf(run.element);
+    Value zero = e.constant(scalarAttribute(scalar, 0));
+    auto element = [&](const SymInt &k, const Lanes &these) {
+      Value value = e.element(
+          product.lhs, product.lhsAt(batch, row, segment, k).index, these);
+      value = emitFactor(e, value, elementTypeOf(product.lhs));
+      return scalar.isInteger() ? e.resize(value, scalar) : value;
+    };
+    auto fill = [&](bool isInside) {
+      e.vectors(product.depth, lanes * group,
+                [&](const SymInt &k, const Lanes &these) {
+                  e.store(isInside ? element(k, these) : zero, run + k, these);
+                });
+      return Emitter::Values();
+    };
+    // The padding does not depend on k, so one test decides for the whole run.
+    if (Value isInside = e.holds(product.lhsAt(batch, row, segment, 0).bounds))
+      e.branch(
+          isInside, {}, [&] { return fill(true); },
+          [&] { return fill(false); });
+    else
+      fill(true);
+    e.loop(mod(-product.depth, group),
+           [&](const SymInt &i) { e.store(zero, run + (product.depth + i)); });
+  }
+
+  //===- The panels of rhs
+  //-------------------------------------------------===//
+
+  /// Whether the micro-kernel can read rhs where it is. If so, sets its steps.
   bool findRhs() {
+    PackingAttr packing = e.kernel.getPackingAttr();
+    int64_t stripWidth = packing ? packing.getWidth() : width;
     SymInt k = e.probe(product.segments * passes.depth),
-           member = e.probe(group), column = e.probe(width);
+           member = e.probe(group), strip = e.probe(width / stripWidth),
+           column = e.probe(stripWidth);
     Index tap = delinearize(k, {product.segments, passes.depth});
     std::optional<Access> any = findAccess(
-        product.rhs,
-        product.rhsAt(batch, tap[0], tap[1] * group + member,
-                      e.probe(panelBlocks.panelCount()) * width + column));
+        product.rhs, product.rhsAt(batch, tap[0], tap[1] * group + member,
+                                   e.probe(panelBlocks.panelCount()) * width +
+                                       strip * stripWidth + column));
     std::optional<SymInt> step =
         any ? fixedStride(any->offset, k) : std::nullopt;
     if (!step || strideOf(any->offset, column) != group ||
         (group > 1 &&
-         (strideOf(any->offset, member) != 1 || *step != width * group)) ||
+         (strideOf(any->offset, member) != 1 || *step != stripWidth * group)))
+      return false;
+    // A tile reads whole panels, and the last must not run past the buffer. One
+    // of known width is cut to whole vectors, which its strips hold.
+    if (!(packing && product.columns.isConstant()) &&
         !provablyInRange(any->offset, typeOf(any->input).getNumElements()))
       return false;
     // Lines that lie far apart evict each other, so many tiles pay for a copy.
     bool isPacked = provablyLessEqual(*step, width * group);
     if (!isPacked && rowBlocks.typicalBlockTiles() >= minTilesToStage)
       return false;
+    if (stripWidth != width) {
+      std::optional<SymInt> stripStep = fixedStride(any->offset, strip);
+      if (!stripStep)
+        return false;
+      std::tie(tile.stripWidth, tile.stripStep) =
+          std::pair(stripWidth, *stripStep);
+    }
     tile.rhsStep = *step;
-    if (isPacked && !schedule["tile_outer"])
+    if (isPacked && !settings.tileOuter)
       tile.prefetchers = rowBlocks.typicalBlockTiles();
-    panelStart = [this](const SymInt &, const SymInt &panel) {
-      return e.pointerTo(product.rhs,
-                         product.rhsAt(batch, 0, 0, panel * width));
-    };
     return true;
   }
 
-  void stageRhs() {
-    Arithmetic &arithmetic = tile.arithmetic;
+  /// With room for one pass's part of the panels that are in use at once.
+  void allocateRhsCopy() {
     if (group == 1)
-      arithmetic.rhs = arithmetic.sum;
-    SymInt depth = product.segments * passes.depth;
+      tile.arithmetic.rhs = tile.arithmetic.sum;
     tile.rhsStep = width * group;
-    Pointer copy = e.allocate(arithmetic.rhs, panelBlocks.maxBlockPanels() *
-                                                  depth * tile.rhsStep);
-    panelStart = [=, this](const SymInt &within, const SymInt &) {
-      return copy + within * depth * tile.rhsStep;
-    };
+    rhsCopy = e.allocate(
+        tile.arithmetic.rhs,
+        (settings.tileOuter ? panelBlocks.maxBlockPanels() : 1) * copySize());
+  }
+
+  SymInt copySize() const {
+    return passes.segments * passes.length * tile.rhsStep;
+  }
+
+  /// Fills the copy of `panel`, if there is to be one.
+  void stageRhs(const SymInt &pass, const Panel &panel) {
+    if (!rhsCopy)
+      return;
     Index any = coordinatesOf(shapeOf(product.rhs));
-    bool transposes = group == 1 && isa<MatmulOp>(e.anchor) &&
-                      !loadsAreDense(product.rhs, any, any.back()) &&
-                      loadsAreDense(product.rhs, any, any.end()[-2]);
-    panelBlocks.forEachPanel(
-        e, panels, [&](const SymInt &within, const SymInt &panel) {
-          Pointer words{e.address(panelStart(within, panel)),
-                        arithmetic.groupType(), 0};
-          panelBlocks.stage(
-              e, panel, lanes, depth, words, transposes,
-              [&](const SymInt &k, const SymInt &column, const Lanes &these) {
-                return rhsGroup(
-                    delinearize(k, {product.segments, passes.depth}), column,
-                    these);
-              });
+    bool transposes =
+        group == 1 && passes.segments == 1 && product.segments == 1 &&
+        !loadsAreDense(product.rhs, any, any.back()) &&
+        loadsAreDense(product.rhs, any,
+                      any[cast<ProductOp>(e.anchor).getWeightDepthAxis()]);
+    Span part = passes.span(pass);
+    SymInt segment = e.assume(passes.firstSegment(pass),
+                              product.segments - passes.segments + 1),
+           first = e.assume(part.first, max(passes.depth, 1)),
+           size = passes.parts == 1 ? part.size
+                                    : e.assume(part.size, passes.length + 1);
+    Pointer words{e.address(rhsOf(pass, panel)), tile.arithmetic.groupType(),
+                  0};
+    panelBlocks.stage(
+        e, panel.number, lanes, passes.segments * size, words, transposes,
+        [&](const SymInt &k, const SymInt &column, const Lanes &these) {
+          Index tap = delinearize(k, {passes.segments, size});
+          return rhsGroup({segment + tap[0], first + tap[1]}, column, these);
         });
   }
 
@@ -296,50 +352,55 @@ private:
     return word;
   }
 
-  Pointer rhsOf(const SymInt &pass, const SymInt &within, const SymInt &panel) {
+  Pointer rhsOf(const SymInt &pass, const Panel &panel) {
+    if (rhsCopy)
+      return *rhsCopy + (settings.tileOuter ? panel.within * copySize() : 0);
     SymInt line =
         passes.firstSegment(pass) * passes.depth + passes.span(pass).first;
-    return panelStart(within, panel) + line * tile.rhsStep;
+    return e.pointerTo(product.rhs,
+                       product.rhsAt(batch, 0, 0, panel.number * width)) +
+           line * tile.rhsStep;
   }
 
   /// What follows a part of rhs: the next panel, the block's first in the next
   /// pass, or the first of the next block.
-  Pointer upcoming(const SymInt &pass, const SymInt &within,
-                   const SymInt &panel) {
-    SymInt stays = min(panels.size - 1 - within, 1); // 0 or 1
+  Pointer upcoming(const SymInt &pass, const Panel &panel) {
+    SymInt stays = min(panels.size - 1 - panel.within, 1); // 0 or 1
     SymInt returns = (1 - stays) * min(passes.count - 1 - pass, 1);
     SymInt nextPass =
         e.assume(stays * pass + returns * (pass + 1), passes.count);
-    SymInt nextPanel =
-        min(panel + 1 - returns * panels.size, panelBlocks.panelCount() - 1);
-    return rhsOf(nextPass, 0, e.assume(nextPanel, panelBlocks.panelCount()));
+    SymInt nextPanel = min(panel.number + 1 - returns * panels.size,
+                           panelBlocks.panelCount() - 1);
+    return rhsOf(nextPass, {0, e.assume(nextPanel, panelBlocks.panelCount())});
   }
 
-  void multiply(const SymInt &pass, const SymInt &passOfTile,
-                const SymInt &number, const Span &rows, const SymInt &within,
-                const SymInt &panel, const Pointer &out) {
+  //===- A tile -----------------------------------------------------------===//
+
+  void multiply(const SymInt &pass, const Panel &panel,
+                const TileRows &tileRows, const Pointer &sums) {
     Span part = passes.span(pass);
     MicroKernelOperands operands{
-        .table =
-            table + (passes.firstSegment(pass) * tile.tableStep + rows.first),
+        .table = table + (passes.firstSegment(pass) * tile.tableStep +
+                          tileRows.rows.first),
         .lhsOffset = part.first * tile.lhsStep,
         .depth = part.size,
-        .rhs = rhsOf(pass, within, panel),
-        .out = out,
-        .pass = passOfTile,
-        .upcoming =
-            tile.prefetchers ? upcoming(pass, within, panel) : Pointer(),
-        .prefetcher = number};
-    panelBlocks.withTileFor(e, panel, tile, [&](const MicroKernel &fitted) {
-      rowBlocks.multiply(e, fitted, rows.size, operands);
-    });
+        .rhs = rhsOf(pass, panel),
+        .out = sums,
+        .pass = deep->passOfTile(pass),
+        .upcoming = tile.prefetchers ? upcoming(pass, panel) : Pointer(),
+        .prefetcher = tileRows.number};
+    panelBlocks.withTileFor(
+        e, panel.number, tile, [&](const MicroKernel &fitted) {
+          rowBlocks.multiply(e, fitted, tileRows.rows.size, operands);
+        });
   }
 
   /// A tile's rows lie too far apart for the hardware's prefetcher to follow.
   void prefetchFinish(const Span &rows, const SymInt &panel) {
-    if (typeOf(e.kernel).getByteSize().typical() < target.l2Bytes / 4)
+    TensorType result = writtenTypeOf(e.kernel.getResult(0));
+    if (result.getByteSize().typical() < target.l2Bytes / 4)
       return;
-    int64_t line = cacheLine / byteWidthOf(elementTypeOf(e.kernel));
+    int64_t line = cacheLine / byteWidthOf(result.getElementType());
     e.loop(rows.size, [&](const SymInt &i) {
       SymInt row = rowAt(rows.first + i);
       for (int64_t column = width - 1; column >= 0; column -= line)
@@ -363,7 +424,7 @@ private:
   static constexpr int64_t minTilesToStage = 4;
 
   TaskEmitter &e;
-  const Schedule &schedule;
+  const TiledChoices<int64_t> &settings;
   const Target &target;
   MicroKernel tile;
   int64_t group;
@@ -378,157 +439,16 @@ private:
   RowBlocks::Block rowBlock;
   Span panels;
   Pointer table;
-  std::function<Pointer(const SymInt &within, const SymInt &panel)> panelStart;
-};
-
-class Tiled final : public TileGenerator {
-  StringRef name() const override { return "tiled"; }
-
-  bool accepts(const Problem &problem) const override {
-    return isa_and_present<MatmulOp, ConvOp>(problem.anchor()) &&
-           byteWidthOf(
-               sumTypeOf(elementTypeOf(problem.anchor()->getOperand(0)))) == 4;
-  }
-
-  /// Depthwise convs have one column a group, and vectorise across groups.
-  bool isPreferred(const Problem &problem) const override {
-    Product product(problem.anchor());
-    return !isa<ConvOp>(problem.anchor()) || product.batch[0] == 1 ||
-           product.columns * product.depth != 1;
-  }
-
-  static Choice depthChoice() {
-    return {"depth", {64, 128, 192, 256, 384, 512, 768, 1024, 2048}};
-  }
-
-  SmallVector<Choice> choices(const Problem &problem) const override {
-    SmallVector<Choice> all{tileRowsChoice(),
-                            panelChoice(problem.target),
-                            depthChoice(),
-                            blockChoice("row_block"),
-                            blockChoice("panel_block"),
-                            {"tile_outer", {0, 1}},
-                            {"split_columns", {0, 1}}};
-    if (Choice groups = Arithmetic::groupChoice(problem.anchor());
-        groups.values.size() > 1)
-      all.push_back(groups);
-    return all;
-  }
-
-  SmallVector<Schedule> suggest(const Problem &problem) const override {
-    constexpr int64_t bytes = sizeof(float);
-    const Target &target = problem.target;
-    Product product(problem.anchor());
-    int64_t rows = product.rows.typical(), columns = product.columns.typical();
-    int64_t group = Arithmetic::bestGroup(problem.anchor(), target);
-    // A few odd channels would break the window's lines into single pixels.
-    if (product.depth.typical() < 64 &&
-        Product(problem.anchor(), group).segments > product.segments)
-      group = 1;
-    int64_t depth = std::max<int64_t>(
-        product.segments * product.depth.typical() / group, 1);
-    // A tile that suits many rows does nearly as well on few, but not the other
-    // way round.
-    constexpr int64_t manyRows = 60;
-    TileShape tile = bestTileShape(
-        problem, std::max(rows, std::min(product.rows.range().max, manyRows)),
-        columns);
-
-    // One pass's part of a panel takes most of L1. Its part of the block's
-    // rows, and the block's sums, each take a quarter of L2.
-    int64_t lineBytes =
-        tile.columns * group * byteWidthOf(elementTypeOf(product.rhs));
-    // A shorter pass would spend too much on reloading its sums.
-    constexpr int64_t minPass = 128;
-    int64_t pass = depthChoice().atMost(
-        std::max(target.l1Bytes * 2 / 3 / lineBytes, minPass));
-    int64_t blockRows = target.l2Bytes / 4 / (std::min(pass, depth) * bytes);
-    int64_t blockColumns =
-        target.l2Bytes / 4 / (std::clamp<int64_t>(rows, 1, blockRows) * bytes);
-    // If all of rhs stays in L2, it is better to write whole rows of the
-    // result.
-    bool rhsStays =
-        depth * columns * lineBytes / tile.columns <= target.l2Bytes / 2;
-    Blocking blocking = balanceBlocks(
-        target, tile, rows, columns,
-        {blockRows / tile.rows,
-         rhsStays ? INT32_MAX : blockColumns / tile.columns,
-         /*splitColumns=*/!rhsStays && rows < columns},
-        tasksPerThread(rows * columns * depth,
-                       numElements(product.batch).typical(), target));
-    // With fewer rows than typical, the columns alone must feed the threads.
-    int64_t fewestRows = whereNonzero(product.rows, product.rows).range().min;
-    if (rows > fewestRows && fewestRows < tile.rows * blocking.tiles &&
-        tasksPerThread(tile.rows * columns * depth,
-                       numElements(product.batch).typical(), target) > 0)
-      blocking.panels =
-          balanceBlocks(target, tile, tile.rows, columns,
-                        {1, blocking.panels, /*splitColumns=*/true}, 1)
-              .panels;
-    Schedule schedule{"tiled",
-                      {{"rows", tile.rows},
-                       {Schedule::panel, tile.columns},
-                       {"depth", pass},
-                       {"row_block", blocking.tiles},
-                       {"panel_block", blocking.panels},
-                       {"tile_outer", rhsStays},
-                       {"split_columns", blocking.splitColumns}}};
-    if (Arithmetic::groupChoice(problem.anchor()).values.size() > 1)
-      schedule.choices[Schedule::group] = group;
-    return {schedule};
-  }
-
-  CostModel costModel(const Problem &problem) const override {
-    Product product(problem.anchor());
-    auto depth = double(product.wholeDepth().typical());
-    bool isStaged =
-        !findAccess(product.lhs, coordinatesOf(shapeOf(product.lhs))) ||
-        byteWidthOf(elementTypeOf(product.lhs)) < 4;
-    constexpr double cyclesPerPointer = 4, cyclesPerCopy = 1.5;
-    ProductCost cost{.target = problem.target,
-                     .batch = double(numElements(product.batch).typical()),
-                     .rows = double(product.rows.typical()),
-                     .segments = double(product.segments),
-                     .columns = product.columns.typical(),
-                     .widening = wideningCycles(problem),
-                     .rowCycles = cyclesPerPointer * double(product.segments) +
-                                  (isStaged ? cyclesPerCopy * depth /
-                                                  double(problem.target.lanes())
-                                            : 0),
-                     .resultCycles = 2};
-    return [cost, depth, bytes = byteWidthOf(elementTypeOf(product.rhs)),
-            native = Arithmetic::bestGroup(problem.anchor(), problem.target)](
-               const Schedule &schedule) mutable {
-      auto group = std::max<int64_t>(schedule[Schedule::group], 1);
-      cost.depth = std::max(depth / double(group), 1.0);
-      cost.rhsBytes = double(bytes * group);
-      Estimate estimate = cost(schedule);
-      estimate.cycles *=
-          group > native ? 2 * double(group) : 1; // It is emulated.
-      return estimate;
-    };
-  }
-
-  /// Several tasks a thread even out the threads' speeds. Tiny products are not
-  /// worth splitting, and neither are those of a large batch.
-  static int64_t tasksPerThread(int64_t work, int64_t batch,
-                                const Target &target) {
-    constexpr int64_t wanted = 4, minTaskWork = 1 << 16;
-    return std::min(wanted / std::max<int64_t>(batch, 1),
-                    work / (minTaskWork * target.threads));
-  }
-
-  void emit(TaskEmitter &e, const Schedule &schedule,
-            const Target &target) const override {
-    TiledEmitter(e, schedule, target).emit();
-  }
+  std::optional<Pointer> rhsCopy;
+  std::optional<DeepSums> deep;
+  int64_t panelSums = 0; // The room for those of one panel, if they are kept.
 };
 
 } // namespace
 
-const Generator &tiled() {
-  static const Tiled generator;
-  return generator;
+void emitTiled(TaskEmitter &e, const TiledChoices<int64_t> &settings,
+               const Target &target) {
+  TiledEmitter(e, settings, target).emit();
 }
 
 } // namespace kerf::cpu

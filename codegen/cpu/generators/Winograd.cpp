@@ -10,12 +10,27 @@
 // paid for with weights that are 1.8 and 4 times as large.
 
 #include "ir/Winograd.h"
+#include "codegen/cpu/Blocks.h"
 #include "codegen/cpu/Cost.h"
-#include "codegen/cpu/MicroKernel.h"
+#include "codegen/cpu/TileChoices.h"
+
 #include "codegen/cpu/generators/Generators.h"
 
 namespace kerf::cpu {
 namespace {
+
+template <typename T> struct WinogradChoices {
+  T winograd, rows, panel, rowBlock, panelBlock, splitColumns;
+
+  void forEach(auto visit) {
+    visit("winograd", winograd);
+    visit("rows", rows);
+    visit("panel", panel);
+    visit("row_block", rowBlock);
+    visit("panel_block", panelBlock);
+    visit("split_columns", splitColumns);
+  }
+};
 
 using Values = Emitter::Values;
 using Matrix = WinogradMatrices::Matrix;
@@ -24,6 +39,8 @@ using Matrix = WinogradMatrices::Matrix;
 constexpr int64_t skew = 16;
 /// What transforming one vector takes.
 constexpr double cyclesPerPoint = 3;
+/// The same for a filter at run time, with its way to memory.
+constexpr double cyclesPerFilterPoint = 16;
 
 Value weightedSum(Emitter &e, ArrayRef<double> weights, ArrayRef<Value> terms) {
   // Each row of the transforms has a 1, which costs nothing to start from.
@@ -68,14 +85,14 @@ Shape patchGrid(Operation *anchor, int64_t outputs) {
 
 class WinogradEmitter {
 public:
-  WinogradEmitter(TaskEmitter &e, const Schedule &schedule,
+  WinogradEmitter(TaskEmitter &e, const WinogradChoices<int64_t> &settings,
                   const Target &target)
       : e(e), op(cast<WinogradOp>(e.anchor)), arithmetic(e, target),
-        m(schedule[Schedule::winograd]), n(m + 2), lanes(target.lanes()),
-        width(schedule[Schedule::panel]), swap(schedule["split_columns"]),
+        m(settings.winograd), n(m + 2), lanes(target.lanes()),
+        width(settings.panel), swap(settings.splitColumns),
         channels(shapeOf(op.getSource()).back()), grid(patchGrid(op, m)),
-        rowBlocks(numElements(grid), schedule["rows"], schedule["row_block"]),
-        panelBlocks(shapeOf(op).back(), width, schedule["panel_block"]),
+        rowBlocks(numElements(grid), settings.rows, settings.rowBlock),
+        panelBlocks(shapeOf(op).back(), width, settings.panelBlock),
         rowLength(roundUp(channels, lanes)),
         inputStep(rowBlocks.maxBlockRows() * rowLength + skew),
         productStep(rowBlocks.maxBlockRows() * width + skew) {}
@@ -138,14 +155,17 @@ private:
   }
 
   void multiply(const SymInt &panel) {
+    int64_t strip = e.kernel.getPackingAttr().getWidth();
     MicroKernel tile{.arithmetic = arithmetic,
                      .columns = width,
-                     .rhsStep = width,
+                     .rhsStep = strip,
                      .outStep = width,
+                     .stripWidth = strip == width ? 0 : strip,
+                     .stripStep = strip == width ? 0 : n * n * channels * strip,
                      .prefetchers = rowBlocks.typicalBlockTiles()};
     Pointer filters = e.pointerTo(op.getFilter(), {0, 0, 0, panel * width});
     e.loop(n * n, [&](const SymInt &point) {
-      Pointer filter = filters + point * channels * width;
+      Pointer filter = filters + point * channels * strip;
       rowBlocks.forEachTile(
           e, patches, [&](const SymInt &number, const Span &rows) {
             MicroKernelOperands operands{
@@ -154,7 +174,7 @@ private:
                 .depth = channels,
                 .rhs = filter,
                 .out = products + (point * productStep + rows.first * width),
-                .upcoming = filter + channels * width,
+                .upcoming = filter + channels * strip,
                 .prefetcher = number};
             panelBlocks.withTileFor(
                 e, panel, tile, [&](const MicroKernel &fitted) {
@@ -215,32 +235,8 @@ private:
   Pointer inputs, products, table;
 };
 
-/// Cycles that one core takes for `conv` with m x m outputs a patch; 1 is
-/// direct.
-double estimateCycles(const Problem &problem, int64_t m) {
-  constexpr double bytesPerCycle = 4; // What a core draws from memory.
-  Operation *conv = problem.anchor();
-  int64_t patches = numElements(patchGrid(conv, m)).typical();
-  auto inputs = double(shapeOf(conv->getOperand(0)).back().typical());
-  int64_t outputs = shapeOf(conv->getResult(0)).back().typical();
-  auto points = double((m + 2) * (m + 2));
-  double products =
-      points * inputs * bestTileShape(problem, patches, outputs).cycles;
-  double streaming =
-      points * inputs * double(outputs) * sizeof(float) / bytesPerCycle;
-  if (m == 1) { // Only direct convolution keeps narrow factors.
-    products /= double(Arithmetic::bestGroup(conv, problem.target));
-    streaming *=
-        double(byteWidthOf(elementTypeOf(conv->getOperand(1)))) / sizeof(float);
-  }
-  double transforms = m == 1 ? 0
-                             : points * cyclesPerPoint * double(patches) *
-                                   (inputs + double(outputs)) /
-                                   double(problem.target.lanes());
-  return std::max(products, streaming) + transforms;
-}
-
-class Winograd final : public TileGenerator {
+class Winograd final : public TileGenerator<WinogradChoices> {
+public:
   StringRef name() const override { return "winograd"; }
 
   bool accepts(const Problem &problem) const override {
@@ -250,6 +246,7 @@ class Winograd final : public TileGenerator {
     constexpr int64_t maxChannels = 4096;
     auto conv = dyn_cast_if_present<ConvOp>(problem.anchor());
     if (!conv || !problem.mayPack || !problem.mayTransform ||
+        (problem.packing && problem.packing->winograd == 0) ||
         !scalarTypeOf(elementTypeOf(conv)).isF32())
       return false;
     Window window = conv.getWindow();
@@ -264,44 +261,70 @@ class Winograd final : public TileGenerator {
   }
 
   bool isPreferred(const Problem &problem) const override {
-    return std::min(estimateCycles(problem, 2), estimateCycles(problem, 4)) <
-           estimateCycles(problem, 1);
+    const Generator &direct = tiled();
+    return costModel(problem)(suggest(problem).front()).cycles <
+           direct.costModel(problem)(direct.suggest(problem).front()).cycles;
   }
 
-  SmallVector<Choice> choices(const Problem &problem) const override {
-    return {{Schedule::winograd, {2, 4}}, tileRowsChoice(),
-            panelChoice(problem.target),  blockChoice("row_block"),
-            blockChoice("panel_block"),   {"split_columns", {0, 1}}};
+  Space choices(const Problem &problem) const override {
+    return {.winograd = problem.packing ? Choice{problem.packing->winograd}
+                                        : Choice{2, 4},
+            .rows = tileRowsChoice(),
+            .panel = panelChoice(problem),
+            .rowBlock = blockChoice(),
+            .panelBlock = blockChoice(),
+            .splitColumns = {0, 1}};
   }
 
-  SmallVector<Schedule> suggest(const Problem &problem) const override {
-    SmallVector<Schedule> both{suggest(problem, 4), suggest(problem, 2)};
-    if (estimateCycles(problem, 2) < estimateCycles(problem, 4))
-      std::swap(both[0], both[1]);
-    return both;
+  SmallVector<Settings> suggest(const Problem &problem) const override {
+    auto all =
+        llvm::map_to_vector(choices(problem).winograd.values,
+                            [&](int64_t m) { return suggestFor(problem, m); });
+    std::ranges::sort(all, {},
+                      [model = costModel(problem)](const Settings &settings) {
+                        return model(settings).cycles;
+                      });
+    return all;
   }
 
-  CostModel costModel(const Problem &problem) const override {
+  Model costModel(const Problem &problem) const override {
     Operation *conv = problem.anchor();
     auto inputs = double(shapeOf(conv->getOperand(0)).back().typical());
+    auto lanes = double(problem.target.lanes());
     auto costFor = [&](int64_t m) {
       auto points = double((m + 2) * (m + 2));
+      // Nine taps are gathered a lane at a time, and each point is a sum of
+      // them.
+      double transforming = 9 * lanes / points + cyclesPerFilterPoint;
       return ProductCost{
           .target = problem.target,
           .rows = double(numElements(patchGrid(conv, m)).typical()),
           .depth = inputs,
           .columns = shapeOf(conv->getResult(0)).back().typical(),
           .points = points,
-          .rowCycles =
-              points * cyclesPerPoint * inputs / double(problem.target.lanes()),
-          .resultCycles = points * cyclesPerPoint};
+          .rowCycles = points * cyclesPerPoint * inputs / lanes,
+          .resultCycles = points * cyclesPerPoint,
+          .preparingCycles = problem.transformsAtRunTime ? transforming : 0};
     };
-    return [two = costFor(2), four = costFor(4)](const Schedule &schedule) {
-      return (schedule[Schedule::winograd] == 2 ? two : four)(schedule);
+    return [two = costFor(2), four = costFor(4)](const Settings &settings) {
+      Estimate estimate = (settings.winograd == 2 ? two : four)(
+          {.rows = settings.rows,
+           .panel = settings.panel,
+           .rowBlock = settings.rowBlock,
+           .panelBlock = settings.panelBlock,
+           .splitColumns = bool(settings.splitColumns)});
+      estimate.algorithm = settings.winograd;
+      return estimate;
     };
   }
 
-  static Schedule suggest(const Problem &problem, int64_t m) {
+  Packing packingFor(const Problem &problem,
+                     const Settings &settings) const override {
+    return problem.packing.value_or(
+        Packing{.width = settings.panel, .winograd = settings.winograd});
+  }
+
+  static Settings suggestFor(const Problem &problem, int64_t m) {
     const Target &target = problem.target;
     Operation *conv = problem.anchor();
     int64_t patches = numElements(patchGrid(conv, m)).typical();
@@ -319,26 +342,22 @@ class Winograd final : public TileGenerator {
         {std::max(target.l2Bytes / 2 / tileBytes, minBlockTiles), INT32_MAX,
          /*splitColumns=*/patches < outputs},
         /*tasksPerThread=*/1);
-    return {"winograd",
-            {{Schedule::winograd, m},
-             {"rows", tile.rows},
-             {Schedule::panel, tile.columns},
-             {"row_block", blocking.tiles},
-             {"panel_block", blocking.panels},
-             {"split_columns", blocking.splitColumns}}};
+    return {.winograd = m,
+            .rows = tile.rows,
+            .panel = tile.columns,
+            .rowBlock = blocking.tiles,
+            .panelBlock = blocking.panels,
+            .splitColumns = blocking.splitColumns};
   }
 
-  void emit(TaskEmitter &e, const Schedule &schedule,
+  void emit(TaskEmitter &e, const Settings &settings,
             const Target &target) const override {
-    WinogradEmitter(e, schedule, target).emit();
+    WinogradEmitter(e, settings, target).emit();
   }
 };
 
 } // namespace
 
-const Generator &winograd() {
-  static const Winograd generator;
-  return generator;
-}
+const Generator &winograd() { return generatorOf<Winograd>(); }
 
 } // namespace kerf::cpu

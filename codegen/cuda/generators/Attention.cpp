@@ -2,13 +2,22 @@
 // row keeps its largest score so far, the sum of its weights and its weighted
 // values; when the largest grows, the other two are scaled down to match.
 
+#include "codegen/cuda/WarpProduct.h"
 #include "codegen/cuda/generators/Generators.h"
-#include "codegen/cuda/generators/TiledSpace.h"
 #include "codegen/emit/Anchors.h"
 #include "codegen/emit/Sums.h"
 
 namespace kerf::cuda {
 namespace {
+
+template <typename T> struct AttentionChoices {
+  T warps, keys;
+
+  void forEach(auto visit) {
+    visit("warps", warps);
+    visit("keys", keys);
+  }
+};
 
 constexpr int64_t warpQueries = WarpProduct::granule;
 /// Wider values would not fit a warp's registers.
@@ -24,15 +33,16 @@ int64_t paddedWidth(const SymInt &extent) {
 
 class AttentionEmitter {
 public:
-  AttentionEmitter(BlockEmitter &e, const Schedule &schedule, Core core)
+  AttentionEmitter(BlockEmitter &e, const AttentionChoices<int64_t> &settings,
+                   Core core)
       : e(e), op(cast<AttentionOp>(e.anchor)), core(core),
-        blockQueries(schedule["warps"] * warpQueries),
-        blockKeys(schedule["keys"]), queries(shapeOf(op.getQuery()).end()[-2]),
+        blockQueries(settings.warps * warpQueries), blockKeys(settings.keys),
+        queries(shapeOf(op.getQuery()).end()[-2]),
         keys(shapeOf(op.getKey()).end()[-2]),
         depth(shapeOf(op.getKey()).back()), width(shapeOf(op).back()),
         batch(e.beginBlocks(
             join(shapeOf(op).drop_back(2), ceilDiv(queries, blockQueries)),
-            schedule["warps"] * warpSize)),
+            settings.warps * warpSize)),
         firstQuery(batch.pop_back_val() * blockQueries),
         rows{floorDiv(e.thread, warpSize) * warpQueries, warpQueries},
         scoring(e, core, RhsLayout::ColumnsByDepth, rows, {0, blockKeys}),
@@ -44,7 +54,7 @@ public:
         isLong(!e.assumes({keys, core.maxPlainDepth() + 1})) {}
 
   void emit() {
-    copyRows(op.getQuery(), firstQuery, queryTile);
+    copyRows(op.getQuery(), batch, firstQuery, queryTile);
     copyKeys(0);
     Values initial = mixing.zeros();
     for (Value &mixed : initial)
@@ -99,22 +109,22 @@ private:
   /// `value`, in the type that the state's sums have.
   Real stored(Value value) { return {e, isLong ? toDouble(e, value) : value}; }
 
-  void copyRows(Value tensor, const SymInt &first, const SharedTile &tile) {
+  void copyRows(Value tensor, const Index &head, const SymInt &first,
+                const SharedTile &tile) {
     copyTile(
         e, tensor,
         [&](const SymInt &row, const SymInt &column) {
           Index point{first + row, column};
           return Product::Element{
-              join(batch, point),
-              boundsOf(point, shapeOf(tensor).take_back(2))};
+              join(head, point), boundsOf(point, shapeOf(tensor).take_back(2))};
         },
         tile);
   }
 
   void copyKeys(const SymInt &step) {
-    copyRows(op.getKey(), step * blockKeys,
+    copyRows(op.getKey(), op.getKeyBatch(batch), step * blockKeys,
              keyTile.stage(mod(step, keyStages)));
-    copyRows(op.getValue(), step * blockKeys,
+    copyRows(op.getValue(), op.getKeyBatch(batch), step * blockKeys,
              valueTile.stage(mod(step, keyStages)));
     e.commitCopies();
   }
@@ -229,8 +239,9 @@ private:
   bool isLong;
 };
 
-int64_t sharedBytesFor(AttentionOp op, const Schedule &schedule) {
-  int64_t queries = schedule["warps"] * warpQueries, keys = schedule["keys"];
+int64_t sharedBytesFor(AttentionOp op,
+                       const AttentionChoices<int64_t> &settings) {
+  int64_t queries = settings.warps * warpQueries, keys = settings.keys;
   int64_t depth = paddedWidth(shapeOf(op.getKey()).back()),
           width = paddedWidth(shapeOf(op).back());
   Type type = elementTypeOf(op);
@@ -240,7 +251,8 @@ int64_t sharedBytesFor(AttentionOp op, const Schedule &schedule) {
                            queries * width * sizeof(float));
 }
 
-class Attention final : public BlockGenerator {
+class Attention final : public BlockGenerator<AttentionChoices> {
+public:
   StringRef name() const override { return "attention"; }
 
   bool accepts(const Problem &problem) const override {
@@ -253,17 +265,16 @@ class Attention final : public BlockGenerator {
            isHeadSize(op.getValue());
   }
 
-  SmallVector<Choice> choices(const Problem &) const override {
-    return {Choice::powersOfTwo("warps", 1, 8),
-            Choice::powersOfTwo("keys", 16, 128)};
+  Space choices(const Problem &) const override {
+    return {Choice::powersOfTwo(1, 8), Choice::powersOfTwo(16, 128)};
   }
 
-  bool allows(const Problem &problem, const Schedule &schedule) const override {
-    return sharedBytesFor(cast<AttentionOp>(problem.anchor()), schedule) <=
+  bool allows(const Problem &problem, const Settings &settings) const override {
+    return sharedBytesFor(cast<AttentionOp>(problem.anchor()), settings) <=
            problem.target.gpu->sharedBytes;
   }
 
-  SmallVector<Schedule> suggest(const Problem &problem) const override {
+  SmallVector<Settings> suggest(const Problem &problem) const override {
     auto op = cast<AttentionOp>(problem.anchor());
     ArrayRef<SymInt> shape = shapeOf(op);
     auto blocks = [&](int64_t warps) {
@@ -280,26 +291,23 @@ class Attention final : public BlockGenerator {
     int64_t most =
         paddedWidth(shape.back()) * byteWidthOf(elementTypeOf(op)) > 256 ? 32
                                                                          : 64;
-    int64_t keys = choices(problem)[1].atLeast(
+    int64_t keys = choices(problem).keys.atLeast(
         std::min(shapeOf(op.getKey()).end()[-2].typical(), most));
-    Schedule schedule{"attention", {{"warps", warps}, {"keys", keys}}};
-    while (sharedBytesFor(op, schedule) > Gpu::portableSharedBytes)
-      schedule.choices[schedule["keys"] > WarpProduct::granule ? "keys"
-                                                               : "warps"] /= 2;
-    return {schedule};
+    Settings settings{.warps = warps, .keys = keys};
+    while (sharedBytesFor(op, settings) > Gpu::portableSharedBytes)
+      (settings.keys > WarpProduct::granule ? settings.keys : settings.warps) /=
+          2;
+    return {settings};
   }
 
-  void emit(BlockEmitter &e, const Schedule &schedule,
+  void emit(BlockEmitter &e, const Settings &settings,
             const Target &target) const override {
-    AttentionEmitter(e, schedule, *coreFor(e.anchor, target)).emit();
+    AttentionEmitter(e, settings, *coreFor(e.anchor, target)).emit();
   }
 };
 
 } // namespace
 
-const Generator &attention() {
-  static const Attention generator;
-  return generator;
-}
+const Generator &attention() { return generatorOf<Attention>(); }
 
 } // namespace kerf::cuda

@@ -20,9 +20,6 @@ Schedule scalarThreads();
 
 /// Whether a product has too few rows or columns to fill a tile.
 bool isMatrixVector(Operation *anchor);
-/// The lanes that move a whole chunk of the narrowest float that `kernel` has
-/// in memory.
-int64_t fullLanes(KernelOp kernel);
 /// About as many threads as it takes to hide the latency of memory.
 inline int64_t busyThreads(const Gpu &gpu) { return 256 * gpu.multiprocessors; }
 

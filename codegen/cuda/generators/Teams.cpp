@@ -13,6 +13,18 @@
 namespace kerf::cuda {
 namespace {
 
+template <typename T> struct TeamChoices {
+  T along, lanes, team, across, panel;
+
+  void forEach(auto visit) {
+    visit("along", along);
+    visit("lanes", lanes);
+    visit("team", team);
+    visit("across", across);
+    visit("panel", panel);
+  }
+};
+
 constexpr int64_t minTeamsBlock = 128, maxTeamsBlock = 512;
 /// A thread keeps up to this many elements in registers between passes.
 constexpr int64_t maxKeptElements = 32;
@@ -47,11 +59,10 @@ struct Slices {
 
 class TeamEmitter {
 public:
-  TeamEmitter(BlockEmitter &e, const Schedule &schedule)
-      : e(e), slices(e.anchor), along(schedule["along"]),
-        team(schedule["team"]), across(schedule["across"]),
-        type(elementTypeOf(e.anchor->getResult(0))) {
-    int64_t width = schedule["lanes"],
+  TeamEmitter(BlockEmitter &e, const TeamChoices<int64_t> &settings)
+      : e(e), slices(e.anchor), along(settings.along), team(settings.team),
+        across(settings.across), type(elementTypeOf(e.anchor->getResult(0))) {
+    int64_t width = settings.lanes,
             block = std::max(team * across, minTeamsBlock);
     int64_t teamsPerBlock = block / team;
     SymInt teams = floorDiv(numElements(slices.points), along ? 1 : width);
@@ -70,7 +81,7 @@ public:
   }
 
   void emit() {
-    if (isa<SoftmaxOp, NormOp>(e.anchor))
+    if (hasTrait<Normalizes>(e.anchor))
       return emitNormalization();
     auto op = dyn_cast<ReduceOp>(e.anchor);
     Value total =
@@ -141,12 +152,14 @@ private:
     e.when(e.holds(hasSlice), [&] {
       for (auto [turn, value] : llvm::enumerate(kept))
         e.whenLess(itemOf(turn), items, [&] {
-          e.finish(normalize({e, value}), resultIndex(within(turn)), lanes);
+          e.finish(normalize({e, value}), resultIndex(within(turn)), lanes,
+                   value);
         });
       if (kept.empty())
         e.loop(ceilDiv(items - member, team), [&](const SymInt &turn) {
           Index i = within(turn);
-          e.finish(normalize(element(i)), resultIndex(i), lanes);
+          Real x = element(i);
+          e.finish(normalize(x), resultIndex(i), lanes, x);
         });
     });
   }
@@ -203,6 +216,12 @@ private:
   Values kept;
 };
 
+/// Whether each column of the weight is packed as one run. One that is read
+/// just once would gain nothing by a kernel for that.
+bool hasColumnRuns(const Problem &problem) {
+  return problem.mayPack && problem.weight != WeightKind::Given;
+}
+
 /// Whether the elements of a slice are neighbours in memory.
 bool runsAlong(const Problem &problem, const Slices &slices) {
   if (slices.run(false) == 1)
@@ -212,37 +231,42 @@ bool runsAlong(const Problem &problem, const Slices &slices) {
                            .drop_front(slices.axes.back() + 1)) == 1;
   Index index = coordinatesOf(shapeOf(slices.product->rhs));
   std::optional<Access> access = findAccess(slices.product->rhs, index);
-  return problem.mayPack ||
+  return hasColumnRuns(problem) ||
          (access && strideOf(access->offset, index.back()) != 1);
 }
 
-class Teams final : public BlockGenerator {
+class Teams final : public BlockGenerator<TeamChoices> {
+public:
   StringRef name() const override { return "teams"; }
 
   bool accepts(const Problem &problem) const override {
     Operation *anchor = problem.anchor();
-    if (!isa_and_present<MatmulOp, ConvOp>(anchor))
+    if (!isa_and_present<ProductOp>(anchor))
       return !reducedAxes(anchor).empty();
     return elementTypeOf(anchor->getResult(0)).isFloat() &&
            isMatrixVector(anchor);
   }
 
-  SmallVector<Choice> choices(const Problem &problem) const override {
-    return {{"along", {0, 1}},
-            Choice::powersOfTwo("lanes", 1, 8),
-            Choice::powersOfTwo("team", 1, maxTeamsBlock),
-            Choice::powersOfTwo("across", 1, warpSize),
-            {Schedule::panel, {problem.mayPack ? 1 : 0}}};
+  Space choices(const Problem &problem) const override {
+    return {.along = {0, 1},
+            .lanes = Choice::powersOfTwo(1, 8),
+            .team = Choice::powersOfTwo(1, maxTeamsBlock),
+            .across = Choice::powersOfTwo(1, warpSize),
+            .panel = {hasColumnRuns(problem)}};
   }
 
-  bool allows(const Problem &problem, const Schedule &schedule) const override {
-    bool along = schedule["along"];
-    return mod(Slices(problem.anchor()).run(along), schedule["lanes"]) == 0 &&
-           schedule["team"] * schedule["across"] <= maxTeamsBlock &&
-           (!along || schedule["across"] == 1);
+  Packing packingFor(const Problem &, const Settings &settings) const override {
+    return {settings.panel};
   }
 
-  SmallVector<Schedule> suggest(const Problem &problem) const override {
+  bool allows(const Problem &problem, const Settings &settings) const override {
+    bool along = settings.along;
+    return mod(Slices(problem.anchor()).run(along), settings.lanes) == 0 &&
+           settings.team * settings.across <= maxTeamsBlock &&
+           (!along || settings.across == 1);
+  }
+
+  SmallVector<Settings> suggest(const Problem &problem) const override {
     Slices slices(problem.anchor());
     bool along = runsAlong(problem, slices);
     int64_t lanes = alignmentOf(slices.run(along), fullLanes(problem.kernel));
@@ -265,26 +289,22 @@ class Teams final : public BlockGenerator {
     while (team < items && 2 * team * across <= maxTeamsBlock &&
            wantsMore(team))
       team *= 2;
-    return {{"teams",
-             {{"along", along},
-              {"lanes", lanes},
-              {"team", team},
-              {"across", across},
-              {Schedule::panel, problem.mayPack}}}};
+    return {{.along = along,
+             .lanes = lanes,
+             .team = team,
+             .across = across,
+             .panel = hasColumnRuns(problem)}};
   }
 
-  void emit(BlockEmitter &e, const Schedule &schedule,
+  void emit(BlockEmitter &e, const Settings &settings,
             const Target &) const override {
-    TeamEmitter(e, schedule).emit();
+    TeamEmitter(e, settings).emit();
   }
 };
 
 } // namespace
 
-const Generator &teams() {
-  static const Teams generator;
-  return generator;
-}
+const Generator &teams() { return generatorOf<Teams>(); }
 
 bool isMatrixVector(Operation *anchor) {
   Product product(anchor);

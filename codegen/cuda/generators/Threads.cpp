@@ -4,38 +4,47 @@
 
 #include "codegen/cuda/generators/Generators.h"
 #include "codegen/emit/ParallelLoops.h"
-#include "codegen/emit/Serial.h"
 
 namespace kerf::cuda {
 namespace {
 
+template <typename T> struct ThreadChoices {
+  T lanes, block;
+
+  void forEach(auto visit) {
+    visit("lanes", lanes);
+    visit("block", block);
+  }
+};
+
 constexpr int64_t defaultBlock = 128;
 
-class Threads final : public BlockGenerator {
+class Threads final : public BlockGenerator<ThreadChoices> {
+public:
   StringRef name() const override { return "threads"; }
   bool accepts(const Problem &) const override { return true; }
 
-  SmallVector<Choice> choices(const Problem &problem) const override {
-    return {Choice::powersOfTwo("lanes", 1,
-                                canVectorize(problem.anchor()) ? 16 : 1),
-            Choice::powersOfTwo("block", 32, 512)};
+  Space choices(const Problem &problem) const override {
+    return {Choice::powersOfTwo(
+                1, hasTrait<BranchesOnData>(problem.anchor()) ? 1 : 16),
+            Choice::powersOfTwo(32, 512)};
   }
 
-  SmallVector<Schedule> suggest(const Problem &problem) const override {
+  SmallVector<Settings> suggest(const Problem &problem) const override {
     int64_t lanes =
-        serialAxis(problem.anchor()) ? 1 : fullLanes(problem.kernel);
+        hasTrait<Serial>(problem.anchor()) ? 1 : fullLanes(problem.kernel);
     Shape shape = ParallelLoops(problem.kernel, lanes).shape;
     // Rows that end within a vector would misalign those after them.
     if (numElements(ArrayRef(shape).drop_back()) != 1)
       lanes = alignmentOf(shape.back(), lanes);
     while (lanes > 1 && lanes > shape.back().typical())
       lanes /= 2;
-    return {{"threads", {{"lanes", lanes}, {"block", defaultBlock}}}};
+    return {{.lanes = lanes, .block = defaultBlock}};
   }
 
-  void emit(BlockEmitter &e, const Schedule &schedule,
+  void emit(BlockEmitter &e, const Settings &settings,
             const Target &) const override {
-    int64_t width = schedule["lanes"], block = schedule["block"];
+    int64_t width = settings.lanes, block = settings.block;
     ParallelLoops nest(e.kernel, width);
     SymInt run = nest.shape.back();
     Shape vectors = join(ArrayRef(nest.shape).drop_back(), ceilDiv(run, width));
@@ -55,20 +64,10 @@ class Threads final : public BlockGenerator {
 
 } // namespace
 
-const Generator &threads() {
-  static const Threads generator;
-  return generator;
-}
+const Generator &threads() { return generatorOf<Threads>(); }
 
 Schedule scalarThreads() {
   return {"threads", {{"lanes", 1}, {"block", defaultBlock}}};
-}
-
-int64_t fullLanes(KernelOp kernel) {
-  bool hasNarrow = llvm::any_of(tensorsOf(kernel), [](Value tensor) {
-    return isNarrowFloat(elementTypeOf(tensor));
-  });
-  return chunkBytes / (hasNarrow ? 2 : 4);
 }
 
 } // namespace kerf::cuda

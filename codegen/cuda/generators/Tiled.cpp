@@ -8,8 +8,7 @@
 // 3. If the tiles are too few for the GPU, several blocks split the depth of
 //    each. The last one to arrive adds up the parts, always in the same order.
 
-#include "codegen/cuda/generators/Generators.h"
-#include "codegen/cuda/generators/TiledSpace.h"
+#include "codegen/cuda/generators/Tiled.h"
 #include "codegen/emit/Anchors.h"
 #include "codegen/emit/Sums.h"
 
@@ -18,11 +17,12 @@ namespace {
 
 class TileEmitter {
 public:
-  TileEmitter(BlockEmitter &e, const Schedule &schedule, Core core)
-      : e(e), product(e.anchor), tiling(schedule), core(core),
-        storedColumns(roundUp(product.columns, schedule[Schedule::panel]
-                                                   ? schedule[Schedule::panel]
-                                                   : 1)) {
+  TileEmitter(BlockEmitter &e, const TiledSettings &tiling, Core core)
+      : e(e), product(e.anchor), tiling(tiling), core(core),
+        storedColumns(product.columns) {
+    if (PackingAttr packing = e.kernel.getPackingAttr();
+        packing && !product.rhs.getDefiningOp<MapOp>())
+      storedColumns = roundUp(product.columns, packing.getWidth());
     // Larger sizes than the typical bring tiles enough, and need fewer parts.
     tiles = tiling.tilesOf(product);
     parts = max(min(floorDiv(tiling.split * tiles.typical(), max(tiles, 1)),
@@ -247,14 +247,14 @@ private:
                         e.store(loadSums(e, result, i, lanes.width),
                                 partial(part, i) + lanes.id, lanes);
                       });
-      e.call("fence");
+      e.create<FenceOp>();
       e.barrier();
       e.whenLess(e.thread, 1, [&] {
         Value counter = e.address(e.counters() + tile);
-        e.store(e.call("arrive", e.i32,
-                       {counter, e.resize(e.integer(parts), e.i32)}),
+        e.store(e.create<ArriveOp>(e.i32, counter,
+                                   e.resize(e.integer(parts), e.i32)),
                 earlier);
-        e.call("fence");
+        e.create<FenceOp>();
       });
       e.barrier();
       return e.load(earlier);
@@ -279,29 +279,19 @@ private:
 
   BlockEmitter &e;
   Product product;
-  Tiling tiling;
+  TiledSettings tiling;
   Core core;
-  SymInt storedColumns; // A packed weight has zeros to the end of its panel.
+  SymInt storedColumns; // A packed weight has zeros to the end of its strip.
   RhsLayout layout = RhsLayout::DepthByColumns;
   SymInt tiles, parts, steps; // The last is of one part.
   SymInt tile, part;
   Index batch, corner;
 };
 
-class Tiled final : public TilingGenerator {
-  StringRef name() const override { return "tiled"; }
-
-  void emit(BlockEmitter &e, const Schedule &schedule,
-            const Target &target) const override {
-    TileEmitter(e, schedule, *coreFor(e.anchor, target)).emit();
-  }
-};
-
 } // namespace
 
-const Generator &tiled() {
-  static const Tiled generator;
-  return generator;
+void emitTiled(BlockEmitter &e, const TiledSettings &settings, Core core) {
+  TileEmitter(e, settings, core).emit();
 }
 
 } // namespace kerf::cuda

@@ -1,4 +1,6 @@
-#include "codegen/cuda/generators/TiledSpace.h"
+// The schedules of matmuls and convs, and the guess at the best of them.
+
+#include "codegen/cuda/generators/Tiled.h"
 
 #include "codegen/cuda/generators/Generators.h"
 #include "runtime/cuda/Program.h"
@@ -22,22 +24,30 @@ int64_t coveringPower(const SymInt &extent, int64_t most) {
       llvm::PowerOf2Ceil(std::max<int64_t>(extent.typical(), 1)), most);
 }
 
+int64_t sharedBytesOf(const TiledSettings &tiling, Core core) {
+  constexpr int64_t flagBytes = 128;
+  return std::max<int64_t>(tiling.stages * (tiling.rows + tiling.columns) *
+                               tiling.depth * byteWidthOf(core.element),
+                           tiling.rows * tiling.columns * sizeof(float) +
+                               flagBytes);
+}
+
 /// Cuts the tile into `warps`, or as near as may be, that are near to square.
-void chooseWarps(Schedule &schedule, Core core, int64_t warps) {
-  int64_t rows = schedule["rows"], columns = schedule["columns"];
+void chooseWarps(TiledSettings &tiling, Core core, int64_t warps) {
+  int64_t rows = tiling.rows, columns = tiling.columns;
   while (std::max(rows, columns) > WarpProduct::granule &&
          (std::max(rows, columns) > maxWarpSide ||
           rows * columns > maxWarpArea(core) ||
-          schedule["rows"] / rows * (schedule["columns"] / columns) < warps))
+          tiling.rows / rows * (tiling.columns / columns) < warps))
     (rows > columns ? rows : columns) /= 2;
-  schedule.choices["warp_rows"] = rows;
-  schedule.choices["warp_columns"] = columns;
+  tiling.warpRows = rows;
+  tiling.warpColumns = columns;
 }
 
 /// A rough count of a kernel's cycles, from the published rates of an A100. It
 /// only has to rank tilings.
-double estimateCycles(const Product &product, Core core, const Tiling &tiling,
-                      const Gpu &gpu) {
+double estimateCycles(const Product &product, Core core,
+                      const TiledSettings &tiling, const Gpu &gpu) {
   // For one multiprocessor, in a cycle.
   constexpr double cacheBytes = 32, sharedBytes = 128, schedulers = 4;
   constexpr double memoryLatency = 700, barrierLatency = 60,
@@ -52,9 +62,9 @@ double estimateCycles(const Product &product, Core core, const Tiling &tiling,
   double blocks =
       std::ceil(double(tiling.tilesOf(product).typical() * tiling.split) /
                 double(gpu.multiprocessors));
-  double together = std::clamp(
-      std::floor(Gpu::portableSharedBytes / double(tiling.sharedBytes(core))),
-      1.0, std::max(blocks, 1.0));
+  double together = std::clamp(std::floor(Gpu::portableSharedBytes /
+                                          double(sharedBytesOf(tiling, core))),
+                               1.0, std::max(blocks, 1.0));
   auto warps = double(tiling.warps());
   double arithmetic = area * depth / multiplyAdds /
                       std::min(together * warps / schedulers, 1.0);
@@ -73,70 +83,8 @@ double estimateCycles(const Product &product, Core core, const Tiling &tiling,
   return blocks / together * (steps * step + 2 * memoryLatency + ending);
 }
 
-} // namespace
-
-std::optional<Core> coreFor(Operation *anchor, const Target &target) {
-  ValueRange factors = factorsOf(anchor);
-  return factors.empty()
-             ? std::nullopt
-             : Core::of(elementTypeOf(factors[0]), target.precision);
-}
-
-Tiling::Tiling(const Schedule &schedule)
-    : rows(schedule["rows"]), columns(schedule["columns"]),
-      depth(schedule["depth"]), warpRows(schedule["warp_rows"]),
-      warpColumns(schedule["warp_columns"]), stages(schedule["stages"]),
-      split(schedule["split"]) {}
-
-int64_t Tiling::sharedBytes(Core core) const {
-  constexpr int64_t flagBytes = 128;
-  return std::max<int64_t>(stages * (rows + columns) * depth *
-                               byteWidthOf(core.element),
-                           rows * columns * sizeof(float) + flagBytes);
-}
-
-SymInt Tiling::tilesOf(const Product &product) const {
-  return numElements(product.batch) * ceilDiv(product.rows, rows) *
-         ceilDiv(product.columns, columns);
-}
-
-bool TilingGenerator::accepts(const Problem &problem) const {
-  return isa_and_present<MatmulOp, ConvOp>(problem.anchor()) &&
-         coreFor(problem.anchor(), problem.target);
-}
-
-/// A depthwise conv has one column a group, and vectorises across groups.
-bool TilingGenerator::isPreferred(const Problem &problem) const {
-  Product product(problem.anchor());
-  return !isMatrixVector(problem.anchor()) &&
-         (product.columns.typical() > 2 || numElements(product.batch) == 1);
-}
-
-SmallVector<Choice> TilingGenerator::choices(const Problem &problem) const {
-  constexpr int64_t granule = WarpProduct::granule, maxPanel = 64,
-                    maxSplit = 16;
-  Product product(problem.anchor());
-  Core core = *coreFor(problem.anchor(), problem.target);
-  // A line of a weight's panel is whole chunks, whatever the columns are.
-  int64_t panel =
-      std::max(coveringPower(product.columns, maxPanel), chunkOf(core.element));
-  int64_t leastDepth = 2 * chunkOf(core.element);
-  return {
-      Choice::powersOfTwo("rows", granule,
-                          coveringPower(product.rows, maxTileSide)),
-      Choice::powersOfTwo("columns", granule,
-                          coveringPower(product.columns, maxTileSide)),
-      Choice::powersOfTwo("depth", leastDepth,
-                          coveringPower(product.wholeDepth(), 8 * core.step())),
-      Choice::powersOfTwo("warp_rows", granule, maxWarpSide),
-      Choice::powersOfTwo("warp_columns", granule, maxWarpSide),
-      {"stages", {2, 3, 4, 5, 6}},
-      Choice::powersOfTwo("split", 1, maxSplit),
-      {Schedule::panel, {problem.mayPack ? panel : 0}}};
-}
-
-static bool fits(const Product &product, Core core, const Tiling &tiling,
-                 const Gpu &gpu) {
+bool fits(const Product &product, Core core, const TiledSettings &tiling,
+          const Gpu &gpu) {
   bool canSplit =
       tiling.split * tiling.depth <= product.wholeDepth().typical() &&
       tiling.split * tiling.tilesOf(product).typical() <= MaxCounters;
@@ -144,37 +92,14 @@ static bool fits(const Product &product, Core core, const Tiling &tiling,
          tiling.warpColumns <= tiling.columns &&
          tiling.warpRows * tiling.warpColumns <= maxWarpArea(core) &&
          tiling.warps() <= maxTileWarps &&
-         tiling.sharedBytes(core) <= gpu.sharedBytes &&
+         sharedBytesOf(tiling, core) <= gpu.sharedBytes &&
          (tiling.split == 1 || canSplit);
-}
-
-bool TilingGenerator::allows(const Problem &problem,
-                             const Schedule &schedule) const {
-  return fits(Product(problem.anchor()),
-              *coreFor(problem.anchor(), problem.target), Tiling(schedule),
-              *problem.target.gpu);
-}
-
-Schedule TilingGenerator::adjust(const Problem &problem, Schedule schedule,
-                                 StringRef changed) const {
-  if (changed == "rows" || changed == "columns")
-    chooseWarps(schedule, *coreFor(problem.anchor(), problem.target), 4);
-  return schedule;
-}
-
-CostModel TilingGenerator::costModel(const Problem &problem) const {
-  return [product = Product(problem.anchor()),
-          core = *coreFor(problem.anchor(), problem.target),
-          gpu = *problem.target.gpu](const Schedule &schedule) {
-    return Estimate{estimateCycles(product, core, Tiling(schedule), gpu),
-                    formOf(schedule)};
-  };
 }
 
 /// The depths of a step that are worth a guess: rows of 64 and 128 bytes. A
 /// conv does best with a tile inside one tap.
-static SmallVector<int64_t> likelyDepths(const Product &product, Core core,
-                                         const Choice &offered) {
+SmallVector<int64_t> likelyDepths(const Product &product, Core core,
+                                  const Choice &offered) {
   SmallVector<int64_t> depths{offered.atMost(4 * chunkOf(core.element))};
   if (int64_t deep = 2 * depths[0];
       llvm::is_contained(offered.values, deep) && mod(product.depth, deep) == 0)
@@ -182,44 +107,43 @@ static SmallVector<int64_t> likelyDepths(const Product &product, Core core,
   return depths;
 }
 
-/// The best schedule for each shape of tile that fits `gpu`, from the fastest.
-static SmallVector<Schedule> rankTiles(const Product &product, Core core,
-                                       ArrayRef<Choice> choices,
-                                       const Gpu &gpu) {
-  auto offered = [&](StringRef name) -> const Choice & {
-    return *llvm::find_if(
-        choices, [&](const Choice &choice) { return choice.name == name; });
-  };
-  SmallVector<int64_t> depths = likelyDepths(product, core, offered("depth"));
-  SmallVector<std::pair<double, Schedule>> ranked;
-  for (int64_t rows : offered("rows").values) {
-    for (int64_t columns : offered("columns").values) {
-      Schedule schedule{
-          "tiled",
-          {{"rows", rows},
-           {"columns", columns},
-           {Schedule::panel, offered(Schedule::panel).values[0]}}};
-      chooseWarps(schedule, core, 4);
-      std::pair<double, Schedule> best{INFINITY, {}};
-      for (int64_t depth : depths) {
-        for (int64_t split : offered("split").values) {
-          int64_t steps =
-              llvm::divideCeil(product.wholeDepth().typical(), depth * split);
-          for (int64_t stages : {3, 4, 6}) {
-            schedule.choices["depth"] = depth;
-            schedule.choices["split"] = split;
-            schedule.choices["stages"] =
-                std::clamp<int64_t>(steps + 1, 2, stages);
-            if (!fits(product, core, Tiling(schedule), gpu))
-              continue;
-            double cycles =
-                estimateCycles(product, core, Tiling(schedule), gpu);
-            if (cycles < best.first)
-              best = {cycles, schedule};
-          }
-        }
+/// The best depth, split and stages for the tile of `tiling`, and their cycles.
+std::pair<double, TiledSettings> bestPipeline(const Product &product, Core core,
+                                              TiledSettings tiling,
+                                              const TiledChoices<Choice> &space,
+                                              const Gpu &gpu) {
+  std::pair<double, TiledSettings> best{INFINITY, {}};
+  for (int64_t depth : likelyDepths(product, core, space.depth)) {
+    for (int64_t split : space.split.values) {
+      int64_t steps =
+          llvm::divideCeil(product.wholeDepth().typical(), depth * split);
+      for (int64_t stages : {3, 4, 6}) {
+        tiling.depth = depth;
+        tiling.split = split;
+        tiling.stages = std::clamp<int64_t>(steps + 1, 2, stages);
+        double cycles = fits(product, core, tiling, gpu)
+                            ? estimateCycles(product, core, tiling, gpu)
+                            : INFINITY;
+        if (cycles < best.first)
+          best = {cycles, tiling};
       }
-      if (std::isfinite(best.first))
+    }
+  }
+  return best;
+}
+
+/// The best settings for each shape of tile that fits `gpu`, from the fastest.
+SmallVector<TiledSettings> rankTiles(const Product &product, Core core,
+                                     const TiledChoices<Choice> &space,
+                                     const Gpu &gpu) {
+  SmallVector<std::pair<double, TiledSettings>> ranked;
+  for (int64_t rows : space.rows.values) {
+    for (int64_t columns : space.columns.values) {
+      TiledSettings tiling{
+          .rows = rows, .columns = columns, .panel = space.panel.values.back()};
+      chooseWarps(tiling, core, 4);
+      if (auto best = bestPipeline(product, core, tiling, space, gpu);
+          std::isfinite(best.first))
         ranked.push_back(best);
     }
   }
@@ -227,20 +151,110 @@ static SmallVector<Schedule> rankTiles(const Product &product, Core core,
   return llvm::to_vector(llvm::make_second_range(ranked));
 }
 
-SmallVector<Schedule> TilingGenerator::suggest(const Problem &problem) const {
-  Product product(problem.anchor());
-  Core core = *coreFor(problem.anchor(), problem.target);
-  SmallVector<Choice> all = choices(problem);
-  // The default must fit any GPU. A search may use all that this one has.
-  Gpu portable = *problem.target.gpu;
-  portable.sharedBytes = Gpu::portableSharedBytes;
-  SmallVector<Schedule> suggestions{
-      rankTiles(product, core, all, portable).front()};
-  for (const Schedule &other :
-       rankTiles(product, core, all, *problem.target.gpu))
-    if (other != suggestions.front() && suggestions.size() < tilingSuggestions)
-      suggestions.push_back(other);
-  return suggestions;
-}
+class Tiled final : public BlockGenerator<TiledChoices> {
+public:
+  StringRef name() const override { return "tiled"; }
+
+  bool accepts(const Problem &problem) const override {
+    return isa_and_present<ProductOp>(problem.anchor()) &&
+           coreFor(problem.anchor(), problem.target);
+  }
+
+  /// A depthwise conv has one column a group, and vectorises across groups.
+  bool isPreferred(const Problem &problem) const override {
+    Product product(problem.anchor());
+    return !isMatrixVector(problem.anchor()) &&
+           (product.columns.typical() > 2 || numElements(product.batch) == 1);
+  }
+
+  static Core coreOf(const Problem &problem) {
+    return *coreFor(problem.anchor(), problem.target);
+  }
+
+  /// The last is the default.
+  static Choice panelChoice(const Problem &problem) {
+    // A filter that is given has its taps last, so that no copy of it is
+    // asynchronous. A kernel that mends this pays once several tiles read it.
+    constexpr int64_t maxPanel = 64, minRowsToPack = 256;
+    Product product(problem.anchor());
+    // A line of a weight's panel is whole chunks, whatever the columns are.
+    int64_t panel = std::max(coveringPower(product.columns, maxPanel),
+                             chunkOf(coreOf(problem).element));
+    if (problem.packing)
+      return {problem.packing->width};
+    if (problem.weight != WeightKind::Given)
+      return {problem.mayPack ? panel : 0};
+    bool pays = problem.mayPack && product.segments > 1 &&
+                product.rows.typical() >= minRowsToPack;
+    return pays ? Choice{0, panel} : Choice{0};
+  }
+
+  Space choices(const Problem &problem) const override {
+    constexpr int64_t granule = WarpProduct::granule, maxSplit = 16;
+    Product product(problem.anchor());
+    Core core = coreOf(problem);
+    return {.rows = Choice::powersOfTwo(
+                granule, coveringPower(product.rows, maxTileSide)),
+            .columns = Choice::powersOfTwo(
+                granule, coveringPower(product.columns, maxTileSide)),
+            .depth = Choice::powersOfTwo(
+                2 * chunkOf(core.element),
+                coveringPower(product.wholeDepth(), 8 * core.step())),
+            .warpRows = Choice::powersOfTwo(granule, maxWarpSide),
+            .warpColumns = Choice::powersOfTwo(granule, maxWarpSide),
+            .stages = {2, 3, 4, 5, 6},
+            .split = Choice::powersOfTwo(1, maxSplit),
+            .panel = panelChoice(problem)};
+  }
+
+  /// Strips of one column are the `teams` generator's.
+  bool allows(const Problem &problem, const Settings &settings) const override {
+    return settings.panel != 1 &&
+           fits(Product(problem.anchor()), coreOf(problem), settings,
+                *problem.target.gpu);
+  }
+
+  void adjust(const Problem &problem, Settings &changed,
+              const Settings &before) const override {
+    if (changed.rows != before.rows || changed.columns != before.columns)
+      chooseWarps(changed, coreOf(problem), 4);
+  }
+
+  SmallVector<Settings> suggest(const Problem &problem) const override {
+    Product product(problem.anchor());
+    Space space = choices(problem);
+    // The default must fit any GPU. A search may use all that this one has.
+    Gpu portable = *problem.target.gpu;
+    portable.sharedBytes = Gpu::portableSharedBytes;
+    SmallVector<Settings> suggestions{
+        rankTiles(product, coreOf(problem), space, portable).front()};
+    for (const Settings &other :
+         rankTiles(product, coreOf(problem), space, *problem.target.gpu))
+      if (other != suggestions.front() &&
+          suggestions.size() < tilingSuggestions)
+        suggestions.push_back(other);
+    return suggestions;
+  }
+
+  Model costModel(const Problem &problem) const override {
+    return [product = Product(problem.anchor()), core = coreOf(problem),
+            gpu = *problem.target.gpu](const Settings &settings) {
+      return Estimate{estimateCycles(product, core, settings, gpu)};
+    };
+  }
+
+  Packing packingFor(const Problem &, const Settings &settings) const override {
+    return {settings.panel};
+  }
+
+  void emit(BlockEmitter &e, const Settings &settings,
+            const Target &target) const override {
+    emitTiled(e, settings, *coreFor(e.anchor, target));
+  }
+};
+
+} // namespace
+
+const Generator &tiled() { return generatorOf<Tiled>(); }
 
 } // namespace kerf::cuda

@@ -285,7 +285,7 @@ func.func @bad(%a: !kerf.tensor<f32[6]>) {
 // -----
 
 func.func @bad() {
-  // expected-error @+1 {{body must yield a tensor}}
+  // expected-error @+1 {{body must yield the kernel's results}}
   %0 = kerf.kernel () : -> f32[] {
     %c = arith.constant 1.0 : f32
     kerf.yield %c : f32
@@ -325,8 +325,8 @@ func.func @f(%x: !kerf.tensor<i1[4]>) {
 // -----
 
 func.func @f(%x: !kerf.tensor<i64[]>) {
-  // expected-error @below {{must define one late dimension}}
-  kerf.size [N] = %x : !kerf.tensor<i64[]>
+  // expected-error @below {{may define only late dimensions}}
+  %n = kerf.size [N] = %x : i64[]
   return
 }
 
@@ -334,15 +334,15 @@ func.func @f(%x: !kerf.tensor<i64[]>) {
 
 func.func @f(%x: !kerf.tensor<i64[1]>) {
   // expected-error @below {{must read an int64 scalar}}
-  kerf.size ["$0"] = %x : !kerf.tensor<i64[1]>
+  %n = kerf.size ["$0"] = %x : i64[1]
   return
 }
 
 // -----
 
 func.func @f() {
-  // expected-error @below {{may define only late dimensions}}
-  kerf.branch [N] then @f else @f () defines [N] : () -> ()
+  // expected-error @below {{must end its results with a size for each dimension}}
+  kerf.branch [N] then @f else @f () defines ["$0"] : () -> ()
   return
 }
 
@@ -367,5 +367,135 @@ func.func @bad(%x: !kerf.tensor<f32[N, 3]>) {
 func.func @bad(%x: !kerf.tensor<f32[3]>) {
   // expected-error @+1 {{a logarithm cannot be maskable}}
   %0 = kerf.softmax log maskable %x over [0] : f32[3] -> f32[3]
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<i64[]>) {
+  %n = kerf.size ["$0"] = %a : i64[]
+  // expected-error @below {{must take the value of late size}}
+  %0 = kerf.fill(0.0 : f32) : f32["$0"]
+  return
+}
+
+// -----
+
+func.func @bad() {
+  // expected-error @below {{needs one condition}}
+  kerf.branch [N, M] then @bad else @bad () defines [] : () -> ()
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[6]>) {
+  // expected-error @below {{needs bytes, f32 scales and integer zero points}}
+  %0 = kerf.dequantize %a, %a, %a : f32[6], f32[6], f32[6] -> f32[6]
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[6]>) {
+  %0 = kerf.kernel (%a) : f32[6] -> f32[12] {
+  ^bb0(%x: !kerf.tensor<f32[6]>):
+    // expected-error @below {{[6] at [7] is not a window of [12]}}
+    %e = kerf.part %x axis 0 at [7] : f32[6] -> f32[12]
+    kerf.yield %e : !kerf.tensor<f32[12]>
+  }
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[6]>) {
+  %0 = kerf.kernel (%a) : f32[6] -> f32[12] {
+  ^bb0(%x: !kerf.tensor<f32[6]>):
+    // expected-error @below {{must be yielded, and have no other use}}
+    %p = kerf.part %x axis 0 at [0] : f32[6] -> f32[12]
+    %e = kerf.map %p : f32[12] -> f32[12] "math.exp"
+    kerf.yield %e : !kerf.tensor<f32[12]>
+  }
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[6]>) {
+  // expected-error @below {{result 0 must have one element for each of the loop nest's}}
+  %0 = kerf.kernel (%a) : f32[6] -> f32[3] {
+  ^bb0(%x: !kerf.tensor<f32[6]>):
+    %s = kerf.softmax %x over [0] : f32[6] -> f32[6]
+    %e = kerf.view %s [i0] : f32[6] -> f32[3]
+    kerf.yield %e : !kerf.tensor<f32[3]>
+  }
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[6]>) {
+  // expected-error @below {{operands must be parts that kernels yield}}
+  %0 = kerf.join %a : f32[6] -> f32[6]
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[6]>) {
+  %0 = kerf.kernel (%a) : f32[6] -> f32[12] {
+  ^bb0(%x: !kerf.tensor<f32[6]>):
+    %e = kerf.part %x axis 0 at [0] : f32[6] -> f32[12]
+    kerf.yield %e : !kerf.tensor<f32[12]>
+  }
+  %1 = kerf.kernel (%a) : f32[6] -> f32[12] {
+  ^bb0(%x: !kerf.tensor<f32[6]>):
+    %e = kerf.part %x axis 0 at [5] : f32[6] -> f32[12]
+    kerf.yield %e : !kerf.tensor<f32[12]>
+  }
+  // expected-error @below {{parts must lie along one axis, and not overlap}}
+  %2 = kerf.join %0, %1 : f32[12], f32[12] -> f32[12]
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[6]>) {
+  // expected-error @below {{ties must name an input, or -1, for each result}}
+  %0 = kerf.kernel (%a) {ties = array<i64: 1>} : f32[6] -> f32[6] {
+  ^bb0(%x: !kerf.tensor<f32[6]>):
+    %e = kerf.map %x : f32[6] -> f32[6] "math.exp"
+    kerf.yield %e : !kerf.tensor<f32[6]>
+  }
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[6]>) {
+  // expected-error @below {{a tied input must have the size of its result}}
+  %0 = kerf.kernel (%a) {ties = array<i64: 0>} : f32[6] -> f32[1] {
+  ^bb0(%x: !kerf.tensor<f32[6]>):
+    %e = kerf.reduce sum %x over [0] : f32[6] -> f32[1]
+    kerf.yield %e : !kerf.tensor<f32[1]>
+  }
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[6]>) {
+  // expected-error @below {{a tied input must not be read again}}
+  %0 = kerf.kernel (%a) {ties = array<i64: 0>} : f32[6] -> f32[6] {
+  ^bb0(%x: !kerf.tensor<f32[6]>):
+    %e = kerf.map %x : f32[6] -> f32[6] "math.exp"
+    kerf.yield %e : !kerf.tensor<f32[6]>
+  }
+  %1 = kerf.kernel (%a) : f32[6] -> f32[6] {
+  ^bb0(%x: !kerf.tensor<f32[6]>):
+    %e = kerf.map %x : f32[6] -> f32[6] "math.exp"
+    kerf.yield %e : !kerf.tensor<f32[6]>
+  }
   return
 }

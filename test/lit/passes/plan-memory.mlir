@@ -2,10 +2,10 @@
 // RUN: kerf-opt %s --fuse=merge=false --plan-memory=reuse=false | FileCheck %s --check-prefix=APART
 
 // CHECK: kerf.arena = #kerf<ints[128*N]>
-// CHECK: offset = #kerf<ints[0]>
-// CHECK: offset = #kerf<ints[64*N]>
-// CHECK: offset = #kerf<ints[0]>
-// CHECK-NOT: offset
+// CHECK: #kerf.storage<arena [0]>
+// CHECK: #kerf.storage<arena [64*N]>
+// CHECK: #kerf.storage<arena [0]>
+// CHECK: #kerf.storage<result [0]>
 // APART: kerf.arena = #kerf<ints[192*N]>
 func.func @a_chain_takes_turns(%x: !kerf.tensor<f32[N, 16]>) -> !kerf.tensor<f32[N, 16]> {
   %0 = kerf.map %x : f32[N, 16] -> f32[N, 16] "math.exp"

@@ -1,0 +1,42 @@
+// Cuts a loop nest into tasks.
+
+#pragma once
+
+#include "codegen/cpu/TaskEmitter.h"
+
+namespace kerf::cpu {
+
+/// The elements, or multiply-adds, that make a task worth handing to a thread:
+/// a few microseconds' work.
+inline Choice grainChoice() { return {2048, 8192, 32768, 131072, 524288}; }
+inline constexpr int64_t defaultGrain = 32768;
+
+/// Cuts `shape` into tasks of about `grain` elements. Each is a span of one
+/// axis, with all that lies inside it.
+struct Partition {
+  /// `lanes` is the multiple that the last axis is cut at.
+  Partition(TaskEmitter &e, ArrayRef<SymInt> shape, int64_t grain,
+            int64_t lanes);
+
+  /// Visits this task's elements, with vectors along the last axis.
+  void forEach(function_ref<void(const Index &, const Lanes &)> body) const;
+
+private:
+  TaskEmitter &e;
+  Shape shape;
+  int64_t lanes;
+  Index outer; // The coordinates before the axis that is cut.
+  Span span;
+};
+
+/// The choices of a generator that has nothing but vectors and such tasks.
+template <typename T> struct VectorChoices {
+  T lanes, grain;
+
+  void forEach(auto visit) {
+    visit("lanes", lanes);
+    visit("grain", grain);
+  }
+};
+
+} // namespace kerf::cpu

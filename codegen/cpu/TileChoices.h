@@ -1,0 +1,53 @@
+// The choices that all users of the micro-kernel have, and good guesses at
+// them.
+
+#pragma once
+
+#include "codegen/cpu/TaskEmitter.h"
+
+namespace kerf::cpu {
+
+Choice tileRowsChoice();
+/// For the columns of a tile.
+Choice panelChoice(const Problem &problem);
+/// For the most tiles, or panels, in a task's block.
+Choice blockChoice();
+
+bool fitsInRegisters(const Problem &problem, int64_t rows, int64_t columns);
+
+/// Keeps a tile of `rows` by `panel` within the registers.
+template <template <typename> class Choices>
+class TileGenerator : public TaskGenerator<Choices> {
+public:
+  bool allows(const Problem &problem,
+              const Choices<int64_t> &settings) const final {
+    return fitsInRegisters(problem, settings.rows, settings.panel);
+  }
+
+  /// A new width gets the tallest tile that fits.
+  void adjust(const Problem &problem, Choices<int64_t> &changed,
+              const Choices<int64_t> &before) const final {
+    if (changed.panel != before.panel)
+      for (int64_t rows : tileRowsChoice().values)
+        if (fitsInRegisters(problem, rows, changed.panel))
+          changed.rows = rows;
+  }
+};
+
+struct TileShape {
+  int64_t rows, columns;
+};
+TileShape bestTileShape(const Problem &problem, int64_t rows, int64_t columns,
+                        bool trimsLastPanel = true);
+
+struct Blocking {
+  int64_t tiles, panels;
+  bool splitColumns; // Between threads, rather than rows.
+};
+/// Shrinks the blocks that the caches allow until the threads have equal
+/// shares, of at least `tasksPerThread` tasks where possible.
+Blocking balanceBlocks(const Target &target, const TileShape &tile,
+                       int64_t rows, int64_t columns, Blocking limit,
+                       int64_t tasksPerThread);
+
+} // namespace kerf::cpu

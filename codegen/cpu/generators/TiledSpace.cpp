@@ -1,0 +1,199 @@
+// The schedules of matmuls and convs, and the guess at the best of them.
+
+#include "codegen/cpu/Arithmetic.h"
+#include "codegen/cpu/Cost.h"
+#include "codegen/cpu/TileChoices.h"
+#include "codegen/cpu/generators/Generators.h"
+#include "codegen/cpu/generators/Tiled.h"
+#include "codegen/emit/Product.h"
+
+namespace kerf::cpu {
+namespace {
+
+class Tiled final : public TileGenerator<TiledChoices> {
+public:
+  StringRef name() const override { return "tiled"; }
+
+  bool accepts(const Problem &problem) const override {
+    return isa_and_present<ProductOp>(problem.anchor()) &&
+           byteWidthOf(
+               sumTypeOf(elementTypeOf(problem.anchor()->getOperand(0)))) == 4;
+  }
+
+  /// Depthwise convs have one column a group, and vectorise across groups.
+  bool isPreferred(const Problem &problem) const override {
+    Product product(problem.anchor());
+    return !isa<WindowedOp>(problem.anchor()) || product.batch[0] == 1 ||
+           product.columns * product.depth != 1;
+  }
+
+  static Choice depthChoice() {
+    return {64, 128, 192, 256, 384, 512, 768, 1024, 2048};
+  }
+
+  Space choices(const Problem &problem) const override {
+    Choice groups = Arithmetic::groupChoice(problem.anchor());
+    if (groups.values.size() == 1)
+      groups = {};
+    else if (problem.packing && problem.packing->width > 0)
+      groups = {problem.packing->group};
+    return {.rows = tileRowsChoice(),
+            .panel = panelChoice(problem),
+            .depth = depthChoice(),
+            .rowBlock = blockChoice(),
+            .panelBlock = blockChoice(),
+            .tileOuter = {0, 1},
+            .splitColumns = {0, 1},
+            .group = groups};
+  }
+
+  Packing packingFor(const Problem &problem,
+                     const Settings &settings) const override {
+    if (problem.packing)
+      return {problem.packing->width, problem.packing->group};
+    bool packs = problem.mayPack && (problem.weight != WeightKind::Given ||
+                                     isWorthAKernel(problem, settings));
+    return packs ? Packing{settings.panel, settings.group} : Packing();
+  }
+
+  /// Each block of rows would copy a weight that is not packed. A kernel copies
+  /// it once, but through memory. A batch of products has no weight to speak
+  /// of.
+  static bool isWorthAKernel(const Problem &problem, const Settings &settings) {
+    constexpr int64_t minBlocks = 3, minElements = 1 << 12;
+    Product product(problem.anchor());
+    return (isa<WindowedOp>(problem.anchor()) || product.batch.empty()) &&
+           ceilDiv(product.rows, settings.rows * settings.rowBlock).typical() >=
+               minBlocks &&
+           typeOf(product.rhs).getNumElements().typical() >= minElements &&
+           !isLate(typeOf(product.rhs));
+  }
+
+  SmallVector<Settings> suggest(const Problem &problem) const override {
+    constexpr int64_t bytes = sizeof(float);
+    const Target &target = problem.target;
+    Product product(problem.anchor());
+    int64_t rows = product.rows.typical(), columns = product.columns.typical();
+    int64_t group = Arithmetic::bestGroup(problem.anchor(), target);
+    // A few odd channels would break the window's lines into single pixels.
+    if (product.depth.typical() < 64 &&
+        Product(problem.anchor(), group).segments > product.segments)
+      group = 1;
+    if (problem.packing && problem.packing->width > 0)
+      group = problem.packing->group;
+    int64_t depth = std::max<int64_t>(
+        product.segments * product.depth.typical() / group, 1);
+    // A tile that suits many rows does nearly as well on few, but not the other
+    // way round.
+    constexpr int64_t manyRows = 60;
+    TileShape tile = bestTileShape(
+        problem, std::max(rows, std::min(product.rows.range().max, manyRows)),
+        columns);
+
+    // One pass's part of a panel takes most of L1. Its part of the block's
+    // rows, and the block's sums, each take a quarter of L2.
+    int64_t lineBytes =
+        tile.columns * group * byteWidthOf(elementTypeOf(product.rhs));
+    // A shorter pass would spend too much on reloading its sums.
+    constexpr int64_t minPass = 128;
+    int64_t pass = depthChoice().atMost(
+        std::max(target.l1Bytes * 2 / 3 / lineBytes, minPass));
+    int64_t blockRows = target.l2Bytes / 4 / (std::min(pass, depth) * bytes);
+    int64_t blockColumns =
+        target.l2Bytes / 4 / (std::clamp<int64_t>(rows, 1, blockRows) * bytes);
+    // If all of rhs stays in L2, it is better to write whole rows of the
+    // result.
+    bool rhsStays =
+        depth * columns * lineBytes / tile.columns <= target.l2Bytes / 2;
+    Blocking blocking = balanceBlocks(
+        target, tile, rows, columns,
+        {blockRows / tile.rows,
+         rhsStays ? INT32_MAX : blockColumns / tile.columns,
+         /*splitColumns=*/!rhsStays && rows < columns},
+        tasksPerThread(rows * columns * depth,
+                       numElements(product.batch).typical(), target));
+    // With fewer rows than typical, the columns alone must feed the threads.
+    int64_t fewestRows = whereNonzero(product.rows, product.rows).range().min;
+    if (rows > fewestRows && fewestRows < tile.rows * blocking.tiles &&
+        tasksPerThread(tile.rows * columns * depth,
+                       numElements(product.batch).typical(), target) > 0)
+      blocking.panels =
+          balanceBlocks(target, tile, tile.rows, columns,
+                        {1, blocking.panels, /*splitColumns=*/true}, 1)
+              .panels;
+    return {{.rows = tile.rows,
+             .panel = tile.columns,
+             .depth = pass,
+             .rowBlock = blocking.tiles,
+             .panelBlock = blocking.panels,
+             .tileOuter = rhsStays,
+             .splitColumns = blocking.splitColumns,
+             .group = group}};
+  }
+
+  Model costModel(const Problem &problem) const override {
+    Product product(problem.anchor());
+    auto depth = double(product.wholeDepth().typical());
+    bool isStaged =
+        !findAccess(product.lhs, coordinatesOf(shapeOf(product.lhs))) ||
+        byteWidthOf(elementTypeOf(product.lhs)) < 4;
+    constexpr double cyclesPerPointer = 4, cyclesPerCopy = 1.5;
+    ProductCost cost{.target = problem.target,
+                     .batch = double(numElements(product.batch).typical()),
+                     .rows = double(product.rows.typical()),
+                     .segments = double(product.segments),
+                     .columns = product.columns.typical(),
+                     .widening = wideningCycles(problem),
+                     .rowCycles = cyclesPerPointer * double(product.segments) +
+                                  (isStaged ? cyclesPerCopy * depth /
+                                                  double(problem.target.lanes())
+                                            : 0),
+                     .resultCycles = 2};
+    // A filter's taps are gathered a lane at a time, and other weights move in
+    // vectors.
+    double copying = product.segments > 1 && problem.weight == WeightKind::Given
+                         ? double(problem.target.lanes())
+                         : 4;
+    int64_t bytes = byteWidthOf(elementTypeOf(product.rhs)),
+            native = Arithmetic::bestGroup(problem.anchor(), problem.target);
+    return [=, this](const Settings &settings) mutable {
+      bool isGiven = problem.weight == WeightKind::Given;
+      bool isPrepared = isGiven && packingFor(problem, settings).width > 0;
+      cost.depth = std::max(depth / double(settings.group), 1.0);
+      cost.rhsBytes = double(bytes * settings.group);
+      cost.preparingCycles = isPrepared ? 2 * copying : 0;
+      cost.stagingCycles =
+          (isGiven && !isPrepared) || problem.weight == WeightKind::Widened
+              ? copying
+              : 0;
+      Estimate estimate =
+          cost({settings.rows, settings.panel, settings.depth,
+                settings.rowBlock, settings.panelBlock,
+                bool(settings.tileOuter), bool(settings.splitColumns)});
+      if (settings.group > native) // It is emulated.
+        estimate.cycles *= 2 * double(settings.group);
+      estimate.algorithm = settings.group;
+      return estimate;
+    };
+  }
+
+  /// Several tasks a thread even out the threads' speeds. Tiny products are not
+  /// worth splitting, and neither are those of a large batch.
+  static int64_t tasksPerThread(int64_t work, int64_t batch,
+                                const Target &target) {
+    constexpr int64_t wanted = 4, minTaskWork = 1 << 16;
+    return std::min(wanted / std::max<int64_t>(batch, 1),
+                    work / (minTaskWork * target.threads));
+  }
+
+  void emit(TaskEmitter &e, const Settings &settings,
+            const Target &target) const override {
+    emitTiled(e, settings, target);
+  }
+};
+
+} // namespace
+
+const Generator &tiled() { return generatorOf<Tiled>(); }
+
+} // namespace kerf::cpu

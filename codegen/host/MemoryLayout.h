@@ -1,0 +1,31 @@
+// The arenas and the slots of all a planned model's functions, one after
+// another.
+
+#pragma once
+
+#include "ir/Kernels.h"
+
+namespace kerf {
+
+class MemoryLayout {
+public:
+  explicit MemoryLayout(func::FuncOp model);
+
+  /// The offset in the whole arena, or the number among all slots, of some
+  /// `storage` that `op` has.
+  SymInt positionOf(StorageAttr storage, Operation *op) const;
+
+  SymInt arenaBytes;
+  int64_t slotCount = 0;
+  /// Whether the host must see results, or allocate, in the middle of a run.
+  bool waitsForData = false;
+
+private:
+  struct Start {
+    SymInt offset;
+    int64_t slot;
+  };
+  DenseMap<Operation *, Start> starts; // Of each function.
+};
+
+} // namespace kerf

@@ -1,0 +1,32 @@
+#include "codegen/schedule/Schedule.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+namespace kerf {
+
+Expected<Schedule> Schedule::parse(StringRef text) {
+  SmallVector<StringRef> words;
+  llvm::SplitString(text, words);
+  if (words.empty())
+    return makeError("a schedule must name a generator");
+  Schedule schedule{words.front().str(), {}};
+  for (StringRef word : llvm::drop_begin(words)) {
+    auto [name, value] = word.split('=');
+    if (value.getAsInteger(10, schedule.choices[name.str()]))
+      return makeError("schedule has '{}', but wants NAME=NUMBER", word);
+  }
+  return schedule;
+}
+
+std::optional<Schedule> Schedule::of(KernelOp kernel) {
+  return llvm::expectedToOptional(parse(kernel.getSchedule().value_or("")));
+}
+
+std::string Schedule::str() const {
+  std::string text = generator;
+  for (const auto &[name, value] : choices)
+    text += formatText(" {}={}", name, value);
+  return text;
+}
+
+} // namespace kerf

@@ -1,0 +1,36 @@
+#include "codegen/schedule/Signature.h"
+
+#include "ir/Model.h"
+
+#include "mlir/IR/AsmState.h"
+
+namespace kerf {
+
+std::string signatureOf(KernelOp kernel) {
+  AsmState state(kernel, OpPrintingFlags().useLocalScope().assumeVerified());
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  llvm::interleaveComma(kernel.getInputs().getTypes(), stream);
+  for (Operation &op : *kernel.getBody())
+    op.print(stream << '\n', state);
+  if (kernel.getTies())
+    stream << "\nties " << joinText(*kernel.getTies());
+  return text;
+}
+
+DistinctKernels::DistinctKernels(func::FuncOp model) {
+  llvm::StringMap<size_t> seen;
+  for (KernelOp kernel : kernelsOf(model)) {
+    std::string key =
+        kernel.getSchedule().value_or("").str() + signatureOf(kernel);
+    for (Operation &op : *kernel.getBody())
+      if (hasTrait<ChecksIndices>(&op)) // Its errors name its node.
+        key += sourceNodeOf(&op);
+    auto [entry, isNew] = seen.try_emplace(key, kernels.size());
+    if (isNew)
+      kernels.push_back(kernel);
+    numbers.push_back(entry->second);
+  }
+}
+
+} // namespace kerf

@@ -1,0 +1,154 @@
+#include "driver/Scheduling.h"
+
+#include "autotune/measure/Runner.h"
+#include "codegen/library/Description.h"
+#include "ir/TypicalSizes.h"
+
+namespace kerf {
+namespace {
+
+/// The dimensions that differ, for each typical size after the first.
+Expected<SmallVector<Shape>> otherSizes(const CompileOptions &options) {
+  SmallVector<Shape> all;
+  for (const auto &[name, sizes] : options.moreSizes) {
+    if (!all.empty() && sizes.size() != all.size())
+      return makeError("dimensions '{}' and '{}' must have as many typical "
+                       "sizes as each other, or one",
+                       options.moreSizes.begin()->first, name);
+    all.resize(sizes.size());
+    DimensionRange range = options.dimensions.at(name);
+    for (auto [dimensions, size] : llvm::zip(all, sizes))
+      dimensions.push_back(
+          SymInt::dimension(name, {range.min, size, range.max}));
+  }
+  return all;
+}
+
+/// The same as `problemsOf`, with each free to choose its packing.
+std::vector<Problem> freeProblemsOf(const Draft &draft, size_t target,
+                                    size_t size) {
+  WeightAnalysis weights;
+  std::vector<Problem> problems;
+  for (KernelOp kernel : kernelsOf(draft.modelFor(target, size))) {
+    Problem &problem = problems.emplace_back(
+        Problem::of(kernel, draft.targets[target], weights));
+    problem.mayPack &= draft.options.isEnabled("pack");
+    problem.mayTransform &= draft.options.isEnabled("winograd");
+  }
+  return problems;
+}
+
+/// For each kernel, as suits all targets at the first typical size. Empty if
+/// there is just one module.
+std::vector<std::optional<Packing>> sharedPackings(const Draft &draft) {
+  std::vector<std::vector<Problem>> byTarget;
+  for (size_t target = 0;
+       target < draft.targets.size() && draft.modules.size() > 1; ++target)
+    byTarget.push_back(freeProblemsOf(draft, target, 0));
+  std::vector<std::optional<Packing>> packings(
+      byTarget.empty() ? 0 : byTarget.front().size());
+  for (auto [position, packing] : llvm::enumerate(packings))
+    if (byTarget.front()[position].mayPack)
+      packing = sharedPacking(llvm::map_to_vector(
+          byTarget, [&](const auto &problems) { return problems[position]; }));
+  return packings;
+}
+
+std::vector<Problem> withPackings(std::vector<Problem> problems,
+                                  ArrayRef<std::optional<Packing>> packings) {
+  for (auto [problem, packing] : llvm::zip(problems, packings))
+    problem.packing = packing;
+  return problems;
+}
+
+/// With no GPU it is empty, and no record is for such a device.
+std::string deviceOf(const Draft &draft) {
+  if (!draft.options.device.empty())
+    return draft.options.device;
+  return draft.targets.front().gpu
+             ? llvm::expectedToOptional(Device::localGpu())
+                   .value_or(Device())
+                   .name
+             : Device::localCpu().name;
+}
+
+/// Also takes the winner of the same kernel in a library of its own, if that
+/// can read the shared weight.
+Error applyTunedOrDefault(const Problem &problem, Database &database,
+                          StringRef device) {
+  KernelOp kernel = problem.kernel;
+  Schedule byDefault = suggestSchedules(problem).front();
+  SmallVector<Problem, 2> forms{problem};
+  if (problem.packing)
+    forms.emplace_back(problem).packing.reset();
+  for (const Problem &form : forms) {
+    KERF_TRY(TuningKey key, database.storedKey(TuningKey::of(form, device)));
+    KERF_TRY(std::optional<Schedule> tuned, database.winner(key));
+    if (!tuned || !isLegal(problem, *tuned))
+      continue;
+    applySchedule(kernel, problem, *tuned);
+    kernel->setAttr(tunedAttribute,
+                    StringAttr::get(kernel.getContext(), key.id()));
+    if (*tuned == byDefault)
+      kernel->setAttr(keptDefaultAttribute, UnitAttr::get(kernel.getContext()));
+    return Error::success();
+  }
+  applySchedule(kernel, problem, byDefault);
+  return Error::success();
+}
+
+} // namespace
+
+Error specialize(Draft &draft) {
+  KERF_TRY(SmallVector<Shape> sizes, otherSizes(draft.options));
+  ModuleOp original = *draft.modules.front();
+  for (size_t target = 0; target < draft.targets.size(); ++target) {
+    if (target > 0)
+      draft.modules.emplace_back(original.clone());
+    for (const Shape &dimensions : sizes)
+      draft.modules.push_back(withDimensions(original, dimensions));
+  }
+  return Error::success();
+}
+
+std::vector<Problem> problemsOf(const Draft &draft, size_t target,
+                                size_t size) {
+  return withPackings(freeProblemsOf(draft, target, size),
+                      sharedPackings(draft));
+}
+
+Error schedule(Draft &draft) {
+  const CompileOptions &options = draft.options;
+  KERF_TRY(Database database, Database::openToRead(options.database));
+  std::string device = deviceOf(draft);
+  std::mt19937 random(options.scheduleSeed.value_or(0));
+  std::vector<std::optional<Packing>> packings = sharedPackings(draft);
+  for (size_t target = 0; target < draft.targets.size(); ++target) {
+    for (size_t size = 0; size < draft.sizeCount(); ++size) {
+      for (const Problem &problem :
+           withPackings(freeProblemsOf(draft, target, size), packings)) {
+        if (options.scheduleSeed)
+          applySchedule(problem.kernel, problem,
+                        randomSchedule(problem, random));
+        else if (!options.isEnabled("schedule"))
+          applySchedule(problem.kernel, problem, plainSchedule(problem.target));
+        else
+          KERF_CHECK(applyTunedOrDefault(problem, database, device));
+      }
+    }
+  }
+  return Error::success();
+}
+
+Error schedulePreparation(Draft &draft) {
+  for (size_t target = 0; target < draft.targets.size(); ++target)
+    for (size_t size = 0; size < draft.sizeCount(); ++size)
+      for (KernelOp kernel : kernelsOf(draft.modelFor(target, size)))
+        if (!kernel.getSchedule()) {
+          Problem problem{kernel, draft.targets[target]};
+          applySchedule(kernel, problem, suggestSchedules(problem).front());
+        }
+  return Error::success();
+}
+
+} // namespace kerf

@@ -1,0 +1,22 @@
+// The stages that give each kernel its schedule.
+
+#pragma once
+
+#include "driver/Pipeline.h"
+
+namespace kerf {
+
+/// Copies the one module for each target and typical size.
+Error specialize(Draft &draft);
+
+/// One for each kernel of a module of the specialised `draft`. All its modules
+/// share one copy of each weight, so where there are several, the packing is
+/// fixed.
+std::vector<Problem> problemsOf(const Draft &draft, size_t target, size_t size);
+
+/// Takes each kernel's schedule from the database, or else the default one.
+Error schedule(Draft &draft);
+/// Gives default schedules to the kernels that prepare weights.
+Error schedulePreparation(Draft &draft);
+
+} // namespace kerf

@@ -1,0 +1,24 @@
+// Pooling.
+
+#pragma once
+
+#include "frontend/formulas/Axes.h"
+
+namespace kerf {
+
+/// Lengthens the padding to admit a last, partial window, unless that would
+/// start beyond the input.
+Window withCeilMode(Tensor x, Window window);
+
+Tensor maxPool(Tensor x, const Window &window);
+/// The position in its image of the first element of each window that is
+/// `largest`.
+Tensor positionsOfLargest(Tensor x, Tensor largest, const Window &window);
+
+/// The divisor counts the padding of `counted` too, which is at most the
+/// window's.
+Tensor averagePool(Tensor x, Window window, const Window *counted = nullptr);
+/// With no window, of the whole image.
+Tensor lpPool(Tensor x, double p, const std::optional<Window> &window);
+
+} // namespace kerf

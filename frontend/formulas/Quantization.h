@@ -1,0 +1,18 @@
+// The parameters of quantised tensors.
+
+#pragma once
+
+#include "frontend/formulas/Axes.h"
+#include "ir/build/Quantized.h"
+
+namespace kerf {
+
+/// A scale or a zero point, shaped to broadcast against `x`. It is one number,
+/// or has one for each element or each block of `axis`.
+Tensor spreadOver(Tensor x, Tensor parameter, int64_t axis,
+                  int64_t blockSize = 0);
+
+/// Unsigned bytes that span the range of `x`, and hold 0 exactly.
+Quantized quantizeDynamically(Tensor x);
+
+} // namespace kerf

@@ -1,0 +1,61 @@
+#include "frontend/formulas/Reductions.h"
+
+#include "frontend/formulas/Elementwise.h"
+
+namespace kerf {
+
+Tensor logSumExp(Tensor x, ArrayRef<int64_t> axes) {
+  Tensor largest = reduce(Combiner::Max, x, axes);
+  Tensor shift = where(abs(largest) < INFINITY, largest, 0);
+  return log(reduce(Combiner::Sum, exp(x - shift), axes)) + shift;
+}
+
+Tensor positionOfExtreme(Tensor x, int64_t axis, Combiner extreme, bool last) {
+  GraphBuilder &graph = x.graph();
+  axis = x.axis(axis);
+  if (graph.failed())
+    return x;
+  Tensor isExtreme = equal(x, reduce(extreme, x, axis)) | notEqual(x, x);
+  Tensor none = graph.sizes(last ? -1 : x.extent(axis), {});
+  return reduce(last ? Combiner::Max : Combiner::Min,
+                where(isExtreme, coordinates(graph, x.shape(), axis), none),
+                axis);
+}
+
+Tensor runningTotal(Combiner combiner, Tensor x, int64_t axis, bool isBackward,
+                    bool isExclusive) {
+  axis = x.axis(axis);
+  x = isBackward ? reverse(x, axis) : x;
+  if (isExclusive && !x.graph().failed()) {
+    Shape before(x.rank());
+    before[axis] = 1;
+    x = slice(
+        pad(x, before, Shape(x.rank()), identityOf(combiner, x.elementType())),
+        axis, 0, x.extent(axis));
+  }
+  x = scan(combiner, x, axis);
+  return isBackward ? reverse(x, axis) : x;
+}
+
+/// A step at a time, as no one shift keeps the exponentials of all prefixes in
+/// range.
+Tensor logCumSumExp(Tensor x, int64_t axis) {
+  GraphBuilder &graph = x.graph();
+  Type type = x.elementType();
+  axis = x.axis(axis);
+  x = convert(moveAxis(x, axis, 0), graph.ops.getF64Type());
+  if (graph.failed())
+    return x;
+  Tensor empty = graph.fill(x.elementType(), x.shape().drop_front(), -INFINITY);
+  Tensors last = loop(graph, x.extent(0), empty,
+                      [&](const SymInt &step, const Tensors &before) {
+                        Tensor a = before[0], b = pick(x, 0, step);
+                        // Equal infinities have no difference.
+                        Tensor gap = where(equal(a, b), 0, abs(a - b));
+                        Tensor total = maximum(a, b) + softplus(-gap);
+                        return Iteration{{total}, {convert(total, type)}};
+                      });
+  return moveAxis(last.back(), 0, axis);
+}
+
+} // namespace kerf

@@ -1,0 +1,18 @@
+// Reductions and running totals. Reduced axes stay, with extent 1.
+
+#pragma once
+
+#include "ir/build/Builder.h"
+
+namespace kerf {
+
+Tensor logSumExp(Tensor x, ArrayRef<int64_t> axes);
+/// The first or the last position of the extreme value. NaN is extreme.
+Tensor positionOfExtreme(Tensor x, int64_t axis, Combiner extreme, bool last);
+
+/// If `isExclusive`, each total leaves out its own element.
+Tensor runningTotal(Combiner combiner, Tensor x, int64_t axis,
+                    bool isBackward = false, bool isExclusive = false);
+Tensor logCumSumExp(Tensor x, int64_t axis);
+
+} // namespace kerf

@@ -1,0 +1,54 @@
+// A model as a whole: its functions, its interface and the nodes that it came
+// from.
+
+#pragma once
+
+#include "ir/Dialect.h"
+
+namespace kerf {
+
+/// The attribute that names an argument or a result of a model.
+inline constexpr StringLiteral nameAttribute = "kerf.name";
+
+/// The attribute that gives the bytes of a model's arena.
+inline constexpr StringLiteral arenaAttribute = "kerf.arena";
+/// Marks an input whose channels the caller passes last, unlike the model.
+inline constexpr StringLiteral channelsLastAttribute = "kerf.channels_last";
+/// The id of the tuning record that a kernel's schedule comes from.
+inline constexpr StringLiteral tunedAttribute = "kerf.tuned";
+
+/// On a loop's body: how many of its arguments and results are the state.
+inline constexpr StringLiteral carriedAttribute = "kerf.carried";
+/// Marks a kernel that only prepares a weight for the next.
+inline constexpr StringLiteral preparesAttribute = "kerf.prepares";
+
+/// The model's own function.
+inline func::FuncOp modelIn(ModuleOp module) {
+  return *module.getOps<func::FuncOp>().begin();
+}
+/// The function that a branch or a loop names.
+func::FuncOp functionNamed(Operation *from, StringRef name);
+/// The model's own function, and then those that it calls.
+SmallVector<func::FuncOp> functionsOf(func::FuncOp model);
+/// Of all those functions.
+SmallVector<KernelOp> kernelsOf(func::FuncOp model);
+
+/// The symbolic dimensions of the model's inputs, in order of appearance.
+SmallVector<SymInt> dimensionsOf(func::FuncOp model);
+/// Those, and then the late ones.
+SmallVector<SymInt> allDimensionsOf(func::FuncOp model);
+
+/// Runs `step`, which only a bug of ours can make fail, and turns the
+/// diagnostics of a failure into an error.
+Error expectSuccess(MLIRContext *context, function_ref<LogicalResult()> step);
+
+SymInt arenaBytesOf(func::FuncOp plannedModel);
+std::string inputName(func::FuncOp model, unsigned position);
+std::string outputName(func::FuncOp model, unsigned position);
+/// The names of the model's nodes that `location` stands for.
+SmallVector<std::string> nodeNames(Location location);
+/// "node 'x'", for messages.
+std::string sourceNodeOf(Operation *op);
+std::string nodeSubject(StringRef name);
+
+} // namespace kerf

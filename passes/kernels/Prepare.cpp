@@ -1,0 +1,284 @@
+// A weight is prepared by the same operations whether or not it is constant.
+// Those of a constant stay outside of all kernels, and so are evaluated as the
+// library is written. Any others go into a kernel of their own.
+
+#include "ir/Folding.h"
+#include "ir/Winograd.h"
+#include "passes/kernels/Editing.h"
+
+namespace kerf {
+
+#define GEN_PASS_DEF_PREPAREPASS
+#include "passes/Passes.h.inc"
+
+namespace {
+
+/// Reorders [..., columns] as [batch..., strips, depth..., width], and
+/// then a group of the last depth axis, if that is more than one.
+class Strips {
+public:
+  Strips(ProductOp product, PackingAttr packing)
+      : batch(product.getWeightBatchAxes()), width(packing.getWidth()),
+        group(packing.getGroup()), depthAxis(product.getWeightDepthAxis()) {}
+
+  Tensor pack(Tensor weight) const {
+    Shape padded(weight.shape()), before(weight.rank()), after;
+    padded.back() = roundUp(padded.back(), width);
+    padded[depthAxis] = roundUp(padded[depthAxis], group);
+    for (auto [whole, extent] : llvm::zip(padded, weight.shape()))
+      after.push_back(whole - extent);
+    weight =
+        pad(weight, before, after, scalarAttribute(weight.elementType(), 0));
+    return view(weight, arrange(padded, width, group), [&](Index i) {
+      SymInt member = group > 1 ? i.pop_back_val() : 0;
+      ArrayRef<SymInt> rest = ArrayRef(i).drop_front(batch.size());
+      Index from = join(mergeAxes(rest.drop_front().drop_back(),
+                                  ArrayRef(i).take_front(batch.size()), batch),
+                        rest.front() * width + rest.back());
+      from[depthAxis] = from[depthAxis] * group + member;
+      return from;
+    });
+  }
+
+  Tensor unpack(Tensor packed, ArrayRef<SymInt> shape) const {
+    return view(packed, shape, [&](const Index &i) {
+      return arrange(i, mod(i.back(), width), mod(i[depthAxis], group));
+    });
+  }
+
+private:
+  Index arrange(Index axes, const SymInt &column, const SymInt &member) const {
+    SymInt strip = floorDiv(axes.pop_back_val(), width);
+    axes[depthAxis] = floorDiv(axes[depthAxis], group);
+    return join(select(axes, batch), strip, without(axes, batch), column,
+                Index(group > 1, member));
+  }
+
+  Axes batch;
+  int64_t width, group, depthAxis;
+};
+
+//===- Winograd -----------------------------------------------------------===//
+
+/// From the strips of a filter, [1, strips, 3, 3, inputs, width], to those of
+/// its transform, [strips, m + 2, m + 2, inputs, width]. `matrix` is that of m.
+Tensor transformStrips(Tensor strips, Tensor matrix, int64_t side) {
+  SymInt count = strips.extent(1), inputs = strips.extent(4),
+         width = strips.extent(5);
+  Tensor taps = reshape(widen(strips), {count, 9, inputs * width});
+  return reshape(matmul(matrix, taps), {count, side, side, inputs, width});
+}
+
+Literal filterMatrix(MLIRContext *context, int64_t m) {
+  return Literal::from(Float32Type::get(context), {(m + 2) * (m + 2), 9},
+                       kroneckerSquare(WinogradMatrices::get(m).filter));
+}
+
+/// Replaces `conv` by one that reads the transformed `strips`.
+void useWinograd(ConvOp conv, Value strips) {
+  GraphBuilder graph(conv);
+  ArrayRef<SymInt> stored = shapeOf(strips);
+  Tensor filter =
+      view(graph(strips),
+           join(stored.drop_front().drop_back(), shapeOf(conv).back()),
+           [&](const Index &i) {
+             return join(floorDiv(i.back(), stored.back()),
+                         ArrayRef(i).drop_back(), mod(i.back(), stored.back()));
+           });
+  replace(conv, graph.infer<WinogradOp>(conv.getSource(), filter.value(),
+                                        conv.getBefore(), conv.getAfter()));
+}
+
+//===- Constants that something else reads too ----------------------------===//
+
+/// How a value follows from a constant by rearranging, and perhaps narrowing.
+struct Origin {
+  explicit Origin(Value value) {
+    for (Operation *op = value.getDefiningOp(); op;
+         op = op->getOperand(0).getDefiningOp()) {
+      if ((constant = dyn_cast<ConstantOp>(op)) ||
+          !(isRearrangement(op) ||
+            beforeNarrowing(op->getResult(0)) != op->getResult(0)))
+        break;
+      steps.insert(steps.begin(), op);
+    }
+  }
+
+  ConstantOp constant; // Null if it does not.
+  SmallVector<Operation *> steps;
+};
+
+/// Copies the operations behind a constant `value`, which may be in another
+/// function, to the builder's place.
+Value copyConstant(OpBuilder &builder, Value value) {
+  IRMapping copies;
+  for (Operation *op : producersOf(value))
+    builder.clone(*op, copies);
+  return copies.lookup(value);
+}
+
+class Preparation {
+public:
+  void prepare(KernelOp kernel) {
+    auto product = dyn_cast_if_present<ProductOp>(kernel.getAnchor());
+    PackingAttr packing = kernel.getPackingAttr();
+    if (!product || !packing)
+      return;
+    SmallVector<Value> sources = inputsBehind(kernel, product.getWeight());
+    bool isConstant = llvm::all_of(
+        sources, [&](Value source) { return weights.isConstant(source); });
+    if (packing.getWinograd())
+      transform(kernel, cast<ConvOp>(*product), packing);
+    else if (isConstant)
+      packConstants(kernel, product->getOpOperand(1), Strips(product, packing));
+    else
+      packAtRunTime(kernel, product, Strips(product, packing));
+    prune(kernel);
+  }
+
+  /// Has `kernel` read, from their packed form, the constants that have one. So
+  /// a tied embedding is stored once.
+  void sharePacked(KernelOp kernel) {
+    for (OpOperand &use : kernel.getInputsMutable()) {
+      Origin origin(use.get());
+      auto found = origin.constant ? packed.find(origin.constant.getValue())
+                                   : packed.end();
+      // A weight that is packed in another way keeps that, for its product's
+      // sake.
+      if (found == packed.end() || forms.contains(use.get()))
+        continue;
+      const Packed &form = found->second;
+      Origin theirs(form.weight);
+      OpBuilder builder(kernel);
+      TensorType type = typeOf(use.get());
+      replaceInput(use, copyConstant(builder, form.stored), [&](Tensor stored) {
+        Tensor weight = form.strips.unpack(stored, shapeOf(form.weight));
+        return relabel(
+            view(weight, type.getShape(),
+                 [&](Index index) {
+                   for (Operation *step : llvm::reverse(origin.steps))
+                     index =
+                         isa<MapOp>(step) ? index : sourceIndex(step, index);
+                   for (Operation *step : theirs.steps)
+                     index = resultIndex(step, index).value_or(index);
+                   return index;
+                 }),
+            type.getElementType());
+      });
+    }
+  }
+
+private:
+  /// Packs the constants that `use` is, or is a map of: those of a quantised
+  /// weight stay as narrow as they are.
+  void packConstants(KernelOp kernel, OpOperand &use, const Strips &strips) {
+    Value weight = kernel.getOutside(use.get());
+    if (auto map = use.get().getDefiningOp<MapOp>())
+      for (OpOperand &operand : map->getOpOperands())
+        packConstants(kernel, operand, strips);
+    if (!weight)
+      return;
+    GraphBuilder outside(kernel), inside(use.getOwner());
+    Value stored = strips.pack(outside(weight)).value();
+    forms.insert(stored);
+    if (Origin origin(weight); origin.constant && !isSmallEnoughToFold(weight))
+      packed.try_emplace(origin.constant.getValue(),
+                         Packed{strips, weight, stored});
+    use.set(strips.unpack(inside(addInput(kernel, stored)), shapeOf(weight))
+                .value());
+  }
+
+  void packAtRunTime(KernelOp kernel, ProductOp product, const Strips &strips) {
+    ArrayRef<SymInt> shape = shapeOf(product.getWeight());
+    Value stored = prepareByKernel(
+        product, [&](KernelOp, Tensor weight) { return strips.pack(weight); });
+    GraphBuilder inside(product);
+    product->setOperand(1, strips.unpack(inside(stored), shape).value());
+  }
+
+  void transform(KernelOp kernel, ConvOp conv, PackingAttr packing) {
+    Strips strips(conv, packing);
+    GraphBuilder outside(kernel);
+    Tensor matrix = outside.constant(
+        filterMatrix(kernel.getContext(), packing.getWinograd()));
+    auto transformed = [&](Tensor filter, Tensor by) {
+      return transformStrips(strips.pack(filter), by,
+                             packing.getWinograd() + 2);
+    };
+    // The transform is in f32, so that of a narrower filter is not stored.
+    Value filter = kernel.getOutside(conv.getFilter());
+    filter = filter ? beforeNarrowing(filter) : filter;
+    if (filter && weights.isConstant(filter) && elementTypeOf(filter).isF32())
+      return useWinograd(
+          conv, addInput(kernel, transformed(outside(filter), matrix).value()));
+    useWinograd(
+        conv, prepareByKernel(conv, [&](KernelOp preparing, Tensor weight) {
+          return transformed(
+              weight, weight.graph()(addInput(preparing, matrix.value())));
+        }));
+  }
+
+  /// Has a kernel make `form` of the product's weight. Returns that as the
+  /// product's own kernel sees it.
+  Value prepareByKernel(ProductOp product,
+                        function_ref<Tensor(KernelOp, Tensor)> form) {
+    Value original = product.getWeight();
+    KernelOp preparing = splitOff(product->getOpOperand(1));
+    auto input = cast<BlockArgument>(product.getWeight());
+    product->setOperand(1, original);
+    GraphBuilder graph(&preparing.getBody()->back());
+    setYielded(preparing, 0,
+               form(preparing, graph(preparing.getYielded().front())).value());
+    prune(preparing);
+    preparing->setAttr(preparesAttribute, graph.ops.getUnitAttr());
+    input.setType(preparing.getResult(0).getType());
+
+    // The steps of an unrolled loop share their weights.
+    SmallVector<KernelOp> &alike = preparations[preparing.getOperand(0)];
+    const KernelOp *same = llvm::find_if(alike, [&](KernelOp earlier) {
+      return llvm::equal(inputsOf(earlier), inputsOf(preparing)) &&
+             OperationEquivalence::isRegionEquivalentTo(
+                 &earlier.getRegion(), &preparing.getRegion(),
+                 OperationEquivalence::IgnoreLocations);
+    });
+    if (same == alike.end())
+      alike.push_back(preparing);
+    else
+      preparing->replaceAllUsesWith(*same);
+    return input;
+  }
+
+  /// With each small constant as its elements, which equal ones share.
+  static SmallVector<const void *> inputsOf(KernelOp kernel) {
+    return llvm::map_to_vector(kernel.getInputs(), [](Value input) {
+      auto constant = input.getDefiningOp<ConstantOp>();
+      return constant ? constant.getValue().getAsOpaquePointer()
+                      : input.getAsOpaquePointer();
+    });
+  }
+
+  struct Packed {
+    Strips strips;
+    Value weight, stored;
+  };
+
+  WeightAnalysis weights;
+  DenseMap<Attribute, Packed> packed; // By the constant's elements.
+  DenseSet<Value> forms;              // All that were packed.
+  DenseMap<Value, SmallVector<KernelOp>> preparations; // By their first input.
+};
+
+struct PreparePass : impl::PreparePassBase<PreparePass> {
+  void runOnOperation() override {
+    func::FuncOp model = modelIn(getOperation());
+    Preparation preparation;
+    for (KernelOp kernel : kernelsOf(model))
+      preparation.prepare(kernel);
+    for (KernelOp kernel : kernelsOf(model))
+      preparation.sharePacked(kernel);
+    llvm::for_each(functionsOf(model), eraseDeadOperations);
+  }
+};
+
+} // namespace
+} // namespace kerf

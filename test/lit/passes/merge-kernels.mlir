@@ -1,0 +1,23 @@
+// RUN: kerf-opt %s --fuse --merge-kernels | FileCheck %s
+
+!rows = !kerf.tensor<f32[N, 64]>
+
+// CHECK-LABEL: @a_sum_and_its_norm
+// CHECK-NEXT: %{{.*}}:2 = kerf.kernel
+// CHECK: "arith.addf"
+// CHECK-NEXT: kerf.norm
+// CHECK-NOT: kerf.kernel
+func.func @a_sum_and_its_norm(%a: !rows, %b: !rows) -> (!rows, !rows) {
+  %sum = kerf.map %a, %b : f32[N, 64], f32[N, 64] -> f32[N, 64] "arith.addf"
+  %norm = kerf.norm %sum over [1] epsilon 1.0e-5 : f32[N, 64] -> f32[N, 64]
+  return %sum, %norm : !rows, !rows
+}
+
+// CHECK-LABEL: @before_and_after_an_activation
+// CHECK-NEXT: %{{.*}}:2 = kerf.kernel
+// CHECK-NOT: kerf.kernel
+func.func @before_and_after_an_activation(%x: !rows, %w: !kerf.tensor<f32[64, 64]>) -> (!rows, !rows) {
+  %0 = kerf.matmul %x, %w : f32[N, 64], f32[64, 64] -> f32[N, 64]
+  %1 = kerf.map %0 : f32[N, 64] -> f32[N, 64] "math.tanh"
+  return %0, %1 : !rows, !rows
+}
