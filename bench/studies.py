@@ -1,6 +1,7 @@
 """What the race does not show: other sizes, the first run, and what each pass contributes."""
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
@@ -8,8 +9,10 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
+import onnx
 
 import kerf
 from engines import of_kerf, onnx_runtime
@@ -112,6 +115,55 @@ def avx2(threads: int) -> None:
         print_row([model.name, f"{rate / 1e9:.0f}", f"{rate / peak:.0%}"])
 
 
+def programs(threads: int) -> None:
+    """One library for three levels of x86, against a library for each."""
+    levels = ["x86-64-v2", "x86-64-v3", "x86-64-v4"]
+    print_header("Model", "Level", "Size, over that for one level", "Time, likewise")
+    for model in (MODELS["resnet50"], tutorial("densenet121"), MODELS["bert_base"]):
+        path, inputs = model.path(), model.inputs()
+        with tempfile.TemporaryDirectory() as folder:
+            whole = Path(folder) / "all.so"
+            kerf.compile(path, whole, threads=threads, no_db=True, arch=",".join(levels))
+            for level in levels:
+                own = Path(folder) / f"{level}.so"
+                single = kerf.compile(path, own, threads=threads, no_db=True, arch=level)
+                if single is None:  # This CPU cannot run it.
+                    continue
+                with patch.dict(os.environ, KERF_ARCH=level):
+                    chosen = kerf.load(whole, threads=threads)
+                assert chosen.architecture == level
+                race = Race({"all": of_kerf(chosen, inputs), "one": of_kerf(single, inputs)}, ROUNDS)
+                size = whole.stat().st_size / own.stat().st_size
+                print_row([model.name, level, f"{size:.2f}", f"{race.ratio('all', 'one'):.2f}"])
+
+
+def weights(threads: int) -> None:
+    """ResNet-50 with all its weights as inputs, against the same with constants."""
+    model = tutorial("resnet50")
+    path, graph = model.path(), onnx.load(model.path())
+    given = {}
+    for tensor in list(graph.graph.initializer):
+        if tensor.data_type == onnx.TensorProto.FLOAT:
+            given[tensor.name] = onnx.numpy_helper.to_array(tensor)
+            graph.graph.input.append(
+                onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+            )
+            graph.graph.initializer.remove(tensor)
+    print_header("Batch", "Constants, ms", "Inputs, ms", "Inputs / constants")
+    for batch in (1, 8):
+        inputs = model.inputs(batch)
+        options: kerf.Options = {"threads": threads, "no_db": True, "dims": {"N": batch}}
+        engines = {
+            "constants": of_kerf(kerf.compile(path, **options), inputs),
+            "inputs": of_kerf(kerf.compile(graph, **options), inputs | given),
+        }
+        [expected], [got] = (run() for run in engines.values())
+        np.testing.assert_allclose(got, expected, 0, 2e-4 * np.abs(expected).max())
+        race = Race(engines, ROUNDS)
+        times = (milliseconds(race.seconds(name)) for name in engines)
+        print_row([batch, *times, f"{race.ratio('inputs', 'constants'):.2f}"])
+
+
 def compilers(threads: int) -> None:
     """Those of the other compilers whose packages are installed."""
     from other_compilers import COMPILERS
@@ -134,7 +186,7 @@ def compilers(threads: int) -> None:
 
 
 STUDIES: dict[str, Callable[[int], None]] = {
-    study.__name__: study for study in (sizes, batches, first_run, passes, avx2, compilers)
+    study.__name__: study for study in (sizes, batches, first_run, passes, avx2, programs, weights, compilers)
 }
 
 if __name__ == "__main__":

@@ -73,6 +73,16 @@ BlockEmitter::BlockEmitter(ModuleContext &context, LLVM::LLVMFuncOp function,
   auto pointerIn = [&](AddressSpace space) {
     return LLVM::LLVMPointerType::get(kernel.getContext(), space);
   };
+  auto claimResult = [&](Value result, Value begin, Value bytes) -> Value {
+    if (tiedInputOf(result))
+      return create<UpdateOp>(globalPointer, begin, bytes);
+    if (!partOf(result))
+      return create<OutputOp>(globalPointer, begin, bytes);
+    Runs runs = runsOf(result);
+    return create<WindowOp>(globalPointer, begin, bytes,
+                            wideInteger(runs.first), wideInteger(runs.bytes),
+                            wideInteger(runs.pitch));
+  };
   for (auto [position, tensor] : llvm::enumerate(tensorsOf(kernel))) {
     Value begin = argument(position),
           bytes = wideInteger(typeOf(tensor).getByteSize());
@@ -80,7 +90,7 @@ BlockEmitter::BlockEmitter(ModuleContext &context, LLVM::LLVMFuncOp function,
     // becomes.
     Value base;
     if (position >= kernel.getInputs().size())
-      base = create<OutputOp>(globalPointer, begin, bytes);
+      base = claimResult(tensor, begin, bytes);
     else if (!llvm::is_contained(kernel.getTies().value_or(ArrayRef<int64_t>()),
                                  int64_t(position)))
       base = create<InputOp>(pointerIn(InputSpace), begin, bytes);

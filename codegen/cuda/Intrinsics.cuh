@@ -33,6 +33,13 @@ struct Shared {
 // Each names the bytes that the kernel may touch, which the simulator checks.
 KERF_INLINE Global input(char *begin, i64 /*bytes*/) { return {begin}; }
 KERF_INLINE Global output(char *begin, i64 /*bytes*/) { return {begin}; }
+// An output that starts as what is there.
+KERF_INLINE Global update(char *begin, i64 /*bytes*/) { return {begin}; }
+// An output of which the kernel owns `run` bytes in each `pitch`, from `first`.
+KERF_INLINE Global window(char *begin, i64 /*bytes*/, i64 /*first*/,
+                          i64 /*run*/, i64 /*pitch*/) {
+  return {begin};
+}
 KERF_INLINE Global workspace(char *begin, i64 offset, i64 /*bytes*/) {
   return {begin + offset};
 }

@@ -56,6 +56,9 @@ def ExchangeOp : PreludeOp<"exchange", "exchange",
 
 def InputOp : PreludeOp<"input", "input", (ins Parameter:$begin, I64:$bytes), (outs Input:$result)>;
 def OutputOp : PreludeOp<"output", "output", (ins Parameter:$begin, I64:$bytes), (outs Global:$result)>;
+def UpdateOp : PreludeOp<"update", "update", (ins Parameter:$begin, I64:$bytes), (outs Global:$result)>;
+def WindowOp : PreludeOp<"window", "window",
+    (ins Parameter:$begin, I64:$bytes, I64:$first, I64:$run, I64:$pitch), (outs Global:$result)>;
 def WorkspaceOp : PreludeOp<"workspace", "workspace",
     (ins Parameter:$begin, I64:$offset, I64:$bytes), (outs Global:$result)>;
 def SharedMemoryOp : PreludeOp<"shared_memory", "sharedMemory", (ins), (outs Shared:$result)>;

@@ -52,12 +52,8 @@ private:
 
   Value inlined(Operation *producer) {
     auto map = dyn_cast<MapOp>(producer);
-    if (!map) {
-      if (!isa<StretchOp>(producer))
-        graph.fail("a mask of shape {} has more elements than the scores",
-                   toString(shape));
+    if (!map) // It is a broadcast, which the factors have had too.
       return scalarOf(producer->getOperand(0));
-    }
     // The score first, so that the extras are in the order of their maps.
     for (Value input : map.getInputs())
       if (followsFromProducts(input))

@@ -42,9 +42,10 @@ bool isPlainMap(KernelOp kernel) {
 /// Whether result `number` is the anchor's, in its order, after the epilogue.
 bool followsInOrder(KernelOp kernel, unsigned number) {
   Route route = *routeTo(kernel, number);
-  return llvm::all_of(route, [](const RouteStep &step) {
-    return step.isForward && !isa<ViewOp>(step.op);
-  });
+  return llvm::is_contained(producersOf(kernel.getYielded()[number]),
+                            kernel.getAnchor()) &&
+         llvm::none_of(
+             route, [](const RouteStep &step) { return isa<ViewOp>(step.op); });
 }
 
 bool canMerge(OpResult shared, KernelOp second, BlockArgument read) {

@@ -56,6 +56,13 @@ public:
   std::optional<Traffic> traffic;
   /// The inputs that the first thread has claimed.
   std::vector<std::span<char>> inputs;
+  /// What the kernel writes of tensors that it shares with others.
+  struct Runs {
+    char *begin;
+    i64 bytes, first, run, pitch;
+    bool operator==(const Runs &) const = default;
+  };
+  std::vector<Runs> windows;
 
 private:
   void work(Thread &self);

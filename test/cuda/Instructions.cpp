@@ -32,15 +32,40 @@ char *claim(const char *address, i64 bytes, Access access, Site site) {
           address);
   if (access == Access::Input)
     block.inputs.emplace_back(begin, bytes);
-  if (access != Access::Output)
+  if (access == Access::Input || access == Access::Workspace)
     return begin;
   for (std::span<char> input : block.inputs)
     if (!input.empty() && begin < input.data() + input.size() &&
-        input.data() < begin + bytes)
+        input.data() < begin + bytes &&
+        !(access == Access::Window && input.data() == begin &&
+          std::ssize(input) == bytes))
       fault(site, "the result overlaps an input");
   // What an earlier kernel left there must not pass for this one's result.
-  std::memset(begin, 0xff, bytes);
+  if (access == Access::Output)
+    std::memset(begin, 0xff, bytes);
   return begin;
+}
+
+void claimRuns(const Global &whole, i64 first, i64 run, i64 pitch) {
+  Block &block = Block::current();
+  Block::Runs runs{whole.begin, whole.bytes, first, run, pitch};
+  if (run == 0 || std::ranges::find(block.windows, runs) != block.windows.end())
+    return;
+  block.windows.push_back(runs);
+  if (block.number == 0)
+    for (i64 start = first; start + run <= whole.bytes; start += pitch)
+      std::memset(whole.begin + start, 0xff, run);
+}
+
+/// How many of the `bytes` at `at` are in the kernel's own windows.
+static i64 bytesInWindows(const Global &at, int bytes) {
+  i64 count = 0;
+  for (const Block::Runs &runs : Block::current().windows)
+    for (i64 offset = at.offset;
+         runs.begin == at.begin && offset < at.offset + bytes; ++offset)
+      count +=
+          offset >= runs.first && (offset - runs.first) % runs.pitch < runs.run;
+  return count;
 }
 
 char *touchGlobal(const Global &at, int bytes, bool isWrite, Site site) {
@@ -55,6 +80,10 @@ char *touchGlobal(const Global &at, int bytes, bool isWrite, Site site) {
           at.offset);
   if (isWrite && at.access == Access::Input)
     fault(site, "writes to an input");
+  if (at.access == Access::Window && bytesInWindows(at, bytes) != bytes)
+    fault(site, "leaves its window: %d bytes at %lld", bytes, at.offset);
+  if (at.access == Access::Input && bytesInWindows(at, bytes) != 0)
+    fault(site, "reads its own window through the read-only cache");
   Thread &thread = *Block::current().thread;
   thread.hasUnfencedStores |= isWrite;
   count(false, site, thread, address, bytes);

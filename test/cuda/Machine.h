@@ -14,7 +14,9 @@ struct Site {
   int line, column;
 };
 
-enum class Access : u8 { Input, Output, Workspace };
+/// An `Update` starts from what is there. A `Window` is some runs of its
+/// tensor.
+enum class Access : u8 { Input, Output, Update, Window, Workspace };
 
 /// Where a thread has come to in one tensor, or the like.
 struct Global {
@@ -36,6 +38,9 @@ void barrier(Site site);
 /// Checks that the device has `bytes` at `address`, and returns the host's
 /// view.
 char *claim(const char *address, i64 bytes, Access access, Site site);
+/// Gives the kernel `run` bytes of `whole`, from `first` and every `pitch`
+/// after that.
+void claimRuns(const Global &whole, i64 first, i64 run, i64 pitch);
 /// Checks an access, and returns where it is.
 char *touchGlobal(const Global &at, int bytes, bool isWrite, Site site);
 char *touchShared(i64 offset, int bytes, bool isWrite, Site site);

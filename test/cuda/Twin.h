@@ -74,6 +74,15 @@ KERF_INLINE Global input(char *begin, i64 bytes, KERF_HERE) {
 KERF_INLINE Global output(char *begin, i64 bytes, KERF_HERE) {
   return claim(begin, bytes, sim::Access::Output, {line, column});
 }
+KERF_INLINE Global update(char *begin, i64 bytes, KERF_HERE) {
+  return claim(begin, bytes, sim::Access::Update, {line, column});
+}
+KERF_INLINE Global window(char *begin, i64 bytes, i64 first, i64 run, i64 pitch,
+                          KERF_HERE) {
+  Global whole = claim(begin, bytes, sim::Access::Window, {line, column});
+  sim::claimRuns(whole, first, run, pitch);
+  return whole;
+}
 KERF_INLINE Global workspace(char *begin, i64 offset, i64 bytes, KERF_HERE) {
   return claim(begin + offset, bytes, sim::Access::Workspace, {line, column});
 }

@@ -20,8 +20,18 @@ MODELS = {
         p = Softmax(x)
         y = Softmax<axis = 0>(p)
     }""",
+    "windows": """(float[30, 32] x) => (float[30, 64] y) {
+        a = Softmax(x)  b = LogSoftmax(a)  y = Concat<axis = 1>(a, b)
+    }""",
 }
 BUGS = {
+    "a window is overrun": ("windows", r"(window\(.*), 128LL, 256LL", r"\1, 112LL, 256LL", "leaves its window"),
+    "a kernel reads the window that it writes": (
+        "windows",
+        r"(window\(.*), 128LL, 128LL, 256LL",
+        r"\1, 112LL, 144LL, 256LL",
+        "reads its own window",
+    ),
     "a tile's edge is not checked": (
         "product",
         r"(copyAsync<16>\(.*), [^,\n]*\);",

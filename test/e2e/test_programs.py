@@ -109,3 +109,17 @@ def test_each_gpu_has_its_own_schedules(simulator, tmp_path):
 
 def test_a_list_must_be_of_one_instruction_set(tmp_path):
     assert "aarch64" in refusal("compile", DIGITS, "--arch", "x86-64-v3,aarch64", "-o", tmp_path / "m.so")
+
+
+def test_f16_converts_exactly_without_f16c(tmp_path):
+    text = """(float16[N] h, float[M] f) => (float[N] wide, float16[M] narrow) {
+        wide = Cast<to = 1>(h)  narrow = Cast<to = 10>(f) }"""
+    halves = np.arange(1 << 16, dtype=np.uint16).view("f2")
+    finite = np.sort(halves[np.isfinite(halves)]).astype("f")
+    ties = (finite[1:] + finite[:-1]) / 2
+    beyond = np.float32([65519, 65520, 1e9, -np.inf, np.nan, 1e-30])
+    floats = np.concatenate([finite, ties, *(np.nextafter(ties, np.float32(end)) for end in (-1e9, 1e9)), beyond])
+    wide, narrow = kerf.compile(write_model(tmp_path, text), arch="x86-64-v2")(halves, floats)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(wide, halves.astype("f"))
+        np.testing.assert_array_equal(narrow, floats.astype("f2"))

@@ -7,22 +7,10 @@ import torch
 
 import kerf
 import networks
-from support import assert_close, labels
+from support import DIGITS, assert_close, labels, refusal
 
 SIZES = [(1, 1), (1, 17), (3, 8), (2, 64)]
-PASSES = [
-    "simplify",
-    "recompose",
-    "channels-last",
-    "fold-batch-norm",
-    "shrink-early",
-    "place-padding",
-    "fuse",
-    "schedule",
-    "winograd",
-    "pack",
-    "plan-memory",
-]
+PASSES = refusal("inspect", DIGITS, "--disable-pass", "none").split("one of")[1].replace(",", "").split()
 
 
 @pytest.fixture(scope="module")
@@ -86,14 +74,14 @@ def test_older_cpus(exported, arch, tmp_path):
         ("bert_eager", False, 14),
     ],
 )
-def test_a_transformer_layer_is_nine_kernels(exported, name, dynamo, opset):
+def test_a_transformer_layer_is_seven_kernels(exported, name, dynamo, opset):
     kernels = labels(kerf.compile(exported(name, dynamo, opset)[1]))
     counts = {
         word: sum(word in label for label in kernels)
         for word in ("matmul", "attention", "norm", "gelu")
     }
-    assert counts == {"matmul": 12, "attention": 2, "norm": 5, "gelu": 2}
-    last_layer = kernels[-9:]
+    assert counts == {"matmul": 8, "attention": 2, "norm": 5, "gelu": 2}
+    last_layer = kernels[-7:]
     assert all(label.startswith(("matmul", "attention", "norm")) for label in last_layer)
 
 

@@ -41,6 +41,7 @@ TEST_F(CudaGenerators, TiledConv) {
 
 TEST_F(CudaGenerators, Attention) {
   check("attention", 12, [&] { return attention(); });
+  check("attention", 6, [&] { return causalAttention(); });
 }
 
 TEST_F(CudaGenerators, TeamsReduce) {

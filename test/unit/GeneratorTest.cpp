@@ -53,6 +53,7 @@ TEST_F(Generators, Transpose) {
 
 TEST_F(Generators, Attention) {
   check("attention", 24, [&] { return attention(); });
+  check("attention", 16, [&] { return causalAttention(); });
 }
 
 TEST_F(Generators, Rows) {
@@ -64,6 +65,7 @@ TEST_F(Generators, LoopsCompileEveryAnchor) {
   check("loops", 24, [&] { return reduction(upTo(3) - 1); });
   check("loops", 12, [&] { return anyConvolution(); });
   check("loops", 6, [&] { return attention(); });
+  check("loops", 4, [&] { return causalAttention(); });
   check("loops", 12, [&] { return pooling(); });
 }
 

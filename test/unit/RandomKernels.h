@@ -106,6 +106,21 @@ protected:
            1;
   }
 
+  /// With its heads in groups, and causal in either way.
+  Tensor causalAttention() {
+    int64_t groups = upTo(2), depth = oneOf({upTo(20), 64});
+    SymInt queries = extentUpTo(70), keys = extentUpTo(90);
+    AttentionKind kind{.maskable = true,
+                       .causal =
+                           random() % 2 ? Causality::First : Causality::Last};
+    return kerf::attention(
+               input({2, groups * upTo(3), queries, depth}),
+               input({2, groups, keys, depth}),
+               input({2, groups, keys, oneOf({upTo(40), 64})}), kind,
+               [](Tensor products) { return widen(products) * 0.5; }) +
+           1;
+  }
+
   Tensor reduction(ArrayRef<int64_t> axes) {
     Tensor x = input({extentUpTo(5), extentUpTo(9),
                       random() % 2 ? 8 * upTo(40) : extentUpTo(100)}) *

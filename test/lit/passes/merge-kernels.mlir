@@ -21,3 +21,12 @@ func.func @before_and_after_an_activation(%x: !rows, %w: !kerf.tensor<f32[64, 64
   %1 = kerf.map %0 : f32[N, 64] -> f32[N, 64] "math.tanh"
   return %0, %1 : !rows, !rows
 }
+
+// CHECK-LABEL: @a_map_of_the_sum_stays_apart
+// CHECK-COUNT-2: kerf.kernel
+func.func @a_map_of_the_sum_stays_apart(%a: !rows, %b: !rows) -> (!rows, !rows) {
+  %sum = kerf.map %a, %b : f32[N, 64], f32[N, 64] -> f32[N, 64] "arith.addf"
+  %norm = kerf.norm %sum over [1] epsilon 1.0e-5 : f32[N, 64] -> f32[N, 64]
+  %other = kerf.map %sum : f32[N, 64] -> f32[N, 64] "math.tanh"
+  return %other, %norm : !rows, !rows
+}
