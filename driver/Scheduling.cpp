@@ -38,19 +38,41 @@ std::vector<Problem> freeProblemsOf(const Draft &draft, size_t target,
   return problems;
 }
 
-/// For each kernel, as suits all targets at the first typical size. Empty if
-/// there is just one module.
+/// The form that suits all targets at the earliest typical size, of those that
+/// can be read at every size.
+Packing packingForAll(ArrayRef<SmallVector<Problem>> bySize) {
+  for (ArrayRef<Problem> targets : bySize) {
+    Packing packing = sharedPacking(targets);
+    auto canRead = [&](Problem problem) {
+      problem.packing = packing;
+      return !suggestSchedules(problem).empty();
+    };
+    if (llvm::all_of(bySize, [&](ArrayRef<Problem> problems) {
+          return llvm::all_of(problems, canRead);
+        }))
+      return packing;
+  }
+  return {};
+}
+
+/// For each kernel. Empty if there is just one module.
 std::vector<std::optional<Packing>> sharedPackings(const Draft &draft) {
-  std::vector<std::vector<Problem>> byTarget;
-  for (size_t target = 0;
-       target < draft.targets.size() && draft.modules.size() > 1; ++target)
-    byTarget.push_back(freeProblemsOf(draft, target, 0));
-  std::vector<std::optional<Packing>> packings(
-      byTarget.empty() ? 0 : byTarget.front().size());
-  for (auto [position, packing] : llvm::enumerate(packings))
-    if (byTarget.front()[position].mayPack)
-      packing = sharedPacking(llvm::map_to_vector(
-          byTarget, [&](const auto &problems) { return problems[position]; }));
+  if (draft.modules.size() == 1)
+    return {};
+  // By kernel, then by size, then by target.
+  std::vector<SmallVector<SmallVector<Problem>>> all(
+      kernelsOf(draft.modelFor(0, 0)).size(),
+      SmallVector<SmallVector<Problem>>(draft.sizeCount()));
+  for (size_t size = 0; size < draft.sizeCount(); ++size)
+    for (size_t target = 0; target < draft.targets.size(); ++target)
+      for (auto [bySize, problem] :
+           llvm::zip(all, freeProblemsOf(draft, target, size)))
+        bySize[size].push_back(problem);
+  std::vector<std::optional<Packing>> packings;
+  for (const auto &bySize : all)
+    packings.push_back(bySize[0][0].mayPack
+                           ? std::optional(packingForAll(bySize))
+                           : std::nullopt);
   return packings;
 }
 

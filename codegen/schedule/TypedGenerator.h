@@ -3,8 +3,10 @@
 //
 //     template <typename T> struct RowsChoices {
 //       T lanes, grain;
-//       void forEach(auto visit) { visit("lanes", lanes), visit("grain",
-//       grain); }
+//       void forEach(auto visit) {
+//         visit("lanes", lanes);
+//         visit("grain", grain);
+//       }
 //     };
 //
 // With `Choice` for T that is the space of its schedules, and with `int64_t` it

@@ -2,8 +2,7 @@
 //    as a query, a key and a value do.
 // 2. Multiplies once, by the weights side by side.
 // 3. For as long as the same happens next to each result, such as adding a
-// bias,
-//    does that once too.
+//    bias, does that once too.
 // 4. Gives each of the old results its slice.
 
 #include "passes/Rewriting.h"
@@ -30,7 +29,7 @@ DenseSet<Operation *> reachOf(MatmulOp product) {
                                        product->user_end());
   for (size_t next = 0; next < reached.size() && reached.size() < maxOperations;
        ++next)
-    if (!isa<ContractionOp>(reached[next]))
+    if (isa<GraphOp>(reached[next]) && !isa<ContractionOp>(reached[next]))
       reached.insert_range(reached[next]->getUsers());
   reached.remove_if(llvm::IsaPred<func::ReturnOp>);
   return {reached.begin(), reached.end()};

@@ -47,8 +47,8 @@ bool share(ConstantOp op, const Literal &own, ConstantOp earlier) {
   if (!isSame && !isTransposeOf(own, other))
     return false;
   GraphBuilder graph(op);
-  Tensor copy = graph(graph.ops.clone(*earlier)->getResult(
-      0)); // It may be in another function.
+  // The earlier one may be in another function.
+  Tensor copy = graph(graph.ops.clone(*earlier)->getResult(0));
   replace(op, isSame ? copy : transpose(copy, {1, 0}));
   op.erase();
   return true;

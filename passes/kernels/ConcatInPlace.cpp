@@ -1,8 +1,7 @@
 // 1. A kernel that only concatenates is cut up, so that kernels of their own
 //    write those of its parts that no kernel does yet.
-// 2. From the longest concat down, each gets a buffer, and its parts a window
-// of
-//    that each. One whose parts lie side by side already is a window too.
+// 2. From the longest concat down, each gets a buffer, and each of its parts a
+//    window of that. One whose parts lie side by side already is a window too.
 // 3. Each part's kernel writes to its window, and all who read it do so there.
 // 4. Each concat becomes a view of its joined parts.
 

@@ -19,7 +19,7 @@ MAY_INCLUDE = {
     "autotune": "support symbolic target ir runtime runner codegen",
     "driver": "support symbolic target ir runtime runner codegen autotune frontend passes",
     "tools": "support symbolic target ir runtime codegen autotune frontend passes driver",
-    "python": "support symbolic target ir runtime codegen driver tools",
+    "python": "support symbolic target ir runtime codegen frontend driver tools",
 }
 
 

@@ -8,12 +8,13 @@ import pytest
 import differential
 from differential import fault_in, make_case, shrink
 
-ARCHES = ["native", "x86-64-v3" if platform.machine() == "x86_64" else "aarch64"]
+IS_X86 = platform.machine() == "x86_64"
+ARCHES = ["native", *(["x86-64-v3", "native,x86-64-v2"] if IS_X86 else ["aarch64"])]
 
 
 @pytest.mark.parametrize("seed", range(150))
 def test_on_the_cpu(seed):
-    assert fault_in(make_case(seed, ARCHES[seed % 2])) is None
+    assert fault_in(make_case(seed, ARCHES[seed % len(ARCHES)])) is None
 
 
 @pytest.mark.parametrize("seed", range(12))

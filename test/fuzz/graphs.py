@@ -77,6 +77,8 @@ class Grower:
                 least = min(shape[axis], self.pick(0, 1))
                 typical, most = self.pick(1, 5, 24, 50), self.pick(64, 2**31 - 1)
                 most = max(most, shape[axis])
+                if self.chance(0.3):
+                    typical = f"{typical},{self.pick(2, 64)}"
                 self.case.ranges[f"{name}_{axis}"] = f"{least}:{typical}:{most}"
         extents = [Loose(n) if axis in symbols else int(n) for axis, n in enumerate(shape)]
         self.values.append(Value(name, extents, dtype, True))

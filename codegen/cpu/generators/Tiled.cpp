@@ -2,20 +2,17 @@
 //
 //     point a table at the block's rows of lhs     (copied first, if need be)
 //     for each pass over the depth                 (a part of rhs fits L1)
-//       for each panel                             (its part copied, if need
-//       be)
-//         for each tile                            (or these two the other way
-//         round)
+//       for each panel                             (its part copied, if needed)
+//         for each tile                            (these two may swap)
 //           multiply; after the last pass, finish and store the tile
 //
 // An operand is read in place if its address is linear along the depth, as
-// packed weights' is. Any other is computed into scratch memory,
-// as is a lhs whose elements must be widened.
-
-#include "codegen/cpu/Blocks.h"
-#include "codegen/cpu/DeepSums.h"
+// packed weights' is. Any other is computed into scratch memory, as is a lhs
+// whose elements must be widened.
 
 #include "codegen/cpu/generators/Tiled.h"
+#include "codegen/cpu/Blocks.h"
+#include "codegen/cpu/DeepSums.h"
 #include "codegen/emit/ParallelLoops.h"
 #include "codegen/emit/Product.h"
 
