@@ -172,7 +172,8 @@ def ConcatInPlacePass : GraphPass<"concat-in-place"> {
   let description = [{
     Afterwards a concat of kernels' results costs nothing. Concats that share a run
     of parts share one buffer. Assumes kernels with no ties. Leaves alone a concat
-    of late size, and parts whose runs are shorter than a cache line.
+    of late size, parts whose runs are short and end within a cache line, and a
+    large concat that must interleave some parts in any case.
   }];
 }
 

@@ -14,8 +14,11 @@ namespace kerf {
 
 namespace {
 
-/// A window's runs must fill a cache line, or its readers would gather.
-constexpr int64_t minRunBytes = 64;
+/// A window's neighbours share the cache lines at the ends of its runs, which
+/// costs more than a copy unless a run is several lines long.
+constexpr int64_t lineBytes = 64, minRaggedRunBytes = 3 * lineBytes;
+/// A larger buffer has left the cache by the time that its gaps are filled.
+constexpr int64_t maxCachedBytes = 512 << 10;
 /// The copying that one more launch costs as much as.
 constexpr int64_t bytesPerLaunch = 32 << 10;
 
@@ -62,9 +65,9 @@ bool canWriteInPlace(ConcatOp concat, Value part) {
   SymInt offset =
       linearize(destinationOf(producer, result.getResultNumber(), index),
                 shapeOf(concat));
-  return numElements(shape.drop_front(axis)).typical() *
-                 byteWidthOf(elementTypeOf(part)) >=
-             minRunBytes &&
+  int64_t runBytes = numElements(shape.drop_front(axis)).typical() *
+                     byteWidthOf(elementTypeOf(part));
+  return (runBytes % lineBytes == 0 || runBytes >= minRaggedRunBytes) &&
          !index.empty() && strideOf(offset, index.back()) == 1 &&
          llvm::all_of(result.getUses(), [&](OpOperand &use) {
            return keepsRunsApart(cast<KernelOp>(use.getOwner())
@@ -100,7 +103,12 @@ bool giveKernelsToParts(ConcatOp concat) {
   }
   if (newKernels == 0)
     return true;
-  if (!isAllOfKernel(concat) || savedBytes <= (newKernels - 1) * bytesPerLaunch)
+  // A kernel stays in any case, and it is fastest if it writes all in order.
+  bool fillsColdGaps =
+      numElements(shapeOf(concat).take_front(concat.getAxis())).typical() > 1 &&
+      concat.getType().getByteSize().typical() > maxCachedBytes;
+  if (!isAllOfKernel(concat) || fillsColdGaps ||
+      savedBytes <= (newKernels - 1) * bytesPerLaunch)
     return false;
   GraphBuilder graph(concat);
   concat.getPartsMutable().assign(

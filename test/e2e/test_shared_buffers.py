@@ -46,10 +46,10 @@ def test_a_concat_is_written_in_place(checked):
     text = """(float[N, 16, 9, 9] x) => (float[N, 8, 9, 9] y) {
         a = Conv(x, u)  b = Conv<pads = [1, 1, 1, 1]>(x, v)  r = Relu(b)
         c = Concat<axis = 1>(a, r)  y = Conv(c, w) }"""
-    model = checked(text, {"u": (20, 16, 1, 1), "v": (17, 16, 3, 3), "w": (8, 37, 1, 1)}, N=2)
+    model = checked(text, {"u": (50, 16, 1, 1), "v": (16, 16, 3, 3), "w": (8, 66, 1, 1)}, N=2)
     assert not any("concat" in label for label in labels(model))
     windows = [result["window_of"]["shape"] for result in results(model) if "window_of" in result]
-    assert windows == [["N", 9, 9, 37]] * 2
+    assert windows == [["N", 9, 9, 66]] * 2
 
 
 def test_a_growing_concat_has_one_buffer(checked):

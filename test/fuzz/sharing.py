@@ -40,10 +40,10 @@ class SharingGrower(AwkwardGrower):
         """Each layer reads the concat of all before it."""
         if not x.is_real or math.prod(x.shape[:-1]) > 300:
             return
-        parts, nests = [self.product(x, self.pick(16, 19))], self.chance(0.5)
+        parts, nests = [self.product(x, self.pick(16, 49))], self.chance(0.5)
         whole = parts[0]
         for _ in range(self.pick(1, 2, 3)):
-            fresh = self.product(whole, self.pick(3, 16, 21), is_private=self.chance(0.7))
+            fresh = self.product(whole, self.pick(3, 16, 51), is_private=self.chance(0.7))
             parts = [whole, fresh] if nests else [*parts, fresh]
             parts = parts[:: self.pick(1, 1, 1, -1)]
             shape = [*x.shape[:-1], sum(part.shape[-1] for part in parts)]
