@@ -28,24 +28,33 @@ enum Argument : uint8_t {
   DimensionArray
 };
 
-/// The elements of the upcoming part that a tile prefetches in `unroll` steps.
-int64_t prefetchRate(const MicroKernel &tile) {
-  return llvm::divideCeilSigned(unroll * tile.rhsStep.constantTerm(),
-                                tile.prefetchers);
-}
+/// How tiles share the prefetching of the upcoming part of rhs. If there are
+/// enough of them, each keeps to one strip, and so to one stream of addresses.
+struct PrefetchShares {
+  explicit PrefetchShares(const MicroKernel &tile)
+      : strips(tile.stripWidth
+                   ? llvm::divideCeilSigned(tile.columns, tile.stripWidth)
+                   : 1),
+        streams(tile.prefetchers >= strips ? strips : 1),
+        rate(llvm::divideCeilSigned(unroll * tile.rhsStep.constantTerm(),
+                                    tile.prefetchers / streams)) {}
+
+  int64_t strips, streams;
+  /// The elements of a strip that a tile prefetches in `unroll` steps.
+  int64_t rate;
+};
 
 void prefetchRound(Emitter &e, const MicroKernel &tile, const Pointer &upcoming,
                    const SymInt &round) {
-  int64_t rate = prefetchRate(tile),
+  PrefetchShares shares(tile);
+  int64_t strips = shares.strips / shares.streams,
           line = cacheLine / byteWidthOf(tile.arithmetic.rhs);
-  int64_t strips = tile.stripWidth
-                       ? llvm::divideCeilSigned(tile.columns, tile.stripWidth)
-                       : 1;
-  int64_t reach =
-      std::min(rate, std::max<int64_t>(maxPrefetchesAtOnce / strips, 1) * line);
+  int64_t reach = std::min(
+      shares.rate, std::max<int64_t>(maxPrefetchesAtOnce / strips, 1) * line);
   for (int64_t strip = 0; strip < strips; ++strip)
     for (int64_t ahead = 0; ahead < reach; ahead += line)
-      e.prefetch(upcoming + (strip * tile.stripStep + round * rate + ahead));
+      e.prefetch(upcoming +
+                 (strip * tile.stripStep + round * shares.rate + ahead));
 }
 
 /// `fixedDepth` is set if the depth need not come as an argument.
@@ -160,10 +169,15 @@ void emitMultiply(Emitter &e, const MicroKernel &tile,
                   ArrayRef<int64_t> heights, const SymInt &height,
                   const MicroKernelOperands &x) {
   Value upcoming = e.address(x.rhs);
-  if (tile.prefetchers > 0)
-    upcoming = e.address(x.upcoming + x.prefetcher * tile.segments *
-                                          floorDiv(x.depth, unroll) *
-                                          prefetchRate(tile));
+  if (tile.prefetchers > 0) {
+    PrefetchShares shares(tile);
+    SymInt share = tile.segments * floorDiv(x.depth, unroll) * shares.rate;
+    int64_t sharers = tile.prefetchers / shares.streams;
+    SymInt strip = min(floorDiv(x.prefetcher, sharers), shares.streams - 1);
+    upcoming =
+        e.address(x.upcoming + (strip * tile.stripStep +
+                                (x.prefetcher - strip * sharers) * share));
+  }
   Values arguments{e.address(x.table), e.integer(x.lhsOffset), e.address(x.rhs),
                    e.address(x.out),   e.integer(x.pass),      upcoming,
                    e.integer(x.depth), e.dimensionArray()};

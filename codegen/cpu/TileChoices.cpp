@@ -44,7 +44,13 @@ TileShape bestTileShape(const Problem &problem, int64_t rows, int64_t columns,
   rows = std::max<int64_t>(rows, 1);
   TileShape best{1, target.lanes()};
   double leastCycles = INFINITY;
+  // Each strip is a stream of its own, and the hardware's prefetcher feeds only
+  // a few at full rate.
+  constexpr int64_t maxStrips = 4;
+  int64_t strip = problem.packing ? problem.packing->width : 0;
   for (int64_t width : panelChoice(problem).values) {
+    if (strip > 0 && width > maxStrips * strip)
+      break;
     for (int64_t height = 1;
          height <= maxRows && fitsInRegisters(problem, height, width);
          ++height) {

@@ -151,8 +151,7 @@ private:
     panels = panelBlocks.block(e, blocks[swap]);
   }
 
-  //===- The rows of lhs
-  //---------------------------------------------------===//
+  //===- The rows of lhs --------------------------------------------------===//
 
   SymInt rowAt(const SymInt &inBlock) {
     return e.assume(rowBlock.rows.first + inBlock, product.rows);
@@ -242,8 +241,7 @@ private:
            [&](const SymInt &i) { e.store(zero, run + (product.depth + i)); });
   }
 
-  //===- The panels of rhs
-  //-------------------------------------------------===//
+  //===- The panels of rhs ------------------------------------------------===//
 
   /// Whether the micro-kernel can read rhs where it is. If so, sets its steps.
   bool findRhs() {

@@ -105,10 +105,16 @@ public:
     // result.
     bool rhsStays =
         depth * columns * lineBytes / tile.columns <= target.l2Bytes / 2;
+    // Rows that fit one block must not be split by rounding, as each block
+    // reads all of rhs.
+    int64_t blockTiles = blockRows / tile.rows;
+    if (rows <= blockRows)
+      blockTiles = std::max(
+          blockTiles,
+          blockChoice().atLeast(llvm::divideCeilSigned(rows, tile.rows)));
     Blocking blocking = balanceBlocks(
         target, tile, rows, columns,
-        {blockRows / tile.rows,
-         rhsStays ? INT32_MAX : blockColumns / tile.columns,
+        {blockTiles, rhsStays ? INT32_MAX : blockColumns / tile.columns,
          /*splitColumns=*/!rhsStays && rows < columns},
         tasksPerThread(rows * columns * depth,
                        numElements(product.batch).typical(), target));
