@@ -110,6 +110,13 @@ private:
     }
     auto addresses = llvm::map_to_vector(
         buffers, [](GuardedBuffer *buffer) -> void * { return buffer->data; });
+    // A kernel is given the address of each window, not of its tensor.
+    auto startOf = [&](Value result) {
+      return evaluator.resolve(runsOf(result).first)[0];
+    };
+    for (auto [position, result] : llvm::enumerate(kernel.getResults()))
+      addresses[inputCount + position] =
+          buffers[inputCount + position]->data + startOf(result);
     GuardedBuffer scratch(call.scratchBytes, end);
     std::memcpy(scratch.data, call.scratch, ScratchHeaderBytes);
 
@@ -121,7 +128,8 @@ private:
     for (auto [position, result] : llvm::enumerate(kernel.getResults())) {
       GuardedBuffer &buffer = *buffers[inputCount + position];
       evaluator.forEachRun(result, [&](int64_t first, int64_t, int64_t bytes) {
-        buffer.drain(static_cast<char *>(call.buffers[inputCount + position]),
+        buffer.drain(static_cast<char *>(call.buffers[inputCount + position]) -
+                         startOf(result),
                      first, bytes);
       });
       keepsWithin &= buffer.isUntouched();

@@ -158,7 +158,7 @@ TuningKey TuningKey::of(const Problem &problem, StringRef device) {
           toJsonText(formatText("pack={} transform={} {}{}",
                                 problem.mayPack && isConstant,
                                 problem.mayTransform && isConstant, layout,
-                                signatureOf(problem.kernel)))};
+                                signatureOf(problem.kernel, problem.target)))};
 }
 
 std::string TuningKey::id() const {

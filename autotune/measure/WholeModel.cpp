@@ -100,7 +100,9 @@ double WholeModel::costOf(ArrayRef<Schedules> versions, int64_t rounds) const {
   double each =
       loadSeconds > 0
           ? loadSeconds
-          : guessPerKernel * double(DistinctKernels(model).kernels.size()) +
+          : guessPerKernel *
+                    double(DistinctKernels(model, problems.front().target)
+                               .kernels.size()) +
                 guessPerByte * double(WeightBlock(model).bytes);
   double cost = 0;
   for (auto [wanted, present] : llvm::zip(versions, loaded))

@@ -10,10 +10,17 @@ TaskEmitter::TaskEmitter(ModuleContext &context, LLVM::LLVMFuncOp function,
                          KernelOp kernel)
     : KernelEmitter(kernel, context, function, Dimensions) {
   launch.scratchBytes = ScratchHeaderBytes;
-  for (auto [position, tensor] : llvm::enumerate(tensorsOf(kernel)))
+  for (auto [position, tensor] : llvm::enumerate(tensorsOf(kernel))) {
+    // A window's own address is given. The start that is taken off here cancels
+    // in each of its offsets.
+    Type element = elementTypeOf(tensor);
+    SymInt start = position < kernel.getInputs().size()
+                       ? 0
+                       : floorDiv(runsOf(tensor).first, byteWidthOf(element));
     buffers.push_back(
-        {load({argument(Buffers), pointerType, int64_t(position)}),
-         elementTypeOf(tensor)});
+        {load({argument(Buffers), pointerType, int64_t(position)}), element,
+         -start});
+  }
 }
 
 Index TaskEmitter::beginTasks(ArrayRef<SymInt> grid) {

@@ -42,7 +42,7 @@ Expected<Kernel> generateKernel(KernelOp op, StringRef name,
 Expected<std::vector<Kernel>> generateKernels(func::FuncOp model,
                                               const Target &target) {
   loadCodegenDialects(model.getContext());
-  DistinctKernels distinct(model);
+  DistinctKernels distinct(model, target);
   SmallVector<SymInt> dimensions = allDimensionsOf(model);
   std::vector<Kernel> kernels(distinct.kernels.size());
   for (auto [number, op, kernel] : llvm::enumerate(distinct.kernels, kernels)) {

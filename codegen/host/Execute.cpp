@@ -202,16 +202,23 @@ private:
       return bufferOf(tensor, tensor.getDefiningOp() == kernel ? bytesOf(tensor)
                                                                : Value());
     });
-    for (auto [position, buffer] : llvm::enumerate(buffers))
-      store(buffer, {list, pointerType, int64_t(position)});
+    auto firstByteOf = [&](size_t number) {
+      return address({buffers[number], builder.getI8Type(),
+                      runsOf(tensors[number]).first});
+    };
+    size_t inputs = kernel.getInputs().size();
+    bool takesWindows = code.onDevice.empty(); // See `signatureOf`.
+    for (auto [number, buffer] : llvm::enumerate(buffers))
+      store(number >= inputs && takesWindows && partOf(tensors[number])
+                ? firstByteOf(number)
+                : buffer,
+            {list, pointerType, int64_t(number)});
     Value position = integer(positions[kernel]);
     callRuntime("kerfLaunch",
                 {position, number, tasks, list, integer(std::ssize(tensors))});
 
     Runs runs = runsOf(kernel.getResult(0));
-    Value first = address(
-        {buffers[kernel.getInputs().size()], builder.getI8Type(), runs.first});
-    callRuntime("kerfShow", {position, first, integer(runs.count),
+    callRuntime("kerfShow", {position, firstByteOf(inputs), integer(runs.count),
                              integer(runs.bytes), integer(runs.pitch)});
   }
 

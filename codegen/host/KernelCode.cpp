@@ -29,7 +29,7 @@ Expected<SmallVector<size_t>> addKernels(func::FuncOp version,
                                          const Target &target,
                                          ModuleContext &host,
                                          KernelCode &code) {
-  DistinctKernels distinct(version);
+  DistinctKernels distinct(version, target);
   ModuleContext functions{host.module, allDimensionsOf(version), &target};
   size_t first = code.launches.size();
   for (KernelOp kernel : distinct.kernels)
@@ -86,7 +86,7 @@ Bound rangeOf(func::FuncOp version, ArrayRef<func::FuncOp> all) {
 Expected<KernelCode> generateKernels(ArrayRef<func::FuncOp> versions,
                                      const Target &target,
                                      ModuleContext &host) {
-  KernelCode code{DistinctKernels(versions.front())};
+  KernelCode code{DistinctKernels(versions.front(), target)};
   KERF_CHECK(addKernels(versions.front(), target, host, code).takeError());
   for (func::FuncOp version : versions.drop_front()) {
     KERF_TRY(SmallVector<size_t> numbers,

@@ -6,23 +6,29 @@
 
 namespace kerf {
 
-std::string signatureOf(KernelOp kernel) {
+std::string signatureOf(KernelOp kernel, const Target &target) {
   AsmState state(kernel, OpPrintingFlags().useLocalScope().assumeVerified());
   std::string text;
   llvm::raw_string_ostream stream(text);
   llvm::interleaveComma(kernel.getInputs().getTypes(), stream);
-  for (Operation &op : *kernel.getBody())
-    op.print(stream << '\n', state);
+  for (Operation &op : *kernel.getBody()) {
+    if (auto part = dyn_cast<PartOp>(op); part && !target.gpu) {
+      part.getSource().printAsOperand(stream << "\nwindow ", state);
+      stream << " axis " << part.getAxis() << " of " << part.getType();
+    } else {
+      op.print(stream << '\n', state);
+    }
+  }
   if (kernel.getTies())
     stream << "\nties " << joinText(*kernel.getTies());
   return text;
 }
 
-DistinctKernels::DistinctKernels(func::FuncOp model) {
+DistinctKernels::DistinctKernels(func::FuncOp model, const Target &target) {
   llvm::StringMap<size_t> seen;
   for (KernelOp kernel : kernelsOf(model)) {
     std::string key =
-        kernel.getSchedule().value_or("").str() + signatureOf(kernel);
+        kernel.getSchedule().value_or("").str() + signatureOf(kernel, target);
     for (Operation &op : *kernel.getBody())
       if (hasTrait<ChecksIndices>(&op)) // Its errors name its node.
         key += sourceNodeOf(&op);

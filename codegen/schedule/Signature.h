@@ -3,16 +3,19 @@
 #pragma once
 
 #include "ir/Dialect.h"
+#include "target/Target.h"
 
 namespace kerf {
 
-/// Text that is the same for two kernels just if their code can be.
-std::string signatureOf(KernelOp kernel);
+/// Text that is the same for two kernels just if their code can be. A CPU's
+/// code is given the address of a window itself, so where that starts is no
+/// part of it.
+std::string signatureOf(KernelOp kernel, const Target &target);
 
 /// The kernels of a scheduled model. Those that differ only in their buffers
 /// share their code.
 struct DistinctKernels {
-  explicit DistinctKernels(func::FuncOp model);
+  DistinctKernels(func::FuncOp model, const Target &target);
 
   SmallVector<KernelOp> kernels;
   /// For each kernel of the model, the one of `kernels` that stands for it.

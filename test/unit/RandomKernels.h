@@ -48,7 +48,7 @@ protected:
                     randomSchedule(*findGenerator(target, name), problem));
       SCOPED_TRACE(formatText("{}\n{}",
                               problem.kernel.getSchedule().value_or(""),
-                              signatureOf(problem.kernel)));
+                              signatureOf(problem.kernel, problem.target)));
 
       OwningOpRef<ModuleOp> planned = module->clone();
       auto library =

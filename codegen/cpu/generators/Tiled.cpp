@@ -61,7 +61,13 @@ public:
                    ? std::min(settings.depth, maxFloatPass)
                    : settings.depth),
         rowBlocks(product.rows, settings.rows, settings.rowBlock),
-        panelBlocks(product.columns, width, settings.panelBlock) {}
+        panelBlocks(product.columns, width, settings.panelBlock) {
+    // A tile widens 16-bit floats as it loads them, which saves a copy.
+    if (Operation *op = product.rhs.getDefiningOp(); isWidening(op)) {
+      product.rhs = op->getOperand(0);
+      tile.arithmetic.rhs = elementTypeOf(product.rhs);
+    }
+  }
 
   void emit() {
     beginTask();
