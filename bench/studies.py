@@ -132,7 +132,9 @@ def programs(threads: int) -> None:
                 with patch.dict(os.environ, KERF_ARCH=level):
                     chosen = kerf.load(whole, threads=threads)
                 assert chosen.architecture == level
-                race = Race({"all": of_kerf(chosen, inputs), "one": of_kerf(single, inputs)}, ROUNDS)
+                race = Race(
+                    {"all": of_kerf(chosen, inputs), "one": of_kerf(single, inputs)}, ROUNDS
+                )
                 size = whole.stat().st_size / own.stat().st_size
                 print_row([model.name, level, f"{size:.2f}", f"{race.ratio('all', 'one'):.2f}"])
 
@@ -186,7 +188,8 @@ def compilers(threads: int) -> None:
 
 
 STUDIES: dict[str, Callable[[int], None]] = {
-    study.__name__: study for study in (sizes, batches, first_run, passes, avx2, programs, weights, compilers)
+    study.__name__: study
+    for study in (sizes, batches, first_run, passes, avx2, programs, weights, compilers)
 }
 
 if __name__ == "__main__":

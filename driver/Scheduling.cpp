@@ -69,6 +69,7 @@ std::vector<std::optional<Packing>> sharedPackings(const Draft &draft) {
            llvm::zip(all, freeProblemsOf(draft, target, size)))
         bySize[size].push_back(problem);
   std::vector<std::optional<Packing>> packings;
+  packings.reserve(all.size());
   for (const auto &bySize : all)
     packings.push_back(bySize[0][0].mayPack
                            ? std::optional(packingForAll(bySize))

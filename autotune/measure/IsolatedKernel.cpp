@@ -149,7 +149,7 @@ Error IsolatedKernel::check(StringRef elements) const {
   for (auto [result, wanted] :
        llvm::zip(model.front().back().getOperands(), expected)) {
     double error =
-        relativeError(evaluator.writtenPartOf(result, elements.data()),
+        relativeError(evaluator.writtenPartOf(result, elements.begin()),
                       evaluator.writtenPartOf(result, wanted.data()));
     if (error > tolerance)
       return makeError("wrong result: off by {:.1e} of the largest element",

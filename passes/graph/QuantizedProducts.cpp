@@ -4,6 +4,8 @@
 #include "ir/build/Quantized.h"
 #include "passes/Rewriting.h"
 
+#include "llvm/ADT/TypeSwitch.h"
+
 namespace kerf {
 
 #define GEN_PASS_DEF_QUANTIZEDPRODUCTSPASS

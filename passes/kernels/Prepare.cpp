@@ -96,9 +96,9 @@ struct Origin {
   explicit Origin(Value value) {
     for (Operation *op = value.getDefiningOp(); op;
          op = op->getOperand(0).getDefiningOp()) {
-      if ((constant = dyn_cast<ConstantOp>(op)) ||
-          !(isRearrangement(op) ||
-            beforeNarrowing(op->getResult(0)) != op->getResult(0)))
+      constant = dyn_cast<ConstantOp>(op);
+      if (constant || !(isRearrangement(op) ||
+                        beforeNarrowing(op->getResult(0)) != op->getResult(0)))
         break;
       steps.insert(steps.begin(), op);
     }

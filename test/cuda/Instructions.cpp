@@ -34,12 +34,13 @@ char *claim(const char *address, i64 bytes, Access access, Site site) {
     block.inputs.emplace_back(begin, bytes);
   if (access == Access::Input || access == Access::Workspace)
     return begin;
-  for (std::span<char> input : block.inputs)
+  for (std::span<char> input : block.inputs) {
+    bool isOtherWindow = access == Access::Window && input.data() == begin &&
+                         std::ssize(input) == bytes;
     if (!input.empty() && begin < input.data() + input.size() &&
-        input.data() < begin + bytes &&
-        !(access == Access::Window && input.data() == begin &&
-          std::ssize(input) == bytes))
+        input.data() < begin + bytes && !isOtherWindow)
       fault(site, "the result overlaps an input");
+  }
   // What an earlier kernel left there must not pass for this one's result.
   if (access == Access::Output)
     std::memset(begin, 0xff, bytes);

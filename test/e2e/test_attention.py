@@ -30,7 +30,7 @@ def test_causal_with_shared_heads(own_key, target, tmp_path, request):
         assert_close(model.run(inputs).values(), reference(path)(inputs))
 
 
-def test_a_mask_that_writes_the_batch_in_another_way( tmp_path):
+def test_a_mask_that_writes_the_batch_in_another_way(tmp_path):
     text = """(float[N, 2, 5, 8] a, float[1, 2, 5, 8] b, float[3, 1, 5, 5] mask) => (float[] y) {
         x = Concat<axis = 0>(a, b)  y = Attention(x, x, x, mask) }"""
     path = write_model(tmp_path, text, opset=23)

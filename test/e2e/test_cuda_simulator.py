@@ -25,7 +25,12 @@ MODELS = {
     }""",
 }
 BUGS = {
-    "a window is overrun": ("windows", r"(window\(.*), 128LL, 256LL", r"\1, 112LL, 256LL", "leaves its window"),
+    "a window is overrun": (
+        "windows",
+        r"(window\(.*), 128LL, 256LL",
+        r"\1, 112LL, 256LL",
+        "leaves its window",
+    ),
     "a kernel reads the window that it writes": (
         "windows",
         r"(window\(.*), 128LL, 128LL, 256LL",

@@ -10,7 +10,16 @@ import numpy as np
 import pytest
 
 import kerf
-from support import DIGITS, IMAGES, ROOT, assert_close, kerf_command, reference, refusal, write_model
+from support import (
+    DIGITS,
+    IMAGES,
+    ROOT,
+    assert_close,
+    kerf_command,
+    reference,
+    refusal,
+    write_model,
+)
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the levels are x86's")
 LEVELS = "x86-64-v2,x86-64-v3,x86-64-v4"
@@ -46,7 +55,12 @@ def run_client(folder, *emulator, **variables):
 
 @pytest.mark.parametrize(
     "cpu, chosen",
-    [("core2duo", "x86-64"), ("Nehalem", "x86-64-v2"), ("SandyBridge", "x86-64-v2"), ("Haswell", "x86-64-v3")],
+    [
+        ("core2duo", "x86-64"),
+        ("Nehalem", "x86-64-v2"),
+        ("SandyBridge", "x86-64-v2"),
+        ("Haswell", "x86-64-v3"),
+    ],
 )
 def test_each_cpu_gets_the_best_that_it_can_run(cpu, chosen, portable):
     assert run_client(portable, "qemu-x86_64", "-cpu", cpu) == (0, chosen)
@@ -108,7 +122,9 @@ def test_each_gpu_has_its_own_schedules(simulator, tmp_path):
 
 
 def test_a_list_must_be_of_one_instruction_set(tmp_path):
-    assert "aarch64" in refusal("compile", DIGITS, "--arch", "x86-64-v3,aarch64", "-o", tmp_path / "m.so")
+    assert "aarch64" in refusal(
+        "compile", DIGITS, "--arch", "x86-64-v3,aarch64", "-o", tmp_path / "m.so"
+    )
 
 
 def test_f16_converts_exactly_without_f16c(tmp_path):
@@ -118,7 +134,9 @@ def test_f16_converts_exactly_without_f16c(tmp_path):
     finite = np.sort(halves[np.isfinite(halves)]).astype("f")
     ties = (finite[1:] + finite[:-1]) / 2
     beyond = np.float32([65519, 65520, 1e9, -np.inf, np.nan, 1e-30])
-    floats = np.concatenate([finite, ties, *(np.nextafter(ties, np.float32(end)) for end in (-1e9, 1e9)), beyond])
+    floats = np.concatenate(
+        [finite, ties, *(np.nextafter(ties, np.float32(end)) for end in (-1e9, 1e9)), beyond]
+    )
     wide, narrow = kerf.compile(write_model(tmp_path, text), arch="x86-64-v2")(halves, floats)
     with np.errstate(all="ignore"):
         np.testing.assert_array_equal(wide, halves.astype("f"))

@@ -10,7 +10,9 @@ import networks
 from support import DIGITS, assert_close, labels, refusal
 
 SIZES = [(1, 1), (1, 17), (3, 8), (2, 64)]
-PASSES = refusal("inspect", DIGITS, "--disable-pass", "none").split("one of")[1].replace(",", "").split()
+PASSES = (
+    refusal("inspect", DIGITS, "--disable-pass", "none").split("one of")[1].replace(",", "").split()
+)
 
 
 @pytest.fixture(scope="module")

@@ -48,7 +48,10 @@ def test_a_tied_embedding_is_stored_once(head, target, tmp_path):
     text = f"""(int64[N] ids) => (float[N, 1000] y) {{
         x = Gather(table, ids)  h = Tanh(x)  {head}  y = MatMul(h, t) }}"""
     path = write_model(tmp_path, text, {"table": table, "copy": table.T.copy()})
-    assert compile_and_check(path, target, N=5).description["memory"]["weight_bytes"] < 1.1 * table.nbytes
+    assert (
+        compile_and_check(path, target, N=5).description["memory"]["weight_bytes"]
+        < 1.1 * table.nbytes
+    )
 
 
 @pytest.mark.parametrize("rows", [1, 40])

@@ -86,7 +86,7 @@ class SharingGrower(AwkwardGrower):
             "a2 = ScatterND(a, row, new)  b2 = Add(a, b)",
             "a2 = ScatterND(b, row, new)  b2 = Neg(a)",
             "a2 = ScatterND(a, row, new)  b2 = Identity(a2)",
-            "s = ScatterND(a, row, new)  a2 = ScatterND<reduction = \"add\">(s, row, new)"
+            's = ScatterND(a, row, new)  a2 = ScatterND<reduction = "add">(s, row, new)'
             " b2 = Softmax(b)",
             "a2 = Identity(b)  b2 = Identity(a)",
             "a2 = Softmax(b)  b2 = Max(a, x)",

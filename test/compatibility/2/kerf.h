@@ -1,0 +1,192 @@
+/* The C API of a model library that Kerf compiled.
+ *
+ * Every such library has these functions, and they work on the handles of any
+ * other. So one process may link or load several models. No function aborts or
+ * prints: each that can fail returns a status, and describes the failure in
+ * `error` unless that is NULL.
+ */
+
+#ifndef KERF_H
+#define KERF_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define KERF_API __attribute__((visibility("default")))
+
+/* Passed to kerf_open. A library accepts its own version and earlier ones. */
+#define KERF_ABI_VERSION 2
+#define KERF_MAX_RANK 16
+#define KERF_MAX_THREADS 1024
+
+typedef enum kerf_status {
+  KERF_OK = 0,
+  KERF_INVALID_ARGUMENT = 1, /* A wrong count, type, shape or buffer. */
+  KERF_OUT_OF_MEMORY = 2,
+  KERF_UNSUPPORTED_DEVICE =
+      3, /* The CPU, GPU or driver is missing or too old. */
+  KERF_ABI_MISMATCH = 4,
+  KERF_INDEX_OUT_OF_RANGE = 5, /* An index in the data, such as a token id. */
+  KERF_DEVICE_ERROR = 6,       /* A call to the CUDA driver failed. */
+  KERF_OUTPUT_TOO_SMALL =
+      7 /* For a shape that depends on data; see kerf_run. */
+} kerf_status;
+
+typedef struct kerf_error {
+  char message[512];
+} kerf_error;
+
+/* The numbers are those of ONNX. A bool is a byte, 0 or 1. */
+typedef enum kerf_dtype {
+  KERF_FLOAT32 = 1,
+  KERF_UINT8 = 2,
+  KERF_INT8 = 3,
+  KERF_UINT16 = 4,
+  KERF_INT16 = 5,
+  KERF_INT32 = 6,
+  KERF_INT64 = 7,
+  KERF_BOOL = 9,
+  KERF_FLOAT16 = 10,
+  KERF_FLOAT64 = 11,
+  KERF_UINT32 = 12,
+  KERF_UINT64 = 13,
+  KERF_BFLOAT16 = 16
+} kerf_dtype;
+
+/* A dense row-major array. The caller owns `data`, which needs only the
+ * alignment of its element type. An output may not overlap any other tensor.
+ * For a CUDA library it may be host or device memory. What is on the model's
+ * device at a multiple of 16 bytes is used in place; the rest is copied. */
+typedef struct kerf_tensor {
+  void *data;
+  size_t bytes; /* The room at `data`. */
+  int32_t dtype;
+  int32_t rank;
+  int64_t shape[KERF_MAX_RANK];
+} kerf_tensor;
+
+/* Describes an input or an output. The library owns it; it never changes. */
+typedef struct kerf_tensor_info {
+  const char *name;
+  int32_t dtype;
+  int32_t rank;
+  const int64_t *shape;         /* -1 where the extent is symbolic. */
+  const char *const *symbols;   /* Its name or formula there; else NULL. */
+  const int64_t *typical_shape; /* What the schedules were chosen for. */
+} kerf_tensor_info;
+
+/* Must call `work(argument, i)` once for each i below `count`, on any threads,
+ * and return when all calls have. `work` computes in the floating-point mode of
+ * the run's caller, and leaves its thread's as it was. */
+typedef void kerf_parallel_for(void *user, void (*work)(void *, int32_t),
+                               void *argument, int32_t count);
+
+/* All zeros are the defaults. */
+typedef struct kerf_options {
+  /* Including the caller's. 0 means one for each CPU that any thread of the
+   * process may use. */
+  int32_t threads;
+  /* If given, the model starts no threads and runs its shares through this. */
+  kerf_parallel_for *parallel_for;
+  void *user;
+  /* Which GPU a CUDA library uses. It ignores the members above. */
+  int32_t device;
+} kerf_options;
+
+/* A model and its threads. Any number of threads may share one. While one run
+ * has the threads, others proceed on their callers' alone. */
+typedef struct kerf_model kerf_model;
+
+/* The working memory of one run at a time. Close it before its model. */
+typedef struct kerf_context kerf_context;
+
+/* `options` may be NULL. In a program that links several libraries, call
+ * kerf_open_NAME instead, which each one's own header declares. */
+KERF_API kerf_status kerf_open(uint32_t abi_version,
+                               const kerf_options *options, kerf_model **model,
+                               kerf_error *error);
+KERF_API void kerf_close(kerf_model *model);
+
+KERF_API size_t kerf_input_count(const kerf_model *model);
+KERF_API size_t kerf_output_count(const kerf_model *model);
+/* NULL if there is none at `position`. */
+KERF_API const kerf_tensor_info *kerf_input_info(const kerf_model *model,
+                                                 size_t position);
+KERF_API const kerf_tensor_info *kerf_output_info(const kerf_model *model,
+                                                  size_t position);
+KERF_API int32_t kerf_thread_count(const kerf_model *model);
+/* Which of its architectures the library chose for this machine, such as
+ * "x86-64-v3" or "sm_90". Since version 2: NULL for a library of version 1. */
+KERF_API const char *kerf_architecture(const kerf_model *model);
+
+/* Sets each output's `dtype`, `rank`, `shape` and `bytes` to what a run on
+ * inputs of these shapes needs. Touches no `data`. An extent that depends on
+ * the data is -1, and then `bytes` is 0. */
+KERF_API kerf_status kerf_output_shapes(const kerf_model *model,
+                                        const kerf_tensor *inputs,
+                                        size_t input_count,
+                                        kerf_tensor *outputs,
+                                        size_t output_count, kerf_error *error);
+
+KERF_API kerf_status kerf_context_open(const kerf_model *model,
+                                       kerf_context **context,
+                                       kerf_error *error);
+KERF_API void kerf_context_close(kerf_context *context);
+
+/* Runs the model. Outputs need `data` and `bytes`; the rest of them is set.
+ * After a failure their elements are unspecified, and the context is usable.
+ *
+ * If an output's shape depends on the data, `data` may be NULL. It then comes
+ * to point at host memory of the context's, which is good until its next run.
+ */
+KERF_API kerf_status kerf_run(kerf_context *context, const kerf_tensor *inputs,
+                              size_t input_count, kerf_tensor *outputs,
+                              size_t output_count, kerf_error *error);
+
+/* Puts a run on `stream`, a CUstream or cudaStream_t, and may return before it
+ * ends. The tensors' memory must stay until it has. The stream may be
+ * capturing, once the context has had a run of these shapes. A CPU library runs
+ * at once. */
+KERF_API kerf_status kerf_enqueue(kerf_context *context, void *stream,
+                                  const kerf_tensor *inputs, size_t input_count,
+                                  kerf_tensor *outputs, size_t output_count,
+                                  kerf_error *error);
+/* Waits for the runs that were enqueued, and reports a bad index that any met.
+ * It cannot wait for a graph of the caller's; call it after that has ended. */
+KERF_API kerf_status kerf_wait(kerf_context *context, kerf_error *error);
+
+KERF_API size_t kerf_kernel_count(const kerf_model *model);
+/* Makes each later run write how long each kernel took, in the order that
+ * `kerf inspect` lists them. NULL ends that. */
+KERF_API void kerf_time_kernels(kerf_context *context, double *seconds);
+
+/* Called after each kernel of a run, in the order that `kerf inspect` lists
+ * them, with the kernel's first result in host memory. */
+typedef void kerf_observer(void *user, size_t kernel, const void *result);
+KERF_API void kerf_observe(kerf_context *context, kerf_observer *observer,
+                           void *user);
+
+/* NumPy's name and the bytes of an element; NULL and 0 if `dtype` is unknown.
+ */
+static inline const char *kerf_dtype_name(int32_t dtype) {
+  static const char *const names[] = {
+      NULL,     "float32", "uint8", "int8", "uint16",  "int16",
+      "int32",  "int64",   NULL,    "bool", "float16", "float64",
+      "uint32", "uint64",  NULL,    NULL,   "bfloat16"};
+  return (uint32_t)dtype < sizeof names / sizeof *names ? names[dtype] : NULL;
+}
+static inline size_t kerf_dtype_bytes(int32_t dtype) {
+  static const uint8_t bytes[] = {0, 4, 1, 1, 2, 2, 4, 8, 0,
+                                  1, 2, 8, 4, 8, 0, 0, 2};
+  return (uint32_t)dtype < sizeof bytes ? bytes[dtype] : 0;
+}
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
