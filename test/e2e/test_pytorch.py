@@ -7,12 +7,11 @@ import torch
 
 import kerf
 import networks
-from support import DIGITS, assert_close, labels, refusal
+from support import DIGITS, assert_close, kerf_command, labels
 
 SIZES = [(1, 1), (1, 17), (3, 8), (2, 64)]
-PASSES = (
-    refusal("inspect", DIGITS, "--disable-pass", "none").split("one of")[1].replace(",", "").split()
-)
+USAGE = kerf_command("inspect", DIGITS, "--disable-pass", "none", status=2).stderr
+PASSES = USAGE[USAGE.index("{") + 1 : USAGE.index("}")].split(",")
 
 
 @pytest.fixture(scope="module")
