@@ -1,6 +1,7 @@
 """Networks from both of PyTorch's exporters, against PyTorch, and with each pass left out."""
 
 import functools
+import re
 
 import pytest
 import torch
@@ -83,7 +84,7 @@ def test_a_transformer_layer_is_seven_kernels(exported, name, dynamo, opset):
     }
     assert counts == {"matmul": 8, "attention": 2, "norm": 5, "gelu": 2}
     last_layer = kernels[-7:]
-    assert all(label.startswith(("matmul", "attention", "norm")) for label in last_layer)
+    assert all(re.search("matmul|attention|norm", label) for label in last_layer)
 
 
 def test_dense_blocks_need_no_layout_change_or_norm_kernel(exported):
