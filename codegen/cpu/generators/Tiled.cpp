@@ -19,6 +19,10 @@
 namespace kerf::cpu {
 namespace {
 
+/// A loop over so few segments costs more than the pointers that it stores,
+/// which shows in a conv of few channels.
+constexpr int64_t maxUnrolledSegments = 3;
+
 /// A product's depth in groups, cut into passes of some whole segments or of
 /// part of one.
 struct Passes {
@@ -170,16 +174,9 @@ private:
     return stride && innermostIndex(*stride) == 0 ? stride : std::nullopt;
   }
 
-  void fillTable(function_ref<Value(const SymInt &inBlock, const SymInt &row,
-                                    const SymInt &segment)>
-                     entry) {
-    e.loop(rowBlock.rows.size, [&](const SymInt &inBlock) {
-      SymInt row = rowAt(inBlock);
-      e.loop(product.segments, [&](const SymInt &segment) {
-        e.store(entry(inBlock, row, segment),
-                table + (segment * tile.tableStep + inBlock));
-      });
-    });
+  /// The table's pointer to one segment of a row of the block.
+  Pointer tableEntry(const SymInt &inBlock, const SymInt &segment) const {
+    return table + (segment * tile.tableStep + inBlock);
   }
 
   bool pointAtLhs() {
@@ -198,10 +195,18 @@ private:
     tile.lhsStep = *step * group;
     Pointer zeros =
         product.isPadded() ? allocateZeros(e, product.depth, lanes) : Pointer();
-    fillTable([&](const SymInt &, const SymInt &row, const SymInt &segment) {
-      Product::Element first = product.lhsAt(batch, row, segment, 0);
-      return rowOrZeros(e, first.bounds, e.pointerTo(product.lhs, first.index),
-                        zeros);
+    e.loop(rowBlock.rows.size, [&](const SymInt &inBlock) {
+      SymInt row = rowAt(inBlock);
+      auto pointAt = [&](const SymInt &segment) {
+        Product::Element first = product.lhsAt(batch, row, segment, 0);
+        Pointer run = e.pointerTo(product.lhs, first.index);
+        e.store(rowOrZeros(e, first.bounds, run, zeros),
+                tableEntry(inBlock, segment));
+      };
+      if (product.segments > maxUnrolledSegments)
+        return e.loop(product.segments, pointAt);
+      for (int64_t segment = 0; segment < product.segments; ++segment)
+        pointAt(segment);
     });
     return true;
   }
@@ -211,12 +216,14 @@ private:
     Pointer copy = e.allocate(tile.arithmetic.lhs,
                               tile.tableStep * product.segments * length);
     tile.lhsStep = group;
-    fillTable(
-        [&](const SymInt &inBlock, const SymInt &row, const SymInt &segment) {
-          Pointer run = copy + (inBlock * product.segments + segment) * length;
-          stageRun(run, row, segment);
-          return e.address(run);
-        });
+    e.loop(rowBlock.rows.size, [&](const SymInt &inBlock) {
+      SymInt row = rowAt(inBlock);
+      e.loop(product.segments, [&](const SymInt &segment) {
+        Pointer run = copy + (inBlock * product.segments + segment) * length;
+        stageRun(run, row, segment);
+        e.store(e.address(run), tableEntry(inBlock, segment));
+      });
+    });
   }
 
   /// Copies one segment of a row, and zeros to the end of its last group.
@@ -381,8 +388,7 @@ private:
                 const TileRows &tileRows, const Pointer &sums) {
     Span part = passes.span(pass);
     MicroKernelOperands operands{
-        .table = table + (passes.firstSegment(pass) * tile.tableStep +
-                          tileRows.rows.first),
+        .table = tableEntry(tileRows.rows.first, passes.firstSegment(pass)),
         .lhsOffset = part.first * tile.lhsStep,
         .depth = part.size,
         .rhs = rhsOf(pass, panel),
