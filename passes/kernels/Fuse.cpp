@@ -248,12 +248,34 @@ private:
            member.reading <= Reading::OnceInRuns;
   }
 
+  /// `group` in the block's order, but with each broadcast just before its
+  /// first reader. Layers that share a mask then get equal kernels, and so
+  /// share code.
+  static SetVector<Operation *> inKernelOrder(const Group &group) {
+    auto isDeferred = [&](Operation *op) {
+      auto view = dyn_cast_if_present<ViewOp>(op);
+      return view && view.isBroadcast() && group.contains(op) &&
+             op != *group.rbegin();
+    };
+    SetVector<Operation *> ordered;
+    auto append = [&](auto &append, Operation *op) -> void {
+      for (Value operand : op->getOperands())
+        if (isDeferred(operand.getDefiningOp()))
+          append(append, operand.getDefiningOp());
+      ordered.insert(op);
+    };
+    for (Operation *op : group)
+      if (!isDeferred(op))
+        append(append, op);
+    return ordered;
+  }
+
   /// Copies `group` into a kernel, which takes over the uses of its root.
   static void outline(const Group &group) {
     Operation *root = *group.rbegin();
     KernelBuilder builder(root->getContext());
     SmallVector<Location> locations;
-    for (Operation *op : group) {
+    for (Operation *op : inKernelOrder(group)) {
       builder.add(op);
       if (!isa<FillOp>(op))
         locations.push_back(op->getLoc());

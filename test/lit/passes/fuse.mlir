@@ -67,3 +67,16 @@ func.func @a_stretch_does_not_end_a_kernel(%x: !square, %y: !kerf.tensor<f32[2, 
   %2 = kerf.map %1, %y : f32[2, N], f32[2, N] -> f32[2, N] "arith.addf"
   return %2 : !kerf.tensor<f32[2, N]>
 }
+
+// The mask's broadcast comes first here, as it does in all layers but the first.
+// CHECK-LABEL: @a_broadcast_stands_before_its_reader
+// CHECK: kerf.kernel(%arg0, %arg1)
+// CHECK: "math.exp"
+// CHECK-NEXT: kerf.view
+// CHECK-NEXT: "arith.addf"
+func.func @a_broadcast_stands_before_its_reader(%x: !square, %mask: !kerf.tensor<f32[N]>) -> !square {
+  %0 = kerf.view %mask [i1] : f32[N] -> f32[N, N]
+  %1 = kerf.map %x : f32[N, N] -> f32[N, N] "math.exp"
+  %2 = kerf.map %1, %0 : f32[N, N], f32[N, N] -> f32[N, N] "arith.addf"
+  return %2 : !square
+}
