@@ -63,10 +63,13 @@ machineFor(const Target &target) {
     return makeError("{}", problem);
   for (StringRef feature : target.features)
     features += formatText("{}+{}", features.empty() ? "" : ",", feature);
+  // At LLVM's 16 bytes, a tile's speed varies by 5% with the code before it.
+  llvm::TargetOptions options;
+  options.LoopAlignment = 32;
   // The baseline plus the listed features; the CPU's name only guides
   // scheduling.
   return std::unique_ptr<llvm::TargetMachine>(backend->createTargetMachine(
-      triple, target.isX86() ? "x86-64" : "generic", features, {},
+      triple, target.isX86() ? "x86-64" : "generic", features, options,
       llvm::Reloc::PIC_));
 }
 
