@@ -127,7 +127,9 @@ def programs(threads: int) -> None:
             for level in levels:
                 own = Path(folder) / f"{level}.so"
                 single = kerf.compile(path, own, threads=threads, no_db=True, arch=level)
-                if single is None:  # This CPU cannot run it.
+                size = whole.stat().st_size / own.stat().st_size
+                if single is None:
+                    print_row([model.name, level, f"{size:.2f}", "This CPU cannot run it"])
                     continue
                 with patch.dict(os.environ, KERF_ARCH=level):
                     chosen = kerf.load(whole, threads=threads)
@@ -135,7 +137,6 @@ def programs(threads: int) -> None:
                 race = Race(
                     {"all": of_kerf(chosen, inputs), "one": of_kerf(single, inputs)}, ROUNDS
                 )
-                size = whole.stat().st_size / own.stat().st_size
                 print_row([model.name, level, f"{size:.2f}", f"{race.ratio('all', 'one'):.2f}"])
 
 
