@@ -107,6 +107,11 @@ WeightAnalysis::Facts WeightAnalysis::factsOf(Value value) {
   return known[value];
 }
 
+static bool isBroadcast(Value value) {
+  auto view = value.getDefiningOp<ViewOp>();
+  return view && view.isBroadcast();
+}
+
 /// Whether `type` is too small to matter, as a layer's biases and scales are.
 static bool isSlight(TensorType type) {
   constexpr int64_t fewElements = 256, maxChannels = 1 << 16;
@@ -118,8 +123,7 @@ static bool isSlight(TensorType type) {
 int64_t WeightAnalysis::storedBytesOf(Operation *op) const {
   TensorType type = typeOf(op->getResult(0));
   int64_t own = byteWidthOf(type.getElementType()), bytes = 0;
-  auto view = dyn_cast<ViewOp>(op);
-  if (hasTrait<IsFormula>(op) || (view && view.isBroadcast()))
+  if (hasTrait<IsFormula>(op) || isBroadcast(op->getResult(0)))
     return 0;
   if (isa<ConstantOp, AnchorOp>(op) || isSlight(type))
     return own;
@@ -134,16 +138,18 @@ int64_t WeightAnalysis::storedBytesOf(Operation *op) const {
 }
 
 bool WeightAnalysis::isWidened(Value value) {
+  // Converting a repeated constant, such as a block's zero point, would store
+  // every repeat.
+  if (auto map = value.getDefiningOp<MapOp>();
+      map && map.getNumOperands() == 1 && isBroadcast(map.getOperand(0)))
+    return isConstant(value);
   int64_t bytes = factsOf(value).storedBytes;
   return bytes > 0 && bytes < byteWidthOf(elementTypeOf(value));
 }
 
 bool WeightAnalysis::isWeight(Value value) {
-  if (!isConstant(value) || isWidened(value) ||
-      isa<FillOp, IotaOp>(value.getDefiningOp()))
-    return false;
-  auto view = value.getDefiningOp<ViewOp>();
-  return !view || !view.isBroadcast();
+  return isConstant(value) && !isWidened(value) && !isBroadcast(value) &&
+         !isa<FillOp, IotaOp>(value.getDefiningOp());
 }
 
 } // namespace kerf

@@ -70,6 +70,18 @@ def test_a_narrow_weight_stays_narrow(widening, weights, rows, target, tmp_path)
     assert model.description["memory"]["weight_bytes"] < 1.1 * weights["q"].nbytes
 
 
+@pytest.mark.parametrize("axis, blocks", [(0, (16, 1000)), (1, (512, 32))])
+@pytest.mark.parametrize(
+    "depth, product", [(512, "MatMul(x, w)"), (1000, "Gemm<transB = 1>(x, w)")]
+)
+def test_the_parameters_of_a_block_are_stored_once(depth, product, axis, blocks, target, tmp_path):
+    text = f"""(float[N, {depth}] x) => (float[] y) {{
+        w = DequantizeLinear<axis = {axis}, block_size = 32>(q, s, zero)  y = {product} }}"""
+    weights = {"q": BYTES, "s": blocks, "zero": np.resize(BYTES, blocks)}
+    model = compile_and_check(write_model(tmp_path, text, weights, opset=21), target, N=40)
+    assert model.description["memory"]["weight_bytes"] < 1.1 * (BYTES.nbytes + 5 * np.prod(blocks))
+
+
 def test_a_narrow_filter_stays_narrow(target, tmp_path):
     text = """(float[1, 64, 14, 14] x) => (float[1, 64, 14, 14] y) {
         w = DequantizeLinear<axis = 0>(q, s)  y = Conv<pads = [1, 1, 1, 1]>(x, w) }"""
