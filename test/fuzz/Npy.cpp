@@ -16,6 +16,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   printNpy(*tensor, stream);
   std::optional<Literal> again =
       llvm::expectedToOptional(parseNpy(written, context));
+  if (tensor->elementType().isBF16()) // It is written as float32.
+    tensor = tensor->converted(Float32Type::get(context));
   test::expect(again && relativeError(*again, *tensor) == 0,
                "a tensor is read as it was written");
   return 0;
