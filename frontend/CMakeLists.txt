@@ -1,9 +1,13 @@
-kerf_library(KerfFrontend USES KerfIR SOURCES
+kerf_library(KerfFrontend USES KerfIR minizip z SOURCES
+  Interface.cpp
+  Limits.cpp
   ModelSource.cpp
+  formulas/AdvancedIndexing.cpp
   formulas/Attention.cpp
   formulas/Conv.cpp
   formulas/Einsum.cpp
   formulas/Elementwise.cpp
+  formulas/Functions.cpp
   formulas/Indexing.cpp
   formulas/Losses.cpp
   formulas/Norms.cpp
@@ -14,10 +18,12 @@ kerf_library(KerfFrontend USES KerfIR SOURCES
   formulas/Resize.cpp
   formulas/Sampling.cpp
   formulas/Scatter.cpp
+  formulas/Search.cpp
   formulas/Selection.cpp
   formulas/Shapes.cpp
   formulas/Signal.cpp
   formulas/UnfoldedConv.cpp
+  formulas/Views.cpp
   onnx/AttentionOperators.cpp
   onnx/ControlOperators.cpp
   onnx/ConvOperators.cpp
@@ -46,4 +52,37 @@ kerf_library(KerfFrontend USES KerfIR SOURCES
   onnx/SequenceOperators.cpp
   onnx/ShapeOperators.cpp
   onnx/SignalOperators.cpp
-  onnx/Source.cpp)
+  onnx/Source.cpp
+  torch/ActivationOperators.cpp
+  torch/Archive.cpp
+  torch/ArithmeticOperators.cpp
+  torch/AttentionOperators.cpp
+  torch/ComplexOperators.cpp
+  torch/ControlOperators.cpp
+  torch/ConvOperators.cpp
+  torch/CountingOperators.cpp
+  torch/CreationOperators.cpp
+  torch/IndexingOperators.cpp
+  torch/Inputs.cpp
+  torch/Lookup.cpp
+  torch/LossOperators.cpp
+  torch/MatrixOperators.cpp
+  torch/Memory.cpp
+  torch/Node.cpp
+  torch/NormOperators.cpp
+  torch/Number.cpp
+  torch/Parts.cpp
+  torch/PoolOperators.cpp
+  torch/Program.cpp
+  torch/QuantizationOperators.cpp
+  torch/RecurrentOperators.cpp
+  torch/ReductionOperators.cpp
+  torch/SamplingOperators.cpp
+  torch/ScatterOperators.cpp
+  torch/Scope.cpp
+  torch/ShapeOperators.cpp
+  torch/SortingOperators.cpp
+  torch/Source.cpp
+  torch/Structure.cpp
+  torch/Symbols.cpp
+  torch/ViewOperators.cpp)

@@ -35,6 +35,9 @@ struct DeclaredTensor {
   std::vector<std::variant<int64_t, std::string>> shape;
 };
 
+/// Each with the nodes that need it.
+using UnsupportedOperators = std::map<std::string, std::vector<std::string>>;
+
 /// Must outlive any IR that is imported from it, which points into it for its
 /// weights.
 class ModelSource {
@@ -51,9 +54,7 @@ public:
   virtual std::string name() const = 0;
   virtual std::vector<DeclaredTensor> inputs() const = 0;
   virtual std::vector<DeclaredTensor> outputs() const = 0;
-  /// The operators that Kerf lacks, each with the nodes that need it.
-  virtual std::map<std::string, std::vector<std::string>>
-  unsupportedOperators() const = 0;
+  virtual UnsupportedOperators unsupportedOperators() const = 0;
 
   /// The result holds the model's function, and then those that it calls.
   virtual Expected<OwningOpRef<ModuleOp>> import(const ImportOptions &options,

@@ -123,7 +123,8 @@ MaybeInt sizeAt(Operation *op, ArrayRef<Shape> operands, Index index) {
     auto axis = int64_t(gather.getAxis());
     SymInt extent = shapeOf(gather.getSource())[axis];
     SymInt pick = element(1, index).value_or(extent);
-    if (!provablyInRange(pick + extent, 2 * extent))
+    if (gather.getFromFront() ? !provablyInRange(pick, extent)
+                              : !provablyInRange(pick + extent, 2 * extent))
       return std::nullopt;
     return element(0, mergeAxes(applyMap(gather.getMap(), index),
                                 mod(pick, extent), axis));

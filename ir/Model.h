@@ -9,6 +9,8 @@ namespace kerf {
 
 /// The attribute that names an argument or a result of a model.
 inline constexpr StringLiteral nameAttribute = "kerf.name";
+/// On a model from PyTorch: JSON that says how its module is called.
+inline constexpr StringLiteral signatureAttribute = "kerf.signature";
 
 /// The attribute that gives the bytes of a model's arena.
 inline constexpr StringLiteral arenaAttribute = "kerf.arena";

@@ -153,14 +153,15 @@ def PadOp : SizedOp<"pad",
 }
 
 def GatherOp : SizedOp<"gather",
-    (ins Kerf_Tensor:$source, Kerf_Tensor:$indices, Kerf_SymIntsAttr:$map, I64Attr:$axis),
-    "$source $map `axis` $axis `at` $indices", ["source", "indices"],
+    (ins Kerf_Tensor:$source, Kerf_Tensor:$indices, Kerf_SymIntsAttr:$map, I64Attr:$axis,
+         UnitAttr:$fromFront),
+    "(`from_front` $fromFront^)? $source $map `axis` $axis `at` $indices", ["source", "indices"],
     [Kerf_ChecksIndices, Methods<Kerf_PermutableOp, ["isPermutable", "permuteAxes"]>]> {
   let summary = "A view with one coordinate read from a tensor";
   let description = [{
     `result[i] = source[map(i)]`, with `indices[i]` inserted into the map at
-    `axis`. A negative index counts from the end. One that is out of range
-    makes the run fail.
+    `axis`. A negative index counts from the end, unless all count `from_front`.
+    One that is out of range makes the run fail.
 
         %e = kerf.gather %table [i1] axis 0 at %ids
             : f32[1000, 64], i64[T, 64] -> f32[T, 64]

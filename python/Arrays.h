@@ -21,5 +21,10 @@ nanobind::object runByPosition(Library &library, const nanobind::tuple &inputs);
 nanobind::object runByName(Library &library, nanobind::handle inputs,
                            const nanobind::tuple &inputNames,
                            const nanobind::tuple &outputNames);
+/// For memory that is not NumPy's. Each input is its address, its bytes and its
+/// shape. `allocate` takes an output's position and shape, and gives an
+/// address.
+void runAtAddresses(Library &library, const nanobind::list &inputs,
+                    nanobind::handle allocate);
 
 } // namespace kerf

@@ -23,10 +23,11 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/kerf)
 set_target_properties(_native _runtime PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 file(MAKE_DIRECTORY ${package})
 file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${package}/bin SYMBOLIC)
-file(GLOB sources CONFIGURE_DEPENDS kerf/*.py*)
-foreach(source ${sources})
-  get_filename_component(name ${source} NAME)
-  file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/kerf
+     kerf/*.py kerf/*.pyi kerf/py.typed)
+file(MAKE_DIRECTORY ${package}/_torch)
+foreach(name ${sources})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/kerf/${name} ${package}/${name} SYMBOLIC)
 endforeach()
 
 # So can its entry point for PyTorch be found.

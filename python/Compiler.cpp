@@ -5,6 +5,7 @@
 #include "driver/ProgressBar.h"
 #include "driver/TensorFiles.h"
 #include "frontend/onnx/Source.h"
+#include "frontend/torch/Source.h"
 #include "python/Errors.h"
 #include "python/Strings.h"
 #include "python/Supervisor.h"
@@ -180,9 +181,16 @@ NB_MODULE(_native, module) {
     Device device = isGpu ? take(Device::localGpu()) : Device::localCpu();
     return std::pair(device.name, device.threads);
   });
+  module.def("local_target",
+             [] { return take(Target::forArchs("native")).front().str(); });
   module.def("has_gpu", [] {
     return llvm::expectedToOptional(Device::localGpu()).has_value();
   });
   module.def("main", runCommand);
   module.def("operators", supportedOperators);
+  module.def("torch_operators", torch::supportedOperators);
+  module.def("has_torch_operator",
+             [](const std::string &target, bool isComplex) {
+               return torch::hasOperator(target, isComplex);
+             });
 }

@@ -42,6 +42,11 @@ NB_MODULE(_runtime, module) {
            [](const PooledLibrary &self, const nb::tuple &inputs) {
              return runByPosition(*self.library, inputs);
            })
+      .def("run_at",
+           [](const PooledLibrary &self, const nb::list &inputs,
+              nb::handle allocate) {
+             runAtAddresses(*self.library, inputs, allocate);
+           })
       .def(
           "run_by_name",
           [](const PooledLibrary &self, nb::handle inputs,

@@ -226,10 +226,13 @@ SymInt KernelEmitter::checkedIndex(Operation *op, Value given,
                                    const SymInt &extent, const Lanes &lanes) {
   Value limit = spread(wideInteger(extent), widthOf(given)),
         zero = constantLike(given, 0);
-  Value isNegative =
-      create<arith::CmpIOp>(arith::CmpIPredicate::slt, given, zero);
-  Value pick =
-      emitSelect(*this, isNegative, create<arith::AddIOp>(given, limit), given);
+  Value pick = given;
+  if (auto gather = dyn_cast<GatherOp>(op); !gather || !gather.getFromFront()) {
+    Value isNegative =
+        create<arith::CmpIOp>(arith::CmpIPredicate::slt, given, zero);
+    pick = emitSelect(*this, isNegative, create<arith::AddIOp>(given, limit),
+                      given);
+  }
   Value isBad = create<arith::CmpIOp>(arith::CmpIPredicate::uge, pick, limit);
   reportFault(op, isBad, given, extent, lanes);
 

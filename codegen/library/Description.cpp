@@ -259,7 +259,7 @@ json::Object describeLibrary(ArrayRef<Program> programs,
   for (auto [position, input] : llvm::enumerate(inputs))
     if (model.getArgAttr(position, channelsLastAttribute))
       (*input.getAsObject())["layout"] = "nhwc";
-  return json::Object{
+  json::Object library{
       {"inputs", std::move(inputs)},
       {"outputs", describeTensors(model, model.getResultTypes(), outputName)},
       {"dimensions", std::move(dimensions)},
@@ -269,6 +269,9 @@ json::Object describeLibrary(ArrayRef<Program> programs,
       {"memory",
        json::Object{{"arena_bytes", MemoryLayout(model).arenaBytes.typical()},
                     {"weight_bytes", weights.bytes}}}};
+  if (auto signature = model->getAttrOfType<StringAttr>(signatureAttribute))
+    library["signature"] = llvm::cantFail(json::parse(signature.getValue()));
+  return library;
 }
 
 std::string headerFor(func::FuncOp model, StringRef name) {

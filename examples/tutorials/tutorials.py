@@ -41,7 +41,13 @@ class Tutorial:
     """As a share of each output's largest element."""
     is_large: bool = False
     variant: str = ""
-    """channels_last, fp16, int8 (dynamic) or detector."""
+    """channels_last, fp16, int8 (dynamic), static int8 or detector."""
+    has_fixed_length: bool = False
+    """In a .pt2 file, as PyTorch exports a recurrent layer so."""
+
+    def is_capturable(self) -> bool:
+        """By `torch.export`, which takes neither eager quantisation nor torchvision's detectors."""
+        return self.variant not in ("int8", "static int8", "detector")
 
     def specs(self) -> list[tuple[str, list[str]]]:
         found = re.findall(r"(\w+)\[(.*?)\]", self.inputs)
@@ -78,19 +84,49 @@ class Tutorial:
                 nn.init.normal_(layer.bias, 0, 0.1)
         return network.eval()
 
-    def export(self, path: Path, exporter: str) -> Path:
+    def symbolic_axes(self) -> list[dict[int, str]]:
+        return [{i: n for i, n in enumerate(shape) if n in "NT"} for _, shape in self.specs()]
+
+    def dynamic_shapes(self) -> list[dict[int, Any]]:
+        dims = {name: torch.export.Dim(name, max=512) for name in "NT"}
+        return [{i: dims[n] for i, n in axes.items()} for axes in self.symbolic_axes()]
+
+    def module_and_example(self) -> tuple[Any, tuple[Any, ...]]:
         network, example = self.instance(), self.sample(EXAMPLE_SIZES)
         if self.variant == "fp16":
             network, example = network.half(), tuple(x.half() for x in example)
         if self.variant == "channels_last":
             network = network.to(memory_format=torch.channels_last)
             example = tuple(x.to(memory_format=torch.channels_last) for x in example)
+        return network, example
+
+    def save_program(self, path: Path) -> Path:
+        """As a .pt2 file."""
+        network, example = self.module_and_example()
+        shapes = self.dynamic_shapes()
+        if self.has_fixed_length:
+            shapes = [{i: dim for i, dim in axes.items() if dim.__name__ != "T"} for axes in shapes]
+        torch.export.save(torch.export.export(network, example, dynamic_shapes=shapes), path)
+        return path
+
+    def compile(self, route: str, folder: Path, **options: Any) -> Any:
+        """From the "module", or from a .pt2 "file"."""
+        if route == "file":
+            return kerf.compile(self.save_program(folder / "model.pt2"), **options)
+        network, example = self.module_and_example()
+        return kerf.compile(
+            network, example_inputs=example, dynamic_shapes=self.dynamic_shapes(), **options
+        )
+
+    def export(self, path: Path, exporter: str) -> Path:
+        """As an ONNX file."""
+        network, example = self.module_and_example()
         names = [f"x{i}" for i in range(len(example))]
-        axes = [{i: n for i, n in enumerate(shape) if n in "NT"} for _, shape in self.specs()]
-        options: dict[str, Any] = {"dynamic_axes": dict(zip(names, axes, strict=True))}
+        options: dict[str, Any] = {
+            "dynamic_axes": dict(zip(names, self.symbolic_axes(), strict=True))
+        }
         if exporter == "dynamo":
-            dims = {name: torch.export.Dim(name, max=512) for name in "NT"}
-            options = {"dynamic_shapes": [{i: dims[n] for i, n in a.items()} for a in axes]}
+            options = {"dynamic_shapes": self.dynamic_shapes()}
         is_dynamo = exporter == "dynamo"
         torch.onnx.export(
             network, example, path, input_names=names, dynamo=is_dynamo, verbose=False, **options
@@ -101,7 +137,9 @@ class Tutorial:
             quantize_dynamic(path, path, op_types_to_quantize=["MatMul"])
         return path
 
-    def errors(self, path: Path, model: kerf.Model, sizes: list[dict[str, int]]) -> Iterator[float]:
+    def errors(
+        self, path: Path | None, model: kerf.Model, sizes: list[dict[str, int]]
+    ) -> Iterator[float]:
         """The error at each of `sizes`. PyTorch cannot run what ONNX Runtime has quantised."""
         network = self.instance()
         for these in sizes:
@@ -153,7 +191,9 @@ SMALL_BERT = {
 }
 TUTORIALS = {
     "char_rnn_cls": Tutorial(small.NameClassifierCell, "f32[N,57] f32[N,128]"),
-    "char_rnn_cls_newer": Tutorial(small.NameClassifier, "f32[T,1,58]", TORCHSCRIPT),
+    "char_rnn_cls_newer": Tutorial(
+        small.NameClassifier, "f32[T,1,58]", TORCHSCRIPT, has_fixed_length=True
+    ),
     "char_rnn_gen": Tutorial(small.NameGenerator, "f32[N,18] f32[N,59] f32[N,128]"),
     "seq2seq_encoder": Tutorial(small.Encoder, STATE),
     "seq2seq_decoder": Tutorial(small.Decoder, STATE),
@@ -170,7 +210,9 @@ TUTORIALS = {
     "mnist_sagemaker": Tutorial(small.mnist_sagemaker, DIGITS),
     "toy_mlp": Tutorial(partial(small.mlp, 10, 10, 5), "f32[N,10]"),
     "rpc_policy": Tutorial(lambda: small.mlp(4, 128, 2).append(nn.Softmax(1)), "f32[N,4]"),
-    "rpc_lstm": Tutorial(small.LanguageModel, "below10[T,N] f32[4,N,3] f32[4,N,3]"),
+    "rpc_lstm": Tutorial(
+        small.LanguageModel, "below10[T,N] f32[4,N,3] f32[4,N,3]", has_fixed_length=True
+    ),
     "small_bert_int8": Tutorial(
         partial(large.Bert, **SMALL_BERT), SENTENCES, TORCHSCRIPT, 2e-2, variant="int8"
     ),
@@ -178,7 +220,7 @@ TUTORIALS = {
     "resnet18": Large(torchvision.models.resnet18, IMAGES),
     # One value that rounds the other way sets off others. ONNX Runtime too, when it evaluates the
     # graph as written, differs from PyTorch by 0.05 here.
-    "resnet18_int8": Large(large.resnet18_int8, IMAGES, TORCHSCRIPT, 0.1),
+    "resnet18_int8": Large(large.resnet18_int8, IMAGES, TORCHSCRIPT, 0.1, variant="static int8"),
     "resnet50": Large(large.resnet50, IMAGES),
     "resnet50_channels_last": Large(large.resnet50, "f32[2,3,128,128]", variant="channels_last"),
     "resnet50_fp16": Large(large.resnet50, "f32[N,3,128,128]", tolerance=2**-6, variant="fp16"),

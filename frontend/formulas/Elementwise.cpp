@@ -70,6 +70,16 @@ Tensor flooredMod(Tensor dividend, Tensor divisor) {
   return where(isNegative, -abs(rest), abs(rest));
 }
 
+Tensor flooredQuotient(Tensor dividend, Tensor divisor) {
+  // The remainder is exact, unlike the quotient of two reals.
+  Tensor rest = dividend % divisor, quotient = (dividend - rest) / divisor;
+  quotient = where(notEqual(rest, 0) & ((rest < 0) ^ (divisor < 0)),
+                   quotient - 1, quotient);
+  if (!quotient.elementType().isFloat())
+    return quotient;
+  return where(equal(divisor, 0), dividend / divisor, round(quotient));
+}
+
 Tensor elu(Tensor x, double alpha) {
   return where(x < 0, alpha * applyReal<math::ExpM1Op>(x), x);
 }

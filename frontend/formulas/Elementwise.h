@@ -10,6 +10,8 @@ namespace kerf {
 Tensor mixedPow(Tensor base, Tensor exponent);
 /// Python's `%`: the result takes the divisor's sign, even if it is zero.
 Tensor flooredMod(Tensor dividend, Tensor divisor);
+/// Python's `//`.
+Tensor flooredQuotient(Tensor dividend, Tensor divisor);
 inline Tensor signOf(Tensor x) { return where(x < 0, -1, where(x > 0, 1, x)); }
 
 inline Tensor relu(Tensor x) { return maximum(x, 0); }

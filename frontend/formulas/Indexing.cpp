@@ -19,11 +19,6 @@ SymInt resolve(const SymInt &bound, const SymInt &extent) {
   return fromFront(bound, extent);
 }
 
-/// The positions that a slice takes along one axis.
-struct Positions {
-  SymInt first, count;
-};
-
 /// `first` may be beyond the end, if there are none. The bounds are subtracted
 /// before they are clamped, so that `x[p:p+1]` is seen to have at most one.
 Positions forwards(const SymInt &start, const SymInt &end, const SymInt &step,
@@ -64,6 +59,14 @@ SymInt fromFront(const SymInt &position, const SymInt &extent) {
   if (provablyLess(position, 0))
     return position + extent;
   return simplifyByCases(position + extent * oneIfPositive(-position));
+}
+
+Positions positionsOfSlice(const SymInt &extent, const SymInt &start,
+                           const SymInt &end, const SymInt &step) {
+  auto [first, count] =
+      forwards(resolve(start, extent), resolve(end, extent),
+               step.isConstant() ? tame(step.constantTerm()) : step, extent);
+  return {simplifyByCases(first), simplifyByCases(count)};
 }
 
 Tensor sliceAxis(Tensor x, int64_t axis, SymInt start, SymInt end,

@@ -9,6 +9,13 @@ namespace kerf {
 
 SymInt fromFront(const SymInt &position, const SymInt &extent);
 
+/// The positions that a slice takes along one axis.
+struct Positions {
+  SymInt first, count;
+};
+/// Those of `start:end:step`, where the step is positive.
+Positions positionsOfSlice(const SymInt &extent, const SymInt &start,
+                           const SymInt &end, const SymInt &step);
 /// Python's `x[start:end:step]` along `axis`.
 Tensor sliceAxis(Tensor x, int64_t axis, SymInt start, SymInt end, SymInt step);
 /// Parts whose `lengths` add up to the extent of `axis`.

@@ -1,6 +1,80 @@
 #include "frontend/formulas/Pools.h"
 
+#include "frontend/formulas/Functions.h"
+
 namespace kerf {
+namespace {
+
+/// The windows of an adaptive pool, each filled up to the size of the largest.
+/// Tensors here are [batch, channels, windows..., taps...].
+class AdaptiveWindows {
+public:
+  AdaptiveWindows(Tensor x, ArrayRef<SymInt> extents)
+      : x(x), image(x.shape().drop_front(2)), extents(extents) {
+    for (auto [from, to] : llvm::zip(image, extents)) {
+      x.graph().require(Relation::Ordered, 1, from, "the image");
+      taps.push_back(mod(from, to) == 0 ? floorDiv(from, to)
+                                        : min(ceilDiv(from, to) + 1, from));
+    }
+  }
+
+  /// The plain window that does the same, if there is one.
+  std::optional<Window> asPlain() const {
+    Axes sizes;
+    for (auto [from, to, count] : llvm::zip(image, extents, taps)) {
+      if (!count.isConstant() || from != to * count)
+        return std::nullopt;
+      sizes.push_back(count.constantTerm());
+    }
+    return Window{sizes, sizes, Axes(sizes.size(), 1), Shape(sizes.size()),
+                  Shape(sizes.size())};
+  }
+
+  Axes tapAxes() const {
+    return axisRange(x.rank(), x.rank() + std::ssize(taps));
+  }
+
+  /// A tap beyond its window repeats the window's last.
+  Tensor values() const {
+    return view(
+        x, join(x.shape().take_front(2), extents, taps), [&](const Index &i) {
+          return join(i[0], i[1], pixelUnder(ArrayRef(i).drop_front(2)));
+        });
+  }
+  Tensor positions() const {
+    return x.graph().iota(join(extents, taps), [&](const Index &i) {
+      return linearize(pixelUnder(i), image);
+    });
+  }
+  Tensor isWithin() const {
+    return x.graph().iota(join(extents, taps), [&](const Index &i) {
+      SymInt room = 1;
+      for (size_t axis = 0; axis < taps.size(); ++axis)
+        room = min(room, end(axis, i) - start(axis, i) - i[taps.size() + axis]);
+      return room;
+    }) > 0;
+  }
+
+private:
+  SymInt start(size_t axis, ArrayRef<SymInt> i) const {
+    return floorDiv(i[axis] * image[axis], extents[axis]);
+  }
+  SymInt end(size_t axis, ArrayRef<SymInt> i) const {
+    return ceilDiv((i[axis] + 1) * image[axis], extents[axis]);
+  }
+  Index pixelUnder(ArrayRef<SymInt> i) const {
+    Index pixel;
+    for (size_t axis = 0; axis < taps.size(); ++axis)
+      pixel.push_back(
+          min(start(axis, i) + i[taps.size() + axis], end(axis, i) - 1));
+    return pixel;
+  }
+
+  Tensor x;
+  Shape image, extents, taps;
+};
+
+} // namespace
 
 Window withCeilMode(Tensor x, Window window) {
 
@@ -68,6 +142,37 @@ Tensor averagePool(Tensor x, Window window, const Window *counted) {
     return channelsFirst(sum / double(llvm::product_of(window.taps)));
   Tensor ones = x.graph().fill(x.elementType(), join(1, image, 1), 1.0);
   return channelsFirst(sum / pool(Combiner::Sum, ones, window));
+}
+
+Tensor adaptiveAveragePool(Tensor x, ArrayRef<SymInt> extents) {
+  if (numElements(extents) == 1)
+    return mean(x, axesFrom(x, 2));
+  AdaptiveWindows windows(x, extents);
+  if (std::optional<Window> plain = windows.asPlain())
+    return llvm::product_of(plain->taps) == 1 ? x : averagePool(x, *plain);
+  Tensor isWithin = windows.isWithin(),
+         terms = where(isWithin, windows.values(), 0);
+  Axes taps = windows.tapAxes();
+  Tensor counts =
+      reduce(Combiner::Sum,
+             convert(unsqueeze(isWithin, {0, 1}), x.elementType()), taps);
+  return squeeze(reduce(Combiner::Sum, terms, taps) / counts, taps);
+}
+
+std::pair<Tensor, Tensor> adaptiveMaxPool(Tensor x, ArrayRef<SymInt> extents) {
+  AdaptiveWindows windows(x, extents);
+  if (std::optional<Window> plain = windows.asPlain();
+      plain && numElements(extents) != 1) {
+    Tensor largest = maxPool(x, *plain);
+    return {largest, positionsOfLargest(x, largest, *plain)};
+  }
+  Axes taps = windows.tapAxes();
+  Tensor values = windows.values(),
+         largest = reduce(Combiner::Max, values, taps);
+  Tensor positions = where(equal(values, largest) | isNaN(values),
+                           windows.positions(), INT32_MAX);
+  return {squeeze(largest, taps),
+          squeeze(reduce(Combiner::Min, positions, taps), taps)};
 }
 
 Tensor lpPool(Tensor x, double p, const std::optional<Window> &window) {

@@ -18,6 +18,12 @@ Tensor positionsOfLargest(Tensor x, Tensor largest, const Window &window);
 /// The divisor counts the padding of `counted` too, which is at most the
 /// window's.
 Tensor averagePool(Tensor x, Window window, const Window *counted = nullptr);
+/// Windows whose extents differ, which make an image of `extents` from any.
+/// Gives the averages.
+Tensor adaptiveAveragePool(Tensor x, ArrayRef<SymInt> extents);
+/// Gives the largest elements, and the position in its image of each.
+std::pair<Tensor, Tensor> adaptiveMaxPool(Tensor x, ArrayRef<SymInt> extents);
+
 /// With no window, of the whole image.
 Tensor lpPool(Tensor x, double p, const std::optional<Window> &window);
 

@@ -3,16 +3,21 @@
 namespace kerf {
 namespace {
 
-Tensor gate(const RecurrentCell &cell, Tensor all, int64_t first,
-            int64_t count = 1) {
-  SymInt width = cell.recurrentWeights.extent(0);
+Tensor gates(const RecurrentCell &cell, Tensor all, int64_t first,
+             int64_t count) {
+  SymInt width =
+      floorDiv(cell.recurrentWeights.extent(1), gateCount(cell.kind));
   return slice(all, -1, first * width, count * width);
+}
+
+Tensor gate(const RecurrentCell &cell, Tensor all, int64_t which) {
+  return gates(cell, all, cell.gatePositions[which], 1);
 }
 
 Tensor recur(const RecurrentCell &cell, Tensor h, int64_t first,
              int64_t count) {
-  return matmul(h, gate(cell, cell.recurrentWeights, first, count)) +
-         gate(cell, cell.recurrentBias, first, count);
+  return matmul(h, gates(cell, cell.recurrentWeights, first, count)) +
+         gates(cell, cell.recurrentBias, first, count);
 }
 
 // Each goes from the inputs' product at one step, and the state, to the next
@@ -49,7 +54,14 @@ Tensors stepLstm(const RecurrentCell &cell, Tensor x, const Tensors &state) {
   Tensor forget = cell.couplesGates ? 1 - input : open(Forget, state[1]);
   Tensor memory = forget * state[1] +
                   input * cell.activations[1](gate(cell, sums, Candidate));
-  return {open(Output, memory) * cell.activations[2](memory), memory};
+  Tensor h = open(Output, memory) * cell.activations[2](memory);
+  return {cell.projection ? matmul(h, cell.projection) : h, memory};
+}
+
+Tensors advance(const RecurrentCell &cell, Tensor x, const Tensors &state) {
+  return cell.kind == CellKind::Lstm  ? stepLstm(cell, x, state)
+         : cell.kind == CellKind::Gru ? stepGru(cell, x, state)
+                                      : stepPlain(cell, x, state);
 }
 
 } // namespace
@@ -60,12 +72,13 @@ int64_t gateCount(CellKind kind) {
 
 int64_t stateCount(CellKind kind) { return kind == CellKind::Lstm ? 2 : 1; }
 
+Tensors stepCell(const RecurrentCell &cell, Tensor x, const Tensors &state) {
+  return advance(cell, matmul(x, cell.inputWeights) + cell.inputBias, state);
+}
+
 Tensors runCell(const RecurrentCell &cell, Tensor x, const Tensors &initial,
                 Tensor lengths, bool isBackward) {
   GraphBuilder &graph = x.graph();
-  auto advance = cell.kind == CellKind::Lstm  ? stepLstm
-                 : cell.kind == CellKind::Gru ? stepGru
-                                              : stepPlain;
   // The products of the inputs do not depend on the state, so they are one
   // matmul before the loop.
   Tensor products = matmul(x, cell.inputWeights) + cell.inputBias;

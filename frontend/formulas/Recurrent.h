@@ -32,7 +32,14 @@ struct RecurrentCell {
   /// What an LSTM's first three gates take from its memory: optional, or [3 *
   /// width].
   Tensor peepholes;
+  /// Where each gate that its kind lists is in the weights.
+  std::array<int64_t, 4> gatePositions{0, 1, 2, 3};
+  /// Optional, [width, outputs]: what makes an LSTM's output narrower.
+  Tensor projection;
 };
+
+/// The state after one step on `x`, which is [batch, inputs].
+Tensors stepCell(const RecurrentCell &cell, Tensor x, const Tensors &state);
 
 /// Runs `cell` over `x`, which is [time, batch, inputs]. Gives the last state,
 /// and then the output of each step. Past its own length, if there are

@@ -10,6 +10,18 @@ Tensor logSumExp(Tensor x, ArrayRef<int64_t> axes) {
   return log(reduce(Combiner::Sum, exp(x - shift), axes)) + shift;
 }
 
+Tensor vectorNorm(Tensor x, double order, ArrayRef<int64_t> axes) {
+  if (std::isinf(order))
+    return order > 0 ? maximum(reduce(Combiner::Max, abs(x), axes), 0)
+                     : reduce(Combiner::Min, abs(x), axes);
+  if (order == 0)
+    return reduce(Combiner::Sum, convert(notEqual(x, 0), x.elementType()),
+                  axes);
+  if (order == 2)
+    return sqrt(reduce(Combiner::Sum, x * x, axes));
+  return pow(reduce(Combiner::Sum, pow(abs(x), order), axes), 1 / order);
+}
+
 Tensor positionOfExtreme(Tensor x, int64_t axis, Combiner extreme, bool last) {
   GraphBuilder &graph = x.graph();
   axis = x.axis(axis);

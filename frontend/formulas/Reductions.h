@@ -7,6 +7,8 @@
 namespace kerf {
 
 Tensor logSumExp(Tensor x, ArrayRef<int64_t> axes);
+/// Order 0 counts what is not zero, and the infinite ones take an extreme.
+Tensor vectorNorm(Tensor x, double order, ArrayRef<int64_t> axes);
 /// The first or the last position of the extreme value. NaN is extreme.
 Tensor positionOfExtreme(Tensor x, int64_t axis, Combiner extreme, bool last);
 

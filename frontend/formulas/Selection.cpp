@@ -27,20 +27,24 @@ Tensor nonZero(Tensor x) {
 /// Works on rows, which it sorts by each column in turn, from the last.
 UniqueSlices uniqueAlong(Tensor x, int64_t axis, bool isSorted) {
   GraphBuilder &graph = x.graph();
-  constexpr int64_t maxColumns = 64;
   axis = x.axis(axis);
-  SymInt count = x.extent(axis),
-         width = graph.failed() ? 0 : numElements(without(x.shape(), axis));
-  if (!width.isConstant() || width.constantTerm() > maxColumns)
-    return {graph.fail("along an axis, slices must have at most {} elements",
-                       maxColumns),
-            x, x, x};
+  if (graph.failed())
+    return {x, x, x, x};
+  SymInt count = x.extent(axis), width = numElements(without(x.shape(), axis));
   Tensor rows = reshape(moveAxis(x, axis, 0), {count, width}),
-         all = coordinates(graph, count, 0), order = all;
-  for (int64_t column = width.constantTerm(); column-- > 0;)
-    order = take(
-        order, argsort(take(pick(rows, 1, column), order, 0), 0, count, false),
-        0);
+         all = coordinates(graph, count, 0);
+  auto sortedBy = [&](Tensor order, const SymInt &column) {
+    return take(order,
+                argsort(take(pick(rows, 1, column), order, 0), 0, count, false),
+                0);
+  };
+  Tensor order =
+      width == 1
+          ? sortedBy(all, 0)
+          : loop(graph, width, all,
+                 [&](const SymInt &step, const Tensors &before) {
+                   return Iteration{{sortedBy(before[0], width - 1 - step)}};
+                 })[0];
 
   rows = take(rows, order, 0);
   Tensor differs = notEqual(rows, take(rows, maximum(all - 1, 0), 0));

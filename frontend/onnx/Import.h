@@ -7,9 +7,11 @@
 
 namespace kerf {
 
+std::vector<DeclaredTensor> declared(ArrayRef<onnx::ValueInfo> values);
+
 /// The operators that `nodes` need and Kerf lacks, each with its nodes.
-std::map<std::string, std::vector<std::string>>
-unsupportedAmong(const onnx::Model &model, ArrayRef<const onnx::Node *> nodes);
+UnsupportedOperators unsupportedAmong(const onnx::Model &model,
+                                      ArrayRef<const onnx::Node *> nodes);
 
 Expected<OwningOpRef<ModuleOp>> importModel(onnx::Model &model,
                                             const ImportOptions &options,

@@ -23,7 +23,7 @@ SmallVector<StringRef> namesReadBy(const onnx::Node &node);
 struct Session {
   onnx::Model &model;
   GraphBuilder &graph;
-  limits::Budget budget;
+  limits::Budget &budget;
   int64_t nodeCount = 0;
   /// Whether some size has had a long formula, and whether each such is to
   /// become a late dimension instead.

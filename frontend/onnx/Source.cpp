@@ -8,21 +8,6 @@
 namespace kerf {
 namespace {
 
-std::vector<DeclaredTensor> declared(ArrayRef<onnx::ValueInfo> values) {
-  std::vector<DeclaredTensor> tensors;
-  for (const onnx::ValueInfo &value : values) {
-    tensors.push_back({value.name.str(), onnx::dataTypeName(value.dataType)});
-    for (const onnx::Dimension &dimension :
-         value.shape.value_or(std::vector<onnx::Dimension>())) {
-      if (dimension.size >= 0)
-        tensors.back().shape.emplace_back(dimension.size);
-      else
-        tensors.back().shape.emplace_back(dimension.name.str());
-    }
-  }
-  return tensors;
-}
-
 class OnnxSource : public ModelSource {
 public:
   explicit OnnxSource(onnx::Model model) : model(std::move(model)) {}
@@ -39,8 +24,7 @@ public:
   std::vector<DeclaredTensor> outputs() const override {
     return declared(model.graph.outputs);
   }
-  std::map<std::string, std::vector<std::string>>
-  unsupportedOperators() const override {
+  UnsupportedOperators unsupportedOperators() const override {
     return unsupportedAmong(model, wholeOf(model).nodes);
   }
   Expected<OwningOpRef<ModuleOp>> import(const ImportOptions &options,

@@ -72,7 +72,7 @@ SymInt whenNotEmpty(const SymInt &value) {
 } // namespace
 
 bool GraphBuilder::mayStretch(const SymInt &extent, const SymInt &other) const {
-  if (other == 1 || includes(extent, other) ||
+  if (isAllRigid || other == 1 || includes(extent, other) ||
       provablyFails(Relation::Equal, extent, 1) ||
       provablyEqual(extent, other) ||
       llvm::is_contained(rigid, std::pair(extent, other)))

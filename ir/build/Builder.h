@@ -93,6 +93,8 @@ public:
   bool mayStretch(const SymInt &extent, const SymInt &other) const;
   /// Pairs of extents for which it may not, as is known from elsewhere.
   SmallVector<std::pair<SymInt, SymInt>> rigid;
+  /// Whether none may, as the model has settled what it broadcasts.
+  bool isAllRigid = false;
 
   /// A dimension that is new, and that something must define.
   SymInt lateDimension(DimensionRange range);
@@ -129,9 +131,13 @@ Tensor pad(Tensor source, ArrayRef<SymInt> before, ArrayRef<SymInt> after,
 /// Surrounds `x` with a scalar that need not be constant.
 Tensor padWith(Tensor x, ArrayRef<SymInt> before, ArrayRef<SymInt> after,
                Tensor value);
+/// What an index below zero means.
+enum class Negatives : uint8_t { FromEnd, Refused };
 /// Replaces `axis` by the axes of `indices`, as numpy.take does.
-Tensor take(Tensor source, Tensor indices, int64_t axis);
-Tensor takeAlongAxis(Tensor source, Tensor indices, int64_t axis);
+Tensor take(Tensor source, Tensor indices, int64_t axis,
+            Negatives negatives = Negatives::FromEnd);
+Tensor takeAlongAxis(Tensor source, Tensor indices, int64_t axis,
+                     Negatives negatives = Negatives::FromEnd);
 
 /// `x` from its last element to its first.
 Tensor reverse(Tensor x, int64_t axis);

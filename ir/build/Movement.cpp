@@ -128,14 +128,14 @@ Tensor coordinates(GraphBuilder &graph, ArrayRef<SymInt> shape, int64_t axis,
 }
 
 static Tensor gather(Tensor source, Tensor indices, int64_t axis,
-                     ArrayRef<SymInt> map) {
+                     ArrayRef<SymInt> map, Negatives negatives) {
   GraphBuilder &graph = source.graph();
   if (!indices.elementType().isInteger())
     return graph.fail("indices are {}, but must be integers",
                       dtypeName(indices.elementType()));
-  return graph.infer<GatherOp>(source.value(),
-                               convert(indices, graph.ops.getI64Type()).value(),
-                               makeMap(map), axis);
+  return graph.infer<GatherOp>(
+      source.value(), convert(indices, graph.ops.getI64Type()).value(),
+      makeMap(map), axis, negatives == Negatives::Refused);
 }
 
 Tensor padWith(Tensor x, ArrayRef<SymInt> before, ArrayRef<SymInt> after,
@@ -149,7 +149,7 @@ Tensor padWith(Tensor x, ArrayRef<SymInt> before, ArrayRef<SymInt> after,
                value);
 }
 
-Tensor take(Tensor source, Tensor indices, int64_t axis) {
+Tensor take(Tensor source, Tensor indices, int64_t axis, Negatives negatives) {
   axis = source.axis(axis);
   if (source.graph().failed())
     return source;
@@ -159,17 +159,19 @@ Tensor take(Tensor source, Tensor indices, int64_t axis) {
   Tensor spread = view(indices, shape, [&](const Index &index) {
     return select(index, picked);
   });
-  return gather(source, spread, axis, without(coordinatesOf(shape), picked));
+  return gather(source, spread, axis, without(coordinatesOf(shape), picked),
+                negatives);
 }
 
-Tensor takeAlongAxis(Tensor source, Tensor indices, int64_t axis) {
+Tensor takeAlongAxis(Tensor source, Tensor indices, int64_t axis,
+                     Negatives negatives) {
   axis = source.axis(axis);
   for (int64_t other = 0; other < source.rank(); ++other)
     if (other != axis)
       source.graph().require(Relation::Ordered, indices.extent(other),
                              source.extent(other), "the indices' shape");
   return gather(source, indices, axis,
-                without(coordinatesOf(indices.shape()), axis));
+                without(coordinatesOf(indices.shape()), axis), negatives);
 }
 
 } // namespace kerf

@@ -96,11 +96,12 @@ Literal stretch(const Literal &source, Literal result) {
 }
 
 Expected<Literal> gather(const Literal &source, const Literal &indices,
-                         ArrayRef<SymInt> map, int64_t axis, Literal result) {
+                         ArrayRef<SymInt> map, int64_t axis, bool isFromFront,
+                         Literal result) {
   int64_t extent = source.shape()[axis];
   std::vector<int64_t> picks = indices.values<int64_t>();
   for (int64_t &pick : picks)
-    KERF_CHECK(resolveIndex(pick, extent));
+    KERF_CHECK(resolveIndex(pick, extent, isFromFront));
   SymInt base = linearize(mergeAxes(map, {0}, axis), join(source.shape()));
   int64_t stride = blockAt(source).strides[axis], next = 0;
   collect(source, result, [&](ArrayRef<int64_t> index) {
@@ -163,8 +164,8 @@ void forEachIndex(ArrayRef<int64_t> shape,
   }
 }
 
-Error resolveIndex(int64_t &index, int64_t extent) {
-  if (index < -extent || index >= extent)
+Error resolveIndex(int64_t &index, int64_t extent, bool isFromFront) {
+  if (index < (isFromFront ? 0 : -extent) || index >= extent)
     return makeError("index {} is out of range for an axis of extent {}", index,
                      extent);
   index += index < 0 ? extent : 0;
@@ -256,7 +257,7 @@ Expected<Literal> Evaluator::apply(GraphOp op,
       })
       .Case([&](GatherOp op) {
         return gather(operands[0], operands[1], bindAll(op.getMap()),
-                      int64_t(op.getAxis()), {type, shape});
+                      int64_t(op.getAxis()), op.getFromFront(), {type, shape});
       })
       .Case([&](MapOp op) {
         return evaluateBody(*op.getBody(), operands, type, shape);

@@ -73,9 +73,9 @@ Expected<Literal> evaluateAnchor(Operation *op, ArrayRef<Literal> operands,
                                  ArrayRef<int64_t> shape,
                                  ArrayRef<int64_t> before);
 
-/// Counts a negative `index` from the end, and refuses one that is out of
-/// range.
-Error resolveIndex(int64_t &index, int64_t extent);
+/// Counts a negative `index` from the end, unless all count from the front.
+/// Refuses one that is out of range.
+Error resolveIndex(int64_t &index, int64_t extent, bool isFromFront = false);
 
 /// Calls `body` with each index of `shape`, in row-major order.
 void forEachIndex(ArrayRef<int64_t> shape,

@@ -3,11 +3,12 @@
 import os
 import sys
 import tempfile
+import warnings
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack, overload
 
 from kerf._model import Model
 from kerf._options import Options, PathLike, to_native
@@ -15,6 +16,7 @@ from kerf._runtime import Error
 
 if TYPE_CHECKING:
     from kerf import _native
+    from kerf._torch.module import Call
 
 PROGRAMS = Path(__file__).parent / "bin"
 
@@ -26,7 +28,7 @@ def _path(file: PathLike, wanted: str = "the path of a file") -> str:
 
 
 @contextmanager
-def _scratch_folder() -> Iterator[Path]:
+def scratch_folder() -> Iterator[Path]:
     """Python removes it as it exits, even under a daemon thread. That thread then ends quietly."""
     folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
     # At exit the newest finalizer runs first, so this one dies just before the folder goes.
@@ -40,31 +42,39 @@ def _scratch_folder() -> Iterator[Path]:
             raise
 
 
+class Prepared(NamedTuple):
+    path: str
+    options: "_native.Options"
+    call: "Call | None"
+    """Of a model from PyTorch."""
+
+
 @contextmanager
 def prepared(
     model: Any, options: Options, example_inputs: Any = None, dynamic_shapes: Any = None
-) -> Iterator[tuple[str, "_native.Options"]]:
+) -> Iterator[Prepared]:
     """A file for the compiler to read, and its options."""
     torch, onnx = sys.modules.get("torch"), sys.modules.get("onnx")
+    is_module, call = torch and isinstance(model, torch.nn.Module), None
+    if not is_module and (example_inputs is not None or dynamic_shapes is not None):
+        raise Error("example_inputs and dynamic_shapes are for a PyTorch module")
     with ExitStack() as stack:
         native = stack.enter_context(to_native(options))
-        if torch and isinstance(model, torch.nn.Module):
-            from kerf._export import export
+        if is_module or (torch and isinstance(model, torch.export.ExportedProgram)):
+            from kerf._torch.export import export
 
-            file = stack.enter_context(_scratch_folder()) / f"{type(model).__name__}.onnx"
-            layouts = export(model, example_inputs, dynamic_shapes, file)
+            folder = stack.enter_context(scratch_folder())
+            model, layouts, call = export(model, example_inputs, dynamic_shapes, folder)
             native.input_layouts = layouts | native.input_layouts
-            model = file
-        elif example_inputs is not None or dynamic_shapes is not None:
-            raise Error("example_inputs and dynamic_shapes are for a PyTorch module")
         elif onnx and isinstance(model, onnx.ModelProto):
             from kerf._proto import save
 
-            file = stack.enter_context(_scratch_folder()) / "model.onnx"
+            file = stack.enter_context(scratch_folder()) / "model.onnx"
             save(model, file)
             model = file
         try:
-            yield _path(model, "the path of an ONNX file, a ModelProto or a PyTorch module"), native
+            wanted = "the path of an ONNX file or a .pt2, a ModelProto, a PyTorch module or an ExportedProgram"
+            yield Prepared(_path(model, wanted), native, call)
         except MemoryError as lack:
             raise Error("out of memory; a tensor is too large for this machine") from lack
 
@@ -98,8 +108,8 @@ def compile(
     """Compiles a model, with the tuning database's schedules where it has them.
 
     Args:
-        model: The path of an ONNX file, an `onnx.ModelProto`, or a PyTorch module, which is
-            compiled for inference.
+        model: The path of an ONNX file or a .pt2 file, an `onnx.ModelProto`, a
+            `torch.export.ExportedProgram`, or a PyTorch module, which is compiled for inference.
         output: A library to write, beside its C header. It is static if it ends in ".a".
         example_inputs: For a module: a tuple of its arguments, or a dict of them by name.
         dynamic_shapes: For a module: the axes that stay symbolic, as `torch.export` takes them.
@@ -112,13 +122,29 @@ def compile(
     from kerf import _native
 
     with (
-        prepared(model, options, example_inputs, dynamic_shapes) as (path, native),
-        _scratch_folder() as folder,
+        prepared(model, options, example_inputs, dynamic_shapes) as (path, native, call),
+        scratch_folder() as folder,
     ):
         # The name becomes a SONAME in this process, so it is none that a user's library would have.
         library = _path(folder / "kerf-temporary.so" if output is None else output)
         runs_here = _native.compile(path, native, library) and not library.endswith(".a")
-        return load(library, native.threads) if runs_here or output is None else None
+        if not runs_here and output is not None:
+            return None
+        loaded = load(library, native.threads)
+        for name in loaded.description.get("signature", {}).get("changed_inputs", ()):
+            warnings.warn(
+                f"the module changes its input '{name}', but its library does not", stacklevel=2
+            )
+        loaded._call = call
+        return loaded
+
+
+def write_library(model: Path, library: Path, options: Options) -> None:
+    """Compiles a file, and loads nothing."""
+    from kerf import _native
+
+    with prepared(model, options) as (path, native, _):
+        _native.compile(path, native, os.fspath(library))
 
 
 def load(library: PathLike, threads: int | None = None) -> Model:

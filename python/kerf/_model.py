@@ -5,13 +5,17 @@ import json
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from kerf import _runtime
 from kerf._arrays import Array, dtype_named, is_torch, to_numpy, to_torch
+from kerf._outputs import Outputs, former_names_in
 from kerf._runtime import Error
+
+if TYPE_CHECKING:
+    from kerf._torch.module import Call
 
 
 @dataclass(frozen=True)
@@ -94,9 +98,21 @@ class Model:
         )
         self._input_names = tuple(info.name for info in self.inputs)
         self._output_names = tuple(info.name for info in self.outputs)
+        self._former_names = former_names_in(self.description)
+        self._call: Call | None = None
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Runs the model on inputs by name, and returns its outputs by name."""
+        outputs = self._run_by_name(inputs)
+        return Outputs(outputs, self._former_names) if self._former_names else outputs
+
+    def as_module(self) -> Any:
+        """A `torch.nn.Module` that takes and gives what the module that was compiled does."""
+        from kerf._torch.module import CompiledModule
+
+        return CompiledModule(self, self._call)
+
+    def _run_by_name(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         if self._is_plain:
             named = self._library.run_by_name(inputs, self._input_names, self._output_names)
             if named is not None:

@@ -45,15 +45,19 @@ def _names(given: Iterable[str] | None) -> list[str]:
     return [given] if isinstance(given, str) else list(given or ())
 
 
+def check_names(given: Iterable[str], also: Iterable[str] = ()) -> None:
+    known = [*Options.__annotations__, *also]
+    if unknown := set(given) - set(known):
+        near = difflib.get_close_matches(min(unknown), known, 1)
+        advice = f"did you mean '{near[0]}'?" if near else f"wanted {', '.join(known)}"
+        raise Error(f"there is no option '{min(unknown)}'; {advice}")
+
+
 @contextmanager
 def to_native(given: Options) -> Iterator["_native.Options"]:
     from kerf import _native
 
-    if unknown := given.keys() - Options.__annotations__.keys():
-        known = list(Options.__annotations__)
-        near = difflib.get_close_matches(min(unknown), known, 1)
-        advice = f"did you mean '{near[0]}'?" if near else f"wanted {', '.join(known)}"
-        raise Error(f"there is no option '{min(unknown)}'; {advice}")
+    check_names(given)
     options = _native.Options()
     options.target = given.get("target", options.target)
     options.arch = given.get("arch", options.arch)

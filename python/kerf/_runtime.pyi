@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any
 
 import numpy.typing as npt
@@ -10,6 +11,12 @@ class Library:
     def contents(self) -> bytes: ...
     def check_input_names(self, names: list[str], /) -> None: ...
     def run(self, inputs: tuple[object, ...], /) -> tuple[npt.NDArray[Any], ...] | None: ...
+    def run_at(
+        self,
+        inputs: list[tuple[int, int, tuple[int, ...]]],
+        allocate: Callable[[int, list[int]], int],
+        /,
+    ) -> None: ...
     def run_by_name(
         self, inputs: object, input_names: tuple[str, ...], output_names: tuple[str, ...], /
     ) -> dict[str, npt.NDArray[Any]] | None: ...

@@ -97,7 +97,7 @@ def tune(
     tuning.runner = runner or shlex.quote(str(PROGRAMS / "kerf-runner"))
     with (
         _logger(tensorboard) as log,
-        prepared(model, options, example_inputs, dynamic_shapes) as (path, native),
+        prepared(model, options, example_inputs, dynamic_shapes) as (path, native, _),
     ):
 
         def hear(report: "_native.TuningReport") -> None:
@@ -124,5 +124,5 @@ def kernel_ids(model: Any, **options: Unpack[Options]) -> list[str]:
     """A name for each kernel of the model. Kernels that share one share their tuning."""
     from kerf import _native
 
-    with prepared(model, options) as (path, native):
+    with prepared(model, options) as (path, native, _):
         return _native.kernel_ids(path, native)

@@ -86,7 +86,7 @@ def _read_tensor(path: str) -> Array:
 
 
 def _pack(model: Path, options: Options) -> _Payload:
-    with prepared(model, options) as (path, native):
+    with prepared(model, options) as (path, native, _):
         names = [model.name, *_native.data_files(path, native)]
         return _Payload(
             {name: np.fromfile(model.parent / name, np.uint8) for name in names},

@@ -18,3 +18,15 @@ def simulator():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LD_LIBRARY_PATH", str(folder), prepend=":")
         yield ctypes.CDLL(folder / "libcuda.so.1")
+
+
+@pytest.fixture
+def own_torch_cache(tmp_path, monkeypatch):
+    """`torch.compile` starts from nothing. Gives the folder of its libraries."""
+    import torch
+
+    from kerf import torch_backend
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    torch.compiler.reset()
+    return torch_backend.cache_folder()

@@ -1,9 +1,11 @@
-"""Each model of examples/tutorials, from each exporter that can write it, against PyTorch.
+"""Each model of examples/tutorials, from each exporter that can write it and from PyTorch itself, against PyTorch.
 
 KERF_SLOW=1 adds the second exporter of the large ones, and runs them in the simulator.
 """
 
 import functools
+import itertools
+import json
 import os
 
 import numpy as np
@@ -13,7 +15,8 @@ import torch
 
 import kerf
 import networks_large
-from tutorials import TUTORIALS, Detector
+from support import kerf_command
+from tutorials import EXAMPLE_SIZES, TUTORIALS, Detector
 
 slow = pytest.mark.skipif(not os.environ.get("KERF_SLOW"), reason="takes minutes; set KERF_SLOW=1")
 
@@ -41,6 +44,27 @@ def test_matches(exported, name, exporter, target, simulator):
     assert max(tutorial.errors(path, model, sizes)) <= tutorial.tolerance
     if "int8" in name and tutorial.is_large:
         assert model.description["memory"]["weight_bytes"] < 1.1 * path.stat().st_size
+
+
+def pytorch_cases():
+    for name, tutorial in TUTORIALS.items():
+        for route, target in itertools.product(["module", "file"], ["cpu", "cuda"]):
+            is_slow = tutorial.is_large and (route, target) != ("file", "cpu")
+            if tutorial.is_capturable():
+                yield pytest.param(name, route, target, marks=[slow] * is_slow)
+
+
+@pytest.mark.parametrize("name, route, target", list(pytorch_cases()))
+def test_matches_without_onnx(exported, name, route, target, simulator, tmp_path):
+    tutorial = TUTORIALS[name]
+    model = tutorial.compile(route, tmp_path, target=target)
+    sizes = tutorial.all_sizes()[: 1 if target == "cuda" and tutorial.is_large else None]
+    if route == "file" and tutorial.has_fixed_length:
+        sizes = [these | {"T": EXAMPLE_SIZES["T"]} for these in sizes]
+    assert max(tutorial.errors(None, model, sizes)) <= tutorial.tolerance
+    if (route, target) == ("file", "cpu"):
+        by_onnx = kerf_command("inspect", exported(name, "torchscript"), "--json")
+        assert len(model.description["kernels"]) <= len(json.loads(by_onnx.stdout)["kernels"])
 
 
 def test_a_detector_may_find_nothing(tmp_path):

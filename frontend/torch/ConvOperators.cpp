@@ -1,0 +1,104 @@
+// Convolution, and the windows of an image as columns.
+
+#include "frontend/formulas/Conv.h"
+#include "frontend/formulas/Scatter.h"
+#include "frontend/torch/Operators.h"
+
+namespace kerf::torch {
+namespace {
+
+/// A filter that is larger by an even number has the extra padding after.
+void padToSame(Window &window, ArrayRef<SymInt> spans) {
+  for (auto [span, before, after] :
+       llvm::zip(spans, window.before, window.after)) {
+    before = floorDiv(span - 1, 2);
+    after = span - 1 - before;
+  }
+}
+
+Tensor importConv(Node &n, bool isTransposed) {
+  n.ignore({"benchmark", "deterministic", "cudnn_enabled", "allow_tf32"});
+  Tensor filter = n.factor("weight"), x = withRank(n.factor(0), filter.rank());
+  int64_t groups = n.integer("groups", 1);
+  if (filter.rank() < 3 || groups < 1 || groups > maxLateSize ||
+      !n.type().isFloat())
+    return n.graph.fail("the filter {} and its {} groups are not supported",
+                        toString(filter.type()), groups);
+  Axes taps;
+  for (const SymInt &extent : filter.shape().drop_front(2)) {
+    n.graph.require(Relation::Ordered, 1, extent, "the filter");
+    taps.push_back(extent.constant().value_or(1));
+  }
+  Window window = readWindow(n, taps, 1);
+  if (n.item("padding").text &&
+      n.choice("padding", {"valid", "same"}) == "same")
+    padToSame(window, spansOf(filter, window));
+  n.ignore({"output_padding"}); // The declared shape has it.
+  Shape shape = n.shape();
+  if (n.graph.failed() || shape.size() < taps.size())
+    return x;
+  Tensor y = isTransposed
+                 ? convolveTransposed(x, filter, groups, window,
+                                      ArrayRef(shape).take_back(taps.size()))
+                 : convolve(x, filter, groups, window);
+  return addBias(y, n.has("bias") ? n.factor("bias") : Tensor());
+}
+
+Tensor importColumns(Node &n) {
+  Tensor x = withRank(n.tensor(0), 4);
+  Window window = readWindow(n, n.perAxis("kernel_size", 2), 1);
+  if (n.graph.failed())
+    return x;
+  Shape blocks = window.outputShape(x.shape().drop_front(2));
+  for (const SymInt &count : blocks)
+    n.graph.require(Relation::Ordered, 1, count, "the window");
+  x = pad(x, join(0, 0, window.before), join(0, 0, window.after),
+          scalarAttribute(x.elementType(), 0));
+  window.before = Shape(2);
+  Tensor columns = view(
+      x, join(x.extent(0), x.extent(1), window.tapShape(), blocks),
+      [&](const Index &i) {
+        return join(i[0], i[1], window.inputIndex({i[4], i[5]}, {i[2], i[3]}));
+      });
+  return reshape(columns,
+                 {x.extent(0), x.extent(1) * numElements(window.tapShape()),
+                  numElements(blocks)});
+}
+
+Tensor importFold(Node &n) {
+  Tensor columns = withRank(n[0], 3);
+  Window window = readWindow(n, n.perAxis("kernel_size", 2), 1);
+  Shape image = n.sizes("output_size");
+  if (image.size() != 2)
+    n.graph.fail("an image has two sizes");
+  return n.graph.failed() ? columns : foldWindows(columns, image, window);
+}
+
+} // namespace
+
+Window readWindow(Node &n, ArrayRef<int64_t> taps,
+                  ArrayRef<int64_t> defaultStrides) {
+  size_t rank = taps.size();
+  Shape padding = n.item("padding").text ? Shape(rank)
+                                         : join(n.perAxis("padding", rank, 0));
+  Window window{Axes(taps), n.perAxis("stride", rank, defaultStrides),
+                n.perAxis("dilation", rank, 1), padding, padding};
+  for (const Axes *values : {&window.taps, &window.strides, &window.dilations})
+    if (llvm::is_contained(*values, 0))
+      n.graph.fail("a window's size, stride and dilation must be positive");
+  if (Error error = checkExtents(window.tapShape()))
+    n.graph.fail("the window's {}", llvm::toString(std::move(error)));
+  return window;
+}
+
+void addConvOperators(OperatorTables &tables) {
+  OperatorTable &table = tables.fresh;
+  table.add("conv1d conv2d conv3d convolution _convolution",
+            [](Node &n) { return importConv(n, n.flag("transposed")); });
+  table.add("conv_transpose1d conv_transpose2d conv_transpose3d",
+            [](Node &n) { return importConv(n, true); });
+  table.add("im2col", importColumns);
+  table.add("col2im", importFold);
+}
+
+} // namespace kerf::torch

@@ -1,0 +1,1 @@
+"""The way from PyTorch to the compiler, which reads only .pt2 files."""

@@ -1,0 +1,229 @@
+"""Runs PyTorch's own operator tests (OpInfo) through `torch.compile(backend="kerf")`.
+
+python test/e2e/opinfo.py                    all samples of all entries, in f32 and int64
+python test/e2e/opinfo.py --samples 3 sort   three samples of one entry
+"""
+
+import argparse
+import functools
+import random
+import re
+import sys
+import warnings
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch.utils import _pytree as pytree
+
+from kerf.torch_backend import FallbackWarning
+
+DTYPES = {"f32": torch.float32, "int64": torch.int64}
+FALLBACKS_FILE = Path(__file__).with_name("torch_fallbacks.txt")
+# Their results hold whatever was in memory.
+UNINITIALISED = re.compile(r"(new_)?empty.*|resize_.*")
+# Among equal elements, PyTorch leaves open whose position these give.
+CHOOSES_AMONG_TIES = {"topk", "kthvalue", "mode", "sort", "argsort"}
+
+
+@functools.cache
+def entries():
+    from torch.testing._internal import common_methods_invocations as tests
+
+    # TorchDynamo cannot follow how they seed an operator. `run` seeds all of them.
+    tests.wrapper_set_seed = lambda function, *args, **kwargs: function(*args, **kwargs)
+    return {entry.full_name: entry for entry in tests.op_db}
+
+
+def cases():
+    return [
+        (name, kind)
+        for name, entry in entries().items()
+        for kind, dtype in DTYPES.items()
+        if entry.supports_dtype(dtype, "cpu")
+    ]
+
+
+def listed_fallbacks():
+    """From an entry's name to why PyTorch runs some of it. A heading is the reason for those below."""
+    reasons, reason = {}, None
+    for line in FALLBACKS_FILE.read_text().splitlines():
+        if line.startswith("["):
+            reason = line.strip("[]")
+        elif not line.startswith("#"):
+            reasons |= dict.fromkeys(line.split(), reason)
+    return reasons
+
+
+@dataclass(frozen=True)
+class Outcome:
+    verdict: str
+    """kerf, fallback, wrong, or uncompilable if `aot_eager` cannot do it either."""
+    detail: str = ""
+
+
+def run(function, sample, backend=None):
+    """Returns the results, and then the arguments as they are afterwards."""
+
+    def copy(x):
+        if x.layout != torch.strided or x.is_conj() or x.is_neg():
+            return x.clone()
+        storage = x.untyped_storage().clone()
+        return x.new_empty(0).set_(storage, x.storage_offset(), x.shape, x.stride())
+
+    args, kwargs = pytree.tree_map_only(
+        torch.Tensor, copy, ((sample.input, *sample.args), sample.kwargs)
+    )
+
+    def call(*args, **kwargs):
+        return function(*args, **kwargs)
+
+    if backend:
+        torch.compiler.reset()
+        call = torch.compile(call, backend=backend, fullgraph=True, dynamic=False)
+    torch.manual_seed(0)
+    with torch.no_grad():
+        results = call(*args, **kwargs)
+    return pytree.tree_leaves(results), [
+        x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)
+    ]
+
+
+def has_ties(sample):
+    return sample.input.unique().numel() < sample.input.numel() and not sample.kwargs.get("stable")
+
+
+def difference(name, sample, actual, expected):
+    """Empty if there is none."""
+    (results, arguments), (wanted, wanted_arguments) = actual, expected
+    if UNINITIALISED.fullmatch(name):
+        same = [(y.shape, y.dtype) for y in results] == [(y.shape, y.dtype) for y in wanted]
+        return "" if same else "the types differ"
+    if name in CHOOSES_AMONG_TIES and has_ties(sample):
+        axis = sample.kwargs.get("dim", (*sample.args[name in ("topk", "kthvalue") :], -1)[0])
+
+        def picked(positions):
+            has_axis = positions.dim() == sample.input.dim()
+            return sample.input.gather(axis, positions if has_axis else positions.unsqueeze(axis))
+
+        results, wanted = ([*side[:-1], picked(side[-1])] for side in (results, wanted))
+    try:
+        for got, right in zip([*results, *arguments], [*wanted, *wanted_arguments], strict=True):
+            # Sums cancel, so an error may also be a millionth of the largest element.
+            is_real = (
+                isinstance(right, torch.Tensor)
+                and right.is_floating_point()
+                and right.layout == torch.strided
+            )
+            largest = (
+                float(right.nan_to_num(0, 0, 0).abs().max()) if is_real and right.numel() else 0
+            )
+            is_narrow = is_real and right.element_size() == 2
+            limits = (
+                {"rtol": 2e-5, "atol": max(1e-5, 1e-6 * largest)}
+                if is_real and not is_narrow
+                else {}
+            )
+            torch.testing.assert_close(got, right, equal_nan=True, **limits)
+    except (AssertionError, TypeError, ValueError) as mismatch:
+        return " ".join(str(mismatch).split())
+    return ""
+
+
+def matches_in_double(name, sample, actual):
+    """Kerf works out some things, such as where a resized pixel lies, more exactly than PyTorch in f32."""
+    wide = sample.transform(
+        lambda x: x.double() if getattr(x, "dtype", None) == torch.float32 else x
+    )
+    try:
+        exact = run(entries()[name].op, wide)
+    except Exception:
+        return False
+    rounded = pytree.tree_map_only(
+        torch.Tensor, lambda y: y.float() if y.dtype == torch.float64 else y, exact
+    )
+    return not difference(name, sample, actual, rounded)
+
+
+def strides_of(results):
+    tensors = [
+        y
+        for y in results
+        if isinstance(y, torch.Tensor) and y.layout == torch.strided and y.numel()
+    ]
+    return [
+        [step for step, extent in zip(y.stride(), y.shape, strict=True) if extent > 1]
+        for y in tensors
+    ]
+
+
+def check_sample(name, sample):
+    function = entries()[name].op
+    try:
+        expected = run(function, sample)
+    except Exception as failure:
+        return Outcome("uncompilable", f"eager: {failure}")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", FallbackWarning)
+        try:
+            actual = run(function, sample, "kerf")
+            problem = difference(name, sample, actual, expected)
+            problem = "" if problem and matches_in_double(name, sample, actual) else problem
+        except Exception as failure:
+            actual, problem = None, f"{type(failure).__name__}: {failure}"
+    if problem or strides_of(actual[0]) != strides_of(expected[0]):
+        try:
+            traced = run(function, sample, "aot_eager")
+        except Exception as failure:
+            return Outcome("uncompilable", f"{type(failure).__name__}: {failure}")
+        if difference(name, sample, traced, expected):
+            return Outcome("uncompilable", "aot_eager is wrong")
+        if problem:
+            return Outcome("wrong", f"{problem} for {sample.summary()}")
+        if strides_of(actual[0]) != strides_of(traced[0]):
+            return Outcome(
+                "wrong",
+                f"strides {strides_of(actual[0])}, not {strides_of(expected[0])} for {sample.summary()}",
+            )
+    messages = [str(warning.message) for warning in caught if warning.category is FallbackWarning]
+    return Outcome("fallback", "; ".join(messages)) if messages else Outcome("kerf")
+
+
+def check(name, kind, count=None, seed=0):
+    """The worst outcome among the entry's samples, or among `count` of them."""
+    torch.manual_seed(seed)
+    samples = list(entries()[name].sample_inputs("cpu", DTYPES[kind]))
+    if count and count < len(samples):
+        samples = random.Random(seed).sample(samples, count)
+    outcomes = [check_sample(name, sample) for sample in samples] or [
+        Outcome("uncompilable", "no samples")
+    ]
+    return min(
+        outcomes,
+        key=lambda outcome: ["wrong", "fallback", "kerf", "uncompilable"].index(outcome.verdict),
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--samples", type=int, help="of each entry (default: all)")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--dtypes", nargs="+", choices=DTYPES, default=list(DTYPES))
+    options, listed, counts = parser.parse_args(), listed_fallbacks(), Counter()
+    for name, kind in cases():
+        if kind in options.dtypes and (name in options.names or not options.names):
+            outcome = check(name, kind, options.samples, options.seed)
+            is_unlisted = outcome.verdict == "fallback" and name not in listed
+            counts[kind, verdict := "unlisted" if is_unlisted else outcome.verdict] += 1
+            print(name, kind, verdict, " ".join(outcome.detail.split())[:400], flush=True)
+    for (kind, verdict), count in sorted(counts.items()):
+        print(f"{kind}: {count} {verdict}")
+    return any(verdict in ("wrong", "unlisted") for _, verdict in counts)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
