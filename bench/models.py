@@ -36,11 +36,24 @@ def tokens(batch: int = 1, length: int = 128) -> Tensors:
     return dict(zip(TOKEN_INPUTS, (ids, mask, random.integers(0, 2, ids.shape)), strict=True))
 
 
-def export_timm(name: str, path: Path) -> None:
+def timm_module(name: str) -> Any:
     import timm
+
+    return timm.create_model(f"hf-hub:{name}", pretrained=True).eval()
+
+
+def bert_module(name: str) -> Any:
+    import torch
+    import transformers
+
+    torch.manual_seed(0)  # The two-class head is not part of the checkpoint.
+    return transformers.AutoModelForSequenceClassification.from_pretrained(name).eval()
+
+
+def export_timm(name: str, path: Path) -> None:
     import torch
 
-    module = timm.create_model(f"hf-hub:{name}", pretrained=True).eval()
+    module = timm_module(name)
     example = (torch.from_numpy(images()["image"]),)
     torch.onnx.export(
         module, example, path, input_names=["image"], output_names=["logits"], verbose=False
@@ -49,10 +62,8 @@ def export_timm(name: str, path: Path) -> None:
 
 def export_bert(name: str, path: Path) -> None:
     import torch
-    import transformers
 
-    torch.manual_seed(0)  # The two-class head is not part of the checkpoint.
-    module = transformers.AutoModelForSequenceClassification.from_pretrained(name).eval()
+    module = bert_module(name)
     sizes = {0: torch.export.Dim("batch"), 1: torch.export.Dim("length", max=512)}
     torch.onnx.export(
         module,
@@ -77,6 +88,8 @@ class Model:
     name: str
     write: Callable[[Path], None]
     inputs: Callable[..., Tensors]
+    module: Callable[[], Any] | None = None
+    """Makes the PyTorch module that it is exported from. That takes the inputs in their order."""
 
     def path(self) -> Path:
         """The ONNX file. Its folder appears in the cache whole or not at all."""
@@ -91,12 +104,17 @@ class Model:
         return folder / "model.onnx"
 
 
+def _from_timm(name: str, source: str) -> Model:
+    return Model(name, partial(export_timm, source), images, partial(timm_module, source))
+
+
+BERT = "google-bert/bert-base-uncased"
 MODELS = {
     model.name: model
     for model in (
-        Model("resnet18", partial(export_timm, "timm/resnet18.a1_in1k"), images),
-        Model("resnet50", partial(export_timm, "timm/resnet50.a1_in1k"), images),
-        Model("bert_base", partial(export_bert, "google-bert/bert-base-uncased"), tokens),
+        _from_timm("resnet18", "timm/resnet18.a1_in1k"),
+        _from_timm("resnet50", "timm/resnet50.a1_in1k"),
+        Model("bert_base", partial(export_bert, BERT), tokens, partial(bert_module, BERT)),
         Model("minilm", partial(download_onnx, "Xenova/all-MiniLM-L6-v2"), tokens),
     )
 }

@@ -15,12 +15,11 @@ from models import Model
 
 
 def inductor(model: Model, threads: int) -> Engine:
-    import timm
     import torch
 
     torch.set_num_threads(threads)
-    module = timm.create_model(f"hf-hub:timm/{model.name}.a1_in1k", pretrained=True).eval()
-    compiled = torch.compile(module, options={"freezing": True})
+    assert model.module
+    compiled = torch.compile(model.module(), options={"freezing": True})
     [image] = map(torch.from_numpy, model.inputs().values())
 
     def run() -> list[object]:

@@ -39,7 +39,7 @@ def as_model(name: str, tutorial: Tutorial, length: int = 10) -> Model:
             f"x{i}": x.numpy() for i, x in enumerate(tutorial.sample({"N": batch, "T": length}))
         }
 
-    return Model(name, write, inputs)
+    return Model(name, write, inputs, tutorial.instance)
 
 
 def tutorial(name: str) -> Model:

@@ -60,7 +60,7 @@ class Tutorial:
                 return torch.randint(int(kind.removeprefix("below")), shape)
             if kind == "mask":
                 # The first token always shows. For a sentence with none, PyTorch's attention
-                # gives zeros, but the graph from its newer exporter gives the values' mean.
+                # gives zeros, but the graph from its newer ONNX exporter gives the values' mean.
                 return torch.randint(2, shape).index_fill(-1, torch.tensor(0), 1)
             return torch.rand(shape) if kind == "pixels" else torch.randn(shape)
 

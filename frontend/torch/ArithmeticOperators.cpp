@@ -19,7 +19,9 @@ Tensor scaled(Node &n, Tensor x, Key factor) {
 Tensor divisorOf(Node &n) {
   Tensor divisor = n[1];
   if (!divisor.elementType().isFloat())
-    n.check(notEqual(divisor, 0), "an integer divisor must not be zero");
+    n.check(notEqual(divisor, 0) |
+                equal(n.graph.sizes(numElements(n[0].shape()), {}), 0),
+            "an integer divisor must not be zero");
   return divisor;
 }
 

@@ -21,7 +21,7 @@ Tensor importConv(Node &n, bool isTransposed) {
   Tensor filter = n.factor("weight"), x = withRank(n.factor(0), filter.rank());
   int64_t groups = n.integer("groups", 1);
   if (filter.rank() < 3 || groups < 1 || groups > maxLateSize ||
-      !n.type().isFloat())
+      n.type().isInteger(1))
     return n.graph.fail("the filter {} and its {} groups are not supported",
                         toString(filter.type()), groups);
   Axes taps;

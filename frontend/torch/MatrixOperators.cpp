@@ -15,15 +15,15 @@ Tensor product(Node &n, Tensor a, Tensor b) {
   return convert(matmul(a, b), n.computeType());
 }
 
-/// `beta * self + alpha * products`. A beta of 0 hides even NaN.
+/// `beta * self + alpha * products`. A factor of 0 hides even NaN.
 Tensor addTo(Node &n, Tensor products) {
-  Tensor scaled = n.has("alpha") ? products * n["alpha"] : products,
-         self = n[0];
-  if (!n.has("beta"))
-    return scaled + self;
-  return n.item("beta").number.value_or(Number()).constant() == 0.0
-             ? scaled
-             : scaled + self * n["beta"];
+  auto scaled = [&](Tensor x, Key key) {
+    if (!n.has(key))
+      return x;
+    double known = n.item(key).number.value_or(Number()).constant().value_or(0);
+    return known != 0 ? x * n[key] : where(equal(n[key], 0), 0, x * n[key]);
+  };
+  return scaled(products, "alpha") + scaled(n[0], "beta");
 }
 
 Tensor importLinear(Node &n) {

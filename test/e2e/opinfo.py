@@ -17,9 +17,19 @@ from pathlib import Path
 import torch
 from torch.utils import _pytree as pytree
 
+import kerf
 from kerf.torch_backend import FallbackWarning
+from torch_cases import Function
 
 DTYPES = {"f32": torch.float32, "int64": torch.int64}
+MORE_DTYPES = {
+    "f64": torch.float64,
+    "bf16": torch.bfloat16,
+    "uint8": torch.uint8,
+    "bool": torch.bool,
+}
+# Each way into Kerf, and what shows whether PyTorch can go that way at all.
+ROUTES = {"kerf": "aot_eager", "symbolic kerf": "symbolic aot_eager", "module": "export"}
 FALLBACKS_FILE = Path(__file__).with_name("torch_fallbacks.txt")
 # Their results hold whatever was in memory.
 UNINITIALISED = re.compile(r"(new_)?empty.*|resize_.*")
@@ -36,12 +46,12 @@ def entries():
     return {entry.full_name: entry for entry in tests.op_db}
 
 
-def cases():
+def cases(kinds=tuple(DTYPES)):
     return [
         (name, kind)
         for name, entry in entries().items()
-        for kind, dtype in DTYPES.items()
-        if entry.supports_dtype(dtype, "cpu")
+        for kind in kinds
+        if entry.supports_dtype((DTYPES | MORE_DTYPES)[kind], "cpu")
     ]
 
 
@@ -59,11 +69,32 @@ def listed_fallbacks():
 @dataclass(frozen=True)
 class Outcome:
     verdict: str
-    """kerf, fallback, wrong, or uncompilable if `aot_eager` cannot do it either."""
+    """kerf, fallback, refused (as a module), wrong, or uncompilable if `aot_eager` cannot do it either."""
     detail: str = ""
 
 
-def run(function, sample, backend=None):
+def module_of(function, args, kwargs):
+    """A module that takes the tensors alone, and those."""
+    leaves, tree = pytree.tree_flatten((args, kwargs))
+    tensors = tuple(x for x in leaves if isinstance(x, torch.Tensor))
+
+    def call(*given):
+        each = iter(given)
+        args, kwargs = tree.unflatten(
+            [next(each) if isinstance(x, torch.Tensor) else x for x in leaves]
+        )
+        return tuple(pytree.tree_leaves(function(*args, **kwargs)))
+
+    return Function(call), tensors
+
+
+def run_exported(module, tensors, route):
+    if route == "export":
+        return torch.export.export(module, tensors).module()(*tensors)
+    return kerf.compile(module, example_inputs=tensors).as_module()(*tensors)
+
+
+def run(function, sample, route=None):
     """Returns the results, and then the arguments as they are afterwards."""
 
     def copy(x):
@@ -79,12 +110,15 @@ def run(function, sample, backend=None):
     def call(*args, **kwargs):
         return function(*args, **kwargs)
 
-    if backend:
+    is_exported = route in ("module", "export")
+    if route and not is_exported:
         torch.compiler.reset()
-        call = torch.compile(call, backend=backend, fullgraph=True, dynamic=False)
+        call = torch.compile(
+            call, backend=route.split()[-1], fullgraph=True, dynamic="symbolic" in route
+        )
     torch.manual_seed(0)
     with torch.no_grad():
-        results = call(*args, **kwargs)
+        results = run_exported(*module_of(function, args, kwargs), route) if is_exported else call(*args, **kwargs)
     return pytree.tree_leaves(results), [
         x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)
     ]
@@ -158,7 +192,7 @@ def strides_of(results):
     ]
 
 
-def check_sample(name, sample):
+def check_sample(name, sample, route):
     function = entries()[name].op
     try:
         expected = run(function, sample)
@@ -167,18 +201,20 @@ def check_sample(name, sample):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", FallbackWarning)
         try:
-            actual = run(function, sample, "kerf")
+            actual = run(function, sample, route)
             problem = difference(name, sample, actual, expected)
             problem = "" if problem and matches_in_double(name, sample, actual) else problem
+        except kerf.Error as refusal:
+            return Outcome("refused" if route == "module" else "wrong", str(refusal))
         except Exception as failure:
             actual, problem = None, f"{type(failure).__name__}: {failure}"
-    if problem or strides_of(actual[0]) != strides_of(expected[0]):
+    if problem or (route != "module" and strides_of(actual[0]) != strides_of(expected[0])):
         try:
-            traced = run(function, sample, "aot_eager")
+            traced = run(function, sample, ROUTES[route])
         except Exception as failure:
             return Outcome("uncompilable", f"{type(failure).__name__}: {failure}")
         if difference(name, sample, traced, expected):
-            return Outcome("uncompilable", "aot_eager is wrong")
+            return Outcome("uncompilable", f"{ROUTES[route]} is wrong")
         if problem:
             return Outcome("wrong", f"{problem} for {sample.summary()}")
         if strides_of(actual[0]) != strides_of(traced[0]):
@@ -190,18 +226,18 @@ def check_sample(name, sample):
     return Outcome("fallback", "; ".join(messages)) if messages else Outcome("kerf")
 
 
-def check(name, kind, count=None, seed=0):
+def check(name, kind, count=None, seed=0, route="kerf"):
     """The worst outcome among the entry's samples, or among `count` of them."""
     torch.manual_seed(seed)
-    samples = list(entries()[name].sample_inputs("cpu", DTYPES[kind]))
+    samples = list(entries()[name].sample_inputs("cpu", (DTYPES | MORE_DTYPES)[kind]))
     if count and count < len(samples):
         samples = random.Random(seed).sample(samples, count)
-    outcomes = [check_sample(name, sample) for sample in samples] or [
+    outcomes = [check_sample(name, sample, route) for sample in samples] or [
         Outcome("uncompilable", "no samples")
     ]
     return min(
         outcomes,
-        key=lambda outcome: ["wrong", "fallback", "kerf", "uncompilable"].index(outcome.verdict),
+        key=lambda outcome: ["wrong", "refused", "fallback", "kerf", "uncompilable"].index(outcome.verdict),
     )
 
 
@@ -212,11 +248,12 @@ def main():
     parser.add_argument("names", nargs="*")
     parser.add_argument("--samples", type=int, help="of each entry (default: all)")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--dtypes", nargs="+", choices=DTYPES, default=list(DTYPES))
+    parser.add_argument("--dtypes", nargs="+", choices=DTYPES | MORE_DTYPES, default=list(DTYPES))
+    parser.add_argument("--route", choices=ROUTES, default="kerf")
     options, listed, counts = parser.parse_args(), listed_fallbacks(), Counter()
-    for name, kind in cases():
-        if kind in options.dtypes and (name in options.names or not options.names):
-            outcome = check(name, kind, options.samples, options.seed)
+    for name, kind in cases(options.dtypes):
+        if name in options.names or not options.names:
+            outcome = check(name, kind, options.samples, options.seed, options.route)
             is_unlisted = outcome.verdict == "fallback" and name not in listed
             counts[kind, verdict := "unlisted" if is_unlisted else outcome.verdict] += 1
             print(name, kind, verdict, " ".join(outcome.detail.split())[:400], flush=True)

@@ -7,6 +7,7 @@ import sys
 import pytest
 import torch
 from torch import nn
+from torch.nn.functional import interpolate
 from torch.utils._pytree import tree_leaves
 
 import kerf
@@ -254,7 +255,10 @@ def test_pytorchs_own_transformer_layers():
         (torch.linalg.inv, "linalg_inv_ex"),
         (lambda x: x + torch.rand(3, 3) - torch.rand(3, 3), "aten.rand.*random numbers"),
         (lambda x: torch.fft.fft(x).real, "complex"),
-        (lambda x: torch.conv1d(x[None].long(), x[..., None].long())[0], "convolution.*int64"),
+        (
+            lambda x: interpolate(x[None, None].byte(), (3, 3), mode="bicubic")[0, 0],
+            "bicubic.*fixed point",
+        ),
     ],
 )
 def test_only_the_operator_is_left_to_pytorch(counts, middle, cause):

@@ -8,6 +8,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 import kerf
+import operator_table
 import opinfo
 import torch_cases
 from torch_cases import CLOSE, COMPLEX, EXACT, Function
@@ -103,5 +104,8 @@ def test_opinfo_notices_a_wrong_result(monkeypatch):
     assert opinfo.check("exp", "f32").verdict == "wrong"
 
 
-def test_each_listed_fallback_is_an_entry():
+def test_the_page_lists_the_operators_and_the_fallbacks():
+    page = operator_table.PAGE.read_text()
+    assert operator_table.aten_table() in page, "run test/e2e/operator_table.py"
+    assert operator_table.fallback_table() in page, "run test/e2e/operator_table.py"
     assert opinfo.listed_fallbacks().keys() <= opinfo.entries().keys()

@@ -196,7 +196,7 @@ ExitStatus run(const std::vector<std::string> &arguments,
   Invocation invocation;
   Command chosen = nullptr;
   CLI::App app(
-      "Kerf compiles ONNX models into self-contained native libraries.",
+      "Kerf compiles ONNX and .pt2 models into self-contained native libraries.",
       "kerf");
   app.set_version_flag("--version", "kerf " KERF_VERSION);
   app.require_subcommand(1)->footer(

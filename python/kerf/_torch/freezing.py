@@ -1,5 +1,6 @@
 """Graphs with their weights compiled in."""
 
+import operator
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from kerf._torch.graph import CompiledGraph, Settings
 
 # Weights that keep changing would be compiled anew without end.
 _MAX_COMPILATIONS = 16
+_CHANGES_OF = operator.attrgetter("_version")
 
 
 def weight_positions() -> list[int]:
@@ -19,27 +21,38 @@ def weight_positions() -> list[int]:
     return [first + i for i in facts.static_input_indices if not facts.input_info[i].mutates_data]
 
 
+class _Version:
+    """A graph that is compiled for these weights. It keeps their addresses from being used again."""
+
+    def __init__(self, graph: CompiledGraph, weights: Sequence[Any]) -> None:
+        self.graph, self._weights = graph, weights
+        # A tensor of inference mode does not count its changes.
+        self._counting = [x for x in weights if not x.is_inference()]
+        self._changes = list(map(_CHANGES_OF, self._counting))
+
+    def is_current(self) -> bool:
+        return list(map(_CHANGES_OF, self._counting)) == self._changes
+
+
 class FrozenGraph:
     """TorchDynamo gives all instances of a class one graph, so this has a library for each set of weights."""
 
     def __init__(self, module: Any, settings: Settings, positions: Sequence[int]) -> None:
         self._module, self._settings, self._positions = module, settings, positions
-        # By the weights' addresses. Each entry keeps that memory from being used for others.
-        self._versions: dict[tuple[int, ...], tuple[list[int], CompiledGraph]] = {}
+        self._versions: dict[tuple[int, ...], _Version] = {}
         self._compilations = 0
         self._thawed: CompiledGraph | None = None
 
     def __call__(self, *arguments: Any) -> Any:
         weights = [arguments[i] for i in self._positions]
-        addresses = tuple(x.data_ptr() for x in weights)
-        # A tensor of inference mode does not count its changes.
-        changes = [0 if x.is_inference() else x._version for x in weights]
-        known, graph = self._versions.get(addresses, (None, None))
-        if graph is None or known != changes:
-            self._versions.pop(addresses, None)
-            graph = self._compile(weights)
-            if graph is not self._thawed:
-                self._versions[addresses] = changes, graph
+        addresses = (*map(id, weights), *map(torch.Tensor.data_ptr, weights))
+        version = self._versions.get(addresses)
+        if version and version.is_current():
+            return version.graph(*arguments)
+        self._versions.pop(addresses, None)
+        graph = self._compile(weights)
+        if graph is not self._thawed:
+            self._versions[addresses] = _Version(graph, weights)
         return graph(*arguments)
 
     def _compile(self, weights: Sequence[Any]) -> CompiledGraph:

@@ -148,7 +148,7 @@ class CompiledModule(Module):  # type: ignore[misc]
         def leaf_of(leaf: dict[str, Any]) -> Any:
             if "tensor" in leaf:
                 tensor = torch.as_tensor(outputs[leaf["tensor"]])
-                return torch.view_as_complex(tensor) if leaf.get("complex") else tensor
+                return torch.complex(*tensor.unbind(-1)) if leaf.get("complex") else tensor
             return outputs[leaf["number"]].item() if "number" in leaf else _constant_of(leaf)
 
         return self._call.output_tree.unflatten(list(map(leaf_of, self._described["outputs"])))

@@ -25,6 +25,8 @@ func.func @operations(%x: !kerf.tensor<f32[N, 8, 3]>, %w: !kerf.tensor<f32[3, 3,
   // CHECK: kerf.gather %2 [0, -i0 + 1] axis 2
   %j = kerf.iota [2*i0] : i64[2]
   %3 = kerf.gather %2 [0, 1 - i0] axis 2 at %j : f32[N, 2, 4], i64[2] -> f32[2]
+  // CHECK: kerf.gather from_front %2 [0, 0] axis 2
+  %front = kerf.gather from_front %2 [0, 0] axis 2 at %j : f32[N, 2, 4], i64[2] -> f32[2]
   // CHECK: kerf.norm centered %2 over [1, 2] epsilon
   %4 = kerf.norm centered %2 over [1, 2] epsilon 1.0e-5 : f32[N, 2, 4] -> f32[N, 2, 4]
   // CHECK: kerf.attention safe %[[X:[0-9]+]], %[[X]], %[[X]] : {{.*}} -> f32[N, 2, 4]
