@@ -73,7 +73,7 @@ def prepared(
             save(model, file)
             model = file
         try:
-            wanted = "the path of an ONNX file or a .pt2, a ModelProto, a PyTorch module or an ExportedProgram"
+            wanted = "a path, a ModelProto, a PyTorch module or an ExportedProgram"
             yield Prepared(_path(model, wanted), native, call)
         except MemoryError as lack:
             raise Error("out of memory; a tensor is too large for this machine") from lack

@@ -50,7 +50,10 @@ class Outputs(dict[str, Any]):
         return super().__contains__(name) or super().__contains__(self._own_name(name))
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self else default
+        try:
+            return self[name]
+        except KeyError:
+            return default
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Outputs, (dict(self), self._former_names)

@@ -44,7 +44,7 @@ def backend(
     mode: str = "default",
     name: str | None = None,
 ) -> Callable[..., Any]:
-    """What TorchDynamo calls. `torch.compile`'s `options` are those of `kerf.compile`, and `freeze`."""
+    """What TorchDynamo calls. The `options` are those of `kerf.compile`, and `freeze`."""
     if mode not in _MODES:
         raise Error(f"there is no mode '{mode}'; wanted one of {', '.join(_MODES)}")
     given = dict(options or {})

@@ -25,7 +25,10 @@ def aten_table():
     for name in sorted(names, key=lambda name: (name.lstrip("_"), name)):
         is_aten = name not in torch_operators()
         groups.setdefault(name.lstrip("_")[0].upper() if is_aten else "Other", []).append(name)
-    rows = [f"| {key} | {listed(groups[key])} |" for key in sorted(groups, key=lambda key: (len(key), key))]
+    rows = [
+        f"| {key} | {listed(groups[key])} |"
+        for key in sorted(groups, key=lambda key: (len(key), key))
+    ]
     return "\n".join(["| | Taken as it is |", "| --- | --- |", *rows]) + "\n"
 
 

@@ -56,7 +56,7 @@ def cases(kinds=tuple(DTYPES)):
 
 
 def listed_fallbacks():
-    """From an entry's name to why PyTorch runs some of it. A heading is the reason for those below."""
+    """From an entry's name to why PyTorch runs some of it, which is the heading above it."""
     reasons, reason = {}, None
     for line in FALLBACKS_FILE.read_text().splitlines():
         if line.startswith("["):
@@ -69,7 +69,7 @@ def listed_fallbacks():
 @dataclass(frozen=True)
 class Outcome:
     verdict: str
-    """kerf, fallback, refused (as a module), wrong, or uncompilable if `aot_eager` cannot do it either."""
+    """kerf, fallback, refused (as a module), wrong, or uncompilable (by `aot_eager` too)."""
     detail: str = ""
 
 
@@ -118,7 +118,11 @@ def run(function, sample, route=None):
         )
     torch.manual_seed(0)
     with torch.no_grad():
-        results = run_exported(*module_of(function, args, kwargs), route) if is_exported else call(*args, **kwargs)
+        results = (
+            run_exported(*module_of(function, args, kwargs), route)
+            if is_exported
+            else call(*args, **kwargs)
+        )
     return pytree.tree_leaves(results), [
         x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)
     ]
@@ -166,7 +170,7 @@ def difference(name, sample, actual, expected):
 
 
 def matches_in_double(name, sample, actual):
-    """Kerf works out some things, such as where a resized pixel lies, more exactly than PyTorch in f32."""
+    """Kerf finds some things, such as where a resized pixel lies, more exactly than f32 PyTorch."""
     wide = sample.transform(
         lambda x: x.double() if getattr(x, "dtype", None) == torch.float32 else x
     )
@@ -218,10 +222,8 @@ def check_sample(name, sample, route):
         if problem:
             return Outcome("wrong", f"{problem} for {sample.summary()}")
         if strides_of(actual[0]) != strides_of(traced[0]):
-            return Outcome(
-                "wrong",
-                f"strides {strides_of(actual[0])}, not {strides_of(expected[0])} for {sample.summary()}",
-            )
+            found, wanted = strides_of(actual[0]), strides_of(expected[0])
+            return Outcome("wrong", f"strides {found}, not {wanted} for {sample.summary()}")
     messages = [str(warning.message) for warning in caught if warning.category is FallbackWarning]
     return Outcome("fallback", "; ".join(messages)) if messages else Outcome("kerf")
 
@@ -237,7 +239,9 @@ def check(name, kind, count=None, seed=0, route="kerf"):
     ]
     return min(
         outcomes,
-        key=lambda outcome: ["wrong", "refused", "fallback", "kerf", "uncompilable"].index(outcome.verdict),
+        key=lambda outcome: ["wrong", "refused", "fallback", "kerf", "uncompilable"].index(
+            outcome.verdict
+        ),
     )
 
 

@@ -1,4 +1,4 @@
-"""Each model of examples/tutorials, from each exporter that can write it and from PyTorch itself, against PyTorch.
+"""Each model of examples/tutorials, by each way in that can take it, against PyTorch.
 
 KERF_SLOW=1 adds the second exporter of the large ones, and runs them in the simulator.
 """

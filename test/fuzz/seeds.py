@@ -1,20 +1,20 @@
 """Writes the fuzzers' first inputs, each one's to its own folder within the one given."""
 
-import copy
 import contextlib
+import copy
 import io
 import json
-import tempfile
-import zipfile
 import struct
 import sys
+import tempfile
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import onnx
+from onnx.backend.test.case.node import collect_testcases
 
 import kerf
-from onnx.backend.test.case.node import collect_testcases
 
 ROOT = Path(__file__).parents[2]
 LARGEST = 6000
@@ -84,14 +84,28 @@ def programs():
     import torch_cases
     from kerf._torch.export import export
 
-    cases = [(torch_cases.Function(f), tuple(inputs), None) for f, *inputs in (torch_cases.CLOSE | torch_cases.COMPLEX).values()]
-    for layer in (torch.nn.LSTM(2, 2), torch.nn.Conv1d(3, 1, 2), torch.nn.Upsample(scale_factor=1.2), torch.nn.GRUCell(2, 2)):
+    cases = [
+        (torch_cases.Function(f), tuple(inputs), None)
+        for f, *inputs in (torch_cases.CLOSE | torch_cases.COMPLEX).values()
+    ]
+    for layer in (
+        torch.nn.LSTM(2, 2),
+        torch.nn.Conv1d(3, 1, 2),
+        torch.nn.Upsample(scale_factor=1.2),
+        torch.nn.GRUCell(2, 2),
+    ):
         x = torch.ones(4, 3, 2)[0 if isinstance(layer, torch.nn.GRUCell) else ...]
         cases.append((layer, (x,), ({0: "n", x.dim() - 1: torch.export.Dim.AUTO},)))
     for entry in opinfo.entries().values():
-        samples = list(entry.sample_inputs("cpu", torch.float32)) if entry.supports_dtype(torch.float32, "cpu") else []
+        samples = (
+            list(entry.sample_inputs("cpu", torch.float32))
+            if entry.supports_dtype(torch.float32, "cpu")
+            else []
+        )
         for sample in samples[1 :: max(len(samples) // 2, 1)]:
-            cases.append((*opinfo.module_of(entry.op, (sample.input, *sample.args), sample.kwargs), None))
+            cases.append(
+                (*opinfo.module_of(entry.op, (sample.input, *sample.args), sample.kwargs), None)
+            )
     with tempfile.TemporaryDirectory() as folder:
         for number, case in enumerate(cases):
             with contextlib.suppress(kerf.Error):
@@ -99,10 +113,16 @@ def programs():
                 with zipfile.ZipFile(path) as archive:
                     # A weight's bytes are then those of a string.
                     files = {
-                        name.partition("/")[2]: json.loads(archive.read(name)) if name.endswith(".json") else "0" * len(archive.read(name))
+                        name.partition("/")[2]: json.loads(archive.read(name))
+                        if name.endswith(".json")
+                        else "0" * len(archive.read(name))
                         for name in archive.namelist()
                     }
-                yield json.dumps(files, separators=(",", ":")).encode() if number % 50 else path.read_bytes()
+                yield (
+                    json.dumps(files, separators=(",", ":")).encode()
+                    if number % 50
+                    else path.read_bytes()
+                )
 
 
 def arrays():
@@ -137,7 +157,13 @@ def exports():
 
 
 if __name__ == "__main__":
-    kinds = {"onnx": models, "pt2": programs, "npy": arrays, "runner": conversations, "records": exports}
+    kinds = {
+        "onnx": models,
+        "pt2": programs,
+        "npy": arrays,
+        "runner": conversations,
+        "records": exports,
+    }
     for name, seeds in kinds.items():
         folder = Path(sys.argv[1], name)
         folder.mkdir(parents=True, exist_ok=True)

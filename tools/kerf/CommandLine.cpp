@@ -195,9 +195,9 @@ ExitStatus run(const std::vector<std::string> &arguments,
                const std::string &programs) {
   Invocation invocation;
   Command chosen = nullptr;
-  CLI::App app(
-      "Kerf compiles ONNX and .pt2 models into self-contained native libraries.",
-      "kerf");
+  CLI::App app("Kerf compiles ONNX and .pt2 models into self-contained native "
+               "libraries.",
+               "kerf");
   app.set_version_flag("--version", "kerf " KERF_VERSION);
   app.require_subcommand(1)->footer(
       "Example: kerf compile model.onnx -o model.so");

@@ -191,7 +191,7 @@ def program_text(
     call: Json = None,
     **fields: Json,
 ) -> str:
-    """`weight_names` says which of the graph's inputs are weights, and what their module calls them."""
+    """`weight_names` has the graph's inputs that are weights, and what their module calls them."""
 
     def role_of(argument: Json) -> Json:
         name = weight_names.get(argument.get("as_tensor", {}).get("name"))

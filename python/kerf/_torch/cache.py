@@ -34,7 +34,7 @@ def _limit() -> int:
 
 
 def key_of(program: Program, options: Options, tunes: bool) -> str:
-    """Of all that the library depends on. One that does its own tuning brings the database up to date itself."""
+    """Of all that the library depends on. One that `tunes` updates the database itself."""
     files = [Path(_native.__file__)]
     if not tunes and not options.get("no_db"):
         database = options.get("db") or _native.Options().database
@@ -72,7 +72,7 @@ def _store(library: Path, path: Path, limit: int) -> None:
 
 
 def library_for(key: str, threads: int | None, build: Callable[[Path], object]) -> Model:
-    """`build` writes the library, if there is none. A cache that cannot be read or written is passed over."""
+    """`build` writes the library, if there is none. An unusable cache is passed over."""
     path, limit = cache_folder() / f"{key}.so", _limit()
     model = _loaded.get(path)
     with suppress(Error, OSError):

@@ -147,8 +147,8 @@ def _axes_of(module: Any, examples: Examples, dynamic_shapes: Any) -> list[dict[
 def _noting_branches() -> Iterator[list[Any]]:
     """Gives the conditions on sizes that the module's own code has relied on.
 
-    PyTorch takes each dynamic size to be at least 2, so `if len(x) == 1` leaves no guard. PyTorch and
-    transformers ask that too, but only to take a shorter way to the same result.
+    PyTorch takes each dynamic size to be at least 2, so `if len(x) == 1` leaves no guard. PyTorch
+    and transformers ask that too, but only to take a shorter way to the same result.
     """
     conditions: list[Any] = []
     decide = torch.SymBool.__bool__

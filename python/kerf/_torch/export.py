@@ -16,9 +16,9 @@ from kerf._torch.capture import (
     Captured,
     Examples,
     capture,
-    register_caches,
     evaluating,
     explaining_failure,
+    register_caches,
 )
 from kerf._torch.former_names import former_names
 from kerf._torch.layouts import memory_order
@@ -108,9 +108,8 @@ def _write(captured: Captured, path: Path) -> None:
     if others := [
         s for s in specs.input_specs if s.kind.name != "USER_INPUT" and s.arg.name not in weights
     ]:
-        raise Error(
-            f"the program needs a {others[0].kind.name.lower().replace('_', ' ')}, which is not supported"
-        )
+        needed = others[0].kind.name.lower().replace("_", " ")
+        raise Error(f"the program needs a {needed}, which is not supported")
     roles = [{s.kind.name.lower(): {"buffer_name": s.target or ""}} for s in specs.output_specs]
     call = {
         "in_spec": stored_tree(program.call_spec.in_spec),
@@ -156,7 +155,7 @@ def _export_script(module: Any, examples: Examples, dynamic_shapes: Any, path: P
 def export(
     model: Any, example_inputs: Any, dynamic_shapes: Any, folder: Path
 ) -> tuple[Path, dict[str, str], Call | None]:
-    """Returns the file, the layouts of those inputs whose examples are channels_last, and how to call it."""
+    """Returns the file, the layouts of its channels_last inputs, and how to call it."""
     name = type(model).__name__
     path, signature = folder / f"{name}.pt2", None
     with _announcing(f"Exporting {name}"), explaining_failure(model):

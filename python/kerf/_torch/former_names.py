@@ -1,8 +1,8 @@
 """What the first release called a module's outputs.
 
 It went through `torch.onnx.export`, which decomposes a program and then names each node after its
-operator, with a count of the earlier ones: `linear`, `linear_1`. That takes longer than all the rest
-of compiling, so the names are worked out from the program as it is.
+operator, with a count of the earlier ones: `linear`, `linear_1`. That takes longer than all the
+rest of compiling, so the names are worked out from the program as it is.
 """
 
 import operator
@@ -47,7 +47,8 @@ def _operator_of(node: Any) -> str:
 
 
 def _predicted(program: Any) -> dict[Any, str]:
-    names, counts = {}, Counter[str]()
+    names: dict[Any, str] = {}
+    counts = Counter[str]()
     for node in program.graph.nodes:
         kind = _operator_of(node) if node.op == "call_function" else None
         source = node.args[0] if kind in ("clone", "_to_copy", "detach", "alias") else None

@@ -15,14 +15,14 @@ _CHANGES_OF = operator.attrgetter("_version")
 
 
 def weight_positions() -> list[int]:
-    """The parameters and the buffers among the arguments of the graph that is being compiled, but for those that it changes."""
+    """Which arguments of the graph being compiled are parameters, or buffers that it only reads."""
     facts = torch._guards.TracingContext.get().fw_metadata
     first = len(facts.tokens)
     return [first + i for i in facts.static_input_indices if not facts.input_info[i].mutates_data]
 
 
 class _Version:
-    """A graph that is compiled for these weights. It keeps their addresses from being used again."""
+    """A graph compiled for these weights. It keeps their addresses from being used again."""
 
     def __init__(self, graph: CompiledGraph, weights: Sequence[Any]) -> None:
         self.graph, self._weights = graph, weights
@@ -35,7 +35,7 @@ class _Version:
 
 
 class FrozenGraph:
-    """TorchDynamo gives all instances of a class one graph, so this has a library for each set of weights."""
+    """A library for each set of weights, as TorchDynamo gives a class's instances one graph."""
 
     def __init__(self, module: Any, settings: Settings, positions: Sequence[int]) -> None:
         self._module, self._settings, self._positions = module, settings, positions

@@ -116,7 +116,8 @@ class CompiledGraph:
 
     def _stitch(self, partition: Partition) -> Any:
         """A function of the runners, and then of the graph's own arguments."""
-        graph, values = torch.fx.Graph(), {}
+        graph = torch.fx.Graph()
+        values: dict[Any, Any] = {}
         runners = {level: graph.placeholder(f"runner{level}") for level in partition.regions}
         # An odd level's views come after its region.
         steps = [(level, -1, None) for level in partition.regions]

@@ -21,7 +21,7 @@ def _examples_of(tensor: Any) -> tuple[list[int], list[int]]:
 
 
 def memory_order(tensor: Any) -> list[int] | None:
-    """The axes from the outermost to the innermost. None if elements overlap, or have gaps between them."""
+    """The axes from the outermost to the innermost. None if elements overlap, or leave gaps."""
     sizes, strides = _examples_of(tensor)
 
     def is_dense(order: list[int]) -> bool:

@@ -1,4 +1,4 @@
-"""A compiled model as a module, with the signature and the containers of the one that it came from."""
+"""A compiled model as a module, with the signature and the containers of its source."""
 
 import inspect
 from dataclasses import dataclass
@@ -65,12 +65,14 @@ class CompiledModule(Module):  # type: ignore[misc]
 
     def __init__(self, model: "Model", call: Call | None) -> None:
         super().__init__()
-        self.model, self._described = model, model.description.get("signature")
+        self.model = model
+        self._described: dict[str, Any] = model.description.get("signature", {})
         if not self._described:
             raise Error("only a whole PyTorch module or exported program can become a module again")
         if changed := self._described["changed_inputs"]:
             raise Error(
-                f"the module changes its input '{changed[0]}', which a library never does; use torch.compile"
+                f"the module changes its input '{changed[0]}', which a library never does; "
+                "use torch.compile"
             )
         self._call = call = call or _loaded_call(self._described)
         by_position, by_name = _children(call.input_tree)

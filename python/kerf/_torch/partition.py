@@ -46,7 +46,7 @@ class Region:
     inputs: list[Any] = field(default_factory=list)
     outputs: list[Any] = field(default_factory=list)
     symbols: dict[Any, tuple[Any, int | None]] = field(default_factory=dict)
-    """Those that no input's shape gives. Each is a node's value, or the extent of an axis of that."""
+    """Those that no input's shape gives. Each is a node's value, or the extent of its axis."""
 
 
 def _is_view(node: Any) -> bool:

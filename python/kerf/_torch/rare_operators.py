@@ -203,16 +203,16 @@ def _encoder_layer(
             (functional.gelu if uses_gelu else torch.relu)(functional.linear(x, *up)), *down
         )
 
-    for block, norm in ((attend, first_norm), (expand, second_norm)):
+    for block, (scale, shift) in ((attend, first_norm), (expand, second_norm)):
         if norms_first:
-            x = x + block(functional.layer_norm(x, [width], *norm, epsilon))
+            x = x + block(functional.layer_norm(x, [width], scale, shift, epsilon))
         else:
-            x = functional.layer_norm(x + block(x), [width], *norm, epsilon)
+            x = functional.layer_norm(x + block(x), [width], scale, shift, epsilon)
     return x
 
 
 def _area_along(x: Any, axis: int, count: int, step: float, shrinks_both: bool) -> Any:
-    """Each result covers `step` of the source's elements. Unless both axes shrink, it takes just two."""
+    """Each result covers `step` source elements. Unless both axes shrink, it takes just two."""
     size = x.shape[axis]
     start = torch.arange(count, dtype=torch.float64, device=x.device)[:, None] * step
     pixels = start.floor() + torch.arange(
