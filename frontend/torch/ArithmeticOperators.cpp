@@ -197,6 +197,18 @@ void addFunctions(OperatorTable &table) {
     return where(isNaN(n[0]), n[0],
                  convert(n[0] < 0, n.computeType()) * std::numbers::pi);
   });
+  table.add("sinc special_sinc", [](Node &n) {
+    Tensor angle = n[0] * std::numbers::pi;
+    return where(equal(angle, 0), 1, applyReal<math::SinOp>(angle) / angle);
+  });
+  table.add("logit special_logit", [](Node &n) {
+    Tensor x = n[0];
+    if (double margin = n.real("eps", -1); margin >= 0) {
+      Tensor least = n["eps"], most = 1 - least;
+      x = where(x < least, least, where(x > most, most, x));
+    }
+    return log(x / (1 - x));
+  });
   table.add("hypot", [](Node &n) { return hypot(n[0], n[1]); });
   table.add("logaddexp", [](Node &n) {
     // Equal infinities have no difference.

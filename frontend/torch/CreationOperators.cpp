@@ -1,7 +1,10 @@
 // Tensors that are made from sizes and numbers.
 
+#include "frontend/formulas/Functions.h"
 #include "frontend/formulas/Indexing.h"
 #include "frontend/torch/Operators.h"
+
+#include <numbers>
 
 namespace kerf::torch {
 namespace {
@@ -55,6 +58,31 @@ Tensor importEye(Node &n) {
   return equal(coordinates(n.graph, shape, 0), coordinates(n.graph, shape, 1));
 }
 
+/// `heightAt` takes positions from -1 to 1. A periodic window leaves out the
+/// last of them.
+Tensor window(Node &n, function_ref<Tensor(Tensor)> heightAt) {
+  Type f64 = n.graph.ops.getF64Type();
+  SymInt count = n.size("window_length");
+  SymInt steps = n.flag("periodic", true) ? count : count - 1;
+  Tensor position = 2 * coordinates(n.graph, count, 0, f64) /
+                        convert(n.graph.sizes(steps, {}), f64) -
+                    1;
+  return heightAt(where(n.graph.sizes(count, {}) > 1, position, 0));
+}
+
+Tensor importHannWindow(Node &n) {
+  return window(n, [](Tensor x) {
+    return 0.5 + 0.5 * applyReal<math::CosOp>(std::numbers::pi * x);
+  });
+}
+
+Tensor importKaiserWindow(Node &n) {
+  Tensor beta = n.graph.fill(n.graph.ops.getF64Type(), {}, n.real("beta", 12));
+  return window(n, [&](Tensor x) {
+    return besselI0(beta * sqrt(abs(1 - x * x))) / besselI0(beta);
+  });
+}
+
 } // namespace
 
 void addCreationOperators(OperatorTables &tables) {
@@ -77,6 +105,8 @@ void addCreationOperators(OperatorTables &tables) {
   table.add("arange", importArange);
   table.add("linspace", importLinspace);
   table.add("eye", importEye);
+  table.add("hann_window", importHannWindow);
+  table.add("kaiser_window", importKaiserWindow);
   for (bool keepsUpper : {false, true})
     table.add(keepsUpper ? "triu" : "tril", [keepsUpper](Node &n) {
       return triangleOf(n.tensor(0), n.graph.sizes(n.size("diagonal", 0), {}),

@@ -146,6 +146,11 @@ void addLossOperators(OperatorTables &tables) {
   });
   table.add("l1_loss",
             [](Node &n) { return reduced(reductionOf(n), abs(n[0] - n[1])); });
+  table.add("smooth_l1_loss", [](Node &n) {
+    Tensor gap = abs(n[0] - n[1]), knee = n.operand("beta", 1);
+    return reduced(reductionOf(n),
+                   where(gap < knee, 0.5 * gap * gap / knee, gap - 0.5 * knee));
+  });
   table.add("_ctc_loss", importCtcLoss);
 }
 

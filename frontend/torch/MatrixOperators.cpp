@@ -119,6 +119,16 @@ Tensor importCosineSimilarity(Node &n) {
   return reduce(Combiner::Sum, unit(n[0]) * unit(n[1]), axis);
 }
 
+Tensor crossProduct(Node &n, int64_t defaultAxis) {
+  int64_t axis = n.integer("dim", defaultAxis);
+  auto turned = [&](Tensor x, int64_t steps) {
+    x = withExtent(x, axis, 3);
+    return concat({slice(x, axis, steps, 3 - steps), slice(x, axis, 0, steps)},
+                  axis);
+  };
+  return turned(n[0], 1) * turned(n[1], 2) - turned(n[0], 2) * turned(n[1], 1);
+}
+
 } // namespace
 
 void addMatrixOperators(OperatorTables &tables) {
@@ -134,6 +144,13 @@ void addMatrixOperators(OperatorTables &tables) {
                             n.computeType()));
   });
   table.add("outer", [](Node &n) { return unsqueeze(n[0], 1) * n[1]; });
+  table.add("linalg_cross", [](Node &n) { return crossProduct(n, -1); });
+  table.add("cross", [](Node &n) {
+    ArrayRef<SymInt> shape = n.tensor(0).shape();
+    const SymInt *first =
+        llvm::find_if(shape, [](const SymInt &extent) { return extent == 3; });
+    return crossProduct(n, first - shape.begin());
+  });
   table.add("matrix_exp linalg_matrix_exp", importMatrixExponential);
   table.add("einsum", importEinsum);
   table.add("_grouped_mm transformers::grouped_mm_fallback",

@@ -68,6 +68,26 @@ Outputs importRunningExtreme(Node &n, Combiner combiner) {
                where(isNew, coordinates(n.graph, x.shape(), axis), 0), axis)};
 }
 
+/// An order makes it a matrix's norm, if there are two axes.
+Tensor importNorm(Node &n) {
+  Tensor x = withAnAxis(n[0]);
+  Axes axes = n.integers("dim");
+  axes = axes.empty() ? axisRange(0, x.rank()) : axes;
+  if (!n.has("ord") || n.item("ord").text == "fro")
+    return vectorNorm(x, 2, x.axes(axes));
+  double order = n.item("ord").text ? NAN : n.real("ord");
+  if (axes.size() == 1 && !std::isnan(order))
+    return vectorNorm(x, order, x.axes(axes));
+  if (axes.size() != 2 || (std::abs(order) != 1 && !std::isinf(order)))
+    return n.graph.fail("norms of singular values are not supported");
+  bool sumsRows = std::isinf(order);
+  // The largest of no sums is 0.
+  Tensor sums = reduce(Combiner::Sum, abs(x), axes[sumsRows]);
+  return maximum(
+      reduce(order > 0 ? Combiner::Max : Combiner::Min, sums, axes[!sumsRows]),
+      0);
+}
+
 /// The exclusive or of the elements' bits, as 64-bit numbers. It is the parity
 /// of each bit's count.
 Tensor importHash(Node &n) {
@@ -123,6 +143,7 @@ void addReductionOperators(OperatorTables &tables) {
     Tensor x = withAnAxis(n[0]);
     return vectorNorm(x, n.real("ord", n.real("p", 2)), axesOf(n, x));
   });
+  table.add("linalg_norm", importNorm);
   table.add("logsumexp", [](Node &n) {
     Tensor x = withAnAxis(n[0]);
     return logSumExp(x, axesOf(n, x));

@@ -12,15 +12,39 @@ Tensors partsOf(Node &n) {
       n.tensors(0), [&](Tensor part) { return convert(part, n.type()); });
 }
 
-Tensor importCat(Node &n) {
-  Tensors parts = partsOf(n);
-  int64_t axis = n.integer("dim", 0);
+Tensor joined(Node &n, Tensors parts, int64_t axis) {
   // An empty vector may be joined to anything.
   llvm::erase_if(parts, [](Tensor part) {
     return part.rank() == 1 && part.extent(0) == 0;
   });
   return parts.empty() ? n.graph.fill(n.type(), n.shape(), 0.0)
                        : concat(parts, axis);
+}
+
+/// Joins the parts once `lift` has given enough axes to scalars and vectors.
+Tensor joinedAs(Node &n, function_ref<Tensor(Tensor)> lift, int64_t axis) {
+  return joined(n,
+                llvm::map_to_vector<4>(partsOf(n),
+                                       [&](Tensor part) {
+                                         return part.rank() < 2
+                                                    ? lift(withAnAxis(part))
+                                                    : part;
+                                       }),
+                axis);
+}
+
+Tensor importChannelShuffle(Node &n) {
+  Tensor x = n.tensor(0);
+  int64_t groups = std::max<int64_t>(n.integer("groups"), 1);
+  SymInt perGroup = floorDiv(x.extent(1), groups);
+  n.graph.require(Relation::Equal, perGroup * groups, x.extent(1),
+                  "the channels");
+  if (n.graph.failed())
+    return x;
+  return view(x, x.shape(), [&](Index i) {
+    i[1] = mod(i[1], groups) * perGroup + floorDiv(i[1], groups);
+    return i;
+  });
 }
 
 Tensor importRepeat(Node &n) {
@@ -151,7 +175,17 @@ Tensor importResize(Node &n) {
 
 void addShapeOperators(OperatorTables &tables) {
   OperatorTable &table = tables.fresh;
-  table.add("cat concat concatenate", importCat);
+  table.add("cat concat concatenate",
+            [](Node &n) { return joined(n, partsOf(n), n.integer("dim", 0)); });
+  table.add("hstack", [](Node &n) {
+    return joinedAs(n, withAnAxis, n.shape().size() > 1);
+  });
+  table.add("vstack row_stack", [](Node &n) {
+    return joinedAs(n, [](Tensor x) { return unsqueeze(x, 0); }, 0);
+  });
+  table.add("column_stack", [](Node &n) {
+    return joinedAs(n, [](Tensor x) { return unsqueeze(x, 1); }, 1);
+  });
   table.add("stack",
             [](Node &n) { return stack(partsOf(n), n.integer("dim", 0)); });
   table.add("repeat tile", importRepeat);
@@ -172,6 +206,7 @@ void addShapeOperators(OperatorTables &tables) {
   table.add("pixel_unshuffle", [](Node &n) {
     return spaceToDepth(asImages(n.tensor(0)), n.size(1), false);
   });
+  table.add("channel_shuffle", importChannelShuffle);
   table.add("meshgrid", importMeshgrid);
   table.add("broadcast_tensors", [](Node &n) {
     return llvm::map_to_vector<4>(

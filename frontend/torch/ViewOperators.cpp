@@ -258,7 +258,13 @@ void addViewOperators(OperatorTables &tables) {
   table.add("alias detach lift_fresh positive resolve_conj resolve_neg",
             [](Node &n) { return n.item(0); });
   table.add("to type_as contiguous", importConversion);
-  table.add("view _unsafe_view view_as unsqueeze unflatten", reshaped);
+  table.add("requires_grad", [](Node &n) {
+    n.ignoreOthers();
+    return n.item(0);
+  });
+  table.add("view _unsafe_view view_as unsqueeze unflatten atleast_1d.default "
+            "atleast_2d.default atleast_3d.default",
+            reshaped);
   table.add("reshape reshape_as _reshape_alias flatten ravel", importReshape);
   table.add("squeeze", importSqueeze);
   table.add("view.dtype", [](Node &n) {

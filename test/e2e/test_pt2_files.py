@@ -128,15 +128,39 @@ def test_weights_that_share_storage_or_have_strides(tmp_path):
 
 def test_an_operator_that_needs_decomposing_is_named_with_the_line_that_does_it(tmp_path):
     x = torch.randn(3)
-    message = refusal("compile", save(tmp_path, Function(torch.sinc), x), "-o", tmp_path / "m.so")
+    message = refusal(
+        "compile", save(tmp_path, Function(torch.deg2rad), x), "-o", tmp_path / "m.so"
+    )
     assert (
-        "aten.sinc.default, in 'sinc'" in message
+        "aten.deg2rad.default, in 'deg2rad'" in message
         and "program = program.run_decompositions()" in message
     )
-    assert "unsupported operator aten.sinc" in kerf_command("inspect", tmp_path / "m.pt2").stdout
+    assert "unsupported operator aten.deg2rad" in kerf_command("inspect", tmp_path / "m.pt2").stdout
     torch.testing.assert_close(
-        kerf.compile(save(tmp_path, Function(torch.sinc), x, decomposes=True))(x), x.sinc()
+        kerf.compile(save(tmp_path, Function(torch.deg2rad), x, decomposes=True))(x), x.deg2rad()
     )
+
+
+def test_what_model_libraries_use_needs_no_decomposing(tmp_path):
+    def various(x):
+        return (
+            torch.hann_window(7) * torch.kaiser_window(7, False, 8.0),
+            torch.hann_window(6, False) * torch.kaiser_window(6) * torch.hann_window(1),
+            torch.sinc(x) + torch.logit(x, 0.1).requires_grad_(False),
+            torch.linalg.norm(x, 2, -1),
+            torch.linalg.norm(x, 1, (2, 0)),
+            torch.cross(x, x.flip(0), 2),
+            torch.hstack([x, x]),
+            torch.vstack([x[0], x[1, 0]]),
+            torch.column_stack([x[0], x[1, :, 0]]),
+            torch.atleast_2d(x[0, 0]),
+            torch.channel_shuffle(x, 2),
+            nn.functional.smooth_l1_loss(x, x * x, beta=0.5),
+        )
+
+    x = torch.randn(2, 6, 3)
+    compiled = kerf.compile(save(tmp_path, Function(various), x)).as_module()
+    torch.testing.assert_close(compiled(x), various(x))
 
 
 def test_a_recurrent_layer_that_pytorch_has_made_a_loop(tmp_path):

@@ -265,7 +265,7 @@ class Counting(nn.Module):
         lambda self, x: self.total.add_(x),
         lambda self, x: self.total[1:].copy_(x[1:]),
         lambda self, x: setattr(self, "total", self.total + x),
-        lambda self, x: self.total.add_(x.sinc()),
+        lambda self, x: self.total.add_(x.deg2rad()),
     ],
 )
 def test_a_module_that_changes_a_buffer_is_refused(step):
@@ -293,7 +293,7 @@ def test_an_exported_program():
 
 
 def test_what_kerf_lacks_is_decomposed_or_named():
-    assert_matches(compiled(torch.sinc, torch.randn(3)), torch.sinc, torch.randn(3))
+    assert_matches(compiled(torch.deg2rad, torch.randn(3)), torch.deg2rad, torch.randn(3))
     with pytest.raises(kerf.Error, match="linalg_det") as refusal:
         compiled(torch.linalg.det, torch.eye(3))
     assert "run_decompositions" not in str(refusal.value)
