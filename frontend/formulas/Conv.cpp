@@ -92,6 +92,11 @@ Tensor transposeByPhases(Tensor x, Tensor w, int64_t groups,
   });
 }
 
+/// Any other filter becomes a matmul's operand.
+bool suitsConvOp(Tensor filter) {
+  return isStatic(filter.shape()) && filter.elementType().isFloat();
+}
+
 } // namespace
 
 Shape spansOf(Tensor filter, const Window &window) {
@@ -106,7 +111,7 @@ Tensor convolve(Tensor x, Tensor filter, int64_t groups, const Window &window) {
   x = inputFor(x, filter, groups);
   if (x.graph().failed())
     return x;
-  if (isStatic(filter.shape()))
+  if (suitsConvOp(filter))
     return channelsFirst(conv(x, tapsFirst(filter, groups), window));
   if (window.isPadded())
     x = pad(x, join(0, window.before, 0), join(0, window.after, 0),
@@ -134,7 +139,7 @@ Tensor convolveTransposed(Tensor x, Tensor filter, int64_t groups,
   x = channelsLast(x);
   if (!x.extent(-1).isConstant())
     x = withExtent(x, -1, filter.extent(0));
-  Tensor y = isStatic(filter.shape())
+  Tensor y = suitsConvOp(filter)
                  ? transposeByPhases(x, filter, groups, window)
                  : unfoldedConvTranspose(x, filter, groups, window);
   for (int64_t axis = 0; axis < window.rank() && !graph.failed(); ++axis) {

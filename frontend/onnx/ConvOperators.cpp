@@ -25,8 +25,17 @@ void padAutomatically(Node &n, Tensor x, ArrayRef<SymInt> spans,
   }
 }
 
+/// Integers have ConvInteger.
+std::optional<Window> readRealWindow(Node &n, Tensor x, Tensor filter) {
+  if (x.elementType().isFloat())
+    return readFilterWindow(n, x, filter);
+  n.graph.fail("the input is {}, but must be floating-point",
+               toString(x.type()));
+  return std::nullopt;
+}
+
 Tensor importConv(Node &n) {
-  std::optional<Window> window = readFilterWindow(n, n[0], n[1]);
+  std::optional<Window> window = readRealWindow(n, n[0], n[1]);
   if (!window)
     return n[0];
   return addBias(convolve(n[0], n[1], n.integer("group", 1), *window),
@@ -35,7 +44,7 @@ Tensor importConv(Node &n) {
 
 Tensor importConvTranspose(Node &n) {
   Tensor x = n[0], w = n[1];
-  std::optional<Window> window = readFilterWindow(n, x, w);
+  std::optional<Window> window = readRealWindow(n, x, w);
   int64_t groups = n.integer("group", 1), rank = x.rank() - 2;
   Axes extra = n.integers("output_padding", Axes(std::max<int64_t>(rank, 0)));
   Axes wanted = n.integers("output_shape", {});

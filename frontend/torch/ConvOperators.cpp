@@ -41,7 +41,8 @@ Tensor importConv(Node &n, bool isTransposed) {
                  ? convolveTransposed(x, filter, groups, window,
                                       ArrayRef(shape).take_back(taps.size()))
                  : convolve(x, filter, groups, window);
-  return addBias(y, n.has("bias") ? n.factor("bias") : Tensor());
+  return addBias(convert(y, n.type()),
+                 n.has("bias") ? n.factor("bias") : Tensor());
 }
 
 Tensor importColumns(Node &n) {

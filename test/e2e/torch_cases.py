@@ -188,6 +188,11 @@ CLOSE = {
         lambda t: F.affine_grid(t, [2, 1, 1, 3], align_corners=True),
         random(2, 2, 3),
     ),
+    "integer convolutions": (
+        lambda x, w: F.conv_transpose1d(F.conv1d(x, w, padding=1), w, stride=2),
+        (random(1, 2, 5) * 2**20).long(),
+        (random(3, 2, 2) * 2**10).long(),
+    ),
     "writes through slices": (through_slices, SQUARE),
     "copies stay apart": (copies_stay_apart, SQUARE),
     "writes through indices": (through_indices, SQUARE),
