@@ -47,12 +47,13 @@ public:
     });
   }
   Tensor isWithin() const {
-    return x.graph().iota(join(extents, taps), [&](const Index &i) {
+    auto roomAt = [&](const Index &i) {
       SymInt room = 1;
       for (size_t axis = 0; axis < taps.size(); ++axis)
         room = min(room, end(axis, i) - start(axis, i) - i[taps.size() + axis]);
       return room;
-    }) > 0;
+    };
+    return x.graph().iota(join(extents, taps), roomAt) > 0;
   }
 
 private:

@@ -40,7 +40,7 @@ Tensor importSum(Node &n, double sign) {
       .stacked();
 }
 
-Tensor importDivide(Node &n) {
+Tensor importComplexDivide(Node &n) {
   Complex b = partsOf(n, 1);
   Tensor length = hypot(b.real, b.imaginary);
   Complex inverse{b.real / length / length, -b.imaginary / length / length};
@@ -224,7 +224,7 @@ void addComplexOperators(OperatorTables &tables) {
   table.add("mul", [](Node &n) {
     return multiply(partsOf(n, 0), partsOf(n, 1), std::multiplies()).stacked();
   });
-  table.add("div", importDivide);
+  table.add("div", importComplexDivide);
   table.add("matmul mm bmm", [](Node &n) {
     return multiply(partsOf(n, 0), partsOf(n, 1), matmul).stacked();
   });

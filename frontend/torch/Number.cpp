@@ -8,15 +8,13 @@
 namespace kerf::torch {
 namespace {
 
-using Kind = Number::Kind;
-
 /// Sizes have 31 bits, so sums and products of such fractions fit f64.
 constexpr int64_t finestFraction = 1 << 10;
 
 Number ratio(SymInt value, SymInt divisor) {
   if (divisor.isConstant() && mod(value, divisor) == 0)
-    return {Kind::Real, floorDiv(value, divisor)};
-  return {Kind::Real, std::move(value), std::move(divisor)};
+    return {Number::Kind::Real, floorDiv(value, divisor)};
+  return {Number::Kind::Real, std::move(value), std::move(divisor)};
 }
 
 /// Whether floating point holds `x` exactly.
@@ -176,7 +174,7 @@ std::optional<Number> applyUnary(Arithmetic math, StringRef function,
   if (is("-"))
     return math.negate(x);
   if (is("Not not sym_not"))
-    return x.kind == Kind::Truth ? negation(x) : math.equals(x, {});
+    return x.kind == Number::Kind::Truth ? negation(x) : math.equals(x, {});
   if (is("Abs abs"))
     return math.extreme(true, x, math.negate(x));
   if (is("FloorToInt floor"))

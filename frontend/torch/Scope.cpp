@@ -187,6 +187,7 @@ Item Scope::resolve(const Argument &argument) {
 
 Outputs Scope::evaluate(const Call &call) {
   std::vector<Item> arguments;
+  arguments.reserve(call.inputs.size());
   for (const NamedArgument &input : call.inputs)
     arguments.push_back(resolve(input.value));
   if (graph.failed())

@@ -179,7 +179,7 @@ private:
     StringRef text = start.take_front(start.size() - rest.size());
     std::string words = wordsOf(text.drop_front());
     // The name of a `**kwargs` parameter is nowhere else in the file.
-    for (std::string name : {words, wordsOf(text.split(']').second)})
+    for (const std::string &name : {words, wordsOf(text.split(']').second)})
       if (const Number *value = symbols.find(name))
         return *value;
     return fail(formatText("{} is none of the inputs", text));
