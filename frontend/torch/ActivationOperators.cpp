@@ -11,12 +11,17 @@ Tensor scaledElu(Tensor x, double alpha, double scale, double inputScale) {
          where(x > 0, x, alpha * applyReal<math::ExpM1Op>(x * inputScale));
 }
 
+Tensor refuseTraining(Node &n) {
+  return n.graph.fail(
+      "it draws random numbers; for inference, call the module's "
+      "eval() first");
+}
+
 /// Outside training it changes nothing.
 Item importDropout(Node &n) {
   double share = n.real("p");
   if (n.flag("train", true) && share != 0)
-    n.graph.fail("it draws random numbers; for inference, call the module's "
-                 "eval() first");
+    refuseTraining(n);
   return n.item(0);
 }
 
@@ -34,6 +39,12 @@ void addActivationOperators(OperatorTables &tables) {
   });
   table.add("leaky_relu", [](Node &n) {
     return leakyRelu(n[0], n.operand("negative_slope", 0.01));
+  });
+  table.add("rrelu", [](Node &n) {
+    double slope = (n.real("lower", 1.0 / 8) + n.real("upper", 1.0 / 3)) / 2;
+    return n.flag("training")
+               ? refuseTraining(n)
+               : leakyRelu(n[0], n.graph.fill(n.computeType(), {}, slope));
   });
   table.add("_prelu_kernel", [](Node &n) { return leakyRelu(n[0], n[1]); });
   table.add("prelu", [](Node &n) {

@@ -196,6 +196,7 @@ def test_results_have_pytorchs_strides(arrange):
         return (
             x.relu(),
             conv(x),
+            torch.channel_shuffle(conv(x), 2),
             (x + 1)[:, 1:].permute(3, 0, 1, 2),
             x.sum(1, keepdim=True).expand_as(x),
         )

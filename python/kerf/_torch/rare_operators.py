@@ -247,8 +247,8 @@ if hasattr(aten, "_upsample_inter_area2d"):  # Only recent versions have it.
     TABLE[aten._upsample_inter_area2d.default] = _resize_by_area
 
 
-# The compiler has these two. But PyTorch's results have the slices outermost in memory, and the
-# strides that it traces do not.
+# The compiler has the rest. But PyTorch traces their results as contiguous, where its kernels put
+# the distinct slices outermost in memory, and keep the channels last.
 
 
 @_rewrites(aten.unique_dim.default)
@@ -265,5 +265,15 @@ def _unique_runs(
 ) -> Any:
     if not dim:
         return NotImplemented
-    slices, *others = aten.unique_consecutive(x.transpose(dim, 0), return_inverse, return_counts, 0)
-    return slices.transpose(0, dim), *others
+    slices, *others = aten.unique_consecutive(x.movedim(dim, 0), return_inverse, return_counts, 0)
+    return slices.movedim(0, dim), *others
+
+
+@_rewrites(aten.channel_shuffle.default)
+def _channel_shuffle(x: Any, groups: int) -> Any:
+    layout = torch._prims_common.suggest_memory_format(x)
+    if layout == torch.contiguous_format or x.is_contiguous():
+        return NotImplemented
+    return (
+        x.unflatten(1, (groups, -1)).transpose(1, 2).flatten(1, 2).contiguous(memory_format=layout)
+    )
