@@ -197,6 +197,8 @@ def test_results_have_pytorchs_strides(arrange):
             x.relu(),
             conv(x),
             torch.channel_shuffle(conv(x), 2),
+            conv(x).roll(1, 2),
+            nn.functional.logsigmoid(x),
             (x + 1)[:, 1:].permute(3, 0, 1, 2),
             x.sum(1, keepdim=True).expand_as(x),
         )

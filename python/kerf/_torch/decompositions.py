@@ -9,7 +9,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from kerf import _native
-from kerf._torch import rare_operators
+from kerf._torch import rare_operators, strides
 from kerf._torch.archive import operator_name, value_of
 
 Table = dict[Any, Callable[..., Any]]
@@ -70,7 +70,7 @@ def _where_kerf_runs(rewrite: Callable[..., Any]) -> Callable[..., Any]:
 
 @cache
 def for_backend() -> Table:
-    table = _completed(torch._decomp.core_aten_decompositions())
+    table = _completed(torch._decomp.core_aten_decompositions()) | strides.TABLE
     return {target: _where_kerf_runs(rewrite) for target, rewrite in table.items()}
 
 

@@ -245,35 +245,3 @@ def _resize_by_area(x: Any, extents: Sequence[int], *factors: float | None) -> A
 
 if hasattr(aten, "_upsample_inter_area2d"):  # Only recent versions have it.
     TABLE[aten._upsample_inter_area2d.default] = _resize_by_area
-
-
-# The compiler has the rest. But PyTorch traces their results as contiguous, where its kernels put
-# the distinct slices outermost in memory, and keep the channels last.
-
-
-@_rewrites(aten.unique_dim.default)
-def _unique(x: Any, dim: int, *flags: bool, **named_flags: bool) -> Any:
-    if dim == 0:
-        return NotImplemented
-    slices, *others = aten.unique_dim(x.movedim(dim, 0), 0, *flags, **named_flags)
-    return slices.movedim(0, dim), *others
-
-
-@_rewrites(aten.unique_consecutive.default)
-def _unique_runs(
-    x: Any, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
-) -> Any:
-    if not dim:
-        return NotImplemented
-    slices, *others = aten.unique_consecutive(x.movedim(dim, 0), return_inverse, return_counts, 0)
-    return slices.movedim(0, dim), *others
-
-
-@_rewrites(aten.channel_shuffle.default)
-def _channel_shuffle(x: Any, groups: int) -> Any:
-    layout = torch._prims_common.suggest_memory_format(x)
-    if layout == torch.contiguous_format or x.is_contiguous():
-        return NotImplemented
-    return (
-        x.unflatten(1, (groups, -1)).transpose(1, 2).flatten(1, 2).contiguous(memory_format=layout)
-    )
