@@ -1,5 +1,6 @@
 """Tuning on other machines: through ssh, through an emulator, and on a Ray cluster."""
 
+import contextlib
 import json
 import os
 import platform
@@ -65,7 +66,8 @@ def test_a_lost_connection_blames_no_candidate(sshd, tmp_path, comes_back):
         before = trial_count(database)
         for session in sessions:
             for process in (*children(session), session):
-                os.kill(process, signal.SIGKILL)
+                with contextlib.suppress(ProcessLookupError):  # A session ends with its child.
+                    os.kill(process, signal.SIGKILL)
         messages = tuner.communicate()[1].decode()
     assert sessions and tuner.returncode == (0 if comes_back else 1), messages
     assert comes_back or "the connection to `ssh" in messages
