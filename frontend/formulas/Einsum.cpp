@@ -80,6 +80,9 @@ Term contract(const Term &a, const Term &b, StringRef later) {
   Tensor y = matmul(matrices(a, rows), moveAxis(matrices(b, columns), -1, -2));
   if (y.graph().failed())
     return a;
+  // Products of bytes are summed as int32.
+  if (Type type = a.x.elementType(); type.isInteger())
+    y = convert(y, type);
   return {
       reshape(y, join(y.shape().drop_back(2), a.shape(rows), b.shape(columns))),
       batch + rows + columns};

@@ -104,6 +104,12 @@ EXACT = {
         lambda x: (x.log2().floor(), x.log10().floor()),
         torch.cat([2.0 ** torch.arange(-30, 30), 10.0 ** torch.arange(11)]),
     ),
+    "products of bytes that wrap": (
+        lambda x: [
+            (y[0].addbmm(y, y), torch.einsum("ij,jk,kl->il", *y)) for y in (x.byte(), x.char())
+        ],
+        torch.arange(48).reshape(3, 4, 4) * 37,
+    ),
     "erfc": (lambda x: (x.erfc(), torch.special.erfcx(x)), torch.linspace(-3, 9, 49)),
     "erfinv": (lambda p: (torch.erfinv(p), torch.special.ndtri(p)), SHARES),
     "gamma": (
