@@ -91,8 +91,11 @@ def _decomposed(program: Any) -> Any:
     ]
     if all(decompositions.has_entry(node) for graph in graphs for node in graph.nodes):
         return program
+    # The first table fixes PyTorch's list of composite operators for the whole process, so it must
+    # not be made while some are kept whole.
+    table = decompositions.for_programs()
     with kept_whole():
-        return program.run_decompositions(decompositions.for_programs())
+        return program.run_decompositions(table)
 
 
 def _write(captured: Captured, path: Path) -> None:
