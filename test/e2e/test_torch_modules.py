@@ -316,6 +316,30 @@ def test_neither_onnx_nor_onnxscript_is_needed():
     subprocess.run([sys.executable, "-c", script], cwd=ROOT / "build/python", check=True)
 
 
+@pytest.mark.parametrize(
+    "first_use",
+    ["kerf.compile(module, example_inputs=x)", "torch.compile(module, backend='kerf')(x)"],
+)
+def test_pytorch_can_still_decompose_afterwards(first_use):
+    """In a new process, since PyTorch lists its composite operators once."""
+    script = f"""if True:
+        import torch, kerf
+        module = torch.nn.Sequential(torch.nn.Hardshrink(), torch.nn.Upsample(scale_factor=1.2))
+        x = torch.randn(1, 2, 9, 9)
+        {first_use}
+        table = torch.export.default_decompositions()
+        table.update(torch._decomp.get_decompositions([torch.ops.aten.upsample_nearest2d]))
+        torch.export.export(module, (x,)).run_decompositions(table)"""
+    subprocess.run([sys.executable, "-c", script], cwd=ROOT / "build/python", check=True)
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_only_a_terminal_is_told_of_the_export(is_terminal, capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
+    kerf.compile(nn.Linear(2, 2), example_inputs=torch.ones(2))
+    assert ("Exporting Linear" in capsys.readouterr().err) == is_terminal
+
+
 # Structure
 
 Pair = collections.namedtuple("Pair", "first second")
