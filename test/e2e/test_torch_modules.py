@@ -210,6 +210,18 @@ def test_a_recurrent_layer_is_a_loop_of_symbolic_length(layer):
         assert_matches(model.as_module(), layer.eval(), torch.randn(*sizes, 3))
 
 
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
+def test_the_length_stays_symbolic_beside_an_operator_that_is_decomposed(kind):
+    class Shrunk(kind):
+        def forward(self, x):
+            return nn.functional.softshrink(super().forward(x)[0], 0.05)
+
+    module = Shrunk(3, 4, 2, batch_first=True, bidirectional=True).eval()
+    model = kerf.compile(module, example_inputs=torch.randn(2, 6, 3), dynamic_shapes=({1: "T"},))
+    for length in (1, 11):
+        assert_matches(model.as_module(), module, torch.randn(2, length, 3))
+
+
 # Examples
 
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch._decomp import decomposition_table
 from torch._decomp.decompositions import upsample_compute_output_size
 from torch._subclasses.fake_tensor import is_fake
 
@@ -75,7 +76,10 @@ def kept_whole(recurrent: bool = True) -> Iterator[None]:
     composite = Key.CompositeImplicitAutograd
     with _lock:
         kernels: Kernels = {}
+        rewrites = {}
         for overload in _RECURRENT if recurrent else ():
+            # Fake tensors of symbolic size would prefer this rewrite to the kernel.
+            rewrites[overload] = decomposition_table.pop(overload)
             kernels[overload, composite] = _recurrent_shapes(overload.py_kernels[composite])
         for resize in _RESIZES:
             for key in (Key.Autograd, composite):
@@ -85,3 +89,4 @@ def kept_whole(recurrent: bool = True) -> Iterator[None]:
             yield
         finally:
             _install(originals)
+            decomposition_table.update(rewrites)
