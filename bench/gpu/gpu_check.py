@@ -13,6 +13,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from subprocess import PIPE, STDOUT
@@ -31,14 +32,15 @@ def parse_arguments() -> argparse.Namespace:
     add("--only", nargs="+", choices=names, default=names, metavar="MODEL", help=", ".join(names))
     add("--tune", type=float, default=80, metavar="SECONDS", help="of tuning, for each model")
     add("--limit", type=float, default=600, metavar="SECONDS", help="in all, for each model")
+    add("--jobs", type=int, default=1, metavar="N", help="models that are checked side by side")
     add("--results", type=Path, default=Path("gpu-check-results"), metavar="FOLDER")
     options = parser.parse_args()
     chosen = [model for model in MODELS if model.name in options.only]
     options.models = [model for model in chosen if model.is_small or not options.small]
     if not options.models:
         parser.error("--small leaves none of the models of --only")
-    if not (options.tune > 0 and options.limit > 0):
-        parser.error("--tune and --limit must be positive")
+    if not (options.tune > 0 and options.limit > 0 and options.jobs > 0):
+        parser.error("--tune, --limit and --jobs must be positive")
     return options
 
 
@@ -46,10 +48,12 @@ def check_apart(model: Model, options: argparse.Namespace, say: Callable[[str], 
     """Returns the exit status. A kernel that hangs, or spoils its context, costs one model."""
     command = [sys.executable, "-B", "-u", str(HERE / "gpu_steps.py"), model.name]
     command += [str(options.tune), str(options.results)]
+    threads = max(len(os.sched_getaffinity(0)) // options.jobs, 1)
+    environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
     with (
         tempfile.TemporaryDirectory() as scratch,
         subprocess.Popen(
-            [*command, scratch], stdout=PIPE, stderr=STDOUT, start_new_session=True
+            [*command, scratch], stdout=PIPE, stderr=STDOUT, env=environment, start_new_session=True
         ) as child,
     ):
 
@@ -61,7 +65,7 @@ def check_apart(model: Model, options: argparse.Namespace, say: Callable[[str], 
         alarm.start()
         try:
             for line in child.stdout or ():
-                say(f"  {line.decode(errors='replace').rstrip()}")
+                say(line.decode(errors="replace").rstrip())
             status = child.wait()
         finally:
             alarm.cancel()
@@ -69,13 +73,13 @@ def check_apart(model: Model, options: argparse.Namespace, say: Callable[[str], 
     if status < 0:
         is_late = time.monotonic() - begin >= options.limit
         cause = f"its {options.limit:g} s ran out" if is_late else signal.strsignal(-status)
-        say(f"  FAILED: {cause}")
+        say(f"FAILED: {cause}")
     return status
 
 
 def main() -> int:
     options = parse_arguments()
-    begin, failed = time.monotonic(), []
+    begin, one_line_at_a_time, no_gpu = time.monotonic(), threading.Lock(), threading.Event()
     try:
         options.results.mkdir(parents=True, exist_ok=True)
         report = (options.results / "report.txt").open("a")
@@ -83,17 +87,24 @@ def main() -> int:
         sys.exit(f"gpu-check: cannot write the results: {error}")
 
     def say(line: str) -> None:
-        for stream in (sys.stdout, report):
-            print(line, file=stream, flush=True)
+        with one_line_at_a_time:
+            for stream in (sys.stdout, report):
+                print(line, file=stream, flush=True)
 
-    with report:
-        for model in options.models:
-            say(f"{model.name}, after {time.monotonic() - begin:.0f} s")
-            status = check_apart(model, options, say)
-            if status == NO_GPU:
-                return 1
-            if status != 0:
-                failed.append(model.name)
+    def passes(model: Model) -> bool:
+        def say_of_model(line: str) -> None:
+            say(f"{time.monotonic() - begin:4.0f} s  {model.name}: {line}")
+
+        status = NO_GPU if no_gpu.is_set() else check_apart(model, options, say_of_model)
+        if status == NO_GPU:
+            no_gpu.set()
+        return status == 0
+
+    with report, ThreadPoolExecutor(options.jobs) as pool:
+        verdicts = list(pool.map(passes, options.models))
+        if no_gpu.is_set():
+            return 1
+        failed = [model.name for model, ok in zip(options.models, verdicts, strict=True) if not ok]
         verdict = f"SOME FAILED ({', '.join(failed)})" if failed else "All is right"
         say(f"{verdict}, after {time.monotonic() - begin:.0f} s. Bring back {options.results}")
     return 1 if failed else 0

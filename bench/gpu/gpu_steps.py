@@ -1,9 +1,11 @@
 """The check of one model, which gpu_check.py runs as a process, with the arguments of `main`.
 
-Results come before times, and Kerf's own before its rivals', so that a time limit costs the least.
+Results come before times, so that a time limit costs the least. Several checks may share the GPU
+while they compare results, but each has it alone while it tunes and times.
 """
 
 import ctypes
+import fcntl
 import json
 import os
 import shutil
@@ -12,8 +14,8 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -73,6 +75,13 @@ class Places:
     results: Path
     scratch: Path
 
+    @contextmanager
+    def turn(self, kind: int) -> Iterator[None]:
+        """Waits for the GPU, to share it (`fcntl.LOCK_SH`) or to have it alone."""
+        with (self.results / ".lock").open("a") as file:
+            fcntl.flock(file, kind)
+            yield
+
 
 class Check:
     def __init__(self, gpu: Gpu, model: Model, places: Places) -> None:
@@ -89,12 +98,20 @@ class Check:
         self.is_right = True
 
     def run(self, tuning_seconds: float) -> None:
-        for precision in self.model.precisions:
-            library = self.compile(precision, "--no-db")
-            self.check_from_host(library, precision)
-            self.compare_kernels(precision)
-            if self.model.is_small:
-                self.sanitize(library)
+        with self.places.turn(fcntl.LOCK_SH):
+            for precision in self.model.precisions:
+                library = self.compile(precision, "--no-db")
+                self.check_from_host(library, precision)
+                self.compare_kernels(precision)
+                if self.model.is_small:
+                    self.sanitize(library)
+            rivals = self.prepare_rivals()
+        with self.places.turn(fcntl.LOCK_EX):
+            self.tune_and_race(library, precision, tuning_seconds, rivals)
+
+    def tune_and_race(
+        self, library: Path, precision: str, tuning_seconds: float, rivals: dict[str, Rival]
+    ) -> None:
         self.record_kernel_times(library, "default")
         if self.model.is_small:
             tuning_seconds = min(tuning_seconds, MAX_SMALL_TUNING_SECONDS)
@@ -103,8 +120,8 @@ class Check:
         self.record_kernel_times(library, "tuned")
         with closing(Library(library)) as tuned:
             enqueue, *_ = [self.check_on_device(tuned, each, precision) for each in self.samples]
-            for rival in RIVALS if self.model.goal else ():
-                self.race(enqueue, rival)
+            for name, rival in () if self.gpu.is_simulated else rivals.items():
+                self.race(enqueue, name, rival)
             tuned.wait()
 
     # Running Kerf
@@ -247,23 +264,25 @@ class Check:
         for kernel in sorted(profile["kernels"], key=lambda k: -k["median_ms"])[:SHOWN_KERNELS]:
             print(f"  {kernel['median_ms']:.3f} ms  {kernel['label']}  {kernel['schedule']}")
 
-    def race(self, enqueue: Callable[[], None], name: str) -> None:
+    def prepare_rivals(self) -> dict[str, Rival]:
         """What goes wrong with a rival is reported, but is no fault of Kerf's."""
-        sample = self.samples[0]
-        try:
-            rival = Rival(name, self.gpu, self.module, sample.inputs)
-        except Exception as error:  # Inductor needs Triton and a C compiler, and has many errors.
-            print(f"{name}: no race, as it failed: {error}")
-            return
-        print(f"{name}: error {error_of(rival.output.cpu(), sample.expected):.1e};", end=" ")
-        if self.gpu.is_simulated:
-            print("no times, as the device is simulated")
-            return
+        sample, rivals = self.samples[0], {}
+        for name in RIVALS if self.model.goal else ():
+            try:
+                rival = rivals[name] = Rival(name, self.gpu, self.module, sample.inputs)
+            except Exception as error:  # Inductor needs Triton and a C compiler, and may fail.
+                print(f"{name}: no race, as it failed: {error}")
+            else:
+                print(f"{name}: error {error_of(rival.output.cpu(), sample.expected):.1e}")
+        return rivals
+
+    def race(self, enqueue: Callable[[], None], name: str, rival: Rival) -> None:
         sides = [enqueue, rival.enqueue]
         times = [[self.gpu.milliseconds(x, RUNS_PER_ROUND) for x in sides] for _ in range(ROUNDS)]
         ours, theirs = map(statistics.median, zip(*times, strict=True))
         verdict = "met" if theirs / ours >= (self.model.goal or 0) else "MISSED"
-        print(f"{theirs:.3f} ms against Kerf's {ours:.3f} ms: {theirs / ours:.2f}x;", end=" ")
+        print(f"{name}: {theirs:.3f} ms against Kerf's {ours:.3f} ms:", end=" ")
+        print(f"{theirs / ours:.2f}x;", end=" ")
         print(f"the goal of {self.model.goal:g}x is {verdict}")
 
 
