@@ -63,8 +63,9 @@ def RecomposePass : GraphPass<"recompose"> {
   let description = [{
     Exporters spell these out in many ways, and each has a kernel or a form of
     its own. Assumes one scalar operation a map and that equal values are
-    shared, as after `simplify`. Leaves attention alone if its scores or
-    probabilities have another use.
+    shared, as after `simplify`. A constant factor of the queries or the keys
+    moves to the scores. Leaves attention alone if its scores or probabilities
+    have another use.
   }];
 }
 
@@ -150,9 +151,10 @@ def NarrowPass : GraphPass<"narrow"> {
   let summary = "Keep activations, and the factors of contractions, in 16 bits";
   let description = [{
     Assumes kernels. Afterwards each f32 matmul, conv and attention multiplies
-    narrow factors, and what descends from one is narrow in memory. Arithmetic
-    stays in f32. Leaves alone the model's inputs and results, weights that are
-    not factors, and the results of reductions and of huge constants.
+    narrow factors, and what descends from one, or from a norm that one reads,
+    is narrow in memory. Arithmetic stays in f32. Leaves alone the model's inputs
+    and results, weights that are not factors, and the results of reductions and
+    of huge constants.
   }];
   let options = [Option<"type", "type", "std::string", [{"float16"}],
                         "float16 or bfloat16">];

@@ -191,6 +191,28 @@ Value afterRelabelling(Value value) {
              : value;
 }
 
+/// Exporters scale the queries and the keys. A kernel that is given them plain
+/// can copy them as they are, and scales each score for nothing.
+void scaleAfterwards(MatmulOp product) {
+  // Within these, the plain product overflows only where little else is left.
+  constexpr double minScale = 0x1p-10, maxScale = 1;
+  double scale = 1;
+  for (OpOperand &factor : product->getOpOperands()) {
+    Product scaled(factor.get());
+    if (scaled.factors.size() != 1 || scaled.scale < minScale ||
+        !(scaled.scale <= maxScale) ||
+        scaled.factors[0].getType() != factor.get().getType())
+      continue;
+    scale *= scaled.scale;
+    factor.set(scaled.factors[0]);
+  }
+  if (scale == 1)
+    return;
+  OpOperand &use = *product->use_begin();
+  GraphBuilder graph(use.getOwner());
+  use.set((graph(product) * scale).value());
+}
+
 void recomposeAttention(SoftmaxOp softmax) {
   int64_t last = typeOf(softmax).getRank() - 1;
   Value zeroed = withNaNZeroed(softmax);
@@ -202,6 +224,7 @@ void recomposeAttention(SoftmaxOp softmax) {
       elementTypeOf(first) != elementTypeOf(second))
     return;
 
+  scaleAfterwards(first);
   GraphBuilder graph(second);
   graph.location = graph.ops.getFusedLoc(
       {first.getLoc(), softmax.getLoc(), second.getLoc()});

@@ -1,6 +1,7 @@
 // 1. Decides which tensors in memory become narrow: the activations, which
-//    descend from a contraction, and whatever only contractions read. Masks,
-//    biases and the like hold values that 16 bits would ruin, and stay.
+//    descend from a contraction or from a norm that one reads, and whatever
+//    only contractions read. Masks, biases and the like hold values that 16
+//    bits would ruin, and stay.
 // 2. Changes their types, and lets each kernel's body follow. Maps compute in
 //    f32 whatever they load, so few conversions have to be written out.
 
@@ -26,6 +27,18 @@ bool isOnlyMultiplied(Value value) {
           kernel.getBody()->getArgument(use.getOperandNumber()));
     return isFactor(use) ||
            (isa<MovementOp>(user) && isOnlyMultiplied(user->getResult(0)));
+  });
+}
+
+/// Whether any contraction reads `value`, if only after moving it.
+bool isMultiplied(Value value) {
+  return llvm::any_of(value.getUses(), [](OpOperand &use) {
+    Operation *user = use.getOwner();
+    if (auto kernel = dyn_cast<KernelOp>(user))
+      return isMultiplied(
+          kernel.getBody()->getArgument(use.getOperandNumber()));
+    return isFactor(use) ||
+           (isa<MovementOp>(user) && isMultiplied(user->getResult(0)));
   });
 }
 
@@ -102,7 +115,9 @@ struct NarrowPass : impl::NarrowPassBase<NarrowPass> {
     for (KernelOp kernel : snapshot<KernelOp>(getOperation())) {
       Operation *anchor = kernel.getAnchor();
       Value result = kernel.getResult(0);
-      bool isActivation = !factorsOf(anchor).empty();
+      bool isActivation =
+          !factorsOf(anchor).empty() ||
+          (isa_and_present<NormOp>(anchor) && isMultiplied(result));
       for (auto [use, argument] : llvm::zip(kernel.getInputsMutable(),
                                             kernel.getBody()->getArguments())) {
         Value input = use.get();

@@ -14,6 +14,18 @@ func.func @layers(%x: !kerf.tensor<f32[4, 2]>, %bias: !kerf.tensor<f32[4, 2]>) -
   return %y : !kerf.tensor<f32[4, 2]>
 }
 
+// A transformer's first norm is added back, as well as multiplied.
+// CHECK-LABEL: @first_norm
+// CHECK: kerf.kernel(%arg0) : f32[4, 2] -> bf16[4, 2]
+// CHECK: kerf.norm
+func.func @first_norm(%x: !kerf.tensor<f32[4, 2]>) -> !kerf.tensor<f32[4, 2]> {
+  %w = kerf.constant dense<[[1.0, 2.0], [3.0, 4.0]]> : tensor<2x2xf32> : f32[2, 2]
+  %n = kerf.norm centered %x over [1] epsilon 1.0e-5 : f32[4, 2] -> f32[4, 2]
+  %p = kerf.matmul %n, %w : f32[4, 2], f32[2, 2] -> f32[4, 2]
+  %y = kerf.map %p, %n : f32[4, 2], f32[4, 2] -> f32[4, 2] "arith.addf"
+  return %y : !kerf.tensor<f32[4, 2]>
+}
+
 // What no contraction touches stays as it is.
 // CHECK-LABEL: @mask
 // CHECK-NOT: bf16

@@ -64,6 +64,36 @@ func.func @attention(%x: !rows, %mask: !kerf.tensor<f32[T, T]>) -> !rows {
   return %4 : !rows
 }
 
+// CHECK-LABEL: @scaled_queries_and_keys
+// CHECK-NEXT: kerf.attention %arg0, %arg0, %arg0 :
+// CHECK: arith.constant 1.250000e-01
+// CHECK-NEXT: arith.mulf
+func.func @scaled_queries_and_keys(%x: !rows) -> !rows {
+  %half = kerf.fill(0.5 : f32) : f32[T, 4]
+  %four = kerf.fill(4.0 : f32) : f32[4, T]
+  %t = kerf.view %x [i1, i0] : f32[T, 4] -> f32[4, T]
+  %q = kerf.map %x, %half : f32[T, 4], f32[T, 4] -> f32[T, 4] "arith.mulf"
+  %k = kerf.map %t, %four : f32[4, T], f32[4, T] -> f32[4, T] "arith.divf"
+  %0 = kerf.matmul %q, %k : f32[T, 4], f32[4, T] -> f32[T, T]
+  %1 = kerf.softmax %0 over [1] : f32[T, T] -> f32[T, T]
+  %2 = kerf.matmul %1, %x : f32[T, T], f32[T, 4] -> f32[T, 4]
+  return %2 : !rows
+}
+
+// Without such a scale, the products might overflow.
+// CHECK-LABEL: @a_tiny_scale_stays
+// CHECK: %[[Q:.*]] = kerf.map %arg0
+// CHECK: kerf.attention %[[Q]], %arg0, %arg0 :
+func.func @a_tiny_scale_stays(%x: !rows) -> !rows {
+  %tiny = kerf.fill(1.0e-30 : f32) : f32[T, 4]
+  %k = kerf.view %x [i1, i0] : f32[T, 4] -> f32[4, T]
+  %q = kerf.map %x, %tiny : f32[T, 4], f32[T, 4] -> f32[T, 4] "arith.mulf"
+  %0 = kerf.matmul %q, %k : f32[T, 4], f32[4, T] -> f32[T, T]
+  %1 = kerf.softmax %0 over [1] : f32[T, T] -> f32[T, T]
+  %2 = kerf.matmul %1, %x : f32[T, T], f32[T, 4] -> f32[T, 4]
+  return %2 : !rows
+}
+
 // CHECK-LABEL: @returned_probabilities_stay
 // CHECK-NOT: kerf.attention
 func.func @returned_probabilities_stay(%x: !rows, %k: !kerf.tensor<f32[4, T]>)
