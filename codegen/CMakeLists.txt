@@ -26,18 +26,22 @@ kerf_library(KerfCodegen USES KerfIR KerfTarget ${LLD_ELF} ${LLD_COMMON} z zstd 
   cpu/generators/Transpose.cpp
   cpu/generators/Winograd.cpp
   cuda/BlockEmitter.cpp
+  cuda/Epilogue.cpp
   cuda/Expressions.cpp
   cuda/Kernel.cpp
   cuda/Nvrtc.cpp
   cuda/Prelude.cpp
   cuda/Printer.cpp
   cuda/SharedTile.cpp
+  cuda/TensorView.cpp
   cuda/WarpProduct.cpp
   cuda/generators/Attention.cpp
   cuda/generators/Teams.cpp
   cuda/generators/Threads.cpp
   cuda/generators/Tiled.cpp
   cuda/generators/TiledSpace.cpp
+  cuda/generators/Warpgroups.cpp
+  cuda/generators/WarpgroupsSpace.cpp
   emit/Anchors.cpp
   emit/Control.cpp
   emit/Emitter.cpp

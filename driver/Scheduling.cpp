@@ -40,7 +40,7 @@ std::vector<Problem> freeProblemsOf(const Draft &draft, size_t target,
 
 /// The form that suits all targets at the earliest typical size, of those that
 /// can be read at every size.
-Packing packingForAll(ArrayRef<SmallVector<Problem>> bySize) {
+Packing packingForAll(ArrayRef<std::vector<Problem>> bySize) {
   for (ArrayRef<Problem> targets : bySize) {
     Packing packing = sharedPacking(targets);
     auto canRead = [&](Problem problem) {
@@ -60,9 +60,9 @@ std::vector<std::optional<Packing>> sharedPackings(const Draft &draft) {
   if (draft.modules.size() == 1)
     return {};
   // By kernel, then by size, then by target.
-  std::vector<SmallVector<SmallVector<Problem>>> all(
+  std::vector<SmallVector<std::vector<Problem>>> all(
       kernelsOf(draft.modelFor(0, 0)).size(),
-      SmallVector<SmallVector<Problem>>(draft.sizeCount()));
+      SmallVector<std::vector<Problem>>(draft.sizeCount()));
   for (size_t size = 0; size < draft.sizeCount(); ++size)
     for (size_t target = 0; target < draft.targets.size(); ++target)
       for (auto [bySize, problem] :

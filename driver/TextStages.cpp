@@ -24,7 +24,7 @@ static Expected<std::string> deviceText(func::FuncOp model,
            cuda::generateKernels(model, target));
   if (isPtx)
     KERF_CHECK(cuda::compileKernels(kernels, *target.gpu));
-  std::string text = isPtx ? "" : cudaPrelude();
+  std::string text = isPtx ? "" : cudaPrelude(*target.gpu);
   for (const cuda::Kernel &kernel : kernels)
     text += "\n" + (isPtx ? kernel.ptx : kernel.source);
   return text;

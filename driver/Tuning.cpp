@@ -15,15 +15,18 @@ static Expected<size_t> targetFor(const Device &device, const Targets &targets,
                                   StringRef arch) {
   if (targets.front().gpu) {
     KERF_CHECK(cuda::Nvrtc::get().takeError());
-    size_t usable = llvm::count_if(targets, [&](const Target &target) {
-      return target.gpu->architecture <= device.capability;
-    });
-    if (usable == 0)
+    auto hasCubin = [&](const Target &target) {
+      return target.gpu->runsOn(device.capability) &&
+             target.gpu->architecture / 10 == device.capability / 10;
+    };
+    if (!targets.front().gpu->runsOn(device.capability) &&
+        llvm::none_of(targets, hasCubin))
       return makeError("{} is sm_{}, so it cannot tune for {}", device.name,
                        device.capability, targets.front().architecture());
-    return targets[usable - 1].gpu->architecture / 10 == device.capability / 10
-               ? usable - 1
-               : 0;
+    size_t number = targets.size() - 1;
+    while (number > 0 && !hasCubin(targets[number]))
+      --number;
+    return number;
   }
   if (device.name != Device::localCpu().name) {
     if (targets.size() > 1)

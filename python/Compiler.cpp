@@ -57,8 +57,7 @@ bool compile(const std::string &model, CompileOptions options,
   const Target &target = compilation->target();
   std::optional<Device> gpu =
       target.gpu ? llvm::expectedToOptional(Device::localGpu()) : std::nullopt;
-  bool hasDevice =
-      !target.gpu || (gpu && gpu->capability >= target.gpu->architecture);
+  bool hasDevice = !target.gpu || (gpu && target.gpu->runsOn(gpu->capability));
   return target.runsHere() && hasDevice;
 }
 

@@ -101,7 +101,7 @@ Expected<std::vector<Target>> Target::forArchs(StringRef list) {
 
 std::string Target::architecture() const {
   if (gpu)
-    return formatText("sm_{}", gpu->architecture);
+    return gpu->name();
   return cpu == "generic" ? "aarch64" : cpu;
 }
 
@@ -115,13 +115,17 @@ Target Target::forGpu(Gpu gpu) {
 
 std::string Target::str() const {
   if (gpu)
-    return precision == Precision::TF32 ? "cuda tf32" : "cuda f32";
+    return formatText("cuda {}{}",
+                      precision == Precision::TF32 ? "tf32" : "f32",
+                      gpu->hasWarpgroups ? " " + gpu->name() : "");
   return formatText("{} l1={} l2={} {}", cpu, l1Bytes, l2Bytes,
                     llvm::join(features, " "));
 }
 
 Expected<Target> Target::parse(StringRef text) {
-  if (text == "cuda f32" || text == "cuda tf32")
+  StringRef common = text;
+  common.consume_back(" sm_90a");
+  if (common == "cuda f32" || common == "cuda tf32")
     return forGpu(llvm::cantFail(Gpu::forArchitectures("all")).front());
   SmallVector<StringRef> words(llvm::split(text, ' '));
   Target target = llvm::is_contained(words, "neon")
@@ -170,19 +174,23 @@ StringRef precisionName(Precision precision) {
 //===- GPUs ---------------------------------------------------------------===//
 
 /// The cards are the A100, A10, L4, H100, B200 and RTX 5080.
-static constexpr struct {
-  int64_t number, sharedKibibytes, multiprocessors;
-} gpuArchitectures[] = {{80, 163, 108}, {86, 99, 72},    {89, 99, 58},
-                        {90, 227, 132}, {100, 227, 148}, {120, 99, 84}};
+static constexpr Gpu gpuArchitectures[] = {
+    {80, 163 << 10, 108}, {86, 99 << 10, 72},         {89, 99 << 10, 58},
+    {90, 227 << 10, 132}, {90, 227 << 10, 132, true}, {100, 227 << 10, 148},
+    {120, 99 << 10, 84}};
+
+std::string Gpu::name() const {
+  return formatText("sm_{}{}", architecture, hasWarpgroups ? "a" : "");
+}
 
 Expected<std::vector<Gpu>> Gpu::forArchitectures(StringRef list) {
   SmallVector<StringRef> unknown(llvm::split(list, ','));
   SmallVector<std::string> known;
   std::vector<Gpu> gpus;
-  for (auto [number, sharedKibibytes, multiprocessors] : gpuArchitectures) {
-    StringRef name = known.emplace_back(formatText("sm_{}", number));
-    if (list == "all" || llvm::is_contained(unknown, name))
-      gpus.push_back({number, sharedKibibytes << 10, multiprocessors});
+  for (const Gpu &gpu : gpuArchitectures) {
+    StringRef name = known.emplace_back(gpu.name());
+    if (list == "all" ? !gpu.hasWarpgroups : llvm::is_contained(unknown, name))
+      gpus.push_back(gpu);
     llvm::erase(unknown, name);
   }
   if (list != "all" && !unknown.empty())
@@ -190,15 +198,15 @@ Expected<std::vector<Gpu>> Gpu::forArchitectures(StringRef list) {
         "unknown CUDA architecture '{}'; wanted native, all, or some of {}",
         unknown.front(), joinText(known, ","));
   // The oldest serves each later device that has no code of its own.
-  if (gpus.size() > 1)
+  if (gpus.size() > 1 && !gpus.front().hasWarpgroups)
     gpus.front().sharedBytes = portableSharedBytes;
   return gpus;
 }
 
 int64_t Gpu::architectureFor(int64_t capability) {
-  for (const auto &known : llvm::reverse(gpuArchitectures))
-    if (known.number <= capability)
-      return known.number;
+  for (const Gpu &known : llvm::reverse(gpuArchitectures))
+    if (known.architecture <= capability)
+      return known.architecture;
   return 0;
 }
 

@@ -21,11 +21,24 @@ struct Gpu {
   int64_t sharedBytes = 0;
   /// Of a typical card, which default schedules are chosen for.
   int64_t multiprocessors = 0;
+  /// Whether it is sm_90a: code may use Hopper's own instructions, and then
+  /// runs on no later device.
+  bool hasWarpgroups = false;
 
   static constexpr int64_t warpSize = 32;
   /// What all architectures have. Default schedules keep to it, as code for one
   /// may come to run on a later one.
   static constexpr int64_t portableSharedBytes = 99 << 10;
+
+  /// Such as "sm_90a".
+  std::string name() const;
+  /// Whether a kernel can start while the one before it runs.
+  bool startsEarly() const { return architecture >= 90; }
+  /// Whether a device of `capability` can run the code, from a cubin or PTX.
+  bool runsOn(int64_t capability) const {
+    return hasWarpgroups ? architecture == capability
+                         : architecture <= capability;
+  }
 
   /// `list` is such as "sm_80,sm_90", or "all". The oldest comes first.
   static Expected<std::vector<Gpu>> forArchitectures(StringRef list);
@@ -63,7 +76,7 @@ struct Target {
   std::string architecture() const;
 
   /// What a timing depends on, but for the device and the threads. Of a GPU
-  /// target, that is only its precision.
+  /// target, that is its precision, and whether it has warpgroups.
   std::string str() const;
   static Expected<Target> parse(StringRef text);
 

@@ -16,6 +16,8 @@ class Gpu:
         self.call("cuInit", 0)
         self.call("cuDeviceGetName", name, len(name), 0)
         self.name = name.value.decode()
+        # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
+        self.is_hopper = self.create("cuDeviceGetAttribute", 75, 0).value == 9
         self.is_simulated = self.name == "Kerf simulator"
         self.call("cuCtxPushCurrent_v2", self.create("cuDevicePrimaryCtxRetain", 0))
         self.stream = self.create("cuStreamCreate", 0)

@@ -85,6 +85,20 @@ def resnet(depths: tuple[int, ...], width: int, side: int) -> Any:
     return calibrate(nn.Sequential(*layers), pictures(batch=8, side=side))
 
 
+def windows() -> Any:
+    """No two axes of a conv are alike, so that a copy which mistakes one for the other shows."""
+    layers = [
+        nn.Conv2d(3, 72, 1),
+        nn.Conv2d(72, 40, (3, 2), stride=(1, 2), padding=(2, 0), dilation=(2, 1)),
+        nn.Conv2d(40, 136, (1, 4), stride=(3, 1), padding=(0, 3), dilation=(1, 2)),
+        nn.Conv2d(136, 24, 1, stride=(1, 2)),
+        nn.Conv2d(24, 21, (2, 3), padding=(1, 2)),
+    ]
+    for layer in layers:
+        nn.init.kaiming_normal_(layer.weight)
+    return nn.Sequential(*(nn.Sequential(layer, nn.ReLU()) for layer in layers))
+
+
 class Encoder(Module):  # type: ignore[misc]
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -208,6 +222,7 @@ PICTURE = ({0: "batch", 2: "side", 3: "side"},)
 SENTENCE = ({0: "batch", 1: "length"},) * 3
 RESNET50 = Network("resnet50", lambda: resnet((3, 4, 6, 3), 64, side=224), pictures, PICTURE)
 SMALL_RESNET = Network("small_resnet", lambda: resnet((1, 1), 8, side=32), pictures, PICTURE)
+WINDOWS = Network("windows", windows, pictures, PICTURE)
 BERT_BASE = Network("bert_base", lambda: Bert(12, 768, 30522), sentences(30522), SENTENCE)
 SMALL_BERT = Network("small_bert", lambda: Bert(1, 64, 100), sentences(100), SENTENCE)
 GEMM = Network("gemm", Product, matrices, ({0: "side", 1: "side"},) * 2)
@@ -253,6 +268,7 @@ MODELS = (
         {"batch": 3, "length": 7},
     ),
     small("small_resnet", SMALL_RESNET, F16, {"batch": 1, "side": 32}, {"batch": 2, "side": 21}),
+    small("small_windows", WINDOWS, F16, {"batch": 3, "side": 37}, {"batch": 2, "side": 14}),
     small(
         "small_control_flow",
         REFINER,
@@ -260,9 +276,9 @@ MODELS = (
         {"rows": 48, "steps": 3, "goes_left": 1},
         {"rows": 5, "steps": 0, "goes_left": 0},
     ),
-    Model("resnet50", RESNET50, ({"batch": 1, "side": 224},), ALL, goal=1),
-    Model("bert_base", BERT_BASE, ({"batch": 1, "length": 128},), ALL, goal=1),
-    Model("gemm4096", GEMM, ({"side": 4096},), F16, goal=0.6, is_huge=True),
+    Model("resnet50", RESNET50, ({"batch": 1, "side": 224},), ALL, goal=1.3),
+    Model("bert_base", BERT_BASE, ({"batch": 1, "length": 128},), ALL, goal=1.3),
+    Model("gemm4096", GEMM, ({"side": 4096},), F16, goal=0.9, is_huge=True),
     Model(
         "bert_base_symbolic",
         BERT_BASE,

@@ -95,11 +95,21 @@ class Check:
         self.database = places.results / "tuning.db"
         self.options = ["--target", "cuda", *dimension_options(model)]
         self.options += self.tensor_options("--const", weights_of(self.module))
+        self.arch = "native"
         self.is_right = True
+
+    def variants(self) -> list[tuple[str, str]]:
+        """The architectures and precisions to check. The last is tuned and timed."""
+        variants = [("native", precision) for precision in self.model.precisions]
+        if self.gpu.is_hopper and self.model.precisions[-1] == "f16":
+            variants.append(("sm_90a", "f16"))
+        return variants
 
     def run(self, tuning_seconds: float) -> None:
         with self.places.turn(fcntl.LOCK_SH):
-            for precision in self.model.precisions:
+            for arch, precision in self.variants():
+                self.arch = arch
+                print(f"--arch {arch} --precision {precision}")
                 library = self.compile(precision, "--no-db")
                 self.check_from_host(library, precision)
                 self.compare_kernels(precision)
@@ -145,7 +155,8 @@ class Check:
 
     def on_model(self, command: str, precision: str, *more: str | Path) -> Any:
         file = self.places.models / f"{self.model.network.name}.onnx"
-        return self.kerf(command, file, "--precision", precision, *self.options, *more)
+        options = ["--arch", self.arch, "--precision", precision, *self.options]
+        return self.kerf(command, file, *options, *more)
 
     def compile(self, precision: str, *more: str | Path) -> Path:
         # Each has a name of its own, or the system might take it for one that it has loaded.

@@ -66,7 +66,8 @@ BlockEmitter::BlockEmitter(ModuleContext &context, LLVM::LLVMFuncOp function,
                            KernelOp kernel)
     : KernelEmitter(kernel, context, function, indexTypeFor(kernel)),
       globalPointer(
-          LLVM::LLVMPointerType::get(kernel.getContext(), GlobalSpace)) {
+          LLVM::LLVMPointerType::get(kernel.getContext(), GlobalSpace)),
+      function(function), constants(constantInputsOf(kernel)) {
   launch.scratchBytes = CounterBytes;
   if (indexType == i32)
     launch.int32Sizes = sizesIn(kernel);
@@ -91,6 +92,8 @@ BlockEmitter::BlockEmitter(ModuleContext &context, LLVM::LLVMFuncOp function,
     Value base;
     if (position >= kernel.getInputs().size())
       base = claimResult(tensor, begin, bytes);
+    else if (constants[position])
+      base = create<ConstantInputOp>(pointerIn(ConstantSpace), begin, bytes);
     else if (!llvm::is_contained(kernel.getTies().value_or(ArrayRef<int64_t>()),
                                  int64_t(position)))
       base = create<InputOp>(pointerIn(InputSpace), begin, bytes);
@@ -101,18 +104,31 @@ BlockEmitter::BlockEmitter(ModuleContext &context, LLVM::LLVMFuncOp function,
 
 Index BlockEmitter::beginBlocks(ArrayRef<SymInt> grid,
                                 int64_t threadsPerBlock) {
-  threads = threadsPerBlock;
+  block.threads = threadsPerBlock;
+  create<StartSuccessorOp>();
   Index point =
       taskCoordinates(grid, resize(create<BlockNumberOp>(i32), indexType));
-  thread = bind(resize(create<ThreadNumberOp>(i32), indexType), threads);
+  thread = bind(resize(create<ThreadNumberOp>(i32), indexType), block.threads);
   return point;
+}
+
+Value BlockEmitter::addView(const View &view) {
+  views.push_back(view);
+  Block &body = function.front();
+  Value map = body.addArgument(
+      LLVM::LLVMPointerType::get(kernel.getContext(), TensorMapSpace),
+      function.getLoc());
+  function.setFunctionType(
+      LLVM::LLVMFunctionType::get(function.getFunctionType().getReturnType(),
+                                  llvm::to_vector(body.getArgumentTypes())));
+  return map;
 }
 
 void BlockEmitter::distribute(ArrayRef<SymInt> shape,
                               function_ref<void(const Index &)> body) {
   SymInt count = numElements(shape);
-  loop(ceilDiv(count, threads), [&](const SymInt &round) {
-    SymInt cell = round * threads + thread;
+  loop(ceilDiv(count, block.threads), [&](const SymInt &round) {
+    SymInt cell = round * block.threads + thread;
     whenLess(cell, count, [&] { body(delinearize(cell, shape)); });
   });
 }
@@ -133,7 +149,7 @@ Value BlockEmitter::combineInWarp(Combiner combiner, Type elementType,
 Pointer BlockEmitter::allocateShared(Type element, int64_t count) {
   int64_t bytes = byteWidthOf(element), first = sharedEnd / bytes;
   sharedEnd += llvm::alignTo(count * bytes, sharedAlignment);
-  sharedBytes = std::max(sharedBytes, sharedEnd);
+  block.sharedBytes = std::max(block.sharedBytes, sharedEnd);
   return {shared, element, first, sharedAlignment};
 }
 

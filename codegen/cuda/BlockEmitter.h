@@ -3,6 +3,7 @@
 #pragma once
 
 #include "codegen/cuda/Prelude.h"
+#include "codegen/cuda/TensorView.h"
 #include "codegen/schedule/TypedGenerator.h"
 
 namespace kerf::cuda {
@@ -10,6 +11,17 @@ namespace kerf::cuda {
 inline constexpr int64_t warpSize = Gpu::warpSize;
 /// The most that a thread moves at once. All buffers are aligned to it.
 inline constexpr int64_t chunkBytes = 16;
+
+/// How a kernel's blocks are launched.
+struct BlockShape {
+  int64_t threads = 0, sharedBytes = 0;
+  /// How many neighbours run together, and reach each other's shared memory.
+  int64_t clusterBlocks = 1;
+  /// How many a multiprocessor must have registers for; 0 for any number.
+  int64_t residentBlocks = 0;
+  /// Whether each takes every so-manyth task, as the blocks may be fewer.
+  bool isPersistent = false;
+};
 
 class BlockEmitter final : public KernelEmitter {
 public:
@@ -21,7 +33,8 @@ public:
   BlockEmitter(ModuleContext &context, LLVM::LLVMFuncOp function,
                KernelOp kernel);
 
-  int64_t threads = 0, sharedBytes = 0;
+  BlockShape block;
+  SmallVector<View> views;
   SmallVector<std::string> faultNodes;
   /// This thread's number in its block.
   SymInt thread;
@@ -32,6 +45,16 @@ public:
   /// Deals out the cells of `shape` to the block's threads.
   void distribute(ArrayRef<SymInt> shape,
                   function_ref<void(const Index &)> body);
+
+  /// Whether `input` may be read before `awaitPredecessor`.
+  bool isConstant(BlockArgument input) const {
+    return constants[input.getArgNumber()];
+  }
+  /// A kernel may start while the one before it runs. Each thread must come
+  /// here before it touches any global memory but constants.
+  void awaitPredecessor() { create<AwaitPredecessorOp>(); }
+  /// Gives the kernel a parameter for the copy engine.
+  Value addView(const View &view);
 
   /// All of the block's threads must come to it.
   void barrier() { create<BarrierOp>(); }
@@ -61,6 +84,8 @@ private:
                     const SymInt &count);
 
   const Type globalPointer;
+  LLVM::LLVMFuncOp function;
+  const SmallVector<bool> constants;
   Value shared;
   int64_t sharedEnd = 0;
 };

@@ -45,6 +45,8 @@ public:
         .Case([&](AddFOp) { return infix("+"); })
         .Case([&](SubFOp) { return infix("-"); })
         .Case([&](MulFOp) { return infix("*"); })
+        .Case([&](MaximumFOp) { return call("maximum"); })
+        .Case([&](MinimumFOp) { return call("minimum"); })
         .Case([&](NegFOp) { return formatText("(-{})", x[0]); })
         .Case([&](SelectOp) {
           return formatText("({} ? {} : {})", x[0], x[1], x[2]);

@@ -2,9 +2,9 @@
 // and other threads through this alone. test/cuda/Twin.h has the same functions
 // for a CPU, so a change here needs its like there.
 
-#ifdef KERF_ALL_REGISTERS
+#ifdef KERF_RESIDENT_BLOCKS
 #define KERF_KERNEL(threads)                                                   \
-  extern "C" __global__ void __launch_bounds__(threads, 1)
+  extern "C" __global__ void __launch_bounds__(threads, KERF_RESIDENT_BLOCKS)
 #else
 #define KERF_KERNEL(threads)                                                   \
   extern "C" __global__ void __launch_bounds__(threads)
@@ -14,11 +14,30 @@
 
 KERF_INLINE i32 threadNumber() { return threadIdx.x; }
 KERF_INLINE i32 blockNumber() { return blockIdx.x; }
+KERF_INLINE i32 blockCount() { return gridDim.x; }
 KERF_INLINE void barrier() { __syncthreads(); }
 
 // The `value` of the lane whose number is this one's XOR `mask`.
 template <typename T> KERF_INLINE T exchange(T value, i32 mask) {
   return T(__shfl_xor_sync(~0U, +value, mask));
+}
+
+//===- Between kernels ----------------------------------------------------===//
+
+// From sm_90 on, the next kernel starts once all blocks of this one have let
+// it.
+KERF_INLINE void startSuccessor() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Waits until the kernel before has ended. Until then, only constants may be
+// touched.
+KERF_INLINE void awaitPredecessor() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+#endif
 }
 
 //===- Memory -------------------------------------------------------------===//
@@ -31,6 +50,7 @@ struct Shared {
 };
 
 // Each names the bytes that the kernel may touch, which the simulator checks.
+KERF_INLINE Global constant(char *begin, i64 /*bytes*/) { return {begin}; }
 KERF_INLINE Global input(char *begin, i64 /*bytes*/) { return {begin}; }
 KERF_INLINE Global output(char *begin, i64 /*bytes*/) { return {begin}; }
 // An output that starts as what is there.
@@ -44,7 +64,7 @@ KERF_INLINE Global workspace(char *begin, i64 offset, i64 /*bytes*/) {
   return {begin + offset};
 }
 KERF_INLINE Shared sharedMemory() {
-  extern __shared__ __align__(128) char begin[];
+  extern __shared__ __align__(1024) char begin[];
   return {begin};
 }
 
@@ -78,9 +98,17 @@ KERF_INLINE UnitOf<T> *unitAt(Pointer p) {
   return reinterpret_cast<UnitOf<T> *>(p.address);
 }
 
-// Of an input, which nothing writes while the kernel runs.
-template <typename T> KERF_INLINE T load(Global from) {
+template <typename T> KERF_INLINE T loadConstant(Global from) {
   return bitCast<T>(__ldg(unitAt<T>(from)));
+}
+// Of an input. The read-only cache is for what nothing writes in the kernel's
+// lifetime, and a load through it may move above `awaitPredecessor`.
+template <typename T> KERF_INLINE T load(Global from) {
+#if __CUDA_ARCH__ >= 900
+  return bitCast<T>(*unitAt<T>(from));
+#else
+  return loadConstant<T>(from);
+#endif
 }
 template <typename T> KERF_INLINE T load(Shared from) {
   return bitCast<T>(*unitAt<T>(from));
@@ -136,6 +164,24 @@ KERF_INLINE void commitCopies() {
 // Waits for all but this thread's `Pending` latest groups.
 template <int Pending> KERF_INLINE void awaitCopies() {
   asm volatile("cp.async.wait_group %0;" : : "n"(Pending) : "memory");
+}
+
+//===- Arithmetic ---------------------------------------------------------===//
+
+// Each gives NaN if either operand is.
+KERF_INLINE float maximum(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+KERF_INLINE float minimum(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+// Within 2^-22 of 2^x, but 0 below 2^-126.
+KERF_INLINE float roughExp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
 }
 
 //===- Narrow floats ------------------------------------------------------===//

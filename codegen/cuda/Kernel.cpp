@@ -1,6 +1,5 @@
 #include "codegen/cuda/Kernel.h"
 
-#include "codegen/cuda/BlockEmitter.h"
 #include "codegen/cuda/Nvrtc.h"
 #include "codegen/cuda/Printer.h"
 
@@ -25,17 +24,20 @@ Expected<Kernel> generateKernel(KernelOp op, StringRef name,
       BlockEmitter::declare(context, op, name, parameters);
   BlockEmitter e(context, function, op);
   generateBody(e, target);
-  if (e.sharedBytes > target.gpu->sharedBytes)
+  if (e.block.sharedBytes > target.gpu->sharedBytes)
     return makeError(
         "schedule '{}' needs {} bytes of shared memory, but there are {}",
-        *op.getSchedule(), e.sharedBytes, target.gpu->sharedBytes);
+        *op.getSchedule(), e.block.sharedBytes, target.gpu->sharedBytes);
   KERF_CHECK(expectSuccess(op.getContext(), [&] { return verify(*module); }));
-  KERF_TRY(std::string text, printKernel(function, parameters, e.threads));
+  for (size_t number = 0; number < e.views.size(); ++number)
+    parameters.push_back(formatText("map{}", number));
+  KERF_TRY(std::string text,
+           printKernel(function, parameters, e.block.threads));
   return Kernel{.name = name.str(),
                 .source = formatText("// {}\n{}", *op.getSchedule(), text),
                 .launch = e.launch,
-                .threads = e.threads,
-                .sharedBytes = e.sharedBytes,
+                .block = e.block,
+                .views = e.views,
                 .faultNodes = e.faultNodes};
 }
 
@@ -53,12 +55,18 @@ Expected<std::vector<Kernel>> generateKernels(func::FuncOp model,
 }
 
 static Expected<Nvrtc::Result>
-compileFor(const Nvrtc &nvrtc, const Kernel &kernel, int64_t architecture) {
-  std::string text = cudaPrelude() + "#line 1\n" + kernel.source;
-  KERF_TRY(Nvrtc::Result result, nvrtc.compile(text, architecture));
+compileFor(const Nvrtc &nvrtc, const Kernel &kernel, const Gpu &gpu) {
+  auto compile = [&](int64_t residentBlocks) {
+    std::string bound =
+        formatText("#define KERF_RESIDENT_BLOCKS {}\n", residentBlocks);
+    return nvrtc.compile((residentBlocks > 0 ? bound : "") + cudaPrelude(gpu) +
+                             "#line 1\n" + kernel.source,
+                         gpu);
+  };
+  KERF_TRY(Nvrtc::Result result, compile(kernel.block.residentBlocks));
   // Left to itself, the assembler spills a little to fit one more block.
-  if (result.spillBytes > 0)
-    return nvrtc.compile("#define KERF_ALL_REGISTERS\n" + text, architecture);
+  if (result.spillBytes > 0 && kernel.block.residentBlocks != 1)
+    return compile(1);
   return result;
 }
 
@@ -74,8 +82,7 @@ Error compileKernels(MutableArrayRef<Kernel> kernels, const Gpu &gpu,
     jobs.push_back(pool.async([&] {
       if (isAbandoned)
         return;
-      Expected<Nvrtc::Result> result =
-          compileFor(*nvrtc, kernel, gpu.architecture);
+      Expected<Nvrtc::Result> result = compileFor(*nvrtc, kernel, gpu);
       if (!result) {
         std::scoped_lock lock(mutex);
         failure = llvm::toString(within(kernel.name, result.takeError()));
@@ -85,6 +92,7 @@ Error compileKernels(MutableArrayRef<Kernel> kernels, const Gpu &gpu,
       kernel.ptx = std::move(result->ptx);
       kernel.registers = result->registers;
       kernel.spillBytes = result->spillBytes;
+      kernel.isSerialized = result->isSerialized;
     }));
   }
   for (auto [number, job] : llvm::enumerate(jobs)) {

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "codegen/schedule/Generator.h"
+#include "codegen/cuda/BlockEmitter.h"
 #include "support/Progress.h"
 
 namespace kerf::cuda {
@@ -12,13 +12,18 @@ struct Kernel {
   /// Lacks the prelude.
   std::string source;
   Launch launch;
-  int64_t threads = 0, sharedBytes = 0;
+  BlockShape block;
+  SmallVector<View> views;
   /// What to call each gather, when it meets a bad index.
   SmallVector<std::string> faultNodes;
 
   std::string cubin, ptx;
   /// Of a thread.
   int64_t registers = 0, spillBytes = 0;
+  bool isSerialized = false;
+
+  /// The host's function that describes `views`.
+  std::string describer() const { return name + ".views"; }
 };
 
 /// The source of `op`, which has a schedule.

@@ -157,8 +157,8 @@ std::string Nvrtc::fetch(Program program, const Output &output) {
 }
 
 Expected<Nvrtc::Result> Nvrtc::compile(const std::string &source,
-                                       int64_t architecture) const {
-  std::string machine = formatText("--gpu-architecture=sm_{}", architecture);
+                                       const Gpu &gpu) const {
+  std::string machine = "--gpu-architecture=" + gpu.name();
   // Kernels say where they fuse, so that the simulator rounds as the GPU does.
   SmallVector<const char *> options{
       machine.c_str(), "--std=c++17",        "--minimal",
@@ -175,11 +175,12 @@ Expected<Nvrtc::Result> Nvrtc::compile(const std::string &source,
   std::string messages = fetch(program, log).c_str();
   Result result{fetch(program, cubin), fetch(program, ptx).c_str()};
   if (status != 0 || result.cubin.empty() || result.ptx.empty())
-    return makeError("NVRTC failed for sm_{}: {}\n{}", architecture,
+    return makeError("NVRTC failed for {}: {}\n{}", gpu.name(),
                      errorText(status), messages);
   KERF_TRY(result.registers, reported(messages, "Used ([0-9]+) registers"));
   KERF_TRY(result.spillBytes,
            reported(messages, "([0-9]+) bytes spill stores"));
+  result.isSerialized = StringRef(messages).contains("are serialized");
   return result;
 }
 

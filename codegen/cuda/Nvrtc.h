@@ -3,7 +3,7 @@
 
 #pragma once
 
-#include "support/Support.h"
+#include "target/Target.h"
 
 namespace kerf::cuda {
 
@@ -15,10 +15,12 @@ public:
   struct Result {
     std::string cubin, ptx;
     int64_t registers = 0, spillBytes = 0;
+    /// Whether the assembler has each of a warpgroup's products wait for the
+    /// last.
+    bool isSerialized = false;
   };
   /// Any number of threads may compile at once.
-  Expected<Result> compile(const std::string &source,
-                           int64_t architecture) const;
+  Expected<Result> compile(const std::string &source, const Gpu &gpu) const;
 
 private:
   using Program = void *;

@@ -60,3 +60,13 @@ template <typename T, typename Real> KERF_INLINE T saturate(Real x) {
 }
 
 KERF_INLINE float toFloat(bf16 x) { return bitCast<float>(u32(x.bits) << 16); }
+
+// How sm_90a's tensor cores are told of a tile at this shared `address`, which
+// has rows of 128 bytes and is swizzled as the copy engine leaves it. Adding 1
+// moves the start by 16 bytes.
+KERF_INLINE i64 tileDescriptor(u32 address) {
+  // From 64 rows to the next, where those hold further columns; and from 8.
+  constexpr i64 leadingBytes = 64 * 128, strideBytes = 8 * 128, swizzle128 = 1;
+  return (address & 0x3ffff) / 16 | leadingBytes / 16 << 16 |
+         strideBytes / 16 << 32 | swizzle128 << 62;
+}

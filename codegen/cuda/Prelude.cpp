@@ -21,9 +21,10 @@ std::string typeName(Type type) {
                : formatText("Vec<{}, {}>", typeName(vector.getElementType()),
                             vector.getNumElements());
   if (auto pointer = dyn_cast<LLVM::LLVMPointerType>(type))
-    return pointer.getAddressSpace() == 0             ? "char *"
-           : pointer.getAddressSpace() == SharedSpace ? "Shared"
-                                                      : "Global";
+    return pointer.getAddressSpace() == 0                ? "char *"
+           : pointer.getAddressSpace() == SharedSpace    ? "Shared"
+           : pointer.getAddressSpace() == TensorMapSpace ? "KERF_TENSOR_MAP"
+                                                         : "Global";
   if (type.isF32() || type.isF64())
     return type.isF32() ? "float" : "double";
   return type.isInteger(1) ? "bool" : formatText("{}", type);

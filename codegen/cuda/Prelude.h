@@ -15,12 +15,13 @@
 
 namespace kerf::cuda {
 
-/// The address spaces of the prelude's `Global`, if it is an input and if not,
-/// and `Shared`.
+/// The prelude's `Global` is in one of the first three.
 enum AddressSpace : uint8_t {
+  ConstantSpace = 5,
   InputSpace = 4,
   GlobalSpace = 1,
-  SharedSpace = 3
+  SharedSpace = 3,
+  TensorMapSpace = 6
 };
 
 /// The prelude's name for a scalar, a vector or a pointer.

@@ -133,9 +133,10 @@ private:
     return isa<VectorType>(type) ? cast<VectorType>(type).getNumElements() : 1;
   }
 
-  /// Only inputs may come through the read-only cache.
   static StringRef loadFor(Value pointer) {
     auto type = cast<LLVM::LLVMPointerType>(getElementTypeOrSelf(pointer));
+    if (type.getAddressSpace() == ConstantSpace)
+      return "loadConstant";
     return type.getAddressSpace() == GlobalSpace ? "loadFresh" : "load";
   }
 

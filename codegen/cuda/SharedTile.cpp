@@ -22,9 +22,10 @@ void forEachCopy(BlockEmitter &e, const SharedTile &tile, int64_t lanes,
   Shape shape{tile.rows, tile.width / lanes};
   int64_t count = numElements(shape).constantTerm();
   auto visit = [&](const Index &i) { body(i[0], i[1] * lanes); };
-  if (count % e.threads != 0 || count > maxUnrolledCopies * e.threads)
+  if (count % e.block.threads != 0 ||
+      count > maxUnrolledCopies * e.block.threads)
     return e.distribute(shape, visit);
-  for (int64_t first = 0; first < count; first += e.threads)
+  for (int64_t first = 0; first < count; first += e.block.threads)
     visit(delinearize(first + e.thread, shape));
 }
 

@@ -184,6 +184,11 @@ public:
     return create<Op>(a, spread(b, widthOf(a)));
   }
 
+protected:
+  /// The two halves of `load`. The first leaves elements as memory has them.
+  Value loadStored(const Pointer &from, const Lanes &lanes);
+  Value fromStored(Value value, Type element);
+
 private:
   struct Known {
     AtomRef atom;
@@ -202,7 +207,6 @@ private:
   /// Null unless `atom` has been computed, and in `type` if one is given.
   Value lookUp(const Atom &atom, Type type = {}) const;
   Value activeMask(const Lanes &lanes);
-  Value loadStored(const Pointer &from, const Lanes &lanes);
   void storeStored(Value value, const Pointer &to, const Lanes &lanes);
 
   LLVM::LLVMFuncOp function;

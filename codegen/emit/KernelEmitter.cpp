@@ -72,17 +72,22 @@ void KernelEmitter::finish(Value value, const Index &index, const Lanes &lanes,
     finishAlong(route, number, index, lanes);
 }
 
+void KernelEmitter::finishIf(Value condition, Value value, const Index &index,
+                             const Lanes &lanes) {
+  llvm::SaveAndRestore guard(storeCondition, condition);
+  finish(value, index, lanes);
+}
+
 void KernelEmitter::finishAlong(ArrayRef<RouteStep> route, unsigned number,
                                 const Index &index, const Lanes &lanes) {
   Value result = kernel.getYielded()[number];
   auto part = result.getDefiningOp<PartOp>();
   if (route.size() == (part ? 1 : 0)) {
     Value value = compute(part ? part.getSource() : result, index, lanes);
-    return store(value,
-                 buffers[kernel.getInputs().size() + number] +
-                     linearize(part ? part.getResultIndex(index) : index,
-                               shapeOf(result)),
-                 lanes);
+    Pointer to =
+        buffers[kernel.getInputs().size() + number] +
+        linearize(part ? part.getResultIndex(index) : index, shapeOf(result));
+    return when(storeCondition, [&] { store(value, to, lanes); });
   }
   auto stretch = dyn_cast<StretchOp>(route.front().op);
   if (!stretch || !kernel->hasAttr(generalAttribute))
@@ -102,16 +107,14 @@ Pointer KernelEmitter::destination(unsigned number, const Index &index) {
                    shapeOf(kernel.getResult(number)));
 }
 
-void KernelEmitter::prefetchFinish(const Index &index) {
-  for (unsigned number : llvm::seq(kernel.getNumResults()))
-    prefetch(destination(number, index));
+SmallVector<Access> KernelEmitter::readsOfFinish(const Index &index) {
   Value last = domainOf(kernel);
   Index position = index;
   for (const RouteStep &step : routes.front())
     if (!isa<PartOp>(step.op))
       std::tie(last, position) =
           std::pair(step.op->getResult(0), follow(step, position));
-  SymInt count = typeOf(last).getNumElements();
+  SmallVector<Access> reads;
   SmallVector<std::pair<Value, Index>> pending{{last, position}};
   DenseSet<Value> seen{anchor->getResult(0)};
   while (!pending.empty()) {
@@ -120,14 +123,50 @@ void KernelEmitter::prefetchFinish(const Index &index) {
     if (!seen.insert(tensor).second)
       continue;
     if (std::optional<Access> access = findAccess(tensor, at)) {
-      if (typeOf(access->input).getNumElements() == count) // Not a bias.
-        prefetch(pointerTo(*access));
+      reads.push_back(*access);
     } else if (isa<MapOp, MovementOp>(op)) {
       for (Value operand : op->getOperands())
         pending.emplace_back(operand,
                              isa<MapOp>(op) ? at : sourceIndex(op, at));
     }
   }
+  return reads;
+}
+
+void KernelEmitter::prefetchFinish(const Index &index) {
+  for (unsigned number : llvm::seq(kernel.getNumResults()))
+    prefetch(destination(number, index));
+  Value last = kernel.getYielded()[0];
+  if (auto part = last.getDefiningOp<PartOp>())
+    last = part.getSource();
+  for (const Access &access : readsOfFinish(index))
+    if (typeOf(access.input).getNumElements() ==
+        typeOf(last).getNumElements()) // Not a bias.
+      prefetch(pointerTo(access));
+}
+
+void KernelEmitter::preloadFinish(const Index &index, const Lanes &lanes,
+                                  function_ref<bool(BlockArgument)> filter) {
+  // There, a stretch may have no element at all for `index`.
+  if (kernel->hasAttr(generalAttribute))
+    return;
+  for (const Access &access : readsOfFinish(index))
+    if ((!filter || filter(access.input)) && !findPreloaded(access))
+      preloaded.push_back({access, loadStored(pointerTo(access), lanes)});
+}
+
+Value KernelEmitter::findPreloaded(const Access &access) const {
+  for (const Preloaded &earlier : preloaded)
+    if (earlier.access.input == access.input &&
+        earlier.access.offset == access.offset)
+      return earlier.stored;
+  return {};
+}
+
+Value KernelEmitter::loadInput(const Access &access, const Lanes &lanes) {
+  if (Value stored = findPreloaded(access))
+    return fromStored(stored, elementTypeOf(access.input));
+  return load(pointerTo(access), lanes);
 }
 
 void KernelEmitter::storeResult(Value value, const Index &index,
@@ -147,7 +186,7 @@ Value KernelEmitter::compute(Value tensor, const Index &index,
     if (earlier.tensor == tensor && earlier.index == index)
       return earlier.value;
   std::optional<Access> access = findAccess(tensor, index);
-  Value value = access ? load(pointerTo(*access), lanes)
+  Value value = access ? loadInput(*access, lanes)
                        : computeFresh(tensor.getDefiningOp(), index, lanes);
   computed.push_back({tensor, index, value});
   return value;

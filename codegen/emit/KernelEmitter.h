@@ -50,6 +50,14 @@ public:
   void finish(Value value, const Index &index, const Lanes &lanes,
               Value source = {});
 
+  /// The same, but it stores only if `condition` holds, or is null.
+  void finishIf(Value condition, Value value, const Index &index,
+                const Lanes &lanes);
+
+  /// Loads now what a `finish` at `index` will read of the inputs that `filter`
+  /// takes, or of all. That must come later in the same scope, or within it.
+  void preloadFinish(const Index &index, const Lanes &lanes,
+                     function_ref<bool(BlockArgument)> filter = {});
   /// Starts to fetch the lines that `finish` will read and write at `index`.
   void prefetchFinish(const Index &index);
 
@@ -86,7 +94,17 @@ private:
     Value value;
   };
 
+  struct Preloaded {
+    Access access;
+    Value stored;
+  };
+
   void assumeNoRepeats();
+  /// What `finish` at `index` reads with no condition, for its first result.
+  SmallVector<Access> readsOfFinish(const Index &index);
+  /// Null if it was not.
+  Value findPreloaded(const Access &access) const;
+  Value loadInput(const Access &access, const Lanes &lanes);
   /// Stores the element of result `number` that `route` leads to from `index`.
   void finishAlong(ArrayRef<RouteStep> route, unsigned number,
                    const Index &index, const Lanes &lanes);
@@ -102,7 +120,8 @@ private:
                    const SymInt &extent, const Lanes &lanes);
 
   SmallVector<Route, 1> routes; // To each result.
-  Value anchorValue;
+  Value anchorValue, storeCondition;
+  SmallVector<Preloaded> preloaded;
   SmallVector<Computed> computed; // Within the current `element` or `finish`.
 };
 

@@ -77,14 +77,16 @@ Value Emitter::loadStored(const Pointer &from, const Lanes &lanes) {
 }
 
 Value Emitter::load(const Pointer &from, const Lanes &lanes) {
-  Value value = loadStored(from, lanes);
-  if (from.element.isInteger(1))
+  return fromStored(loadStored(from, lanes), from.element);
+}
+
+Value Emitter::fromStored(Value value, Type element) {
+  if (element.isInteger(1))
     return create<arith::CmpIOp>(arith::CmpIPredicate::ne, value,
                                  constantLike(value, 0));
-  if (from.element.isBF16())
-    value =
-        create<arith::BitcastOp>(widen(from.element, widthOf(value)), value);
-  if (isNarrowFloat(from.element))
+  if (element.isBF16())
+    value = create<arith::BitcastOp>(widen(element, widthOf(value)), value);
+  if (isNarrowFloat(element))
     return create<arith::ExtFOp>(widen(f32, widthOf(value)), value);
   return value;
 }

@@ -33,6 +33,9 @@ bool isNumber(Value value) {
 /// The larger or the smaller, or NaN. LLVM's own also orders the two zeros,
 /// which takes six instructions on x86 where ReLU needs one.
 Value extremum(Emitter &e, bool isMaximum, Value a, Value b) {
+  if (!e.context.cpu && getElementTypeOrSelf(a).isF32()) // A GPU has it.
+    return isMaximum ? e.combine<arith::MaximumFOp>(a, b)
+                     : e.combine<arith::MinimumFOp>(a, b);
   if (isNumber(b))
     std::swap(a, b);
   Value aWins = e.create<arith::CmpFOp>(

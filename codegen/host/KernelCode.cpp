@@ -14,6 +14,9 @@ Error addKernel(KernelOp kernel, const Target &target, ModuleContext &functions,
   if (target.gpu) {
     KERF_TRY(cuda::Kernel generated,
              cuda::generateKernel(kernel, name, functions.dimensions, target));
+    if (!generated.views.empty())
+      cuda::emitViewDescriber(functions, generated.describer(),
+                              generated.views);
     code.launches.push_back(generated.launch);
     code.onDevice.push_back(std::move(generated));
   } else {

@@ -83,14 +83,20 @@ public:
         image->setAlignment(llvm::Align(16));
         return image;
       };
-      return record({text(kernel.name), integer(kernel.threads),
-                     integer(kernel.sharedBytes), integer(firstFault),
+      const cuda::BlockShape &block = kernel.block;
+      return record({text(kernel.name), integer(block.threads),
+                     integer(block.sharedBytes), integer(firstFault),
+                     integer(block.clusterBlocks), integer(block.isPersistent),
+                     integer(std::ssize(kernel.views)),
+                     kernel.views.empty()
+                         ? null()
+                         : module.getFunction(kernel.describer()),
                      image(kernel.cubin), hasPtx ? image(kernel.ptx) : null()});
     });
     return global(
         record({integer(std::ssize(kernels)), integer(gpu.architecture),
+                integer(gpu.hasWarpgroups), integer(gpu.startsEarly()),
                 integer(std::ssize(faultNodes)), records,
-
                 list(faultNodes, [&](StringRef node) { return text(node); })}));
   }
 

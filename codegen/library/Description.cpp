@@ -99,10 +99,11 @@ json::Object describeKernel(KernelOp kernel, WeightAnalysis &weights) {
 json::Object describeCompiled(const cuda::Kernel &kernel) {
   return json::Object{{"symbol", kernel.name},
                       {"blocks", kernel.launch.tasks.typical()},
-                      {"threads", kernel.threads},
-                      {"shared_bytes", kernel.sharedBytes},
+                      {"threads", kernel.block.threads},
+                      {"shared_bytes", kernel.block.sharedBytes},
                       {"registers", kernel.registers},
-                      {"spill_bytes", kernel.spillBytes}};
+                      {"spill_bytes", kernel.spillBytes},
+                      {"serialized", kernel.isSerialized}};
 }
 
 json::Object describeTarget(const Target &target, ArrayRef<Program> all) {

@@ -13,6 +13,7 @@ KERF_EMBED(armLibm, KERF_BINARY_DIR "/runtime/aarch64/libm.so")
 KERF_EMBED(header, KERF_SOURCE_DIR "/runtime/kerf.h")
 KERF_EMBED(portable, KERF_SOURCE_DIR "/codegen/cuda/Portable.cuh")
 KERF_EMBED(intrinsics, KERF_SOURCE_DIR "/codegen/cuda/Intrinsics.cuh")
+KERF_EMBED(hopper, KERF_SOURCE_DIR "/codegen/cuda/Hopper.cuh")
 
 namespace kerf {
 
@@ -24,7 +25,11 @@ RuntimeFiles runtimeFilesFor(const Target &target) {
                             armLibc(), armLibm()};
 }
 
-std::string cudaPrelude() { return (portable() + "\n" + intrinsics()).str(); }
+std::string cudaPrelude(const Gpu &gpu) {
+  return (portable() + "\n" + intrinsics() +
+          (gpu.hasWarpgroups ? "\n" + hopper() : ""))
+      .str();
+}
 
 StringRef apiHeader() { return header(); }
 

@@ -14,7 +14,7 @@ struct RuntimeFiles {
 RuntimeFiles runtimeFilesFor(const Target &target);
 
 /// What each CUDA kernel is compiled with.
-std::string cudaPrelude();
+std::string cudaPrelude(const Gpu &gpu);
 
 /// The text of runtime/kerf.h.
 StringRef apiHeader();

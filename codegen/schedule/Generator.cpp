@@ -10,8 +10,9 @@ static ArrayRef<const Generator *> generatorsFor(const Target &target) {
   static const Generator *const ofCpu[] = {
       &cpu::winograd(), &cpu::stencil(),   &cpu::tiled(), &cpu::attention(),
       &cpu::rows(),     &cpu::transpose(), &cpu::loops()};
-  static const Generator *const ofGpu[] = {&cuda::tiled(), &cuda::attention(),
-                                           &cuda::teams(), &cuda::threads()};
+  static const Generator *const ofGpu[] = {&cuda::warpgroups(), &cuda::tiled(),
+                                           &cuda::attention(), &cuda::teams(),
+                                           &cuda::threads()};
   return target.gpu ? ArrayRef(ofGpu) : ArrayRef(ofCpu);
 }
 
@@ -163,6 +164,10 @@ Packing sharedPacking(ArrayRef<Problem> problems) {
   auto wishes = llvm::map_to_vector(problems, [](const Problem &problem) {
     return packingOf(problem, suggestSchedules(problem).front());
   });
+  // The other generators for GPUs read any form about as fast.
+  for (auto [problem, wish] : llvm::zip(problems, wishes))
+    if (problem.target.gpu && problem.target.gpu->hasWarpgroups)
+      return wish;
   if (llvm::all_equal(wishes) || wishes.front().width == 0 ||
       problems.front().target.gpu)
     return wishes.front();

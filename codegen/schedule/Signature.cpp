@@ -1,5 +1,6 @@
 #include "codegen/schedule/Signature.h"
 
+#include "ir/Constants.h"
 #include "ir/Model.h"
 
 #include "mlir/IR/AsmState.h"
@@ -24,6 +25,13 @@ std::string signatureOf(KernelOp kernel, const Target &target) {
   return text;
 }
 
+SmallVector<bool> constantInputsOf(KernelOp kernel) {
+  WeightAnalysis weights;
+  return llvm::map_to_vector(kernel.getInputs(), [&](Value input) {
+    return weights.isConstant(input);
+  });
+}
+
 DistinctKernels::DistinctKernels(func::FuncOp model, const Target &target) {
   llvm::StringMap<size_t> seen;
   for (KernelOp kernel : kernelsOf(model)) {
@@ -32,6 +40,8 @@ DistinctKernels::DistinctKernels(func::FuncOp model, const Target &target) {
     for (Operation &op : *kernel.getBody())
       if (hasTrait<ChecksIndices>(&op)) // Its errors name its node.
         key += sourceNodeOf(&op);
+    if (target.gpu)
+      key += joinText(constantInputsOf(kernel));
     auto [entry, isNew] = seen.try_emplace(key, kernels.size());
     if (isNew)
       kernels.push_back(kernel);

@@ -12,6 +12,10 @@ namespace kerf {
 /// part of it.
 std::string signatureOf(KernelOp kernel, const Target &target);
 
+/// For each input, whether it is known before the model runs. A GPU's code
+/// depends on that too.
+SmallVector<bool> constantInputsOf(KernelOp kernel);
+
 /// The kernels of a scheduled model. Those that differ only in their buffers
 /// share their code.
 struct DistinctKernels {

@@ -2,8 +2,8 @@
 // scratch, the arena, and a copy of each tensor that kernels cannot use where
 // it is.
 
-#include "runtime/cuda/Device.h"
 #include "runtime/cuda/Graphs.h"
+#include "runtime/cuda/Launch.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -188,37 +188,19 @@ void kerfDeviceFinish(kerf_context *context) {
 
 //===- Launching ----------------------------------------------------------===//
 
-static void launchKernel(kerf_context *context, int64_t number, int64_t blocks,
-                         void *const *buffers, int64_t bufferCount) {
-  const DeviceKernel *kernel = &resourcesOf(context)->program->kernels[number];
-  DeviceFault *faults =
-      context->faults ? context->faults + kernel->firstFault : NULL;
-  void *parameters[bufferCount + 2 + kerfManifest.allDimensionCount],
-      **next = parameters;
-  for (int64_t i = 0; i < bufferCount; ++i)
-    *next++ = (void *)&buffers[i];
-  *next++ = (void *)&context->addresses[tensorCount() + 1];
-  *next++ = (void *)&faults;
-  for (int64_t i = 0; i < kerfManifest.allDimensionCount; ++i)
-    *next++ = (void *)&context->dimensions[i];
-  if (blocks > INT32_MAX)
-    kerfDriverFail(
-        context->calls, KERF_INVALID_ARGUMENT,
-        "inputs of these shapes need more blocks than a GPU can launch");
-  if (blocks > 0)
-    CU(context->calls, cuLaunchKernel,
-       resourcesOf(context)->kernels[number].function, blocks, 1, 1,
-       kernel->threads, 1, 1, kernel->sharedBytes, context->stream, parameters,
-       NULL);
-}
-
 void kerfLaunch(kerf_context *context, int64_t position, int64_t kernel,
                 int64_t taskCount, void *const *buffers, int64_t bufferCount) {
   Calls *calls = context->calls;
   double *seconds = context->header.kernelSeconds;
   if (seconds)
     CU(calls, cuEventRecord, context->before, context->stream);
-  launchKernel(context, kernel, taskCount, buffers, bufferCount);
+  const Resources *resources = resourcesOf(context);
+  int64_t firstFault = resources->program->kernels[kernel].firstFault;
+  kerfLaunchOn(
+      context->stream, calls, resources, kernel, taskCount,
+      (Arguments){buffers, bufferCount, context->addresses[tensorCount() + 1],
+                  context->faults ? context->faults + firstFault : NULL,
+                  context->dimensions});
   if (seconds) {
     float milliseconds = 0;
     CU(calls, cuEventRecord, context->after, context->stream);

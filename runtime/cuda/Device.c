@@ -37,6 +37,8 @@ static const DeviceProgram *devicePartOf(const ProgramTable *program) {
 
 /// A cubin runs on later devices of its major version.
 static bool hasCubinFor(const DeviceProgram *program, int capability) {
+  if (program->isSpecific)
+    return program->architecture == capability;
   return program->architecture <= capability &&
          program->architecture / 10 == capability / 10;
 }
@@ -53,7 +55,9 @@ static const ProgramTable *programFor(int capability) {
 
 static void loadKernels(Calls *calls, Resources *resources) {
   const Driver *driver = calls->driver;
-  int sharedBytes = 0;
+  int sharedBytes = 0, multiprocessors = 0;
+  CU(calls, cuDeviceGetAttribute, &multiprocessors, CudaMultiprocessors,
+     driver->device);
   CU(calls, cuDeviceGetAttribute, &sharedBytes, CudaMaxSharedBytes,
      driver->device);
   for (int64_t i = 0; i < resources->program->kernelCount; ++i) {
@@ -75,6 +79,12 @@ static void loadKernels(Calls *calls, Resources *resources) {
        kernel->name);
     CU(calls, cuFuncSetAttribute, loaded->function, CudaFunctionSharedBytes,
        (int)kernel->sharedBytes);
+    int resident = 0;
+    if (kernel->isPersistent)
+      CU(calls, cuOccupancyMaxActiveBlocksPerMultiprocessor, &resident,
+         loaded->function, (int)kernel->threads, kernel->sharedBytes);
+    loaded->maxBlocks =
+        resident > 0 ? (int64_t)resident * multiprocessors : INT32_MAX;
   }
 }
 
@@ -102,6 +112,12 @@ kerf_status kerfResourcesOpen(kerf_model *model, kerf_error *error) {
   resources->kernels = calloc(program->kernelCount + 1, sizeof(LoadedKernel));
   if (!resources->kernels)
     kerfDriverFail(&calls, KERF_OUT_OF_MEMORY, "no memory for the model");
+  if (program->isSpecific && !hasCubinFor(program, driver->capability))
+    kerfDriverFail(&calls, KERF_UNSUPPORTED_DEVICE,
+                   "the library is for %s, which runs on sm_%" PRId64
+                   " alone, but %s is sm_%d; add that to --arch",
+                   model->program->architecture, program->architecture,
+                   driver->name, driver->capability);
   if (driver->capability < program->architecture)
     kerfDriverFail(&calls, KERF_UNSUPPORTED_DEVICE,
                    "the library needs sm_%" PRId64

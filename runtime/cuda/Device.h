@@ -9,6 +9,8 @@
 typedef struct LoadedKernel {
   CudaModule module;
   CudaFunction function;
+  /// Of a persistent kernel, those that the device holds at once.
+  int64_t maxBlocks;
 } LoadedKernel;
 
 struct Resources {

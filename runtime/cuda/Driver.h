@@ -25,6 +25,19 @@ typedef struct CudaUpdateResult {
   int result;
   void *nodes[2];
 } CudaUpdateResult;
+typedef struct CudaLaunchAttribute {
+  int id, padding;
+  unsigned value[16];
+} __attribute__((aligned(8))) CudaLaunchAttribute;
+typedef struct CudaLaunch {
+  unsigned grid[3], block[3], sharedBytes;
+  CudaStream stream;
+  CudaLaunchAttribute *attributes;
+  unsigned attributeCount;
+} CudaLaunch;
+typedef struct CudaTensorMap {
+  uint64_t words[16];
+} __attribute__((aligned(128))) CudaTensorMap;
 
 enum {
   CudaOutOfMemory = 2,
@@ -33,6 +46,7 @@ enum {
   CudaUnsupportedPtx = 222,
   CudaUpdateFailure = 910,
 
+  CudaMultiprocessors = 16,
   CudaL2Bytes = 38,
   CudaMajor = 75,
   CudaMinor = 76,
@@ -46,6 +60,11 @@ enum {
   CudaStreamNonBlocking = 1,
   CudaEventNoTiming = 2,
   CudaCaptureThreadLocal = 1,
+  CudaLaunchCluster = 4,
+  CudaLaunchEarly = 6,
+  CudaMapOfHalfWords = 1,
+  CudaSwizzle128 = 3,
+  CudaFetch128 = 2,
 };
 /// It waits for the legacy default stream, but not for other threads'.
 #define CUDA_THREAD_STREAM ((CudaStream)2)
@@ -68,9 +87,17 @@ enum {
   F(cuModuleUnload, , (CudaModule))                                            \
   F(cuModuleGetFunction, , (CudaFunction *, CudaModule, const char *))         \
   F(cuFuncSetAttribute, , (CudaFunction, int, int))                            \
-  F(cuLaunchKernel, , (CudaFunction, unsigned, unsigned, unsigned, unsigned,   \
-                       unsigned, unsigned, unsigned, CudaStream, void **,      \
-                       void **))                                               \
+  F(cuOccupancyMaxActiveBlocksPerMultiprocessor, ,                             \
+    (int *, CudaFunction, int, size_t))                                        \
+  F(cuLaunchKernelEx, , (const CudaLaunch *, CudaFunction, void **, void **))  \
+  F(cuTensorMapEncodeTiled, ,                                                  \
+    (CudaTensorMap *, int, uint32_t, void *, const uint64_t *,                 \
+     const uint64_t *, const uint32_t *, const uint32_t *, int, int, int,      \
+     int))                                                                     \
+  F(cuTensorMapEncodeIm2col, ,                                                 \
+    (CudaTensorMap *, int, uint32_t, void *, const uint64_t *,                 \
+     const uint64_t *, const int *, const int *, uint32_t, uint32_t,           \
+     const uint32_t *, int, int, int, int))                                    \
   F(cuMemAlloc, _v2, (CudaAddress *, size_t))                                  \
   F(cuMemFree, _v2, (CudaAddress))                                             \
   F(cuMemHostAlloc, , (void **, size_t, unsigned))                             \

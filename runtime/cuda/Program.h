@@ -21,12 +21,36 @@ typedef struct DeviceImage {
   int64_t size;
 } DeviceImage;
 
+enum { MaxViews = 2, MaxViewRank = 5 };
+
+typedef struct ViewAxis {
+  int64_t extent, stride; // The latter in bytes.
+  int64_t box;            // How much of it one copy takes.
+  /// Of a conv's windows: from one to the next, and where the first and the
+  /// last may start, counted from the first element and from the last.
+  int64_t step, lower, upper;
+} ViewAxis;
+
+/// Part of a kernel's input, as sm_90a's copy engine reads it.
+typedef struct TensorView {
+  int64_t input, offset; // The latter in bytes.
+  int64_t rank;
+  /// If it is of a conv's windows, how many of them one copy takes; else 0.
+  int64_t pixels;
+  ViewAxis axes[MaxViewRank]; // From the innermost.
+} TensorView;
+
 /// Its parameters are the addresses of its inputs, its results, the scratch
-/// memory and its first fault, and then the model's dimensions as int64. All
-/// addresses are multiples of 16.
+/// memory and its first fault; the model's dimensions as int64; and a tensor
+/// map for each view. All addresses are multiples of 16.
 typedef struct DeviceKernel {
   const char *name;
-  int64_t threads, sharedBytes, firstFault;
+  int64_t threads, sharedBytes, firstFault, clusterBlocks;
+  /// Whether fewer blocks than tasks will do, as each goes on to others.
+  int64_t isPersistent;
+  int64_t viewCount;
+  /// Null if it has none.
+  void (*describeViews)(const int64_t *dimensions, TensorView *views);
   const DeviceImage *cubin;
   const DeviceImage *ptx; // Only the oldest program has any.
 } DeviceKernel;
@@ -34,6 +58,11 @@ typedef struct DeviceKernel {
 typedef struct DeviceProgram {
   int64_t kernelCount;
   int64_t architecture; // 86 is sm_86.
+  /// Whether it runs on no later architecture, even from PTX.
+  int64_t isSpecific;
+  /// Whether each kernel may start before the one before it has ended, as it
+  /// waits for that itself.
+  int64_t startsEarly;
   int64_t faultCount;
   const DeviceKernel *kernels;
   const char *const *faultNodes;

@@ -1,5 +1,6 @@
 #include "test/cuda/Block.h"
 
+#include <algorithm>
 #include <atomic>
 #include <boost/context/protected_fixedsize_stack.hpp>
 #include <cstdarg>
@@ -13,8 +14,9 @@ namespace context = boost::context;
 
 static constexpr size_t stackBytes = 256 << 10;
 
-Block::Block(const Grid &grid, const Allocations &memory, bool isCounting)
-    : grid(grid), memory(memory), threads(grid.threads),
+Block::Block(const Grid &grid, const Allocations &memory, Cluster &cluster,
+             bool isCounting)
+    : grid(grid), memory(memory), cluster(cluster), threads(grid.threads),
       shared(grid.sharedBytes) {
   if (isCounting)
     traffic.emplace();
@@ -54,6 +56,14 @@ void Block::wait(Thread::State state, Site site) {
   self.scheduler = std::move(self.scheduler).resume();
 }
 
+void Block::join(Collective collective, void *registers, i64 argument,
+                 Site site) {
+  thread->collective = collective;
+  thread->registers = registers;
+  thread->argument = argument;
+  wait(InWarp, site);
+}
+
 void Block::expectTogether(std::span<Thread> these, const char *what) {
   const Thread &first = these.front();
   for (Thread &other : these) {
@@ -65,11 +75,18 @@ void Block::expectTogether(std::span<Thread> these, const char *what) {
   }
 }
 
-void Block::runWarp(std::span<Thread, warpLanes> lanes) {
+bool Block::runWarp(std::span<Thread, warpLanes> lanes) {
+  bool hasMoved = false;
   while (true) {
     bool isInWarp = false;
     for (Thread &lane : lanes) {
       thread = &lane;
+      if (lane.state == AtPhase &&
+          engines.tryWait(lane.argument, lane.parity, lane.number, lane.site))
+        lane.state = Ready;
+      if (lane.state != Ready)
+        continue;
+      hasMoved = true;
       lane.fiber = std::move(lane.fiber).resume();
       if (!failure.empty())
         throw KernelFault(failure);
@@ -79,42 +96,114 @@ void Block::runWarp(std::span<Thread, warpLanes> lanes) {
       break;
     expectTogether(lanes, "a warp-wide instruction");
     lanes[0].collective(lanes);
+    for (Thread &lane : lanes)
+      lane.state = Ready;
   }
-  if (traffic)
+  if (traffic && hasMoved)
     traffic->settle();
+  return hasMoved;
 }
 
-void Block::run(int blockNumber) {
+Thread *Block::find(Thread::State state) {
+  auto found = std::ranges::find(threads, state, &Thread::state);
+  if (found == threads.end())
+    return nullptr;
   running = this;
-  number = blockNumber;
-  shared.reset();
+  return thread = &*found;
+}
+
+void Block::passBarrier() {
+  shared.passBarrier();
   for (Thread &self : threads)
-    self.hasUnfencedStores = false;
-  do {
-    for (size_t first = 0; first < threads.size(); first += warpLanes)
-      runWarp(std::span(threads).subspan(first).first<warpLanes>());
+    self.state = Ready;
+}
+
+bool Block::advance() {
+  running = this;
+  bool hasMoved = false;
+  for (size_t first = 0; first < threads.size(); first += warpLanes)
+    hasMoved |= runWarp(std::span(threads).subspan(first).first<warpLanes>());
+  if (find(AtBarrier) && !find(AtPhase)) {
     expectTogether(threads, "a barrier");
-    shared.passBarrier();
-  } while (threads[0].state != Done);
+    passBarrier();
+  }
+  return hasMoved;
+}
+
+void Block::begin(int blockNumber) {
+  number = blockNumber;
+  hasPassedClusterBarrier = false;
+  inputs.clear();
+  shared.reset();
+  engines.reset();
+  passBarrier();
+  for (Thread &self : threads) {
+    self.hasUnfencedStores = self.hasUnfencedSums = false;
+    self.hasAwaitedPredecessor = !grid.startsEarly;
+  }
+}
+
+void Block::run(Cluster &cluster, int first) {
+  for (Block &block : cluster)
+    block.begin(first++);
+  auto findAny = [&](Thread::State state) -> Thread * {
+    for (Block &block : cluster)
+      if (Thread *found = block.find(state))
+        return found;
+    return nullptr;
+  };
+  while (true) {
+    bool hasMoved = false;
+    for (Block &block : cluster)
+      hasMoved |= block.advance();
+    if (hasMoved)
+      continue;
+    if (Thread *stuck = findAny(AtPhase))
+      fault(stuck->site, "deadlock: waits for a phase that never ends");
+    Thread *waiting = findAny(AtClusterBarrier);
+    if (!waiting)
+      break;
+    if (findAny(Done))
+      fault(waiting->site, "divergence at a cluster's barrier: it has ended");
+    for (Block &block : cluster) {
+      block.passBarrier();
+      block.hasPassedClusterBarrier = true;
+    }
+  }
+  // The next kernel waits for this one alone, and counts on it for the others.
+  for (Block &block : cluster)
+    if (block.find(Done) &&
+        std::ranges::none_of(block.threads, &Thread::hasAwaitedPredecessor))
+      fault({}, "ends with no wait for the kernel before");
 }
 
 Counts run(const Grid &grid, const Allocations &memory, bool isCounting) {
+  unsigned clusters = grid.blocks / grid.clusterBlocks;
   std::atomic<unsigned> next = 1;
-  auto drain = [&](Block &block) {
-    // From the last, in case a kernel counts on the order.
-    for (unsigned taken = next++; taken < grid.blocks; taken = next++)
-      block.run(int(grid.blocks - taken));
-    return block.traffic ? block.traffic->counts : Counts();
+  auto fill = [&](Block::Cluster &cluster) {
+    while (cluster.size() < grid.clusterBlocks)
+      cluster.emplace_back(grid, memory, cluster, isCounting);
   };
-  // The first block runs alone, as it poisons the result.
-  Block first(grid, memory, isCounting);
-  first.run(0);
+  auto drain = [&](Block::Cluster &cluster) {
+    // From the last, in case a kernel counts on the order.
+    for (unsigned taken = next++; taken < clusters; taken = next++)
+      Block::run(cluster, int((clusters - taken) * grid.clusterBlocks));
+    Counts counts;
+    for (const Block &block : cluster)
+      counts.add(block.traffic ? block.traffic->counts : Counts());
+    return counts;
+  };
+  // The first cluster runs alone, as its first block poisons the result.
+  Block::Cluster first;
+  fill(first);
+  Block::run(first, 0);
   std::vector<std::future<Counts>> helpers;
   for (unsigned i = 1;
-       i < std::min(std::thread::hardware_concurrency(), grid.blocks / 4); ++i)
+       i < std::min(std::thread::hardware_concurrency(), clusters / 4); ++i)
     helpers.push_back(std::async(std::launch::async, [&] {
-      Block block(grid, memory, isCounting);
-      return drain(block);
+      Block::Cluster cluster;
+      fill(cluster);
+      return drain(cluster);
     }));
   Counts counts = drain(first);
   for (std::future<Counts> &helper : helpers)
@@ -137,6 +226,10 @@ void fault(Site site, const char *format, ...) {
 
 int threadNumber() { return Block::current().thread->number; }
 int blockNumber() { return Block::current().number; }
+int blockCount() { return int(Block::current().grid.blocks); }
+void awaitPredecessor() {
+  Block::current().thread->hasAwaitedPredecessor = true;
+}
 void barrier(Site site) { Block::current().wait(AtBarrier, site); }
 
 } // namespace kerf::sim

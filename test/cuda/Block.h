@@ -3,7 +3,7 @@
 
 #pragma once
 
-#include "test/cuda/SharedMemory.h"
+#include "test/cuda/Engines.h"
 #include "test/cuda/Traffic.h"
 
 #include <boost/context/fiber.hpp>
@@ -17,7 +17,14 @@ struct Thread;
 using Collective = void (*)(std::span<Thread, warpLanes> lanes);
 
 struct Thread {
-  enum class State : uint8_t { Ready, InWarp, AtBarrier, Done };
+  enum class State : uint8_t {
+    Ready,
+    InWarp,
+    AtBarrier,
+    AtClusterBarrier,
+    AtPhase,
+    Done
+  };
   struct Copy {
     i64 to;
     const char *from;
@@ -29,33 +36,43 @@ struct Thread {
   Site site{}; // Where it waits.
   Collective collective = nullptr;
   void *registers = nullptr;
-  i64 argument = 0;
+  i64 argument = 0; // Of that; or the barrier whose phase it waits for.
+  int parity = 0;
 
   std::vector<Copy> copies; // In flight.
   int committedGroups = 0;
-  bool hasUnfencedStores = false;
+  bool hasUnfencedStores = false, hasUnfencedSums = false;
+  bool hasAwaitedPredecessor = false;
   boost::context::fiber fiber, scheduler;
 };
 
 class Block {
 public:
-  Block(const Grid &grid, const Allocations &memory, bool isCounting);
-  void run(int number);
+  using Cluster = std::deque<Block>;
+  Block(const Grid &grid, const Allocations &memory, Cluster &cluster,
+        bool isCounting);
+  /// Runs the blocks from number `first` on, side by side.
+  static void run(Cluster &cluster, int first);
 
   /// The one that this CPU is running.
   static Block &current() { return *running; }
   /// Suspends the running thread at `site`.
   void wait(Thread::State state, Site site);
+  /// The same, until its whole warp has come and done `collective`.
+  void join(Collective collective, void *registers, i64 argument, Site site);
 
   const Grid &grid;
   const Allocations &memory;
+  Cluster &cluster;
   int number = 0;
+  bool hasPassedClusterBarrier = false;
   std::vector<Thread> threads;
   Thread *thread = nullptr; // The running one.
   SharedMemory shared;
+  Engines engines{shared};
   std::optional<Traffic> traffic;
   /// The inputs that the first thread has claimed.
-  std::vector<std::span<char>> inputs;
+  std::vector<Global> inputs;
   /// What the kernel writes of tensors that it shares with others.
   struct Runs {
     char *begin;
@@ -66,8 +83,15 @@ public:
 
 private:
   void work(Thread &self);
-  /// Until all its lanes are at a barrier, or done.
-  void runWarp(std::span<Thread, warpLanes> lanes);
+  void begin(int blockNumber);
+  /// Until all its lanes wait for other warps, or are done. False if none could
+  /// move.
+  bool runWarp(std::span<Thread, warpLanes> lanes);
+  /// Until no thread can move. False if none could.
+  bool advance();
+  void passBarrier();
+  /// The first thread in `state`, which becomes the running one; or null.
+  Thread *find(Thread::State state);
   void expectTogether(std::span<Thread> these, const char *what);
 
   static inline thread_local Block *running

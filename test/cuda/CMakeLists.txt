@@ -7,9 +7,12 @@ add_library(KerfSimulator SHARED
   Declarations.cpp
   Device.cpp
   Driver.cpp
+  Engines.cpp
+  HopperInstructions.cpp
   HostKernel.cpp
   Instructions.cpp
   SharedMemory.cpp
+  TensorMaps.cpp
   Traffic.cpp)
 target_include_directories(KerfSimulator SYSTEM PRIVATE ${KERF_CUDA_HEADERS})
 target_compile_definitions(KerfSimulator PRIVATE

@@ -1,10 +1,14 @@
 // Holds Fragments.h against the layouts that CUTLASS gives the same
 // instructions.
 
+#include "codegen/cuda/Portable.cuh"
 #include "test/cuda/Fragments.h"
+
+#include <cute/tensor.hpp>
 
 #include <cute/atom/copy_traits_sm75.hpp>
 #include <cute/atom/mma_traits_sm80.hpp>
+#include <cute/atom/mma_traits_sm90_gmma.hpp>
 
 #include <gtest/gtest.h>
 
@@ -53,6 +57,52 @@ TEST(Fragments, MmaAgreesWithCute) {
 TEST(Fragments, LdmatrixAgreesWithCute) {
   checkLoad<cute::SM75_U32x4_LDSM_N>(false);
   checkLoad<cute::SM75_U16x8_LDSM_T>(true);
+}
+
+TEST(Fragments, AWarpgroupsSumsAgreeWithCute) {
+  cute::GMMA::CLayout_64x96 sums;
+  for (int thread = 0; thread < 128; ++thread) {
+    for (int i = 0; i < 48; ++i) {
+      Cell cell = groupSumCell(thread % 32, i);
+      EXPECT_EQ(sums(thread, i),
+                thread / 32 * 16 + cell.row + 64 * cell.column);
+    }
+  }
+}
+
+/// `layout` is of 128 rows or columns and a depth of 64, in boxes of 64 x 64.
+template <cute::GMMA::Major Major> void checkTile(auto layout) {
+  constexpr bool isDepthLast = Major == cute::GMMA::Major::K;
+  alignas(1024) static cute::half_t memory[128 * 64];
+  auto tile = cute::make_tensor(cute::make_smem_ptr(memory), layout);
+  auto step = cute::local_tile(tile, cute::Shape<cute::_128, cute::_16>(),
+                               cute::make_coord(0, 0));
+  // On a CPU it prints that it has no address, which is not compared.
+  testing::internal::CaptureStdout();
+  cute::GmmaDescriptor theirs = cute::GMMA::make_gmma_desc<Major>(step), ours;
+  testing::internal::GetCapturedStdout();
+  ours.desc_ = tileDescriptor(0);
+  EXPECT_EQ(ours.bitfield.layout_type_, theirs.bitfield.layout_type_);
+  EXPECT_EQ(ours.bitfield.stride_byte_offset_,
+            theirs.bitfield.stride_byte_offset_);
+  if (!isDepthLast) // Otherwise the instruction ignores it.
+    EXPECT_EQ(ours.bitfield.leading_byte_offset_,
+              theirs.bitfield.leading_byte_offset_);
+  for (int i = 0; i < 128; ++i)
+    for (int k = 0; k < 64; ++k)
+      EXPECT_EQ(2 * (&tile(i, k) - memory),
+                swizzled(tileOffset(i, k, isDepthLast,
+                                    16LL * ours.bitfield.leading_byte_offset_,
+                                    16LL * ours.bitfield.stride_byte_offset_)));
+}
+
+TEST(Fragments, AWarpgroupsOperandsAgreeWithCute) {
+  using namespace cute;
+  Shape<_128, _64> shape;
+  checkTile<GMMA::Major::K>(
+      tile_to_shape(GMMA::Layout_K_SW128_Atom<half_t>(), shape));
+  checkTile<GMMA::Major::MN>(tile_to_shape(GMMA::Layout_MN_SW128_Atom<half_t>(),
+                                           shape, Step<_2, _1>()));
 }
 
 } // namespace

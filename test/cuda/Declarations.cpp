@@ -35,12 +35,22 @@ constexpr bool isCalledAlike(int (*)(A...), CUresult (*)(B...)) {
 // NOLINTEND(bugprone-macro-parentheses)
 KERF_CUDA_FUNCTIONS(KERF_COMPARE)
 
+static_assert(sizeof(CudaLaunchAttribute) == sizeof(CUlaunchAttribute) &&
+              offsetof(CudaLaunchAttribute, value) ==
+                  offsetof(CUlaunchAttribute, value));
+
 constexpr std::pair<int, int> constants[] = {
     {CudaOutOfMemory, CUDA_ERROR_OUT_OF_MEMORY},
     {CudaStubLibrary, CUDA_ERROR_STUB_LIBRARY},
     {CudaNoDevice, CUDA_ERROR_NO_DEVICE},
     {CudaUnsupportedPtx, CUDA_ERROR_UNSUPPORTED_PTX_VERSION},
     {CudaUpdateFailure, CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE},
+    {CudaLaunchCluster, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION},
+    {CudaLaunchEarly, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION},
+    {CudaMapOfHalfWords, CU_TENSOR_MAP_DATA_TYPE_UINT16},
+    {CudaSwizzle128, CU_TENSOR_MAP_SWIZZLE_128B},
+    {CudaFetch128, CU_TENSOR_MAP_L2_PROMOTION_L2_128B},
+    {CudaMultiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT},
     {CudaL2Bytes, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE},
     {CudaMajor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR},
     {CudaMinor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR},

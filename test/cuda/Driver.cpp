@@ -143,6 +143,8 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute,
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, gpu().capability % 10},
       {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
        gpu().sharedBytes()},
+      // So few that small shapes give a persistent block several tiles.
+      {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 2},
       {CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 1 << 20}};
   return answer(Initialised, [&] {
     requireValid(known.contains(attribute), "the attribute is not simulated");
@@ -226,28 +228,55 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
   });
 }
 
-CUresult cuLaunchKernel(CUfunction handle, unsigned blocks, unsigned gridY,
-                        unsigned gridZ, unsigned threads, unsigned blockY,
-                        unsigned blockZ, unsigned sharedBytes, CUstream stream,
-                        void **parameters, void **extra) {
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks,
+                                                     CUfunction function, int,
+                                                     size_t) {
+  return answer(Context, [&] {
+    gpu().find<Function>(function);
+    *blocks = 1;
+  });
+}
+
+static void applyAttribute(const CUlaunchAttribute &attribute, Grid &grid) {
+  constexpr unsigned maxClusterBlocks = 8;
+  require(gpu().capability >= 90, CUDA_ERROR_NOT_SUPPORTED,
+          "the device has neither clusters nor dependent launches");
+  if (attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION) {
+    grid.startsEarly = attribute.value.programmaticStreamSerializationAllowed;
+    return;
+  }
+  requireValid(attribute.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+               "the attribute is not simulated");
+  auto [x, y, z] = attribute.value.clusterDim;
+  requireValid(x >= 1 && x <= maxClusterBlocks && grid.blocks % x == 0 &&
+                   y == 1 && z == 1,
+               "the grid is not made of whole clusters");
+  grid.clusterBlocks = x;
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig *launch, CUfunction handle,
+                          void **parameters, void **extra) {
   return answer(Context, [&] {
     auto &function = gpu().find<Function>(handle);
     HostKernel code = function.code.get();
-    requireValid(gridY == 1 && gridZ == 1 && blockY == 1 && blockZ == 1 &&
-                     !extra && threads % warpLanes == 0,
+    Grid grid{code.entry, std::vector<u64>(code.parameterCount),
+              launch->gridDimX, launch->blockDimX, launch->sharedMemBytes};
+    requireValid(launch->gridDimY == 1 && launch->gridDimZ == 1 &&
+                     launch->blockDimY == 1 && launch->blockDimZ == 1 &&
+                     !extra && grid.threads % warpLanes == 0,
                  "only whole warps along one axis are simulated");
-    requireValid(blocks >= 1 && blocks <= INT32_MAX,
+    requireValid(grid.blocks >= 1 && grid.blocks <= INT32_MAX,
                  "the grid is empty or too large");
-    requireValid(threads >= 1 && threads <= 1024 &&
-                     int(threads) <= code.maxThreads,
+    requireValid(grid.threads >= 1 && grid.threads <= 1024 &&
+                     int(grid.threads) <= code.maxThreads,
                  "the block exceeds the launch bounds");
-    requireValid(int(sharedBytes) <= function.maxSharedBytes,
+    requireValid(int(grid.sharedBytes) <= function.maxSharedBytes,
                  "the shared memory exceeds the function's limit");
-    Grid grid{code.entry, std::vector<u64>(code.parameterCount), blocks,
-              threads, sharedBytes};
+    for (unsigned i = 0; i < launch->numAttrs; ++i)
+      applyAttribute(launch->attrs[i], grid);
     for (u64 &parameter : grid.parameters)
       std::memcpy(&parameter, *parameters++, sizeof parameter);
-    gpu().submit(stream,
+    gpu().submit(launch->hStream,
                  [=] { gpu().launch(gpu().find<Function>(handle), grid); });
   });
 }

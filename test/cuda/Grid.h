@@ -44,7 +44,9 @@ struct Counts {
 struct Grid {
   void (*entry)(const u64 *parameters);
   std::vector<u64> parameters;
-  unsigned blocks, threads, sharedBytes;
+  unsigned blocks, threads, sharedBytes, clusterBlocks = 1;
+  /// Whether it may start before the kernel before it has ended.
+  bool startsEarly = false;
 };
 
 struct KernelFault : std::runtime_error {

@@ -27,7 +27,8 @@ fs::path cacheFolder() {
 std::string fingerprint(const std::string &text) {
   std::ostringstream all;
   for (const char *header :
-       {"test/cuda/Twin.h", "test/cuda/Machine.h", "codegen/cuda/Portable.cuh"})
+       {"test/cuda/Twin.h", "test/cuda/HopperTwin.h", "test/cuda/Machine.h",
+        "codegen/cuda/Portable.cuh"})
     all << std::ifstream(fs::path(KERF_SOURCE_DIR) / header).rdbuf();
   return std::to_string(std::hash<std::string>()(all.str() + text));
 }

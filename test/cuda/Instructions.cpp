@@ -20,25 +20,29 @@ static void count(bool isShared, Site site, const Thread &thread,
 
 //===- Global memory ------------------------------------------------------===//
 
+static bool isInput(Access access) {
+  return access == Access::Constant || access == Access::Input;
+}
+
 char *claim(const char *address, i64 bytes, Access access, Site site) {
   Block &block = Block::current();
   auto number = reinterpret_cast<uintptr_t>(address);
   char *begin = onHost(number);
+  if (isInput(access) && block.thread->number == 0)
+    block.inputs.push_back({begin, bytes, 0, access});
   bool isFirst = block.number == 0 && block.thread->number == 0;
   if (!isFirst && access != Access::Workspace)
     return begin;
   if (bytes < 0 || (bytes > 0 && !block.memory.covers(number, bytes)))
     fault(site, "the %lld bytes at %p are not all memory of the device", bytes,
           address);
-  if (access == Access::Input)
-    block.inputs.emplace_back(begin, bytes);
-  if (access == Access::Input || access == Access::Workspace)
+  if (isInput(access) || access == Access::Workspace)
     return begin;
-  for (std::span<char> input : block.inputs) {
-    bool isOtherWindow = access == Access::Window && input.data() == begin &&
-                         std::ssize(input) == bytes;
-    if (!input.empty() && begin < input.data() + input.size() &&
-        input.data() < begin + bytes && !isOtherWindow)
+  for (const Global &input : block.inputs) {
+    bool isOtherWindow = access == Access::Window && input.begin == begin &&
+                         input.bytes == bytes;
+    if (input.bytes > 0 && begin < input.begin + input.bytes &&
+        input.begin < begin + bytes && !isOtherWindow)
       fault(site, "the result overlaps an input");
   }
   // What an earlier kernel left there must not pass for this one's result.
@@ -69,22 +73,43 @@ static i64 bytesInWindows(const Global &at, int bytes) {
   return count;
 }
 
-char *touchGlobal(const Global &at, int bytes, bool isWrite, Site site) {
+/// The checks that hold for threads and for the copy engine alike.
+static void checkAccess(const Global &at, int bytes, bool isWrite, Site site) {
   if (at.offset < 0 || at.offset + bytes > at.bytes)
     fault(site,
           "global memory out of bounds: %d bytes at %lld of a tensor of %lld",
           bytes, at.offset, at.bytes);
-  char *host = at.begin + at.offset;
-  auto address = reinterpret_cast<uintptr_t>(host);
-  if ((address & (bytes - 1)) != 0)
-    fault(site, "misaligned global address: %d bytes at %lld", bytes,
-          at.offset);
-  if (isWrite && at.access == Access::Input)
+  if (isWrite && isInput(at.access))
     fault(site, "writes to an input");
   if (at.access == Access::Window && bytesInWindows(at, bytes) != bytes)
     fault(site, "leaves its window: %d bytes at %lld", bytes, at.offset);
   if (at.access == Access::Input && bytesInWindows(at, bytes) != 0)
     fault(site, "reads its own window through the read-only cache");
+  if (at.access != Access::Constant &&
+      !Block::current().thread->hasAwaitedPredecessor)
+    fault(site,
+          "race: touches global memory before the kernel before has ended");
+}
+
+const char *readInput(u64 address, i64 bytes, Site site) {
+  char *host = onHost(address);
+  for (Global input : Block::current().inputs) {
+    input.offset = host - input.begin;
+    if (input.offset >= 0 && input.offset + bytes <= input.bytes) {
+      checkAccess(input, int(bytes), false, site);
+      return host;
+    }
+  }
+  fault(site, "global memory out of bounds: a box leaves the kernel's inputs");
+}
+
+char *touchGlobal(const Global &at, int bytes, bool isWrite, Site site) {
+  checkAccess(at, bytes, isWrite, site);
+  char *host = at.begin + at.offset;
+  auto address = reinterpret_cast<uintptr_t>(host);
+  if ((address & (bytes - 1)) != 0)
+    fault(site, "misaligned global address: %d bytes at %lld", bytes,
+          at.offset);
   Thread &thread = *Block::current().thread;
   thread.hasUnfencedStores |= isWrite;
   count(false, site, thread, address, bytes);
@@ -113,12 +138,21 @@ int arrive(const Global &counter, int count, Site site) {
 
 //===- Shared memory ------------------------------------------------------===//
 
-char *touchShared(i64 offset, int bytes, bool isWrite, Site site) {
+char *touchShared(i64 offset, int rank, int bytes, bool isWrite, Site site) {
+  constexpr int maxThreads = 1024;
   Block &block = Block::current();
+  if (rank >= std::ssize(block.cluster))
+    fault(site, "its cluster has no block %d", rank);
+  Block &owner = rank < 0 ? block : block.cluster[rank];
   int thread = block.thread->number;
+  if (&owner != &block) {
+    if (!owner.hasPassedClusterBarrier)
+      fault(site, "reaches into block %d, which may not have started", rank);
+    thread += (block.number % int(block.cluster.size()) + 1) * maxThreads;
+  }
   count(true, site, *block.thread, offset, bytes);
-  return isWrite ? block.shared.write(offset, bytes, thread, site)
-                 : block.shared.read(offset, bytes, thread, site);
+  return isWrite ? owner.shared.write(offset, bytes, thread, site)
+                 : owner.shared.read(offset, bytes, thread, site);
 }
 
 void copyAsync(i64 to, const char *from, int bytes, Site site) {
@@ -147,15 +181,6 @@ void awaitCopies(int pending, Site) {
 
 //===- Warps --------------------------------------------------------------===//
 
-static void join(Collective collective, void *registers, i64 argument,
-                 Site site) {
-  Block &block = Block::current();
-  block.thread->collective = collective;
-  block.thread->registers = registers;
-  block.thread->argument = argument;
-  block.wait(Thread::State::InWarp, site);
-}
-
 template <typename T> static T &registerOf(const Thread &lane, int position) {
   return static_cast<T *>(lane.registers)[position];
 }
@@ -171,7 +196,7 @@ static void exchangeAll(Warp lanes) {
 void exchange(u64 *registers, int mask, Site site) {
   if (mask < 0 || mask >= warpLanes)
     fault(site, "shuffles with the mask %d, which leaves the warp", mask);
-  join(exchangeAll, registers, mask, site);
+  Block::current().join(exchangeAll, registers, mask, site);
 }
 
 template <bool IsTransposed> static void loadAll(Warp lanes) {
@@ -196,7 +221,8 @@ template <bool IsTransposed> static void loadAll(Warp lanes) {
 }
 
 void loadMatrices(u32 *registers, i64 row, bool isTransposed, Site site) {
-  join(isTransposed ? loadAll<true> : loadAll<false>, registers, row, site);
+  Block::current().join(isTransposed ? loadAll<true> : loadAll<false>,
+                        registers, row, site);
 }
 
 template <Operand Kind>
@@ -241,10 +267,10 @@ template <Operand Kind> static void multiplyAll(Warp lanes) {
 
 void mma(u32 *registers, Operand operand, Site site) {
   using enum Operand;
-  join(operand == F16    ? multiplyAll<F16>
-       : operand == BF16 ? multiplyAll<BF16>
-                         : multiplyAll<TF32>,
-       registers, 0, site);
+  Block::current().join(operand == F16    ? multiplyAll<F16>
+                        : operand == BF16 ? multiplyAll<BF16>
+                                          : multiplyAll<TF32>,
+                        registers, 0, site);
 }
 
 } // namespace kerf::sim

@@ -2,8 +2,18 @@
 
 #include <algorithm>
 #include <cstring>
+#include <span>
 
 namespace kerf::sim {
+
+/// Stands for all lanes of a warp that has passed a barrier since the access.
+static uint16_t warpOf(uint16_t self) {
+  return 0x8000 + (self - 1) / warpLanes;
+}
+
+static bool isOther(uint16_t thread, uint16_t self) {
+  return thread != 0 && thread != self && thread != warpOf(self);
+}
 
 SharedMemory::SharedMemory(size_t bytes)
     : states(bytes), writers(bytes), readers(bytes), contents(bytes) {}
@@ -13,6 +23,15 @@ void SharedMemory::reset() { std::ranges::fill(states, Unwritten); }
 void SharedMemory::passBarrier() {
   std::ranges::fill(writers, 0);
   std::ranges::fill(readers, 0);
+  writtenBy.clear();
+}
+
+void SharedMemory::passWarpBarrier(int warp) {
+  auto [first, end] = writtenBy[warp];
+  for (std::vector<uint16_t> *threads : {&writers, &readers})
+    for (uint16_t &self : std::span(*threads).subspan(first, end - first))
+      if (self != 0 && (self - 1) / warpLanes == warp)
+        self = warpOf(self);
 }
 
 void SharedMemory::checkPlace(i64 offset, int bytes, Site site) const {
@@ -30,12 +49,12 @@ void SharedMemory::explain(i64 offset, int bytes, uint16_t self, bool isWrite,
     if (states[at] == InFlight)
       fault(site, "%s shared byte %lld while a copy to it is in flight", verb,
             at);
-    if (writers[at] != 0 && writers[at] != self)
+    if (isOther(writers[at], self))
       fault(site,
             "race: %s shared byte %lld, which thread %d wrote since the last "
             "barrier",
             verb, at, writers[at] - 1);
-    if (isWrite && readers[at] != 0 && readers[at] != self)
+    if (isWrite && isOther(readers[at], self))
       fault(site,
             "race: writes shared byte %lld, which another thread read since "
             "the last barrier",
@@ -52,11 +71,13 @@ char *SharedMemory::readAs(i64 offset, uint16_t self, Site site) {
   std::memcpy(&state, &states[offset], sizeof state);
   std::memcpy(&writer, &writers[offset], sizeof writer);
   std::memcpy(&reader, &readers[offset], sizeof reader);
-  if (__builtin_reduce_or((state != uint16_t(Written)) |
-                          ((writer != 0) & (writer != self))))
+  if (__builtin_reduce_or(
+          (state != uint16_t(Written)) |
+          ((writer != 0) & (writer != self) & (writer != warpOf(self)))))
     explain(offset, Bytes, self, false, site);
-  reader = ((reader == 0) | (reader == self)) ? Lanes(self)
-                                              : Lanes(severalThreads + 1);
+  reader = ((reader == 0) | (reader == self) | (reader == warpOf(self)))
+               ? Lanes(self)
+               : Lanes(severalThreads + 1);
   std::memcpy(&readers[offset], &reader, sizeof reader);
   return &contents[offset];
 }
@@ -73,13 +94,14 @@ char *SharedMemory::read(i64 offset, int bytes, int thread, Site site) {
 char *SharedMemory::write(i64 offset, int bytes, int thread, Site site) {
   checkPlace(offset, bytes, site);
   uint16_t self = thread + 1;
-  auto isOther = [&](uint16_t thread) {
-    return int(thread != 0 && thread != self);
-  };
+  auto &[first, end] =
+      writtenBy.try_emplace(thread / warpLanes, offset, offset).first->second;
+  first = std::min(first, offset);
+  end = std::max(end, offset + bytes);
   int clashes = 0;
   for (i64 at = offset; at < offset + bytes; ++at)
-    clashes |= int(states[at] == InFlight) | isOther(writers[at]) |
-               isOther(readers[at]);
+    clashes |= int(states[at] == InFlight) | int(isOther(writers[at], self)) |
+               int(isOther(readers[at], self));
   if (clashes)
     explain(offset, bytes, self, true, site);
   return endCopy(offset, bytes, thread);

@@ -1,5 +1,6 @@
 // A block's shared memory, with a record of who has touched what since the last
-// barrier. Nothing else orders two threads, not even being in one warp.
+// barrier. Nothing else orders two threads, not even being in one warp,
+// but for that warp's own barrier.
 
 #pragma once
 
@@ -15,6 +16,8 @@ public:
   explicit SharedMemory(size_t bytes);
   void reset();
   void passBarrier();
+  void passWarpBarrier(int warp);
+  size_t size() const { return contents.size(); }
 
   char *read(i64 offset, int bytes, int thread, Site site);
   char *write(i64 offset, int bytes, int thread, Site site);
@@ -27,6 +30,8 @@ private:
   enum State : uint16_t { Unwritten, InFlight, Written };
   std::vector<uint16_t> states, writers, readers;
   std::vector<char> contents;
+  /// The bytes that each warp has written, from the first to past the last.
+  std::map<int, std::pair<i64, i64>> writtenBy;
 
   void checkPlace(i64 offset, int bytes, Site site) const;
   template <int Bytes> char *readAs(i64 offset, uint16_t self, Site site);

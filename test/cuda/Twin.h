@@ -37,6 +37,8 @@ extern "C" double fma(double, double, double);
 // clang-format on
 
 namespace sim = kerf::sim;
+using sim::awaitPredecessor;
+using sim::blockCount;
 using sim::blockNumber;
 using sim::commitCopies;
 using sim::fence;
@@ -58,15 +60,21 @@ template <typename T> KERF_INLINE T exchange(T value, i32 mask, KERF_HERE) {
   return value;
 }
 
+KERF_INLINE void startSuccessor() {}
+
 //===- Memory -------------------------------------------------------------===//
 
 struct Shared {
   i64 offset;
+  i32 rank = -1;
 };
 
 inline Global claim(char *begin, i64 bytes, sim::Access access,
                     sim::Site site) {
   return {sim::claim(begin, bytes, access, site), bytes, 0, access};
+}
+KERF_INLINE Global constant(char *begin, i64 bytes, KERF_HERE) {
+  return claim(begin, bytes, sim::Access::Constant, {line, column});
 }
 KERF_INLINE Global input(char *begin, i64 bytes, KERF_HERE) {
   return claim(begin, bytes, sim::Access::Input, {line, column});
@@ -99,6 +107,11 @@ template <typename T> KERF_INLINE T read(const char *from) {
   __builtin_memcpy(&value, from, sizeof value);
   return value;
 }
+template <typename T> KERF_INLINE T loadConstant(Global from, KERF_HERE) {
+  if (from.access != sim::Access::Constant)
+    sim::fault({line, column}, "reads what may change as if it were constant");
+  return read<T>(sim::touchGlobal(from, sizeof(T), false, {line, column}));
+}
 template <typename T> KERF_INLINE T load(Global from, KERF_HERE) {
   if (from.access != sim::Access::Input)
     sim::fault({line, column},
@@ -106,16 +119,17 @@ template <typename T> KERF_INLINE T load(Global from, KERF_HERE) {
   return read<T>(sim::touchGlobal(from, sizeof(T), false, {line, column}));
 }
 template <typename T> KERF_INLINE T load(Shared from, KERF_HERE) {
-  return read<T>(
-      sim::touchShared(from.offset, sizeof(T), false, {line, column}));
+  return read<T>(sim::touchShared(from.offset, from.rank, sizeof(T), false,
+                                  {line, column}));
 }
 template <typename T> KERF_INLINE void store(Global to, T value, KERF_HERE) {
   __builtin_memcpy(sim::touchGlobal(to, sizeof(T), true, {line, column}),
                    &value, sizeof(T));
 }
 template <typename T> KERF_INLINE void store(Shared to, T value, KERF_HERE) {
-  __builtin_memcpy(sim::touchShared(to.offset, sizeof(T), true, {line, column}),
-                   &value, sizeof(T));
+  __builtin_memcpy(
+      sim::touchShared(to.offset, to.rank, sizeof(T), true, {line, column}),
+      &value, sizeof(T));
 }
 
 //===- Between blocks -----------------------------------------------------===//
@@ -143,6 +157,18 @@ KERF_INLINE void copyAsync(Shared to, Global from, bool isInside, KERF_HERE) {
 }
 template <int Pending> KERF_INLINE void awaitCopies(KERF_HERE) {
   sim::awaitCopies(Pending, {line, column});
+}
+
+//===- Arithmetic ---------------------------------------------------------===//
+
+KERF_INLINE float maximum(float a, float b) {
+  return __builtin_elementwise_maximum(a, b);
+}
+KERF_INLINE float minimum(float a, float b) {
+  return __builtin_elementwise_minimum(a, b);
+}
+KERF_INLINE float roughExp2(float x) {
+  return x < -126 ? 0 : __builtin_exp2f(x);
 }
 
 //===- Narrow floats ------------------------------------------------------===//
@@ -191,3 +217,5 @@ KERF_INLINE Vec<float, 4> mma(Vec<i32, 4> a, Vec<i32, 2> b, Vec<float, 4> c,
            {line, column});
   return read<Vec<float, 4>>(reinterpret_cast<char *>(words));
 }
+
+#include "test/cuda/HopperTwin.h"

@@ -20,7 +20,9 @@ NAMED = {model.name: model for model in MODELS}
 SMALL = [model.name for model in MODELS if model.is_small]
 
 
-@pytest.mark.parametrize("name", ["small_bert", "small_resnet", "resnet50", "bert_base"])
+@pytest.mark.parametrize(
+    "name", ["small_bert", "small_resnet", "small_windows", "resnet50", "bert_base"]
+)
 def test_the_output_depends_on_every_layer(name):
     model = NAMED[name]
     inputs = [model.network.inputs(model.sizes[0], seed) for seed in (1, 2)]
@@ -113,14 +115,17 @@ def run(unpacked, folder, *options, status, **variables):
 def test_the_archive_needs_no_llvm_and_passes(unpacked, tmp_path):
     needed = subprocess.check_output(["ldd", unpacked / "bin/kerf"], text=True)
     assert "LLVM" not in needed and "MLIR" not in needed
-    report = run(unpacked, tmp_path, "--small", status=0)
+    report = run(unpacked, tmp_path, "--small", "--jobs", "2", status=0)
     sizes = sum(len(NAMED[name].sizes) for name in SMALL)
     assert report.count("tuned, device memory: right") == sizes
-    assert report.count("each kernel: right") == sum(len(NAMED[n].precisions) for n in SMALL)
+    for_hopper = sum("f16" in NAMED[name].precisions for name in SMALL)
+    assert report.count("--arch sm_90a") == for_hopper
+    variants = for_hopper + sum(len(NAMED[name].precisions) for name in SMALL)
+    assert report.count("each kernel: right") == variants
     assert report.count("torch.compile: error") == sum(bool(NAMED[n].goal) for n in SMALL)
     lines = (tmp_path / "gpu-check-results/kernel_times.jsonl").read_text().splitlines()
     profiles = list(map(json.loads, lines))
-    assert [p["model"] for p in profiles if p["schedules"] == "tuned"] == SMALL
+    assert sorted(p["model"] for p in profiles if p["schedules"] == "tuned") == sorted(SMALL)
     assert all("median_ms" in kernel for p in profiles for kernel in p["kernels"])
 
 

@@ -82,11 +82,11 @@ def test_each_shape_is_captured_once(lookup, calls):
     with closing(Library(lookup)) as library:
         for words in [(1, 2, 3), (4,)]:
             run(library, *words)
-        for name in ("cuLaunchKernel", "cuMemAlloc_v2", "cuGraphLaunch", "cuMemcpyAsync"):
+        for name in ("cuLaunchKernelEx", "cuMemAlloc_v2", "cuGraphLaunch", "cuMemcpyAsync"):
             calls(name)
         for words in [(7, 8, 9), (5,), (0, 0, -1)]:
             run(library, *words)
-        assert (calls("cuLaunchKernel"), calls("cuMemAlloc_v2")) == (0, 0)
+        assert (calls("cuLaunchKernelEx"), calls("cuMemAlloc_v2")) == (0, 0)
         assert (calls("cuGraphLaunch"), calls("cuMemcpyAsync")) == (3, 6)
 
 
@@ -178,6 +178,7 @@ def test_threads_share_a_model(lookup):
         ("sm_80,sm_86,sm_90", "sm_90", "sm_90"),
         ("sm_80,sm_86,sm_90", "sm_120", "compute_80"),
         ("sm_90,sm_100", "sm_103", "sm_100"),
+        ("sm_90,sm_90a", "sm_100", "compute_90"),
     ],
 )
 def test_a_device_takes_the_latest_cubin_of_its_family_or_else_the_ptx(

@@ -24,7 +24,73 @@ MODELS = {
         a = Softmax(x)  b = LogSoftmax(a)  y = Concat<axis = 1>(a, b)
     }""",
 }
+# For sm_90a: more tiles than blocks, and more steps than stages; and then a split depth.
+HOPPER_MODELS = {
+    "ring": """(float16[8448, 192] x, float16[192, 64] w) => (float16[8448, 64] y) {
+        y = MatMul(x, w)
+    }""",
+    "cluster": MODELS["product"],
+}
 BUGS = {
+    "an input is read before the kernel before has ended": (
+        "chain",
+        r"awaitPredecessor\(\);",
+        "",
+        "before the kernel before has ended",
+    ),
+    "an input is taken for a constant": (
+        "chain",
+        r"(?s) load<(.*)",
+        r" loadConstant<\1",
+        "as if it were constant",
+    ),
+    "a box is copied before the kernel before has ended": (
+        "ring",
+        r"awaitPredecessor\(\);",
+        "",
+        "before the kernel before has ended",
+    ),
+    "a stage is multiplied before it is filled": (
+        "ring",
+        r"(?s)awaitPhase[^;]*;((?:(?!awaitPhase).)*beginProducts)",
+        r"\1",
+        "multiplies uninitialised|in flight",
+    ),
+    "a stage is refilled before it is freed": (
+        "ring",
+        r"(?s)awaitPhase[^;]*;((?:(?!awaitPhase).)*copyBox)",
+        r"\1",
+        "may still be reading|deadlock",
+    ),
+    "a stage is freed while it is multiplied": (
+        "ring",
+        "awaitProducts<1>",
+        "awaitProducts<2>",
+        "may still be reading",
+    ),
+    "the wrong phase is awaited": ("ring", r"(awaitPhase\(.*), ", r"\1, !", "deadlock|multiplies"),
+    "too many bytes are expected": ("ring", r"(arriveExpecting\(.*, )", r"\g<1>1", "deadlock"),
+    "sums are used before their products end": (
+        "ring",
+        r"awaitProducts<0>\(\);",
+        "",
+        "products are in flight",
+    ),
+    "the fence before products is missing": ("ring", r"beginProducts\(\);", "", "no fence"),
+    "a warp's barrier is missing": ("ring", r"warpBarrier\(\);", "", "race|uninitialised"),
+    "barriers are used before they are set up": ("ring", r" barrier\(\);", "", "race"),
+    "a block is written before it has started": (
+        "cluster",
+        r"(?s)clusterBarrier(.*)",
+        r"barrier\1",
+        "may not have started",
+    ),
+    "parts are added before all have come": (
+        "cluster",
+        r"(?s)(clusterBarrier.*?)clusterBarrier\(\);(.*?)clusterBarrier\(\);",
+        r"\1\2",
+        "race|uninitialised",
+    ),
     "a window is overrun": (
         "windows",
         r"(window\(.*), 128LL, 256LL",
@@ -114,8 +180,8 @@ BUGS = {
     ),
     "a shuffle is conditional": (
         "chain",
-        r"exchange<float>\((v\d+), 1\)",
-        r"v4&1?exchange(\1,1):0",
+        r"exchange<float>\((.*), 1\)",
+        r"threadNumber()&1?exchange(\1,1):0",
         "divergence at a warp-wide",
     ),
     "a fence is missing": ("product", r"fence\(\);", "", "no fence"),
@@ -132,9 +198,10 @@ BUGS = {
 @pytest.fixture(scope="module")
 def libraries(tmp_path_factory, simulator):
     folder, compiled = tmp_path_factory.mktemp("sound"), {}
-    for name, text in MODELS.items():
+    for name, text in (MODELS | HOPPER_MODELS).items():
         library = folder / f"{name}.so"
-        kerf_command("compile", write_model(folder, text), "--target", "cuda", "-o", library)
+        options = ["--target", "cuda", "--arch", "sm_90a" if name in HOPPER_MODELS else "sm_90"]
+        kerf_command("compile", write_model(folder, text), *options, "-o", library)
         kerf_command("bench", library, "--time", "1ms")
         compiled[name] = library.read_bytes()
     return compiled

@@ -66,6 +66,65 @@ TEST_F(CudaGenerators, ThreadsCompileEveryAnchor) {
   check("threads", 6, [&] { return movement(); });
 }
 
+class WarpgroupGenerator : public RandomKernels {
+protected:
+  void SetUp() override {
+    Expected<Device> found = Device::localGpu();
+    if (!found)
+      GTEST_SKIP() << messageOf(found.takeError()) << "; try scripts/cuda-sim";
+    if (found->capability != 90)
+      GTEST_SKIP() << found->name << " is not sm_90";
+    random.seed(testing::UnitTest::GetInstance()->random_seed() *
+                GTEST_FLAG_GET(shuffle));
+  }
+
+  Target targetFor(int trial) override {
+    real = trial % 3 ? Type(graph.ops.getF16Type()) : graph.ops.getBF16Type();
+    return Target::forGpu(valueOf(Gpu::forArchitectures("sm_90a")).front());
+  }
+};
+
+TEST_F(WarpgroupGenerator, MultipliesByWeights) {
+  check("warpgroups", 16, [&] {
+    SymInt rows = SymInt::dimension("rows", {1, 4 + upTo(500), 500});
+    int64_t depth = 8 * oneOf({1, 8, 33, 65}),
+            columns = oneOf({1 + upTo(300), 8 * upTo(40), 256});
+    return gelu(matmul(input({rows, depth}), weight({depth, columns})) +
+                weight(columns)) +
+           input({rows, columns});
+  });
+}
+
+TEST_F(WarpgroupGenerator, MultipliesViewsOfInputs) {
+  check("warpgroups", 12, [&] {
+    SymInt batch = extentUpTo(3);
+    int64_t rows = 4 + upTo(200), depth = 8 * upTo(40), columns = 8 * upTo(35);
+    Tensor lhs = random() % 2 ? input({batch, rows, depth})
+                              : moveAxis(input({rows, batch, depth}), 0, 1);
+    Tensor rhs = random() % 2 ? input({batch, depth, columns})
+                              : moveAxis(input({batch, columns, depth}), 1, 2);
+    return moveAxis(matmul(lhs, rhs), upTo(2) - 1, 2) + 1;
+  });
+}
+
+TEST_F(WarpgroupGenerator, Convolves) {
+  check("warpgroups", 20, [&] {
+    Window window{{upTo(3), upTo(3)}, {upTo(2), upTo(3)}, {upTo(2), upTo(2)}};
+    for (int64_t axis : {0, 1}) {
+      window.before.push_back(upTo(window.span(axis) + 1) - 1);
+      window.after.push_back(window.span(axis) - 1);
+    }
+    int64_t inputs = oneOf({8, 64, 72, 136}), outputs = oneOf({8, 21, 64, 200});
+    auto side = [&](StringRef name) {
+      return SymInt::dimension(name, {1, 6 + upTo(10), 18});
+    };
+    Tensor y = conv(
+        input({extentUpTo(3), side("height"), side("width"), inputs}),
+        weight({window.taps[0], window.taps[1], inputs, 1, outputs}), window);
+    return maximum(y + weight(outputs), -1) + 2;
+  });
+}
+
 /// These need no driver.
 class CudaDefaults : public ModelTest,
                      public testing::WithParamInterface<const char *> {

@@ -45,7 +45,7 @@ void addCompileOptions(CLI::App *command, CompileOptions &options) {
                       "native (default), x86-64-v3, x86-64-v4, aarch64 or an "
                       "LLVM CPU name; a list of them, to choose from as the "
                       "library is opened; or portable, for all x86-64 levels. "
-                      "For CUDA: native, all, or a list such as sm_80,sm_90");
+                      "For CUDA: native, all, or a list such as sm_80,sm_90a");
   command
       ->add_option("--precision", options.precision,
                    "The arithmetic of contractions")

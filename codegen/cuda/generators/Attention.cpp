@@ -7,6 +7,8 @@
 #include "codegen/emit/Anchors.h"
 #include "codegen/emit/Sums.h"
 
+#include <numbers>
+
 namespace kerf::cuda {
 namespace {
 
@@ -54,6 +56,7 @@ public:
         isLong(!e.assumes({keys, core.maxPlainDepth() + 1})) {}
 
   void emit() {
+    e.awaitPredecessor();
     copyRows(op.getQuery(), batch, firstQuery, queryTile);
     copyKeys(0);
     Values initial = mixing.zeros();
@@ -161,6 +164,16 @@ private:
     return products;
   }
 
+  /// Weights that are rounded to 16 bits need no more than a rough one.
+  Real exp(Real x) {
+    if (!isNarrowFloat(core.element))
+      return x.exp();
+    Values lanes = e.lanesOf(x * std::numbers::log2e);
+    for (Value &lane : lanes)
+      lane = e.create<RoughExp2Op>(e.f32, lane);
+    return {e, e.vectorOf(lanes)};
+  }
+
   Value overRow(Combiner combiner, Value value) {
     return e.combineInWarp(combiner, e.f32, value, 1, WarpProduct::lanesPerRow);
   }
@@ -175,8 +188,8 @@ private:
                                                               e.f32, weight)));
       // While all is masked, there is nothing to subtract.
       Value shift = unlessAllMasked({e, highest});
-      Real scale = stored((Real(e, largest) - shift).exp());
-      weight = (Real(e, weight) - shift).exp();
+      Real scale = stored(exp(Real(e, largest) - shift));
+      weight = exp(Real(e, weight) - shift);
       total = scale * total +
               stored(emitCombineLanes(e, Combiner::Sum, e.f32, weight));
       mixed = scale * mixed;

@@ -6,6 +6,8 @@
 
 namespace kerf::cuda {
 
+/// Matmuls and convs on sm_90a, with its copy engine and its tensor cores.
+const Generator &warpgroups();
 /// Matmuls and convs, a tile a block, through a pipeline in shared memory.
 const Generator &tiled();
 /// Attention with an online softmax, so with no scores in global memory.

@@ -28,6 +28,8 @@ template <typename T> struct TeamChoices {
 constexpr int64_t minTeamsBlock = 128, maxTeamsBlock = 512;
 /// A thread keeps up to this many elements in registers between passes.
 constexpr int64_t maxKeptElements = 32;
+/// With up to this many, it also has room for the constants that they meet.
+constexpr int64_t maxPreloadedElements = 16;
 
 /// The anchor as a slice of elements for each point.
 struct Slices {
@@ -83,6 +85,7 @@ public:
   void emit() {
     if (hasTrait<Normalizes>(e.anchor))
       return emitNormalization();
+    e.awaitPredecessor();
     auto op = dyn_cast<ReduceOp>(e.anchor);
     Value total =
         reduce(op ? op.getCombiner() : Combiner::Sum, [](Real x) { return x; });
@@ -103,8 +106,9 @@ private:
   Index batch() const { return Index(ArrayRef(point).drop_back(2)); }
 
   SymInt itemOf(const SymInt &turn) const { return turn * team + member; }
-  Index within(const SymInt &turn) {
-    SymInt item = e.assume(itemOf(turn), items);
+  Index within(const SymInt &turn) { return withinItem(itemOf(turn)); }
+  Index withinItem(const SymInt &number) {
+    SymInt item = e.assume(number, items);
     return delinearize(along ? item * lanes.width + lanes.id : item,
                        slices.slice);
   }
@@ -140,11 +144,21 @@ private:
 
   void emitNormalization() {
     std::optional<int64_t> turns = ceilDiv(items, team).constant();
+    SmallVector<Index> places;
     if (turns && *turns * lanes.width <= maxKeptElements)
       for (int64_t turn = 0; turn < *turns; ++turn)
-        kept.push_back(onTurn(
-            turn, [&]() -> Value { return element(within(turn)); },
-            scalarAttribute(type, 0)));
+        places.push_back(withinItem(min(itemOf(turn), items - 1)));
+    // A scale and a shift would otherwise be waited for after the statistics.
+    if (std::ssize(places) * lanes.width <= maxPreloadedElements)
+      for (const Index &place : places)
+        e.preloadFinish(resultIndex(place), lanes, [&](BlockArgument input) {
+          return e.isConstant(input);
+        });
+    e.awaitPredecessor();
+    for (auto [turn, place] : llvm::enumerate(places))
+      kept.push_back(onTurn(
+          turn, [&]() -> Value { return element(place); },
+          scalarAttribute(type, 0)));
     ElementFunction normalize =
         emitNormalizer(e, [&](Combiner how, const ElementFunction &term) {
           return reduce(how, term);
@@ -152,7 +166,7 @@ private:
     e.when(e.holds(hasSlice), [&] {
       for (auto [turn, value] : llvm::enumerate(kept))
         e.whenLess(itemOf(turn), items, [&] {
-          e.finish(normalize({e, value}), resultIndex(within(turn)), lanes,
+          e.finish(normalize({e, value}), resultIndex(places[turn]), lanes,
                    value);
         });
       if (kept.empty())
@@ -189,7 +203,7 @@ private:
     int64_t warps = team * across / warpSize;
     Lanes these = along ? Lanes() : lanes;
     Pointer totals = e.allocateShared(
-        scalarTypeOf(type), e.threads / warpSize * across * these.width);
+        scalarTypeOf(type), e.block.threads / warpSize * across * these.width);
     auto slot = [&](const SymInt &warp) {
       return totals + (warp * across + mod(e.thread, across)) * these.width +
              these.id;

@@ -51,6 +51,7 @@ public:
     SymInt count = numElements(vectors);
     SymInt number = e.beginBlocks(ceilDiv(count, block), block)[0] * block;
     number += e.thread;
+    e.awaitPredecessor();
     e.whenLess(number, count, [&] {
       Index point = delinearize(e.assume(number, count), vectors);
       SymInt first = e.assume(point.pop_back_val(), vectors.back()) * width;

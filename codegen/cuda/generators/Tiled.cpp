@@ -127,12 +127,15 @@ private:
     prepareCopies(e, product.rhs, rhsSource(anySlab(), layout), rhs);
     // Past the last step it copies zeros, which keeps the loop free of
     // branches.
-    auto copy = [&](const SymInt &step) {
-      Slab slab = slabAt(step);
-      copyTile(e, product.lhs, lhsSource(slab),
-               lhs.stage(mod(step, tiling.stages)));
-      copyTile(e, product.rhs, rhsSource(slab, layout),
+    auto copyRhs = [&](const SymInt &step) {
+      copyTile(e, product.rhs, rhsSource(slabAt(step), layout),
                rhs.stage(mod(step, tiling.stages)));
+    };
+    auto copy = [&](const SymInt &step, bool needsRhs) {
+      copyTile(e, product.lhs, lhsSource(slabAt(step)),
+               lhs.stage(mod(step, tiling.stages)));
+      if (needsRhs)
+        copyRhs(step);
       e.commitCopies();
     };
     auto awaitNext = [&] {
@@ -147,7 +150,15 @@ private:
       return fragments;
     };
 
-    e.loop(tiling.stages - 1, copy);
+    // The first weights come while the kernel before is still running.
+    std::optional<Access> weight =
+        findAccess(product.rhs, coordinatesOf(shapeOf(product.rhs)));
+    bool isEarly = weight && e.isConstant(weight->input);
+    if (isEarly)
+      e.loop(tiling.stages - 1, copyRhs);
+    e.awaitPredecessor();
+    e.loop(tiling.stages - 1,
+           [&](const SymInt &step) { copy(step, !isEarly); });
     awaitNext();
     Values carried = warp.zeros();
     size_t sumCount = carried.size();
@@ -156,7 +167,7 @@ private:
       Values sums(before.take_front(sumCount)),
           fragments(before.drop_front(sumCount));
       // All warps had read the previous stage by the last barrier.
-      copy(step + tiling.stages - 1);
+      copy(step + tiling.stages - 1, /*needsRhs=*/true);
       for (int64_t k = core.step(); k <= tiling.depth; k += core.step()) {
         if (k == tiling.depth)
           awaitNext();

@@ -207,9 +207,9 @@ public:
             .panel = panelChoice(problem)};
   }
 
-  /// Strips of one column are the `teams` generator's.
+  /// The `teams` generator has packed such a product's weight for itself.
   bool allows(const Problem &problem, const Settings &settings) const override {
-    return settings.panel != 1 &&
+    return !(settings.panel == 1 && isMatrixVector(problem.anchor())) &&
            fits(Product(problem.anchor()), coreOf(problem), settings,
                 *problem.target.gpu);
   }

@@ -1,0 +1,147 @@
+"""Code for sm_90a, on the simulator."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+import kerf
+from gpu_errors import TOLERANCES, error_of
+from support import kerf_command, random_inputs, reference, write_model
+from test_cuda_models import PRETRAINED, inputs_of, pretrained, verify_counting
+
+pytestmark = pytest.mark.usefixtures("simulator")
+LAYER = "(float16[N, 64] x) => (float16[N, 48] y) { y = MatMul(x, w) }"
+WEIGHTS = {"w": np.linspace(-1, 1, 64 * 48, dtype=np.float16).reshape(64, 48)}
+
+
+def compile_for_hopper(path, **options):
+    return kerf.compile(path, **{"target": "cuda", "arch": "sm_90a", "precision": "f16"} | options)
+
+
+def generators_of(model):
+    return [kernel["schedule"].split()[0] for kernel in model.description["kernels"]]
+
+
+def check(path, model, inputs):
+    [actual], [expected] = model.run(inputs).values(), reference(path)(inputs)
+    assert error_of(actual, expected) < TOLERANCES["f16"]
+
+
+@pytest.mark.parametrize("name", PRETRAINED)
+def test_default_schedules_are_right_and_sound(name, tmp_path):
+    model, path, inputs = pretrained(name), tmp_path / "m.onnx", inputs_of(name)
+    onnx.save(model, path)
+    outputs, _ = verify_counting(path, inputs, tmp_path, "--precision", "f16", "--arch", "sm_90a")
+    actual = outputs[model.graph.output[-1].name.replace("/", "_")]
+    assert error_of(actual, reference(path)(inputs)[-1]) < TOLERANCES["f16"]
+
+    open_batch = model.graph.input[0].type.tensor_type.shape.dim[0].dim_param
+    for dims in [{}] + [{open_batch: 32}] * bool(open_batch):
+        compiled = compile_for_hopper(path, dims=dims)
+        generators = generators_of(compiled)
+        assert generators.count("warpgroups") >= 19 and generators.count("tiled") <= 1
+        for kernel in compiled.description["kernels"]:
+            assert not kernel["cuda"]["spill_bytes"] and not kernel["cuda"]["serialized"], kernel
+
+
+@pytest.mark.parametrize(
+    "x, w, attributes, generator",
+    [
+        ((2, 16, 70), (24, 16, 5), "pads = [3, 1], strides = [2]", "warpgroups"),
+        ((1, 16, 9, 140), (24, 16, 1, 2), "dilations = [1, 127]", "warpgroups"),
+        # The copy engine's limits: a window's reach and its step, alignment, groups and rank.
+        ((1, 16, 9, 140), (24, 16, 1, 2), "dilations = [1, 130]", "tiled"),
+        ((1, 16, 40, 40), (24, 16, 3, 3), "strides = [9, 9]", "tiled"),
+        ((1, 12, 9, 9), (24, 12, 3, 3), "strides = [1, 1]", "tiled"),
+        ((1, 32, 9, 9), (32, 16, 3, 3), "group = 2", "tiled"),
+        ((1, 16, 5, 5, 5), (24, 16, 2, 2, 2), "group = 1", "tiled"),
+    ],
+)
+def test_the_copy_engine_gets_just_the_convs_that_it_can_read(
+    x, w, attributes, generator, tmp_path
+):
+    text = f"(float{list(x)} x) => (float[] y) {{ y = Conv<{attributes}>(x, w) }}"
+    path = write_model(tmp_path, text, {"w": w})
+    model = compile_for_hopper(path)
+    assert generator in generators_of(model)
+    check(path, model, random_inputs(model))
+
+
+def test_an_operand_that_turns_out_to_be_stretched(tmp_path):
+    text = """(float16[A, 20, 16] x, float16[B, 16, 24] w) => (float16[?, 20, 24] y) {
+        y = MatMul(x, w)
+    }"""
+    path = write_model(tmp_path, text)
+    model = compile_for_hopper(path)
+    assert generators_of(model) == ["warpgroups"]
+    for a, b in [(3, 3), (1, 3), (3, 1)]:
+        check(path, model, random_inputs(model, A=a, B=b))
+
+
+def test_few_rows_and_none(tmp_path):
+    path = write_model(tmp_path, LAYER, WEIGHTS)
+    model = compile_for_hopper(path, dims={"N": (0, 200, 1000)})
+    assert generators_of(model) == ["warpgroups"]
+    assert model(np.zeros((0, 64), np.float16)).shape == (0, 48)
+    check(path, model, random_inputs(model, N=1))
+
+
+def test_kernels_that_differ_only_in_what_is_constant_share_no_code(tmp_path):
+    """The first reads its weight before the kernel before it has ended. The second may not."""
+    text = """(float[64, 64] x) => (float[64, 64] y) {
+        a = Softmax(x)  b = Add(a, w)  c = Softmax<axis = 0>(b)
+        d = Softmax(c)  e = Add(d, c)  y = Softmax<axis = 0>(e)
+    }"""
+    path = write_model(tmp_path, text, {"w": (64, 64)})
+    symbols = [
+        k["cuda"]["symbol"]
+        for k in compile_for_hopper(path, precision="f32").description["kernels"]
+    ]
+    assert symbols[0] != symbols[2] and symbols[1] == symbols[3]
+
+
+def test_it_is_used_only_when_asked_for(tmp_path):
+    model = kerf.compile(write_model(tmp_path, LAYER, WEIGHTS), target="cuda", dims={"N": 200})
+    assert generators_of(model) == ["tiled"]
+
+
+@pytest.mark.parametrize("device", ["sm_89", "sm_100"])
+def test_other_devices_are_refused(device, tmp_path):
+    path, library = write_model(tmp_path, LAYER, WEIGHTS), tmp_path / "m.so"
+    options = ["--target", "cuda", "--arch", "sm_90a", "--dim", "N=200"]
+    kerf_command("compile", path, *options, "-o", library)
+    error = kerf_command("bench", library, status=1, KERF_SIM_ARCH=device).stderr
+    assert f"for sm_90a, which runs on sm_90 alone, but Kerf simulator is {device}" in error
+    error = kerf_command("tune", path, *options, status=1, KERF_SIM_ARCH=device).stderr
+    assert "cannot tune for sm_90a" in error
+
+
+@pytest.mark.parametrize(
+    "device, architecture, generator",
+    [("sm_80", "sm_80", "tiled"), ("sm_90", "sm_90a", "warpgroups"), ("sm_100", "sm_80", "tiled")],
+)
+def test_one_weight_serves_it_and_other_architectures(device, architecture, generator, tmp_path):
+    path, library = write_model(tmp_path, LAYER, WEIGHTS), tmp_path / "m.so"
+    options = ["--target", "cuda", "--arch", "sm_80,sm_90a", "--dim", "N=200"]
+    kerf_command("verify", path, *options, KERF_SIM_ARCH=device)
+    kerf_command("compile", path, *options, "-o", library)
+    options = [library, "--json", "--time", "1ms"]
+    bench, profile = (
+        json.loads(kerf_command(command, *options, KERF_SIM_ARCH=device).stdout)
+        for command in ("bench", "profile")
+    )
+    assert bench["architecture"] == architecture
+    assert profile["kernels"][0]["schedule"].startswith(generator)
+
+
+def test_tuned_schedules_are_kept_apart_from_those_for_sm_90(tmp_path):
+    path, database = write_model(tmp_path, LAYER, WEIGHTS), tmp_path / "t.db"
+    options = [path, "--target", "cuda", "--dim", "N=200", "--db", database]
+    named = {"KERF_SIM_NAME": "Some GPU"}
+    result = kerf_command("tune", *options, "--arch", "sm_90a", "--trials", "6", **named)
+    assert "warning" not in result.stderr
+    for arch, is_tuned in [("sm_90a", True), ("sm_90", False)]:
+        described = kerf_command("inspect", *options, "--arch", arch, "--json", **named).stdout
+        assert json.loads(described)["kernels"][0]["tuned"] == is_tuned
