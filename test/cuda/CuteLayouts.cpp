@@ -1,8 +1,8 @@
 // Holds Fragments.h against the layouts that CUTLASS gives the same
 // instructions.
 
-#include "codegen/cuda/Portable.cuh"
 #include "test/cuda/Fragments.h"
+#include "test/cuda/Machine.h"
 
 #include <cute/tensor.hpp>
 

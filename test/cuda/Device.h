@@ -29,6 +29,9 @@ inline void require(bool condition, CUresult result, const char *why = "") {
   if (!condition)
     throw Refusal{result, why};
 }
+inline void requireValid(bool condition, const char *why) {
+  require(condition, CUDA_ERROR_INVALID_VALUE, why);
+}
 
 using Work = std::function<void()>;
 

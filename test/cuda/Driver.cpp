@@ -21,10 +21,6 @@ CUresult answer(Device::Needs needs, const Work &body,
   return gpu().call(name, needs, body);
 }
 
-void requireValid(bool condition, const char *why) {
-  require(condition, CUDA_ERROR_INVALID_VALUE, why);
-}
-
 /// For what may wait or allocate.
 void requireNoCapture() {
   require(Device::captures == 0, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,

@@ -10,15 +10,11 @@ using namespace kerf::sim;
 
 namespace {
 
-void requireValid(bool condition, const char *why) {
-  require(condition, CUDA_ERROR_INVALID_VALUE, why);
-}
-
 /// What both kinds of map have.
 TensorMap describe(CUtensorMapDataType type, cuuint32_t rank, void *address,
                    const cuuint64_t *extents, const cuuint64_t *strides,
                    const cuuint32_t *steps) {
-  TensorMap map{reinterpret_cast<uintptr_t>(address)};
+  TensorMap map{reinterpret_cast<uintptr_t>(address), {}};
   requireValid(type == CU_TENSOR_MAP_DATA_TYPE_UINT16 && rank >= 2 && rank <= 5,
                "only 2 to 5 axes of 16-bit elements are simulated");
   requireValid(map.address % 16 == 0, "the address is misaligned");

@@ -209,7 +209,7 @@ public:
 
   /// The `teams` generator has packed such a product's weight for itself.
   bool allows(const Problem &problem, const Settings &settings) const override {
-    return !(settings.panel == 1 && isMatrixVector(problem.anchor())) &&
+    return (settings.panel != 1 || !isMatrixVector(problem.anchor())) &&
            fits(Product(problem.anchor()), coreOf(problem), settings,
                 *problem.target.gpu);
   }
