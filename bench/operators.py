@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from onnx.reference import ReferenceEvaluator
 
 import kerf
 from engines import of_kerf, onnx_runtime
@@ -35,6 +36,18 @@ def agree(actual: Any, expected: Any) -> bool:
     return bool(np.allclose(actual, expected, rtol=0, atol=limit))
 
 
+def is_right(outputs: Sequence[Any], path: Path, inputs: dict[str, Any]) -> bool:
+    """Where ONNX Runtime differs, ONNX's own evaluator decides. The former's transforms of other
+    lengths than powers of two have only three digits."""
+
+    def matches(expected: Sequence[Any]) -> bool:
+        return all(agree(*pair) for pair in zip(outputs, expected, strict=True))
+
+    return matches(onnx_runtime(path, inputs, 1, is_exact=True)()) or matches(
+        ReferenceEvaluator(str(path)).run(None, inputs)
+    )
+
+
 def race(case: Case, path: Path, args: argparse.Namespace) -> float | None:
     """Prints a row. Returns how many times as fast Kerf is, unless it fails."""
     inputs = case.write(path)
@@ -44,8 +57,7 @@ def race(case: Case, path: Path, args: argparse.Namespace) -> float | None:
         print_row([case.name, f"REFUSED: {error}", "", ""])
         return None
     engines = {"Kerf": of_kerf(model, inputs), "rival": onnx_runtime(path, inputs, args.threads)}
-    expected = onnx_runtime(path, inputs, args.threads, is_exact=True)()
-    if not all(agree(*pair) for pair in zip(engines["Kerf"](), expected, strict=True)):
+    if not is_right(engines["Kerf"](), path, inputs):
         print_row([case.name, "WRONG", "", ""])
         return None
     result = Race(engines, args.rounds, BURST_SECONDS)

@@ -13,14 +13,20 @@ kerf_library(KerfCodegen USES KerfIR KerfTarget ${LLD_ELF} ${LLD_COMMON} z zstd 
   cpu/HalfFloats.cpp
   cpu/MicroKernel.cpp
   cpu/Partition.cpp
+  cpu/Pieces.cpp
   cpu/Polynomials.cpp
+  cpu/Scores.cpp
   cpu/TaskEmitter.cpp
   cpu/TileChoices.cpp
   cpu/Transposition.cpp
   cpu/generators/Attention.cpp
+  cpu/generators/Decoding.cpp
   cpu/generators/Loops.cpp
+  cpu/generators/Planar.cpp
   cpu/generators/Rows.cpp
+  cpu/generators/Sorting.cpp
   cpu/generators/Stencil.cpp
+  cpu/generators/Thin.cpp
   cpu/generators/Tiled.cpp
   cpu/generators/TiledSpace.cpp
   cpu/generators/Transpose.cpp

@@ -13,6 +13,23 @@ SymInt workPerElement(Operation *anchor) {
   return anchor ? cast<AnchorOp>(anchor).getWorkPerElement() : 1;
 }
 
+bool canRunAlongLines(Operation *anchor) {
+  // A longer step leaves little of what is loaded.
+  constexpr int64_t minLine = 24, maxStep = 5, fewChannels = 4;
+  if (!isa_and_present<PoolOp, ConvOp>(anchor))
+    return false;
+  Window window = cast<WindowedOp>(anchor).getWindow();
+  if (window.rank() == 0 || window.strides.back() > maxStep ||
+      shapeOf(anchor->getResult(0)).end()[-2].typical() < minLine)
+    return false;
+  auto conv = dyn_cast<ConvOp>(anchor);
+  if (!conv)
+    return !elementTypeOf(anchor->getOperand(0)).isInteger(1);
+  ArrayRef<SymInt> channels = shapeOf(conv.getFilter()).take_back(3);
+  return elementTypeOf(conv).isFloat() && isStatic(channels) &&
+         channels[2].constantTerm() <= fewChannels;
+}
+
 ArrayRef<int64_t> reducedAxes(Operation *anchor) {
   auto reducing = dyn_cast_if_present<ReducingOp>(anchor);
   return reducing ? reducing.getAxes() : ArrayRef<int64_t>();

@@ -56,6 +56,10 @@ ResultRange tensorResults(Operation *op);
 /// The operands that a contraction multiplies; none for another `op`.
 ValueRange factorsOf(Operation *op);
 SymInt workPerElement(Operation *anchor);
+/// Whether `anchor`, which may be null, is a pool or a conv that a CPU could
+/// compute with vectors along the lines of its image: those are long, and few
+/// results share an input.
+bool canRunAlongLines(Operation *anchor);
 /// None unless it is a `ReducingOp`.
 ArrayRef<int64_t> reducedAxes(Operation *anchor);
 /// Whether `op` is a map that only makes 16-bit floats into f32, as any load

@@ -341,16 +341,19 @@ def ScatterOp : GraphOp<"scatter",
                        OptionalAttr<Kerf_Combiner>:$combiner);
 }
 
-def SuppressOp : GraphOp<"suppress", "$source `by` $conflicts", ["source", "conflicts"],
+def SuppressOp : GraphOp<"suppress", "$source `by` $conflicts `upto` $limit",
+    ["source", "conflicts", "limit"],
     [Methods<Kerf_AnchorOp, ["getSliceAxes"]>, Kerf_Serial,
      Kerf_ReadsBackResult, Kerf_BranchesOnData]> {
   let summary = "Keeps each candidate that no earlier kept one conflicts with";
   let description = [{
-    `conflicts[..., i, j]` matters only for `i < j`. It is meant to be fused.
+    `conflicts[..., i, j]` matters only for `i < j`. It is meant to be fused. A
+    candidate goes too if `limit` others have been kept before it.
 
-        %kept = kerf.suppress %likely by %overlap : i1[N], i1[N, N] -> i1[N]
+        %kept = kerf.suppress %likely by %overlap upto %most
+            : i1[N], i1[N, N], i64[] -> i1[N]
   }];
-  let arguments = (ins Kerf_Tensor:$source, Kerf_Tensor:$conflicts);
+  let arguments = (ins Kerf_Tensor:$source, Kerf_Tensor:$conflicts, Kerf_Tensor:$limit);
 }
 
 //===- Sliding windows, all over [batch, spatial..., channels] ------------===//

@@ -310,6 +310,9 @@ Result SuppressOp::inferType() {
       getConflicts().getType() !=
           type.withShape(join(type.getShape(), type.getShape().back())))
     return makeError("needs bool candidates, and a bool for each pair of them");
+  if (typeOf(getLimit()) !=
+      TensorType::get(IntegerType::get(getContext(), 64), {}))
+    return makeError("needs one int64 as its limit");
   return type;
 }
 

@@ -16,6 +16,12 @@
 
 namespace kerf::cpu {
 
+/// The sums of `anchor` that a vector register holds.
+inline int64_t sumLanes(Operation *anchor, const Target &target) {
+  return target.vectorBytes /
+         byteWidthOf(sumTypeOf(elementTypeOf(anchor->getOperand(0))));
+}
+
 class Arithmetic {
 public:
   /// In f32.
@@ -29,7 +35,7 @@ public:
   /// The elements as a tile reads them.
   Type lhs, rhs, sum;
   int64_t group = 1;
-  int64_t lanes() const { return target->lanes(); }
+  int64_t lanes() const { return target->vectorBytes / byteWidthOf(sum); }
 
   /// What holds a group of rhs, and `value` as that member of one.
   Type groupType() const;

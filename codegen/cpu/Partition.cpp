@@ -2,6 +2,16 @@
 
 namespace kerf::cpu {
 
+int64_t lanesToHideLatency(const SymInt &run, const Target &target) {
+  int64_t length = run.typical(), lanes = 4 * target.lanes();
+  // At most an eighth more than the narrowest would take.
+  while (lanes > target.lanes() &&
+         8 * llvm::alignTo(length, lanes) >
+             9 * llvm::alignTo(length, target.lanes()))
+    lanes /= 2;
+  return lanes;
+}
+
 Partition::Partition(TaskEmitter &e, ArrayRef<SymInt> shape, int64_t grain,
                      int64_t lanes)
     : e(e), shape(shape), lanes(lanes) {
@@ -27,23 +37,41 @@ Partition::Partition(TaskEmitter &e, ArrayRef<SymInt> shape, int64_t grain,
   span = {outer.pop_back_val() * size, size};
 }
 
-void Partition::forEach(
-    function_ref<void(const Index &, const Lanes &)> body) const {
+/// If `isCut`, each task has its span of each piece.
+void Partition::forEachVector(
+    const Span &piece, bool isCut,
+    function_ref<void(const SymInt &, const Lanes &)> body) const {
+  int64_t width = lanes;
+  while (width > 1 && provablyLessEqual(2 * piece.size, width))
+    width /= 2;
+  auto visit = [&](const SymInt &i, const Lanes &these) {
+    body(piece.first + i, these);
+  };
+  if (!isCut)
+    return e.vectors(piece.size, width, visit);
+  e.whenLess(piece.size == shape.back() ? -1 : span.first, piece.size,
+             [&] { e.vectors(span, piece.size, width, visit); });
+}
+
+void Partition::forEach(function_ref<void(const Index &, const Lanes &)> body,
+                        ArrayRef<Span> pieces) const {
   if (shape.empty())
     return body({}, {});
+  Span whole{0, shape.back()};
   ArrayRef<SymInt> inner = ArrayRef(shape).drop_front(outer.size());
+  auto visitLine = [&](const Index &line) {
+    for (const Span &piece : pieces.empty() ? whole : pieces)
+      forEachVector(piece, /*isCut=*/inner.size() == 1,
+                    [&](const SymInt &i, const Lanes &these) {
+                      body(join(line, i), these);
+                    });
+  };
   if (inner.size() == 1)
-    return e.vectors(span, inner[0], lanes,
-                     [&](const SymInt &i, const Lanes &these) {
-                       body(join(outer, i), these);
-                     });
+    return visitLine(outer);
   e.loop(min(span.size, inner[0] - span.first), [&](const SymInt &step) {
     SymInt row = e.assume(span.first + step, inner[0]);
-    e.loops(inner.drop_front().drop_back(), [&](const Index &middle) {
-      e.vectors(inner.back(), lanes, [&](const SymInt &i, const Lanes &these) {
-        body(join(outer, row, middle, i), these);
-      });
-    });
+    e.loops(inner.drop_front().drop_back(),
+            [&](const Index &middle) { visitLine(join(outer, row, middle)); });
   });
 }
 

@@ -11,6 +11,10 @@ namespace kerf::cpu {
 inline Choice grainChoice() { return {2048, 8192, 32768, 131072, 524288}; }
 inline constexpr int64_t defaultGrain = 32768;
 
+/// The lanes for a reduction over, or at each point of, a `run`. Several
+/// registers hide its latency, unless they would be mostly empty.
+int64_t lanesToHideLatency(const SymInt &run, const Target &target);
+
 /// Cuts `shape` into tasks of about `grain` elements. Each is a span of one
 /// axis, with all that lies inside it.
 struct Partition {
@@ -18,10 +22,16 @@ struct Partition {
   Partition(TaskEmitter &e, ArrayRef<SymInt> shape, int64_t grain,
             int64_t lanes);
 
-  /// Visits this task's elements, with vectors along the last axis.
-  void forEach(function_ref<void(const Index &, const Lanes &)> body) const;
+  /// Visits this task's elements, with vectors along the last axis. If that is
+  /// given in `pieces`, no vector lies in two.
+  void forEach(function_ref<void(const Index &, const Lanes &)> body,
+               ArrayRef<Span> pieces = {}) const;
 
 private:
+  void
+  forEachVector(const Span &piece, bool isCut,
+                function_ref<void(const SymInt &, const Lanes &)> body) const;
+
   TaskEmitter &e;
   Shape shape;
   int64_t lanes;

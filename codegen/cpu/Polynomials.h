@@ -1,4 +1,4 @@
-// exp and erf in f32, in a dozen vector instructions each.
+// The functions of libm, as vector arithmetic.
 
 #pragma once
 
@@ -6,7 +6,8 @@
 
 namespace kerf::cpu {
 
-/// Replaces each f32 `math.exp` and `math.erf` in `code`. Both pass NaN on.
+/// Replaces the exponentials, logarithms, circular and hyperbolic functions in
+/// `code`, and in f32 also erf, powers and remainders. All pass NaN on.
 void expandPolynomials(ModuleOp code);
 
 } // namespace kerf::cpu

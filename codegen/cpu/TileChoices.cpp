@@ -13,7 +13,7 @@ Choice panelChoice(const Problem &problem) {
       problem.packing ? std::max<int64_t>(problem.packing->width, 1) : 1;
   Choice choice;
   for (int64_t vectors : {1, 2, 3, 4, 6})
-    if (int64_t columns = vectors * problem.target.lanes();
+    if (int64_t columns = vectors * sumLanes(problem.anchor(), problem.target);
         columns % strip == 0)
       choice.values.push_back(columns);
   return choice;
@@ -27,7 +27,7 @@ bool fitsInRegisters(const Problem &problem, int64_t rows, int64_t columns) {
   // The sums, a line of rhs, and one element of lhs. With no FMA, a product
   // too.
   const Target &target = problem.target;
-  int64_t vectors = columns / target.lanes();
+  int64_t vectors = columns / sumLanes(problem.anchor(), target);
   bool isFused = elementTypeOf(problem.anchor()->getOperand(0)).isFloat()
                      ? target.has("fma")
                      : Arithmetic::bestGroup(problem.anchor(), target) == 4;
@@ -42,7 +42,9 @@ TileShape bestTileShape(const Problem &problem, int64_t rows, int64_t columns,
   constexpr int64_t maxRows = 8;
   double widening = wideningCycles(problem);
   rows = std::max<int64_t>(rows, 1);
-  TileShape best{1, target.lanes()};
+  TileShape best{1, sumLanes(problem.anchor(), target)};
+  // The costs are those of f32, of which a wider sum takes the room of two.
+  int64_t scale = target.lanes() / best.columns;
   double leastCycles = INFINITY;
   // Each strip is a stream of its own, and the hardware's prefetcher feeds only
   // a few at full rate.
@@ -57,11 +59,12 @@ TileShape bestTileShape(const Problem &problem, int64_t rows, int64_t columns,
       double tiles = std::ceil(double(rows) / double(height)),
              tall = double(rows) / tiles;
       double cycles =
-          tiles * stepCycles(target, tall, width,
-                             trimsLastPanel
-                                 ? columns
-                                 : int64_t(llvm::alignTo(columns, width)),
-                             widening);
+          tiles *
+          stepCycles(target, tall, scale * width,
+                     scale * (trimsLastPanel
+                                  ? columns
+                                  : int64_t(llvm::alignTo(columns, width))),
+                     widening);
       if (cycles < leastCycles)
         std::tie(best, leastCycles) =
             std::pair(TileShape{height, width}, cycles);

@@ -207,6 +207,8 @@ private:
   /// Null unless `atom` has been computed, and in `type` if one is given.
   Value lookUp(const Atom &atom, Type type = {}) const;
   Value activeMask(const Lanes &lanes);
+  /// Null unless the lanes lie near each other, at distances that are known.
+  Value loadShuffled(const Pointer &from, const Lanes &lanes);
   void storeStored(Value value, const Pointer &to, const Lanes &lanes);
 
   LLVM::LLVMFuncOp function;

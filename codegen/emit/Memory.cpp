@@ -1,5 +1,6 @@
 // Loads and stores. How the address depends on the lane picks the instruction:
-// not at all, one scalar; by one element, a vector; otherwise lane by lane.
+// not at all, one scalar; by one element, a vector; within a few vectors, a
+// shuffle of those; otherwise lane by lane.
 
 #include "codegen/emit/Emitter.h"
 
@@ -50,6 +51,46 @@ Value Emitter::activeMask(const Lanes &lanes) {
                     : spread(constant(builder.getBoolAttr(true)), lanes.width);
 }
 
+Value Emitter::loadShuffled(const Pointer &from, const Lanes &lanes) {
+  int64_t width = lanes.width, active = lanes.mask ? lanes.prefix : width;
+  Pointer first = atLane(from, lanes, 0);
+  if (!context.cpu || active == 0 || isVarying(first.offset))
+    return {};
+  Axes offsets;
+  for (int64_t lane = 0; lane < width; ++lane) {
+    SymInt offset =
+        atLane(from, lanes, std::min(lane, active - 1)).offset - first.offset;
+    if (!offset.isConstant())
+      return {};
+    offsets.push_back(offset.constantTerm());
+  }
+  auto [lowest, highest] = std::ranges::minmax(offsets);
+  // Runs that cover just the span, of which the last overlaps the one before.
+  int64_t span = highest - lowest + 1,
+          run = std::min<int64_t>(std::bit_floor(uint64_t(span)), width);
+  // Each costs about as much as two lanes that are loaded alone.
+  int64_t most =
+      std::max<int64_t>(std::min(active, context.cpu->lanes()) / 2, 2);
+  if (run == 1 || span > most * run)
+    return {};
+  Type scalar = storedType(from.element);
+  Value result = constant(builder.getZeroAttr(widen(scalar, width)));
+  for (int64_t done = 0; done < span; done += run) {
+    int64_t start = lowest + std::min(done, span - run);
+    Value part = create<LLVM::LoadOp>(
+        widen(scalar, run), address(first + start), alignmentOf(first + start));
+    Axes picks, merges;
+    for (auto [lane, offset] : llvm::enumerate(offsets)) {
+      bool isHere = start <= offset && offset < start + run;
+      picks.push_back(isHere ? offset - start : 0);
+      merges.push_back(int64_t(lane) + (isHere ? width : 0));
+    }
+    result = create<vector::ShuffleOp>(
+        result, create<vector::ShuffleOp>(part, part, picks), merges);
+  }
+  return result;
+}
+
 Value Emitter::loadStored(const Pointer &from, const Lanes &lanes) {
   Type scalar = storedType(from.element), type = widen(scalar, lanes.width);
   std::optional<SymInt> stride = laneStride(from.offset, lanes);
@@ -64,6 +105,8 @@ Value Emitter::loadStored(const Pointer &from, const Lanes &lanes) {
     return create<LLVM::MaskedLoadOp>(type, at, lanes.mask, zeros(),
                                       alignmentOf(first));
   }
+  if (Value shuffled = loadShuffled(from, lanes))
+    return shuffled;
   if (stride && !lanes.mask) {
     Value value = zeros();
     for (int64_t lane = 0; lane < lanes.width; ++lane)

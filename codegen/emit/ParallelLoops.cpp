@@ -64,7 +64,51 @@ size_t axesToJoin(KernelOp kernel, ArrayRef<SymInt> shape, int64_t lanes) {
   return least;
 }
 
+void forEachAtom(const SymInt &value, function_ref<void(const Atom &)> visit) {
+  for (const SymInt::Term &term : value.terms()) {
+    for (const AtomRef &atom : term.factors) {
+      if (atom->isSymbol())
+        continue;
+      forEachAtom(atom->lhs, visit);
+      forEachAtom(atom->rhs, visit);
+      visit(*atom);
+    }
+  }
+}
+
+/// A divisor of the last axis by which loads divide it; 1 if there is none.
+/// Vectors would otherwise straddle its multiples. Shorter ones than `lanes`
+/// would leave them too empty.
+SymInt periodOf(Value domain, int64_t lanes) {
+  Index index = coordinatesOf(shapeOf(domain));
+  SymInt period = 1;
+  forEachAtomRead(domain, index, [&](const Atom &atom) {
+    if ((atom.kind == Atom::Kind::Mod || atom.kind == Atom::Kind::FloorDiv) &&
+        atom.lhs == index.back() && 2 * atom.rhs.typical() >= lanes &&
+        floorDiv(shapeOf(domain).back(), atom.rhs) * atom.rhs ==
+            shapeOf(domain).back())
+      period = atom.rhs;
+  });
+  return period;
+}
+
 } // namespace
+
+void forEachAtomRead(Value tensor, const Index &index,
+                     function_ref<void(const Atom &)> visit) {
+  DenseSet<Value> seen;
+  SmallVector<std::pair<Value, Index>> pending{{tensor, index}};
+  while (!pending.empty()) {
+    auto [value, at] = pending.pop_back_val();
+    Operation *op = value.getDefiningOp();
+    if (std::optional<Access> access = findAccess(value, at))
+      forEachAtom(access->offset, visit);
+    else if (isa<MapOp, MovementOp>(op) && seen.insert(value).second)
+      for (Value operand : tensorOperands(op))
+        pending.emplace_back(operand,
+                             isa<MapOp>(op) ? at : sourceIndex(op, at));
+  }
+}
 
 bool loadsAreDense(Value tensor, const Index &index, const SymInt &lane) {
   DenseSet<Value> seen;
@@ -74,13 +118,23 @@ bool loadsAreDense(Value tensor, const Index &index, const SymInt &lane) {
 ParallelLoops::ParallelLoops(KernelOp kernel, int64_t lanes)
     : shape(parallelShape(kernel)) {
   joined.assign(ArrayRef(shape).take_back(axesToJoin(kernel, shape, lanes)));
-  shape = join(ArrayRef(shape).drop_back(joined.size()), numElements(joined));
+  SymInt run = numElements(joined);
+  bool mayRepeat = lanes > 1 && !kernel.getAnchor() && joined.size() == 1;
+  SymInt period = mayRepeat ? periodOf(domainOf(kernel), lanes) : 1;
+  Shape last = period == 1 ? Shape{run} : Shape{floorDiv(run, period), period};
+  walked = last.size();
+  shape = join(ArrayRef(shape).drop_back(joined.size()), last);
+}
+
+Index ParallelLoops::indexOf(const Index &point) const {
+  SymInt position = linearize(ArrayRef(point).take_back(walked),
+                              ArrayRef(shape).take_back(walked));
+  return join(ArrayRef(point).drop_back(walked), delinearize(position, joined));
 }
 
 void ParallelLoops::emit(KernelEmitter &e, const Index &point,
                          const Lanes &lanes) const {
-  Index at =
-      join(ArrayRef(point).drop_back(), delinearize(point.back(), joined));
+  Index at = indexOf(point);
   e.anchor ? emitPlainLoops(e, at, lanes) : e.finish({}, at, lanes);
 }
 

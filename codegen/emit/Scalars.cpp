@@ -93,7 +93,28 @@ Value toSmallInteger(Emitter &e, Value x, Type type, bool isSigned) {
   return e.resize(e.create<arith::FPToSIOp>(widen(e.i32, widthOf(x)), x), type);
 }
 
-/// For the functions that LLVM would otherwise get only roughly.
+/// The same for a signed type whose largest value no float has.
+Value toLargeInteger(Emitter &e, Value x, Type scalar) {
+  unsigned bits = scalar.getIntOrFloatBitWidth();
+  Value limit = e.constantLike(x, std::ldexp(1, int(bits) - 1));
+  Value fits = e.create<arith::CmpFOp>(arith::CmpFPredicate::OLT,
+                                       e.create<math::AbsFOp>(x), limit);
+  auto integer = [&](const APInt &value) {
+    return e.constant(IntegerAttr::get(scalar, value));
+  };
+  auto is = [&](arith::CmpFPredicate predicate) {
+    return e.create<arith::CmpFOp>(predicate, x, e.constantLike(x, 0));
+  };
+  Value end = emitSelect(e, is(arith::CmpFPredicate::OGT),
+                         integer(APInt::getSignedMaxValue(bits)),
+                         emitSelect(e, is(arith::CmpFPredicate::OLT),
+                                    integer(APInt::getSignedMinValue(bits)),
+                                    integer(APInt(bits, 0))));
+  return emitSelect(
+      e, fits, e.create<arith::FPToSIOp>(widen(scalar, widthOf(x)), x), end);
+}
+
+/// For the functions that have no vector form on the target.
 Value callLibm(Emitter &e, StringRef name, Value x) {
   Type scalar = getElementTypeOrSelf(x);
   auto call = [&](Value lane) {
@@ -122,6 +143,8 @@ Value emitScalar(Emitter &e, Operation *op, ValueRange operands) {
         op->getResult(0).getType().getIntOrFloatBitWidth() <= 16)
       return toSmallInteger(e, x[0], op->getResult(0).getType(),
                             isa<arith::FPToSIOp>(op));
+    if (e.context.cpu && isa<arith::FPToSIOp>(op))
+      return toLargeInteger(e, x[0], op->getResult(0).getType());
     return e
         .create<LLVM::CallIntrinsicOp>(type, e.builder.getStringAttr(intrinsic),
                                        x)
@@ -137,8 +160,10 @@ Value emitScalar(Emitter &e, Operation *op, ValueRange operands) {
       .Case([&](arith::FPToUIOp) { return saturate("llvm.fptoui.sat"); })
       .Case<math::AcosOp, math::AcoshOp, math::AsinOp, math::AsinhOp,
             math::AtanOp, math::AtanhOp, math::CoshOp, math::SinhOp,
-            math::ExpM1Op, math::Log1pOp>(
-          [&](auto) { return callLibm(e, op->getName().stripDialect(), x[0]); })
+            math::ExpM1Op, math::Log1pOp>([&](auto) {
+        return e.context.cpu ? asItIs(op)
+                             : callLibm(e, op->getName().stripDialect(), x[0]);
+      })
       .Case([&](math::ErfOp erf) {
         return erf.getType().isF32() ? asItIs(op) : callLibm(e, "erf", x[0]);
       })
@@ -172,8 +197,10 @@ Value emitCombine(Emitter &e, Combiner combiner, Type elementType, Value a,
     return isReal ? e.combine<arith::MulFOp>(a, b)
                   : e.combine<arith::MulIOp>(a, b);
   Values x = spreadAll(e, {a, b});
+  // `a` is usually a running total, which the test for NaN then need not wait
+  // for.
   if (isReal)
-    return extremum(e, isMaximum, x[0], x[1]);
+    return extremum(e, isMaximum, x[1], x[0]);
   if (elementType.isUnsignedInteger() || elementType.isInteger(1))
     return isMaximum ? e.combine<arith::MaxUIOp>(a, b)
                      : e.combine<arith::MinUIOp>(a, b);
@@ -218,7 +245,9 @@ Real::Real(Emitter &e, Type type, const SymInt &integer)
     : e(&e), value(e.create<arith::SIToFPOp>(scalarTypeOf(type),
                                              e.wideInteger(integer))) {}
 
-// MLIR would lower its own operation to log(1 + x).
-Real Real::log1p() const { return {*e, callLibm(*e, "log1p", value)}; }
+Real Real::log1p() const {
+  return {*e, e->context.cpu ? e->create<math::Log1pOp>(value)
+                             : callLibm(*e, "log1p", value)};
+}
 
 } // namespace kerf

@@ -61,19 +61,26 @@ public:
   /// with.
   void emit(SuppressOp op) {
     e.loop(length, [&](const SymInt &i) { put(element(source, i), i); });
-    e.loop(length, [&](const SymInt &i) {
-      e.when(get(i), [&] {
-        e.loop(length - 1 - i, [&](const SymInt &step) {
-          SymInt later = e.assume(i + 1 + step, length);
-          e.when(get(later), [&] {
-            Value conflicts =
-                e.element(op.getConflicts(), join(at(i), later), lanes);
-            put(e.create<arith::XOrIOp>(conflicts,
-                                        e.constantLike(conflicts, 1)),
-                later);
-          });
-        });
+    Value limit = e.element(op.getLimit(), {}, {});
+    int64_t width = e.context.cpu ? e.context.cpu->lanes() : 1;
+    e.loop(length, e.wideInteger(0), [&](const SymInt &i, ValueRange kept) {
+      Value stands = e.create<arith::AndIOp>(
+          get(i),
+          e.create<arith::CmpIOp>(arith::CmpIPredicate::slt, kept[0], limit));
+      put(stands, i);
+      e.when(stands, [&] {
+        e.vectors(length - 1 - i, width,
+                  [&](const SymInt &step, const Lanes &these) {
+                    SymInt later = i + 1 + step;
+                    Value conflicts =
+                        e.element(op.getConflicts(), join(at(i), later), these);
+                    e.finish(emitSelect(e, conflicts, e.constantLike(stands, 0),
+                                        e.loadResult(at(later), these)),
+                             at(later), these);
+                  });
       });
+      return Values{e.create<arith::AddIOp>(
+          kept[0], e.create<arith::ExtUIOp>(e.i64, stands))};
     });
   }
 

@@ -1,5 +1,6 @@
 #include "codegen/schedule/Generator.h"
 
+#include "codegen/cpu/Arithmetic.h"
 #include "codegen/cpu/generators/Generators.h"
 #include "codegen/cuda/generators/Generators.h"
 
@@ -8,8 +9,9 @@ namespace kerf {
 /// From the most specialised to the one that accepts anything.
 static ArrayRef<const Generator *> generatorsFor(const Target &target) {
   static const Generator *const ofCpu[] = {
-      &cpu::winograd(), &cpu::stencil(),   &cpu::tiled(), &cpu::attention(),
-      &cpu::rows(),     &cpu::transpose(), &cpu::loops()};
+      &cpu::planar(),  &cpu::thin(),      &cpu::winograd(),  &cpu::stencil(),
+      &cpu::tiled(),   &cpu::decoding(),  &cpu::attention(), &cpu::rows(),
+      &cpu::sorting(), &cpu::transpose(), &cpu::loops()};
   static const Generator *const ofGpu[] = {&cuda::warpgroups(), &cuda::tiled(),
                                            &cuda::attention(), &cuda::teams(),
                                            &cuda::threads()};
@@ -168,13 +170,15 @@ Packing sharedPacking(ArrayRef<Problem> problems) {
   for (auto [problem, wish] : llvm::zip(problems, wishes))
     if (problem.target.gpu && problem.target.gpu->hasWarpgroups)
       return wish;
-  if (llvm::all_equal(wishes) || wishes.front().width == 0 ||
+  if (llvm::all_equal(wishes) || wishes.front().width <= 1 ||
       problems.front().target.gpu)
     return wishes.front();
 
   // A tile may span several strips, so one vector of the widest target suits
   // all. A group suits those that have instructions for it or for a larger one.
-  Packing shared{problems.front().target.lanes(), wishes.front().group};
+  Packing shared{
+      cpu::sumLanes(problems.front().anchor(), problems.front().target),
+      wishes.front().group};
   for (const Packing &wish : wishes)
     shared.group =
         wish.width ? std::min(shared.group, wish.group) : shared.group;

@@ -19,9 +19,16 @@ Tensor batchNorm(Tensor x, Tensor scale, Tensor bias, Tensor center,
 }
 
 Tensor normalizeGroups(Tensor x, const SymInt &groups, double epsilon) {
+  // A channel's scale is then the same along each run, if those are not short.
+  constexpr int64_t minRun = 16;
   SymInt size =
-      floorDiv(numElements(select(x.shape(), axesFrom(x, 1))), groups);
-  return normalize(reshape(x, {x.extent(0), groups, size}), 2, epsilon);
+             floorDiv(numElements(select(x.shape(), axesFrom(x, 1))), groups),
+         pixels = x.rank() > 2 ? numElements(x.shape().drop_front(2)) : 1;
+  Shape group = pixels.typical() >= minRun && mod(x.extent(1), groups) == 0
+                    ? Shape{floorDiv(x.extent(1), groups), pixels}
+                    : Shape{size};
+  x = reshape(x, join(x.extent(0), groups, group));
+  return normalize(x, axesFrom(x, 2), epsilon);
 }
 
 Tensor rmsNorm(Tensor x, Tensor scale, int64_t firstAxis, double epsilon) {

@@ -75,6 +75,23 @@ private:
   Shape image, extents, taps;
 };
 
+/// A large window is taken an axis at a time.
+Tensor poolByAxes(Combiner combiner, Tensor x, const Window &window) {
+  // Of another pass over the image, in taps.
+  constexpr int64_t passCost = 12;
+  if (window.rank() != 2 || isNarrowFloat(x.elementType()) ||
+      window.taps[0] * window.strides[1] + window.taps[1] + passCost >=
+          window.taps[0] * window.taps[1])
+    return pool(combiner, x, window);
+  for (int64_t axis : {0, 1}) {
+    Window line = window;
+    line.taps[1 - axis] = line.strides[1 - axis] = line.dilations[1 - axis] = 1;
+    line.before[1 - axis] = line.after[1 - axis] = 0;
+    x = pool(combiner, x, line);
+  }
+  return x;
+}
+
 } // namespace
 
 Window withCeilMode(Tensor x, Window window) {
@@ -90,7 +107,7 @@ Window withCeilMode(Tensor x, Window window) {
 }
 
 Tensor maxPool(Tensor x, const Window &window) {
-  return channelsFirst(pool(Combiner::Max, channelsLast(x), window));
+  return channelsFirst(poolByAxes(Combiner::Max, channelsLast(x), window));
 }
 
 Tensor positionsOfLargest(Tensor x, Tensor largest, const Window &window) {
@@ -128,7 +145,7 @@ Tensor positionsOfLargest(Tensor x, Tensor largest, const Window &window) {
 
 Tensor averagePool(Tensor x, Window window, const Window *counted) {
   x = channelsLast(x);
-  Tensor sum = pool(Combiner::Sum, x, window);
+  Tensor sum = poolByAxes(Combiner::Sum, x, window);
   if (x.graph().failed())
     return x;
 

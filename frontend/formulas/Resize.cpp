@@ -98,8 +98,14 @@ private:
         options.rounding == Rounding::UpIfShrinking && s.scale >= 1
             ? Rounding::Down
             : options.rounding;
-    if (options.alignment == Alignment::FirstElements &&
-        rounding == Rounding::Down && s.isExact) {
+    // Where a whole scale repeats each element, no position is a tie.
+    bool repeats =
+        options.alignment == Alignment::HalfPixel &&
+        (rounding == Rounding::HalfDown || rounding == Rounding::HalfUp) &&
+        s.scale >= 1 && s.scale == std::floor(*s.scale);
+    if (s.isExact &&
+        (repeats || (options.alignment == Alignment::FirstElements &&
+                     rounding == Rounding::Down))) {
       Shape shape(x.shape());
       shape[s.axis] = s.to;
       return view(x, shape, [&](Index i) {

@@ -93,12 +93,52 @@ Tensor scatterByCoordinates(Tensor x, Tensor indices, Tensor updates,
                  x.shape());
 }
 
-/// It adds them in a padded image, and then crops that.
+/// Each pixel gathers from the few windows that cover it. `columns` is [batch,
+/// channels, taps..., windows...].
+static Tensor sumOverWindows(Tensor columns, ArrayRef<SymInt> image,
+                             const Window &window) {
+  int64_t rank = window.rank();
+  Shape covers, before(columns.rank()), after(columns.rank());
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    int64_t stride = window.strides[axis], ofWindows = 2 + rank + axis;
+    covers.push_back(ceilDiv(window.taps[axis], stride));
+    after[2 + axis] = covers[axis] * stride - window.taps[axis];
+    before[ofWindows] = covers[axis] - 1;
+    after[ofWindows] = max(ceilDiv(image[axis] + window.before[axis], stride) -
+                               columns.extent(ofWindows),
+                           0);
+  }
+  columns =
+      pad(columns, before, after, scalarAttribute(columns.elementType(), 0));
+  Tensor terms =
+      view(columns, join(columns.shape().take_front(2), covers, image),
+           [&](Index i) {
+             for (int64_t axis = 0; axis < rank; ++axis) {
+               SymInt back = i[2 + axis],
+                      pixel = i[2 + rank + axis] + window.before[axis];
+               int64_t stride = window.strides[axis];
+               i[2 + axis] = mod(pixel, stride) + back * stride;
+               i[2 + rank + axis] =
+                   floorDiv(pixel, stride) + covers[axis] - 1 - back;
+             }
+             return i;
+           });
+  Axes axes = axisRange(2, 2 + rank);
+  return squeeze(numElements(covers) == 1 ? terms
+                                          : reduce(Combiner::Sum, terms, axes),
+                 axes);
+}
+
+/// Dilated windows are scattered into a padded image, which is then cropped.
 Tensor foldWindows(Tensor columns, ArrayRef<SymInt> image, Window window) {
   GraphBuilder &graph = columns.graph();
   SymInt batch = columns.extent(0),
          channels = floorDiv(columns.extent(1), numElements(window.tapShape()));
   Shape blocks = window.outputShape(image), padded(image);
+  if (!graph.failed() && llvm::product_of(window.dilations) == 1)
+    return sumOverWindows(
+        reshape(columns, join(batch, channels, window.tapShape(), blocks)),
+        image, window);
   for (auto [extent, before, after] :
        llvm::zip(padded, window.before, window.after))
     extent += before + after;

@@ -77,7 +77,17 @@ Tensor nonMaxSuppression(Tensor boxes, Tensor scores,
       withExtent(withExtent(boxes, 0, scores.extent(0)), 1, scores.extent(2)),
       2, 4);
 
-  Tensor order = argsort(scores, 2, scores.extent(2), /*descending=*/true);
+  // Only as many are sorted as any class has above the threshold. NaN sorts
+  // before them all.
+  SymInt count = scores.extent(2);
+  if (limits.score) {
+    Tensor leads =
+        convert(equal(scores <= limits.score, 0), graph.ops.getI32Type());
+    Tensor most =
+        reduce(Combiner::Max, reduce(Combiner::Sum, leads, 2), {0, 1});
+    count = min(readSize(maximum(most, 0), 0, count), count);
+  }
+  Tensor order = argsort(scores, 2, count, /*descending=*/true);
   auto sorted = [&](Tensor values) {
     return takeAlongAxis(broadcastTo(unsqueeze(values, 1), scores.shape()),
                          order, 2);
@@ -102,13 +112,13 @@ Tensor nonMaxSuppression(Tensor boxes, Tensor scores,
       common / (pairwise(operator+, area) - common) > limits.overlap;
   Tensor candidates =
       limits.score ? takeAlongAxis(scores, order, 2) > limits.score
-                   : graph.fill(graph.ops.getI1Type(), scores.shape(), 1.0);
-  Tensor kept = graph.infer<SuppressOp>(candidates.value(), conflicts.value());
-  kept = kept & (scan(Combiner::Sum, convert(kept, order.elementType()), 2) <=
-                 limits.count);
+                   : graph.fill(graph.ops.getI1Type(), order.shape(), 1.0);
+  Tensor limit = convert(reshape(limits.count, {}), order.elementType());
+  Tensor kept = graph.infer<SuppressOp>(candidates.value(), conflicts.value(),
+                                        limit.value());
 
   Tensor positions = truePositions(flatten(kept));
-  Tensors columns = unravel(positions, scores.shape());
+  Tensors columns = unravel(positions, order.shape());
   columns.back() = take(flatten(order), positions, 0);
   return stack(columns, 1);
 }

@@ -1,5 +1,7 @@
-// A transform is a product with its matrix, which suits the few hundred points
-// of a spectrogram's frames.
+// A short transform is a product with its matrix. A long one is a few products
+// with small matrices, one for each factor of its length (Cooley and Tukey). A
+// length that has no small factors, or is symbolic, becomes a convolution,
+// which transforms of a longer and more convenient one compute (Bluestein).
 
 #include "frontend/formulas/Signal.h"
 
@@ -15,6 +17,157 @@ Tensor angleOf(Tensor steps, const SymInt &count) {
          convert(steps.graph().sizes(count, {}), f64);
 }
 
+/// [inputs, their parts, outputs, their parts]: the factors of `length` points.
+Tensor matrixOf(GraphBuilder &graph, const Shape &shape, const SymInt &length,
+                bool isInverse) {
+  // Each factor is a cosine; an imaginary part on either side is a quarter
+  // turn.
+  Tensor quarters = graph.iota(shape, [&](const Index &i) {
+    return 4 * mod(i[0] * i[2], length) * (isInverse ? 1 : -1) +
+           (i[1] - i[3]) * length;
+  });
+  return applyReal<math::CosOp>(angleOf(quarters, 4 * length));
+}
+
+/// `x` has its real and imaginary parts along `axis`, or only the first. So has
+/// each of `byPart`, which is what to make of a 1 in that part.
+Tensor multiplyComplex(Tensor x, int64_t axis, ArrayRef<Tensor> byPart) {
+  Tensor sum;
+  for (int64_t part = 0; part < x.extent(axis).constantTerm(); ++part) {
+    Tensor term =
+        slice(x, axis, part, 1) * convert(byPart[part], x.elementType());
+    sum = sum ? sum + term : term;
+  }
+  return sum;
+}
+
+/// Of `x`, which is [rows, parts, points], with a product for each of
+/// `radices`.
+Tensor transformInStages(Tensor x, ArrayRef<SymInt> radices, bool isInverse) {
+  GraphBuilder &graph = x.graph();
+  SymInt rows = x.extent(0);
+  for (auto [stage, radix] : llvm::enumerate(radices)) {
+    // A point's position is its digit of this stage, the later digits, and the
+    // frequencies that earlier stages have made of theirs.
+    SymInt parts = x.extent(1),
+           later = numElements(radices.drop_front(stage + 1)),
+           done = numElements(radices.take_front(stage));
+    Tensor matrix =
+        transpose(matrixOf(graph, {radix, parts, radix, 2}, radix, isInverse),
+                  {1, 0, 3, 2});
+    x = matmul(
+        moveAxis(reshape(x, {rows, parts * radix, later * done}), 1, 2),
+        reshape(convert(matrix, x.elementType()), {parts * radix, 2 * radix}));
+    x = moveAxis(reshape(x, {rows, later, done, 2, radix}), 3, 1);
+    if (stage + 1 < radices.size()) {
+      Tensor turns = transpose(
+          matrixOf(graph, {later, 2, radix, 2}, later * radix, isInverse),
+          {1, 3, 0, 2});
+      turns = unsqueeze(turns, 3);
+      x = multiplyComplex(x, 1, {pick(turns, 0, 0), pick(turns, 0, 1)});
+    }
+  }
+  // The first stage has made the frequency's lowest digit.
+  Axes order = axisRange(0, 2 + std::ssize(radices));
+  std::reverse(order.begin() + 2, order.end());
+  return reshape(transpose(reshape(x, join(rows, 2, radices)), order),
+                 {rows, 2, numElements(radices)});
+}
+
+/// As few factors of `length` as will do, and about equal. None if it has a
+/// prime factor that is too large.
+Shape radicesOf(int64_t length) {
+  // Up to about here, a larger product costs less than another stage.
+  constexpr int64_t usualRadix = 64, maxRadix = 127;
+  Axes primes;
+  for (int64_t prime = 2, rest = length; rest > 1; ++prime) {
+    if (prime > maxRadix)
+      return {};
+    for (; rest % prime == 0; rest /= prime)
+      primes.push_back(prime);
+  }
+  for (size_t stages = 1;; ++stages) {
+    Axes radices(stages, 1);
+    for (int64_t prime : llvm::reverse(primes))
+      *llvm::min_element(radices) *= prime;
+    if (*llvm::max_element(radices) <= std::max(usualRadix, primes.back()))
+      return join(radices);
+  }
+}
+
+/// Three factors whose product is at least `least`, and not much more.
+Shape radicesCovering(GraphBuilder &graph, const SymInt &least) {
+  // The first two double whenever the third would be four times as large.
+  SymInt radix = 8;
+  for (int64_t step = 8; step <= 128; step *= 2)
+    radix += step * oneIfPositive(least - 4 * step * step * step);
+  radix = nameSize(graph, radix);
+  return {radix, radix, nameSize(graph, ceilDiv(least, radix * radix))};
+}
+
+Tensor padPoints(Tensor x, const SymInt &length) {
+  return pad(x, Shape(3), {0, 0, length - x.extent(2)},
+             scalarAttribute(x.elementType(), 0));
+}
+
+/// As nk = (n^2 + k^2 - (k - n)^2) / 2, it is a convolution between two
+/// multiplications, all with one chirp.
+Tensor transformByChirp(Tensor x, const SymInt &length, bool isInverse) {
+  GraphBuilder &graph = x.graph();
+  Shape radices = radicesCovering(graph, 2 * length - 1);
+  SymInt padded = numElements(radices);
+  // [2, count]: exp(sign * pi * i * n^2 / length), less so many quarter turns.
+  auto chirp = [&](const SymInt &count, int sign, int quarters, auto pointOf) {
+    Tensor steps = graph.iota({2, count}, [&](const Index &i) {
+      SymInt n = pointOf(i[1]);
+      return 2 * mod(n * n, 2 * length) * (isInverse ? sign : -sign) +
+             (quarters - i[0]) * length;
+    });
+    return applyReal<math::CosOp>(angleOf(steps, 4 * length));
+  };
+  auto timesChirp = [&](Tensor y) {
+    return multiplyComplex(y, 1,
+                           {chirp(y.extent(2), 1, 0, std::identity()),
+                            chirp(y.extent(2), 1, 1, std::identity())});
+  };
+  // Its two rows are for a real 1 and an imaginary one.
+  auto around = [&](const SymInt &n) { return min(n, padded - n); };
+  Tensor filter =
+      stack({chirp(padded, -1, 0, around), chirp(padded, -1, 1, around)}, 0) /
+      convert(graph.sizes(padded, {}), graph.ops.getF64Type());
+  filter = transformInStages(convert(filter, x.elementType()), radices, false);
+
+  Tensor y =
+      transformInStages(padPoints(timesChirp(x), padded), radices, false);
+  y = multiplyComplex(y, 1, {pick(filter, 0, 0), pick(filter, 0, 1)});
+  return timesChirp(slice(transformInStages(y, radices, true), 2, 0, length));
+}
+
+/// `x` is [rows, points, parts], and so is the result, with `outputs` for the
+/// last two.
+Tensor transformRows(Tensor x, const SymInt &length, const Shape &outputs,
+                     bool isInverse) {
+  // A matrix of this size stays in L2, and costs about as much as two stages.
+  constexpr int64_t maxMatrix = 3 << 16;
+  GraphBuilder &graph = x.graph();
+  Shape shape = join(x.shape().drop_front(), outputs);
+  if (provablyLessEqual(numElements(shape), maxMatrix)) {
+    Tensor matrix =
+        convert(matrixOf(graph, shape, length, isInverse), x.elementType());
+    SymInt depth = shape[0] * shape[1];
+    return reshape(matmul(reshape(x, {x.extent(0), depth}),
+                          reshape(matrix, {depth, numElements(outputs)})),
+                   join(x.extent(0), outputs));
+  }
+  Shape radices =
+      length.isConstant() ? radicesOf(length.constantTerm()) : Shape();
+  Tensor y = moveAxis(widen(x), 2, 1);
+  y = radices.empty()
+          ? transformByChirp(y, length, isInverse)
+          : transformInStages(padPoints(y, length), radices, isInverse);
+  return moveAxis(slice(slice(y, 2, 0, outputs[0]), 1, 0, outputs[1]), 1, 2);
+}
+
 } // namespace
 
 Tensor fourierTransform(Tensor x, const SymInt &length, bool isInverse,
@@ -25,31 +178,24 @@ Tensor fourierTransform(Tensor x, const SymInt &length, bool isInverse,
   if (x.rank() < 2 || (parts != 1 && parts != 2))
     return graph.fail(
         "the last axis must have a real part, and at most an imaginary one");
+  if (graph.failed())
+    return x;
+  Type type = x.elementType();
   bool givesReal = isInverse && isOneSided;
   SymInt inputs = min(x.extent(-2), givesReal ? half : length);
-  Shape shape{inputs, parts, isOneSided && !isInverse ? half : length,
-              givesReal ? 1 : 2};
-
-  // Each factor is a cosine; an imaginary part on either side is a quarter
-  // turn.
-  Tensor quarters = graph.iota(shape, [&](const Index &i) {
-    return 4 * mod(i[0] * i[2], length) * (isInverse ? 1 : -1) +
-           (i[1] - i[3]) * length;
-  });
-  Tensor matrix = applyReal<math::CosOp>(angleOf(quarters, 4 * length));
-  Tensor count = convert(graph.sizes(length, {}), matrix.elementType());
-  if (givesReal) { // All but the first and the middle stand for their mirror
-                   // images too.
-    Tensor k = coordinates(graph, {inputs, 1, 1, 1}, 0, matrix.elementType());
-    matrix = where((k > 0) & (2 * k < count), 2 * matrix, matrix);
+  Shape batch(x.shape().drop_back(2)),
+      outputs{isOneSided && !isInverse ? half : length, givesReal ? 1 : 2};
+  x = reshape(slice(x, -2, 0, inputs), {numElements(batch), inputs, parts});
+  // All but the first and the middle stand for their mirror images too.
+  if (givesReal) {
+    Tensor k = coordinates(graph, {inputs, 1}, 0);
+    x = where((k > 0) & (2 * k < graph.sizes(length, {})), 2 * x, x);
   }
-  matrix = reshape(convert(matrix, x.elementType()),
-                   {inputs * parts, shape[2] * shape[3]});
-  ArrayRef<SymInt> batch = x.shape().drop_back(2);
-  Tensor rows =
-      reshape(slice(x, -2, 0, inputs), {numElements(batch), inputs * parts});
-  Tensor y = reshape(matmul(rows, matrix), join(batch, shape[2], shape[3]));
-  return isInverse ? y / convert(count, y.elementType()) : y;
+  Tensor y = reshape(transformRows(x, length, outputs, isInverse),
+                     join(batch, outputs));
+  if (isInverse)
+    y = widen(y) / convert(graph.sizes(length, {}), scalarTypeOf(type));
+  return relabel(y, type);
 }
 
 Tensor framesOf(Tensor x, const SymInt &length, const SymInt &step) {

@@ -67,7 +67,7 @@ Outputs importGroupNorm(Node &n) {
   double epsilon = n.real("eps", defaultEpsilon);
   Tensor y = normalizeGroups(x, groups, epsilon);
   return withStatistics(n, scaleAndShiftChannels(n, reshape(y, x.shape())),
-                        reshape(x, y.shape()), 2, epsilon);
+                        reshape(x, y.shape()), axesFrom(y, 2), epsilon);
 }
 
 /// A batch norm has statistics for each channel, and an instance norm for each

@@ -398,11 +398,17 @@ Expected<Literal> evaluate(ScatterOp op, const Given &given) {
 Literal evaluate(SuppressOp, const Given &given) {
   const Literal &conflicts = given.operands[1];
   Literal kept = given.source().copy();
-  int64_t n = kept.shape().back();
-  for (int64_t i = 0; i < kept.size(); ++i)
+  int64_t n = kept.shape().back(), room = 0,
+          limit = given.operands[2].values<int64_t>().front();
+  for (int64_t i = 0; i < kept.size(); ++i) {
+    room = i % n == 0 ? limit : room;
+    if (kept.data()[i] && room <= 0)
+      kept.data()[i] = 0;
+    room -= kept.data()[i];
     for (int64_t later = i % n + 1; later < n && kept.data()[i]; ++later)
       if (conflicts.data()[i * n + later])
         kept.data()[i - i % n + later] = 0;
+  }
   return kept;
 }
 

@@ -42,6 +42,16 @@ struct InBlockOrder {
 };
 using Group = std::set<Operation *, InBlockOrder>;
 
+/// Whether a CPU had best take the image of `anchor` channels-first, as it is.
+bool staysPlanar(Operation *anchor) {
+  auto view = canRunAlongLines(anchor)
+                  ? anchor->getOperand(0).getDefiningOp<ViewOp>()
+                  : nullptr;
+  return view && shapeOf(view).back() != 1 &&
+         strideOf(linearize(view.getMap(), shapeOf(view.getSource())),
+                  mapVariable(typeOf(view).getRank() - 2)) == 1;
+}
+
 /// Whether the anchor's rows end up scattered over a large `result`, at
 /// `position`. Its stores would then be of single elements, to lines that evict
 /// each other.
@@ -50,8 +60,10 @@ bool scattersRows(Operation *anchor, Value result, const Index &position) {
   Index own = coordinatesOf(shapeOf(anchor->getResult(0)));
   if (own.empty() || typeOf(result).getNumElements().typical() < minElements)
     return false;
-  std::optional<SymInt> stride =
-      strideOf(linearize(position, shapeOf(result)), own.back());
+  SymInt offset = linearize(position, shapeOf(result));
+  if (staysPlanar(anchor) && strideOf(offset, own.end()[-2]) == 1)
+    return false;
+  std::optional<SymInt> stride = strideOf(offset, own.back());
   return stride && stride->typical() > 1;
 }
 
@@ -104,6 +116,24 @@ Group findEpilogue(Operation *anchor, const DenseSet<Operation *> &claimed,
   return closed;
 }
 
+bool keepsRuns(ViewOp view) {
+  if (view.getMap().empty())
+    return false;
+  SymInt last = mapVariable(typeOf(view).getRank() - 1);
+  return strideOf(linearize(view.getMap(), shapeOf(view.getSource())), last) ==
+         1;
+}
+
+/// Whether the anchor of `epilogue` has many channels, which stay last.
+bool writesChannelsLast(const Group &epilogue) {
+  constexpr int64_t manyChannels = 8;
+  return shapeOf((*epilogue.begin())->getResult(0)).back().typical() >=
+             manyChannels &&
+         llvm::none_of(epilogue, [](Operation *op) {
+           return isa<ViewOp>(op) && !keepsRuns(cast<ViewOp>(op));
+         });
+}
+
 /// Whether a CPU cuts `product` into many blocks of columns, each of which
 /// reads all of a large lhs.
 bool rereadsLhs(Operation *product) {
@@ -111,14 +141,6 @@ bool rereadsLhs(Operation *product) {
   ArrayRef<SymInt> shape = shapeOf(product->getResult(0));
   return shape.back().typical() > blockColumns &&
          numElements(shape.drop_back()).typical() > fewRows;
-}
-
-bool keepsRuns(ViewOp view) {
-  if (view.getMap().empty())
-    return false;
-  SymInt last = mapVariable(typeOf(view).getRank() - 1);
-  return strideOf(linearize(view.getMap(), shapeOf(view.getSource())), last) ==
-         1;
 }
 
 bool readsMemory(Operation *op) { return !isa<GraphOp>(op); }
@@ -145,6 +167,8 @@ public:
       Group epilogue = findEpilogue(op, claimed, forCpu);
       claimed.insert_range(epilogue);
       epilogues[*epilogue.rbegin()] = epilogue;
+      if (forCpu && staysPlanar(op) && !writesChannelsLast(epilogue))
+        planar.insert(op);
     }
 
     for (GraphOp op : llvm::reverse(ops)) {
@@ -203,6 +227,8 @@ private:
                  : conv && shapeOf(conv.getFilter()).take_back(2)[0] == 1);
     if (isWidenedInPassing)
       return Reading::Once;
+    if (isFirst && planar.contains(user)) // It copies its patches.
+      return Reading::Repeatedly;
     if (forCpu && isFirst && isa<ProductOp>(user) && rereadsLhs(user))
       return Reading::FromMemory;
     if (auto anchor = dyn_cast<AnchorOp>(user))
@@ -312,6 +338,7 @@ private:
 
   bool merge, forCpu;
   DenseSet<Operation *> claimed; // By an anchor.
+  DenseSet<Operation *> planar;  // Anchors that keep channels first.
   DenseSet<Operation *> stored;  // As a weight.
   DenseSet<Operation *> widened; // Constants that are stored narrower.
 };

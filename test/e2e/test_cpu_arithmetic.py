@@ -25,6 +25,92 @@ def test_relative_error(op, exact, low, high, bound, tmp_path):
     np.testing.assert_allclose(model(x), exact(x.astype("d")), rtol=bound, atol=0)
 
 
+FUNCTIONS = {
+    "Log": np.log,
+    "Log1p": np.log1p,
+    "Expm1": np.expm1,
+    "Sin": np.sin,
+    "Cos": np.cos,
+    "Tan": np.tan,
+    "Asin": np.arcsin,
+    "Acos": np.arccos,
+    "Atan": np.arctan,
+    "Sinh": np.sinh,
+    "Cosh": np.cosh,
+    "Asinh": np.arcsinh,
+    "Acosh": np.arccosh,
+    "Atanh": np.arctanh,
+}
+MAX_ULPS = 4
+
+
+def awkward_values(dtype):
+    """Every exponent, the ends of each function's range, and the zeros of the circular ones."""
+    random, info = np.random.default_rng(0), np.finfo(dtype)
+    bits = random.integers(0, 256, 100_000 * info.bits // 8, np.uint8).view(dtype)
+    near_one = 1 + np.geomspace(info.eps, 1, 5000) * [[-1], [1]]
+    edges = [0, 1, np.inf, info.max, info.tiny, info.smallest_subnormal, 2**20, 80]
+    overflows = np.log(float(info.max)) + np.linspace(-2, 2, 1001)
+    turns = np.pi / 2 * random.integers(1, 2**21, 20_000) ** [[1], [0.3]] // (np.pi / 2) * np.pi / 2
+    ranges = [random.uniform(0, high, 100_000) for high in (1, 8, 750)]
+    sizes = np.concatenate([np.ravel(x) for x in (near_one, edges, overflows, turns, *ranges)])
+    return np.concatenate([bits, sizes.astype(dtype), -sizes.astype(dtype)])
+
+
+def assert_within_ulps(actual, exact, ulps):
+    with np.errstate(all="ignore"):
+        rounded = exact.astype(actual.dtype)
+        is_plain = np.isfinite(rounded) & (exact != 0)
+        spacing = np.ldexp(1.0, np.frexp(exact)[1] - 1 - np.finfo(actual.dtype).nmant)
+        errors = np.abs(actual - exact) / np.maximum(
+            spacing, np.finfo(actual.dtype).smallest_subnormal
+        )
+    assert errors[is_plain].max() <= ulps
+    np.testing.assert_array_equal(actual[~is_plain], rounded[~is_plain])
+    np.testing.assert_array_equal(np.signbit(actual[exact == 0]), np.signbit(exact[exact == 0]))
+
+
+# Plain x86-64 has no fused multiply-add.
+@pytest.mark.parametrize("arch", ["native", "x86-64"])
+@pytest.mark.parametrize("dtype, name", [("f", "float"), ("d", "double")])
+def test_vector_functions_over_all_floats(dtype, name, arch, tmp_path):
+    functions = FUNCTIONS | ({"Exp": np.exp, "Tanh": np.tanh} if dtype == "d" else {})
+    outputs = ", ".join(f"{name}[N] of{op}" for op in functions)
+    nodes = " ".join(f"of{op} = {op}(x)" for op in functions)
+    path = write_model(tmp_path, f"({name}[N] x) => ({outputs}) {{ {nodes} }}", opset=29)
+    x = awkward_values(dtype)
+    results = kerf.compile(path, arch=arch).run({"x": x})
+    for op, function in functions.items():
+        print(op)
+        with np.errstate(all="ignore"):
+            assert_within_ulps(results[f"of{op}"], function(x.astype(np.longdouble)), MAX_ULPS)
+
+
+@pytest.mark.parametrize("arch", ["native", "x86-64"])
+@pytest.mark.parametrize(
+    "op, function, ulps", [("Pow", np.power, 0.51), ("Mod<fmod = 1>", np.fmod, 0)]
+)
+def test_vector_functions_of_two_floats(op, function, ulps, arch, tmp_path):
+    random, values = np.random.default_rng(1), awkward_values("f")
+    edges = np.float32([0, 0.5, 1, 2, 3, 2**23 + 1, 2**24, 1e30, 1e-42, np.inf, np.nan])
+    pairs = np.reshape(np.meshgrid(*[np.concatenate([edges, -edges])] * 2), (2, -1))
+    whole = random.integers(-9, 10, len(values)).astype("f")
+    x = np.concatenate([pairs[0], values, values])
+    y = np.concatenate([pairs[1], random.permutation(values), whole])
+    path = write_model(tmp_path, f"(float[N] x, float[N] y) => (float[N] z) {{ z = {op}(x, y) }}")
+    with np.errstate(all="ignore"):
+        exact = function(x.astype(np.longdouble), y.astype(np.longdouble))
+    assert_within_ulps(kerf.compile(path, arch=arch)(x, y), exact, ulps)
+
+
+@pytest.mark.parametrize("op", ["Log", "Sin", "Atan", "Elu"])
+def test_ordinary_values_call_no_library(op, tmp_path):
+    """The sine calls one for a lane beyond 2^20, in a loop of its own."""
+    path = write_model(tmp_path, f"(float[4096] x) => (float[4096] y) {{ y = {op}(x) }}")
+    code = kerf_command("compile", path, "--emit", "asm", "-o", "-").stdout
+    assert len(re.findall(r"\b(?:log|sin|atan|expm1)f\b", code)) == (op == "Sin")
+
+
 def test_gelu_has_exact_tails(tmp_path):
     model = kerf.compile(write_model(tmp_path, "(float[N] x) => (float[N] y) { y = Gelu(x) }"))
     x = np.float32([-1e30, -100, -7, 7, 100, 1e30])

@@ -40,6 +40,89 @@ TEST_F(Generators, Stencil) {
   });
 }
 
+TEST_F(Generators, Planar) {
+  auto image = [&](int64_t channels) {
+    SymInt width = random() % 2
+                       ? 75 + upTo(80)
+                       : SymInt::dimension("width", {1, 75 + upTo(80), 200});
+    return input({extentUpTo(2), extentUpTo(20), width, channels});
+  };
+  auto anyWindow = [&] {
+    Window window{{upTo(3), upTo(9)}, {upTo(2), upTo(3)}, {upTo(2), upTo(2)}};
+    for (int64_t axis : {0, 1}) {
+      window.before.push_back(oneOf({0, window.taps[axis] / 2}));
+      window.after.push_back(window.span(axis) - 1);
+    }
+    return window;
+  };
+  check("planar", 24, [&] {
+    Window window = anyWindow();
+    int64_t groups = upTo(3), inputs = upTo(3), outputs = upTo(4);
+    return conv(image(groups * inputs),
+                weight(
+                    {window.taps[0], window.taps[1], inputs, groups, outputs}),
+                window) +
+           weight(groups * outputs);
+  });
+  check("planar", 12, [&] {
+    Tensor y = pool(random() % 2 ? Combiner::Max : Combiner::Sum,
+                    image(upTo(5)), anyWindow());
+    return maximum(y, -9);
+  });
+}
+
+TEST_F(Generators, Thin) {
+  check("thin", 24, [&] {
+    int64_t depth = 15 + upTo(700), many = 15 + upTo(200), kind = upTo(4);
+    if (kind == 1)
+      return matmul(input({extentUpTo(2), depth}), input({depth, many})) + 1;
+    if (kind == 2)
+      return matmul(input({2, extentUpTo(2), depth}),
+                    moveAxis(input({2, many, depth}), 1, 2));
+    return matmul(input({extentUpTo(40), depth}),
+                  kind == 3 ? weight({depth, upTo(4)}) : input({depth, 1}));
+  });
+  check("thin", 12, [&] {
+    return convolution(upTo(2), 15 + upTo(60), upTo(4),
+                       {{upTo(3), upTo(3)}, {upTo(2), upTo(2)}, {upTo(2), 1}});
+  });
+}
+
+TEST_F(Generators, Decoding) {
+  check("decoding", 18, [&] {
+    int64_t groups = upTo(2), depth = oneOf({1 + upTo(40), 64});
+    SymInt keys = extentUpTo(600);
+    AttentionKind kind{.maskable = true};
+    if (random() % 2)
+      kind.causal = random() % 2 ? Causality::First : Causality::Last;
+    return kerf::attention(input({2, groups * upTo(3), extentUpTo(3), depth}),
+                           input({2, groups, keys, depth}),
+                           input({2, groups, keys, 1 + upTo(150)}), kind,
+                           [](Tensor products) { return products * 0.5; }) +
+           1;
+  });
+}
+
+TEST_F(Generators, Sorting) {
+  OpBuilder &b = graph.ops;
+  Type types[] = {f32,           b.getF16Type(), b.getF64Type(),
+                  b.getI8Type(), b.getI64Type(), b.getIntegerType(32, false)};
+  check("sorting", 48, [&] {
+    int64_t axis = upTo(2) - 1;
+    Shape shape{extentUpTo(3), extentUpTo(3)};
+    shape[axis] = extentUpTo(oneOf({40, 400, 3000}));
+    Tensor x = input(shape, types[upTo(6) - 1]);
+    return argsort(x, axis, min(shape[axis], upTo(oneOf({9, 90, 3000}))),
+                   random() % 2);
+  });
+}
+
+TEST_F(Generators, TilesMultiplyDoubles) {
+  real = graph.ops.getF64Type();
+  check("tiled", 15, [&] { return product(extentUpTo(70)); });
+  check("tiled", 15, [&] { return anyConvolution(); });
+}
+
 TEST_F(Generators, Transpose) {
   auto extent = [&] {
     return random() % 2 ? 7 + upTo(40)
@@ -71,6 +154,22 @@ TEST_F(Generators, LoopsCompileEveryAnchor) {
 
 TEST_F(Generators, LoopsMoveElements) {
   check("loops", 24, [&] { return movement(); });
+  check("loops", 60, [&] {
+    Tensor x = input(
+        {extentUpTo(3),
+         random() % 2 ? 1 + upTo(150) : SymInt::dimension("n", {2, 100, 150})});
+    SymInt length = x.extent(1), last = length - 1;
+    int64_t rim = upTo(20), step = upTo(5), kind = upTo(6);
+    Shape extents{length + 2 * rim, length + 2 * rim, length + 2 * rim,
+                  length * step,    length * step,    ceilDiv(length, step)};
+    return 1 + view(x, {x.extent(0), extents[kind - 1]}, [&](const Index &i) {
+             SymInt inside = i[1] - rim, phase = mod(inside, 2 * last);
+             Index sources{min(max(inside, 0), last),    mod(inside, length),
+                           min(phase, 2 * last - phase), mod(i[1], length),
+                           floorDiv(i[1], step),         last - i[1] * step};
+             return Index{i[0], sources[kind - 1]};
+           });
+  });
 }
 
 TEST_F(Generators, LoopsWorkThroughSlices) {

@@ -62,7 +62,8 @@ protected:
                    const Target &target) {
     DimensionSizes sizes;
     for (const SymInt &dimension : dimensionsOf(model))
-      sizes[dimension.asAtom()->name] = upTo(dimension.range().max);
+      sizes[dimension.asAtom()->name] =
+          std::max(upTo(dimension.range().max), dimension.range().min);
     Call call = valueOf(prepareSampleCall(library, {}, sizes, &context));
     std::memset(call.outputs[0].data(), 0xff, call.outputs[0].byteSize());
     ASSERT_EQ(messageOf(call.run()), "");

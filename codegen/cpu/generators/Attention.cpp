@@ -5,13 +5,14 @@
 //       scores = queries * keys; scale, mask and exponentiate each row in place
 //       outputs = scores * values; divide by each row's sum, finish and store
 //
-// So only one tile's scores ever exist, and they stay in the cache.
+// So only one tile's scores ever exist, and they stay in the cache. If the
+// attention is causal, a tile stops at the last key that any of its rows sees.
 
 #include "codegen/cpu/Blocks.h"
 #include "codegen/cpu/Cost.h"
 #include "codegen/cpu/DeepSums.h"
+#include "codegen/cpu/Scores.h"
 #include "codegen/cpu/TileChoices.h"
-
 #include "codegen/cpu/generators/Generators.h"
 #include "codegen/emit/Anchors.h"
 #include "codegen/emit/ParallelLoops.h"
@@ -65,11 +66,13 @@ public:
 
     rowBlocks.forEachTile(e, block, [&](const SymInt &, const Span &inBlock) {
       Span rows{block.rows.first + inBlock.first, inBlock.size};
-      computeScores(rows);
+      SymInt visible = visibleKeys(e, rows);
+      computeScores(rows, visible);
       forEachRow(rows, [&](const SymInt &i, const Index &query) {
-        exponentiate(i, query);
+        e.store(exponentiateScores(e, scores[i], query, visible, lanes),
+                scales + i);
       });
-      computeOutputs(rows);
+      computeOutputs(rows, visible);
     });
   }
 
@@ -110,7 +113,7 @@ private:
     });
   }
 
-  void computeScores(const Span &rows) {
+  void computeScores(const Span &rows, const SymInt &visible) {
     forEachRow(rows, [&](const SymInt &i, const Index &query) {
       e.vectors(depth, lanes, [&](const SymInt &k, const Lanes &these) {
         e.store(e.element(op.getQuery(), join(query, k), these), queries[i] + k,
@@ -121,7 +124,7 @@ private:
                      .columns = width,
                      .rhsStep = width,
                      .outStep = rowLength};
-    e.loop(keyPanels.panelCount(), [&](const SymInt &panel) {
+    e.loop(ceilDiv(visible, width), [&](const SymInt &panel) {
       rowBlocks.multiply(e, tile, rows.size,
                          {.table = queries.table,
                           .depth = depth,
@@ -130,46 +133,13 @@ private:
     });
   }
 
-  void exponentiate(const SymInt &i, const Index &query) {
-    // Replaces each score of the row, and combines the new ones.
-    auto rewrite =
-        [&](Combiner combiner,
-            function_ref<Value(Real, const SymInt &, const Lanes &)> to) {
-          Value totals = emitRowReduction(
-              e, combiner, e.f32, keyCount, lanes,
-              [&](const SymInt &key, const Lanes &these) {
-                Value value =
-                    to(Real(e, e.load(scores[i] + key, these)), key, these);
-                e.store(value, scores[i] + key, these);
-                return value;
-              });
-          return Real(e, emitCombineLanes(e, combiner, e.f32, totals));
-        };
-    Real largest = rewrite(Combiner::Max, [&](Real product, const SymInt &key,
-                                              const Lanes &these) {
-      return emitScore(e, product, join(query, key), these);
-    });
-    if (op.getMaskable())
-      largest = unlessAllMasked(largest);
-    // The softmax is NaN just if the largest score is not finite.
-    Value isVoid = op.getSafe() ? (largest - largest).isNaN() : Value();
-    Real total = rewrite(
-        Combiner::Sum, [&](Real score, const SymInt &, const Lanes &) -> Value {
-          Real weight = (score - largest).exp();
-          return isVoid
-                     ? emitSelect(e, isVoid, e.constantLike(weight, 0), weight)
-                     : weight;
-        });
-    e.store(atLeastOne(total).reciprocal(), scales + i);
-  }
-
-  void computeOutputs(const Span &rows) {
+  void computeOutputs(const Span &rows, const SymInt &visible) {
     MicroKernel tile{.arithmetic = arithmetic,
                      .columns = width,
                      .rhsStep = width,
                      .outStep = width};
     // With no keys there is still a pass, which makes the zeros.
-    SymInt passes = max(ceilDiv(keyCount, maxFloatPass), 1);
+    SymInt passes = max(ceilDiv(visible, maxFloatPass), 1);
     DeepSums deep(e, e.f32, height * width, passes, lanes);
     const Pointer &sums = deep.sums;
     e.loop(valuePanels.panelCount(), [&](const SymInt &panel) {
@@ -180,7 +150,7 @@ private:
               e, fitted, rows.size,
               {.table = scores.table,
                .lhsOffset = first,
-               .depth = min(keyCount - first, maxFloatPass),
+               .depth = min(visible - first, maxFloatPass),
                .rhs = values + (panel * keyCount + first) * width,
                .out = sums,
                .pass = deep.passOfTile(pass)});

@@ -6,16 +6,24 @@
 
 namespace kerf::cpu {
 
+/// Pools and narrow convs, with vectors along the lines of the image.
+const Generator &planar();
+/// Products of a few rows or columns.
+const Generator &thin();
 /// 3x3 convs, with fewer multiplications.
 const Generator &winograd();
 /// Depthwise convs, and those of small groups.
 const Generator &stencil();
 /// Matmuls and convs, a register tile at a time.
 const Generator &tiled();
+/// Attention for a few queries.
+const Generator &decoding();
 /// Attention, with only a few rows of scores in memory.
 const Generator &attention();
 /// Reductions, softmax and norms along the last axis.
 const Generator &rows();
+/// Sorts, and the first few of a sort.
+const Generator &sorting();
 /// Kernels with no anchor that read along one axis and write along another.
 const Generator &transpose();
 /// Any kernel, an element or a vector of elements at a time.

@@ -4,8 +4,8 @@
 // is their register tile.
 
 #include "codegen/cpu/Partition.h"
+#include "codegen/cpu/Pieces.h"
 #include "codegen/cpu/generators/Generators.h"
-
 #include "codegen/emit/ParallelLoops.h"
 
 namespace kerf::cpu {
@@ -40,11 +40,8 @@ public:
     Choice choice = choices(problem).lanes;
     int64_t native = problem.target.lanes();
     int64_t run = ParallelLoops(problem.kernel, native).shape.back().typical();
-    // Inner loops need several registers to hide their latency. Take the widest
-    // vector that leaves no remainder.
-    int64_t lanes = problem.anchor() ? 4 * native : native;
-    while (lanes > native && run % lanes != 0)
-      lanes /= 2;
+    int64_t lanes =
+        problem.anchor() ? lanesToHideLatency(run, problem.target) : native;
     lanes = choice.atMost(std::min(lanes, run));
     return {{.lanes = lanes, .grain = defaultGrain}};
   }
@@ -56,8 +53,16 @@ public:
                     settings.grain /
                         std::max<int64_t>(workPerPoint(e.kernel).typical(), 1),
                     settings.lanes);
+    SmallVector<Span> pieces;
+    if (!e.anchor && settings.lanes > 1)
+      pieces = linearPieces(
+          domainOf(e.kernel), nest.shape.back(), [&](const SymInt &position) {
+            Index line = coordinatesOf(ArrayRef(nest.shape).drop_back());
+            return nest.indexOf(join(line, position));
+          });
     tasks.forEach(
-        [&](const Index &i, const Lanes &lanes) { nest.emit(e, i, lanes); });
+        [&](const Index &i, const Lanes &lanes) { nest.emit(e, i, lanes); },
+        pieces);
   }
 };
 

@@ -20,6 +20,9 @@ public:
       Value total = reduce(op.getCombiner(), [](Real x) { return x; });
       return e.finish(total, indexOf(Index(axes.size())), {});
     }
+    if (auto softmax = dyn_cast<SoftmaxOp>(e.anchor);
+        softmax && !softmax.getLog())
+      return emitSoftmax(softmax);
     // There are three passes, so what was fused before them is computed once.
     if (!findAccess(source, coordinatesOf(shapeOf(source)))) {
       Pointer copy = e.allocate(type, numElements(slice));
@@ -39,6 +42,35 @@ public:
   }
 
 private:
+  /// It keeps the exponentials, which cost more than all the rest.
+  void emitSoftmax(SoftmaxOp op) {
+    Pointer kept = e.allocate(scalarTypeOf(type), numElements(slice));
+    auto keep = [&](const Index &i, const Lanes &lanes, Real value) {
+      e.store(value, kept + linearize(i, slice), lanes);
+      return value;
+    };
+    bool isStored =
+        findAccess(source, coordinatesOf(shapeOf(source))).has_value();
+    Real largest =
+        reduceAt(Combiner::Max, [&](const Index &i, const Lanes &lanes) {
+          return isStored ? element(i, lanes)
+                          : keep(i, lanes, element(i, lanes));
+        });
+    if (!isStored)
+      staged = kept;
+    if (op.getMaskable())
+      largest = unlessAllMasked(largest);
+    Real total =
+        reduceAt(Combiner::Sum, [&](const Index &i, const Lanes &lanes) {
+          return keep(i, lanes, (element(i, lanes) - largest).exp());
+        });
+    Real scale = (op.getMaskable() ? atLeastOne(total) : total).reciprocal();
+    staged = kept;
+    forEach([&](const Index &i, const Lanes &lanes) {
+      e.finish(element(i, lanes) * scale, indexOf(i), lanes);
+    });
+  }
+
   Index indexOf(const Index &within) const {
     return mergeAxes(point, within, axes);
   }
@@ -57,12 +89,19 @@ private:
   }
 
   Real reduce(Combiner combiner, const ElementFunction &term) {
+    return reduceAt(combiner, [&](const Index &i, const Lanes &lanes) {
+      return term(element(i, lanes));
+    });
+  }
+
+  Real reduceAt(Combiner combiner,
+                function_ref<Real(const Index &, const Lanes &)> term) {
     Value totals = emitReduction(
         e, combiner, type, ArrayRef(slice).drop_back(), {width},
         [&](const Index &outer) {
           return emitRowReduction(e, combiner, type, slice.back(), width,
                                   [&](const SymInt &i, const Lanes &lanes) {
-                                    return term(element(join(outer, i), lanes));
+                                    return term(join(outer, i), lanes);
                                   });
         });
     return {e, emitCombineLanes(e, combiner, type, totals)};
@@ -99,11 +138,8 @@ public:
   }
 
   SmallVector<Settings> suggest(const Problem &problem) const override {
-    // A wide vector hides the latency of the sums, if it leaves no remainder.
-    int64_t lanes = 4 * problem.target.lanes();
-    while (lanes > problem.target.lanes() &&
-           rowLength(problem.anchor()) % lanes != 0)
-      lanes /= 2;
+    int64_t lanes =
+        lanesToHideLatency(rowLength(problem.anchor()), problem.target);
     return {{.lanes = lanes, .grain = defaultGrain}};
   }
 

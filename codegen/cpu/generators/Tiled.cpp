@@ -59,7 +59,8 @@ public:
                const Target &target)
       : e(e), settings(settings), target(target),
         tile{{e.anchor, settings.group, target}}, group(tile.arithmetic.group),
-        product(e.anchor, group), lanes(target.lanes()), width(settings.panel),
+        product(e.anchor, group), lanes(sumLanes(e.anchor, target)),
+        width(settings.panel),
         passes(product, group,
                tile.arithmetic.sum.isFloat()
                    ? std::min(settings.depth, maxFloatPass)
@@ -193,8 +194,9 @@ private:
         (product.isPadded() && !provablyInRange(*step, 2)))
       return false;
     tile.lhsStep = *step * group;
+    SymInt words = product.depth * (target.lanes() / lanes);
     Pointer zeros =
-        product.isPadded() ? allocateZeros(e, product.depth, lanes) : Pointer();
+        product.isPadded() ? allocateZeros(e, words, lanes) : Pointer();
     e.loop(rowBlock.rows.size, [&](const SymInt &inBlock) {
       SymInt row = rowAt(inBlock);
       auto pointAt = [&](const SymInt &segment) {

@@ -15,9 +15,10 @@ public:
   StringRef name() const override { return "tiled"; }
 
   bool accepts(const Problem &problem) const override {
-    return isa_and_present<ProductOp>(problem.anchor()) &&
-           byteWidthOf(
-               sumTypeOf(elementTypeOf(problem.anchor()->getOperand(0)))) == 4;
+    if (!isa_and_present<ProductOp>(problem.anchor()))
+      return false;
+    Type sum = sumTypeOf(elementTypeOf(problem.anchor()->getOperand(0)));
+    return byteWidthOf(sum) == 4 || sum.isF64();
   }
 
   /// Depthwise convs have one column a group, and vectorise across groups.
@@ -70,8 +71,8 @@ public:
   }
 
   SmallVector<Settings> suggest(const Problem &problem) const override {
-    constexpr int64_t bytes = sizeof(float);
     const Target &target = problem.target;
+    int64_t bytes = target.vectorBytes / sumLanes(problem.anchor(), target);
     Product product(problem.anchor());
     int64_t rows = product.rows.typical(), columns = product.columns.typical();
     int64_t group = Arithmetic::bestGroup(problem.anchor(), target);

@@ -316,9 +316,17 @@ func.func @f(%x: !kerf.tensor<f32[9, 4]>, %i: !kerf.tensor<i64[2, 3]>, %u: !kerf
 
 // -----
 
-func.func @f(%x: !kerf.tensor<i1[4]>) {
+func.func @f(%x: !kerf.tensor<i1[4]>, %n: !kerf.tensor<i64[]>) {
   // expected-error @below {{a bool for each pair}}
-  %y = kerf.suppress %x by %x : i1[4], i1[4] -> i1[4]
+  %y = kerf.suppress %x by %x upto %n : i1[4], i1[4], i64[] -> i1[4]
+  return
+}
+
+// -----
+
+func.func @f(%x: !kerf.tensor<i1[4]>, %pairs: !kerf.tensor<i1[4, 4]>) {
+  // expected-error @below {{one int64 as its limit}}
+  %y = kerf.suppress %x by %pairs upto %x : i1[4], i1[4, 4], i1[4] -> i1[4]
   return
 }
 

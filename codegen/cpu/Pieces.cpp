@@ -1,0 +1,65 @@
+#include "codegen/cpu/Pieces.h"
+
+#include "codegen/emit/ParallelLoops.h"
+
+namespace kerf::cpu {
+namespace {
+
+/// Each is a copy of the kernel's body. A reflection has five.
+constexpr size_t maxPieces = 7;
+/// Beyond the ids of a tensor's coordinates.
+constexpr unsigned positionId = 64;
+
+/// The first position at which `value` has the other sign, if it is linear.
+std::optional<SymInt> signChangeOf(const SymInt &value,
+                                   const SymInt &position) {
+  std::optional<SymInt> slope = strideOf(value, position);
+  SymInt first = value.substitute(position, 0);
+  if (!slope || (slope != 1 && slope != -1) || innermostIndex(first) > 0)
+    return std::nullopt;
+  return slope == 1 ? -first : first + 1;
+}
+
+/// A position within `size` from which `atom` follows another line.
+std::optional<SymInt> borderOf(const Atom &atom, const SymInt &position,
+                               const SymInt &size) {
+  Shape sides;
+  if (atom.kind == Atom::Kind::Min || atom.kind == Atom::Kind::Max)
+    sides = {atom.lhs - atom.rhs};
+  // A shorter period has too many borders.
+  else if (atom.kind == Atom::Kind::Mod &&
+           3 * atom.rhs.typical() > size.typical())
+    sides = {atom.lhs, atom.lhs - atom.rhs, atom.lhs - 2 * atom.rhs};
+  for (const SymInt &side : sides)
+    if (std::optional<SymInt> border = signChangeOf(side, position);
+        border && 0 < border->typical() && border->typical() < size.typical() &&
+        provablyLessEqual(0, *border) && provablyLessEqual(*border, size))
+      return border;
+  return std::nullopt;
+}
+
+} // namespace
+
+SmallVector<Span> linearPieces(Value tensor, const SymInt &extent,
+                               function_ref<Index(const SymInt &)> indexOf) {
+  SmallVector<Span> pieces{{0, extent}};
+  for (size_t i = 0; i < pieces.size() && pieces.size() < maxPieces;) {
+    auto [first, size] = pieces[i];
+    SymInt position = SymInt::index(positionId, size);
+    std::optional<SymInt> border;
+    if (!position.isConstant())
+      forEachAtomRead(tensor, indexOf(first + position), [&](const Atom &atom) {
+        if (!border)
+          border = borderOf(atom, position, size);
+      });
+    if (!border) {
+      ++i;
+      continue;
+    }
+    pieces[i].size = *border;
+    pieces.insert(pieces.begin() + i + 1, {first + *border, size - *border});
+  }
+  return pieces;
+}
+
+} // namespace kerf::cpu

@@ -1,0 +1,290 @@
+// Pools, and convs with few outputs a group, whose channels are too few to fill
+// a vector or do not lie side by side. Vectors run along a line of the image. A
+// task is a patch of one group's results:
+//
+//     copy the lines under the patch into scratch, with their padding
+//     for each line of the patch, output channel and vector
+//       combine the taps, each of which is a plain load
+//
+// So no tap is checked against the image's edges, and the source may have any
+// layout, or be computed.
+
+#include "codegen/cpu/Partition.h"
+#include "codegen/cpu/generators/Generators.h"
+#include "codegen/emit/Anchors.h"
+#include "codegen/emit/ParallelLoops.h"
+#include "codegen/emit/Sums.h"
+
+namespace kerf::cpu {
+namespace {
+
+template <typename T> struct PlanarChoices {
+  T lanes;
+  T lines, vectors; // Of a patch.
+
+  void forEach(auto visit) {
+    visit("lanes", lanes);
+    visit("lines", lines);
+    visit("vectors", vectors);
+  }
+};
+using PlanarSettings = PlanarChoices<int64_t>;
+
+/// A conv's channels; or a pool's, which are each a group.
+struct Channels {
+  explicit Channels(Operation *anchor)
+      : groups(shapeOf(anchor->getOperand(0)).back()) {
+    if (auto conv = dyn_cast<ConvOp>(anchor)) {
+      ArrayRef<SymInt> filter = shapeOf(conv.getFilter()).take_back(3);
+      std::tie(inputs, groups, outputs) =
+          std::tie(filter[0], filter[1], filter[2]);
+    }
+  }
+
+  SymInt groups, inputs = 1, outputs = 1; // The last two are of a group.
+};
+
+/// The results that a task has along each axis of the image.
+Axes patchOf(const Window &window, const PlanarSettings &settings) {
+  Axes patch(window.rank(), 1);
+  patch.back() = settings.lanes * settings.vectors;
+  if (window.rank() > 1)
+    patch.end()[-2] = settings.lines;
+  return patch;
+}
+
+/// The shape of the copy of what lies under a patch, from its channels on.
+Shape copyShapeOf(Operation *anchor, const PlanarSettings &settings) {
+  Window window = cast<WindowedOp>(anchor).getWindow();
+  Shape shape{Channels(anchor).inputs};
+  for (auto [axis, results] : llvm::enumerate(patchOf(window, settings)))
+    shape.push_back((results - 1) * window.strides[axis] +
+                    window.span(int64_t(axis)));
+  shape.back() = roundUp(shape.back(), cacheLine / int64_t(sizeof(float)));
+  return shape;
+}
+
+class PlanarEmitter {
+public:
+  PlanarEmitter(TaskEmitter &e, const PlanarSettings &settings, int64_t native)
+      : e(e), window(cast<WindowedOp>(e.anchor).getWindow()),
+        channels(e.anchor), source(e.anchor->getOperand(0)),
+        type(scalarTypeOf(elementTypeOf(source))), width(settings.lanes),
+        native(native), patch(patchOf(window, settings)),
+        results(spatialPart(shapeOf(e.anchor->getResult(0)))),
+        copyShape(copyShapeOf(e.anchor, settings)),
+        copy(e.allocate(type, numElements(copyShape))) {}
+
+  void emit() {
+    Shape patches;
+    for (auto [extent, size] : llvm::zip(results, patch))
+      patches.push_back(ceilDiv(extent, size));
+    Index task =
+        e.beginTasks(join(shapeOf(source).front(), channels.groups, patches));
+    image = task[0];
+    group = task[1];
+    Shape counts;
+    for (int64_t axis = 0; axis < window.rank(); ++axis) {
+      corner.push_back(task[axis + 2] * patch[axis]);
+      counts.push_back(min(results[axis] - corner.back(), patch[axis]));
+    }
+    counts.pop_back();
+
+    Shape lines{channels.inputs};
+    for (auto [axis, count] : llvm::enumerate(counts))
+      lines.push_back((count - 1) * window.strides[axis] +
+                      window.span(int64_t(axis)));
+    e.loops(lines, [&](const Index &line) { copyLine(line); });
+    e.loops(join(counts, channels.outputs), [&](Index line) {
+      SymInt output = line.pop_back_val();
+      computeLine(line, output);
+    });
+  }
+
+private:
+  /// `line` is a channel of the group, and a position under the patch.
+  void copyLine(const Index &line) {
+    auto pool = dyn_cast<PoolOp>(e.anchor);
+    Value padding = e.constant(pool ? identityOf(pool.getCombiner(), type)
+                                    : scalarAttribute(type, 0));
+    Pointer to = copy + linearize(join(line, 0), copyShape);
+    e.vectors(copyShape.back(), native,
+              [&](const SymInt &i, const Lanes &lanes) {
+                e.store(padding, to + i, lanes);
+              });
+
+    ArrayRef<SymInt> extents = spatialPart(shapeOf(source));
+    Index position = window.inputIndex(corner, Index(window.rank()));
+    SymInt start = position.pop_back_val();
+    for (auto [coordinate, offset] :
+         llvm::zip(position, ArrayRef(line).drop_front()))
+      coordinate += offset;
+    e.when(e.holds(boundsOf(position, extents.drop_back())), [&] {
+      for (auto [coordinate, extent] : llvm::zip(position, extents))
+        coordinate = e.assume(coordinate, extent);
+      SymInt first = max(start, 0),
+             count =
+                 max(min(start + copyShape.back(), extents.back()) - first, 0);
+      SymInt channel = group * channels.inputs + line[0];
+      e.vectors(count, native, [&](const SymInt &i, const Lanes &lanes) {
+        e.store(
+            e.element(source, join(image, position, first + i, channel), lanes),
+            to + (first - start + i), lanes);
+      });
+    });
+  }
+
+  void computeLine(const Index &line, const SymInt &output) {
+    Index whole;
+    for (auto [first, offset, extent] : llvm::zip(corner, line, results))
+      whole.push_back(e.assume(first + offset, extent));
+    e.vectors({corner.back(), patch.back()}, results.back(), width,
+              [&](const SymInt &column, const Lanes &lanes) {
+                // The copy has room for the lanes that are masked.
+                Lanes all = e.makeLanes(lanes.width, lanes.width);
+                SymInt first =
+                    lanes.width == 1 ? column : column.substitute(lanes.id, 0);
+                Value value = combineTaps(
+                    join(line, first - corner.back() + all.id), output, all);
+                e.finish(value,
+                         join(image, whole, column,
+                              group * channels.outputs + output),
+                         lanes);
+              });
+  }
+
+  /// `pixel` is within the patch.
+  Value combineTaps(const Index &pixel, const SymInt &output,
+                    const Lanes &lanes) {
+    auto pool = dyn_cast<PoolOp>(e.anchor);
+    auto add = [&](const SymInt &input, const Index &tap, Value total) {
+      Index at{input};
+      for (int64_t axis = 0; axis < window.rank(); ++axis)
+        at.push_back(pixel[axis] * window.strides[axis] +
+                     tap[axis] * window.dilations[axis]);
+      Value x = e.load(copy + linearize(at, copyShape), lanes);
+      if (pool)
+        return emitCombine(e, pool.getCombiner(), type, total, x);
+      Index ofFilter = join(tap, input, group, output);
+      return emitMultiplyAdd(
+          e, x, e.element(e.anchor->getOperand(1), ofFilter, {}), total);
+    };
+    // A short line of taps is written out, unless the sum must be cut into
+    // runs.
+    constexpr int64_t maxUnrolled = 7;
+    Shape terms = join(channels.inputs, window.tapShape());
+    bool unrolls = window.taps.back() <= maxUnrolled &&
+                   provablyLessEqual(numElements(terms), maxSerialTerms);
+    int64_t unrolled = unrolls ? window.taps.back() : 1;
+    terms.back() = unrolls ? 1 : terms.back();
+    auto addLine = [&](const Index &term, Value total) {
+      Index tap(ArrayRef(term).drop_front());
+      for (int64_t i = 0; i < unrolled; ++i, tap.back() += 1)
+        total = add(term[0], tap, total);
+      return total;
+    };
+    if (!pool || pool.getCombiner() == Combiner::Sum)
+      return emitSum(e, type, terms, lanes.width, addLine);
+    Value identity =
+        e.spread(e.constant(identityOf(pool.getCombiner(), type)), lanes.width);
+    return e.loops(terms, identity, [&](const Index &term, ValueRange total) {
+      return Emitter::Values{addLine(term, total[0])};
+    })[0];
+  }
+
+  TaskEmitter &e;
+  Window window;
+  Channels channels;
+  Value source;
+  Type type;
+  int64_t width, native;
+  Axes patch;
+  ArrayRef<SymInt> results; // The extents of their image.
+  Shape copyShape;
+  Pointer copy;
+
+  // Of this task.
+  SymInt image, group;
+  Index corner;
+};
+
+class Planar final : public TaskGenerator<PlanarChoices> {
+public:
+  StringRef name() const override { return "planar"; }
+
+  static int64_t copyBytes(const Problem &problem, const Settings &settings) {
+    return numElements(copyShapeOf(problem.anchor(), settings)).typical() *
+           byteWidthOf(
+               scalarTypeOf(elementTypeOf(problem.anchor()->getOperand(0))));
+  }
+
+  bool accepts(const Problem &problem) const override {
+    return canRunAlongLines(problem.anchor()) &&
+           allows(problem, {problem.target.lanes(), 1, 1});
+  }
+
+  /// Where vectors of channels would be mostly empty, or gathered.
+  bool isPreferred(const Problem &problem) const override {
+    constexpr int64_t fewChannels = 8;
+    Value source = problem.anchor()->getOperand(0);
+    Index index = coordinatesOf(shapeOf(source));
+    Channels channels(problem.anchor());
+    bool changesChannels =
+        channels.groups != 1 && channels.inputs != channels.outputs;
+    return shapeOf(source).back().typical() < fewChannels || changesChannels ||
+           !loadsAreDense(source, index, index.back());
+  }
+
+  Space choices(const Problem &problem) const override {
+    int64_t native = problem.target.lanes();
+    return {.lanes = {native, 2 * native, 4 * native},
+            .lines = cast<WindowedOp>(problem.anchor()).getWindow().rank() > 1
+                         ? Choice::powersOfTwo(1, 64)
+                         : Choice{1},
+            .vectors = Choice::powersOfTwo(1, 64)};
+  }
+
+  bool allows(const Problem &problem, const Settings &settings) const override {
+    return copyBytes(problem, settings) <= problem.target.l2Bytes / 2;
+  }
+
+  SmallVector<Settings> suggest(const Problem &problem) const override {
+    Space space = choices(problem);
+    ArrayRef<SymInt> image =
+        spatialPart(shapeOf(problem.anchor()->getResult(0)));
+    int64_t length = image.back().typical(), native = problem.target.lanes();
+    // A wide vector hides the latency of the taps, if it is mostly full.
+    int64_t lanes = 4 * native;
+    while (lanes > native &&
+           4 * llvm::alignTo(length, lanes) > 5 * llvm::alignTo(length, native))
+      lanes /= 2;
+    Settings settings{
+        .lanes = lanes,
+        .lines = image.size() > 1
+                     ? space.lines.atLeast(image.end()[-2].typical())
+                     : 1,
+        .vectors =
+            space.vectors.atLeast(llvm::divideCeilSigned(length, lanes))};
+    // The copy should stay in L1, while its rim is a small part of it.
+    constexpr int64_t fewLines = 8, shortLine = 128;
+    while (copyBytes(problem, settings) > problem.target.l1Bytes * 2 / 3 &&
+           (settings.lines > fewLines || lanes * settings.vectors > shortLine))
+      (settings.lines > fewLines ? settings.lines : settings.vectors) /= 2;
+    while (!allows(problem, settings))
+      (settings.lines > 1     ? settings.lines
+       : settings.vectors > 1 ? settings.vectors
+                              : settings.lanes) /= 2;
+    return {settings};
+  }
+
+  void emit(TaskEmitter &e, const Settings &settings,
+            const Target &target) const override {
+    PlanarEmitter(e, settings, target.lanes()).emit();
+  }
+};
+
+} // namespace
+
+const Generator &planar() { return generatorOf<Planar>(); }
+
+} // namespace kerf::cpu

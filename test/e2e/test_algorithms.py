@@ -1,0 +1,134 @@
+"""Operators whose algorithm depends on their sizes, on both sides of each such choice."""
+
+import numpy as np
+import pytest
+
+import kerf
+from support import assert_close, random_inputs, reference, write_model
+
+
+def compile_and_check(folder, text, weights=None, sizes=({},), opset=20):
+    path = write_model(folder, text, weights, opset)
+    model = kerf.compile(path)
+    for each in sizes:
+        inputs = random_inputs(model, **each)
+        assert_close(model.run(inputs).values(), reference(path)(inputs), tolerance=1e-5)
+    return model
+
+
+def generators_of(model):
+    return [kernel["schedule"].split()[0] for kernel in model.description["kernels"]]
+
+
+def as_complex(x):
+    return x[..., 0].astype("d") + (1j * x[..., 1] if x.shape[-1] == 2 else 0)
+
+
+def assert_transform(actual, expected):
+    error = np.linalg.norm(as_complex(actual) - expected) / np.linalg.norm(expected)
+    assert error < 100 * np.finfo(actual.dtype).eps if actual.itemsize == 8 else error < 1e-6
+
+
+# One product; two stages and three; a large prime as a radix; and primes too large for that.
+@pytest.mark.parametrize("points", [100, 1000, 8192, 127 * 12, 1031, 2 * 4099])
+@pytest.mark.parametrize("inverse", [0, 1])
+def test_a_transform_of_any_length(points, inverse, tmp_path):
+    text = f"(float[3, {points}, 2] x) => (float[] y) {{ y = DFT<inverse = {inverse}>(x) }}"
+    library = tmp_path / "m.so"
+    model = kerf.compile(write_model(tmp_path, text), library)
+    x = random_inputs(model)["x"]
+    assert_transform(model(x), (np.fft.ifft if inverse else np.fft.fft)(as_complex(x)))
+    assert library.stat().st_size < 2 << 20
+
+
+@pytest.mark.parametrize("kind", ["float", "double"])
+def test_a_transform_of_symbolic_length(kind, tmp_path):
+    text = f"({kind}[B, T, 1] x) => ({kind}[] y) {{ y = DFT<onesided = 1>(x) }}"
+    model = kerf.compile(write_model(tmp_path, text))
+    for points in (1, 2, 33, 1024, 1025, 8193, 70001):
+        x = random_inputs(model, B=2, T=points)["x"]
+        assert_transform(model(x), np.fft.rfft(x[..., 0].astype("d")))
+    assert model(np.zeros((0, 9, 1), x.dtype)).shape == (0, 5, 2)
+
+
+@pytest.mark.parametrize("given, points", [(513, 1024), (300, 1031), (900, 1200)])
+def test_a_real_signal_from_half_of_its_spectrum(given, points, tmp_path):
+    text = f"(float[2, {given}, 2] x) => (float[] y) {{ y = DFT<inverse = 1, onesided = 1>(x, n) }}"
+    model = kerf.compile(write_model(tmp_path, text, {"n": np.int64(points)}))
+    x = random_inputs(model)["x"]
+    assert_transform(model(x), np.fft.irfft(as_complex(x), points))
+
+
+@pytest.mark.parametrize("largest", [0, 1])
+@pytest.mark.parametrize("kind", ["float", "double", "int64"])
+def test_top_k_keeps_ties_in_order(kind, largest, tmp_path):
+    text = f"""({kind}[N] x, int64[1] k) => ({kind}[] v, int64[] i) {{
+        v, i = TopK<largest = {largest}>(x, k)
+    }}"""
+    model, random = kerf.compile(write_model(tmp_path, text)), np.random.default_rng(0)
+    special = [-(2**63), 2**63 - 1, 0] if kind == "int64" else [np.nan, -np.nan, -np.inf, -0.0, 0.0]
+    for length in (1, 17, 129, 5000):
+        mixed = random.integers(-9, 9, length).astype(model.inputs[0].dtype)
+        mixed[random.integers(0, length, 20)] = random.choice(np.array(special, mixed.dtype), 20)
+        for x in (mixed, np.sort(mixed), np.zeros_like(mixed)):
+            ranks = np.unique(x, return_inverse=True)[1]
+            expected = np.argsort(-ranks if largest else ranks, kind="stable")
+            for k in {0, 1, min(40, length), length // 4, length}:
+                np.testing.assert_array_equal(model(x, np.int64([k]))[1], expected[:k])
+
+
+@pytest.mark.parametrize("most, threshold", [(5, 0.0), (1000, 0.9), (1000, 2.0), (0, 0.5)])
+def test_suppression_among_many_boxes(most, threshold, tmp_path):
+    text = """(float[2, N, 4] b, float[2, 3, N] s) => (int64[] y) {
+        y = NonMaxSuppression(b, s, most, overlap, threshold)
+    }"""
+    limits = {"most": [most], "overlap": np.float32([0.3]), "threshold": np.float32([threshold])}
+    path, random = write_model(tmp_path, text, limits), np.random.default_rng(0)
+    corners = random.uniform(0, 50, (2, 700, 2))
+    boxes = np.concatenate([corners, corners + random.uniform(1, 20, corners.shape)], -1)
+    # The classes have unequal numbers of candidates.
+    scores = random.uniform(0, 1, (2, 3, 700)) ** [[1], [9], [0.2]]
+    inputs = {"b": boxes.astype("f"), "s": scores.astype("f")}
+    assert_close(kerf.compile(path).run(inputs).values(), reference(path)(inputs))
+
+
+@pytest.mark.parametrize(
+    "node, filters",
+    [
+        ("MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1], strides = [2, 2]>(x)", None),
+        ("AveragePool<kernel_shape = [2, 3], pads = [0, 2, 1, 0]>(x)", None),
+        ("Conv<group = 9, pads = [2, 2, 2, 2]>(x, w)", (18, 1, 5, 5)),
+        ("Conv<dilations = [2, 3]>(x, w)", (2, 9, 2, 3)),
+    ],
+)
+def test_a_lone_window_leaves_channels_first(node, filters, tmp_path):
+    text = f"(float[N, 9, H, 70] x) => (float[] y) {{ y = {node} }}"
+    sizes = [{"N": 2, "H": 3}, {"N": 1, "H": 150}]
+    model = compile_and_check(tmp_path, text, filters and {"w": filters}, sizes)
+    assert generators_of(model)[-1] == "planar" and "transpose" not in generators_of(model)
+
+
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
+def test_a_large_pool_goes_an_axis_at_a_time(op, tmp_path):
+    node = f"{op}<kernel_shape = [9, 7], pads = [4, 1, 2, 3], strides = [2, 1], ceil_mode = 1>(x)"
+    model = compile_and_check(tmp_path, f"(float[2, 16, 19, 17] x) => (float[] y) {{ y = {node} }}")
+    assert sum("pool" in kernel["label"] for kernel in model.description["kernels"]) == 2
+
+
+@pytest.mark.parametrize(
+    "block, strides, pads, dilations",
+    [
+        ([3, 3], [1, 1], [1, 1, 1, 1], [1, 1]),
+        ([4, 4], [4, 4], [0, 0, 0, 0], [1, 1]),
+        ([5, 2], [2, 3], [3, 0, 1, 2], [1, 1]),
+        ([2, 3], [2, 1], [0, 1, 0, 0], [2, 3]),
+    ],
+)
+def test_windows_are_folded_back(block, strides, pads, dilations, tmp_path):
+    image = np.array([13, 38])
+    span = (np.array(block) - 1) * dilations + 1
+    count = np.prod((image + pads[:2] + pads[2:] - span) // strides + 1)
+    text = f"""(float[2, {3 * np.prod(block)}, {count}] x) => (float[] y) {{
+        y = Col2Im<strides = {strides}, pads = {pads}, dilations = {dilations}>(x, image, block)
+    }}"""
+    compile_and_check(tmp_path, text, {"image": image, "block": block})
