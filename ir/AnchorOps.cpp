@@ -27,7 +27,7 @@ bool canRunAlongLines(Operation *anchor) {
     return !elementTypeOf(anchor->getOperand(0)).isInteger(1);
   ArrayRef<SymInt> channels = shapeOf(conv.getFilter()).take_back(3);
   return elementTypeOf(conv).isFloat() && isStatic(channels) &&
-         channels[2].constantTerm() <= fewChannels;
+         channels[2].constantTerm() <= (channels[0] == 1 ? 2 : 1) * fewChannels;
 }
 
 ArrayRef<int64_t> reducedAxes(Operation *anchor) {

@@ -49,8 +49,19 @@ void Partition::forEachVector(
   };
   if (!isCut)
     return e.vectors(piece.size, width, visit);
-  e.whenLess(piece.size == shape.back() ? -1 : span.first, piece.size,
-             [&] { e.vectors(span, piece.size, width, visit); });
+  if (piece.size == shape.back())
+    return e.vectors(span, piece.size, width, visit);
+  e.whenLess(span.first, piece.size, [&] {
+    e.vectors(
+        span, piece.size, width, [&](const SymInt &i, const Lanes &these) {
+          // The prover cannot see that a task's vectors keep within the piece.
+          SymInt first = these.width == 1 ? i : i.substitute(these.id, 0);
+          visit(these.mask ? i
+                           : e.assume(first, piece.size - these.width + 1) +
+                                 (i - first),
+                these);
+        });
+  });
 }
 
 void Partition::forEach(function_ref<void(const Index &, const Lanes &)> body,

@@ -11,6 +11,13 @@ namespace kerf::cpu {
 inline Choice grainChoice() { return {2048, 8192, 32768, 131072, 524288}; }
 inline constexpr int64_t defaultGrain = 32768;
 
+/// What to size vectors for. An extent that is typically short, as a batch is,
+/// may yet be long, and a vector costs a short one little.
+inline int64_t likelyLength(const SymInt &extent) {
+  constexpr int64_t oneVector = 16;
+  return std::max(extent.typical(), std::min(extent.range().max, oneVector));
+}
+
 /// The lanes for a reduction over, or at each point of, a `run`. Several
 /// registers hide its latency, unless they would be mostly empty.
 int64_t lanesToHideLatency(const SymInt &run, const Target &target);

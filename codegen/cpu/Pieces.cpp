@@ -15,9 +15,10 @@ std::optional<SymInt> signChangeOf(const SymInt &value,
                                    const SymInt &position) {
   std::optional<SymInt> slope = strideOf(value, position);
   SymInt first = value.substitute(position, 0);
-  if (!slope || (slope != 1 && slope != -1) || innermostIndex(first) > 0)
+  if (!slope || !slope->isConstant() || slope == 0 || innermostIndex(first) > 0)
     return std::nullopt;
-  return slope == 1 ? -first : first + 1;
+  return slope->constantTerm() > 0 ? ceilDiv(-first, *slope)
+                                   : floorDiv(first, -*slope) + 1;
 }
 
 /// A position within `size` from which `atom` follows another line.

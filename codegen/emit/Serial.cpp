@@ -58,30 +58,36 @@ public:
   }
 
   /// Each element that stands strikes out the later ones that it conflicts
-  /// with.
+  /// with. It does so a block at a time, as the limit may soon end the work.
   void emit(SuppressOp op) {
-    e.loop(length, [&](const SymInt &i) { put(element(source, i), i); });
+    constexpr int64_t blockSize = 256;
     Value limit = e.element(op.getLimit(), {}, {});
-    int64_t width = e.context.cpu ? e.context.cpu->lanes() : 1;
-    e.loop(length, e.wideInteger(0), [&](const SymInt &i, ValueRange kept) {
-      Value stands = e.create<arith::AndIOp>(
-          get(i),
-          e.create<arith::CmpIOp>(arith::CmpIPredicate::slt, kept[0], limit));
-      put(stands, i);
-      e.when(stands, [&] {
-        e.vectors(length - 1 - i, width,
-                  [&](const SymInt &step, const Lanes &these) {
-                    SymInt later = i + 1 + step;
-                    Value conflicts =
-                        e.element(op.getConflicts(), join(at(i), later), these);
-                    e.finish(emitSelect(e, conflicts, e.constantLike(stands, 0),
-                                        e.loadResult(at(later), these)),
-                             at(later), these);
-                  });
-      });
-      return Values{e.create<arith::AddIOp>(
-          kept[0], e.create<arith::ExtUIOp>(e.i64, stands))};
-    });
+    auto hasRoom = [&](Value kept) {
+      return e.create<arith::CmpIOp>(arith::CmpIPredicate::slt, kept, limit);
+    };
+    e.loop(ceilDiv(length, blockSize), e.wideInteger(0),
+           [&](const SymInt &block, ValueRange before) {
+             SymInt first = block * blockSize,
+                    end = min(first + blockSize, length);
+             e.loop(end - first, [&](const SymInt &i) {
+               put(element(source, first + i), first + i);
+             });
+             e.when(hasRoom(before[0]), [&] {
+               e.loop(first, [&](const SymInt &i) {
+                 e.when(get(i), [&] { strikeOut(op, i, first, end); });
+               });
+             });
+             return e.loop(
+                 end - first, before, [&](const SymInt &step, ValueRange kept) {
+                   SymInt i = e.assume(first + step, length);
+                   Value stands =
+                       e.create<arith::AndIOp>(get(i), hasRoom(kept[0]));
+                   put(stands, i);
+                   e.when(stands, [&] { strikeOut(op, i, i + 1, end); });
+                   return Values{e.create<arith::AddIOp>(
+                       kept[0], e.create<arith::ExtUIOp>(e.i64, stands))};
+                 });
+           });
   }
 
 private:
@@ -93,6 +99,19 @@ private:
   }
   Value get(const SymInt &i) { return e.loadResult(at(i), lanes); }
   void put(Value value, const SymInt &i) { e.finish(value, at(i), lanes); }
+  /// Those from `first` up to `end` that conflict with number `i`.
+  void strikeOut(SuppressOp op, const SymInt &i, const SymInt &first,
+                 const SymInt &end) {
+    int64_t width = e.context.cpu ? e.context.cpu->lanes() : 1;
+    e.vectors(end - first, width, [&](const SymInt &step, const Lanes &these) {
+      SymInt later = first + step;
+      Value conflicts = e.element(op.getConflicts(), join(at(i), later), these);
+      e.finish(emitSelect(e, conflicts, e.constantLike(conflicts, 0),
+                          e.loadResult(at(later), these)),
+               at(later), these);
+    });
+  }
+
   Value isLess(Value a, Value b) {
     using enum arith::CmpIPredicate;
     if (!type.isFloat())

@@ -63,6 +63,12 @@ int64_t bytesRead(BlockArgument inside) {
   return std::min(picked, all) * byteWidthOf(elementTypeOf(inside));
 }
 
+StringRef kindOf(Operation *anchor) {
+  if (!anchor)
+    return "elementwise";
+  return isa<WinogradOp>(anchor) ? "conv" : anchor->getName().stripDialect();
+}
+
 json::Object describeKernel(KernelOp kernel, WeightAnalysis &weights) {
   json::Object described = describeTensor(writtenTypeOf(kernel.getResult(0)));
   json::Array results;
@@ -78,6 +84,7 @@ json::Object describeKernel(KernelOp kernel, WeightAnalysis &weights) {
   }
   described["results"] = std::move(results);
   described["label"] = labelOf(kernel);
+  described["kind"] = kindOf(kernel.getAnchor());
   described["nodes"] =
       json::Array(llvm::map_range(nodeNames(kernel.getLoc()), toJsonText));
   described["schedule"] = kernel.getSchedule().value_or("").str();

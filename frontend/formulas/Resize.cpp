@@ -25,7 +25,16 @@ public:
     bool crops = options.alignment == Alignment::Crop,
          moves = crops || options.alignment == Alignment::HalfPixelShifted;
     Tensor isInside;
-    for (const ResizedAxis &s : axes) {
+    // Only the last axis is gathered an element at a time, so it goes where the
+    // others are shortest.
+    SmallVector<ResizedAxis> ordered(axes);
+    if (llvm::all_of(axes, [](const ResizedAxis &s) {
+          return s.to.typical() >= s.from.typical();
+        }))
+      llvm::sort(ordered, [](const ResizedAxis &a, const ResizedAxis &b) {
+        return a.axis > b.axis;
+      });
+    for (const ResizedAxis &s : ordered) {
       graph.require(Relation::Ordered, min(s.to, 1), s.from,
                     "an axis to resize");
       if (graph.failed() || (!moves && s.isExact && s.from == s.to))

@@ -44,12 +44,21 @@ using Group = std::set<Operation *, InBlockOrder>;
 
 /// Whether a CPU had best take the image of `anchor` channels-first, as it is.
 bool staysPlanar(Operation *anchor) {
-  auto view = canRunAlongLines(anchor)
-                  ? anchor->getOperand(0).getDefiningOp<ViewOp>()
-                  : nullptr;
-  return view && shapeOf(view).back() != 1 &&
-         strideOf(linearize(view.getMap(), shapeOf(view.getSource())),
-                  mapVariable(typeOf(view).getRank() - 2)) == 1;
+  if (!canRunAlongLines(anchor))
+    return false;
+  Value image = anchor->getOperand(0);
+  if (shapeOf(image).back() == 1)
+    return true;
+  // So many taps pay for two transposes, given whole vectors of channels.
+  constexpr int64_t manyTaps = 25, manyChannels = 32;
+  if (auto conv = dyn_cast<ConvOp>(anchor);
+      conv && shapeOf(conv).back() == shapeOf(image).back() &&
+      shapeOf(image).back().typical() >= manyChannels &&
+      llvm::product_of(conv.getWindow().taps) >= manyTaps)
+    return false;
+  auto view = image.getDefiningOp<ViewOp>();
+  return view && strideOf(linearize(view.getMap(), shapeOf(view.getSource())),
+                          mapVariable(typeOf(view).getRank() - 2)) == 1;
 }
 
 /// Whether the anchor's rows end up scattered over a large `result`, at
@@ -141,6 +150,16 @@ bool rereadsLhs(Operation *product) {
   ArrayRef<SymInt> shape = shapeOf(product->getResult(0));
   return shape.back().typical() > blockColumns &&
          numElements(shape.drop_back()).typical() > fewRows;
+}
+
+/// Whether some matmul takes `value`, perhaps reshaped, as its left-hand side.
+bool isLhsOfMatmul(Value value) {
+  return llvm::any_of(value.getUses(), [](OpOperand &use) {
+    Operation *user = use.getOwner();
+    return isa<ReshapeOp>(user)
+               ? isLhsOfMatmul(user->getResult(0))
+               : isa<MatmulOp>(user) && use.getOperandNumber() == 0;
+  });
 }
 
 bool readsMemory(Operation *op) { return !isa<GraphOp>(op); }
@@ -235,6 +254,8 @@ private:
       return anchor.getReading(use.getOperandNumber());
     auto view = dyn_cast<ViewOp>(user);
     bool repeats = view ? view.isBroadcast() : isa<GatherOp>(user) && isFirst;
+    // A tile reads a stored lhs with any stride, but gathers a computed one.
+    repeats |= forCpu && view && !keepsRuns(view) && isLhsOfMatmul(view);
     return std::max(ofResult, repeats ? Reading::Repeatedly : Reading::Once);
   }
 

@@ -108,6 +108,21 @@ def test_a_lone_window_leaves_channels_first(node, filters, tmp_path):
     assert generators_of(model)[-1] == "planar" and "transpose" not in generators_of(model)
 
 
+@pytest.mark.parametrize("kind", ["float", "float16", "uint8", "int8"])
+def test_a_planar_maximum_orders_every_value(kind, tmp_path):
+    text = f"""({kind}[1, 2, 4, 50] x) => ({kind}[] y) {{
+        y = MaxPool<kernel_shape = [1, 2], pads = [0, 1, 0, 0]>(x)
+    }}"""
+    model = kerf.compile(write_model(tmp_path, text))
+    assert generators_of(model) == ["planar"]
+    dtype = model.inputs[0].dtype
+    values = [-np.inf, -9, -1e-7, 0, 1e-7, 9, np.inf, np.nan, -np.nan]
+    values = np.array(values if dtype.kind == "f" else [0, 1, 127, 128, 255]).astype(dtype)
+    x = np.random.default_rng(0).choice(values, (1, 2, 4, 50))
+    expected = np.maximum(x, np.concatenate([x[..., :1], x[..., :-1]], -1))
+    np.testing.assert_array_equal(model(x), expected)
+
+
 @pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
 def test_a_large_pool_goes_an_axis_at_a_time(op, tmp_path):
     node = f"{op}<kernel_shape = [9, 7], pads = [4, 1, 2, 3], strides = [2, 1], ceil_mode = 1>(x)"

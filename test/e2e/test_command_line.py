@@ -1,6 +1,7 @@
 """The `kerf` command, on good input and bad."""
 
 import json
+import re
 import subprocess
 
 import numpy as np
@@ -78,6 +79,27 @@ def test_inspect_bench_and_profile(library):
     assert len(json.loads(kerf_command("profile", library, *options).stdout)["kernels"]) == len(
         described["kernels"]
     )
+
+
+@pytest.mark.parametrize("options", [[], ["--dim", "batch=7"]])
+def test_profile_ranks_kernels_and_totals_their_kinds(options, tmp_path):
+    library = tmp_path / "m.so"
+    kerf_command("compile", DIGITS, "-o", library)
+    command = ["profile", library, "--time", "10ms", *options]
+    profile = json.loads(kerf_command(*command, "--json").stdout)
+    kernels, kinds = profile["kernels"], {kind["kind"]: kind for kind in profile["kinds"]}
+    assert sum(kernel["share"] for kernel in kernels) == pytest.approx(1)
+    convs = [kernel["median_ms"] for kernel in kernels if kernel["label"].startswith("conv")]
+    assert kinds["conv"]["count"] == len(convs) > 0
+    assert kinds["conv"]["total_ms"] == pytest.approx(sum(convs))
+
+    table = kerf_command(*command).stdout
+    rows = re.findall(r"^ *(\d+) +[\d.]+ \S+ +([\d.]+)% (.*)", table, re.MULTILINE)
+    assert sorted(int(number) for number, _, _ in rows) == list(range(len(kernels)))
+    shares = [float(share) for _, share, _ in rows]
+    assert shares == sorted(shares, reverse=True)
+    assert all(node in rest for n, _, rest in rows for node in kernels[int(n)]["nodes"][:1])
+    assert f"conv ({len(convs)})" in table
 
 
 def test_verify_names_the_first_kernel_that_differs(tmp_path):

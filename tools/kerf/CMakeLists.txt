@@ -4,6 +4,7 @@ kerf_library(KerfCommands USES KerfDriver SOURCES
   CompileCommand.cpp
   DatabaseCommands.cpp
   InspectCommand.cpp
+  ProfileTable.cpp
   Reports.cpp
   Roofline.cpp
   RunCommand.cpp

@@ -2,6 +2,7 @@
 
 #include "codegen/library/Description.h"
 #include "tools/kerf/Commands.h"
+#include "tools/kerf/ProfileTable.h"
 #include "tools/kerf/Reports.h"
 #include "tools/kerf/Roofline.h"
 
@@ -127,9 +128,6 @@ Error profileCommand(const Invocation &invocation) {
                        "kind") == "cpu")
     roofline = Roofline::measure(description, work.library->threads());
 
-  constexpr const char *row = "{0:>4} {1:>10} {2:>8} {3:>7} {4:>8}  {5} {6}\n";
-  std::string table = formatText(row, "", "median", "GFLOP/s", "GB/s",
-                                 "roofline", "kernel", "");
   json::Array list;
   double total = 0;
   for (auto [number, kernel] : llvm::enumerate(kernels)) {
@@ -139,25 +137,18 @@ Error profileCommand(const Invocation &invocation) {
     entry["median_ms"] = seconds * 1e3;
     entry["min_ms"] = percentile(times[number], 0) * 1e3;
     // A kernel in a branch that was not taken has no time.
-    auto perSecond = [&](StringRef key, double amount, bool isShare = false) {
-      if (!isTypical || amount == 0 || seconds == 0)
-        return std::string();
-      entry[key] = amount / seconds;
-      return isShare ? formatText("{:.0f}%", 100 * amount / seconds)
-                     : formatText("{:.1f}", amount / seconds);
+    auto addRate = [&](StringRef key, double amount) {
+      if (isTypical && amount != 0 && seconds != 0)
+        entry[key] = amount / seconds;
     };
-    table += formatText(
-        row, number, durationText(seconds),
-        perSecond("gflop_per_s", kernel->getNumber("flops").value_or(0) * 1e-9),
-        perSecond("gb_per_s", kernel->getNumber("bytes").value_or(0) * 1e-9),
-        perSecond("roofline_share",
-                  roofline ? roofline->secondsFor(*kernel) : 0,
-                  /*isShare=*/true),
-        kernel->getString("label").value_or(""), typeText(*kernel));
+    addRate("gflop_per_s", kernel->getNumber("flops").value_or(0) * 1e-9);
+    addRate("gb_per_s", kernel->getNumber("bytes").value_or(0) * 1e-9);
+    addRate("roofline_share", roofline ? roofline->secondsFor(*kernel) : 0);
     list.push_back(std::move(entry));
   }
-  table += formatText(row, "", durationText(total), "", "", "", "in all", "");
   json::Object report{{"kernels", std::move(list)}, {"total_ms", total * 1e3}};
+  addShares(report);
+  std::string table = profileTable(report);
   if (roofline) {
     table += formatText("roofline: {0:.0f} GFLOP/s; weights at {1:.0f} GB/s, "
                         "other tensors at {2:.0f} GB/s\n",

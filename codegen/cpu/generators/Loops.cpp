@@ -39,7 +39,8 @@ public:
   SmallVector<Settings> suggest(const Problem &problem) const override {
     Choice choice = choices(problem).lanes;
     int64_t native = problem.target.lanes();
-    int64_t run = ParallelLoops(problem.kernel, native).shape.back().typical();
+    int64_t run =
+        likelyLength(ParallelLoops(problem.kernel, native).shape.back());
     int64_t lanes =
         problem.anchor() ? lanesToHideLatency(run, problem.target) : native;
     lanes = choice.atMost(std::min(lanes, run));

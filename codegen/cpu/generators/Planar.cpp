@@ -73,7 +73,8 @@ public:
         native(native), patch(patchOf(window, settings)),
         results(spatialPart(shapeOf(e.anchor->getResult(0)))),
         copyShape(copyShapeOf(e.anchor, settings)),
-        copy(e.allocate(type, numElements(copyShape))) {}
+        copy(e.allocate(comparesKeys() ? e.i32 : type,
+                        numElements(copyShape))) {}
 
   void emit() {
     Shape patches;
@@ -105,13 +106,18 @@ private:
   /// `line` is a channel of the group, and a position under the patch.
   void copyLine(const Index &line) {
     auto pool = dyn_cast<PoolOp>(e.anchor);
-    Value padding = e.constant(pool ? identityOf(pool.getCombiner(), type)
-                                    : scalarAttribute(type, 0));
+    Value padding = toKey(
+        e.constant(pool ? identityOf(pool.getCombiner(), elementTypeOf(source))
+                        : scalarAttribute(type, 0)));
     Pointer to = copy + linearize(join(line, 0), copyShape);
-    e.vectors(copyShape.back(), native,
-              [&](const SymInt &i, const Lanes &lanes) {
-                e.store(padding, to + i, lanes);
-              });
+    // Whole vectors, which the line's elements may then overwrite in part.
+    auto pad = [&](const SymInt &from, const SymInt &end) {
+      SymInt first = floorDiv(from, native);
+      e.loop(ceilDiv(end, native) - first, [&](const SymInt &i) {
+        Lanes lanes = e.makeLanes(native, native);
+        e.store(padding, to + ((first + i) * native + lanes.id), lanes);
+      });
+    };
 
     ArrayRef<SymInt> extents = spatialPart(shapeOf(source));
     Index position = window.inputIndex(corner, Index(window.rank()));
@@ -119,19 +125,51 @@ private:
     for (auto [coordinate, offset] :
          llvm::zip(position, ArrayRef(line).drop_front()))
       coordinate += offset;
-    e.when(e.holds(boundsOf(position, extents.drop_back())), [&] {
+    auto copyInside = [&] {
       for (auto [coordinate, extent] : llvm::zip(position, extents))
         coordinate = e.assume(coordinate, extent);
-      SymInt first = max(start, 0),
-             count =
-                 max(min(start + copyShape.back(), extents.back()) - first, 0);
+      SymInt length = copyShape.back(), before = min(max(-start, 0), length),
+             end = max(min(extents.back() - start, length), before);
+      pad(0, before);
+      pad(end, length);
       SymInt channel = group * channels.inputs + line[0];
-      e.vectors(count, native, [&](const SymInt &i, const Lanes &lanes) {
-        e.store(
-            e.element(source, join(image, position, first + i, channel), lanes),
-            to + (first - start + i), lanes);
+      e.vectors(end - before, native, [&](const SymInt &i, const Lanes &lanes) {
+        Index from = join(image, position, start + before + i, channel);
+        e.store(toKey(e.element(source, from, lanes)), to + (before + i),
+                lanes);
       });
-    });
+      return Emitter::Values();
+    };
+    if (Value isInside = e.holds(boundsOf(position, extents.drop_back())))
+      e.branch(isInside, {}, copyInside,
+               [&] { return pad(0, copyShape.back()), Emitter::Values(); });
+    else
+      copyInside();
+  }
+
+  /// The largest of some floats, or NaN, takes three instructions a tap. As
+  /// integers that are ordered alike, with NaN last, they take one.
+  bool comparesKeys() const {
+    auto pool = dyn_cast<PoolOp>(e.anchor);
+    return pool && pool.getCombiner() == Combiner::Max && type.isF32();
+  }
+  /// Reverses the order of the negative ones, and so undoes itself.
+  Value mirrored(Value bits) {
+    Value sign = e.create<arith::ShRSIOp>(bits, e.constantLike(bits, 31));
+    return e.create<arith::XOrIOp>(
+        bits, e.create<arith::AndIOp>(sign, e.constantLike(bits, INT32_MAX)));
+  }
+  Value toKey(Value x) {
+    if (!comparesKeys())
+      return x;
+    Value bits = e.create<arith::BitcastOp>(widen(e.i32, widthOf(x)), x);
+    return emitSelect(e, Real(e, x).isNaN(), e.constantLike(bits, INT32_MAX),
+                      mirrored(bits));
+  }
+  Value fromKey(Value key) {
+    return comparesKeys() ? e.create<arith::BitcastOp>(
+                                widen(type, widthOf(key)), mirrored(key))
+                          : key;
   }
 
   void computeLine(const Index &line, const SymInt &output) {
@@ -146,7 +184,7 @@ private:
                     lanes.width == 1 ? column : column.substitute(lanes.id, 0);
                 Value value = combineTaps(
                     join(line, first - corner.back() + all.id), output, all);
-                e.finish(value,
+                e.finish(fromKey(value),
                          join(image, whole, column,
                               group * channels.outputs + output),
                          lanes);
@@ -157,17 +195,22 @@ private:
   Value combineTaps(const Index &pixel, const SymInt &output,
                     const Lanes &lanes) {
     auto pool = dyn_cast<PoolOp>(e.anchor);
-    auto add = [&](const SymInt &input, const Index &tap, Value total) {
+    Combiner combiner = pool ? pool.getCombiner() : Combiner::Sum;
+    // Also of the source's signedness.
+    Type element = comparesKeys() ? e.i32 : elementTypeOf(source);
+    // `total` may be null.
+    auto add = [&](const SymInt &input, const Index &tap,
+                   Value total) -> Value {
       Index at{input};
       for (int64_t axis = 0; axis < window.rank(); ++axis)
         at.push_back(pixel[axis] * window.strides[axis] +
                      tap[axis] * window.dilations[axis]);
       Value x = e.load(copy + linearize(at, copyShape), lanes);
       if (pool)
-        return emitCombine(e, pool.getCombiner(), type, total, x);
-      Index ofFilter = join(tap, input, group, output);
-      return emitMultiplyAdd(
-          e, x, e.element(e.anchor->getOperand(1), ofFilter, {}), total);
+        return total ? emitCombine(e, combiner, element, total, x) : x;
+      Value weight = e.element(e.anchor->getOperand(1),
+                               join(tap, input, group, output), {});
+      return total ? emitMultiplyAdd(e, x, weight, total) : Real(e, x) * weight;
     };
     // A short line of taps is written out, unless the sum must be cut into
     // runs.
@@ -177,16 +220,20 @@ private:
                    provablyLessEqual(numElements(terms), maxSerialTerms);
     int64_t unrolled = unrolls ? window.taps.back() : 1;
     terms.back() = unrolls ? 1 : terms.back();
+    // Each line starts afresh, so that it need not wait for the one before.
     auto addLine = [&](const Index &term, Value total) {
       Index tap(ArrayRef(term).drop_front());
+      if (unrolled == 1)
+        return add(term[0], tap, total);
+      Value ofLine;
       for (int64_t i = 0; i < unrolled; ++i, tap.back() += 1)
-        total = add(term[0], tap, total);
-      return total;
+        ofLine = add(term[0], tap, ofLine);
+      return emitCombine(e, combiner, element, total, ofLine);
     };
-    if (!pool || pool.getCombiner() == Combiner::Sum)
+    if (combiner == Combiner::Sum)
       return emitSum(e, type, terms, lanes.width, addLine);
     Value identity =
-        e.spread(e.constant(identityOf(pool.getCombiner(), type)), lanes.width);
+        e.spread(e.constant(identityOf(combiner, element)), lanes.width);
     return e.loops(terms, identity, [&](const Index &term, ValueRange total) {
       return Emitter::Values{addLine(term, total[0])};
     })[0];
@@ -231,8 +278,19 @@ public:
     Channels channels(problem.anchor());
     bool changesChannels =
         channels.groups != 1 && channels.inputs != channels.outputs;
-    return shapeOf(source).back().typical() < fewChannels || changesChannels ||
-           !loadsAreDense(source, index, index.back());
+    if (changesChannels || !loadsAreDense(source, index, index.back()))
+      return true;
+    return shapeOf(source).back().typical() < fewChannels &&
+           (shapeOf(problem.anchor()->getResult(0)).back().typical() <
+                fewChannels ||
+            storesLines(problem.kernel));
+  }
+
+  static bool storesLines(KernelOp kernel) {
+    Index index = coordinatesOf(shapeOf(domainOf(kernel)));
+    SymInt offset = linearize(destinationOf(kernel, 0, index),
+                              shapeOf(kernel.getResult(0)));
+    return strideOf(offset, index.end()[-2]) == 1;
   }
 
   Space choices(const Problem &problem) const override {

@@ -16,11 +16,11 @@ std::optional<int64_t> axisOfLoads(KernelOp kernel) {
   ArrayRef<SymInt> shape = shapeOf(domainOf(kernel));
   Index index = coordinatesOf(shape);
   if (kernel.getAnchor() || kernel.getNumResults() > 1 || shape.empty() ||
-      shape.back().typical() < minExtent ||
+      likelyLength(shape.back()) < minExtent ||
       loadsAreDense(domainOf(kernel), index, index.back()))
     return std::nullopt;
   for (int64_t axis = std::ssize(shape) - 1; axis-- > 0;)
-    if (shape[axis].typical() >= minExtent &&
+    if (likelyLength(shape[axis]) >= minExtent &&
         loadsAreDense(domainOf(kernel), index, index[axis]))
       return axis;
   return std::nullopt;
