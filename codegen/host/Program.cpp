@@ -33,6 +33,12 @@ generateProgram(const Program &program, size_t number,
   emitExecute(functions, model, kernels, weights);
   KERF_TRY(std::unique_ptr<llvm::Module> module,
            translateToLLVM(*host, target, context));
+  // Sharing addresses among thousands of calls would keep as many values alive,
+  // which takes the register allocator quadratic time.
+  constexpr size_t manyKernels = 500;
+  if (kernels.distinct.numbers.size() > manyKernels)
+    for (auto kind : {llvm::Attribute::NoInline, llvm::Attribute::OptimizeNone})
+      module->getFunction("execute")->addFnAttr(kind);
   addProgramTable(*module, number, target, kernels);
   KERF_CHECK(optimizeFor(*module, target));
   return module;

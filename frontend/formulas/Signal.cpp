@@ -165,7 +165,14 @@ Tensor transformRows(Tensor x, const SymInt &length, const Shape &outputs,
   y = radices.empty()
           ? transformByChirp(y, length, isInverse)
           : transformInStages(padPoints(y, length), radices, isInverse);
-  return moveAxis(slice(slice(y, 2, 0, outputs[0]), 1, 0, outputs[1]), 1, 2);
+  y = slice(slice(y, 2, 0, outputs[0]), 1, 0, outputs[1]);
+  // The first and the middle of a real signal's spectrum are exactly real.
+  if (x.extent(2) == 1) {
+    Tensor k = coordinates(graph, outputs[0], 0);
+    Tensor isReal = equal(k, 0) | equal(2 * k, graph.sizes(length, {}));
+    y = where(isReal & (coordinates(graph, {outputs[1], 1}, 0) > 0), 0, y);
+  }
+  return moveAxis(y, 1, 2);
 }
 
 } // namespace

@@ -147,7 +147,17 @@ std::vector<Operation *> neededFor(ValueRange values,
   for (size_t next = 0; next < needed.size(); ++next)
     need(tensorOperands(needed[next]));
   std::vector<Operation *> order = needed.takeVector();
-  llvm::sort(order, [](auto *a, auto *b) { return a->isBeforeInBlock(b); });
+  // Asking a block that is being built for its order renumbers all of it. Most
+  // folds need just a chain, which was found from its end.
+  auto needsNext = [](auto pair) {
+    auto [user, producer] = pair;
+    return llvm::is_contained(user->getOperands(), producer->getResult(0));
+  };
+  if (llvm::all_of(llvm::zip(order, llvm::drop_begin(order, !order.empty())),
+                   needsNext))
+    std::ranges::reverse(order);
+  else
+    llvm::sort(order, [](auto *a, auto *b) { return a->isBeforeInBlock(b); });
   return order;
 }
 

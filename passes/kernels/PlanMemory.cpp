@@ -35,8 +35,26 @@ SymInt upperBound(const SymInt &a, const SymInt &b) {
   return bound;
 }
 
+/// For numbers, which need no prover. An unrolled loop has thousands alive.
+int64_t firstGap(int64_t size, MutableArrayRef<const Buffer *> others) {
+  std::ranges::sort(others, {}, [](const Buffer *other) {
+    return other->offset.constantTerm();
+  });
+  int64_t offset = 0;
+  for (const Buffer *other : others) {
+    if (offset + size <= other->offset.constantTerm())
+      break;
+    offset = std::max(offset, other->end.constantTerm());
+  }
+  return offset;
+}
+
 SymInt lowestClearOffset(const SymInt &size,
                          MutableArrayRef<const Buffer *> others) {
+  if (size.isConstant() && llvm::all_of(others, [](const Buffer *other) {
+        return other->offset.isConstant() && other->end.isConstant();
+      }))
+    return firstGap(size.constantTerm(), others);
   std::ranges::stable_sort(
       others, {}, [](const Buffer *other) { return other->end.typical(); });
   // Each end is tried in turn. What is in the way is most often next in line.

@@ -75,12 +75,12 @@ def test_each_import_is_the_code_that_glibc_gives_new_programs(arch, system, lib
 
 @pytest.mark.parametrize("arch", ["native", "aarch64"])
 def test_a_library_asks_for_versions(arch, tmp_path):
-    text = "(float[N] x, double[N] z) => (float[N] y, double[N] w) { y = Pow(x, x) w = Log(z) }"
+    text = "(float[N] x, double[N] z) => (float[N] y, double[N] w) { y = Sin(x) w = Pow(z, z) }"
     kerf_command("compile", write_model(tmp_path, text), "-o", tmp_path / "m.so", "--arch", arch)
     imports = symbols("--undefined-only", tmp_path / "m.so")
     versions = {name: version for name, version, _ in imports}
     assert all(versions.values())
-    assert (versions["powf"], versions["log"]) == ("GLIBC_2.27", "GLIBC_2.29")
+    assert versions["pow"] == "GLIBC_2.29" and versions["sinf"] in ("GLIBC_2.2.5", "GLIBC_2.17")
 
 
 @pytest.mark.parametrize("linker", ["bfd", "lld"])
