@@ -119,7 +119,7 @@ Tensor transformByChirp(Tensor x, const SymInt &length, bool isInverse) {
   // [2, count]: exp(sign * pi * i * n^2 / length), less so many quarter turns.
   auto chirp = [&](const SymInt &count, int sign, int quarters, auto pointOf) {
     Tensor steps = graph.iota({2, count}, [&](const Index &i) {
-      SymInt n = pointOf(i[1]);
+      const SymInt &n = pointOf(i[1]);
       return 2 * mod(n * n, 2 * length) * (isInverse ? sign : -sign) +
              (quarters - i[0]) * length;
     });
