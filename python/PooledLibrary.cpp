@@ -6,15 +6,14 @@
 
 namespace kerf {
 
-/// This makes fewer calls than `kerf_parallel_for` asks of a host: any one call
+/// This makes fewer calls than `kerf_parallel_for` asks of a host: call 0
 /// of a library's `work` finishes the kernel, so no helper is waited for.
 static void runOnPool(void *user, void (*work)(void *, int32_t), void *argument,
                       int32_t count) {
   auto *pool = static_cast<Pool *>(user);
   if (!kerfPoolAcquire(pool))
     return work(argument, 0);
-  kerfPoolLimit(pool, count);
-  kerfPoolRun(pool, work, argument);
+  kerfPoolRun(pool, work, argument, count);
   kerfPoolRelease(pool);
 }
 

@@ -42,7 +42,7 @@ static void parallelFor(void *user, void (*work)(void *, int32_t),
   atomic_bool isTaken[count];
   memset(isTaken, 0, sizeof isTaken);
   Job job = {work, argument, isTaken};
-  kerfPoolRun(pool, takeShare, &job);
+  kerfPoolRun(pool, takeShare, &job, count);
   for (int32_t share = 1; share < count; ++share) // Of helpers that never came.
     takeShare(&job, share);
 }
@@ -68,7 +68,7 @@ static void awaitOthers(void *argument, int32_t thread) {
 /// Within a model, a kernel finds the helpers awake.
 static void wakeHelpers(void) {
   RollCall call = {0, kerfNow() + 2e-3};
-  kerfPoolRun(pool, awaitOthers, &call);
+  kerfPoolRun(pool, awaitOthers, &call, threadCount);
 }
 
 //===- Timing -------------------------------------------------------------===//

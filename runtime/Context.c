@@ -34,6 +34,7 @@ struct kerf_context {
   char *scratch;
   size_t scratchBytes; // Of each thread.
   int32_t threads;
+  int32_t shareCount; // Of the kernel in progress.
   Kernel *kernel;
   void *const *buffers;
   FloatMode floatMode; // The caller's, for the host's threads.
@@ -165,14 +166,17 @@ void kerfReserveScratch(kerf_context *context, int64_t bytes) {
   clearFaults(context);
 }
 
-/// Does this thread's share of the tasks, and then what is left of the others'.
-/// So any one call finishes the kernel. The Python package's pool counts on
-/// that in the libraries of every release.
+/// Does this thread's share of the tasks, and then what is left of the next
+/// few. Only call 0 looks at all shares, so it finishes the kernel even if no
+/// other comes. The Python package's pool counts on that in the libraries of
+/// every release.
 static void work(void *argument, int32_t thread) {
+  enum { NearShares = 4 };
   kerf_context *context = argument;
   void *scratch = scratchOf(context, thread);
-  for (int32_t i = 0; i < context->threads; ++i) {
-    Share *share = &context->shares[(thread + i) % context->threads];
+  int32_t count = context->shareCount;
+  for (int32_t i = 0; i < count && (thread == 0 || i < NearShares); ++i) {
+    Share *share = &context->shares[(thread + i) % count];
     while (atomic_load_explicit(&share->next, memory_order_relaxed) <
            share->end) {
       int64_t task =
@@ -193,11 +197,13 @@ static void workOnHostThread(void *argument, int32_t thread) {
 
 static void runTasks(kerf_context *context, Kernel *kernel,
                      void *const *buffers, int64_t taskCount) {
-  int32_t threads = context->threads;
-  if (threads == 1 || taskCount <= 1) {
+  int32_t threads =
+      taskCount < context->threads ? (int32_t)taskCount : context->threads;
+  if (threads <= 1) {
     for (int64_t task = 0; task < taskCount; ++task)
       kernel(buffers, context->dimensions, scratchOf(context, 0), task);
   } else {
+    context->shareCount = threads;
     context->kernel = kernel;
     context->buffers = buffers;
     for (int32_t i = 0; i < threads; ++i) {
@@ -207,7 +213,7 @@ static void runTasks(kerf_context *context, Kernel *kernel,
     }
     const kerf_model *model = context->header.model;
     if (poolOf(model)) {
-      kerfPoolRun(poolOf(model), work, context);
+      kerfPoolRun(poolOf(model), work, context, threads);
     } else {
       context->floatMode = kerfFloatMode();
       model->options.parallel_for(model->options.user, workOnHostThread,

@@ -11,7 +11,7 @@ extern "C" {
 
 /// Whether both the CPU and the system support `feature`, by LLVM's name.
 bool kerfCpuHas(const char *feature);
-/// The number of CPUs that this process may run on, and has the quota for.
+/// The number of cores that this process may run on, and has the quota for.
 int32_t kerfCpuCount(void);
 
 #ifdef __cplusplus

@@ -1,5 +1,6 @@
-// More threads than a control group's quota allows would be throttled in turn,
-// and each would then hold up the rest.
+// Two threads on one core share its arithmetic units and its caches, which one
+// kernel fills by itself. More threads than a control group's quota allows
+// would be throttled in turn, and each would then hold up the rest.
 
 #include "runtime/Affinity.h"
 #include "runtime/Cpu.h"
@@ -24,6 +25,13 @@ static void readText(const char *folder, const char *name, char *text,
     close(file);
 }
 
+static uint64_t numberAt(const char *text) {
+  uint64_t number = 0;
+  while (*text >= '0' && *text <= '9')
+    number = 10 * number + (*text++ - '0');
+  return number;
+}
+
 /// The number that is a file's word at `position`. "max" and "-1" give 0.
 static uint64_t readNumber(const char *folder, const char *name, int position) {
   char text[64];
@@ -31,10 +39,7 @@ static uint64_t readNumber(const char *folder, const char *name, int position) {
   const char *next = text;
   while (position > 0 && *next)
     position -= *next++ == ' ';
-  uint64_t number = 0;
-  while (*next >= '0' && *next <= '9')
-    number = 10 * number + (*next++ - '0');
-  return number;
+  return numberAt(next);
 }
 
 /// Lowers `count` to the group's quota, which has a form in each of the two
@@ -49,9 +54,23 @@ static uint64_t withinQuota(uint64_t count, const char *group) {
   return quota < count * period ? (quota + period - 1) / period : count;
 }
 
+/// The cores that the process's CPUs are on. Each goes by its first CPU.
+static uint64_t coreCount(void) {
+  CpuSet allowed = kerfProcessCpus(), cores = {0};
+  for (unsigned cpu = 0; cpu < 8 * sizeof allowed; ++cpu) {
+    if (!CPU_ISSET_S(cpu, sizeof allowed, allowed.parts))
+      continue;
+    char folder[PathBytes], siblings[64];
+    snprintf(folder, sizeof folder, "/sys/devices/system/cpu/cpu%u/topology",
+             cpu);
+    readText(folder, "thread_siblings_list", siblings, sizeof siblings);
+    CPU_SET_S(*siblings ? numberAt(siblings) : cpu, sizeof cores, cores.parts);
+  }
+  return CPU_COUNT_S(sizeof cores, cores.parts);
+}
+
 int32_t kerfCpuCount(void) {
-  CpuSet allowed = kerfProcessCpus();
-  uint64_t count = CPU_COUNT_S(sizeof allowed, allowed.parts);
+  uint64_t count = coreCount();
   if (count == 0)
     return 1;
 

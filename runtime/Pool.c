@@ -25,21 +25,24 @@ enum { SpinsPerPause = 256 };
 /// The bit of `Pool.attendance` that lets helpers in. The rest counts them.
 static const uint32_t isOpen = 1U << 31;
 
+/// Each helper watches a cache line of its own, so a job disturbs only those
+/// that it invites.
 typedef struct Helper {
+  alignas(64) atomic_uint invitations;
+  atomic_bool isAsleep;
   Pool *pool;
   pthread_t thread;
   int32_t number;
 } Helper;
 
 struct Pool {
-  alignas(64) atomic_uint epoch; // Counts jobs. Helpers sleep on it.
-  atomic_uint attendance;
+  alignas(64) atomic_uint attendance;
   void (*work)(void *, int32_t);
   void *argument;
+  int32_t count;       // Of the job's threads, with the caller.
   FloatMode floatMode; // The caller's.
-  atomic_uint limit; // Helpers of this number or more sit out, and sleep on it.
 
-  alignas(64) atomic_uint sleepers;
+  alignas(64) atomic_uint alarms; // Counts wake-ups. Helpers sleep on it.
   atomic_bool isClosing;
   atomic_flag isTaken;
   pid_t process;
@@ -66,36 +69,52 @@ static int64_t now(void) {
   return time.tv_sec * 1000000000 + time.tv_nsec;
 }
 
-/// Returns at once unless `word` is still `seen`.
-static void sleepOn(atomic_uint *word, unsigned seen) {
-  syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, seen, NULL, NULL, 0);
+/// One system call wakes any set of these. Helpers that share a bit wake
+/// together, and those with no invitation go back to sleep.
+static uint32_t alarmBitOf(int32_t helper) { return 1U << helper % 32; }
+
+/// To the helpers whose numbers are below `count`.
+static void invite(Pool *pool, int32_t count) {
+  for (int32_t i = 0; i < count - 1; ++i) {
+    atomic_uint *word = &pool->helpers[i].invitations;
+    atomic_store_explicit(word,
+                          atomic_load_explicit(word, memory_order_relaxed) + 1,
+                          memory_order_release);
+  }
+  // Either a helper sees its invitation, or this sees that it sleeps.
+  atomic_thread_fence(memory_order_seq_cst);
+  uint32_t sleepers = 0;
+  for (int32_t i = 0; i < count - 1; ++i)
+    if (atomic_load(&pool->helpers[i].isAsleep))
+      sleepers |= alarmBitOf(i + 1);
+  if (sleepers == 0)
+    return;
+  atomic_fetch_add(&pool->alarms, 1);
+  syscall(SYS_futex, &pool->alarms, FUTEX_WAKE_BITSET_PRIVATE, INT_MAX, NULL,
+          NULL, sleepers);
 }
 
-static void wakeAllOn(atomic_uint *word) {
-  syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+static void sleepUnlessInvited(Helper *helper, unsigned seen) {
+  unsigned alarms = atomic_load(&helper->pool->alarms);
+  atomic_store(&helper->isAsleep, true);
+  if (atomic_load(&helper->invitations) == seen)
+    syscall(SYS_futex, &helper->pool->alarms, FUTEX_WAIT_BITSET_PRIVATE, alarms,
+            NULL, NULL, alarmBitOf(helper->number));
+  atomic_store(&helper->isAsleep, false);
 }
 
-static void announce(Pool *pool) {
-  atomic_fetch_add(&pool->epoch, 1);
-  if (atomic_load(&pool->sleepers) > 0)
-    wakeAllOn(&pool->epoch);
-}
-
-static unsigned awaitEpochAfter(Pool *pool, unsigned seen) {
+static unsigned awaitInvitationAfter(Helper *helper, unsigned seen) {
   int64_t deadline = 0;
   for (unsigned spins = 0;;) {
-    unsigned epoch = atomic_load(&pool->epoch);
-    if (epoch != seen)
-      return epoch;
+    unsigned invitations = atomic_load(&helper->invitations);
+    if (invitations != seen)
+      return invitations;
     if (!spin(&spins))
       continue;
-    if (deadline == 0) {
+    if (deadline == 0)
       deadline = now() + spinNanoseconds;
-    } else if (now() > deadline) {
-      atomic_fetch_add(&pool->sleepers, 1);
-      sleepOn(&pool->epoch, seen);
-      atomic_fetch_sub(&pool->sleepers, 1);
-    }
+    else if (now() > deadline)
+      sleepUnlessInvited(helper, seen);
   }
 }
 
@@ -109,19 +128,16 @@ static bool joinJob(Pool *pool) {
 }
 
 static void *help(void *argument) {
-  const Helper *helper = argument;
+  Helper *helper = argument;
   Pool *pool = helper->pool;
-  const unsigned number = helper->number;
-  for (unsigned epoch = 0;;) {
-    for (unsigned limit; (limit = atomic_load(&pool->limit)) <= number;)
-      sleepOn(&pool->limit, limit);
-    epoch = awaitEpochAfter(pool, epoch);
+  for (unsigned seen = 0;;) {
+    seen = awaitInvitationAfter(helper, seen);
     if (atomic_load(&pool->isClosing))
       return NULL;
     if (!joinJob(pool))
       continue;
-    // The limit may have fallen while this helper waited for a job.
-    if (number < atomic_load(&pool->limit)) {
+    // A helper that comes late may find a smaller job than it was invited to.
+    if (helper->number < pool->count) {
       kerfSetFloatMode(pool->floatMode);
       pool->work(pool->argument, helper->number);
     }
@@ -152,7 +168,8 @@ void kerfPoolGrow(Pool *pool, int32_t threads) {
   pthread_sigmask(SIG_SETMASK, &blocked, &previous);
   while (pool->helperCount < threads - 1) {
     Helper *helper = &pool->helpers[pool->helperCount];
-    *helper = (Helper){.pool = pool, .number = pool->helperCount + 1};
+    helper->pool = pool;
+    helper->number = pool->helperCount + 1;
     if (pthread_create(&helper->thread, NULL, help, helper) != 0)
       break;
     pthread_setaffinity_np(helper->thread, sizeof cpus, cpus.parts);
@@ -167,7 +184,6 @@ Pool *kerfPoolOpen(int32_t threads) {
     return NULL;
   memset(pool, 0, sizeof(Pool));
   pool->process = getpid();
-  pool->limit = KERF_MAX_THREADS;
   kerfPoolGrow(pool, threads);
   return pool;
 }
@@ -177,20 +193,11 @@ bool kerfPoolIsInherited(const Pool *pool) { return pool->process != getpid(); }
 void kerfPoolClose(Pool *pool) {
   if (pool && !kerfPoolIsInherited(pool)) {
     atomic_store(&pool->isClosing, true);
-    kerfPoolLimit(pool, KERF_MAX_THREADS);
-    announce(pool);
+    invite(pool, pool->helperCount + 1);
     for (int32_t i = 0; i < pool->helperCount; ++i)
       pthread_join(pool->helpers[i].thread, NULL);
   }
   free(pool);
-}
-
-void kerfPoolLimit(Pool *pool, int32_t threads) {
-  unsigned previous = atomic_load(&pool->limit);
-  if (previous != (unsigned)threads)
-    atomic_store(&pool->limit, threads);
-  if (previous < (unsigned)threads)
-    wakeAllOn(&pool->limit);
 }
 
 bool kerfPoolAcquire(Pool *pool) {
@@ -199,12 +206,14 @@ bool kerfPoolAcquire(Pool *pool) {
 
 void kerfPoolRelease(Pool *pool) { atomic_flag_clear(&pool->isTaken); }
 
-void kerfPoolRun(Pool *pool, void (*work)(void *, int32_t), void *argument) {
+void kerfPoolRun(Pool *pool, void (*work)(void *, int32_t), void *argument,
+                 int32_t count) {
+  pool->count = count;
   pool->work = work;
   pool->argument = argument;
   pool->floatMode = kerfFloatMode();
   atomic_store_explicit(&pool->attendance, isOpen, memory_order_release);
-  announce(pool);
+  invite(pool, count);
   work(argument, 0);
   atomic_fetch_and(&pool->attendance, ~isOpen);
   for (unsigned spins = 0; atomic_load(&pool->attendance) != 0;)

@@ -24,15 +24,14 @@ void kerfPoolClose(Pool *pool);
 /// Takes the pool, unless another caller has it.
 bool kerfPoolAcquire(Pool *pool);
 void kerfPoolRelease(Pool *pool);
-/// For the caller that has the pool: later jobs go only to the helpers whose
-/// numbers are below `threads`. The rest sleep through them.
-void kerfPoolLimit(Pool *pool, int32_t threads);
 
-/// Calls `work(argument, 0)`, and `work(argument, i)` on each helper `i` that
-/// turns up before that returns. So any one call must be able to finish the
-/// job. In return, a helper that is asleep, descheduled or lost to `fork`
-/// delays nothing. Helpers work in the caller's floating-point mode.
-void kerfPoolRun(Pool *pool, void (*work)(void *, int32_t), void *argument);
+/// Calls `work(argument, 0)`, and `work(argument, i)` on each helper `i` below
+/// `count` that turns up before that returns. So call 0 must be able to finish
+/// the job. In return, a helper that is asleep, descheduled or lost to `fork`
+/// delays nothing. Helpers work in the caller's floating-point mode, and those
+/// from `count` on know nothing of the job.
+void kerfPoolRun(Pool *pool, void (*work)(void *, int32_t), void *argument,
+                 int32_t count);
 
 #ifdef __cplusplus
 }

@@ -80,15 +80,16 @@ typedef struct kerf_tensor_info {
 } kerf_tensor_info;
 
 /* Must call `work(argument, i)` once for each i below `count`, on any threads,
- * and return when all calls have. `work` computes in the floating-point mode of
- * the run's caller, and leaves its thread's as it was. */
+ * and return when all calls have. `count` is at most the model's threads.
+ * `work` computes in the floating-point mode of the run's caller, and leaves
+ * its thread's as it was. */
 typedef void kerf_parallel_for(void *user, void (*work)(void *, int32_t),
                                void *argument, int32_t count);
 
 /* All zeros are the defaults. */
 typedef struct kerf_options {
-  /* Including the caller's. 0 means one for each CPU that any thread of the
-   * process may use. */
+  /* Including the caller's. 0 means one for each physical core that any thread
+   * of the process may use. */
   int32_t threads;
   /* If given, the model starts no threads and runs its shares through this. */
   kerf_parallel_for *parallel_for;

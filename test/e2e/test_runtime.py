@@ -80,6 +80,17 @@ def default_threads(folder, *wrapper):
     return json.loads(subprocess.check_output(command))["threads"]
 
 
+def default_threads_with(files, mounts, folder, tmp_path):
+    """In a mount namespace of its own, where files of the test's stand in for the system's."""
+    isolate = ["unshare", "--map-root-user", "--mount"]
+    if len(os.sched_getaffinity(0)) < 2 or subprocess.run([*isolate, "true"]).returncode != 0:
+        pytest.skip("this machine has one CPU, or does not allow a mount namespace")
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    return default_threads(folder, *isolate, "sh", "-c", f'{mounts} && exec "$@"', tmp_path)
+
+
 def test_the_pool_keeps_to_its_affinity(folder):
     assert default_threads(folder, "taskset", "-c", str(min(os.sched_getaffinity(0)))) == 1
 
@@ -100,17 +111,23 @@ def test_the_pool_keeps_to_its_affinity(folder):
     ],
 )
 def test_the_pool_keeps_to_its_quota(membership, files, most, folder, tmp_path):
-    """In a mount namespace of its own, where files of the test's stand in for the system's."""
-    isolate = ["unshare", "--map-root-user", "--mount"]
-    if len(os.sched_getaffinity(0)) < 2 or subprocess.run([*isolate, "true"]).returncode != 0:
-        pytest.skip("this machine has one CPU, or does not allow a mount namespace")
-    for name, text in {"membership": membership, **files}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    script = 'mount --bind "$0" /sys/fs/cgroup && '
-    script += 'mount --bind "$0/membership" /proc/$$/cgroup && exec "$@"'
-    found = default_threads(folder, *isolate, "sh", "-c", script, tmp_path)
+    mounts = 'mount --bind "$0" /sys/fs/cgroup && mount --bind "$0/membership" /proc/$$/cgroup'
+    mounts += ' && mount --bind "$0" /sys/devices/system/cpu'  # With no topology, each is a core.
+    found = default_threads_with({"membership": membership, **files}, mounts, folder, tmp_path)
     assert found == min(most, len(os.sched_getaffinity(0)))
+
+
+@pytest.mark.parametrize("siblings", [1, 2])
+def test_the_pool_has_a_thread_for_each_core(siblings, folder, tmp_path):
+    cpus = sorted(os.sched_getaffinity(0))
+    cores = [cpus[i : i + siblings] for i in range(0, len(cpus), siblings)]
+    files = {
+        f"cpu{cpu}/topology/thread_siblings_list": ",".join(map(str, core))
+        for core in cores
+        for cpu in core
+    }
+    mounts = 'mount --bind "$0" /sys/fs/cgroup && mount --bind "$0" /sys/devices/system/cpu'
+    assert default_threads_with(files, mounts, folder, tmp_path) == len(cores)
 
 
 def test_sizes_that_overflow_are_refused(tmp_path):
