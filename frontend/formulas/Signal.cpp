@@ -96,13 +96,13 @@ Shape radicesOf(int64_t length) {
 }
 
 /// Three factors whose product is at least `least`, and not much more.
-Shape radicesCovering(GraphBuilder &graph, const SymInt &least) {
+Shape radicesCovering(const SymInt &least) {
   // The first two double whenever the third would be four times as large.
   SymInt radix = 8;
   for (int64_t step = 8; step <= 128; step *= 2)
-    radix += step * oneIfPositive(least - 4 * step * step * step);
-  radix = nameSize(graph, radix);
-  return {radix, radix, nameSize(graph, ceilDiv(least, radix * radix))};
+    radix =
+        max(radix, 2 * step * oneIfPositive(least - 4 * step * step * step));
+  return {radix, radix, ceilDiv(least, radix * radix)};
 }
 
 Tensor padPoints(Tensor x, const SymInt &length) {
@@ -114,7 +114,7 @@ Tensor padPoints(Tensor x, const SymInt &length) {
 /// multiplications, all with one chirp.
 Tensor transformByChirp(Tensor x, const SymInt &length, bool isInverse) {
   GraphBuilder &graph = x.graph();
-  Shape radices = radicesCovering(graph, 2 * length - 1);
+  Shape radices = radicesCovering(2 * length - 1);
   SymInt padded = numElements(radices);
   // [2, count]: exp(sign * pi * i * n^2 / length), less so many quarter turns.
   auto chirp = [&](const SymInt &count, int sign, int quarters, auto pointOf) {
