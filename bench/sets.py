@@ -60,7 +60,7 @@ def quantize_bert(path: Path) -> None:
     quantize_dynamic(model, path, op_types_to_quantize=["MatMul"])
 
 
-def vision(name: str, make: Callable[[], Any], side: int = 224) -> Model:
+def vision(name: str, make: Callable[[], Any], side: int = 224, shape: str = "") -> Model:
     def calibrated() -> Any:
         """An untrained network's activations die out, unless its norms have seen some."""
         network = make()
@@ -71,7 +71,7 @@ def vision(name: str, make: Callable[[], Any], side: int = 224) -> Model:
             network(torch.randn(4, 3, side, side))
         return network
 
-    return as_model(name, Tutorial(calibrated, f"f32[1,3,{side},{side}]", is_large=True))
+    return as_model(name, Tutorial(calibrated, shape or f"f32[1,3,{side},{side}]", is_large=True))
 
 
 Module: Any = nn.Module  # The type checker does not look into PyTorch.
@@ -130,13 +130,20 @@ FAMILIES = [
     MODELS["minilm"],
     as_model("llama_4_layers", Tutorial(Decoder, "below1000[N,T]"), 128),
 ]
+ANY_SIZE = [
+    vision(f"{name}_any_size", getattr(torchvision.models, name), shape="f32[N,3,T,T]")
+    for name in ("resnet18", "resnet50", "mobilenet_v2")
+]
 SETS = {
-    "large": Set(LARGE, 1.5, 1.1),
-    "small": Set(SMALL, 2.5, 1.1),
+    "large": Set(LARGE, 1.7, 1.2),
+    "small": Set(SMALL, 4.5, 1.5),
     # One value that rounds the other way sets off others, so no two engines agree closely.
     "int8": Set(
-        [*tutorials("resnet18_int8"), Model("bert_base_int8", quantize_bert, tokens)], 1.2, 1.0, 0.2
+        [*tutorials("resnet18_int8"), Model("bert_base_int8", quantize_bert, tokens)],
+        1.3,
+        1.05,
+        0.2,
     ),
     "bf16": Set(LARGE, 1.15, 1.0, 0.1, "bf16"),
-    "families": Set(FAMILIES, 1.25, 0.95),
+    "families": Set(FAMILIES, 1.7, 1.2),
 }

@@ -1,6 +1,7 @@
 """What the race does not show: other sizes, the first run, and what each pass contributes."""
 
 import argparse
+import json
 import os
 import statistics
 import subprocess
@@ -17,8 +18,9 @@ import onnx
 import kerf
 from engines import of_kerf, onnx_runtime
 from models import MODELS, tokens
-from sets import LARGE, tutorial
+from sets import ANY_SIZE, FAMILIES, LARGE, SETS, tutorial
 from timing import Ceiling, Race, milliseconds, print_header, print_row
+from tuning import KERF
 
 ROUNDS = 7
 
@@ -51,6 +53,69 @@ def batches(threads: int) -> None:
         print_row(
             [model.name, f"{race.ratio('1', 'fixed'):.2f}", f"{race.ratio('16', '1') / 16:.2f}"]
         )
+
+
+def pixels(threads: int) -> None:
+    """The time for each pixel, over that of one image of 224 x 224."""
+    print_header(
+        "Model",
+        "Compiled for",
+        "1024 x 1024",
+        "Batch 32",
+        "1024 x 1024, no chains",
+        "Batch 32, no chains",
+    )
+    sizes = {"usual": (1, 224), "large": (1, 1024), "batch": (32, 224)}
+    random = np.random.default_rng(0)
+    inputs = {
+        name: {"x0": random.standard_normal((batch, 3, side, side), np.float32)}
+        for name, (batch, side) in sizes.items()
+    }
+
+    def engine(path: Path, size: str, typical: str, disabled: list[str]) -> Callable[[], object]:
+        batch, side = sizes[typical]
+        dims = {"N": (1, batch, 64), "T": (32, side, 2048)}
+        model = kerf.compile(path, threads=threads, no_db=True, dims=dims, disable_pass=disabled)
+        return of_kerf(model, inputs[size])
+
+    for model in ANY_SIZE:
+        for is_own in (False, True):
+            engines = {
+                size + "".join(disabled): engine(
+                    model.path(), size, size if is_own else "usual", disabled
+                )
+                for size in sizes
+                for disabled in ([], ["chain"])
+            }
+            race = Race(engines, 5)
+            cells = [
+                race.ratio(size + suffix, "usual" + suffix)
+                * inputs["usual"]["x0"].size
+                / inputs[size]["x0"].size
+                for suffix in ("", "chain")
+                for size in ("large", "batch")
+            ]
+            typical = "Each size" if is_own else "224 x 224"
+            print_row([model.name, typical, *(f"{cell:.2f}" for cell in cells)])
+
+
+def cores(_: int) -> None:
+    """How busy 32 cores would be, if a kernel's tasks were equal and cost nothing to hand out.
+
+    Each kernel counts by its time on one thread.
+    """
+    count = 32
+    print_header("Model", "Busy", "The kernel that idles them most", "Its tasks")
+    for model in (*LARGE, *FAMILIES, *SETS["int8"].models):
+        with tempfile.TemporaryDirectory() as folder:
+            library = Path(folder) / "model.so"
+            kerf.compile(model.path(), library, threads=count, no_db=True)
+            command = [KERF, "profile", library, "--threads", "1", "--json"]
+            kernels = json.loads(subprocess.check_output(command))["kernels"]
+        idle = [k["median_ms"] * (-k["tasks"] % count) / max(k["tasks"], 1) for k in kernels]
+        work = sum(kernel["median_ms"] for kernel in kernels)
+        worst = kernels[int(np.argmax(idle))]
+        print_row([model.name, f"{work / (work + sum(idle)):.0%}", worst["label"], worst["tasks"]])
 
 
 FIRST_RUNS = {
@@ -190,7 +255,18 @@ def compilers(threads: int) -> None:
 
 STUDIES: dict[str, Callable[[int], None]] = {
     study.__name__: study
-    for study in (sizes, batches, first_run, passes, avx2, programs, weights, compilers)
+    for study in (
+        sizes,
+        batches,
+        pixels,
+        cores,
+        first_run,
+        passes,
+        avx2,
+        programs,
+        weights,
+        compilers,
+    )
 }
 
 if __name__ == "__main__":

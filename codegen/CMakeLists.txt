@@ -8,9 +8,11 @@ kerf_tablegen(PreludeOps.cpp.inc cuda/Prelude.td -gen-op-defs)
 kerf_library(KerfCodegen USES KerfIR KerfTarget ${LLD_ELF} ${LLD_COMMON} z zstd SOURCES
   cpu/Arithmetic.cpp
   cpu/Blocks.cpp
+  cpu/Chaining.cpp
   cpu/Cost.cpp
   cpu/DeepSums.cpp
   cpu/HalfFloats.cpp
+  cpu/Instructions.cpp
   cpu/MicroKernel.cpp
   cpu/Partition.cpp
   cpu/Pieces.cpp
@@ -18,9 +20,11 @@ kerf_library(KerfCodegen USES KerfIR KerfTarget ${LLD_ELF} ${LLD_COMMON} z zstd 
   cpu/Scores.cpp
   cpu/TaskEmitter.cpp
   cpu/TileChoices.cpp
+  cpu/Transforms.cpp
   cpu/Transposition.cpp
   cpu/generators/Attention.cpp
   cpu/generators/Decoding.cpp
+  cpu/generators/Interleave.cpp
   cpu/generators/Loops.cpp
   cpu/generators/Planar.cpp
   cpu/generators/Rows.cpp
@@ -31,6 +35,7 @@ kerf_library(KerfCodegen USES KerfIR KerfTarget ${LLD_ELF} ${LLD_COMMON} z zstd 
   cpu/generators/TiledSpace.cpp
   cpu/generators/Transpose.cpp
   cpu/generators/Winograd.cpp
+  cpu/generators/WinogradSpace.cpp
   cuda/BlockEmitter.cpp
   cuda/Epilogue.cpp
   cuda/Expressions.cpp

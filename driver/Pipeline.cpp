@@ -3,6 +3,7 @@
 
 #include "driver/Pipeline.h"
 
+#include "codegen/cpu/Instructions.h"
 #include "driver/Scheduling.h"
 #include "passes/Passes.h"
 
@@ -58,12 +59,38 @@ Stage milestone(StringRef name) {
 
 //===- The passes that have options ---------------------------------------===//
 
+std::unique_ptr<Pass> spaceToDepth(const Draft &draft) {
+  const Target &target = draft.targets.front();
+  bool getsWinograd = !target.gpu && target.precision == Precision::F32 &&
+                      draft.options.isEnabled("winograd");
+  return getsWinograd ? createSpaceToDepthPass() : nullptr;
+}
+
+/// A GPU's generators split sums themselves.
+std::unique_ptr<Pass> splitSums(const Draft &draft) {
+  const Target &target = draft.targets.front();
+  return target.gpu ? nullptr
+                    : createSplitSumsPass({.threads = target.threads,
+                                           .splitsProducts = target.precision ==
+                                                             Precision::F32});
+}
+
+std::unique_ptr<Pass> boundPairs(const Draft &draft) {
+  using cpu::Factors;
+  auto gains = [](const Target &target) {
+    return !target.gpu &&
+           cpu::fastestInstruction(Factors::SmallPairs, target) !=
+               cpu::fastestInstruction(Factors::UnsignedBySigned, target);
+  };
+  return llvm::any_of(draft.targets, gains) ? createBoundPairsPass() : nullptr;
+}
+
 /// A GPU copies a pixel of four channels at once, but not one of three. A CPU
 /// may multiply channels in pairs.
 std::unique_ptr<Pass> placePadding(const Draft &draft) {
   const Target &target = draft.targets.front();
-  bool hasPairs =
-      target.precision == Precision::BF16 && target.has("avx512bf16");
+  bool hasPairs = target.precision == Precision::BF16 &&
+                  cpu::fastestInstruction(cpu::Factors::BFloats, target);
   return createPlacePaddingPass({.channelMultiple = target.gpu ? 4
                                                     : hasPairs ? 2
                                                                : 1});
@@ -108,10 +135,13 @@ ArrayRef<Stage> pipeline() {
       optional("channels-last", createChannelsLastPass),
       optional("fold-batch-norm", createFoldBatchNormPass),
       optional("shrink-early", createShrinkEarlyPass),
+      optional("space-to-depth", spaceToDepth),
       optional("place-padding", placePadding),
       optional("widen-late", createWidenLatePass),
       optional("merge-products", createMergeProductsPass),
+      optional("split-sums", splitSums),
       optional("simplify", createSimplifyPass),
+      optional("bound-pairs", boundPairs),
       milestone("graph"),
 
       // Group it into kernels, and let them share buffers.
@@ -126,6 +156,7 @@ ArrayRef<Stage> pipeline() {
       {"schedule", schedule, {"schedule", "winograd", "pack"}},
       always("prepare", createPreparePass),
       {"schedule-preparation", schedulePreparation},
+      {"chain", chain, {"chain"}},
       always("plan-memory", planMemory, {"plan-memory"}),
       milestone("kernels"),
   };

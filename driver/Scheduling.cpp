@@ -1,6 +1,7 @@
 #include "driver/Scheduling.h"
 
 #include "autotune/measure/Runner.h"
+#include "codegen/cpu/Chaining.h"
 #include "codegen/library/Description.h"
 #include "ir/TypicalSizes.h"
 
@@ -171,6 +172,21 @@ Error schedulePreparation(Draft &draft) {
           Problem problem{kernel, draft.targets[target]};
           applySchedule(kernel, problem, suggestSchedules(problem).front());
         }
+  return Error::success();
+}
+
+Error chain(Draft &draft) {
+  const CompileOptions &options = draft.options;
+  if (draft.targets.front().gpu || !options.isEnabled("chain"))
+    return Error::success();
+  std::mt19937 random(options.scheduleSeed.value_or(0));
+  for (auto [number, target] : llvm::enumerate(draft.targets)) {
+    SmallVector<func::FuncOp> versions;
+    for (size_t size = 0; size < draft.sizeCount(); ++size)
+      versions.push_back(draft.modelFor(number, size));
+    cpu::chainKernels(versions, target,
+                      options.scheduleSeed ? &random : nullptr);
+  }
   return Error::success();
 }
 

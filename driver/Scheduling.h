@@ -18,5 +18,7 @@ std::vector<Problem> problemsOf(const Draft &draft, size_t target, size_t size);
 Error schedule(Draft &draft);
 /// Gives default schedules to the kernels that prepare weights.
 Error schedulePreparation(Draft &draft);
+/// Has runs of kernels take turns on bands of lines, where that pays.
+Error chain(Draft &draft);
 
 } // namespace kerf

@@ -145,7 +145,11 @@ Window ConvOp::getWindow() {
 }
 
 Window WinogradOp::getWindow() {
-  return {{3, 3}, {1, 1}, {1, 1}, Shape(getBefore()), Shape(getAfter())};
+  return {Axes(getTaps()),
+          Axes(getStrides()),
+          {1, 1},
+          Shape(getBefore()),
+          Shape(getAfter())};
 }
 
 Window PoolOp::getWindow() {
@@ -170,7 +174,7 @@ Reading ConvOp::getReading(unsigned operand) {
 }
 
 SymInt WinogradOp::getWorkPerElement() {
-  return 9 * shapeOf(getSource()).back();
+  return llvm::product_of(getTaps()) * shapeOf(getSource()).back();
 }
 Axes WinogradOp::getWeightBatchAxes() { return {}; }
 int64_t WinogradOp::getWeightDepthAxis() { return 2; }

@@ -13,6 +13,7 @@ kerf_tablegen(Ops.cpp.inc Ops.td -gen-op-defs)
 
 kerf_library(KerfIR USES KerfSymbolic SOURCES
   AnchorOps.cpp
+  Chain.cpp
   Constants.cpp
   Dialect.cpp
   ElementOps.cpp

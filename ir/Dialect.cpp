@@ -57,7 +57,7 @@ namespace kerf {
 
 void KerfDialect::initialize() {
   addTypes<TensorType, SizeType>();
-  addAttributes<SymIntsAttr, StorageAttr, PackingAttr>();
+  addAttributes<SymIntsAttr, StorageAttr, LinkAttr, PackingAttr>();
   addOperations<
 #define GET_OP_LIST
 #include "ir/Ops.cpp.inc"

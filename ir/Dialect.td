@@ -122,12 +122,29 @@ def Kerf_StorageAttr : AttrDef<Kerf_Dialect, "Storage"> {
 }
 def Kerf_StorageList : TypedArrayAttrBase<Kerf_StorageAttr, "storage of each result">;
 
+def Kerf_LinkAttr : AttrDef<Kerf_Dialect, "Link"> {
+  let mnemonic = "link";
+  let summary = "a kernel's place in a chain";
+  let description = [{
+    The kernel's loop nest has `lines`: so many images of so many each. It computes
+    any run of an image's that starts at a multiple of `granule`. The chain ends
+    with the kernel that has a `band`, which is the lines of one task.
+  }];
+  let parameters = (ins "::kerf::SymIntsAttr":$lines, "int64_t":$granule,
+                        DefaultValuedParameter<"int64_t", "0">:$band);
+  let assemblyFormat = "`<` struct(params) `>`";
+  let extraClassDeclaration = [{
+    const SymInt &getImages() const { return getLines().getValues()[0]; }
+    const SymInt &getHeight() const { return getLines().getValues()[1]; }
+  }];
+}
+
 def Kerf_PackingAttr : AttrDef<Kerf_Dialect, "Packing"> {
   let mnemonic = "packing";
   let summary = "the form in which a product's kernel wants its weight";
   let description = [{
     In strips of `width` columns, each of which has `group` consecutive rows side
-    by side. If `winograd` is m and not 0, it is first transformed for F(m, 3).
+    by side. If `winograd` is m and not 0, it is first transformed for F(m, r).
   }];
   let parameters = (ins "int64_t":$width,
                         DefaultValuedParameter<"int64_t", "1">:$group,

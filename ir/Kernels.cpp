@@ -1,5 +1,7 @@
 #include "ir/Kernels.h"
 
+#include "ir/Flow.h"
+
 namespace kerf {
 namespace {
 
@@ -121,6 +123,20 @@ SmallVector<Value> tensorsOf(KernelOp kernel) {
   SmallVector<Value> tensors(kernel.getInputs());
   llvm::append_range(tensors, kernel.getResults());
   return tensors;
+}
+
+SmallVector<TensorType> typesIn(KernelOp kernel) {
+  SmallVector<TensorType> types;
+  for (Value input : kernel.getInputs())
+    types.push_back(typeOf(input));
+  for (Operation &op : kernel.getBody()->without_terminator())
+    types.push_back(typeOf(op.getResult(0)));
+  return types;
+}
+
+bool hasLateSize(KernelOp kernel) {
+  return llvm::any_of(typesIn(kernel),
+                      [](TensorType type) { return isLate(type); });
 }
 
 PartOp partOf(Value value) {

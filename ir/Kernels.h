@@ -32,6 +32,10 @@ SmallVector<Value> inputsBehind(KernelOp kernel, Value inside);
 
 /// The tensors that `kernel` has in memory: its inputs, and then its results.
 SmallVector<Value> tensorsOf(KernelOp kernel);
+/// Those of its inputs, and of all that its body computes.
+SmallVector<TensorType> typesIn(KernelOp kernel);
+/// Whether any of those has a size that depends on data.
+bool hasLateSize(KernelOp kernel);
 
 /// Null unless `value` is a kernel's result of which it writes just a window.
 PartOp partOf(Value value);

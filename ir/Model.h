@@ -24,6 +24,10 @@ inline constexpr StringLiteral carriedAttribute = "kerf.carried";
 /// Marks a kernel that only prepares a weight for the next.
 inline constexpr StringLiteral preparesAttribute = "kerf.prepares";
 
+/// Marks a product whose weights 2k and 2k + 1 along its depth add up to at
+/// most 128 either way. Two products with unsigned bytes then fit in 16 bits.
+inline constexpr StringLiteral smallPairsAttribute = "kerf.small_pairs";
+
 /// The model's own function.
 inline func::FuncOp modelIn(ModuleOp module) {
   return *module.getOps<func::FuncOp>().begin();

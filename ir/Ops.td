@@ -381,15 +381,19 @@ def ConvOp : SizedOp<"conv",
 }
 
 def WinogradOp : SizedOp<"winograd",
-    (ins Kerf_Tensor:$source, Kerf_Tensor:$filter, Kerf_SymIntsAttr:$before,
-         Kerf_SymIntsAttr:$after),
-    "$source `,` $filter `before` $before `after` $after", ["source", "filter"], convolves> {
-  let summary = "A dense 3x3 conv of stride 1, given its transformed filter";
+    (ins Kerf_Tensor:$source, Kerf_Tensor:$filter, I64Attr:$outputs,
+         DenseI64ArrayAttr:$taps, DenseI64ArrayAttr:$strides,
+         Kerf_SymIntsAttr:$before, Kerf_SymIntsAttr:$after),
+    "$source `,` $filter `outputs` $outputs `taps` $taps `strides` $strides" #
+    "`before` $before `after` $after", ["source", "filter"], convolves> {
+  let summary = "A dense 2-d conv, given its transformed filter";
   let description = [{
-    The filter is `G w G'` of F(m, 3), as [m + 2, m + 2, inputs, outputs], for m
-    of 2 or 4. The result is that of `kerf.conv` with `w`, up to rounding.
+    The filter is `G w G'` of F(m, r), where m is `outputs`, for each piece `w` of
+    the original (see ir/Winograd.h): [points, points, pieces * inputs, outputs].
+    The result is that of `kerf.conv` with the original, up to rounding.
 
-        %y = kerf.winograd %x, %u before [1, 1] after [1, 1]
+        %y = kerf.winograd %x, %u outputs 4 taps [3, 3] strides [1, 1]
+            before [1, 1] after [1, 1]
             : f32[N, 8, 8, 16], f32[6, 6, 16, 32] -> f32[N, 8, 8, 32]
   }];
 }
@@ -421,7 +425,8 @@ def KernelOp : Op<Kerf_Dialect, "kernel", [NoMemoryEffect, IsolatedFromAbove, Si
     norm. With no anchor, the results all lead to the first.
 
     `schedule` names a generator and its choices. `packing` asks the `prepare`
-    pass for the anchor's weight in another form.
+    pass for the anchor's weight in another form. `link` has it take turns with its
+    neighbours, as ir/Chain.h describes.
 
         %y = kerf.kernel (%x) : f32[N] -> f32[N] {
         ^bb0(%a: !kerf.tensor<f32[N]>):
@@ -430,12 +435,14 @@ def KernelOp : Op<Kerf_Dialect, "kernel", [NoMemoryEffect, IsolatedFromAbove, Si
         }
   }];
   let arguments = !con((ins Variadic<Kerf_Tensor>:$inputs, OptionalAttr<StrAttr>:$schedule,
-                            OptionalAttr<Kerf_PackingAttr>:$packing),
+                            OptionalAttr<Kerf_PackingAttr>:$packing,
+                            OptionalAttr<Kerf_LinkAttr>:$link),
                        memoryArguments, lateArgument);
   let results = (outs Variadic<Kerf_Tensor>:$results);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat =
-      WithLate<"(`schedule` $schedule^)? (`packing` $packing^)? `(` $inputs `)`">.text #
+      WithLate<"(`schedule` $schedule^)? (`packing` $packing^)? (`link` $link^)?" #
+               "`(` $inputs `)`">.text #
       "attr-dict `:` custom<Types>(type($inputs), type($results)) $region";
   let hasRegionVerifier = 1;
   let extraClassDeclaration = [{

@@ -2,6 +2,7 @@
 // reports them against the node of the model that it is importing.
 
 #include "ir/Dialect.h"
+#include "ir/Winograd.h"
 
 namespace kerf {
 namespace {
@@ -369,12 +370,20 @@ Result WinogradOp::inferType() {
   if (elementTypeOf(getFilter()) != scalarTypeOf(elementTypeOf(getSource())))
     return makeError(
         "filter must be of the type that the source is computed in");
-  if (filter.size() != 4 || !isStatic(filter) || filter[0] != filter[1] ||
-      (filter[0] != 4 && filter[0] != 6))
-    return makeError("filter must be [4, 4, C, O] or [6, 6, C, O], not {}",
+  if (getTaps().size() != 2 || getOutputs() < 2 ||
+      getOutputs() > WinogradAxis::maxOutputs)
+    return makeError("must have a 2-d window, and from 2 to {} outputs",
+                     WinogradAxis::maxOutputs);
+  KERF_TRY(TensorType type,
+           slide(getSource(), getWindow(), filter.empty() ? 0 : filter.back()));
+  WinogradPlan plan(getWindow(), int64_t(getOutputs()));
+  Shape wanted{plan.down.points(), plan.across.points(),
+               plan.pieces() * shapeOf(getSource()).back(),
+               type.getShape().back()};
+  if (filter != ArrayRef(wanted))
+    return makeError("filter must be {}, not {}", toString(wanted),
                      toString(filter));
-  KERF_CHECK(hasChannels(getSource(), filter[2]));
-  return slide(getSource(), getWindow(), filter[3]);
+  return type;
 }
 
 Result PoolOp::inferType() {

@@ -2,6 +2,7 @@ kerf_tablegen(Passes.h.inc Passes.td -gen-pass-decls -name=Kerf)
 
 kerf_library(KerfPasses USES KerfIR SOURCES
   Rewriting.cpp
+  graph/BoundPairs.cpp
   graph/ChannelsLast.cpp
   graph/Cut.cpp
   graph/FoldBatchNorm.cpp
@@ -12,6 +13,8 @@ kerf_library(KerfPasses USES KerfIR SOURCES
   graph/ShareWeights.cpp
   graph/ShrinkEarly.cpp
   graph/Simplify.cpp
+  graph/SpaceToDepth.cpp
+  graph/SplitSums.cpp
   graph/WidenLate.cpp
   kernels/ConcatInPlace.cpp
   kernels/Editing.cpp

@@ -100,6 +100,15 @@ def ShrinkEarlyPass : GraphPass<"shrink-early"> {
   }];
 }
 
+def SpaceToDepthPass : GraphPass<"space-to-depth"> {
+  let summary = "Trade a stride of 2 for four times the channels";
+  let description = [{
+    Only for an f32 conv with a large filter and two to four channels, which
+    Winograd's algorithm can then take. Afterwards it has no padding of its own.
+    Assumes that its weight needs no more scaling.
+  }];
+}
+
 def PlacePaddingPass : GraphPass<"place-padding"> {
   let summary = "Put a conv's zero padding where it costs least";
   let description = [{
@@ -127,6 +136,27 @@ def MergeProductsPass : GraphPass<"merge-products"> {
     next contraction, with their biases and other like maps. Assumes that equal
     values are shared, and `widen-late`. Leaves alone a weight that is also used
     beside other ones, as it would be stored twice.
+  }];
+}
+
+def SplitSumsPass : GraphPass<"split-sums"> {
+  let summary = "Cut long sums into parts, if there are fewer results than threads";
+  let description = [{
+    For reductions over adjacent axes, and matmuls of two matrices. The parts are
+    kept in f32 or wider. Assumes `recompose`, as it would hide a norm's statistics.
+  }];
+  let options = [Option<"threads", "threads", "int64_t", "1", "The threads to feed">,
+                 Option<"splitsProducts", "splits-products", "bool", "true",
+                        "False if `narrow` would round the parts of a product">];
+}
+
+def BoundPairsPass : GraphPass<"bound-pairs"> {
+  let summary = "Prove that pairs of products of bytes fit in 16 bits";
+  let description = [{
+    Marks each product of unsigned bytes by constant signed ones as `kerf.small_pairs`
+    if no pair of its weights is too large. A matmul with a few such pairs is first
+    made a little deeper, with the same result. Assumes that no later pass reorders a
+    weight along its depth.
   }];
 }
 

@@ -3,6 +3,7 @@
 
 #include "runtime/Model.h"
 
+#include "runtime/Chain.h"
 #include "runtime/Cpu.h"
 #include "runtime/FloatMode.h"
 #include "runtime/Pool.h"
@@ -12,7 +13,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <time.h>
 
 enum { CacheLine = 64, HugePage = 2 << 20 };
 
@@ -132,9 +132,9 @@ void kerfCopy(kerf_context *context, void *to, const void *from,
     memcpy(to, from, bytes);
 }
 
-static void clearFaults(kerf_context *context) {
+static void clearHeaders(kerf_context *context) {
   for (int32_t thread = 0; thread < context->threads; ++thread)
-    ((Fault *)scratchOf(context, thread))->node = NULL;
+    *(ScratchHeader *)scratchOf(context, thread) = (ScratchHeader){0};
 }
 
 /// A bad index is the cause of whatever else has gone wrong since.
@@ -163,7 +163,7 @@ void kerfReserveScratch(kerf_context *context, int64_t bytes) {
   }
   context->scratch = context->lateScratch.memory;
   context->scratchBytes = bytes;
-  clearFaults(context);
+  clearHeaders(context);
 }
 
 /// Does this thread's share of the tasks, and then what is left of the next
@@ -222,18 +222,12 @@ static void runTasks(kerf_context *context, Kernel *kernel,
   }
 }
 
-static double now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
-}
-
 void kerfLaunch(kerf_context *context, int64_t position, int64_t kernel,
                 int64_t taskCount, void *const *buffers, int64_t bufferCount) {
   const ContextHeader *header = &context->header;
   if (*header->status != KERF_OK)
     return;
-  double begin = header->kernelSeconds ? now() : 0;
+  double begin = header->kernelSeconds ? kerfSeconds() : 0;
   Kernel *code = ((Kernel *const *)header->model->program->kernels)[kernel];
   if (header->interceptor)
     header->interceptor->run(
@@ -243,7 +237,40 @@ void kerfLaunch(kerf_context *context, int64_t position, int64_t kernel,
   else
     runTasks(context, code, buffers, taskCount);
   if (header->kernelSeconds)
-    header->kernelSeconds[position] += now() - begin;
+    header->kernelSeconds[position] += kerfSeconds() - begin;
+}
+
+int64_t kerfIsWatched(kerf_context *context) {
+  return context->header.observer || context->header.interceptor;
+}
+
+/// Each link gets the share of `seconds` that it had of the threads' work.
+static void shareOut(kerf_context *context, const ChainRun *run, double seconds,
+                     double *ofLinks) {
+  double worked[MaxLinks] = {0}, total = 0;
+  for (int64_t link = 0; link < run->call->linkCount; ++link) {
+    for (int32_t thread = 0; thread < context->threads; ++thread)
+      worked[link] += kerfChainSeconds(run, scratchOf(context, thread), link);
+    total += worked[link];
+  }
+  for (int64_t link = 0; link < run->call->linkCount && total > 0; ++link)
+    ofLinks[link] += seconds * worked[link] / total;
+}
+
+void kerfLaunchChain(kerf_context *context, int64_t position,
+                     const ChainCall *call) {
+  const ContextHeader *header = &context->header;
+  if (*header->status != KERF_OK)
+    return;
+  ChainRun run = {call, (Kernel *const *)header->model->program->kernels,
+                  context->scratchBytes, header->kernelSeconds != NULL};
+  double begin = run.isTimed ? kerfSeconds() : 0;
+  for (int32_t thread = 0; thread < context->threads; ++thread)
+    kerfChainBegin(&run, scratchOf(context, thread));
+  runTasks(context, kerfChainTask, (void *const *)&run, kerfChainTasks(call));
+  if (header->kernelSeconds)
+    shareOut(context, &run, kerfSeconds() - begin,
+             header->kernelSeconds + position);
 }
 
 static kerf_status execute(kerf_context *context, void *const *tensors,
@@ -254,7 +281,7 @@ static kerf_status execute(kerf_context *context, void *const *tensors,
   kerf_status status = KERF_OK;
   context->header.status = &status;
   context->scratch = context->memory;
-  clearFaults(context);
+  clearHeaders(context);
   model->program->execute(context, tensors, context->dimensions,
                           scratchOf(context, model->options.threads),
                           kerfManifest.weights);

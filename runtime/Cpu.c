@@ -43,5 +43,13 @@ bool kerfCpuHas(const char *feature) {
   return false;
 }
 #else
-bool kerfCpuHas(const char *feature) { return strcmp(feature, "neon") == 0; }
+#include <sys/auxv.h>
+
+bool kerfCpuHas(const char *feature) {
+#define KERF_ARM_FEATURE(name, word, bit)                                      \
+  if (strcmp(feature, name) == 0)                                              \
+    return getauxval(word) & (bit);
+#include "runtime/ArmFeatures.def"
+  return strcmp(feature, "neon") == 0;
+}
 #endif

@@ -8,18 +8,51 @@
 /// The section that holds a library's description, as JSON.
 #define KERF_DESCRIPTION_SECTION ".kerf"
 
-/// Starts each thread's scratch memory. A kernel that meets a bad index notes
-/// it here and goes on with a good one.
+/// A kernel that meets a bad index notes it here, and goes on with a good one.
 typedef struct Fault {
   const char *node; // Null if there was none.
   int64_t index, extent;
 } Fault;
+
+/// A task of a kernel in a chain is an image, less so many of its lines.
+typedef struct Margins {
+  int64_t top, bottom;
+} Margins;
+
+/// Starts each thread's scratch memory.
+typedef struct ScratchHeader {
+  Fault fault;
+  Margins margins;
+} ScratchHeader;
 enum { ScratchHeaderBytes = 64 };
 
 /// Computes one of a kernel's independent tasks. `buffers` are its inputs and
 /// then its results.
 typedef void Kernel(void *const *buffers, const int64_t *dimensions,
                     void *scratch, int64_t task);
+
+/// These three are ir/Chain.h's `Link`, `Read` and `Chain`, for one launch.
+typedef struct ChainLink {
+  int64_t kernel;              // Among the distinct ones.
+  int64_t firstBuffer, result; // Among the chain's buffers.
+  int64_t height, granule, lineBytes;
+  int64_t band; // Where its lines are, in the chain's part of the scratch.
+} ChainLink;
+
+typedef struct ChainRead {
+  int64_t writer, reader, buffer;
+  int64_t stride, before, span;
+} ChainRead;
+
+enum { MaxLinks = 8, ChainHeaderBytes = 256 };
+
+typedef struct ChainCall {
+  int64_t images, bandLines, scratchBytes;
+  int64_t linkCount, readCount, bufferCount;
+  const ChainLink *links;
+  const ChainRead *reads;
+  void *const *buffers; // Those of each link in turn.
+} ChainCall;
 
 typedef struct Dimension {
   const char *name;
@@ -66,6 +99,12 @@ extern const Manifest kerfManifest;
 /// `position` is among all kernels, and `kernel` among the distinct ones.
 void kerfLaunch(kerf_context *context, int64_t position, int64_t kernel,
                 int64_t taskCount, void *const *buffers, int64_t bufferCount);
+/// 1 if something wants to see each kernel's whole result. The kernels of a
+/// chain must then be launched one by one. Only CPUs have chains.
+int64_t kerfIsWatched(kerf_context *context);
+/// `position` is that of its first kernel.
+void kerfLaunchChain(kerf_context *context, int64_t position,
+                     const ChainCall *call);
 /// Hands the observer, if there is one, the first result of the kernel that has
 /// just run: `count` runs of so many `bytes`, each `pitch` after the one
 /// before.

@@ -1,1 +1,1 @@
-kerf_library(KerfTarget USES KerfSupport SOURCES Target.cpp)
+kerf_library(KerfTarget USES KerfLoader KerfSupport SOURCES Target.cpp)

@@ -1,5 +1,7 @@
 #include "target/Target.h"
 
+#include "runtime/Cpu.h"
+
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/TargetParser/AArch64TargetParser.h"
@@ -31,19 +33,30 @@ static Target x86Target(StringRef cpu, function_ref<bool(StringRef)> has) {
   return target;
 }
 
-static Target armTarget(StringRef cpu) {
-  return {.triple = "aarch64-unknown-linux-gnu",
-          .cpu = cpu.str(),
-          .features = {"neon"},
-          .vectorRegisters = 32};
+static constexpr StringLiteral usefulArmFeatures[] = {
+#define KERF_ARM_FEATURE(name, ...) name,
+#include "runtime/ArmFeatures.def"
+};
+
+static Target armTarget(StringRef cpu, function_ref<bool(StringRef)> has) {
+  Target target{.triple = "aarch64-unknown-linux-gnu",
+                .cpu = cpu.str(),
+                .features = {"neon"},
+                .vectorRegisters = 32};
+  for (StringRef feature : usefulArmFeatures)
+    if (has(feature))
+      target.features.push_back(feature.str());
+  return target;
 }
+
+static bool hasNone(StringRef) { return false; }
 
 static Target hostTarget() {
   StringRef cpu = llvm::sys::getHostCPUName();
   llvm::StringMap<bool> features = llvm::sys::getHostCPUFeatures();
   Target target =
       llvm::Triple(llvm::sys::getProcessTriple()).isAArch64()
-          ? armTarget(cpu)
+          ? armTarget(cpu, [](StringRef f) { return kerfCpuHas(f.data()); })
           : x86Target(cpu, [&](StringRef f) { return features.lookup(f); });
   if (long bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0)
     target.l1Bytes = bytes;
@@ -65,8 +78,16 @@ Expected<Target> Target::forArch(StringRef arch) {
     }
     return x86Target(arch, [&](StringRef f) { return features.lookup(f); });
   }
-  if (arch == "aarch64" || llvm::AArch64::parseCpu(arch))
-    return armTarget(arch == "aarch64" ? "generic" : arch);
+  if (arch == "aarch64")
+    return armTarget("generic", hasNone);
+  if (std::optional<llvm::AArch64::CpuInfo> cpu =
+          llvm::AArch64::parseCpu(arch)) {
+    std::vector<StringRef> named;
+    llvm::AArch64::getExtensionFeatures(cpu->getImpliedExtensions(), named);
+    return armTarget(arch, [&](StringRef feature) {
+      return llvm::is_contained(named, "+" + feature.str());
+    });
+  }
   return makeError("unknown architecture '{}'; wanted native, x86-64-v3, "
                    "x86-64-v4, portable, aarch64 or an LLVM CPU name",
                    arch);
@@ -106,9 +127,8 @@ std::string Target::architecture() const {
 }
 
 Target Target::forGpu(Gpu gpu) {
-  Target target = hostTarget().isX86()
-                      ? x86Target("x86-64", [](StringRef) { return false; })
-                      : armTarget("generic");
+  Target target = hostTarget().isX86() ? x86Target("x86-64", hasNone)
+                                       : armTarget("generic", hasNone);
   target.gpu = std::move(gpu);
   return target;
 }
@@ -128,11 +148,11 @@ Expected<Target> Target::parse(StringRef text) {
   if (common == "cuda f32" || common == "cuda tf32")
     return forGpu(llvm::cantFail(Gpu::forArchitectures("all")).front());
   SmallVector<StringRef> words(llvm::split(text, ' '));
-  Target target = llvm::is_contained(words, "neon")
-                      ? armTarget(words[0])
-                      : x86Target(words[0], [&](StringRef feature) {
-                          return llvm::is_contained(words, feature);
-                        });
+  auto has = [&](StringRef feature) {
+    return llvm::is_contained(words, feature);
+  };
+  Target target =
+      has("neon") ? armTarget(words[0], has) : x86Target(words[0], has);
   auto isCache = [](StringRef word, int64_t &bytes) {
     return llvm::to_integer(word.split('=').second, bytes, 10) &&
            bytes >= 1 << 10 && bytes <= 1 << 30;

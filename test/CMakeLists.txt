@@ -1,6 +1,7 @@
 find_package(GTest REQUIRED CONFIG)
 
 add_executable(kerf-tests
+  unit/ArmTest.cpp
   unit/CudaGeneratorTest.cpp
   unit/EvaluatorTest.cpp
   unit/GeneratorTest.cpp
@@ -9,7 +10,7 @@ add_executable(kerf-tests
 target_link_libraries(kerf-tests PRIVATE KerfDriver GTest::gmock_main)
 add_dependencies(kerf-tests kerf-runner)
 kerf_use_precompiled_header(kerf-tests)
-set_source_files_properties(unit/TunerTest.cpp PROPERTIES
+set_source_files_properties(unit/ArmTest.cpp unit/TunerTest.cpp PROPERTIES
   COMPILE_DEFINITIONS KERF_BINARY_DIR="${PROJECT_BINARY_DIR}")
 
 if(KERF_SANITIZE)

@@ -23,15 +23,6 @@ struct Inequality {
 };
 using Inequalities = std::vector<Inequality>;
 
-SmallVector<TensorType> typesIn(KernelOp kernel) {
-  SmallVector<TensorType> types;
-  for (Value input : kernel.getInputs())
-    types.push_back(typeOf(input));
-  for (Operation &op : kernel.getBody()->without_terminator())
-    types.push_back(typeOf(op.getResult(0)));
-  return types;
-}
-
 /// The first and the last element that `map` picks must be within `source`.
 void addCorners(Inequalities &needs, ArrayRef<SymInt> map,
                 ArrayRef<SymInt> result, ArrayRef<SymInt> source) {
@@ -178,11 +169,6 @@ private:
 };
 
 } // namespace
-
-bool hasLateSize(KernelOp kernel) {
-  return llvm::any_of(typesIn(kernel),
-                      [](TensorType type) { return isLate(type); });
-}
 
 Expected<DimensionSizes> trialSizesFor(KernelOp kernel) {
   SizeSearch search(allDimensionsOf(kernel->getParentOfType<func::FuncOp>()));

@@ -2,12 +2,10 @@
 
 #pragma once
 
+#include "ir/Kernels.h"
 #include "ir/evaluate/Evaluator.h"
 
 namespace kerf {
-
-/// Whether the size of any of the kernel's tensors depends on data.
-bool hasLateSize(KernelOp kernel);
 
 /// A size for each dimension of the kernel's model: the typical one, wherever
 /// that makes sense.

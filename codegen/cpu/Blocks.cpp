@@ -32,8 +32,11 @@ int64_t RowBlocks::typicalBlockTiles() const {
 }
 
 SmallVector<int64_t> RowBlocks::heights() const {
+  // The more rows there are, the less is lost by spreading them evenly.
+  int64_t fewest = std::clamp<int64_t>(rows.range().min, 1, INT32_MAX);
   int64_t least = std::clamp<int64_t>(
-      whereNonzero(floorDiv(rows, tiles), rows).range().min, 1, tileRows);
+      whereNonzero(floorDiv(rows, tiles), rows).range().min,
+      tileRows * fewest / (fewest + tileRows - 1), tileRows);
   return SmallVector<int64_t>(axisRange(least, tileRows + 1));
 }
 

@@ -1,7 +1,5 @@
 #include "codegen/cpu/Cost.h"
 
-#include "codegen/cpu/Arithmetic.h"
-
 namespace kerf::cpu {
 
 /// The FMAs that a core starts in a cycle, and as many loads. Some cores take
@@ -31,17 +29,11 @@ double stepCycles(const Target &target, double rows, int64_t width,
   return double(wholePanels) * ofPanel(width) + ofPanel(columns % width);
 }
 
-double wideningCycles(const Problem &problem) {
-  bool widens = elementTypeOf(problem.anchor()->getOperand(0)).isInteger(8) &&
-                Arithmetic::bestGroup(problem.anchor(), problem.target) < 4;
-  return widens ? 0.25 : 0; // It takes one of four units.
-}
-
 Estimate ProductCost::operator()(const ProductBlocking &blocking) const {
   constexpr double callCycles = 25, segmentCycles = 6, taskCycles = 100;
   // The stalls for each byte from L2, and from further away.
   constexpr double fromL2 = 0.01, prefetched = 0.02, waitedFor = 0.08;
-  constexpr double memoryBytesPerCycle = 4; // For one core.
+  constexpr double memoryBytesPerCycle = 6; // For one core.
   constexpr double lhsBytes = 4, usableShare = 0.7;
   auto parts = [](double whole, double most) {
     return std::max(std::ceil(whole / most), 1.0);
@@ -58,7 +50,7 @@ Estimate ProductCost::operator()(const ProductBlocking &blocking) const {
          blockColumns = double(columns) / columnBlocks;
   bool isTileOuter = blocking.tileOuter;
 
-  double cycles = tiles * depth *
+  double cycles = tiles * depth * stepCost *
                   stepCycles(target, tall, int64_t(width), columns, widening);
   cycles += tiles * panels *
             (segments * segmentCycles + passes * callCycles +
@@ -84,7 +76,7 @@ Estimate ProductCost::operator()(const ProductBlocking &blocking) const {
        (streamed + held > l1 ? passing * (fromL2 + missesL2 * prefetched) : 0));
 
   // Each block reads its part of both operands afresh.
-  double rhs = depth * double(columns) * rhsBytes,
+  double rhs = depth * double(columns) * rhsBytes * storedShare,
          lhs = rows * depth / segments * lhsBytes;
   cycles += rhs * (rhs * points > l2 ? rowBlocks : 1) *
             (isTileOuter && rows > 1 ? waitedFor : prefetched);

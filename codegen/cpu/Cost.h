@@ -12,8 +12,6 @@ namespace kerf::cpu {
 /// Cycles for one step of a tile of `rows`, across all of `columns`.
 double stepCycles(const Target &target, double rows, int64_t width,
                   int64_t columns, double widening);
-/// The cycles that loading a vector of rhs takes from the arithmetic.
-double wideningCycles(const Problem &problem);
 
 /// How a product is cut up. What a generator does not cut is one block.
 struct ProductBlocking {
@@ -30,7 +28,9 @@ struct ProductCost {
   double batch = 1, rows = 1, depth = 1, segments = 1;
   int64_t columns = 1;
   double rhsBytes = 4; // Of a group.
-  double widening = 0;
+  /// The share of those that is in memory, if a task computes the rest.
+  double storedShare = 1;
+  double stepCost = 1, widening = 0; // As Arithmetic.h has them.
   /// Products that a task does in turn, each with its own lhs and rhs.
   double points = 1;
   /// For each row, in each block of columns; and for each vector of the result.

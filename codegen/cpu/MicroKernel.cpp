@@ -57,16 +57,22 @@ void prefetchRound(Emitter &e, const MicroKernel &tile, const Pointer &upcoming,
                  (strip * tile.stripStep + round * shares.rate + ahead));
 }
 
-/// `fixedDepth` is set if the depth need not come as an argument.
-void emitTile(Emitter &e, const MicroKernel &tile, int64_t rows,
-              std::optional<int64_t> fixedDepth) {
-  const Arithmetic &arithmetic = tile.arithmetic;
-  int64_t vectors = tile.columns / arithmetic.lanes(), count = rows * vectors;
-  // A small tile has several sets of sums, which steps take turns to add to.
-  int64_t sets = 1;
+/// A small tile has several sets of sums, which steps take turns to add to.
+int64_t setsOfSums(const MicroKernel &tile, int64_t rows) {
+  int64_t vectors = tile.columns / tile.arithmetic.lanes(),
+          count = tile.arithmetic.heldRows(rows) * vectors, sets = 1;
   while (sets < unroll && sets * count < independentSums &&
          2 * sets * count + vectors < minRegisters)
     sets *= 2;
+  return sets;
+}
+
+/// `fixedDepth` is set if the depth need not come as an argument.
+void emitTile(Emitter &e, const MicroKernel &tile, int64_t rows, int64_t sets,
+              std::optional<int64_t> fixedDepth) {
+  const Arithmetic &arithmetic = tile.arithmetic;
+  int64_t vectors = tile.columns / arithmetic.lanes(),
+          count = arithmetic.heldRows(rows) * vectors;
   Lanes lanes = e.makeLanes(arithmetic.lanes(), arithmetic.lanes());
   auto number = [&](Argument which) {
     return e.bind(e.argument(which), INT32_MAX);
@@ -100,12 +106,10 @@ void emitTile(Emitter &e, const MicroKernel &tile, int64_t rows,
           for (int64_t vector = 0; vector < vectors; ++vector)
             rhs.push_back(arithmetic.loadRhs(
                 e, line + tile.offsetOf(vector * lanes.width)));
-          for (int64_t row = 0; row < rows; ++row) {
-            Value factor = arithmetic.loadLhs(e, lhs[row] + k * tile.lhsStep);
-            for (auto [column, sum] : llvm::zip(
-                     rhs, llvm::drop_begin(sums, set * count + row * vectors)))
-              sum = arithmetic.multiplyAdd(e, factor, column, sum);
-          }
+          auto groups = llvm::map_to_vector(
+              lhs, [&](const Pointer &row) { return row + k * tile.lhsStep; });
+          arithmetic.step(e, groups, rhs,
+                          MutableArrayRef(sums).slice(set * count, count));
           return sums;
         };
 
@@ -131,9 +135,11 @@ void emitTile(Emitter &e, const MicroKernel &tile, int64_t rows,
   };
   for (int64_t i = count; i < sets * count; ++i)
     sums[i % count] = add(sums[i % count], sums[i]);
+  sums.truncate(count);
+  sums = arithmetic.settle(e, sums, rows);
   // Earlier passes come in last, so that each term is rounded to a small sum.
   auto storeAll = [&](bool isFirstPass) {
-    for (int64_t i = 0; i < count; ++i)
+    for (int64_t i = 0; i < rows * vectors; ++i)
       e.store(isFirstPass ? sums[i] : add(sums[i], e.load(outAt(i), lanes)),
               outAt(i), lanes);
     return Values();
@@ -145,20 +151,22 @@ void emitTile(Emitter &e, const MicroKernel &tile, int64_t rows,
 }
 
 LLVM::LLVMFuncOp tileFunction(Emitter &caller, const MicroKernel &tile,
-                              int64_t rows, std::optional<int64_t> depth) {
+                              int64_t rows, int64_t sets,
+                              std::optional<int64_t> depth) {
   std::string name =
-      formatText("tile.{}.{}x{}x{}.{:#x}", tile.arithmetic.rhs, rows,
-                 tile.columns, depth.value_or(0),
-                 llvm::xxh3_64bits(toString(
-                     join(tile.arithmetic.group, tile.segments, tile.tableStep,
-                          tile.lhsStep, tile.rhsStep, tile.outStep,
-                          tile.stripWidth, tile.stripStep, tile.prefetchers))));
+      formatText("tile.{}.{}.{}.{}x{}x{}.{:#x}", tile.arithmetic.name(),
+                 tile.arithmetic.lhs, tile.arithmetic.rhs, rows, tile.columns,
+                 depth.value_or(0),
+                 llvm::xxh3_64bits(toString(join(
+                     tile.arithmetic.group, sets, tile.segments, tile.tableStep,
+                     tile.lhsStep, tile.rhsStep, tile.outStep, tile.stripWidth,
+                     tile.stripStep, tile.prefetchers))));
   Type pointer = caller.pointerType, i64 = caller.i64;
   LLVM::LLVMFuncOp function = caller.context.function(
       name, {}, {pointer, i64, pointer, pointer, i64, pointer, i64, pointer});
   if (function.empty()) {
     Emitter e(caller.context, function, DimensionArray);
-    emitTile(e, tile, rows, depth);
+    emitTile(e, tile, rows, sets, depth);
   }
   return function;
 }
@@ -185,8 +193,10 @@ void emitMultiply(Emitter &e, const MicroKernel &tile,
   std::function<Values(ArrayRef<int64_t>)> dispatch =
       [&](ArrayRef<int64_t> options) {
         auto call = [&] {
+          int64_t sets =
+              setsOfSums(tile, (tile.roundsAlike ? heights : options).back());
           e.create<LLVM::CallOp>(
-              tileFunction(e, tile, options.back(), x.depth.constant()),
+              tileFunction(e, tile, options.back(), sets, x.depth.constant()),
               arguments);
           return Values();
         };

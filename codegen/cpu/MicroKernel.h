@@ -33,6 +33,9 @@ struct MicroKernel {
   /// How many tiles pass over one part of rhs, and share the prefetching of the
   /// next. 0 if there is none.
   int64_t prefetchers = 0;
+  /// Whether a row's sums must not depend on the height of its tile. In a
+  /// chain, that follows from which thread has had which band.
+  bool roundsAlike = false;
 
   /// Where `column` is in a line of rhs.
   SymInt offsetOf(int64_t column) const {

@@ -1,6 +1,17 @@
 #include "codegen/cpu/Partition.h"
 
+#include "ir/Chain.h"
+
 namespace kerf::cpu {
+
+int64_t grainFor(const SymInt &work, const Target &target, int64_t usual) {
+  // Below that, to hand a task over takes as long as to do it.
+  constexpr int64_t leastShare = 4;
+  int64_t all = work.typical();
+  int64_t least = usual / leastShare, helpers = target.threads - 1;
+  bool leavesIdle = all < 2 * helpers * usual;
+  return leavesIdle && (all > usual || helpers > 1) ? least : usual;
+}
 
 int64_t lanesToHideLatency(const SymInt &run, const Target &target) {
   int64_t length = run.typical(), lanes = 4 * target.lanes();
@@ -12,9 +23,16 @@ int64_t lanesToHideLatency(const SymInt &run, const Target &target) {
   return lanes;
 }
 
-Partition::Partition(TaskEmitter &e, ArrayRef<SymInt> shape, int64_t grain,
+Partition::Partition(TaskEmitter &e, ArrayRef<SymInt> whole, int64_t grain,
                      int64_t lanes)
-    : e(e), shape(shape), lanes(lanes) {
+    : e(e), shape(whole), lanes(lanes) {
+  if (e.band) {
+    leading.assign(
+        whole.take_front(*axesOfLines(whole, e.band->images * e.band->height)));
+    covered = e.coveredOf(numElements(leading));
+    shape = join(covered.size, whole.drop_front(leading.size()));
+  }
+  ArrayRef<SymInt> shape = this->shape;
   if (shape.empty()) {
     e.beginTasks({});
     return;
@@ -35,6 +53,13 @@ Partition::Partition(TaskEmitter &e, ArrayRef<SymInt> shape, int64_t grain,
   outer =
       e.beginTasks(join(shape.take_front(axis), ceilDiv(shape[axis], size)));
   span = {outer.pop_back_val() * size, size};
+}
+
+Index Partition::inWhole(const Index &point) const {
+  if (leading.empty())
+    return point;
+  SymInt position = e.assume(covered.first + point[0], numElements(leading));
+  return join(delinearize(position, leading), ArrayRef(point).drop_front());
 }
 
 /// If `isCut`, each task has its span of each piece.
@@ -74,7 +99,7 @@ void Partition::forEach(function_ref<void(const Index &, const Lanes &)> body,
     for (const Span &piece : pieces.empty() ? whole : pieces)
       forEachVector(piece, /*isCut=*/inner.size() == 1,
                     [&](const SymInt &i, const Lanes &these) {
-                      body(join(line, i), these);
+                      body(inWhole(join(line, i)), these);
                     });
   };
   if (inner.size() == 1)

@@ -10,6 +10,9 @@ namespace kerf::cpu {
 /// a few microseconds' work.
 inline Choice grainChoice() { return {2048, 8192, 32768, 131072, 524288}; }
 inline constexpr int64_t defaultGrain = 32768;
+/// `usual`, or less if a kernel of so much `work` would leave threads idle.
+int64_t grainFor(const SymInt &work, const Target &target,
+                 int64_t usual = defaultGrain);
 
 /// What to size vectors for. An extent that is typically short, as a batch is,
 /// may yet be long, and a vector costs a short one little.
@@ -38,8 +41,14 @@ private:
   void
   forEachVector(const Span &piece, bool isCut,
                 function_ref<void(const SymInt &, const Lanes &)> body) const;
+  /// The point of the whole shape that `point` of `shape` is.
+  Index inWhole(const Index &point) const;
 
   TaskEmitter &e;
+  /// In a chain, the axes that tell lines apart, and the band's part of them.
+  /// They are one axis of `shape`.
+  Shape leading;
+  Span covered;
   Shape shape;
   int64_t lanes;
   Index outer; // The coordinates before the axis that is cut.

@@ -21,10 +21,33 @@ TaskEmitter::TaskEmitter(ModuleContext &context, LLVM::LLVMFuncOp function,
         {load({argument(Buffers), pointerType, int64_t(position)}), element,
          -start});
   }
+  if (LinkAttr link = kernel.getLinkAttr()) {
+    const SymInt &height = link.getHeight();
+    constexpr int64_t margins =
+        offsetof(ScratchHeader, margins) / sizeof(int64_t);
+    Value top = load({argument(Scratch), i64, margins}),
+          bottom = load({argument(Scratch), i64, margins + 1});
+    // Written so, the band is typically the whole image.
+    SymInt lines = height - bind(create<arith::AddIOp>(top, bottom), height);
+    band = {link.getImages(), height, bind(argument(Task), link.getImages()),
+            Span{bind(top, height), lines}};
+    launch.tasks = link.getImages() * min(height, 1);
+  }
+}
+
+Span TaskEmitter::coveredOf(const SymInt &count) const {
+  if (!band)
+    return {0, count};
+  SymInt inLine = floorDiv(count, band->images * band->height);
+  return {(band->image * band->height + band->lines.first) * inLine,
+          band->lines.size * inLine};
 }
 
 Index TaskEmitter::beginTasks(ArrayRef<SymInt> grid) {
-  return taskCoordinates(grid, argument(Task));
+  if (!band)
+    return taskCoordinates(grid, argument(Task));
+  return llvm::map_to_vector<4>(
+      grid, [&](const SymInt &extent) { return loopToEnd(extent); });
 }
 
 Pointer TaskEmitter::allocate(Type element, const SymInt &count) {

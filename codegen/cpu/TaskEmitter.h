@@ -6,6 +6,12 @@
 
 namespace kerf::cpu {
 
+/// The lines that one call of a chain's kernel computes.
+struct Band {
+  SymInt images, height, image;
+  Span lines;
+};
+
 class TaskEmitter final : public KernelEmitter {
 public:
   /// `function` has the type `Kernel` of runtime/Program.h.
@@ -13,10 +19,17 @@ public:
               KernelOp kernel);
 
   /// Splits the kernel into a grid of tasks, and returns this call's
-  /// coordinates.
+  /// coordinates. In a chain, the grid covers just the band, and one call does
+  /// all of it.
   Index beginTasks(ArrayRef<SymInt> grid);
   /// Memory of this task's own, aligned to a cache line.
   Pointer allocate(Type element, const SymInt &count);
+
+  /// Of `count` things that lie evenly along all lines, those that this call
+  /// covers: all of them, unless it has a band.
+  Span coveredOf(const SymInt &count) const;
+
+  std::optional<Band> band;
 
 private:
   void noteFault(StringRef node, Value index, Value extent) override;

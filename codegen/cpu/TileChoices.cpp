@@ -1,6 +1,5 @@
 #include "codegen/cpu/TileChoices.h"
 
-#include "codegen/cpu/Arithmetic.h"
 #include "codegen/cpu/Cost.h"
 
 namespace kerf::cpu {
@@ -23,24 +22,12 @@ Choice blockChoice() {
   return {1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 48, 64, 96, 128};
 }
 
-bool fitsInRegisters(const Problem &problem, int64_t rows, int64_t columns) {
-  // The sums, a line of rhs, and one element of lhs. With no FMA, a product
-  // too.
-  const Target &target = problem.target;
-  int64_t vectors = columns / sumLanes(problem.anchor(), target);
-  bool isFused = elementTypeOf(problem.anchor()->getOperand(0)).isFloat()
-                     ? target.has("fma")
-                     : Arithmetic::bestGroup(problem.anchor(), target) == 4;
-  int64_t spare = target.isX86() && !isFused ? 2 : 1;
-  return (rows + 1) * vectors + spare <= target.vectorRegisters;
-}
-
-TileShape bestTileShape(const Problem &problem, int64_t rows, int64_t columns,
-                        bool trimsLastPanel) {
+TileShape bestTileShape(const Problem &problem, const Arithmetic &arithmetic,
+                        int64_t rows, int64_t columns, bool trimsLastPanel) {
   const Target &target = problem.target;
   // More pointers to rows than this leave too few for the loop.
   constexpr int64_t maxRows = 8;
-  double widening = wideningCycles(problem);
+  double widening = arithmetic.wideningCycles();
   rows = std::max<int64_t>(rows, 1);
   TileShape best{1, sumLanes(problem.anchor(), target)};
   // The costs are those of f32, of which a wider sum takes the room of two.
@@ -54,10 +41,10 @@ TileShape bestTileShape(const Problem &problem, int64_t rows, int64_t columns,
     if (strip > 0 && width > maxStrips * strip)
       break;
     for (int64_t height = 1;
-         height <= maxRows && fitsInRegisters(problem, height, width);
-         ++height) {
+         height <= maxRows && arithmetic.fits(height, width); ++height) {
       double tiles = std::ceil(double(rows) / double(height)),
-             tall = double(rows) / tiles;
+             tall = double(rows) / tiles +
+                    double(arithmetic.heldRows(height) - height);
       double cycles =
           tiles *
           stepCycles(target, tall, scale * width,
@@ -73,32 +60,60 @@ TileShape bestTileShape(const Problem &problem, int64_t rows, int64_t columns,
   return best;
 }
 
-Blocking balanceBlocks(const Target &target, const TileShape &tile,
-                       int64_t rows, int64_t columns, Blocking limit,
+/// Of the threads' time, if the tasks are equal.
+static double busyShare(int64_t tasks, int64_t threads) {
+  return tasks > 0 ? double(tasks) / double(llvm::alignTo(tasks, threads)) : 1;
+}
+
+TileShape narrowToFeed(const Problem &problem, TileShape tile, int64_t rows,
+                       int64_t columns, int64_t threads) {
+  Choice widths = panelChoice(problem);
+  // Below this many sums, a tile waits for their latency.
+  int64_t leastSums = (rows > tile.rows ? 8 : 2) * problem.target.lanes();
+  // A narrower tile is a little slower.
+  constexpr double busyEnough = 0.8;
+  while (busyShare(llvm::divideCeilSigned(rows, tile.rows) *
+                       llvm::divideCeilSigned(columns, tile.columns),
+                   threads) < busyEnough) {
+    int64_t narrower = widths.atMost(tile.columns - 1);
+    if (narrower == tile.columns ||
+        narrower * std::min(rows, tile.rows) < leastSums)
+      break;
+    tile.columns = narrower;
+  }
+  return tile;
+}
+
+Blocking balanceBlocks(int64_t threads, const TileShape &tile, int64_t rows,
+                       int64_t columns, Blocking limit,
                        int64_t tasksPerThread) {
   Choice sizes = blockChoice();
   Blocking blocking{sizes.atMost(limit.tiles), sizes.atMost(limit.panels),
                     limit.splitColumns};
-  if (target.threads == 1 || tasksPerThread == 0)
+  if (threads == 1 || tasksPerThread == 0)
     return blocking;
-  auto tasks = [&] {
-    return llvm::divideCeilSigned(rows, tile.rows * blocking.tiles) *
-           llvm::divideCeilSigned(columns, tile.columns * blocking.panels);
-  };
-  // With this many tasks a thread, one more or less hardly matters.
-  constexpr int64_t plenty = 12;
-  auto isBalanced = [&] {
-    return tasks() >= plenty * target.threads ||
-           (tasks() >= tasksPerThread * target.threads &&
-            tasks() % target.threads == 0);
-  };
   int64_t &split = limit.splitColumns ? blocking.panels : blocking.tiles;
   int64_t &other = limit.splitColumns ? blocking.tiles : blocking.panels;
-  while (!isBalanced() && split > 1)
-    split = sizes.atMost(split - 1);
-  while (tasks() < target.threads && other > 1)
-    other = sizes.atMost(other - 1);
-  return blocking;
+  // Smaller blocks read their operands more often, which a gain must pay for.
+  constexpr double evenEnough = 0.96, leastGain = 1.05;
+  Blocking best = blocking;
+  double mostBusy = 0;
+  while (true) {
+    int64_t tasks =
+        llvm::divideCeilSigned(rows, tile.rows * blocking.tiles) *
+        llvm::divideCeilSigned(columns, tile.columns * blocking.panels);
+    double busy = busyShare(tasks, threads);
+    if (busy >= evenEnough && tasks >= tasksPerThread * threads)
+      return blocking;
+    if (busy > leastGain * mostBusy || busy >= evenEnough)
+      std::tie(best, mostBusy) = std::pair(blocking, busy);
+    if (split > 1)
+      split = sizes.atMost(split - 1);
+    else if (other > 1 && mostBusy < evenEnough / leastGain)
+      other = sizes.atMost(other - 1);
+    else
+      return best;
+  }
 }
 
 } // namespace kerf::cpu

@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include "codegen/cpu/Arithmetic.h"
 #include "codegen/cpu/TaskEmitter.h"
 
 namespace kerf::cpu {
@@ -13,15 +14,16 @@ Choice panelChoice(const Problem &problem);
 /// For the most tiles, or panels, in a task's block.
 Choice blockChoice();
 
-bool fitsInRegisters(const Problem &problem, int64_t rows, int64_t columns);
-
 /// Keeps a tile of `rows` by `panel` within the registers.
 template <template <typename> class Choices>
 class TileGenerator : public TaskGenerator<Choices> {
 public:
+  virtual Arithmetic arithmeticOf(const Problem &problem,
+                                  const Choices<int64_t> &settings) const = 0;
+
   bool allows(const Problem &problem,
-              const Choices<int64_t> &settings) const final {
-    return fitsInRegisters(problem, settings.rows, settings.panel);
+              const Choices<int64_t> &settings) const override {
+    return arithmeticOf(problem, settings).fits(settings.rows, settings.panel);
   }
 
   /// A new width gets the tallest tile that fits.
@@ -29,7 +31,7 @@ public:
               const Choices<int64_t> &before) const final {
     if (changed.panel != before.panel)
       for (int64_t rows : tileRowsChoice().values)
-        if (fitsInRegisters(problem, rows, changed.panel))
+        if (arithmeticOf(problem, changed).fits(rows, changed.panel))
           changed.rows = rows;
   }
 };
@@ -37,8 +39,12 @@ public:
 struct TileShape {
   int64_t rows, columns;
 };
-TileShape bestTileShape(const Problem &problem, int64_t rows, int64_t columns,
+TileShape bestTileShape(const Problem &problem, const Arithmetic &arithmetic,
+                        int64_t rows, int64_t columns,
                         bool trimsLastPanel = true);
+/// `tile`, or a narrower one if too few would leave many of `threads` idle.
+TileShape narrowToFeed(const Problem &problem, TileShape tile, int64_t rows,
+                       int64_t columns, int64_t threads);
 
 struct Blocking {
   int64_t tiles, panels;
@@ -46,8 +52,7 @@ struct Blocking {
 };
 /// Shrinks the blocks that the caches allow until the threads have equal
 /// shares, of at least `tasksPerThread` tasks where possible.
-Blocking balanceBlocks(const Target &target, const TileShape &tile,
-                       int64_t rows, int64_t columns, Blocking limit,
-                       int64_t tasksPerThread);
+Blocking balanceBlocks(int64_t threads, const TileShape &tile, int64_t rows,
+                       int64_t columns, Blocking limit, int64_t tasksPerThread);
 
 } // namespace kerf::cpu

@@ -105,29 +105,35 @@ void emitPlain(KernelEmitter &e, MatmulOp op, const Index &index,
 /// Works each tap of the filter back out of its transform.
 void emitPlain(KernelEmitter &e, WinogradOp op, const Index &index,
                const Lanes &lanes) {
-  ArrayRef<SymInt> filter = shapeOf(op.getFilter());
-  int64_t side = filter[0].constantTerm();
-  const WinogradMatrices::Matrix &recover =
-      WinogradMatrices::get(side - 2).recover;
+  Window window = op.getWindow();
+  WinogradPlan plan(window, int64_t(op.getOutputs()));
+  SymInt inputs = shapeOf(op.getSource()).back();
   Type type = elementTypeOf(op);
+  auto weightAt = [&](ArrayRef<int64_t> tap, const SymInt &depth) {
+    Real weight(e, zeros(e, type, lanes));
+    forEachIndex(
+        {plan.down.points(), plan.across.points()}, [&](ArrayRef<int64_t> i) {
+          Real point(e, e.element(op.getFilter(), join(i, depth, index.back()),
+                                  lanes));
+          weight = weight + point * (plan.down.recover[tap[0]][i[0]] *
+                                     plan.across.recover[tap[1]][i[1]]);
+        });
+    return weight;
+  };
   Real sum(e, zeros(e, type, lanes));
-  forEachIndex({3, 3}, [&](ArrayRef<int64_t> tap) {
-    sum = sum + emitDot(e, type, filter[2], lanes, [&](const Index &channel) {
-            Real weight(e, zeros(e, type, lanes));
-            forEachIndex({side, side}, [&](ArrayRef<int64_t> i) {
-              if (double factor = recover[tap[0]][i[0]] * recover[tap[1]][i[1]];
-                  factor != 0)
-                weight =
-                    weight +
-                    Real(e, e.element(op.getFilter(),
-                                      join(i, channel, index.back()), lanes)) *
-                        factor;
-            });
-            return Values{emitTap(e, op.getWindow(), index, join(tap),
-                                  channel[0], scalarAttribute(type, 0), lanes),
-                          weight};
-          });
-  });
+  forEachIndex(
+      {plan.down.taps, plan.across.taps, plan.pieces()},
+      [&](ArrayRef<int64_t> i) {
+        Index tap = plan.tapOf(i[2], {i[0], i[1]});
+        if (tap[0].constantTerm() >= window.taps[0] ||
+            tap[1].constantTerm() >= window.taps[1])
+          return;
+        sum = sum + emitDot(e, type, inputs, lanes, [&](const Index &channel) {
+                return Values{emitTap(e, window, index, tap, channel[0],
+                                      scalarAttribute(type, 0), lanes),
+                              weightAt(i, i[2] * inputs + channel[0])};
+              });
+      });
   e.finish(sum, index, lanes);
 }
 

@@ -58,6 +58,20 @@ void Emitter::loops(ArrayRef<SymInt> shape,
         [&](const Index &i, ValueRange) { return body(i), Values(); });
 }
 
+SymInt Emitter::loopToEnd(const SymInt &count) {
+  if (count == 1)
+    return 0;
+  Value zero = integer(0), one = integer(1);
+  auto op = create<scf::ForOp>(zero, integer(count), one);
+  builder.setInsertionPoint(op.getBody()->getTerminator());
+  return bind(op.getInductionVar(), count);
+}
+
+void Emitter::endFunction() {
+  builder.setInsertionPointToEnd(&function.front());
+  create<LLVM::ReturnOp>(ValueRange());
+}
+
 Values Emitter::branch(Value condition, TypeRange results,
                        function_ref<Values()> then,
                        function_ref<Values()> otherwise) {
@@ -197,6 +211,28 @@ Value Emitter::guarded(ArrayRef<Bound> bounds, const Lanes &lanes, Type scalar,
   Value ifFalse = where(
       create<arith::XOrIOp>(condition, constantLike(condition, 1)), outside);
   return create<arith::SelectOp>(condition, ifTrue, ifFalse);
+}
+
+Value Emitter::mostlyInside(ArrayRef<Bound> bounds, const Lanes &lanes,
+                            Type scalar,
+                            function_ref<Value(const Lanes &)> inside,
+                            function_ref<Value(const Lanes &)> outside) {
+  auto carefully = [&](const Lanes &these) {
+    return guarded(bounds, these, scalar, inside, outside);
+  };
+  // What is linear holds in all lanes if it does in the first and the last.
+  SmallVector<Bound> ends;
+  bool varies = false;
+  for (const auto &[index, extent] : bounds) {
+    if (!context.cpu || lanes.width == 1 || lanes.mask ||
+        !laneStride(index, lanes))
+      return carefully(lanes);
+    varies |= isVarying(index);
+    for (int64_t lane : {int64_t(0), lanes.width - 1})
+      ends.push_back({index.substitute(lanes.id, lane), extent});
+  }
+  return varies ? guarded(ends, lanes, scalar, inside, carefully)
+                : carefully(lanes);
 }
 
 } // namespace kerf

@@ -135,6 +135,9 @@ public:
                function_ref<Values(const Index &, ValueRange)> body);
   Values branch(Value condition, TypeRange results, function_ref<Values()> then,
                 function_ref<Values()> otherwise);
+  /// Makes all that follows, up to `endFunction`, the body of a loop.
+  SymInt loopToEnd(const SymInt &count);
+  void endFunction();
   /// Runs `body` at least once. It gives whether to go on, and then the values.
   Values repeat(ValueRange initial, function_ref<Values(ValueRange)> body);
   /// Runs `body` if `condition` holds, or is null.
@@ -161,6 +164,10 @@ public:
   Value guarded(ArrayRef<Bound> bounds, const Lanes &lanes, Type scalar,
                 function_ref<Value(const Lanes &)> inside,
                 function_ref<Value(const Lanes &)> outside);
+  /// The same, with a way round the masks for a vector that is all inside.
+  Value mostlyInside(ArrayRef<Bound> bounds, const Lanes &lanes, Type scalar,
+                     function_ref<Value(const Lanes &)> inside,
+                     function_ref<Value(const Lanes &)> outside);
   Value anyLane(Value condition, const Lanes &lanes);
 
   //===- Memory -----------------------------------------------------------===//
@@ -209,6 +216,8 @@ private:
   Value activeMask(const Lanes &lanes);
   /// Null unless the lanes lie near each other, at distances that are known.
   Value loadShuffled(const Pointer &from, const Lanes &lanes);
+  /// For lanes that have a mask, and lie a few elements apart.
+  Value loadSpaced(const Pointer &first, int64_t stride, const Lanes &lanes);
   void storeStored(Value value, const Pointer &to, const Lanes &lanes);
 
   LLVM::LLVMFuncOp function;

@@ -1,5 +1,7 @@
 #include "codegen/emit/KernelEmitter.h"
 
+#include "ir/Chain.h"
+
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/SaveAndRestore.h"
@@ -135,7 +137,8 @@ SmallVector<Access> KernelEmitter::readsOfFinish(const Index &index) {
 
 void KernelEmitter::prefetchFinish(const Index &index) {
   for (unsigned number : llvm::seq(kernel.getNumResults()))
-    prefetch(destination(number, index));
+    if (!staysInBand(kernel))
+      prefetch(destination(number, index));
   Value last = kernel.getYielded()[0];
   if (auto part = last.getDefiningOp<PartOp>())
     last = part.getSource();
@@ -229,7 +232,7 @@ Value KernelEmitter::computeFresh(Operation *op, const Index &index,
           if (before != 0 || after != 0)
             bounds.push_back({coordinate, extent});
         }
-        return guarded(
+        return mostlyInside(
             bounds, lanes, scalar,
             [&](const Lanes &in) { return element(pad.getSource(), from, in); },
             [&](const Lanes &) { return constant(pad.getValue()); });

@@ -91,6 +91,31 @@ Value Emitter::loadShuffled(const Pointer &from, const Lanes &lanes) {
   return result;
 }
 
+Value Emitter::loadSpaced(const Pointer &first, int64_t stride,
+                          const Lanes &lanes) {
+  int64_t width = lanes.width;
+  Type type = widen(storedType(first.element), width);
+  Value zeros = constant(builder.getZeroAttr(type)), result = zeros,
+        none = constant(builder.getZeroAttr(lanes.mask.getType()));
+  for (int64_t start = 0; start < stride * width; start += width) {
+    Axes wanted(width, width), merges = axisRange(0, width), picks(width);
+    for (int64_t lane = 0; lane < width; ++lane) {
+      if (int64_t at = lane * stride - start; at >= 0 && at < width) {
+        wanted[at] = lane;
+        picks[lane] = at;
+        merges[lane] += width;
+      }
+    }
+    Value at = address(first + start),
+          mask = create<vector::ShuffleOp>(lanes.mask, none, wanted);
+    Value part = create<LLVM::MaskedLoadOp>(type, at, mask, zeros,
+                                            alignmentOf(first + start));
+    result = create<vector::ShuffleOp>(
+        result, create<vector::ShuffleOp>(part, part, picks), merges);
+  }
+  return result;
+}
+
 Value Emitter::loadStored(const Pointer &from, const Lanes &lanes) {
   Type scalar = storedType(from.element), type = widen(scalar, lanes.width);
   std::optional<SymInt> stride = laneStride(from.offset, lanes);
@@ -107,6 +132,11 @@ Value Emitter::loadStored(const Pointer &from, const Lanes &lanes) {
   }
   if (Value shuffled = loadShuffled(from, lanes))
     return shuffled;
+  // Beyond that, a gather is as fast.
+  constexpr int64_t maxSpacing = 6;
+  if (stride && stride->isConstant() && lanes.mask && context.cpu &&
+      provablyInRange(*stride, std::min(maxSpacing, lanes.width / 2) + 1))
+    return loadSpaced(atLane(from, lanes, 0), stride->constantTerm(), lanes);
   if (stride && !lanes.mask) {
     Value value = zeros();
     for (int64_t lane = 0; lane < lanes.width; ++lane)

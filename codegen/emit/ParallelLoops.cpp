@@ -1,6 +1,7 @@
 #include "codegen/emit/ParallelLoops.h"
 
 #include "codegen/emit/Anchors.h"
+#include "ir/Chain.h"
 
 namespace kerf {
 namespace {
@@ -117,7 +118,12 @@ bool loadsAreDense(Value tensor, const Index &index, const SymInt &lane) {
 
 ParallelLoops::ParallelLoops(KernelOp kernel, int64_t lanes)
     : shape(parallelShape(kernel)) {
-  joined.assign(ArrayRef(shape).take_back(axesToJoin(kernel, shape, lanes)));
+  // The lines of a chain stay apart.
+  LinkAttr link = kernel.getLinkAttr();
+  size_t apart =
+      link ? *axesOfLines(shape, link.getImages() * link.getHeight()) : 0;
+  joined.assign(ArrayRef(shape).take_back(
+      std::min(axesToJoin(kernel, shape, lanes), shape.size() - apart)));
   SymInt run = numElements(joined);
   bool mayRepeat = lanes > 1 && !kernel.getAnchor() && joined.size() == 1;
   SymInt period = mayRepeat ? periodOf(domainOf(kernel), lanes) : 1;

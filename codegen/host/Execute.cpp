@@ -19,6 +19,8 @@ public:
       positions[kernel] = int64_t(position);
       most = std::max<int64_t>(most, std::ssize(tensorsOf(kernel)));
     }
+    for (const Chain &chain : llvm::make_second_range(memory.chains))
+      most = std::max(most, wordsOf(chain));
     list = create<LLVM::AllocaOp>(pointerType, i64, integer(most));
   }
 
@@ -156,7 +158,14 @@ private:
       callers[parameter] = given;
     for (Operation &op : function.front())
       TypeSwitch<Operation *>(&op)
-          .Case<KernelOp, RequireOp, SizeOp, BranchOp, LoopOp>(
+          .Case([&](KernelOp kernel) {
+            if (auto *chain = memory.chains.find(kernel);
+                chain != memory.chains.end())
+              emit(chain->second);
+            else if (!kernel.getLinkAttr())
+              emit(kernel);
+          })
+          .Case<RequireOp, SizeOp, BranchOp, LoopOp>(
               [&](auto op) { emit(op); });
     return function.front().getTerminator()->getOperands();
   }
@@ -191,36 +200,119 @@ private:
                   prepare(code.generalForms.at(number)));
   }
 
-  void emit(KernelOp kernel) {
+  Call prepare(KernelOp kernel) {
     Call chosen = prepare(code.distinct.numbers[positions[kernel]]);
     for (const KernelCode::Version &version : code.versions)
       chosen = choose(version.applies,
                       prepare(version.numbers[positions[kernel]]), chosen);
-    auto [number, tasks] = chosen;
-    SmallVector<Value> tensors = tensorsOf(kernel);
-    Values buffers = llvm::map_to_vector<4>(tensors, [&](Value tensor) {
-      return bufferOf(tensor, tensor.getDefiningOp() == kernel ? bytesOf(tensor)
-                                                               : Value());
-    });
-    auto firstByteOf = [&](size_t number) {
-      return address({buffers[number], builder.getI8Type(),
-                      runsOf(tensors[number]).first});
-    };
-    size_t inputs = kernel.getInputs().size();
-    bool takesWindows = code.onDevice.empty(); // See `signatureOf`.
-    for (auto [number, buffer] : llvm::enumerate(buffers))
-      store(number >= inputs && takesWindows && partOf(tensors[number])
-                ? firstByteOf(number)
-                : buffer,
-            {list, pointerType, int64_t(number)});
-    Value position = integer(positions[kernel]);
-    callRuntime("kerfLaunch",
-                {position, number, tasks, list, integer(std::ssize(tensors))});
-
-    Runs runs = runsOf(kernel.getResult(0));
-    callRuntime("kerfShow", {position, firstByteOf(inputs), integer(runs.count),
-                             integer(runs.bytes), integer(runs.pitch)});
+    return chosen;
   }
+
+  Value firstByteOf(Value tensor, Value buffer) {
+    return address({buffer, builder.getI8Type(), runsOf(tensor).first});
+  }
+
+  /// The address of `tensor` that the code of `kernel` takes.
+  Value addressFor(KernelOp kernel, Value tensor) {
+    if (tensor.getDefiningOp() != kernel)
+      return bufferOf(tensor);
+    Value buffer = bufferOf(tensor, bytesOf(tensor));
+    bool takesWindows = code.onDevice.empty(); // See `signatureOf`.
+    return takesWindows ? firstByteOf(tensor, buffer) : buffer;
+  }
+
+  void show(KernelOp kernel) {
+    Value result = kernel.getResult(0);
+    Runs runs = runsOf(result);
+    callRuntime("kerfShow",
+                {integer(positions[kernel]),
+                 firstByteOf(result, bufferOf(result)), integer(runs.count),
+                 integer(runs.bytes), integer(runs.pitch)});
+  }
+
+  void emit(KernelOp kernel) {
+    auto [number, tasks] = prepare(kernel);
+    SmallVector<Value> tensors = tensorsOf(kernel);
+    for (auto [position, tensor] : llvm::enumerate(tensors))
+      store(addressFor(kernel, tensor), {list, pointerType, int64_t(position)});
+    callRuntime("kerfLaunch", {integer(positions[kernel]), number, tasks, list,
+                               integer(std::ssize(tensors))});
+    show(kernel);
+  }
+
+  //===- Chains -----------------------------------------------------------===//
+
+  /// The size of its `ChainCall`, with all that this points at.
+  static int64_t wordsOf(const Chain &chain) {
+    size_t bytes = sizeof(ChainCall) + chain.reads.size() * sizeof(ChainRead);
+    for (const Chain::Link &link : chain.links)
+      bytes +=
+          sizeof(ChainLink) + tensorsOf(link.kernel).size() * sizeof(void *);
+    return int64_t(bytes / sizeof(int64_t));
+  }
+
+  void emit(const Chain &chain) {
+    branch(
+        create<arith::CmpIOp>(arith::CmpIPredicate::ne,
+                              callRuntime("kerfIsWatched", {}, i64),
+                              integer(0)),
+        {},
+        [&] {
+          for (const Chain::Link &link : chain.links)
+            emit(link.kernel);
+          return Values();
+        },
+        [&] { return launchInBands(chain), Values(); });
+  }
+
+  void launchInBands(const Chain &chain) {
+    int64_t words = 0;
+    auto next = [&] { return address({list, i64, words}); };
+    auto append = [&](ArrayRef<Value> values) {
+      for (Value value : values)
+        store(value, {list, value.getType(), words++});
+    };
+    auto appendIntegers = [&](ArrayRef<SymInt> values) {
+      for (const SymInt &value : values)
+        append(integer(value));
+    };
+
+    Axes firstBuffers;
+    for (const Chain::Link &link : chain.links) {
+      firstBuffers.push_back(words);
+      for (Value tensor : tensorsOf(link.kernel)) {
+        auto writer = tensor.getDefiningOp<KernelOp>();
+        append(writer && staysInBand(writer) ? create<LLVM::ZeroOp>(pointerType)
+                                             : addressFor(link.kernel, tensor));
+      }
+    }
+    int64_t bufferCount = words;
+    Value links = next();
+    Shape bands = MemoryLayout::bandsOf(chain);
+    for (auto [link, first, band] :
+         llvm::zip(chain.links, firstBuffers, bands)) {
+      KernelOp kernel = link.kernel;
+      append(prepare(kernel).number);
+      appendIntegers({first, first + std::ssize(kernel.getInputs()),
+                      link.height, link.granule, link.lineBytes(chain.images),
+                      band});
+    }
+    Value reads = next();
+    for (const Chain::Read &read : chain.reads)
+      appendIntegers(join(read.writer, read.reader,
+                          firstBuffers[read.reader] + read.input, read.stride,
+                          read.before, read.span));
+    Value call = next();
+    KernelOp first = chain.links.front().kernel,
+             last = chain.links.back().kernel;
+    appendIntegers({chain.images, last.getLinkAttr().getBand(), bands.back(),
+                    std::ssize(chain.links), std::ssize(chain.reads),
+                    bufferCount});
+    append({links, reads, list});
+    callRuntime("kerfLaunchChain", {integer(positions[first]), call});
+  }
+
+  //===- Sizes and branches -----------------------------------------------===//
 
   void emit(RequireOp op) {
     if (!isEarly(op, model))
@@ -371,7 +463,7 @@ private:
   /// the body and the number of its result.
   DenseMap<Value, Value> currentState;
   DenseMap<std::pair<Operation *, int64_t>, Value> nextState;
-  Value list; // Of buffers, or of extents.
+  Value list; // Of buffers or of extents, or a `ChainCall`.
 };
 
 } // namespace

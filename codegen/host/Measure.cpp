@@ -107,8 +107,13 @@ void emitMeasure(ModuleContext &context, func::FuncOp model,
   for (const Launch &launch : code.launches)
     if (!isLate(launch.scratchBytes))
       scratch = e.create<arith::MaxSIOp>(scratch, size(launch.scratchBytes));
-  e.store(size(MemoryLayout(model).arenaBytes), sizes + ArenaBytesSlot);
-  e.store(scratch, sizes + ScratchBytesSlot);
+  MemoryLayout memory(model);
+  Value bands = e.integer(0);
+  for (const Chain &chain : llvm::make_second_range(memory.chains))
+    bands = e.create<arith::MaxSIOp>(bands,
+                                     size(MemoryLayout::bandsOf(chain).back()));
+  e.store(size(memory.arenaBytes), sizes + ArenaBytesSlot);
+  e.store(e.create<arith::AddIOp>(scratch, bands), sizes + ScratchBytesSlot);
   int64_t slot = FirstExtentSlot;
   for (Type output : model.getResultTypes())
     for (const SymInt &extent : cast<TensorType>(output).getShape())

@@ -1,5 +1,8 @@
 #include "codegen/host/MemoryLayout.h"
 
+#include "codegen/emit/Emitter.h"
+#include "runtime/Program.h"
+
 namespace kerf {
 
 MemoryLayout::MemoryLayout(func::FuncOp model) {
@@ -16,6 +19,24 @@ MemoryLayout::MemoryLayout(func::FuncOp model) {
               std::max(slotCount, positionOf(storage, op).constantTerm() + 1);
   }
   waitsForData |= slotCount > 0;
+  bool continues = false;
+  for (KernelOp kernel : kernelsOf(model)) {
+    if (!continues && staysInBand(kernel))
+      chains.try_emplace(kernel, Chain::from(kernel));
+    continues = staysInBand(kernel);
+  }
+}
+
+Shape MemoryLayout::bandsOf(const Chain &chain) {
+  int64_t band = KernelOp(chain.links.back().kernel).getLinkAttr().getBand();
+  Shape offsets{ChainHeaderBytes};
+  for (auto [link, reach] :
+       llvm::zip(llvm::drop_end(chain.links), chain.reaches()))
+    offsets.push_back(offsets.back() +
+                      roundUp(min(reach.linesFor(band), link.height) *
+                                  link.lineBytes(chain.images),
+                              cacheLine));
+  return offsets;
 }
 
 SymInt MemoryLayout::positionOf(StorageAttr storage, Operation *op) const {

@@ -1,9 +1,9 @@
 // The arenas and the slots of all a planned model's functions, one after
-// another.
+// another, and the bands of its chains.
 
 #pragma once
 
-#include "ir/Kernels.h"
+#include "ir/Chain.h"
 
 namespace kerf {
 
@@ -15,7 +15,13 @@ public:
   /// `storage` that `op` has.
   SymInt positionOf(StorageAttr storage, Operation *op) const;
 
+  /// Where each link's lines are in a chain's part of a thread's scratch, and
+  /// then the size of that part.
+  static Shape bandsOf(const Chain &chain);
+
   SymInt arenaBytes;
+  /// By their first kernels.
+  llvm::MapVector<Operation *, Chain> chains;
   int64_t slotCount = 0;
   /// Whether the host must see results, or allocate, in the middle of a run.
   bool waitsForData = false;

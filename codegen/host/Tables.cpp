@@ -142,7 +142,9 @@ void addManifest(llvm::Module &module, ArrayRef<Program> programs,
                  ArrayRef<KernelCode> code, const WeightBlock &weights) {
   TableBuilder table(module);
   func::FuncOp model = programs.front().model();
-  MemoryLayout memory(model);
+  int64_t slotCount = 0; // Programs differ in their chains.
+  for (const Program &program : programs)
+    slotCount = std::max(slotCount, MemoryLayout(program.model()).slotCount);
   SmallVector<SymInt> dimensions = dimensionsOf(model);
   llvm::GlobalVariable *manifest = table.global(table.record({
       table.integer(model.getNumArguments()),
@@ -150,8 +152,8 @@ void addManifest(llvm::Module &module, ArrayRef<Program> programs,
       table.integer(std::ssize(dimensions)),
       table.integer(std::ssize(allDimensionsOf(model))),
       table.integer(std::ssize(kernelsOf(model))),
-      table.integer(memory.slotCount),
-      table.integer(memory.waitsForData),
+      table.integer(slotCount),
+      table.integer(MemoryLayout(model).waitsForData),
       table.list(llvm::seq(model.getNumArguments()),
                  [&](unsigned i) {
                    return table.tensorInfo(inputName(model, i),

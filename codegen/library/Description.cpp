@@ -4,6 +4,7 @@
 #include "codegen/library/Embedded.h"
 #include "codegen/library/Lineage.h"
 #include "ir/Constants.h"
+#include "ir/Winograd.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -46,9 +47,11 @@ int64_t flopsOf(Operation *anchor) {
 double issuedFlopsOf(KernelOp kernel) {
   auto choices = Schedule::of(kernel).value_or(Schedule()).choices;
   auto flops = double(flopsOf(kernel.getAnchor()));
-  if (auto winograd = dyn_cast_if_present<WinogradOp>(kernel.getAnchor())) {
-    auto side = double(shapeOf(winograd.getFilter())[0].constantTerm());
-    return flops * side * side / (9 * (side - 2) * (side - 2));
+  if (auto outputs = choices.find("winograd"); outputs != choices.end()) {
+    Window window = cast<WindowedOp>(kernel.getAnchor()).getWindow();
+    WinogradPlan plan(window, outputs->second);
+    flops *= double(plan.points() * plan.pieces()) /
+             double(plan.outputs() * llvm::product_of(window.taps));
   }
   return flops / double(choices.try_emplace("group", 1).first->second);
 }
@@ -91,6 +94,11 @@ json::Object describeKernel(KernelOp kernel, WeightAnalysis &weights) {
   described["tuned"] = isTuned(kernel);
   if (auto record = kernel->getAttrOfType<StringAttr>(tunedAttribute))
     described["record"] = record.str();
+  if (LinkAttr link = kernel.getLinkAttr()) {
+    described["feeds_chain"] = staysInBand(kernel);
+    if (!staysInBand(kernel))
+      described["band_lines"] = link.getBand();
+  }
   described["result_bytes"] = resultBytes;
   described["flops"] = flopsOf(kernel.getAnchor());
   described["issued_flops"] = issuedFlopsOf(kernel);
@@ -127,6 +135,14 @@ json::Object describeTarget(const Target &target, ArrayRef<Program> all) {
        }))}};
 }
 
+/// The kernels of a chain share its tasks.
+SymInt tasksOf(KernelOp kernel, const Launch &launch) {
+  if (!kernel.getLinkAttr())
+    return launch.tasks;
+  LinkAttr last = linksFrom(kernel).back().getLinkAttr();
+  return last.getImages() * ceilDiv(last.getHeight(), last.getBand());
+}
+
 /// `code` may be null.
 json::Array describeKernels(func::FuncOp model, const KernelCode *code) {
   json::Array kernels;
@@ -143,6 +159,10 @@ json::Array describeKernels(func::FuncOp model, const KernelCode *code) {
     if (StorageAttr storage = storageOf(kernel.getResult(0));
         storage.getKind() == StorageKind::Arena)
       described["offset"] = memory.positionOf(storage, kernel).typical();
+    if (code)
+      described["tasks"] =
+          tasksOf(kernel, code->launches[code->distinct.numbers[position]])
+              .typical();
     if (code && !code->onDevice.empty())
       described["cuda"] =
           describeCompiled(code->onDevice[code->distinct.numbers[position]]);

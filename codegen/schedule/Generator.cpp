@@ -9,9 +9,9 @@ namespace kerf {
 /// From the most specialised to the one that accepts anything.
 static ArrayRef<const Generator *> generatorsFor(const Target &target) {
   static const Generator *const ofCpu[] = {
-      &cpu::planar(),  &cpu::thin(),      &cpu::winograd(),  &cpu::stencil(),
-      &cpu::tiled(),   &cpu::decoding(),  &cpu::attention(), &cpu::rows(),
-      &cpu::sorting(), &cpu::transpose(), &cpu::loops()};
+      &cpu::planar(),  &cpu::thin(),       &cpu::winograd(),  &cpu::stencil(),
+      &cpu::tiled(),   &cpu::decoding(),   &cpu::attention(), &cpu::rows(),
+      &cpu::sorting(), &cpu::interleave(), &cpu::transpose(), &cpu::loops()};
   static const Generator *const ofGpu[] = {&cuda::warpgroups(), &cuda::tiled(),
                                            &cuda::attention(), &cuda::teams(),
                                            &cuda::threads()};
@@ -71,7 +71,7 @@ const Generator *findGenerator(const Target &target, StringRef name) {
 void generateBody(KernelEmitter &e, const Target &target) {
   Schedule schedule = *Schedule::of(e.kernel);
   findGenerator(target, schedule.generator)->emit(e, schedule, target);
-  e.create<LLVM::ReturnOp>(ValueRange());
+  e.endFunction();
 }
 
 static Packing packingOf(const Problem &problem, const Schedule &schedule) {

@@ -105,6 +105,8 @@ public:
   virtual CostModel costModel(const Problem &problem) const = 0;
   virtual Packing packingFor(const Problem &problem,
                              const Schedule &schedule) const = 0;
+  virtual int64_t bandGranule(KernelOp kernel,
+                              const Schedule &schedule) const = 0;
   /// `e` is the kind of emitter that the generator's target has.
   virtual void emit(KernelEmitter &e, const Schedule &schedule,
                     const Target &target) const = 0;

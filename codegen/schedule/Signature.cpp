@@ -40,6 +40,9 @@ DistinctKernels::DistinctKernels(func::FuncOp model, const Target &target) {
     for (Operation &op : *kernel.getBody())
       if (hasTrait<ChecksIndices>(&op)) // Its errors name its node.
         key += sourceNodeOf(&op);
+    if (LinkAttr link = kernel.getLinkAttr())
+      key += formatText("\nlink {} {} {}", link.getImages(), link.getHeight(),
+                        link.getBand() == 0);
     if (target.gpu)
       key += joinText(constantInputsOf(kernel));
     auto [entry, isNew] = seen.try_emplace(key, kernels.size());

@@ -52,6 +52,9 @@ public:
   virtual Packing packingFor(const Problem &, const Settings &) const {
     return {};
   }
+  /// If not 0, the kernel can be in a chain: `emit` keeps to the emitter's band
+  /// of lines, which starts at a multiple of this many.
+  virtual int64_t bandGranule(KernelOp, const Settings &) const { return 0; }
   virtual void emit(TargetEmitter &e, const Settings &settings,
                     const Target &target) const = 0;
 };
@@ -131,6 +134,11 @@ template <typename Typed> class Untyped final : public Generator {
   Packing packingFor(const Problem &problem,
                      const Schedule &schedule) const override {
     return typed.packingFor(problem, decode(schedule));
+  }
+
+  int64_t bandGranule(KernelOp kernel,
+                      const Schedule &schedule) const override {
+    return typed.bandGranule(kernel, decode(schedule));
   }
 
   void emit(KernelEmitter &e, const Schedule &schedule,

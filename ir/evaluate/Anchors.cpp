@@ -291,19 +291,33 @@ Literal evaluate(ConvOp op, const Given &given) {
   return conv(op.getWindow(), given, given.operands[1]);
 }
 
-/// The 3x3 filter whose Winograd transform is `transformed`.
-Literal recoverFilter(const Literal &transformed) {
-  ArrayRef<int64_t> shape = transformed.shape();
-  int64_t points = shape[0] * shape[1];
-  Literal recover = Literal::from(
-      transformed.elementType(), {9, points},
-      kroneckerSquare(WinogradMatrices::get(shape[0] - 2).recover));
-  return matmul(recover, transformed.reshaped({points, shape[2] * shape[3]}))
-      .reshaped({3, 3, shape[2], 1, shape[3]});
+/// The filter whose Winograd transform is `transformed`.
+Literal recoverFilter(WinogradOp op, const Literal &transformed) {
+  WinogradPlan plan(op.getWindow(), int64_t(op.getOutputs()));
+  ArrayRef<int64_t> shape = transformed.shape(), taps = op.getTaps();
+  Type type = transformed.elementType();
+  int64_t inputs = shape[2] / plan.pieces(), size = inputs * shape[3];
+  Reals pieces =
+      matmul(Literal::from(type, {plan.taps(), plan.points()},
+                           plan.kronecker(&WinogradAxis::recover)),
+             transformed.reshaped({plan.points(), shape[2] * shape[3]}))
+          .values<double>();
+  Reals filter(taps[0] * taps[1] * size);
+  auto next = pieces.begin();
+  forEachIndex({plan.down.taps, plan.across.taps, plan.pieces()},
+               [&](ArrayRef<int64_t> i) {
+                 Index tap = plan.tapOf(i[2], {i[0], i[1]});
+                 int64_t y = tap[0].constantTerm(), x = tap[1].constantTerm();
+                 if (y < taps[0] && x < taps[1])
+                   std::copy_n(next, size,
+                               filter.begin() + (y * taps[1] + x) * size);
+                 next += size;
+               });
+  return Literal::from(type, {taps[0], taps[1], inputs, 1, shape[3]}, filter);
 }
 
 Literal evaluate(WinogradOp op, const Given &given) {
-  return conv(op.getWindow(), given, recoverFilter(given.operands[1]));
+  return conv(op.getWindow(), given, recoverFilter(op, given.operands[1]));
 }
 
 Literal evaluate(PoolOp op, const Given &given) {

@@ -40,10 +40,11 @@ KernelOp KernelBuilder::finish(Operation *position, Location location,
       llvm::map_to_vector(results, [&](Value value) { return inside(value); });
   YieldOp::create(builder, location, yielded);
   builder.setInsertionPoint(position);
-  auto kernel = KernelOp::create(
-      builder, location, results.getTypes(), inputs, /*schedule=*/nullptr,
-      /*packing=*/nullptr, /*storage=*/nullptr, /*ties=*/nullptr,
-      /*late=*/ValueRange());
+  auto kernel = KernelOp::create(builder, location, results.getTypes(), inputs,
+                                 /*schedule=*/nullptr,
+                                 /*packing=*/nullptr, /*link=*/nullptr,
+                                 /*storage=*/nullptr, /*ties=*/nullptr,
+                                 /*late=*/ValueRange());
   kernel.getRegion().push_back(body.release());
   bindLateSizes(kernel);
   return kernel;

@@ -2,6 +2,7 @@
 // first, each at the lowest offset that is provably clear of the placed buffers
 // that are alive with it.
 
+#include "ir/Chain.h"
 #include "passes/kernels/Editing.h"
 
 #include "llvm/ADT/EquivalenceClasses.h"
@@ -108,8 +109,13 @@ public:
 
 private:
   void findSharing() {
-    for (auto [step, op] : llvm::enumerate(function.front())) {
-      stepOf[&op] = int64_t(step);
+    int64_t step = 0;
+    bool isInChain = false; // All that a chain touches is alive together.
+    for (Operation &op : function.front()) {
+      stepOf[&op] = step;
+      if (auto kernel = dyn_cast<KernelOp>(op))
+        isInChain = staysInBand(kernel);
+      step += !isInChain;
       if (auto joined = dyn_cast<JoinOp>(op))
         for (Value part : joined.getParts())
           sharing.unionSets(part, joined);
@@ -156,6 +162,9 @@ private:
       SmallVector<size_t> &numbers = buffersOf[writer];
       for (Value result : tensorResults(writer))
         numbers.push_back(noteValue(result, stepOf[&op]));
+      // It takes memory only in a run that is observed.
+      if (auto kernel = dyn_cast<KernelOp>(op); kernel && staysInBand(kernel))
+        buffers[numbers.front()].kind = StorageKind::Slot;
       if (auto loop = dyn_cast<LoopOp>(op))
         addSpares(loop, numbers);
     }

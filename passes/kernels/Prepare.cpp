@@ -60,22 +60,30 @@ private:
 
 //===- Winograd -----------------------------------------------------------===//
 
-/// From the strips of a filter, [1, strips, 3, 3, inputs, width], to those of
-/// its transform, [strips, m + 2, m + 2, inputs, width]. `matrix` is that of m.
-Tensor transformStrips(Tensor strips, Tensor matrix, int64_t side) {
+/// From the strips of a filter, [1, strips, taps, taps, inputs, width], to
+/// those of its transform, [strips, points, points, pieces * inputs, width].
+Tensor transformStrips(Tensor strips, Tensor matrix, const WinogradPlan &plan) {
   SymInt count = strips.extent(1), inputs = strips.extent(4),
-         width = strips.extent(5);
-  Tensor taps = reshape(widen(strips), {count, 9, inputs * width});
-  return reshape(matmul(matrix, taps), {count, side, side, inputs, width});
-}
-
-Literal filterMatrix(MLIRContext *context, int64_t m) {
-  return Literal::from(Float32Type::get(context), {(m + 2) * (m + 2), 9},
-                       kroneckerSquare(WinogradMatrices::get(m).filter));
+         width = strips.extent(5), depth = plan.pieces() * inputs;
+  Index lastTap =
+      plan.tapOf(plan.pieces() - 1, {plan.down.taps - 1, plan.across.taps - 1});
+  Tensor padded = pad(widen(strips), Shape(6),
+                      {0, 0, lastTap[0] + 1 - strips.extent(2),
+                       lastTap[1] + 1 - strips.extent(3), 0, 0},
+                      scalarAttribute(matrix.elementType(), 0));
+  Tensor pieces = view(
+      padded,
+      {count, plan.down.taps, plan.across.taps, plan.pieces(), inputs, width},
+      [&](const Index &i) {
+        return join(0, i[0], plan.tapOf(i[3], {i[1], i[2]}), i[4], i[5]);
+      });
+  return reshape(
+      matmul(matrix, reshape(pieces, {count, plan.taps(), depth * width})),
+      {count, plan.down.points(), plan.across.points(), depth, width});
 }
 
 /// Replaces `conv` by one that reads the transformed `strips`.
-void useWinograd(ConvOp conv, Value strips) {
+void useWinograd(ConvOp conv, int64_t outputs, Value strips) {
   GraphBuilder graph(conv);
   ArrayRef<SymInt> stored = shapeOf(strips);
   Tensor filter =
@@ -85,8 +93,10 @@ void useWinograd(ConvOp conv, Value strips) {
              return join(floorDiv(i.back(), stored.back()),
                          ArrayRef(i).drop_back(), mod(i.back(), stored.back()));
            });
-  replace(conv, graph.infer<WinogradOp>(conv.getSource(), filter.value(),
-                                        conv.getBefore(), conv.getAfter()));
+  replace(conv,
+          graph.infer<WinogradOp>(conv.getSource(), filter.value(), outputs,
+                                  conv.getWindow().taps, conv.getStrides(),
+                                  conv.getBefore(), conv.getAfter()));
 }
 
 //===- Constants that something else reads too ----------------------------===//
@@ -199,23 +209,26 @@ private:
   void transform(KernelOp kernel, ConvOp conv, PackingAttr packing) {
     Strips strips(conv, packing);
     GraphBuilder outside(kernel);
+    int64_t outputs = packing.getWinograd();
+    WinogradPlan plan(conv.getWindow(), outputs);
     Tensor matrix = outside.constant(
-        filterMatrix(kernel.getContext(), packing.getWinograd()));
+        Literal::from(outside.ops.getF32Type(), {plan.points(), plan.taps()},
+                      plan.kronecker(&WinogradAxis::filter)));
     auto transformed = [&](Tensor filter, Tensor by) {
-      return transformStrips(strips.pack(filter), by,
-                             packing.getWinograd() + 2);
+      return transformStrips(strips.pack(filter), by, plan);
     };
     // The transform is in f32, so that of a narrower filter is not stored.
     Value filter = kernel.getOutside(conv.getFilter());
     filter = filter ? beforeNarrowing(filter) : filter;
     if (filter && weights.isConstant(filter) && elementTypeOf(filter).isF32())
       return useWinograd(
-          conv, addInput(kernel, transformed(outside(filter), matrix).value()));
-    useWinograd(
-        conv, prepareByKernel(conv, [&](KernelOp preparing, Tensor weight) {
-          return transformed(
-              weight, weight.graph()(addInput(preparing, matrix.value())));
-        }));
+          conv, outputs,
+          addInput(kernel, transformed(outside(filter), matrix).value()));
+    useWinograd(conv, outputs,
+                prepareByKernel(conv, [&](KernelOp preparing, Tensor weight) {
+                  return transformed(weight, weight.graph()(addInput(
+                                                 preparing, matrix.value())));
+                }));
   }
 
   /// Has a kernel make `form` of the product's weight. Returns that as the

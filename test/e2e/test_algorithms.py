@@ -1,10 +1,16 @@
 """Operators whose algorithm depends on their sizes, on both sides of each such choice."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import kerf
 from support import assert_close, random_inputs, reference, write_model
+
+needs_avx2 = pytest.mark.skipif(
+    "avx2" not in Path("/proc/cpuinfo").read_text(), reason="this CPU has no AVX2"
+)
 
 
 def compile_and_check(folder, text, weights=None, sizes=({},), opset=20):
@@ -147,3 +153,66 @@ def test_windows_are_folded_back(block, strides, pads, dilations, tmp_path):
         y = Col2Im<strides = {strides}, pads = {pads}, dilations = {dilations}>(x, image, block)
     }}"""
     compile_and_check(tmp_path, text, {"image": image, "block": block})
+
+
+@pytest.mark.parametrize("op", ["ReduceSum", "ReduceMax", "ReduceMin", "ReduceMean", "ReduceL1"])
+@pytest.mark.parametrize("kind", ["float", "int32"])
+def test_a_full_reduction_is_shared_out(op, kind, tmp_path):
+    path = write_model(tmp_path, f"({kind}[N] x) => ({kind}[] y) {{ y = {op}(x) }}")
+    model = kerf.compile(path, threads=4, dims={"N": (1, 2_000_000, 10**7)})
+    assert max(kernel["tasks"] for kernel in model.description["kernels"]) >= 4
+    for length in (1, 7, 1_000_003):
+        x = np.abs(random_inputs(model, N=length)["x"]) + 1
+        x = -x if op == "ReduceMax" else x  # So that padding with zeros would show.
+        assert_close([model(x)], reference(path)({"x": x}))
+
+
+@pytest.mark.parametrize("depth", [65536, 100_003, "K"])
+def test_a_deep_product_is_shared_out(depth, tmp_path):
+    text = f"(float[5, {depth}] a, float[{depth}, 20] b) => (float[] y) {{ y = MatMul(a, b) }}"
+    dims = {"K": (0, 100_000, 10**6)} if depth == "K" else {}
+    model = kerf.compile(write_model(tmp_path, text), threads=4, dims=dims)
+    assert max(kernel["tasks"] for kernel in model.description["kernels"]) >= 4
+    for length in (0, 3, 50_001):
+        a, b = random_inputs(model, K=length).values()
+        assert_close([model(a, b)], [(a.astype("d") @ b).astype("f")], tolerance=1e-5)
+
+
+@pytest.mark.parametrize("taps, pads", [(7, [3, 3, 3, 3]), (6, [0, 2, 1, 0]), (5, [0, 0, 0, 0])])
+def test_a_strided_stem_gets_winograd(taps, pads, tmp_path):
+    text = f"""(float[N, 3, H, 131] x) => (float[] y) {{
+        y = Conv<pads = {pads}, strides = [2, 2]>(x, w) }}"""
+    path = write_model(tmp_path, text, {"w": (64, 3, taps, taps)})
+    model = kerf.compile(path, dims={"H": (7, 128, 999)})
+    assert generators_of(model)[:2] == ["interleave", "winograd"]
+    for height in (7, 8, 77):
+        inputs = random_inputs(model, N=2, H=height)
+        assert_close(model.run(inputs).values(), reference(path)(inputs), tolerance=2e-5)
+
+
+@needs_avx2
+@pytest.mark.parametrize("outliers, group", [(0, 4), (9, 4), (3000, 2)])
+def test_bytes_without_vnni_never_saturate(outliers, group, tmp_path):
+    random = np.random.default_rng(0)
+    w = random.integers(-64, 65, (512, 96), np.int8)
+    for row, column in random.integers(0, (256, 96), (outliers, 2)):
+        w[2 * row : 2 * row + 2, column] = random.choice([-128, 127])
+    text = "(uint8[N, 512] x) => (int32[N, 96] y) { y = MatMulInteger(x, w) }"
+    model = kerf.compile(write_model(tmp_path, text, {"w": w}), arch="x86-64-v3")
+    assert f"group={group}" in model.description["kernels"][-1]["schedule"]
+    x = np.maximum(random.integers(0, 256, (9, 512), np.uint8), np.uint8([[0], [255], [0]] * 3))
+    np.testing.assert_array_equal(model(x), x.astype("i") @ w.astype("i"))
+
+
+@needs_avx2
+def test_winograd_on_bytes_is_exact_at_the_extremes(tmp_path):
+    channels = 1800  # About the most that it takes.
+    w = np.full((32, channels, 3, 3), -128, np.int8)
+    w[16:] = np.random.default_rng(0).choice([-128, 127], w[16:].shape)
+    text = f"(uint8[1, {channels}, 12, 12] x) => (int32[] y) {{ y = ConvInteger(x, w) }}"
+    model = kerf.compile(write_model(tmp_path, text, {"w": w}), arch="x86-64-v3")
+    assert "winograd" in generators_of(model)
+    x = np.full((1, channels, 12, 12), 255, np.uint8)
+    x[:, :, 6:] = np.random.default_rng(1).choice([0, 255], x[:, :, 6:].shape)
+    windows = np.lib.stride_tricks.sliding_window_view(x.astype("i"), (3, 3), (2, 3))
+    np.testing.assert_array_equal(model(x), np.einsum("nchwyx,ocyx->nohw", windows, w.astype("i")))

@@ -149,14 +149,15 @@ def test_narrow_precision(precision, tolerance, tmp_path):
         ("x86-64-v4", "int8", r"vpmaddwd.*zmm"),
         ("alderlake", "int8", r"vpdpbusd.*ymm"),
         ("x86-64-v3", "int8", r"vpmaddwd.*ymm"),
+        ("x86-64-v3", "int7", r"vpmaddubsw.*ymm"),
         ("x86-64-v3", "f32", r"vfmadd.*ymm"),
     ],
 )
 def test_tiles_use_the_best_instruction_and_spill_nothing(arch, kind, instruction, tmp_path):
     text, w = "(float[N, 512] x) => (float[N, 384] y) { y = MatMul(x, w) }", (512, 384)
-    if kind == "int8":
+    if kind.startswith("int"):
         text = "(uint8[N, 512] x) => (int32[N, 384] y) { y = MatMulInteger(x, w) }"
-        w = np.random.default_rng(0).integers(-128, 128, w, np.int8)
+        w = np.random.default_rng(0).integers(-128, 128, w, np.int8) >> (kind == "int7")
     options = ["--arch", arch, "--precision", "bf16" if kind == "bf16" else "f32", "--emit", "asm"]
     code = kerf_command(
         "compile", write_model(tmp_path, text, {"w": w}), *options, "-o", "-"
@@ -164,4 +165,4 @@ def test_tiles_use_the_best_instruction_and_spill_nothing(arch, kind, instructio
     tiles = re.findall(r"^tile\..*?\.cfi_endproc", code, re.MULTILINE | re.DOTALL)
     assert tiles and all(re.search(instruction, tile) for tile in tiles)
     assert not any(re.search(r"[yz]mm.*rsp|rsp.*[yz]mm", tile) for tile in tiles)
-    assert "vpmaddubsw" not in code  # It saturates.
+    assert ("vpmaddubsw" in code) == (kind == "int7")  # On larger weights, it saturates.

@@ -31,6 +31,34 @@ TEST_F(Generators, Winograd) {
   });
 }
 
+TEST_F(Generators, WinogradInPieces) {
+  check("winograd", 36, [&] {
+    Window window{{upTo(7), 3 + upTo(6)}, {upTo(2), upTo(3)}, {1, 1}};
+    if (random() % 2) {
+      std::swap(window.taps[0], window.taps[1]);
+      std::swap(window.strides[0], window.strides[1]);
+    }
+    return convolution(1, 7 + upTo(20), 15 + upTo(30), window);
+  });
+}
+
+TEST_F(Generators, Interleave) {
+  check("interleave", 18, [&] {
+    SymInt width =
+        random() % 2 ? 24 + upTo(90) : SymInt::dimension("width", {1, 30, 99});
+    int64_t step = upTo(3);
+    Tensor planes = pad(input({2, 1 + upTo(12), extentUpTo(3), width}),
+                        {0, 0, 1, step * upTo(3)}, {0, 0, 0, step},
+                        scalarAttribute(real, 2));
+    return 1 + view(planes,
+                    {2, planes.extent(2), floorDiv(planes.extent(3), step),
+                     planes.extent(1)},
+                    [&](const Index &i) {
+                      return Index{i[0], i[3], i[1], step * i[2]};
+                    });
+  });
+}
+
 TEST_F(Generators, Stencil) {
   check("stencil", 30, [&] {
     int64_t group = oneOf({1, 1, 2, 4, 8, 12, 16});
@@ -198,19 +226,19 @@ TEST_F(Generators, TilesMultiplyBytes) {
   check("tiled", 45, [&] {
     Type lhs = types[upTo(4) == 1];
     real = types[upTo(4) != 1];
-    int64_t depth = oneOf({upTo(9), 4 * upTo(80), upTo(300)}),
-            columns = upTo(70);
-    auto extremes = [&](ArrayRef<SymInt> shape, Type type) {
-      return convert(input(shape, f32) * 400, type);
-    };
-    if (upTo(3) == 1)
-      return conv(input({1, extentUpTo(6), 5, depth}, lhs),
-                  weight({2, 3, depth, 1, columns}),
-                  {{2, 3}, {1, 1}, {1, 1}, {1, oneOf({0, 1})}, {1, 0}});
-    return matmul(random() % 2 ? input({extentUpTo(40), depth}, lhs)
-                               : extremes({extentUpTo(40), depth}, lhs),
-                  random() % 2 ? weight({depth, columns})
-                               : extremes({depth, columns}, real));
+    return productOfBytes(lhs);
+  });
+}
+
+TEST_F(Generators, WinogradMultipliesBytes) {
+  Type types[] = {graph.ops.getIntegerType(8, false), graph.ops.getI8Type()};
+  check("winograd", 12, [&] {
+    real = types[upTo(4) != 1];
+    int64_t depth = 7 + upTo(90);
+    return conv(input({extentUpTo(2), extentUpTo(9), extentUpTo(9), depth},
+                      types[upTo(4) == 1]),
+                anyBytes({3, 3, depth, 1, 15 + upTo(60)}),
+                {{3, 3}, {1, 1}, {1, 1}, {1, oneOf({0, 1})}, {1, 2}});
   });
 }
 
@@ -220,11 +248,12 @@ TEST_F(Generators, NarrowFloats) {
     check("loops", 3, [&] { return anyConvolution(); });
     check("tiled", 6, [&] { return anyConvolution(); });
     check("tiled", 8, [&] { return product(extentUpTo(30)); });
-    check("winograd", 2,
+    check("winograd", 4,
           [&] { return convolution(1, 20, 24, {{3, 3}, {1, 1}, {1, 1}}); });
     check("stencil", 2,
           [&] { return convolution(20, 1, 1, {{3, 3}, {1, 1}, {1, 1}}); });
-    check("attention", 2, [&] { return attention(); });
+    check("attention", 8, [&] { return attention(); });
+    check("attention", 6, [&] { return causalAttention(); });
     check("loops", 3, [&] { return movement(); });
     check("rows", 3, [&] { return reduction(2); });
   }

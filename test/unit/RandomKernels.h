@@ -149,6 +149,30 @@ protected:
     return moveAxis(matmul(random() % 2 ? lhs : abs(lhs), rhs), 1, 2) + 1;
   }
 
+  /// A weight that has all values of `real`, which is a byte.
+  Tensor anyBytes(ArrayRef<int64_t> shape) {
+    Literal bytes(real, shape);
+    std::generate_n(bytes.data(), bytes.byteSize(),
+                    [&] { return char(random()); });
+    return graph.constant(bytes);
+  }
+
+  Tensor productOfBytes(Type lhs) {
+    int64_t depth = oneOf({upTo(9), 4 * upTo(80), upTo(300)}),
+            columns = upTo(70);
+    auto extremes = [&](ArrayRef<SymInt> shape, Type type) {
+      return convert(input(shape, f32) * 400, type);
+    };
+    if (upTo(3) == 1)
+      return conv(input({1, extentUpTo(6), 5, depth}, lhs),
+                  anyBytes({2, 3, depth, 1, columns}),
+                  {{2, 3}, {1, 1}, {1, 1}, {1, oneOf({0, 1})}, {1, 0}});
+    return matmul(random() % 2 ? input({extentUpTo(40), depth}, lhs)
+                               : extremes({extentUpTo(40), depth}, lhs),
+                  random() % 2 ? anyBytes({depth, columns})
+                               : extremes({depth, columns}, real));
+  }
+
   Tensor serial() {
     SymInt rows = extentUpTo(20), length = extentUpTo(70);
     Tensor x = input({rows, length});

@@ -266,9 +266,10 @@ ExitStatus run(const std::vector<std::string> &arguments,
   for (CLI::App *command : {execute, verify})
     command->add_option("--output-dir", invocation.output,
                         "Where to write each output as NAME.npy");
-  verify->add_option(
-      "--random-schedules", invocation.compile.scheduleSeed,
-      "Draw schedules from all that tuning might choose, with this seed");
+  for (CLI::App *command : {compile, verify})
+    command->add_option(
+        "--random-schedules", invocation.compile.scheduleSeed,
+        "For testing: draw schedules and chains at random, with this seed");
   verify->add_flag(
       "--each-kernel", invocation.eachKernel,
       "Compare every kernel's result too, even if the outputs match");

@@ -7,6 +7,7 @@
 //
 // So only one tile's scores ever exist, and they stay in the cache. If the
 // attention is causal, a tile stops at the last key that any of its rows sees.
+// To multiply in bf16, it rounds the exponentials to that.
 
 #include "codegen/cpu/Blocks.h"
 #include "codegen/cpu/Cost.h"
@@ -24,21 +25,30 @@ namespace {
 
 template <typename T> struct AttentionChoices {
   T rows, panel, rowBlock;
+  T group{1}; // If 2, it multiplies pairs of bf16.
 
   void forEach(auto visit) {
     visit("rows", rows);
     visit("panel", panel);
     visit("row_block", rowBlock);
+    visit("group", group);
   }
 };
+
+Arithmetic attentionArithmetic(Operation *anchor, int64_t group,
+                               const Target &target) {
+  Builder types(anchor);
+  return {group == 2 ? types.getBF16Type() : types.getF32Type(), target};
+}
 
 class AttentionEmitter {
 public:
   AttentionEmitter(TaskEmitter &e, const AttentionChoices<int64_t> &settings,
                    const Target &target)
-      : e(e), op(cast<AttentionOp>(e.anchor)), arithmetic(e, target),
-        lanes(target.lanes()), height(settings.rows), width(settings.panel),
-        queryCount(shapeOf(op).take_back(2)[0]),
+      : e(e), op(cast<AttentionOp>(e.anchor)),
+        arithmetic(attentionArithmetic(op, settings.group, target)),
+        group(settings.group), lanes(target.lanes()), height(settings.rows),
+        width(settings.panel), queryCount(shapeOf(op).take_back(2)[0]),
         keyCount(shapeOf(op.getKey()).take_back(2)[0]),
         depth(shapeOf(op.getKey()).back()), rowLength(roundUp(keyCount, width)),
         rowBlocks(queryCount, height, settings.rowBlock),
@@ -60,8 +70,9 @@ public:
               [&](const SymInt &key, const SymInt &i, const Lanes &these) {
                 return e.element(op.getValue(), join(keyHead, key, i), these);
               });
-    queries = allocateRows(roundUp(depth, lanes));
-    scores = allocateRows(rowLength);
+    queries = allocateRows(arithmetic.lhs, roundUp(depth, lanes));
+    scores = allocateRows(e.f32, rowLength);
+    weights = group == 1 ? scores : allocateRows(arithmetic.lhs, rowLength);
     scales = e.allocate(e.f32, height);
 
     rowBlocks.forEachTile(e, block, [&](const SymInt &, const Span &inBlock) {
@@ -71,6 +82,11 @@ public:
       forEachRow(rows, [&](const SymInt &i, const Index &query) {
         e.store(exponentiateScores(e, scores[i], query, visible, lanes),
                 scales + i);
+        if (group > 1)
+          fillRow(weights[i], visible,
+                  [&](const SymInt &key, const Lanes &these) {
+                    return e.load(scores[i] + key, these);
+                  });
       });
       computeOutputs(rows, visible);
     });
@@ -85,8 +101,8 @@ private:
     Pointer operator[](const SymInt &row) const { return data + row * step; }
   };
 
-  Rows allocateRows(const SymInt &length) {
-    Rows rows{e.allocate(e.f32, height * length),
+  Rows allocateRows(Type element, const SymInt &length) {
+    Rows rows{e.allocate(element, height * length),
               e.allocate(e.pointerType, height), length};
     e.loop(height, [&](const SymInt &i) {
       e.store(e.address(rows[i]), rows.table + i);
@@ -98,12 +114,39 @@ private:
   stage(const PanelBlocks &panels, const SymInt &lines, bool transposes,
         function_ref<Value(const SymInt &, const SymInt &, const Lanes &)>
             element) {
-    Pointer copy = e.allocate(e.f32, panels.panelCount() * lines * width);
+    SymInt steps = ceilDiv(lines, group);
+    Pointer copy =
+        e.allocate(arithmetic.groupType(), panels.panelCount() * steps * width);
     e.loop(panels.panelCount(), [&](const SymInt &panel) {
-      panels.stage(e, panel, lanes, lines, copy + panel * lines * width,
-                   transposes, element);
+      panels.stage(
+          e, panel, lanes, steps, copy + panel * steps * width, transposes,
+          [&](const SymInt &step, const SymInt &column, const Lanes &these) {
+            return arithmetic.packGroup(e, step, lines, these,
+                                        [&](const SymInt &k, const Lanes &in) {
+                                          return element(k, column, in);
+                                        });
+          });
     });
     return copy;
+  }
+
+  /// With zeros to the end of its last group.
+  void fillRow(const Pointer &row, const SymInt &length,
+               function_ref<Value(const SymInt &, const Lanes &)> element) {
+    e.vectors(length, lanes, [&](const SymInt &k, const Lanes &these) {
+      e.store(element(k, these), row + k, these);
+    });
+    e.loop(mod(-length, group), [&](const SymInt &i) {
+      e.store(e.constant(scalarAttribute(e.f32, 0)), row + (length + i));
+    });
+  }
+
+  MicroKernel tileInto(const SymInt &outStep) const {
+    return {.arithmetic = arithmetic,
+            .columns = width,
+            .lhsStep = group,
+            .rhsStep = width * group,
+            .outStep = outStep};
   }
 
   void forEachRow(const Span &rows,
@@ -115,31 +158,26 @@ private:
 
   void computeScores(const Span &rows, const SymInt &visible) {
     forEachRow(rows, [&](const SymInt &i, const Index &query) {
-      e.vectors(depth, lanes, [&](const SymInt &k, const Lanes &these) {
-        e.store(e.element(op.getQuery(), join(query, k), these), queries[i] + k,
-                these);
+      fillRow(queries[i], depth, [&](const SymInt &k, const Lanes &these) {
+        return e.element(op.getQuery(), join(query, k), these);
       });
     });
-    MicroKernel tile{.arithmetic = arithmetic,
-                     .columns = width,
-                     .rhsStep = width,
-                     .outStep = rowLength};
+    MicroKernel tile = tileInto(rowLength);
+    SymInt steps = ceilDiv(depth, group);
     e.loop(ceilDiv(visible, width), [&](const SymInt &panel) {
       rowBlocks.multiply(e, tile, rows.size,
                          {.table = queries.table,
-                          .depth = depth,
-                          .rhs = keys + panel * depth * width,
+                          .depth = steps,
+                          .rhs = keys + panel * steps * width,
                           .out = scores.data + panel * width});
     });
   }
 
   void computeOutputs(const Span &rows, const SymInt &visible) {
-    MicroKernel tile{.arithmetic = arithmetic,
-                     .columns = width,
-                     .rhsStep = width,
-                     .outStep = width};
+    MicroKernel tile = tileInto(width);
+    SymInt steps = ceilDiv(visible, group), allSteps = ceilDiv(keyCount, group);
     // With no keys there is still a pass, which makes the zeros.
-    SymInt passes = max(ceilDiv(visible, maxFloatPass), 1);
+    SymInt passes = max(ceilDiv(steps, maxFloatPass), 1);
     DeepSums deep(e, e.f32, height * width, passes, lanes);
     const Pointer &sums = deep.sums;
     e.loop(valuePanels.panelCount(), [&](const SymInt &panel) {
@@ -148,10 +186,10 @@ private:
         valuePanels.withTileFor(e, panel, tile, [&](const MicroKernel &fitted) {
           rowBlocks.multiply(
               e, fitted, rows.size,
-              {.table = scores.table,
-               .lhsOffset = first,
-               .depth = min(visible - first, maxFloatPass),
-               .rhs = values + (panel * keyCount + first) * width,
+              {.table = weights.table,
+               .lhsOffset = first * group,
+               .depth = min(steps - first, maxFloatPass),
+               .rhs = values + (panel * allSteps + first) * width,
                .out = sums,
                .pass = deep.passOfTile(pass)});
         });
@@ -173,7 +211,7 @@ private:
   TaskEmitter &e;
   AttentionOp op;
   Arithmetic arithmetic;
-  int64_t lanes, height, width;
+  int64_t group, lanes, height, width;
   SymInt queryCount, keyCount, depth, rowLength;
   RowBlocks rowBlocks;
   PanelBlocks keyPanels, valuePanels;
@@ -182,6 +220,7 @@ private:
   Index head;
   Pointer keys, values, scales;
   Rows queries, scores;
+  Rows weights; // The exponentials as tiles read them.
 };
 
 class Attention final : public TileGenerator<AttentionChoices> {
@@ -193,17 +232,35 @@ public:
     return op && scalarTypeOf(elementTypeOf(op)).isF32();
   }
 
+  Arithmetic arithmeticOf(const Problem &problem,
+                          const Settings &settings) const override {
+    return attentionArithmetic(problem.anchor(), settings.group,
+                               problem.target);
+  }
+
+  static bool multipliesBFloats(const Problem &problem) {
+    return llvm::all_of(factorsOf(problem.anchor()), [](Value factor) {
+      return elementTypeOf(factor).isBF16();
+    });
+  }
+
   Space choices(const Problem &problem) const override {
-    return {tileRowsChoice(), panelChoice(problem), blockChoice()};
+    return {tileRowsChoice(), panelChoice(problem), blockChoice(),
+            multipliesBFloats(problem) ? Choice{1, 2} : Choice()};
   }
 
   SmallVector<Settings> suggest(const Problem &problem) const override {
     ArrayRef<SymInt> shape = shapeOf(problem.anchor()->getResult(0));
     int64_t queries = shape.take_back(2)[0].typical();
+    bool takesPairs = multipliesBFloats(problem) &&
+                      findInstruction(Factors::BFloats, 2, problem.target);
+    int64_t group = takesPairs ? 2 : 1;
     // The number of keys may be symbolic, and then the last panel is no
     // narrower.
-    TileShape tile = bestTileShape(problem, queries, shape.back().typical(),
-                                   /*trimsLastPanel=*/false);
+    TileShape tile =
+        bestTileShape(problem, arithmeticOf(problem, {.group = group}), queries,
+                      shape.back().typical(),
+                      /*trimsLastPanel=*/false);
     // Each task copies the keys and values, so a head is split only to feed
     // threads.
     int64_t heads =
@@ -215,7 +272,10 @@ public:
                               llvm::divideCeilSigned(plenty * threads, heads));
     int64_t block =
         blockChoice().atLeast(llvm::divideCeilSigned(tiles, splits));
-    return {{.rows = tile.rows, .panel = tile.columns, .rowBlock = block}};
+    return {{.rows = tile.rows,
+             .panel = tile.columns,
+             .rowBlock = block,
+             .group = group}};
   }
 
   /// As the product with the values, which has as many steps as both.
@@ -228,10 +288,15 @@ public:
         .rows = double(shape.take_back(2)[0].typical()),
         .depth = 2 * double(shapeOf(op.getKey()).take_back(2)[0].typical()),
         .columns = shape.back().typical()};
-    return [cost](const Settings &settings) {
-      return cost({.rows = settings.rows,
-                   .panel = settings.panel,
-                   .rowBlock = settings.rowBlock});
+    return [=, this](const Settings &settings) mutable {
+      cost.stepCost =
+          arithmeticOf(problem, settings).stepCost() / double(settings.group);
+      Estimate estimate = cost({.rows = settings.rows,
+                                .panel = settings.panel,
+                                .rowBlock = settings.rowBlock});
+      estimate.algorithm = settings.group;
+      estimate.form.push_back(double(settings.group));
+      return estimate;
     };
   }
 

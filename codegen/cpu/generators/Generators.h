@@ -25,6 +25,7 @@ const Generator &rows();
 /// Sorts, and the first few of a sort.
 const Generator &sorting();
 /// Kernels with no anchor that read along one axis and write along another.
+const Generator &interleave();
 const Generator &transpose();
 /// Any kernel, an element or a vector of elements at a time.
 const Generator &loops();

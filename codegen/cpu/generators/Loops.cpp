@@ -39,12 +39,19 @@ public:
   SmallVector<Settings> suggest(const Problem &problem) const override {
     Choice choice = choices(problem).lanes;
     int64_t native = problem.target.lanes();
-    int64_t run =
-        likelyLength(ParallelLoops(problem.kernel, native).shape.back());
+    Shape shape = ParallelLoops(problem.kernel, native).shape;
+    int64_t run = likelyLength(shape.back());
     int64_t lanes =
         problem.anchor() ? lanesToHideLatency(run, problem.target) : native;
     lanes = choice.atMost(std::min(lanes, run));
-    return {{.lanes = lanes, .grain = defaultGrain}};
+    return {
+        {.lanes = lanes,
+         .grain = grainFor(numElements(shape) * workPerPoint(problem.kernel),
+                           problem.target)}};
+  }
+
+  int64_t bandGranule(KernelOp kernel, const Settings &) const override {
+    return !kernel.getAnchor() || isa<WindowedOp>(kernel.getAnchor());
   }
 
   void emit(TaskEmitter &e, const Settings &settings,

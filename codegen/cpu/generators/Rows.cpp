@@ -122,6 +122,11 @@ int64_t rowLength(Operation *anchor) {
   return shapeOf(anchor->getOperand(0))[reducedAxes(anchor).back()].typical();
 }
 
+/// The work for each element of its source.
+int64_t passesOf(Operation *anchor) {
+  return hasTrait<Normalizes>(anchor) ? workPerElement(anchor).typical() : 1;
+}
+
 class Rows final : public TaskGenerator<VectorChoices> {
 public:
   StringRef name() const override { return "rows"; }
@@ -140,7 +145,15 @@ public:
   SmallVector<Settings> suggest(const Problem &problem) const override {
     int64_t lanes =
         lanesToHideLatency(rowLength(problem.anchor()), problem.target);
-    return {{.lanes = lanes, .grain = defaultGrain}};
+    SymInt work = typeOf(problem.anchor()->getOperand(0)).getNumElements() *
+                  passesOf(problem.anchor());
+    return {{.lanes = lanes, .grain = grainFor(work, problem.target)}};
+  }
+
+  int64_t bandGranule(KernelOp kernel, const Settings &) const override {
+    Operation *anchor = kernel.getAnchor();
+    return reducedAxes(anchor).front() ==
+           typeOf(anchor->getOperand(0)).getRank() - 1;
   }
 
   void emit(TaskEmitter &e, const Settings &settings,
@@ -148,9 +161,7 @@ public:
     ArrayRef<SymInt> shape = shapeOf(e.anchor->getOperand(0));
     ArrayRef<int64_t> axes = reducedAxes(e.anchor);
     int64_t work =
-        numElements(select(shape, axes)).typical() *
-        (hasTrait<Normalizes>(e.anchor) ? workPerElement(e.anchor).typical()
-                                        : 1);
+        numElements(select(shape, axes)).typical() * passesOf(e.anchor);
     Partition tasks(e, without(shape, axes),
                     settings.grain / std::max<int64_t>(work, 1), 1);
     tasks.forEach([&](const Index &point, const Lanes &) {

@@ -43,19 +43,18 @@ public:
         length(shapeOf(op).take_back(2)[0]) {}
 
   void emit() {
-    int64_t tileWork =
-        pixels * channels * group * llvm::product_of(window.taps);
-    Partition tasks(e, join(shapeOf(op).drop_back(2), ceilDiv(length, pixels)),
+    int64_t tileWork = pixels * lanes * group * llvm::product_of(window.taps);
+    Partition tasks(e,
+                    join(shapeOf(op).drop_back(2), ceilDiv(length, pixels),
+                         ceilDiv(channels, lanes)),
                     std::max<int64_t>(grain / tileWork, 1), 1);
-    tasks.forEach([&](const Index &point, const Lanes &) {
-      Index first = point;
-      first.back() = within(point.back() * pixels, max(length - pixels, 0));
-      e.loop(ceilDiv(channels, lanes), [&](const SymInt &vector) {
-        int64_t unit = std::min(group, lanes);
-        emitTile(first,
-                 within(vector * (lanes / unit), (channels - lanes) / unit) *
-                     unit);
-      });
+    tasks.forEach([&](Index first, const Lanes &) {
+      SymInt vector = first.pop_back_val();
+      first.back() = within(first.back() * pixels, max(length - pixels, 0));
+      int64_t unit = std::min(group, lanes);
+      emitTile(first,
+               within(vector * (lanes / unit), (channels - lanes) / unit) *
+                   unit);
     });
   }
 
@@ -226,9 +225,16 @@ public:
           return llvm::divideCeilSigned(length, a) * (a + overhead) <
                  llvm::divideCeilSigned(length, b) * (b + overhead);
         });
+    SymInt work = typeOf(problem.anchor()->getResult(0)).getNumElements() *
+                  workPerElement(problem.anchor());
     return {{.lanes = laneChoice(problem).values.back(),
              .pixels = pixels,
-             .grain = 4 * defaultGrain}};
+             .grain = grainFor(work, problem.target, 4 * defaultGrain)}};
+  }
+
+  /// Its tiles would cross the lines of a 1-d conv, which are pixels.
+  int64_t bandGranule(KernelOp kernel, const Settings &) const override {
+    return cast<ConvOp>(kernel.getAnchor()).getWindow().rank() > 1;
   }
 
   void emit(TaskEmitter &e, const Settings &settings,

@@ -65,7 +65,8 @@ public:
                tile.arithmetic.sum.isFloat()
                    ? std::min(settings.depth, maxFloatPass)
                    : settings.depth),
-        rowBlocks(product.rows, settings.rows, settings.rowBlock),
+        covered(e.coveredOf(product.rows)),
+        rowBlocks(covered.size, settings.rows, settings.rowBlock),
         panelBlocks(product.columns, width, settings.panelBlock) {
     // A tile widens 16-bit floats as it loads them, which saves a copy.
     if (Operation *op = product.rhs.getDefiningOp(); isWidening(op)) {
@@ -76,6 +77,7 @@ public:
 
   void emit() {
     beginTask();
+    tile.roundsAlike = e.band.has_value();
     tile.columns = width;
     tile.outStep = width;
     tile.segments = passes.segments;
@@ -165,7 +167,8 @@ private:
   //===- The rows of lhs --------------------------------------------------===//
 
   SymInt rowAt(const SymInt &inBlock) {
-    return e.assume(rowBlock.rows.first + inBlock, product.rows);
+    return e.assume(covered.first + rowBlock.rows.first + inBlock,
+                    product.rows);
   }
 
   /// The step of `offset` in `symbol`, if that is the same for all tasks.
@@ -340,26 +343,13 @@ private:
 
   /// The group at a segment and a step, as one value in each lane.
   Value rhsGroup(const Index &tap, const SymInt &column, const Lanes &these) {
-    Type element = elementTypeOf(product.rhs), scalar = scalarTypeOf(element);
-    auto memberAt = [&](const SymInt &k, const Lanes &in) {
-      return e.element(product.rhs, product.rhsAt(batch, tap[0], k, column),
-                       in);
-    };
-    if (group == 1)
-      return emitFactor(e, memberAt(tap[1], these), element);
-    Value word;
-    for (int64_t member = 0; member < group; ++member) {
-      SymInt k = tap[1] * group + member;
-      Value bits = e.guarded(
-          Bound{k, product.depth}, these, scalar,
-          [&](const Lanes &in) { return memberAt(k, in); },
-          [&](const Lanes &) {
-            return e.constant(scalarAttribute(scalar, 0));
-          });
-      word = e.combine<arith::OrIOp>(
-          word, tile.arithmetic.shiftIntoGroup(e, bits, member));
-    }
-    return word;
+    return tile.arithmetic.packGroup(
+        e, tap[1], product.depth, these, [&](const SymInt &k, const Lanes &in) {
+          Value value = e.element(product.rhs,
+                                  product.rhsAt(batch, tap[0], k, column), in);
+          return group > 1 ? value
+                           : emitFactor(e, value, elementTypeOf(product.rhs));
+        });
   }
 
   Pointer rhsOf(const SymInt &pass, const Panel &panel) {
@@ -440,6 +430,7 @@ private:
   Product product;
   int64_t lanes, width;
   Passes passes;
+  Span covered; // Of the rows.
   RowBlocks rowBlocks;
   PanelBlocks panelBlocks;
 

@@ -28,12 +28,17 @@ public:
            product.columns * product.depth != 1;
   }
 
+  Arithmetic arithmeticOf(const Problem &problem,
+                          const Settings &settings) const override {
+    return {problem.anchor(), settings.group, problem.target};
+  }
+
   static Choice depthChoice() {
     return {64, 128, 192, 256, 384, 512, 768, 1024, 2048};
   }
 
   Space choices(const Problem &problem) const override {
-    Choice groups = Arithmetic::groupChoice(problem.anchor());
+    Choice groups = Arithmetic::groupChoice(problem.anchor(), problem.target);
     if (groups.values.size() == 1)
       groups = {};
     else if (problem.packing && problem.packing->width > 0)
@@ -88,8 +93,11 @@ public:
     // way round.
     constexpr int64_t manyRows = 60;
     TileShape tile = bestTileShape(
-        problem, std::max(rows, std::min(product.rows.range().max, manyRows)),
-        columns);
+        problem, {problem.anchor(), group, target},
+        std::max(rows, std::min(product.rows.range().max, manyRows)), columns);
+    int64_t batch = numElements(product.batch).typical();
+    int64_t threads = threadsFor(rows, columns * depth, batch, target);
+    tile = narrowToFeed(problem, tile, rows, columns, threads);
 
     // One pass's part of a panel takes most of L1. Its part of the block's
     // rows, and the block's sums, each take a quarter of L2.
@@ -114,18 +122,16 @@ public:
           blockTiles,
           blockChoice().atLeast(llvm::divideCeilSigned(rows, tile.rows)));
     Blocking blocking = balanceBlocks(
-        target, tile, rows, columns,
+        threads, tile, rows, columns,
         {blockTiles, rhsStays ? INT32_MAX : blockColumns / tile.columns,
          /*splitColumns=*/!rhsStays && rows < columns},
-        tasksPerThread(rows * columns * depth,
-                       numElements(product.batch).typical(), target));
+        tasksPerThread(rows * columns * depth, batch, threads));
     // With fewer rows than typical, the columns alone must feed the threads.
     int64_t fewestRows = whereNonzero(product.rows, product.rows).range().min;
-    if (rows > fewestRows && fewestRows < tile.rows * blocking.tiles &&
-        tasksPerThread(tile.rows * columns * depth,
-                       numElements(product.batch).typical(), target) > 0)
+    if (rows > fewestRows && fewestRows < tile.rows * blocking.tiles)
       blocking.panels =
-          balanceBlocks(target, tile, tile.rows, columns,
+          balanceBlocks(threadsFor(tile.rows, columns * depth, batch, target),
+                        tile, tile.rows, columns,
                         {1, blocking.panels, /*splitColumns=*/true}, 1)
               .panels;
     return {{.rows = tile.rows,
@@ -150,7 +156,6 @@ public:
                      .rows = double(product.rows.typical()),
                      .segments = double(product.segments),
                      .columns = product.columns.typical(),
-                     .widening = wideningCycles(problem),
                      .rowCycles = cyclesPerPointer * double(product.segments) +
                                   (isStaged ? cyclesPerCopy * depth /
                                                   double(problem.target.lanes())
@@ -161,12 +166,14 @@ public:
     double copying = product.segments > 1 && problem.weight == WeightKind::Given
                          ? double(problem.target.lanes())
                          : 4;
-    int64_t bytes = byteWidthOf(elementTypeOf(product.rhs)),
-            native = Arithmetic::bestGroup(problem.anchor(), problem.target);
+    int64_t bytes = byteWidthOf(elementTypeOf(product.rhs));
     return [=, this](const Settings &settings) mutable {
       bool isGiven = problem.weight == WeightKind::Given;
       bool isPrepared = isGiven && packingFor(problem, settings).width > 0;
       cost.depth = std::max(depth / double(settings.group), 1.0);
+      Arithmetic arithmetic = arithmeticOf(problem, settings);
+      cost.stepCost = arithmetic.stepCost();
+      cost.widening = arithmetic.wideningCycles();
       cost.rhsBytes = double(bytes * settings.group);
       cost.preparingCycles = isPrepared ? 2 * copying : 0;
       cost.stagingCycles =
@@ -177,20 +184,34 @@ public:
           cost({settings.rows, settings.panel, settings.depth,
                 settings.rowBlock, settings.panelBlock,
                 bool(settings.tileOuter), bool(settings.splitColumns)});
-      if (settings.group > native) // It is emulated.
-        estimate.cycles *= 2 * double(settings.group);
       estimate.algorithm = settings.group;
       return estimate;
     };
   }
 
-  /// Several tasks a thread even out the threads' speeds. Tiny products are not
-  /// worth splitting, and neither are those of a large batch.
-  static int64_t tasksPerThread(int64_t work, int64_t batch,
-                                const Target &target) {
-    constexpr int64_t wanted = 4, minTaskWork = 1 << 16;
-    return std::min(wanted / std::max<int64_t>(batch, 1),
-                    work / (minTaskWork * target.threads));
+  /// The multiply-adds of a task that is worth handing to another thread.
+  static constexpr int64_t minTaskWork = 1 << 16;
+
+  /// Those that are to share one product of a batch.
+  static int64_t threadsFor(int64_t rows, int64_t weights, int64_t batch,
+                            const Target &target) {
+    // With so many products for each thread, one more or less hardly matters.
+    constexpr int64_t plenty = 2;
+    if (batch > plenty * target.threads)
+      return 1;
+    return std::clamp<int64_t>(rows * weights / minTaskWork, 1, target.threads);
+  }
+
+  /// Several tasks a thread even out the threads' speeds.
+  static int64_t tasksPerThread(int64_t work, int64_t batch, int64_t threads) {
+    constexpr int64_t wanted = 4;
+    return std::min(llvm::divideCeilSigned(wanted, std::max<int64_t>(batch, 1)),
+                    work / (minTaskWork * threads));
+  }
+
+  int64_t bandGranule(KernelOp kernel, const Settings &) const override {
+    Operation *anchor = kernel.getAnchor();
+    return isa<ConvOp>(anchor) || numElements(Product(anchor).batch) == 1;
   }
 
   void emit(TaskEmitter &e, const Settings &settings,

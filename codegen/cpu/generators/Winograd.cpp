@@ -1,363 +1,389 @@
-// 3x3 convs by Winograd's F(m, 3). The image is cut into patches that give m x
-// m outputs from n x n inputs, n = m + 2. For a block of patches:
+// Convs by Winograd's algorithm (ir/Winograd.h). The image is cut into patches
+// that give m x m outputs from n x n points. For a block of patches:
 //
 //     transform each patch, making n * n matrices [patch, input channel]
 //     for each panel of output channels
-//       multiply each matrix by its own transformed filter
+//       for each pass over the input channels
+//         multiply each matrix by its own part of the transformed filter
 //       transform each patch's n * n products back, finish and store them
 //
-// That is 2.25 times fewer multiplications for m = 2 and 4 times for m = 4,
-// paid for with weights that are 1.8 and 4 times as large.
+// For a 3x3 filter and m = 2, 4 and 6, that is 2.25, 4 and 5 times fewer
+// multiplications, with weights that are 1.8, 4 and 7 times as large. A small
+// image would wait for those to come from memory. So the filter may stay as it
+// is, and then each pass transforms its part, a row of points at a time.
+//
+// Bytes take F(2, 3) in that way, in 16 bits. Scaled by 4, it is exact.
 
-#include "ir/Winograd.h"
+#include "codegen/cpu/generators/Winograd.h"
 #include "codegen/cpu/Blocks.h"
-#include "codegen/cpu/Cost.h"
-#include "codegen/cpu/TileChoices.h"
-
-#include "codegen/cpu/generators/Generators.h"
+#include "codegen/cpu/Transforms.h"
 
 namespace kerf::cpu {
 namespace {
 
-template <typename T> struct WinogradChoices {
-  T winograd, rows, panel, rowBlock, panelBlock, splitColumns;
-
-  void forEach(auto visit) {
-    visit("winograd", winograd);
-    visit("rows", rows);
-    visit("panel", panel);
-    visit("row_block", rowBlock);
-    visit("panel_block", panelBlock);
-    visit("split_columns", splitColumns);
-  }
-};
-
 using Values = Emitter::Values;
-using Matrix = WinogradMatrices::Matrix;
 
-/// Keeps the n * n matrices, which are walked together, out of one cache set.
-constexpr int64_t skew = 16;
-/// What transforming one vector takes.
-constexpr double cyclesPerPoint = 3;
-/// The same for a filter at run time, with its way to memory.
-constexpr double cyclesPerFilterPoint = 16;
+/// Keeps matrices that are walked together out of one cache set.
+constexpr int64_t skew = 32;
 
-Value weightedSum(Emitter &e, ArrayRef<double> weights, ArrayRef<Value> terms) {
-  // Each row of the transforms has a 1, which costs nothing to start from.
-  const double *start = llvm::find(weights, 1);
-  Real sum(e, terms[start - weights.begin()]);
-  for (auto [weight, term] : llvm::zip(weights, terms)) {
-    if (&weight == start || weight == 0)
-      continue;
-    sum = weight == 1 ? sum + term
-          : weight == -1
-              ? sum - term
-              : Real(e, emitMultiplyAdd(e, e.constantLike(term, weight), term,
-                                        sum));
+/// Makes the first entry of each row of the filter's matrix 1, which spares
+/// most of its multiplications. The input's matrix takes the factors, and
+/// `gain`.
+void moveScalesToInput(WinogradAxis &axis, double gain) {
+  for (auto [filter, input] : llvm::zip(axis.filter, axis.input)) {
+    double scale =
+        *llvm::find_if(filter, [](double entry) { return entry != 0; });
+    for (double &entry : filter)
+      entry /= scale;
+    for (double &entry : input)
+      entry *= scale * gain;
   }
-  return sum;
-}
-
-/// Emits `matrix * x * matrix'`. Loading a column at a time, and storing a row
-/// at a time, keeps the fewest values alive.
-void transform(Emitter &e, const Matrix &matrix,
-               function_ref<Value(int64_t)> load,
-               function_ref<void(int64_t, Value)> store) {
-  int64_t from = std::ssize(matrix[0]), to = std::ssize(matrix);
-  SmallVector<Values> half(to);
-  for (int64_t x = 0; x < from; ++x) {
-    Values column;
-    for (int64_t y = 0; y < from; ++y)
-      column.push_back(load(y * from + x));
-    for (int64_t y = 0; y < to; ++y)
-      half[y].push_back(weightedSum(e, matrix[y], column));
-  }
-  for (int64_t y = 0; y < to; ++y)
-    for (int64_t x = 0; x < to; ++x)
-      store(y * to + x, weightedSum(e, matrix[x], half[y]));
-}
-
-/// [batch, patches down, patches across]
-Shape patchGrid(Operation *anchor, int64_t outputs) {
-  ArrayRef<SymInt> shape = shapeOf(anchor->getResult(0));
-  return {shape[0], ceilDiv(shape[1], outputs), ceilDiv(shape[2], outputs)};
 }
 
 class WinogradEmitter {
 public:
   WinogradEmitter(TaskEmitter &e, const WinogradChoices<int64_t> &settings,
                   const Target &target)
-      : e(e), op(cast<WinogradOp>(e.anchor)), arithmetic(e, target),
-        m(settings.winograd), n(m + 2), lanes(target.lanes()),
-        width(settings.panel), swap(settings.splitColumns),
-        channels(shapeOf(op.getSource()).back()), grid(patchGrid(op, m)),
-        rowBlocks(numElements(grid), settings.rows, settings.rowBlock),
-        panelBlocks(shapeOf(op).back(), width, settings.panelBlock),
-        rowLength(roundUp(channels, lanes)),
+      : e(e), settings(settings), source(e.anchor->getOperand(0)),
+        filter(e.anchor->getOperand(1)),
+        window(cast<WindowedOp>(e.anchor).getWindow()),
+        plan(window, settings.winograd),
+        isExact(elementTypeOf(source).isInteger()),
+        arithmetic(winogradArithmetic(e.anchor, target)), lanes(target.lanes()),
+        group(arithmetic.group), width(settings.panel),
+        channels(shapeOf(source).back()),
+        depth(ceilDiv(plan.pieces() * channels, group).constantTerm()),
+        passes(llvm::divideCeilSigned(depth, settings.depth)),
+        passLength(llvm::divideCeilSigned(depth, passes)),
+        grid(patchGrid(e.anchor, plan)), covered(coveredPatches()),
+        rowBlocks(covered.size, settings.rows, settings.rowBlock),
+        panelBlocks(shapeOf(e.anchor->getResult(0)).back(), width,
+                    settings.panelBlock),
+        rowLength(llvm::alignTo(depth, lanes) * group),
         inputStep(rowBlocks.maxBlockRows() * rowLength + skew),
-        productStep(rowBlocks.maxBlockRows() * width + skew) {}
+        productStep(rowBlocks.maxBlockRows() * width + skew),
+        filterStep(passLength * width * group + skew) {
+    if (!settings.stored)
+      for (WinogradAxis *axis : {&plan.down, &plan.across})
+        moveScalesToInput(*axis, isExact ? 2 : 1);
+  }
 
   void emit() {
+    bool swap = settings.splitColumns;
     Shape blocks{rowBlocks.blockCount(), panelBlocks.blockCount()};
     Index task = e.beginTasks({blocks[swap], blocks[!swap]});
     patches = rowBlocks.block(e, task[swap]);
     Span panels = panelBlocks.block(e, task[!swap]);
-    inputs = e.allocate(e.f32, n * n * inputStep);
-    products = e.allocate(e.f32, n * n * productStep);
+    inputs = e.allocate(arithmetic.lhs, plan.points() * inputStep);
+    products = e.allocate(arithmetic.sum, plan.points() * productStep);
     table = e.allocate(e.pointerType, rowBlocks.maxBlockRows());
 
     transformInputs();
-    panelBlocks.forEachPanel(e, panels,
-                             [&](const SymInt &, const SymInt &panel) {
-                               multiply(panel);
-                               transformOutputs(panel);
-                             });
+    panelBlocks.forEachPanel(
+        e, panels, [&](const SymInt &, const SymInt &panel) {
+          settings.stored ? multiplyByStored(panel) : multiplyByRaw(panel);
+          transformOutputs(panel);
+        });
   }
 
 private:
+  //===- Patches ----------------------------------------------------------===//
+
+  Span coveredPatches() const {
+    if (!e.band)
+      return {0, numElements(grid)};
+    const Span &lines = e.band->lines;
+    int64_t m = plan.down.outputs;
+    return {(e.band->image * grid[1] + floorDiv(lines.first, m)) * grid[2],
+            ceilDiv(lines.size, m) * grid[2]};
+  }
+
   /// The image, and the first output's row and column.
   Index cornerOf(const SymInt &patch) {
     Index at = delinearize(
-        e.assume(patches.rows.first + patch, numElements(grid)), grid);
-    return {e.assume(at[0], grid[0]), e.assume(at[1], grid[1]) * m,
-            e.assume(at[2], grid[2]) * m};
+        e.assume(covered.first + patches.rows.first + patch, numElements(grid)),
+        grid);
+    return {e.assume(at[0], grid[0]),
+            e.assume(at[1], grid[1]) * plan.down.outputs,
+            e.assume(at[2], grid[2]) * plan.across.outputs};
+  }
+
+  /// Has `pixels` point at those under each point of a patch's `piece`. A
+  /// piece's zero taps must read no line beyond those of the whole window.
+  void pointAtPixels(const Pointer &pixels, const Pointer &zeros,
+                     const Index &corner, const SymInt &piece) {
+    int64_t across = plan.across.points();
+    e.loop(plan.down.points(), [&](const SymInt &y) {
+      for (int64_t x = 0; x < across; ++x) {
+        Index tap = plan.tapOf(piece, {y, x}),
+              at = window.inputIndex(ArrayRef(corner).drop_front(), tap);
+        SmallVector<Bound> bounds = boundsOf(at, spatialPart(shapeOf(source)));
+        bounds.push_back({tap[0], (plan.down.outputs - 1) * window.strides[0] +
+                                      window.taps[0]});
+        e.store(rowOrZeros(e, bounds,
+                           e.pointerTo(source, join(corner[0], at, 0)), zeros),
+                pixels + (y * across + x));
+      }
+    });
   }
 
   void transformInputs() {
     Pointer zeros = allocateZeros(e, channels, lanes);
-    Pointer pixels = e.allocate(e.pointerType, n * n);
-    Value source = op.getSource();
+    Pointer pixels = e.allocate(e.pointerType, plan.points());
     e.loop(patches.rows.size, [&](const SymInt &patch) {
       Index corner = cornerOf(patch);
-      e.loops({n, n}, [&](const Index &i) {
-        Index at = op.getWindow().inputIndex(ArrayRef(corner).drop_front(), i);
-        e.store(rowOrZeros(e, boundsOf(at, spatialPart(shapeOf(source))),
-                           e.pointerTo(source, join(corner[0], at, 0)), zeros),
-                pixels + linearize(i, {n, n}));
-      });
       Pointer row = inputs + patch * rowLength;
       e.store(e.address(row), table + patch);
-      e.vectors(channels, lanes, {},
-                [&](const SymInt &channel, const Lanes &these, ValueRange) {
-                  transform(
-                      e, WinogradMatrices::get(m).input,
-                      [&](int64_t i) {
-                        return e.load({e.load(pixels + i),
-                                       elementTypeOf(source), channel},
-                                      these);
-                      },
-                      [&](int64_t i, Value v) {
-                        e.store(v, row + (i * inputStep + channel), these);
-                      });
-                  return Values();
-                });
+      e.loop(plan.pieces(), [&](const SymInt &piece) {
+        pointAtPixels(pixels, zeros, corner, piece);
+        transformPiece(pixels, row + piece * channels);
+      });
     });
   }
 
-  void multiply(const SymInt &panel) {
+  void transformPiece(const Pointer &pixels, const Pointer &to) {
+    Type element = elementTypeOf(source);
+    e.vectors(
+        channels, lanes * group, {},
+        [&](const SymInt &channel, const Lanes &these, ValueRange) {
+          auto load = [&](int64_t i) {
+            Value x = e.load({e.load(pixels + i), element, channel}, these);
+            return isExact ? e.resize(emitFactor(e, x, element), arithmetic.lhs)
+                           : x;
+          };
+          emitTransform(e, plan.down.input, plan.across.input, load,
+                        [&](int64_t i, Value point) {
+                          e.store(point, to + (i * inputStep + channel), these);
+                        });
+          return Values();
+        });
+  }
+
+  //===- Products ---------------------------------------------------------===//
+
+  Span spanOf(const SymInt &pass) const {
+    return {pass * passLength,
+            min(passLength, SymInt(depth) - pass * passLength)};
+  }
+
+  /// For one pass and one point. `prefetch` sees to a tile's share of that.
+  void multiply(const MicroKernel &tile, const SymInt &panel,
+                const SymInt &pass, const SymInt &point, const Pointer &rhs,
+                function_ref<void(MicroKernelOperands &)> prefetch) {
+    Span part = spanOf(pass);
+    rowBlocks.forEachTile(
+        e, patches, [&](const SymInt &number, const Span &rows) {
+          MicroKernelOperands operands{
+              .table = table + rows.first,
+              .lhsOffset = point * inputStep + part.first * group,
+              .depth = part.size,
+              .rhs = rhs,
+              .out = products + (point * productStep + rows.first * width),
+              .pass = pass,
+              .prefetcher = number};
+          if (tile.prefetchers > 0)
+            prefetch(operands);
+          panelBlocks.withTileFor(
+              e, panel, tile, [&](const MicroKernel &fitted) {
+                rowBlocks.multiply(e, fitted, rows.size, operands);
+              });
+        });
+  }
+
+  MicroKernel tileOver(int64_t strip) const {
+    return {.arithmetic = arithmetic,
+            .columns = width,
+            .lhsStep = group,
+            .rhsStep = strip * group,
+            .outStep = width,
+            .roundsAlike = e.band.has_value()};
+  }
+
+  void multiplyByStored(const SymInt &panel) {
     int64_t strip = e.kernel.getPackingAttr().getWidth();
-    MicroKernel tile{.arithmetic = arithmetic,
-                     .columns = width,
-                     .rhsStep = strip,
-                     .outStep = width,
-                     .stripWidth = strip == width ? 0 : strip,
-                     .stripStep = strip == width ? 0 : n * n * channels * strip,
-                     .prefetchers = rowBlocks.typicalBlockTiles()};
-    Pointer filters = e.pointerTo(op.getFilter(), {0, 0, 0, panel * width});
-    e.loop(n * n, [&](const SymInt &point) {
-      Pointer filter = filters + point * channels * strip;
-      rowBlocks.forEachTile(
-          e, patches, [&](const SymInt &number, const Span &rows) {
-            MicroKernelOperands operands{
-                .table = table + rows.first,
-                .lhsOffset = point * inputStep,
-                .depth = channels,
-                .rhs = filter,
-                .out = products + (point * productStep + rows.first * width),
-                .upcoming = filter + channels * strip,
-                .prefetcher = number};
-            panelBlocks.withTileFor(
-                e, panel, tile, [&](const MicroKernel &fitted) {
-                  rowBlocks.multiply(e, fitted, rows.size, operands);
-                });
+    MicroKernel tile = tileOver(strip);
+    tile.prefetchers = rowBlocks.typicalBlockTiles();
+    if (strip != width)
+      std::tie(tile.stripWidth, tile.stripStep) =
+          std::pair(strip, plan.points() * depth * strip);
+    Pointer first = e.pointerTo(filter, {0, 0, 0, panel * width});
+    e.loops({plan.points(), passes}, [&](const Index &i) {
+      Span part = spanOf(i[1]);
+      Pointer rhs = first + (i[0] * depth + part.first) * strip;
+      multiply(tile, panel, i[1], i[0], rhs, [&](MicroKernelOperands &x) {
+        x.upcoming = rhs + part.size * strip;
+      });
+    });
+  }
+
+  /// Where a step of a panel is in the packed filter, for one of its taps.
+  Index rawAt(const SymInt &tap, const SymInt &step,
+              const SymInt &column) const {
+    return join(delinearize(tap, window.tapShape()), step * group, 0, column);
+  }
+
+  void multiplyByRaw(const SymInt &panel) {
+    int64_t across = plan.across.points();
+    Pointer transformed = e.allocate(arithmetic.rhs, across * filterStep);
+    MicroKernel tile = tileOver(width);
+    // The tiles of a pass fetch the next one's taps, several to a tap.
+    int64_t tiles = rowBlocks.typicalBlockTiles();
+    if (PackingAttr packing = e.kernel.getPackingAttr();
+        packing && packing.getWidth() == width &&
+        findAccess(filter, coordinatesOf(shapeOf(filter))))
+      tile.prefetchers = plan.points() * tiles / plan.taps();
+    e.loop(passes, [&](const SymInt &pass) {
+      for (int64_t y = 0; y < plan.down.points(); ++y) {
+        transformFilter(panel, spanOf(pass), plan.down.filter[y], transformed);
+        e.loop(across, [&](const SymInt &x) {
+          SymInt point = y * across + x;
+          multiply(tile, panel, pass, point, transformed + x * filterStep,
+                   [&](MicroKernelOperands &operands) {
+                     SymInt turn = point * tiles + operands.prefetcher;
+                     operands.upcoming = upcomingRaw(
+                         panel, pass, floorDiv(turn, tile.prefetchers));
+                     operands.prefetcher = mod(turn, tile.prefetchers);
+                   });
+        });
+      }
+    });
+  }
+
+  /// That `tap` for the pass that follows, in this panel or the next.
+  Pointer upcomingRaw(const SymInt &panel, const SymInt &pass,
+                      const SymInt &tap) {
+    SymInt next = pass + 1;
+    return e.pointerTo(filter, rawAt(0, 0, 0)) +
+           (((panel + floorDiv(next, passes)) * plan.taps() +
+             min(tap, plan.taps() - 1)) *
+                depth +
+            mod(next, passes) * passLength) *
+               width * group;
+  }
+
+  /// Makes the row of points whose taps have those `weights`.
+  void transformFilter(const SymInt &panel, const Span &part,
+                       ArrayRef<double> weights, const Pointer &to) {
+    e.loop(part.size, [&](const SymInt &i) {
+      SymInt step = e.assume(part.first + i, depth);
+      panelBlocks.forEachVector(
+          e, panel, lanes,
+          [&](const SymInt &column, const SymInt &offset, const Lanes &these) {
+            Values line;
+            for (int64_t x = 0; x < plan.across.taps; ++x) {
+              Values taps(weights.size());
+              for (auto [y, weight] : llvm::enumerate(weights))
+                if (weight != 0)
+                  taps[y] = loadRaw(
+                      rawAt(y * plan.across.taps + x, step, column), these);
+              line.push_back(emitWeightedSum(e, weights, taps));
+            }
+            // Whole vectors, as stale bits could be denormal, which is slow.
+            Lanes all = e.makeLanes(lanes * group, lanes * group);
+            SymInt at = (i * width + firstOf(offset, these)) * group + all.id;
+            for (auto [x, point] :
+                 llvm::enumerate(emitLinearMap(e, plan.across.filter, line)))
+              e.store(point, to + (x * filterStep + at), all);
           });
     });
   }
 
+  static SymInt firstOf(const SymInt &position, const Lanes &lanes) {
+    return lanes.width > 1 ? position.substitute(lanes.id, 0) : position;
+  }
+
+  Value loadRaw(Index at, const Lanes &these) {
+    if (!isExact)
+      return e.element(filter, at, these);
+    at.back() = firstOf(at.back(), these);
+    return Arithmetic(e.anchor, group, *e.context.cpu)
+        .loadRhs(e, e.pointerTo(filter, at));
+  }
+
+  //===- Outputs ----------------------------------------------------------===//
+
   void transformOutputs(const SymInt &panel) {
-    ArrayRef<SymInt> shape = shapeOf(op);
-    Pointer outputs = e.allocate(e.f32, m * m * width);
+    SymInt columns = roundUp(shapeOf(e.anchor->getResult(0)).back(), lanes);
+    Pointer outputs = e.allocate(arithmetic.sum, plan.outputs() * width);
     e.loop(patches.rows.size, [&](const SymInt &patch) {
-      e.vectors(min(width, roundUp(shape.back(), lanes) - panel * width), lanes,
-                {}, [&](const SymInt &column, const Lanes &these, ValueRange) {
-                  Pointer from = products + (patch * width + column);
-                  transform(
-                      e, WinogradMatrices::get(m).output,
-                      [&](int64_t i) {
-                        return e.load(from + i * productStep, these);
-                      },
-                      [&](int64_t i, Value v) {
-                        e.store(v, outputs + (i * width + column), these);
-                      });
-                  return Values();
+      e.loop(
+          min(width / lanes, floorDiv(columns - panel * width, lanes)),
+          [&](const SymInt &vector) {
+            Lanes all = e.makeLanes(lanes, lanes);
+            SymInt column = vector * lanes + all.id;
+            Pointer from = products + (patch * width + column);
+            emitTransform(
+                e, plan.down.output, plan.across.output,
+                [&](int64_t i) { return e.load(from + i * productStep, all); },
+                [&](int64_t i, Value sum) {
+                  if (isExact)
+                    sum = e.create<arith::ShRSIOp>(sum, e.constantLike(sum, 2));
+                  e.store(sum, outputs + (i * width + column), all);
                 });
-      // Patches at the edges may overhang the image.
-      Index corner = cornerOf(patch);
-      e.loops({min(m, shape[1] - corner[1]), min(m, shape[2] - corner[2])},
-              [&](const Index &i) {
-                Pointer pixel = outputs + linearize(i, {m, m}) * width;
-                panelBlocks.forEachVector(
-                    e, panel, lanes,
-                    [&](const SymInt &channel, const SymInt &offset,
-                        const Lanes &these) {
-                      e.finish(e.load(pixel + offset, these),
-                               {corner[0], corner[1] + i[0], corner[2] + i[1],
-                                channel},
-                               these);
-                    });
-              });
+          });
+      finish(cornerOf(patch), panel, outputs);
     });
   }
 
+  /// Patches at the edges may overhang the image.
+  void finish(const Index &corner, const SymInt &panel,
+              const Pointer &outputs) {
+    ArrayRef<SymInt> shape = shapeOf(e.anchor->getResult(0));
+    Shape patch{plan.down.outputs, plan.across.outputs};
+    e.loops({min(patch[0], shape[1] - corner[1]),
+             min(patch[1], shape[2] - corner[2])},
+            [&](const Index &i) {
+              Pointer pixel = outputs + linearize(i, patch) * width;
+              panelBlocks.forEachVector(
+                  e, panel, lanes,
+                  [&](const SymInt &channel, const SymInt &offset,
+                      const Lanes &these) {
+                    e.finish(e.load(pixel + offset, these),
+                             {corner[0], corner[1] + i[0], corner[2] + i[1],
+                              channel},
+                             these);
+                  });
+            });
+  }
+
   TaskEmitter &e;
-  WinogradOp op;
+  const WinogradChoices<int64_t> &settings;
+  Value source, filter;
+  Window window;
+  WinogradPlan plan;
+  bool isExact; // It multiplies integers.
   Arithmetic arithmetic;
-  int64_t m, n, lanes, width;
-  bool swap;
+  int64_t lanes, group, width;
   SymInt channels;
+  int64_t depth, passes, passLength; // In groups.
   Shape grid;
+  Span covered; // Of the patches.
   RowBlocks rowBlocks;
   PanelBlocks panelBlocks;
-  SymInt rowLength, inputStep, productStep;
+  int64_t rowLength, inputStep, productStep, filterStep;
 
   // Of this task.
   RowBlocks::Block patches;
   Pointer inputs, products, table;
 };
 
-class Winograd final : public TileGenerator<WinogradChoices> {
-public:
-  StringRef name() const override { return "winograd"; }
-
-  bool accepts(const Problem &problem) const override {
-    // With fewer channels, the transforms cost more than they save.
-    constexpr int64_t minChannels = 16;
-    // They make one f32 sum. The widest layers in use have 2,560.
-    constexpr int64_t maxChannels = 4096;
-    auto conv = dyn_cast_if_present<ConvOp>(problem.anchor());
-    if (!conv || !problem.mayPack || !problem.mayTransform ||
-        (problem.packing && problem.packing->winograd == 0) ||
-        !scalarTypeOf(elementTypeOf(conv)).isF32())
-      return false;
-    Window window = conv.getWindow();
-    ArrayRef<SymInt> channels = shapeOf(conv.getFilter()).take_back(3);
-    Index index = coordinatesOf(shapeOf(conv.getSource()));
-    std::optional<Access> source = findAccess(conv.getSource(), index);
-    return window.taps == Axes{3, 3} && window.strides == Axes{1, 1} &&
-           window.dilations == Axes{1, 1} && channels[1] == 1 &&
-           provablyLessEqual(channels[0], maxChannels) &&
-           provablyLessEqual(minChannels, min(channels[0], channels[2])) &&
-           source && strideOf(source->offset, index.back()) == 1;
-  }
-
-  bool isPreferred(const Problem &problem) const override {
-    const Generator &direct = tiled();
-    return costModel(problem)(suggest(problem).front()).cycles <
-           direct.costModel(problem)(direct.suggest(problem).front()).cycles;
-  }
-
-  Space choices(const Problem &problem) const override {
-    return {.winograd = problem.packing ? Choice{problem.packing->winograd}
-                                        : Choice{2, 4},
-            .rows = tileRowsChoice(),
-            .panel = panelChoice(problem),
-            .rowBlock = blockChoice(),
-            .panelBlock = blockChoice(),
-            .splitColumns = {0, 1}};
-  }
-
-  SmallVector<Settings> suggest(const Problem &problem) const override {
-    auto all =
-        llvm::map_to_vector(choices(problem).winograd.values,
-                            [&](int64_t m) { return suggestFor(problem, m); });
-    std::ranges::sort(all, {},
-                      [model = costModel(problem)](const Settings &settings) {
-                        return model(settings).cycles;
-                      });
-    return all;
-  }
-
-  Model costModel(const Problem &problem) const override {
-    Operation *conv = problem.anchor();
-    auto inputs = double(shapeOf(conv->getOperand(0)).back().typical());
-    auto lanes = double(problem.target.lanes());
-    auto costFor = [&](int64_t m) {
-      auto points = double((m + 2) * (m + 2));
-      // Nine taps are gathered a lane at a time, and each point is a sum of
-      // them.
-      double transforming = 9 * lanes / points + cyclesPerFilterPoint;
-      return ProductCost{
-          .target = problem.target,
-          .rows = double(numElements(patchGrid(conv, m)).typical()),
-          .depth = inputs,
-          .columns = shapeOf(conv->getResult(0)).back().typical(),
-          .points = points,
-          .rowCycles = points * cyclesPerPoint * inputs / lanes,
-          .resultCycles = points * cyclesPerPoint,
-          .preparingCycles = problem.transformsAtRunTime ? transforming : 0};
-    };
-    return [two = costFor(2), four = costFor(4)](const Settings &settings) {
-      Estimate estimate = (settings.winograd == 2 ? two : four)(
-          {.rows = settings.rows,
-           .panel = settings.panel,
-           .rowBlock = settings.rowBlock,
-           .panelBlock = settings.panelBlock,
-           .splitColumns = bool(settings.splitColumns)});
-      estimate.algorithm = settings.winograd;
-      return estimate;
-    };
-  }
-
-  Packing packingFor(const Problem &problem,
-                     const Settings &settings) const override {
-    return problem.packing.value_or(
-        Packing{.width = settings.panel, .winograd = settings.winograd});
-  }
-
-  static Settings suggestFor(const Problem &problem, int64_t m) {
-    const Target &target = problem.target;
-    Operation *conv = problem.anchor();
-    int64_t patches = numElements(patchGrid(conv, m)).typical();
-    int64_t inputs = shapeOf(conv->getOperand(0)).back().typical();
-    int64_t outputs = shapeOf(conv->getResult(0)).back().typical();
-    TileShape tile = bestTileShape(problem, patches, outputs);
-
-    // The transformed inputs should stay in L2, but each block reads all the
-    // filters again, which takes a few tiles to pay for.
-    constexpr int64_t minBlockTiles = 4;
-    int64_t tileBytes =
-        (m + 2) * (m + 2) * tile.rows * inputs * int64_t(sizeof(float));
-    Blocking blocking = balanceBlocks(
-        target, tile, patches, outputs,
-        {std::max(target.l2Bytes / 2 / tileBytes, minBlockTiles), INT32_MAX,
-         /*splitColumns=*/patches < outputs},
-        /*tasksPerThread=*/1);
-    return {.winograd = m,
-            .rows = tile.rows,
-            .panel = tile.columns,
-            .rowBlock = blocking.tiles,
-            .panelBlock = blocking.panels,
-            .splitColumns = blocking.splitColumns};
-  }
-
-  void emit(TaskEmitter &e, const Settings &settings,
-            const Target &target) const override {
-    WinogradEmitter(e, settings, target).emit();
-  }
-};
-
 } // namespace
 
-const Generator &winograd() { return generatorOf<Winograd>(); }
+Arithmetic winogradArithmetic(Operation *conv, const Target &target) {
+  Builder types(conv);
+  bool isExact = elementTypeOf(conv->getOperand(0)).isInteger();
+  return {isExact ? Type(types.getI16Type()) : types.getF32Type(), target};
+}
+
+Shape patchGrid(Operation *conv, const WinogradPlan &plan) {
+  ArrayRef<SymInt> shape = shapeOf(conv->getResult(0));
+  return {shape[0], ceilDiv(shape[1], plan.down.outputs),
+          ceilDiv(shape[2], plan.across.outputs)};
+}
+
+void emitWinograd(TaskEmitter &e, const WinogradChoices<int64_t> &settings,
+                  const Target &target) {
+  WinogradEmitter(e, settings, target).emit();
+}
 
 } // namespace kerf::cpu

@@ -220,8 +220,17 @@ func.func @bad(%a: !kerf.tensor<f32[1, 8, 3]>, %b: !kerf.tensor<f32[1, 2, 1, 4]>
 // -----
 
 func.func @bad(%a: !kerf.tensor<f32[1, 8, 8, 3]>, %b: !kerf.tensor<f32[5, 5, 3, 4]>) {
-  // expected-error @+1 {{filter must be [4, 4, C, O] or [6, 6, C, O]}}
-  %0 = kerf.winograd %a, %b before [1, 1] after [1, 1]
+  // expected-error @+1 {{filter must be [6, 6, 3, 4], not [5, 5, 3, 4]}}
+  %0 = kerf.winograd %a, %b outputs 4 taps [3, 3] strides [1, 1] before [1, 1] after [1, 1]
+      : f32[1, 8, 8, 3], f32[5, 5, 3, 4] -> f32[1, 8, 8, 4]
+  return
+}
+
+// -----
+
+func.func @bad(%a: !kerf.tensor<f32[1, 8, 8, 3]>, %b: !kerf.tensor<f32[5, 5, 3, 4]>) {
+  // expected-error @+1 {{must have a 2-d window, and from 2 to 7 outputs}}
+  %0 = kerf.winograd %a, %b outputs 9 taps [3, 3] strides [1, 1] before [1, 1] after [1, 1]
       : f32[1, 8, 8, 3], f32[5, 5, 3, 4] -> f32[1, 8, 8, 4]
   return
 }

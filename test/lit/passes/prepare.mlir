@@ -35,7 +35,7 @@ func.func @rows_lie_in_pairs(%x: !kerf.tensor<i8[N, 3]>) -> !kerf.tensor<i32[N, 
 // CHECK-NOT: kerf.kernel
 // CHECK: kerf.matmul {{.*}} : f32[2, 36, 9], f32[2, 9, 256] -> f32[2, 36, 256]
 // CHECK: kerf.kernel
-// CHECK: kerf.winograd %arg1, %{{.*}} before [1, 1] after [1, 1]
+// CHECK: kerf.winograd %arg1, %{{.*}} outputs 4 taps [3, 3] strides [1, 1] before [1, 1] after [1, 1]
 func.func @a_constant_filter_is_transformed_outside_of_kernels(%x: !kerf.tensor<f32[N, 8, 8, 16]>)
     -> !kerf.tensor<f32[N, 8, 8, 32]> {
   %w = kerf.constant dense<1.0> : tensor<3x3x16x1x32xf32> : f32[3, 3, 16, 1, 32]

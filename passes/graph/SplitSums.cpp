@@ -1,0 +1,108 @@
+// Threads share out a kernel's results. Where those are few and each is a long
+// sum, the sum is cut into parts, which are more results, and a second kernel
+// combines the parts.
+
+#include "passes/Rewriting.h"
+
+namespace kerf {
+
+#define GEN_PASS_DEF_SPLITSUMSPASS
+#include "passes/Passes.h.inc"
+
+namespace {
+
+/// The results along the last axis that one thread takes at once.
+constexpr int64_t resultsAtOnce = 64;
+
+/// For sums of `depth` terms that make so many `tasks`, each with so much
+/// `work` for each term. 1 if they are best left whole.
+int64_t partsFor(const SymInt &depth, int64_t tasks, int64_t work,
+                 int64_t threads) {
+  // Tens of microseconds, to pay for the second kernel.
+  constexpr int64_t minPartWork = 1 << 17, minPartDepth = 256;
+  if (tasks >= threads || tasks == 0)
+    return 1;
+  int64_t most = std::min({2 * threads, depth.typical() * work / minPartWork,
+                           depth.typical() / minPartDepth});
+  for (int64_t parts = most; 2 * parts > most && parts > 1; --parts)
+    if (mod(depth, parts) == 0)
+      return parts;
+  return std::max<int64_t>(most, 1);
+}
+
+void split(ReduceOp op, int64_t threads) {
+  ArrayRef<int64_t> axes = op.getAxes();
+  ArrayRef<SymInt> shape = shapeOf(op.getSource());
+  if (axes.empty() || axes.back() - axes.front() >= std::ssize(axes))
+    return;
+  SymInt outer = numElements(shape.take_front(axes.front())),
+         depth = numElements(select(shape, axes)),
+         inner = numElements(shape.drop_front(axes.back() + 1));
+  int64_t parts =
+      partsFor(depth, (outer * ceilDiv(inner, resultsAtOnce)).typical(),
+               std::min(inner.typical(), resultsAtOnce), threads);
+  if (parts == 1)
+    return;
+  GraphBuilder graph(op);
+  Tensor x = reshape(widen(graph(op.getSource())), {outer, depth, inner});
+  x = pad(x, Shape(3), {0, mod(-depth, parts), 0},
+          identityOf(op.getCombiner(), x.elementType()));
+  x = reshape(x, {outer, parts, ceilDiv(depth, parts), inner});
+  x = reduce(op.getCombiner(), reduce(op.getCombiner(), x, 2), 1);
+  replace(op, convert(reshape(x, shapeOf(op)), elementTypeOf(op)));
+}
+
+/// What is left over is a product of its own, as a padded factor would have to
+/// be copied.
+void split(MatmulOp op, int64_t threads) {
+  // The rows of a tile, and the multiply-adds that take as long as an element
+  // of a reduction.
+  constexpr int64_t rowsAtOnce = 6, productsPerElement = 4;
+  if (typeOf(op).getRank() != 2 || isNarrowFloat(elementTypeOf(op)))
+    return;
+  SymInt rows = shapeOf(op)[0], columns = shapeOf(op)[1],
+         depth = shapeOf(op.getLhs())[1];
+  // A tile can be half as wide, and most of the threads beat a second kernel.
+  int64_t tasks =
+      (ceilDiv(rows, rowsAtOnce) * ceilDiv(2 * columns, resultsAtOnce))
+          .typical();
+  tasks += tasks / 2;
+  int64_t parts = partsFor(
+      depth, tasks, (ceilDiv(rows, productsPerElement) * columns).typical(),
+      threads);
+  if (parts == 1)
+    return;
+  GraphBuilder graph(op);
+  Tensor lhs = graph(op.getLhs()), rhs = graph(op.getRhs());
+  SymInt length = floorDiv(depth, parts), most = length * parts;
+  Tensor products = matmul(
+      view(lhs, {parts, rows, length},
+           [&](const Index &i) { return Index{i[1], i[0] * length + i[2]}; }),
+      reshape(slice(rhs, 0, 0, most), {parts, length, columns}));
+  Tensor sum = reshape(reduce(Combiner::Sum, products, 0), shapeOf(op));
+  if (most != depth)
+    sum = sum + matmul(slice(lhs, 1, most, depth - most),
+                       slice(rhs, 0, most, depth - most));
+  replace(op, sum);
+}
+
+struct SplitSumsPass : impl::SplitSumsPassBase<SplitSumsPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    WeightAnalysis weights;
+    SmallVector<GraphOp> ops = snapshot(getOperation());
+    llvm::erase_if(
+        ops, [&](GraphOp op) { return weights.isConstant(op->getResult(0)); });
+    for (Operation *op : ops) {
+      if (auto reduction = dyn_cast<ReduceOp>(op))
+        split(reduction, threads);
+      else if (auto product = dyn_cast<MatmulOp>(op); product && splitsProducts)
+        split(product, threads);
+    }
+    eraseDeadOperations(getOperation());
+  }
+};
+
+} // namespace
+} // namespace kerf
