@@ -75,14 +75,16 @@ std::unique_ptr<Pass> splitSums(const Draft &draft) {
                                                              Precision::F32});
 }
 
-std::unique_ptr<Pass> boundPairs(const Draft &draft) {
+std::unique_ptr<Pass> boundWeights(const Draft &draft) {
   using cpu::Factors;
   auto gains = [](const Target &target) {
-    return !target.gpu &&
-           cpu::fastestInstruction(Factors::SmallPairs, target) !=
-               cpu::fastestInstruction(Factors::UnsignedBySigned, target);
+    return cpu::fastestInstruction(Factors::SmallPairs, target) !=
+           cpu::fastestInstruction(Factors::UnsignedBySigned, target);
   };
-  return llvm::any_of(draft.targets, gains) ? createBoundPairsPass() : nullptr;
+  return draft.targets.front().gpu
+             ? nullptr
+             : createBoundWeightsPass(
+                   {.pairs = llvm::any_of(draft.targets, gains)});
 }
 
 /// A GPU copies a pixel of four channels at once, but not one of three. A CPU
@@ -141,7 +143,7 @@ ArrayRef<Stage> pipeline() {
       optional("merge-products", createMergeProductsPass),
       optional("split-sums", splitSums),
       optional("simplify", createSimplifyPass),
-      optional("bound-pairs", boundPairs),
+      optional("bound-weights", boundWeights),
       milestone("graph"),
 
       // Group it into kernels, and let them share buffers.

@@ -27,6 +27,9 @@ inline constexpr StringLiteral preparesAttribute = "kerf.prepares";
 /// Marks a product whose weights 2k and 2k + 1 along its depth add up to at
 /// most 128 either way. Two products with unsigned bytes then fit in 16 bits.
 inline constexpr StringLiteral smallPairsAttribute = "kerf.small_pairs";
+/// Marks a conv of bytes whose results all lie within `maxSmallSum` either way.
+inline constexpr StringLiteral smallSumsAttribute = "kerf.small_sums";
+inline constexpr int64_t maxSmallSum = (1 << 25) - 1;
 
 /// The model's own function.
 inline func::FuncOp modelIn(ModuleOp module) {

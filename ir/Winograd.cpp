@@ -10,7 +10,8 @@ namespace kerf {
 
 /// An algorithm takes the first few. With 1/2 and -2, F(4, 3) rounds less than
 /// half as much as with 2 and -2.
-static constexpr double finitePoints[] = {0, 1, -1, 0.5, -2, 2, -0.5};
+static constexpr double accuratePoints[] = {0, 1, -1, 0.5, -2, 2, -0.5};
+static constexpr double integerPoints[] = {0, 1, -1, 2, -2};
 
 /// The `count` lowest coefficients of the monic polynomial with these `roots`.
 static std::vector<double> polynomialOf(ArrayRef<double> roots, size_t count) {
@@ -23,7 +24,8 @@ static std::vector<double> polynomialOf(ArrayRef<double> roots, size_t count) {
   return coefficients;
 }
 
-WinogradAxis::WinogradAxis(int64_t wholeTaps, int64_t stride, int64_t wanted)
+WinogradAxis::WinogradAxis(int64_t wholeTaps, int64_t stride, int64_t wanted,
+                           bool wholePoints)
     : stride(stride), phases(std::min(stride, wholeTaps)) {
   assert(wanted >= 2 && wanted <= maxOutputs && "no such transform");
   int64_t ofPhase = llvm::divideCeilSigned(wholeTaps, stride);
@@ -31,7 +33,9 @@ WinogradAxis::WinogradAxis(int64_t wholeTaps, int64_t stride, int64_t wanted)
   taps = llvm::divideCeilSigned(ofPhase, parts);
   outputs = taps == 1 ? 1 : wanted;
 
-  ArrayRef<double> finite = ArrayRef(finitePoints).take_front(points() - 1);
+  ArrayRef<double> finite =
+      (wholePoints ? ArrayRef<double>(integerPoints) : accuratePoints)
+          .take_front(points() - 1);
   filter.assign(points(), std::vector<double>(taps));
   output.assign(outputs, std::vector<double>(points()));
   for (auto [i, point] : llvm::enumerate(finite)) {

@@ -20,8 +20,10 @@ struct WinogradAxis {
   /// Rounding grows about threefold with each further point.
   static constexpr int64_t maxPoints = 8, maxOutputs = maxPoints - 1;
 
-  /// `wanted` is m, from 2 to `maxOutputs`.
-  WinogradAxis(int64_t wholeTaps, int64_t stride, int64_t wanted);
+  /// `wanted` is m, from 2 to `maxOutputs`. With `wholePoints`, which go up to
+  /// F(4, 3), only `filter` has fractions, and each row's are of one divisor.
+  WinogradAxis(int64_t wholeTaps, int64_t stride, int64_t wanted,
+               bool wholePoints);
 
   int64_t points() const { return outputs + taps - 1; }
   int64_t pieces() const { return phases * parts; }
@@ -43,9 +45,9 @@ struct WinogradAxis {
 
 /// The same along both axes of an image.
 struct WinogradPlan {
-  WinogradPlan(const Window &window, int64_t outputs)
-      : down(window.taps[0], window.strides[0], outputs),
-        across(window.taps[1], window.strides[1], outputs) {}
+  WinogradPlan(const Window &window, int64_t outputs, bool wholePoints = false)
+      : down(window.taps[0], window.strides[0], outputs, wholePoints),
+        across(window.taps[1], window.strides[1], outputs, wholePoints) {}
 
   int64_t points() const { return down.points() * across.points(); }
   int64_t pieces() const { return down.pieces() * across.pieces(); }

@@ -2,7 +2,7 @@ kerf_tablegen(Passes.h.inc Passes.td -gen-pass-decls -name=Kerf)
 
 kerf_library(KerfPasses USES KerfIR SOURCES
   Rewriting.cpp
-  graph/BoundPairs.cpp
+  graph/BoundWeights.cpp
   graph/ChannelsLast.cpp
   graph/Cut.cpp
   graph/FoldBatchNorm.cpp

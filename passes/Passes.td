@@ -150,14 +150,17 @@ def SplitSumsPass : GraphPass<"split-sums"> {
                         "False if `narrow` would round the parts of a product">];
 }
 
-def BoundPairsPass : GraphPass<"bound-pairs"> {
-  let summary = "Prove that pairs of products of bytes fit in 16 bits";
+def BoundWeightsPass : GraphPass<"bound-weights"> {
+  let summary = "Prove that products of bytes need fewer bits";
   let description = [{
-    Marks each product of unsigned bytes by constant signed ones as `kerf.small_pairs`
-    if no pair of its weights is too large. A matmul with a few such pairs is first
-    made a little deeper, with the same result. Assumes that no later pass reorders a
-    weight along its depth.
+    For unsigned bytes by constant signed ones. Marks a conv as `kerf.small_sums` if
+    its results fit in 26 bits, and any product as `kerf.small_pairs` if no pair of
+    its weights is too large. A matmul with a few such pairs is first made a little
+    deeper, with the same result. Assumes that no later pass reorders a weight along
+    its depth.
   }];
+  let options = [Option<"pairs", "pairs", "bool", "true",
+                        "False if no target gains from small pairs">];
 }
 
 //===- On kernels ---------------------------------------------------------===//

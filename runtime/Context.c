@@ -122,6 +122,8 @@ void *kerfDeviceAllocate(kerf_context *context, size_t bytes) {
   return memory;
 }
 
+const bool kerfDeviceIsHost = true;
+
 void kerfDeviceFree(kerf_context *context, void *memory) { free(memory); }
 
 void kerfDeviceFinish(kerf_context *context) {}

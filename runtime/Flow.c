@@ -103,6 +103,15 @@ int64_t kerfRead(kerf_context *context, const int64_t *scalar) {
   return value;
 }
 
+/// Null unless that is where a slot begins, in memory that the caller can read.
+static Slot *hostSlotAt(ContextHeader *header, const void *memory) {
+  for (int64_t i = 0; kerfDeviceIsHost && memory && i < kerfManifest.slotCount;
+       ++i)
+    if (header->slots[i].memory == memory)
+      return &header->slots[i];
+  return NULL;
+}
+
 void kerfDeliver(kerf_context *context, int64_t position, const void *elements,
                  const int64_t *shape) {
   ContextHeader *header = headerOf(context);
@@ -114,6 +123,17 @@ void kerfDeliver(kerf_context *context, int64_t position, const void *elements,
   size_t bytes = kerfBytesOf(output);
   Slot *own = &header->slots[kerfManifest.slotCount + position];
   if (!output->data || output->data == own->memory) {
+    // A trade copies nothing, and keeps the next run from writing where the
+    // caller may have its input.
+    Slot *slot = hostSlotAt(header, elements);
+    if (slot) {
+      Slot lent = *slot;
+      *slot = *own;
+      *own = lent;
+      output->data = own->memory;
+      output->bytes = bytes;
+      return;
+    }
     if (bytes >= own->bytes) {
       free(own->memory);
       own->memory = malloc(bytes + 1);

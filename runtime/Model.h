@@ -5,6 +5,8 @@
 #include "runtime/Handles.h"
 #include "runtime/Program.h"
 
+#include <stdbool.h>
+
 /// What a model holds of its device: threads, or kernels and weights on a GPU.
 typedef struct Resources Resources;
 
@@ -87,6 +89,8 @@ void kerfResourcesClose(Resources *resources);
 /// Null if it fails, which fails the run.
 void *kerfDeviceAllocate(kerf_context *context, size_t bytes);
 void kerfDeviceFree(kerf_context *context, void *memory);
+/// Whether that memory is the host's, which `free` takes too.
+extern const bool kerfDeviceIsHost;
 /// Waits for the kernels and the copies so far.
 void kerfDeviceFinish(kerf_context *context);
 kerf_status kerfContextOpen(const kerf_model *model, kerf_context **context,

@@ -95,9 +95,11 @@ Floats powerOfTwo(Floats n) {
 struct Exponential {
   Floats n, rest;
 };
-Exponential splitExponential(Floats x, double error) {
-  Floats n = (x * log2e).rounded();
-  Floats r = fma(n, -ln2Low, fma(n, -ln2High, x));
+/// `low` has further digits of x.
+Exponential splitExponential(Floats x, double error,
+                             std::optional<Floats> low = {}) {
+  Floats n = (x * log2e).rounded(), high = fma(n, -ln2High, x);
+  Floats r = low ? high + fma(n, -ln2Low, *low) : fma(n, -ln2Low, high);
   Floats tail = series(r, ln2 / 2, error,
                        [](int term) { return 1 / factorial(term + 2); });
   return {n, fma(r * r, tail, r)};
@@ -164,7 +166,11 @@ Floats singleErf(Floats x) {
 
 /// Of a normal, positive `x`, times 2^`scale`. With x = 2^n m and m near 1, it
 /// is n ln 2 + 2 atanh((m - 1) / (m + 1)).
-Floats logOfNormal(Floats x, Floats scale, double error) {
+struct Logarithm {
+  Floats n, f;    // f is m - 1.
+  Floats s, tail; // ln m is s (2 + tail).
+};
+Logarithm splitLogarithm(Floats x, Floats scale, double error) {
   int bits = x.fractionBits();
   Floats one = x.like(1), unit = x.like(std::ldexp(1, bits));
   Floats field =
@@ -180,6 +186,11 @@ Floats logOfNormal(Floats x, Floats scale, double error) {
   Floats s = f / (f + 2), square = s * s;
   Floats tail = square * series(square, maxSquare, error / maxSquare,
                                 [](int term) { return 2.0 / (2 * term + 3); });
+  return {n, f, s, tail};
+}
+
+Floats logOfNormal(Floats x, Floats scale, double error) {
+  auto [n, f, s, tail] = splitLogarithm(x, scale, error);
   // 2s is f - sf, which keeps the division's rounding out of the first term.
   return fma(n, ln2High, fma(n, ln2Low, fma(s, tail - f, f)));
 }
@@ -226,6 +237,38 @@ Floats atanh(Floats x) {
   return copySign(0.5 * log1p(2 * abs(x) / (1 - abs(x)), x.like(0)), x);
 }
 
+/// x^y, given that `power` of |x|. `y` is below 2^31.
+Floats withSignOfPower(Floats x, Floats y, Floats power) {
+  Test isFraction = y.rounded().differs(y);
+  Test isOdd = (y + y.shifter()).hasBit(0) & (y.rounded() - y).equals(0);
+  Test isNegative = x < 0;
+  return where(isNegative & abs(x) < INFINITY & isFraction, NAN,
+               where(isOdd, copySign(power, x), power));
+}
+
+/// The first 26 bits of an f64. The product of two such is exact.
+Floats headOf(Floats x) { return x.onBits<arith::AndIOp>(-(1LL << 27)); }
+
+/// The logarithm, and its product with y, are each kept as a head and the rest.
+/// That has the digits for results within about 10^14 either way.
+Floats doublePow(Operation *op, Floats x, Floats y) {
+  constexpr double maxExponent = 32;
+  Floats size = abs(x);
+  auto [n, f, s, tail] = splitLogarithm(size, x.like(0), roundingOf(x) / 64);
+  Floats sHead = headOf(s), sumHead = headOf(f + 2);
+  Floats sRest = (f - sHead * sumHead - sHead * (f - (sumHead - 2))) / (f + 2);
+  Floats small = fma(n, ln2Low, fma(s, tail, 2 * sRest));
+  Floats head = headOf(n * ln2High + 2 * sHead + small);
+  Floats rest = n * ln2High - head + 2 * sHead + small;
+  Floats high = headOf(y) * head, low = fma(y - headOf(y), head, y * rest);
+  Exponential power = splitExponential(high, roundingOf(x), low);
+  return orFromLibm(
+      op,
+      abs(high).isNotBelow(maxExponent) | size < 0x1p-1022 |
+          size.isNotBelow(INFINITY) | abs(y).isNotBelow(0x1p30),
+      withSignOfPower(x, y, (power.rest + 1) * powerOfTwo(power.n)));
+}
+
 /// In f64, whose spare digits cover what a large exponent magnifies.
 Floats singlePow(Floats narrowBase, Floats narrowExponent) {
   constexpr double error = 1e-10;
@@ -236,12 +279,7 @@ Floats singlePow(Floats narrowBase, Floats narrowExponent) {
   Floats power =
       where(y.equals(0) | size.equals(1), 1, (rest + 1) * powerOfTwo(n));
   // Any larger exponent is as whole and as even as these.
-  y = clamp(y, -0x1p30, 0x1p30);
-  Test isFraction = y.rounded().differs(y);
-  Test isOdd = (y + y.shifter()).hasBit(0) & (y.rounded() - y).equals(0);
-  return where(x<0 & x> - INFINITY & isFraction, NAN,
-               where(isOdd, copySign(power, x), power))
-      .narrowed();
+  return withSignOfPower(x, clamp(y, -0x1p30, 0x1p30), power).narrowed();
 }
 
 /// Whether LLVM makes a root, a square or a reciprocal of such a power.
@@ -261,6 +299,19 @@ Floats singleRemainder(Operation *op, Floats narrowX, Floats narrowY) {
   return orFromLibm(
       op, abs(quotient).isNotBelow(maxQuotient) | abs(narrowY).equals(INFINITY),
       copySign(rest, narrowX));
+}
+
+/// With y in two parts, each product and each difference is exact. The quotient
+/// may have been rounded up to a whole number.
+Floats doubleRemainder(Operation *op, Floats x, Floats y) {
+  constexpr double maxQuotient = 0x1p26;
+  Floats size = abs(x), divisor = abs(y), quotient = size / divisor;
+  Floats whole = quotient.truncated(), head = headOf(divisor);
+  Floats rest = fma(-whole, divisor - head, fma(-whole, head, size));
+  return orFromLibm(op,
+                    quotient.isNotBelow(maxQuotient) |
+                        (size + divisor).isNotBelow(0x1p1023),
+                    copySign(where(rest < 0, rest + divisor, rest), x));
 }
 
 //===- Circular functions -------------------------------------------------===//
@@ -350,10 +401,13 @@ Value expand(Operation *op) {
       .Case([&](AcoshOp) { return acosh(x); })
       .Case([&](AtanhOp) { return atanh(x); })
       .Case([&](PowFOp) {
-        return isSingle && !isPlainExponent(y) ? singlePow(x, y) : Value();
+        if (isPlainExponent(y))
+          return Value();
+        return Value(isSingle ? singlePow(x, y) : doublePow(op, x, y));
       })
       .Case([&](arith::RemFOp) {
-        return isSingle ? singleRemainder(op, x, y) : Value();
+        return Value(isSingle ? singleRemainder(op, x, y)
+                              : doubleRemainder(op, x, y));
       })
       .Case<SinOp, CosOp, TanOp>([&](auto) { return circular(op, x); })
       .Case([&](AtanOp) { return copySign(angle(abs(x), x.like(1)), x); })

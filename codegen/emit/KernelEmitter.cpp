@@ -1,7 +1,5 @@
 #include "codegen/emit/KernelEmitter.h"
 
-#include "ir/Chain.h"
-
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/SaveAndRestore.h"
@@ -137,8 +135,7 @@ SmallVector<Access> KernelEmitter::readsOfFinish(const Index &index) {
 
 void KernelEmitter::prefetchFinish(const Index &index) {
   for (unsigned number : llvm::seq(kernel.getNumResults()))
-    if (!staysInBand(kernel))
-      prefetch(destination(number, index));
+    prefetch(destination(number, index));
   Value last = kernel.getYielded()[0];
   if (auto part = last.getDefiningOp<PartOp>())
     last = part.getSource();

@@ -52,6 +52,8 @@ double issuedFlopsOf(KernelOp kernel) {
     WinogradPlan plan(window, outputs->second);
     flops *= double(plan.points() * plan.pieces()) /
              double(plan.outputs() * llvm::product_of(window.taps));
+    if (elementTypeOf(kernel.getAnchor()->getOperand(0)).isInteger())
+      flops /= 2; // In pairs.
   }
   return flops / double(choices.try_emplace("group", 1).first->second);
 }

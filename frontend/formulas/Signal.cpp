@@ -48,30 +48,36 @@ Tensor transformInStages(Tensor x, ArrayRef<SymInt> radices, bool isInverse) {
   SymInt rows = x.extent(0);
   for (auto [stage, radix] : llvm::enumerate(radices)) {
     // A point's position is its digit of this stage, the later digits, and the
-    // frequencies that earlier stages have made of theirs.
+    // frequencies that earlier stages have made of theirs. Each stage's goes
+    // above those, so the last leaves them in order (Stockham).
     SymInt parts = x.extent(1),
            later = numElements(radices.drop_front(stage + 1)),
            done = numElements(radices.take_front(stage));
     Tensor matrix =
         transpose(matrixOf(graph, {radix, parts, radix, 2}, radix, isInverse),
                   {1, 0, 3, 2});
-    x = matmul(
-        moveAxis(reshape(x, {rows, parts * radix, later * done}), 1, 2),
-        reshape(convert(matrix, x.elementType()), {parts * radix, 2 * radix}));
-    x = moveAxis(reshape(x, {rows, later, done, 2, radix}), 3, 1);
+    matrix =
+        reshape(convert(matrix, x.elementType()), {parts * radix, 2 * radix});
+    // Either way, the product's rows are runs of its result.
+    if (stage == 0) {
+      x = matmul(moveAxis(reshape(x, {rows, parts * radix, later}), 1, 2),
+                 matrix);
+    } else {
+      SymInt lowest = radices[0],
+             middle = numElements(radices.slice(1, stage - 1));
+      x = reshape(x, {rows, parts * radix, later, middle, lowest});
+      x = moveAxis(matmul(moveAxis(matrix, 0, 1), moveAxis(x, 1, 3)), 3, 2);
+    }
+    x = moveAxis(reshape(x, {rows, later, 2, radix, done}), 2, 1);
     if (stage + 1 < radices.size()) {
       Tensor turns = transpose(
           matrixOf(graph, {later, 2, radix, 2}, later * radix, isInverse),
           {1, 3, 0, 2});
-      turns = unsqueeze(turns, 3);
+      turns = unsqueeze(turns, 4);
       x = multiplyComplex(x, 1, {pick(turns, 0, 0), pick(turns, 0, 1)});
     }
   }
-  // The first stage has made the frequency's lowest digit.
-  Axes order = axisRange(0, 2 + std::ssize(radices));
-  std::reverse(order.begin() + 2, order.end());
-  return reshape(transpose(reshape(x, join(rows, 2, radices)), order),
-                 {rows, 2, numElements(radices)});
+  return reshape(x, {rows, 2, numElements(radices)});
 }
 
 /// As few factors of `length` as will do, and about equal. None if it has a
@@ -98,8 +104,8 @@ Shape radicesOf(int64_t length) {
 /// Three factors whose product is at least `least`, and not much more.
 Shape radicesCovering(const SymInt &least) {
   // The first two double whenever the third would be four times as large.
-  SymInt radix = 8;
-  for (int64_t step = 8; step <= 128; step *= 2)
+  SymInt radix = 16;
+  for (int64_t step = 16; step <= 128; step *= 2)
     radix =
         max(radix, 2 * step * oneIfPositive(least - 4 * step * step * step));
   return {radix, radix, ceilDiv(least, radix * radix)};

@@ -175,6 +175,8 @@ void *kerfDeviceAllocate(kerf_context *context, size_t bytes) {
   return memory;
 }
 
+const bool kerfDeviceIsHost = false;
+
 void kerfDeviceFree(kerf_context *context, void *memory) {
   if (!memory)
     return;

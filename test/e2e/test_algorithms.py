@@ -205,14 +205,17 @@ def test_bytes_without_vnni_never_saturate(outliers, group, tmp_path):
 
 
 @needs_avx2
-def test_winograd_on_bytes_is_exact_at_the_extremes(tmp_path):
-    channels = 1800  # About the most that it takes.
+@pytest.mark.parametrize("channels, outputs", [(114, 4), (115, 2), (1800, 2)])
+def test_winograd_on_bytes_is_exact_at_the_extremes(channels, outputs, tmp_path):
     w = np.full((32, channels, 3, 3), -128, np.int8)
     w[16:] = np.random.default_rng(0).choice([-128, 127], w[16:].shape)
-    text = f"(uint8[1, {channels}, 12, 12] x) => (int32[] y) {{ y = ConvInteger(x, w) }}"
+    text = f"(uint8[1, {channels}, 26, 26] x) => (int32[] y) {{ y = ConvInteger(x, w) }}"
     model = kerf.compile(write_model(tmp_path, text, {"w": w}), arch="x86-64-v3")
-    assert "winograd" in generators_of(model)
-    x = np.full((1, channels, 12, 12), 255, np.uint8)
+    assert any(f"winograd={outputs}" in k["schedule"] for k in model.description["kernels"])
+    x = np.full((1, channels, 26, 26), 255, np.uint8)
     x[:, :, 6:] = np.random.default_rng(1).choice([0, 255], x[:, :, 6:].shape)
+    # The signs of the input transform's largest row, along both axes.
+    signs = np.array([1, 0, -1, 0, 1, 0])
+    x[:, :, 12:18, :6] = 255 * (np.outer(signs, signs) > 0)
     windows = np.lib.stride_tricks.sliding_window_view(x.astype("i"), (3, 3), (2, 3))
     np.testing.assert_array_equal(model(x), np.einsum("nchwyx,ocyx->nohw", windows, w.astype("i")))

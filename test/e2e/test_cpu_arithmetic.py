@@ -88,16 +88,25 @@ def test_vector_functions_over_all_floats(dtype, name, arch, tmp_path):
 
 @pytest.mark.parametrize("arch", ["native", "x86-64"])
 @pytest.mark.parametrize(
-    "op, function, ulps", [("Pow", np.power, 0.51), ("Mod<fmod = 1>", np.fmod, 0)]
+    "op, function, dtype, ulps",
+    [
+        ("Pow", np.power, "f", 0.51),
+        ("Pow", np.power, "d", MAX_ULPS),
+        ("Mod<fmod = 1>", np.fmod, "f", 0),
+        ("Mod<fmod = 1>", np.fmod, "d", 0),
+    ],
 )
-def test_vector_functions_of_two_floats(op, function, ulps, arch, tmp_path):
-    random, values = np.random.default_rng(1), awkward_values("f")
-    edges = np.float32([0, 0.5, 1, 2, 3, 2**23 + 1, 2**24, 1e30, 1e-42, np.inf, np.nan])
+def test_vector_functions_of_two_floats(op, function, dtype, ulps, arch, tmp_path):
+    random, values = np.random.default_rng(1), awkward_values(dtype)
+    edges = np.array([0, 0.5, 1, 2, 3, 2**23 + 1, 2**24, 1e30, 1e-42, np.inf, np.nan], dtype)
     pairs = np.reshape(np.meshgrid(*[np.concatenate([edges, -edges])] * 2), (2, -1))
-    whole = random.integers(-9, 10, len(values)).astype("f")
-    x = np.concatenate([pairs[0], values, values])
-    y = np.concatenate([pairs[1], random.permutation(values), whole])
-    path = write_model(tmp_path, f"(float[N] x, float[N] y) => (float[N] z) {{ z = {op}(x, y) }}")
+    whole = random.integers(-9, 10, len(values)).astype(dtype)
+    with np.errstate(all="ignore"):
+        multiples = values * random.integers(1, 2**25, len(values)).astype(dtype)
+    x = np.concatenate([pairs[0], values, values, multiples])
+    y = np.concatenate([pairs[1], random.permutation(values), whole, values])
+    kind = "float[N]" if dtype == "f" else "double[N]"
+    path = write_model(tmp_path, f"({kind} x, {kind} y) => ({kind} z) {{ z = {op}(x, y) }}")
     with np.errstate(all="ignore"):
         exact = function(x.astype(np.longdouble), y.astype(np.longdouble))
     assert_within_ulps(kerf.compile(path, arch=arch)(x, y), exact, ulps)

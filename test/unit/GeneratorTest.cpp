@@ -232,13 +232,17 @@ TEST_F(Generators, TilesMultiplyBytes) {
 
 TEST_F(Generators, WinogradMultipliesBytes) {
   Type types[] = {graph.ops.getIntegerType(8, false), graph.ops.getI8Type()};
-  check("winograd", 12, [&] {
+  check("winograd", 18, [&] {
     real = types[upTo(4) != 1];
-    int64_t depth = 7 + upTo(90);
-    return conv(input({extentUpTo(2), extentUpTo(9), extentUpTo(9), depth},
-                      types[upTo(4) == 1]),
-                anyBytes({3, 3, depth, 1, 15 + upTo(60)}),
-                {{3, 3}, {1, 1}, {1, 1}, {1, oneOf({0, 1})}, {1, 2}});
+    int64_t depth = 7 + upTo(48); // So no sum can pass `maxSmallSum`.
+    Tensor y = conv(input({extentUpTo(2), extentUpTo(9), extentUpTo(9), depth},
+                          types[upTo(4) == 1]),
+                    anyBytes({3, 3, depth, 1, 15 + upTo(60)}),
+                    {{3, 3}, {1, 1}, {1, 1}, {1, oneOf({0, 1})}, {1, 2}});
+    if (!isUnsigned(real))
+      y.value().getDefiningOp()->setAttr(smallSumsAttribute,
+                                         graph.ops.getUnitAttr());
+    return y;
   });
 }
 

@@ -15,6 +15,7 @@
 #include "codegen/cpu/DeepSums.h"
 #include "codegen/emit/ParallelLoops.h"
 #include "codegen/emit/Product.h"
+#include "ir/Chain.h"
 
 namespace kerf::cpu {
 namespace {
@@ -397,7 +398,8 @@ private:
   /// A tile's rows lie too far apart for the hardware's prefetcher to follow.
   void prefetchFinish(const Span &rows, const SymInt &panel) {
     TensorType result = writtenTypeOf(e.kernel.getResult(0));
-    if (result.getByteSize().typical() < target.l2Bytes / 4)
+    if (staysInBand(e.kernel) ||
+        result.getByteSize().typical() < target.l2Bytes / 4)
       return;
     int64_t line = cacheLine / byteWidthOf(result.getElementType());
     e.loop(rows.size, [&](const SymInt &i) {

@@ -12,11 +12,15 @@
 // image would wait for those to come from memory. So the filter may stay as it
 // is, and then each pass transforms its part, a row of points at a time.
 //
-// Bytes take F(2, 3) in that way, in 16 bits. Scaled by 4, it is exact.
+// Bytes take F(2, 3) or F(4, 3) in that way, in 16 bits. The transforms are
+// scaled to whole numbers, and the sums may wrap around: what is left once the
+// scale is divided out is exact.
 
 #include "codegen/cpu/generators/Winograd.h"
 #include "codegen/cpu/Blocks.h"
 #include "codegen/cpu/Transforms.h"
+
+#include <numeric>
 
 namespace kerf::cpu {
 namespace {
@@ -27,17 +31,52 @@ using Values = Emitter::Values;
 constexpr int64_t skew = 32;
 
 /// Makes the first entry of each row of the filter's matrix 1, which spares
-/// most of its multiplications. The input's matrix takes the factors, and
-/// `gain`.
-void moveScalesToInput(WinogradAxis &axis, double gain) {
-  for (auto [filter, input] : llvm::zip(axis.filter, axis.input)) {
-    double scale =
-        *llvm::find_if(filter, [](double entry) { return entry != 0; });
-    for (double &entry : filter)
-      entry /= scale;
-    for (double &entry : input)
-      entry *= scale * gain;
+/// most of its multiplications. Returns the factors that it takes out.
+SmallVector<double> takeScales(Matrix &filter) {
+  SmallVector<double> scales;
+  for (std::vector<double> &row : filter) {
+    scales.push_back(*llvm::find_if(row, [](double x) { return x != 0; }));
+    for (double &entry : row)
+      entry /= scales.back();
   }
+  return scales;
+}
+
+void moveScalesToInput(WinogradAxis &axis) {
+  for (auto [row, scale] : llvm::zip(axis.input, takeScales(axis.filter)))
+    for (double &entry : row)
+      entry *= scale;
+}
+
+/// Keeps all three matrices whole. Returns how many times too large the outputs
+/// then are.
+int64_t moveScalesToOutput(WinogradAxis &axis) {
+  auto divisors =
+      llvm::map_to_vector(takeScales(axis.filter), [](double scale) {
+        return int64_t(std::round(1 / scale));
+      });
+  int64_t gain = 1;
+  for (int64_t divisor : divisors)
+    gain = std::lcm(gain, divisor);
+  for (std::vector<double> &row : axis.output)
+    for (auto [entry, divisor] : llvm::zip(row, divisors))
+      entry *= double(gain) / double(divisor);
+  for (std::vector<double> &row : axis.filter)
+    for (double &entry : row)
+      entry = std::round(entry);
+  return gain;
+}
+
+/// `sums` are multiples of `divisor`, modulo 2^32. Its odd part has an inverse
+/// there, and each factor of 2 costs the result a bit of its range.
+Value divideExactly(Emitter &e, Value sums, int64_t divisor) {
+  int shift = std::countr_zero(uint64_t(divisor));
+  llvm::APInt inverse =
+      llvm::APInt(32, divisor >> shift).multiplicativeInverse();
+  return e.create<arith::ShRSIOp>(
+      e.create<arith::MulIOp>(
+          sums, e.constantLike(sums, double(inverse.getSExtValue()))),
+      e.constantLike(sums, shift));
 }
 
 class WinogradEmitter {
@@ -47,8 +86,8 @@ public:
       : e(e), settings(settings), source(e.anchor->getOperand(0)),
         filter(e.anchor->getOperand(1)),
         window(cast<WindowedOp>(e.anchor).getWindow()),
-        plan(window, settings.winograd),
         isExact(elementTypeOf(source).isInteger()),
+        plan(window, settings.winograd, isExact),
         arithmetic(winogradArithmetic(e.anchor, target)), lanes(target.lanes()),
         group(arithmetic.group), width(settings.panel),
         channels(shapeOf(source).back()),
@@ -63,9 +102,12 @@ public:
         inputStep(rowBlocks.maxBlockRows() * rowLength + skew),
         productStep(rowBlocks.maxBlockRows() * width + skew),
         filterStep(passLength * width * group + skew) {
-    if (!settings.stored)
-      for (WinogradAxis *axis : {&plan.down, &plan.across})
-        moveScalesToInput(*axis, isExact ? 2 : 1);
+    for (WinogradAxis *axis : {&plan.down, &plan.across}) {
+      if (isExact)
+        gain *= moveScalesToOutput(*axis);
+      else if (!settings.stored)
+        moveScalesToInput(*axis);
+    }
   }
 
   void emit() {
@@ -317,7 +359,7 @@ private:
                 [&](int64_t i) { return e.load(from + i * productStep, all); },
                 [&](int64_t i, Value sum) {
                   if (isExact)
-                    sum = e.create<arith::ShRSIOp>(sum, e.constantLike(sum, 2));
+                    sum = divideExactly(e, sum, gain);
                   e.store(sum, outputs + (i * width + column), all);
                 });
           });
@@ -350,8 +392,9 @@ private:
   const WinogradChoices<int64_t> &settings;
   Value source, filter;
   Window window;
-  WinogradPlan plan;
   bool isExact; // It multiplies integers.
+  WinogradPlan plan;
+  int64_t gain = 1; // Of the outputs, if those are integers.
   Arithmetic arithmetic;
   int64_t lanes, group, width;
   SymInt channels;

@@ -76,10 +76,17 @@ public:
            problem.weight != WeightKind::Widened;
   }
 
+  /// On bytes, F(4, 3) is scaled by 9 * 64, which leaves it 26 bits.
+  static Axes outputsOnOffer(const Problem &problem) {
+    if (!multipliesBytes(problem))
+      return {2, 4, 6};
+    return problem.anchor()->hasAttr(smallSumsAttribute) ? Axes{2, 4} : Axes{2};
+  }
+
   /// The pairs of `winograd` and `stored` that the problem allows.
   static SmallVector<Settings> algorithms(const Problem &problem) {
     SmallVector<Settings> all;
-    for (int64_t m : multipliesBytes(problem) ? Axes{2} : Axes{2, 4, 6}) {
+    for (int64_t m : outputsOnOffer(problem)) {
       WinogradPlan plan = planOf(problem.anchor(), m);
       const std::optional<Packing> &packing = problem.packing;
       if (!multipliesBytes(problem) && (!packing || packing->winograd == m))

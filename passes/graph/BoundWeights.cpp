@@ -1,4 +1,7 @@
-// A product of bytes is faster on some CPUs if two neighbours along the depth
+// Constant weights can prove that a product of bytes needs fewer bits than its
+// types do, which lets it use faster arithmetic.
+//
+// It is faster on some CPUs if two neighbours along the depth
 // can be summed in 16 bits. With any lhs, that holds just if the two weights
 // add up to at most 128. Weights that share one scale seldom break that. Where
 // a few do, their excess moves to extra rows of the weight, and lhs repeats the
@@ -10,7 +13,7 @@
 
 namespace kerf {
 
-#define GEN_PASS_DEF_BOUNDPAIRSPASS
+#define GEN_PASS_DEF_BOUNDWEIGHTSPASS
 #include "passes/Passes.h.inc"
 
 namespace {
@@ -38,7 +41,16 @@ struct Weights {
     }
   }
 
-  bool areBounded() const {
+  /// The most that a sum can be either way, with unsigned bytes.
+  int64_t largestSum() const {
+    std::vector<int64_t> ups(columns), downs(columns);
+    for (auto [at, weight] : llvm::enumerate(values))
+      (weight > 0 ? ups : downs)[at % columns] += std::abs(weight);
+    return UINT8_MAX *
+           std::max(*llvm::max_element(ups), *llvm::max_element(downs));
+  }
+
+  bool haveSmallPairs() const {
     bool bounded = true;
     forEachExcess([&](int64_t, int) { bounded = false; });
     return bounded;
@@ -63,7 +75,7 @@ Operation *moveExcess(MatmulOp op, const Weights &weights) {
   sources.resize(llvm::alignTo(sources.size(), rowsAtOnce));
   moved.depth += std::ssize(sources);
   moved.values.resize(moved.depth * columns);
-  if (!moved.areBounded())
+  if (!moved.haveSmallPairs())
     return nullptr;
 
   GraphBuilder graph(op);
@@ -78,7 +90,7 @@ Operation *moveExcess(MatmulOp op, const Weights &weights) {
   return product.value().getDefiningOp();
 }
 
-void boundPairs(ProductOp product) {
+void bound(ProductOp product, bool wantsPairs) {
   Expected<Literal> elements = Evaluator().evaluate(product.getWeight());
   if (!elements) // The library's writer will report it.
     return llvm::consumeError(elements.takeError());
@@ -88,7 +100,12 @@ void boundPairs(ProductOp product) {
                   llvm::product_of(shape.drop_front())};
   if (weights.values.empty())
     return;
-  Operation *bounded = weights.areBounded() ? product.getOperation() : nullptr;
+  if (isa<ConvOp>(*product) && weights.largestSum() <= maxSmallSum)
+    product->setAttr(smallSumsAttribute, UnitAttr::get(product->getContext()));
+  if (!wantsPairs)
+    return;
+  Operation *bounded =
+      weights.haveSmallPairs() ? product.getOperation() : nullptr;
   if (auto plain = dyn_cast<MatmulOp>(*product);
       !bounded && plain && elements->shape().size() == 2)
     bounded = moveExcess(plain, weights);
@@ -96,7 +113,9 @@ void boundPairs(ProductOp product) {
     bounded->setAttr(smallPairsAttribute, UnitAttr::get(bounded->getContext()));
 }
 
-struct BoundPairsPass : impl::BoundPairsPassBase<BoundPairsPass> {
+struct BoundWeightsPass : impl::BoundWeightsPassBase<BoundWeightsPass> {
+  using Base::Base;
+
   void runOnOperation() override {
     WeightAnalysis weights;
     SmallVector<ProductOp> products;
@@ -106,7 +125,9 @@ struct BoundPairsPass : impl::BoundPairsPassBase<BoundPairsPass> {
           weights.isConstant(product.getWeight()) &&
           !weights.isConstant(product->getOperand(0)))
         products.push_back(product);
-    llvm::for_each(products, boundPairs);
+    for (ProductOp product : products)
+      if (pairs || isa<ConvOp>(*product))
+        bound(product, pairs);
     eraseDeadOperations(getOperation());
   }
 };

@@ -1,4 +1,4 @@
-// RUN: kerf-opt %s --bound-pairs | FileCheck %s
+// RUN: kerf-opt %s --bound-weights | FileCheck %s
 
 // CHECK-LABEL: @pairs_of_at_most_128
 // CHECK: kerf.matmul {{.*}}kerf.small_pairs
