@@ -25,6 +25,8 @@ def functions() -> Cases:
     for name in ("Exp", "Tanh", "Sigmoid", "Sin"):
         yield case(f"{name}(x)", x=ROWS.of("float64"))
     yield case("Log(x)", x=uniform(1, 50, 197, 771).of("float64"))
+    yield case("Pow(x, p)", x=uniform(0.1, 4, 197, 771).of("float64"), p=ROWS.of("float64"))
+    yield case("Mod<fmod = 1>(x, d)", x=ROWS.of("float64"), d=np.float64(0.3))
     yield case('Gelu<approximate = "tanh">(x)', x=ROWS)
     yield case("Pow(x, p)", x=uniform(0.1, 4, 197, 771), p=ROWS)
     yield case("Pow(x, p)", x=uniform(0.1, 4, 197, 771), p=0.75)

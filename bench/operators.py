@@ -16,6 +16,7 @@ import numpy as np
 from onnx.reference import ReferenceEvaluator
 
 import kerf
+from drawn_cases import drawn_families
 from engines import of_kerf, onnx_runtime
 from operator_case import Case
 from operator_cases import FAMILIES
@@ -74,20 +75,24 @@ def summarize(name: str, speedups: Sequence[float]) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES))
+    parser.add_argument("--families", nargs="+", help="by default, all")
+    parser.add_argument("--drawn", type=int, metavar="SEED", help="other cases, in random shapes")
     parser.add_argument("--only", type=re.compile, default="", help="a pattern in a case's name")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--arch", default="native")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="for the cases' models")
     args = parser.parse_args()
+    families = FAMILIES if args.drawn is None else drawn_families(args.drawn)
+    if not set(args.families or []) <= set(families):
+        parser.error(f"the families are {', '.join(families)}")
 
     results: dict[str, list[float | None]] = {}
     with tempfile.TemporaryDirectory() as scratch:
         folder = args.keep or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
-        for family in args.families:
-            cases = {n: x for n, x in enumerate(FAMILIES[family]) if args.only.search(x.name)}
+        for family in args.families or families:
+            cases = {n: x for n, x in enumerate(families[family]) if args.only.search(x.name)}
             if cases:
                 print_header(family, "Kerf ms", "ONNX Runtime ms", "Speed-up")
             results[family] = [

@@ -15,19 +15,39 @@ SymInt workPerElement(Operation *anchor) {
 
 bool canRunAlongLines(Operation *anchor) {
   // A longer step leaves little of what is loaded.
-  constexpr int64_t minLine = 24, maxStep = 5, fewChannels = 4;
+  constexpr int64_t minLine = 24, maxStep = 5;
+  // Beyond these, a tile pays for two transposes.
+  constexpr int64_t maxInputs = 8, maxInputsOfGroup = 16, maxInputsOfPixel = 32;
   if (!isa_and_present<PoolOp, ConvOp>(anchor))
     return false;
   Window window = cast<WindowedOp>(anchor).getWindow();
-  if (window.rank() == 0 || window.strides.back() > maxStep ||
-      shapeOf(anchor->getResult(0)).end()[-2].typical() < minLine)
+  if (window.rank() == 0 || window.strides.back() > maxStep)
     return false;
+  int64_t line = shapeOf(anchor->getResult(0)).end()[-2].typical();
   auto conv = dyn_cast<ConvOp>(anchor);
   if (!conv)
-    return !elementTypeOf(anchor->getOperand(0)).isInteger(1);
+    return line >= minLine &&
+           !elementTypeOf(anchor->getOperand(0)).isInteger(1);
   ArrayRef<SymInt> channels = shapeOf(conv.getFilter()).take_back(3);
+  // Nothing else has whole vectors for groups that change their channels.
+  bool isAwkward = channels[1] != 1 && channels[0] != channels[2];
   return elementTypeOf(conv).isFloat() && isStatic(channels) &&
-         channels[2].constantTerm() <= (channels[0] == 1 ? 2 : 1) * fewChannels;
+         line >= (isAwkward ? minLine / 3 : minLine) &&
+         (hasFewOutputs(anchor) ||
+          channels[0].constantTerm() <= (llvm::product_of(window.taps) == 1
+                                             ? maxInputsOfPixel
+                                         : channels[1] != 1 ? maxInputsOfGroup
+                                                            : maxInputs));
+}
+
+bool hasFewOutputs(Operation *anchor) {
+  constexpr int64_t few = 4;
+  auto conv = dyn_cast<ConvOp>(anchor);
+  if (!conv)
+    return true;
+  ArrayRef<SymInt> channels = shapeOf(conv.getFilter()).take_back(3);
+  bool isAlone = channels[0] == 1 || channels[1] == 1;
+  return provablyLessEqual(channels[2], isAlone ? 2 * few : few);
 }
 
 ArrayRef<int64_t> reducedAxes(Operation *anchor) {

@@ -57,9 +57,12 @@ ResultRange tensorResults(Operation *op);
 ValueRange factorsOf(Operation *op);
 SymInt workPerElement(Operation *anchor);
 /// Whether `anchor`, which may be null, is a pool or a conv that a CPU could
-/// compute with vectors along the lines of its image: those are long, and few
-/// results share an input.
+/// compute with vectors along the lines of its image: those are long, and its
+/// inputs or its outputs are few.
 bool canRunAlongLines(Operation *anchor);
+/// Whether the outputs of each group of such an `anchor` leave a vector mostly
+/// empty.
+bool hasFewOutputs(Operation *anchor);
 /// None unless it is a `ReducingOp`.
 ArrayRef<int64_t> reducedAxes(Operation *anchor);
 /// Whether `op` is a map that only makes 16-bit floats into f32, as any load

@@ -21,7 +21,39 @@ std::optional<SymInt> signChangeOf(const SymInt &value,
                                    : floorDiv(first, -*slope) + 1;
 }
 
-/// A position within `size` from which `atom` follows another line.
+/// The first position within `size` at which one of `sides` changes its sign.
+std::optional<SymInt> firstBorder(ArrayRef<SymInt> sides,
+                                  const SymInt &position, const SymInt &size) {
+  for (const SymInt &side : sides)
+    if (std::optional<SymInt> border = signChangeOf(side, position);
+        border && 0 < border->typical() && border->typical() < size.typical() &&
+        provablyLessEqual(0, *border) && provablyLessEqual(*border, size))
+      return border;
+  return std::nullopt;
+}
+
+/// One at which `tensor` goes on with another part, if that is a concat of a
+/// few long ones.
+std::optional<SymInt> borderOfParts(Value tensor, const Index &index,
+                                    const SymInt &position,
+                                    const SymInt &size) {
+  constexpr int64_t longPart = 32;
+  auto concat = tensor.getDefiningOp<ConcatOp>();
+  if (!concat || concat.getParts().size() > maxPieces)
+    return std::nullopt;
+  size_t axis = concat.getAxis();
+  Shape sides{linearize(ArrayRef(index).drop_front(axis),
+                        shapeOf(concat).drop_front(axis))};
+  for (Value part : concat.getParts().drop_back()) {
+    SymInt length = numElements(shapeOf(part).drop_front(axis));
+    if (length.typical() < longPart)
+      return std::nullopt;
+    sides.push_back(sides.back() - length);
+  }
+  return firstBorder(ArrayRef(sides).drop_front(), position, size);
+}
+
+/// One from which `atom` follows another line.
 std::optional<SymInt> borderOf(const Atom &atom, const SymInt &position,
                                const SymInt &size) {
   Shape sides;
@@ -31,12 +63,7 @@ std::optional<SymInt> borderOf(const Atom &atom, const SymInt &position,
   else if (atom.kind == Atom::Kind::Mod &&
            3 * atom.rhs.typical() > size.typical())
     sides = {atom.lhs, atom.lhs - atom.rhs, atom.lhs - 2 * atom.rhs};
-  for (const SymInt &side : sides)
-    if (std::optional<SymInt> border = signChangeOf(side, position);
-        border && 0 < border->typical() && border->typical() < size.typical() &&
-        provablyLessEqual(0, *border) && provablyLessEqual(*border, size))
-      return border;
-  return std::nullopt;
+  return firstBorder(sides, position, size);
 }
 
 } // namespace
@@ -48,11 +75,14 @@ SmallVector<Span> linearPieces(Value tensor, const SymInt &extent,
     auto [first, size] = pieces[i];
     SymInt position = SymInt::index(positionId, size);
     std::optional<SymInt> border;
-    if (!position.isConstant())
-      forEachAtomRead(tensor, indexOf(first + position), [&](const Atom &atom) {
+    if (!position.isConstant()) {
+      Index index = indexOf(first + position);
+      border = borderOfParts(tensor, index, position, size);
+      forEachAtomRead(tensor, index, [&](const Atom &atom) {
         if (!border)
           border = borderOf(atom, position, size);
       });
+    }
     if (!border) {
       ++i;
       continue;

@@ -132,15 +132,34 @@ Value Emitter::divide(const Atom &atom, Type type) {
   Value divisor = integer(max(atom.rhs, 1), type),
         dividend = integer(atom.lhs, type);
   bool isQuotient = atom.kind == Atom::Kind::FloorDiv;
-  if (provablyLessEqual(0, atom.lhs))
-    return isQuotient ? combine<arith::DivUIOp>(dividend, divisor)
-                      : combine<arith::RemUIOp>(dividend, divisor);
-  // A negative x has the quotient ~(~x / d).
-  Value sign = combine<arith::ShRSIOp>(
-      dividend, integer(type.getIntOrFloatBitWidth() - 1, type));
-  Value quotient = combine<arith::XOrIOp>(
-      combine<arith::DivUIOp>(combine<arith::XOrIOp>(dividend, sign), divisor),
-      sign);
+  // No CPU divides vectors of integers, but these are exact in f64.
+  constexpr int64_t exact = int64_t(1) << 52;
+  bool takesFloats = context.cpu && widthOf(dividend) > 1 &&
+                     !atom.rhs.isConstant() && atom.lhs.range().max < exact &&
+                     atom.lhs.range().min > -exact;
+  auto quotientOf = [&](Value natural) -> Value {
+    if (!takesFloats)
+      return combine<arith::DivUIOp>(natural, divisor);
+    auto real = [&](Value whole) {
+      return create<arith::SIToFPOp>(
+          widen(builder.getF64Type(), widthOf(whole)), whole);
+    };
+    Value left = real(natural);
+    return create<arith::FPToSIOp>(natural.getType(),
+                                   combine<arith::DivFOp>(left, real(divisor)));
+  };
+  Value quotient;
+  if (provablyLessEqual(0, atom.lhs)) {
+    if (!isQuotient && !takesFloats)
+      return combine<arith::RemUIOp>(dividend, divisor);
+    quotient = quotientOf(dividend);
+  } else {
+    // A negative x has the quotient ~(~x / d).
+    Value sign = combine<arith::ShRSIOp>(
+        dividend, integer(type.getIntOrFloatBitWidth() - 1, type));
+    quotient = combine<arith::XOrIOp>(
+        quotientOf(combine<arith::XOrIOp>(dividend, sign)), sign);
+  }
   return isQuotient ? quotient
                     : combine<arith::SubIOp>(
                           dividend, combine<arith::MulIOp>(quotient, divisor));

@@ -251,8 +251,14 @@ Value KernelEmitter::concatenate(ValueRange parts, int64_t axis, Index index,
   SymInt middle;
   for (Value part : front)
     middle += shapeOf(part)[axis];
+  // Where later axes are walked with this one, their offset has no division.
+  ArrayRef<SymInt> shape = shapeOf(parts[0]).drop_front(axis);
+  Bound isInFront{index[axis], middle};
+  if (isVarying(index[axis]))
+    isInFront = {linearize(ArrayRef(index).drop_front(axis), shape),
+                 middle * numElements(shape.drop_front())};
   return guarded(
-      Bound{index[axis], middle}, lanes, scalarTypeOf(elementTypeOf(parts[0])),
+      isInFront, lanes, scalarTypeOf(elementTypeOf(parts[0])),
       [&](const Lanes &in) { return concatenate(front, axis, index, in); },
       [&](const Lanes &in) {
         Index shifted = index;

@@ -144,9 +144,20 @@ Value Emitter::loadStored(const Pointer &from, const Lanes &lanes) {
           loadStored(atLane(from, lanes, lane), {}), value, lane);
     return value;
   }
-  Value addresses = address(from), mask = activeMask(lanes);
-  return create<LLVM::masked_gather>(type, addresses, mask, zeros(),
-                                     alignmentOf(from));
+  auto gather = [&] {
+    Value addresses = address(from), mask = activeMask(lanes);
+    return Values{create<LLVM::masked_gather>(type, addresses, mask, zeros(),
+                                              alignmentOf(from))};
+  };
+  Pointer first = atLane(from, lanes, 0);
+  if (!context.cpu || stride || isVarying(first.offset))
+    return gather()[0];
+  // A formula that wraps or reflects, at a place that is not known, still gives
+  // most vectors a run.
+  Value offsets = integer(from.offset), run = integer(first.offset + lanes.id);
+  Value strays = create<arith::CmpIOp>(arith::CmpIPredicate::ne, offsets, run);
+  return branch(anyLane(strays, lanes), type, gather,
+                [&] { return Values{loadStored(first + lanes.id, lanes)}; })[0];
 }
 
 Value Emitter::load(const Pointer &from, const Lanes &lanes) {

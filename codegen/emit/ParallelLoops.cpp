@@ -13,15 +13,17 @@ Shape parallelShape(KernelOp kernel) {
                  anchor ? anchor.getSliceAxes() : Axes());
 }
 
+/// With `acrossParts`, a vector may lie in several parts of a concat.
 bool areDense(Value tensor, const Index &index, const SymInt &lane,
-              DenseSet<Value> &seen) {
+              bool acrossParts, DenseSet<Value> &seen) {
   if (std::optional<Access> access = findAccess(tensor, index)) {
     std::optional<SymInt> stride = strideOf(access->offset, lane);
     return stride == 0 || stride == 1;
   }
   Operation *op = tensor.getDefiningOp();
   if (isa<MovementOp>(op))
-    return areDense(op->getOperand(0), sourceIndex(op, index), lane, seen);
+    return areDense(op->getOperand(0), sourceIndex(op, index), lane,
+                    acrossParts, seen);
   if (auto pad =
           dyn_cast<PadOp>(op)) // All lanes must be on one side of its edges.
     return llvm::all_of(llvm::zip(index, pad.getBefore(), pad.getAfter()),
@@ -30,11 +32,15 @@ bool areDense(Value tensor, const Index &index, const SymInt &lane,
                           return before + after == 0 ||
                                  !coordinate.dependsOn(lane);
                         }) &&
-           areDense(pad.getSource(), index, lane, seen);
+           areDense(pad.getSource(), index, lane, acrossParts, seen);
+  auto concat = dyn_cast<ConcatOp>(op);
+  bool joinsParts = acrossParts && concat &&
+                    (!index[concat.getAxis()].dependsOn(lane) ||
+                     isStatic(shapeOf(concat).drop_front(concat.getAxis())));
   return !seen.insert(tensor).second ||
-         (isa<MapOp, FillOp>(op) &&
+         ((isa<MapOp, FillOp>(op) || joinsParts) &&
           llvm::all_of(op->getOperands(), [&](Value operand) {
-            return areDense(operand, index, lane, seen);
+            return areDense(operand, index, lane, acrossParts, seen);
           }));
 }
 
@@ -58,7 +64,8 @@ size_t axesToJoin(KernelOp kernel, ArrayRef<SymInt> shape, int64_t lanes) {
       return !partOf(result) ||
              strideOf(linearize(destination, shapeOf(result)), lane) == 1;
     };
-    if (loadsAreDense(domainOf(kernel), index, lane) &&
+    DenseSet<Value> seen;
+    if (areDense(domainOf(kernel), index, lane, /*acrossParts=*/true, seen) &&
         llvm::all_of(kernel->getResults(), isStoredDensely))
       return count;
   }
@@ -93,6 +100,20 @@ SymInt periodOf(Value domain, int64_t lanes) {
   return period;
 }
 
+/// The odd part of a small number by which loads divide the last axis.
+int64_t oddDivisorOf(Value domain) {
+  constexpr int64_t most = 7;
+  Index index = coordinatesOf(shapeOf(domain));
+  int64_t odd = 1;
+  forEachAtomRead(domain, index, [&](const Atom &atom) {
+    if (atom.kind == Atom::Kind::FloorDiv && atom.lhs == index.back() &&
+        atom.rhs.isConstant() && atom.rhs.constantTerm() <= most)
+      odd = atom.rhs.constantTerm() >>
+            std::countr_zero(uint64_t(atom.rhs.constantTerm()));
+  });
+  return odd;
+}
+
 } // namespace
 
 void forEachAtomRead(Value tensor, const Index &index,
@@ -113,7 +134,7 @@ void forEachAtomRead(Value tensor, const Index &index,
 
 bool loadsAreDense(Value tensor, const Index &index, const SymInt &lane) {
   DenseSet<Value> seen;
-  return areDense(tensor, index, lane, seen);
+  return areDense(tensor, index, lane, /*acrossParts=*/false, seen);
 }
 
 ParallelLoops::ParallelLoops(KernelOp kernel, int64_t lanes)
@@ -128,6 +149,8 @@ ParallelLoops::ParallelLoops(KernelOp kernel, int64_t lanes)
   bool mayRepeat = lanes > 1 && !kernel.getAnchor() && joined.size() == 1;
   SymInt period = mayRepeat ? periodOf(domainOf(kernel), lanes) : 1;
   Shape last = period == 1 ? Shape{run} : Shape{floorDiv(run, period), period};
+  if (mayRepeat && period == 1)
+    laneMultiple = oddDivisorOf(domainOf(kernel));
   walked = last.size();
   shape = join(ArrayRef(shape).drop_back(joined.size()), last);
 }

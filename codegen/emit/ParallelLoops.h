@@ -24,6 +24,8 @@ public:
 
   /// Has at least one axis. Vectors run along the last.
   Shape shape;
+  /// If the lanes are a multiple of this, all vectors load in one pattern.
+  int64_t laneMultiple = 1;
 
   /// Among the anchor's slices, or else in the kernel's domain.
   Index indexOf(const Index &point) const;

@@ -79,14 +79,22 @@ private:
 Tensor poolByAxes(Combiner combiner, Tensor x, const Window &window) {
   // Of another pass over the image, in taps.
   constexpr int64_t passCost = 12;
-  if (window.rank() != 2 || isNarrowFloat(x.elementType()) ||
-      window.taps[0] * window.strides[1] + window.taps[1] + passCost >=
-          window.taps[0] * window.taps[1])
+  // For each result. An earlier pass is over the later axes before they shrink.
+  int64_t cost = -passCost, results = 1;
+  for (int64_t axis = window.rank(); axis-- > 0;) {
+    cost += window.taps[axis] * results + passCost;
+    results *= window.strides[axis];
+  }
+  if (isNarrowFloat(x.elementType()) || cost >= llvm::product_of(window.taps))
     return pool(combiner, x, window);
-  for (int64_t axis : {0, 1}) {
-    Window line = window;
-    line.taps[1 - axis] = line.strides[1 - axis] = line.dilations[1 - axis] = 1;
-    line.before[1 - axis] = line.after[1 - axis] = 0;
+  for (int64_t axis = 0; axis < window.rank(); ++axis) {
+    Axes ones(window.rank(), 1);
+    Window line{ones, ones, ones, Shape(ones.size()), Shape(ones.size())};
+    line.taps[axis] = window.taps[axis];
+    line.strides[axis] = window.strides[axis];
+    line.dilations[axis] = window.dilations[axis];
+    line.before[axis] = window.before[axis];
+    line.after[axis] = window.after[axis];
     x = pool(combiner, x, line);
   }
   return x;

@@ -34,6 +34,14 @@ Tensor positionOfExtreme(Tensor x, int64_t axis, Combiner extreme, bool last) {
                 axis);
 }
 
+Tensor topPositions(Tensor x, int64_t axis, const SymInt &count, bool largest) {
+  // In both, NaN is the largest.
+  bool needsNoSort = count == 1 && largest && x.elementType().isFloat() &&
+                     provablyLessEqual(1, x.extent(axis));
+  return needsNoSort ? positionOfExtreme(x, axis, Combiner::Max, false)
+                     : argsort(x, axis, count, largest);
+}
+
 Tensor runningTotal(Combiner combiner, Tensor x, int64_t axis, bool isBackward,
                     bool isExclusive) {
   axis = x.axis(axis);

@@ -11,6 +11,8 @@ Tensor logSumExp(Tensor x, ArrayRef<int64_t> axes);
 Tensor vectorNorm(Tensor x, double order, ArrayRef<int64_t> axes);
 /// The first or the last position of the extreme value. NaN is extreme.
 Tensor positionOfExtreme(Tensor x, int64_t axis, Combiner extreme, bool last);
+/// The positions of the `count` largest along `axis`, or smallest, in order.
+Tensor topPositions(Tensor x, int64_t axis, const SymInt &count, bool largest);
 
 /// If `isExclusive`, each total leaves out its own element.
 Tensor runningTotal(Combiner combiner, Tensor x, int64_t axis,

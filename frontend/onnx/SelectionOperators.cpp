@@ -1,6 +1,7 @@
 // Operators that choose elements by their values. How many they choose is often
 // a late size.
 
+#include "frontend/formulas/Reductions.h"
 #include "frontend/formulas/Selection.h"
 #include "frontend/onnx/Operators.h"
 
@@ -12,7 +13,7 @@ Outputs importTopK(Node &n) {
   int64_t axis = n.integer("axis", -1);
   SymInt count =
       n.opset < 10 ? n.integer("k") : readSize(n[1], 0, n[0].extent(axis));
-  Tensor positions = argsort(n[0], axis, count, n.integer("largest", 1));
+  Tensor positions = topPositions(n[0], axis, count, n.integer("largest", 1));
   return {takeAlongAxis(n[0], positions, axis), positions};
 }
 

@@ -1,5 +1,6 @@
 // Sorting and searching.
 
+#include "frontend/formulas/Reductions.h"
 #include "frontend/formulas/Search.h"
 #include "frontend/torch/Operators.h"
 
@@ -48,7 +49,7 @@ void addSortingOperators(OperatorTables &tables) {
   table.add("topk", [](Node &n) {
     n.ignore({"sorted"}); // It always is.
     return chosen(n, -1, [&](Tensor x) {
-      return argsort(x, -1, n.size("k"), n.flag("largest", true));
+      return topPositions(x, -1, n.size("k"), n.flag("largest", true));
     });
   });
   table.add("kthvalue", [](Node &n) {

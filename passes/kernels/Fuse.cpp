@@ -42,9 +42,22 @@ struct InBlockOrder {
 };
 using Group = std::set<Operation *, InBlockOrder>;
 
+/// Whether `value`, after some maps, is transposed to have its channels first.
+bool endsPlanar(Value value) {
+  if (value.use_empty() || !llvm::all_equal(value.getUsers()))
+    return false;
+  Operation *user = *value.user_begin();
+  if (isa<MapOp>(user))
+    return endsPlanar(user->getResult(0));
+  auto view = dyn_cast<ViewOp>(user);
+  return view && view.getPermutation() &&
+         view.getMap().end()[-2] == mapVariable(typeOf(view).getRank() - 1);
+}
+
 /// Whether a CPU had best take the image of `anchor` channels-first, as it is.
 bool staysPlanar(Operation *anchor) {
-  if (!canRunAlongLines(anchor))
+  if (!canRunAlongLines(anchor) ||
+      !(hasFewOutputs(anchor) || endsPlanar(anchor->getResult(0))))
     return false;
   Value image = anchor->getOperand(0);
   if (shapeOf(image).back() == 1)
@@ -56,6 +69,8 @@ bool staysPlanar(Operation *anchor) {
       shapeOf(image).back().typical() >= manyChannels &&
       llvm::product_of(conv.getWindow().taps) >= manyTaps)
     return false;
+  if (auto pad = image.getDefiningOp<PadOp>())
+    image = pad.getSource();
   auto view = image.getDefiningOp<ViewOp>();
   return view && strideOf(linearize(view.getMap(), shapeOf(view.getSource())),
                           mapVariable(typeOf(view).getRank() - 2)) == 1;
@@ -133,14 +148,19 @@ bool keepsRuns(ViewOp view) {
          1;
 }
 
-/// Whether the anchor of `epilogue` has many channels, which stay last.
+/// Whether the anchor of `epilogue` has many channels, which stay last, and
+/// little to do for each.
 bool writesChannelsLast(const Group &epilogue) {
-  constexpr int64_t manyChannels = 8;
-  return shapeOf((*epilogue.begin())->getResult(0)).back().typical() >=
-             manyChannels &&
-         llvm::none_of(epilogue, [](Operation *op) {
-           return isa<ViewOp>(op) && !keepsRuns(cast<ViewOp>(op));
-         });
+  // Beside so many products, to store a lane at a time costs little.
+  constexpr int64_t manyChannels = 8, muchWork = 128;
+  Operation *anchor = *epilogue.begin();
+  return shapeOf(anchor->getResult(0)).back().typical() >= manyChannels &&
+         workPerElement(anchor).typical() < muchWork &&
+         llvm::none_of(
+             epilogue,
+             [](Operation *op) {
+               return isa<ViewOp>(op) && !keepsRuns(cast<ViewOp>(op));
+             });
 }
 
 /// Whether a CPU cuts `product` into many blocks of columns, each of which
@@ -247,13 +267,19 @@ private:
     if (isWidenedInPassing)
       return Reading::Once;
     if (isFirst && planar.contains(user)) // It copies its patches.
-      return Reading::Repeatedly;
+      return use.get().getDefiningOp<PadOp>() ? Reading::Once
+                                              : Reading::Repeatedly;
     if (forCpu && isFirst && isa<ProductOp>(user) && rereadsLhs(user))
       return Reading::FromMemory;
     if (auto anchor = dyn_cast<AnchorOp>(user))
       return anchor.getReading(use.getOperandNumber());
     auto view = dyn_cast<ViewOp>(user);
     bool repeats = view ? view.isBroadcast() : isa<GatherOp>(user) && isFirst;
+    // Picking from what was picked is one lookup, unless it picks more.
+    if (isa<GatherOp>(user) && use.get().getDefiningOp<GatherOp>() &&
+        provablyLessEqual(typeOf(user->getResult(0)).getNumElements(),
+                          typeOf(use.get()).getNumElements()))
+      repeats = false;
     // A tile reads a stored lhs with any stride, but gathers a computed one.
     repeats |= forCpu && view && !keepsRuns(view) && isLhsOfMatmul(view);
     return std::max(ofResult, repeats ? Reading::Repeatedly : Reading::Once);

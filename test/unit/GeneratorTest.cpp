@@ -85,7 +85,8 @@ TEST_F(Generators, Planar) {
   };
   check("planar", 24, [&] {
     Window window = anyWindow();
-    int64_t groups = upTo(3), inputs = upTo(3), outputs = upTo(4);
+    int64_t groups = upTo(3), inputs = upTo(3),
+            outputs = upTo(random() % 2 ? 4 : 19);
     return conv(image(groups * inputs),
                 weight(
                     {window.taps[0], window.taps[1], inputs, groups, outputs}),

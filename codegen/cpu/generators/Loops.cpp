@@ -43,6 +43,9 @@ public:
     int64_t run = likelyLength(shape.back());
     int64_t lanes =
         problem.anchor() ? lanesToHideLatency(run, problem.target) : native;
+    // An anchor's inner loops make even a partly empty vector worth its mask.
+    if (problem.anchor() && run < native)
+      run = choice.atLeast(run);
     lanes = choice.atMost(std::min(lanes, run));
     return {
         {.lanes = lanes,
@@ -60,7 +63,7 @@ public:
     Partition tasks(e, nest.shape,
                     settings.grain /
                         std::max<int64_t>(workPerPoint(e.kernel).typical(), 1),
-                    settings.lanes);
+                    settings.lanes * nest.laneMultiple);
     SmallVector<Span> pieces;
     if (!e.anchor && settings.lanes > 1)
       pieces = linearPieces(

@@ -1,9 +1,9 @@
-// Pools, and convs with few outputs a group, whose channels are too few to fill
+// Pools, and convs of few inputs or outputs, whose channels are too few to fill
 // a vector or do not lie side by side. Vectors run along a line of the image. A
 // task is a patch of one group's results:
 //
 //     copy the lines under the patch into scratch, with their padding
-//     for each line of the patch, output channel and vector
+//     for each line of the patch, block of outputs and vector
 //       combine the taps, each of which is a plain load
 //
 // So no tap is checked against the image's edges, and the source may have any
@@ -20,10 +20,12 @@ namespace {
 
 template <typename T> struct PlanarChoices {
   T lanes;
+  T outputs{1};     // That share each load.
   T lines, vectors; // Of a patch.
 
   void forEach(auto visit) {
     visit("lanes", lanes);
+    visit("outputs", outputs);
     visit("lines", lines);
     visit("vectors", vectors);
   }
@@ -70,7 +72,8 @@ public:
       : e(e), window(cast<WindowedOp>(e.anchor).getWindow()),
         channels(e.anchor), source(e.anchor->getOperand(0)),
         type(scalarTypeOf(elementTypeOf(source))), width(settings.lanes),
-        native(native), patch(patchOf(window, settings)),
+        native(native), block(settings.outputs),
+        patch(patchOf(window, settings)),
         results(spatialPart(shapeOf(e.anchor->getResult(0)))),
         copyShape(copyShapeOf(e.anchor, settings)),
         copy(e.allocate(comparesKeys() ? e.i32 : type,
@@ -96,9 +99,11 @@ public:
       lines.push_back((count - 1) * window.strides[axis] +
                       window.span(int64_t(axis)));
     e.loops(lines, [&](const Index &line) { copyLine(line); });
-    e.loops(join(counts, channels.outputs), [&](Index line) {
-      SymInt output = line.pop_back_val();
-      computeLine(line, output);
+    // A last block that would overhang moves back, and repeats some outputs.
+    SymInt lastStart = channels.outputs - block;
+    e.loops(join(counts, ceilDiv(channels.outputs, block)), [&](Index line) {
+      SymInt start = min(line.pop_back_val() * block, lastStart);
+      computeLine(line, e.assume(start, lastStart + 1));
     });
   }
 
@@ -182,13 +187,56 @@ private:
                 Lanes all = e.makeLanes(lanes.width, lanes.width);
                 SymInt first =
                     lanes.width == 1 ? column : column.substitute(lanes.id, 0);
-                Value value = combineTaps(
-                    join(line, first - corner.back() + all.id), output, all);
-                e.finish(fromKey(value),
-                         join(image, whole, column,
-                              group * channels.outputs + output),
-                         lanes);
+                Index pixel = join(line, first - corner.back() + all.id);
+                Emitter::Values values =
+                    block > 1
+                        ? sumBlock(pixel, output, all)
+                        : Emitter::Values{combineTaps(pixel, output, all)};
+                for (auto [number, value] : llvm::enumerate(values))
+                  e.finish(fromKey(value),
+                           join(image, whole, column,
+                                group * channels.outputs + output + number),
+                           lanes);
               });
+  }
+
+  Value loadTap(const Index &pixel, const SymInt &input, ArrayRef<SymInt> tap,
+                const Lanes &lanes) {
+    Index at{input};
+    for (int64_t axis = 0; axis < window.rank(); ++axis)
+      at.push_back(pixel[axis] * window.strides[axis] +
+                   tap[axis] * window.dilations[axis]);
+    return e.load(copy + linearize(at, copyShape), lanes);
+  }
+
+  Value weightAt(const SymInt &input, ArrayRef<SymInt> tap,
+                 const SymInt &output) {
+    return e.element(e.anchor->getOperand(1), join(tap, input, group, output),
+                     {});
+  }
+
+  /// A conv's outputs from `first` on.
+  Emitter::Values sumBlock(const Index &pixel, const SymInt &first,
+                           const Lanes &lanes) {
+    Value zero = e.spread(e.constant(scalarAttribute(type, 0)), lanes.width);
+    auto add = [&](const SymInt &input, const Index &tap,
+                   Emitter::Values sums) {
+      Value x = loadTap(pixel, input, tap, lanes);
+      for (auto [number, sum] : llvm::enumerate(sums))
+        sum = emitMultiplyAdd(e, x, weightAt(input, tap, first + number), sum);
+      return sums;
+    };
+    // The longer loop goes inside.
+    bool inputsLast = channels.inputs.typical() > window.taps.back();
+    return e.loops(inputsLast ? join(window.tapShape(), channels.inputs)
+                              : join(channels.inputs, window.tapShape()),
+                   Emitter::Values(block, zero),
+                   [&](Index tap, ValueRange sums) {
+                     if (!inputsLast)
+                       std::rotate(tap.begin(), tap.begin() + 1, tap.end());
+                     SymInt input = tap.pop_back_val();
+                     return add(input, tap, sums);
+                   });
   }
 
   /// `pixel` is within the patch.
@@ -201,15 +249,10 @@ private:
     // `total` may be null.
     auto add = [&](const SymInt &input, const Index &tap,
                    Value total) -> Value {
-      Index at{input};
-      for (int64_t axis = 0; axis < window.rank(); ++axis)
-        at.push_back(pixel[axis] * window.strides[axis] +
-                     tap[axis] * window.dilations[axis]);
-      Value x = e.load(copy + linearize(at, copyShape), lanes);
+      Value x = loadTap(pixel, input, tap, lanes);
       if (pool)
         return total ? emitCombine(e, combiner, element, total, x) : x;
-      Value weight = e.element(e.anchor->getOperand(1),
-                               join(tap, input, group, output), {});
+      Value weight = weightAt(input, tap, output);
       return total ? emitMultiplyAdd(e, x, weight, total) : Real(e, x) * weight;
     };
     // A short line of taps is written out, unless the sum must be cut into
@@ -244,7 +287,7 @@ private:
   Channels channels;
   Value source;
   Type type;
-  int64_t width, native;
+  int64_t width, native, block;
   Axes patch;
   ArrayRef<SymInt> results; // The extents of their image.
   Shape copyShape;
@@ -267,7 +310,7 @@ public:
 
   bool accepts(const Problem &problem) const override {
     return canRunAlongLines(problem.anchor()) &&
-           allows(problem, {problem.target.lanes(), 1, 1});
+           allows(problem, {problem.target.lanes(), 1, 1, 1});
   }
 
   /// Where vectors of channels would be mostly empty, or gathered.
@@ -276,6 +319,8 @@ public:
     Value source = problem.anchor()->getOperand(0);
     Index index = coordinatesOf(shapeOf(source));
     Channels channels(problem.anchor());
+    if (!hasFewOutputs(problem.anchor()))
+      return storesLines(problem.kernel);
     bool changesChannels =
         channels.groups != 1 && channels.inputs != channels.outputs;
     if (changesChannels || !loadsAreDense(source, index, index.back()))
@@ -293,9 +338,20 @@ public:
     return strideOf(offset, index.end()[-2]) == 1;
   }
 
+  /// A block's sums are each one f32 sum.
+  static Choice outputsChoice(Operation *anchor) {
+    constexpr int64_t most = 12, maxTerms = 4 * maxSerialTerms;
+    if (!provablyLessEqual(workPerElement(anchor), maxTerms))
+      return {1};
+    return Choice(
+        axisRange(1, 1 + std::clamp<int64_t>(Channels(anchor).outputs.typical(),
+                                             1, most)));
+  }
+
   Space choices(const Problem &problem) const override {
     int64_t native = problem.target.lanes();
     return {.lanes = {native, 2 * native, 4 * native},
+            .outputs = outputsChoice(problem.anchor()),
             .lines = cast<WindowedOp>(problem.anchor()).getWindow().rank() > 1
                          ? Choice::powersOfTwo(1, 64)
                          : Choice{1},
@@ -304,6 +360,17 @@ public:
 
   bool allows(const Problem &problem, const Settings &settings) const override {
     return copyBytes(problem, settings) <= problem.target.l2Bytes / 2;
+  }
+
+  /// Even blocks, whose sums fit the registers beside a load and a weight.
+  static int64_t blockFor(const Problem &problem, int64_t vectors) {
+    int64_t outputs =
+        std::max<int64_t>(Channels(problem.anchor()).outputs.typical(), 1);
+    int64_t most =
+        outputsChoice(problem.anchor())
+            .atMost((problem.target.vectorRegisters - 2) / vectors - 1);
+    return llvm::divideCeilSigned(outputs,
+                                  llvm::divideCeilSigned(outputs, most));
   }
 
   SmallVector<Settings> suggest(const Problem &problem) const override {
@@ -318,6 +385,7 @@ public:
       lanes /= 2;
     Settings settings{
         .lanes = lanes,
+        .outputs = blockFor(problem, lanes / native),
         .lines = image.size() > 1
                      ? space.lines.atLeast(image.end()[-2].typical())
                      : 1,

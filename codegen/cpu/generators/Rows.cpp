@@ -4,21 +4,54 @@
 #include "codegen/cpu/Partition.h"
 #include "codegen/cpu/generators/Generators.h"
 #include "codegen/emit/Anchors.h"
+#include "codegen/emit/ParallelLoops.h"
 
 namespace kerf::cpu {
 namespace {
+
+/// `within` may have the slice's last axes as one.
+Index indexInSlice(Operation *anchor, const Index &point,
+                   ArrayRef<SymInt> within) {
+  ArrayRef<int64_t> axes = reducedAxes(anchor);
+  Shape joined = select(shapeOf(anchor->getOperand(0)),
+                        axes.drop_front(within.size() - 1));
+  return mergeAxes(point,
+                   join(within.drop_back(), delinearize(within.back(), joined)),
+                   axes);
+}
+
+/// A reduction walks as many last axes as one as keep its loads dense.
+Shape sliceOf(Operation *anchor) {
+  Value source = anchor->getOperand(0);
+  ArrayRef<int64_t> axes = reducedAxes(anchor);
+  Shape slice = select(shapeOf(source), axes),
+        outer = without(shapeOf(source), axes);
+  for (size_t kept = 0; isa<ReduceOp>(anchor) && kept + 1 < axes.size();
+       ++kept) {
+    Shape walked = join(ArrayRef(slice).take_front(kept),
+                        numElements(ArrayRef(slice).drop_front(kept)));
+    Index all = coordinatesOf(join(outer, walked));
+    Index index =
+        indexInSlice(anchor, Index(ArrayRef(all).take_front(outer.size())),
+                     ArrayRef(all).drop_front(outer.size()));
+    if (walked.back().range().max > 1 &&
+        loadsAreDense(source, index, all.back()))
+      return walked;
+  }
+  return slice;
+}
 
 class RowEmitter {
 public:
   RowEmitter(TaskEmitter &e, const Index &point, int64_t width)
       : e(e), point(point), width(width), source(e.anchor->getOperand(0)),
         type(elementTypeOf(source)), axes(reducedAxes(e.anchor)),
-        slice(select(shapeOf(source), axes)) {}
+        slice(sliceOf(e.anchor)) {}
 
   void emit() {
     if (auto op = dyn_cast<ReduceOp>(e.anchor)) {
       Value total = reduce(op.getCombiner(), [](Real x) { return x; });
-      return e.finish(total, indexOf(Index(axes.size())), {});
+      return e.finish(total, indexOf(Index(slice.size())), {});
     }
     if (auto softmax = dyn_cast<SoftmaxOp>(e.anchor);
         softmax && !softmax.getLog())
@@ -72,7 +105,7 @@ private:
   }
 
   Index indexOf(const Index &within) const {
-    return mergeAxes(point, within, axes);
+    return indexInSlice(e.anchor, point, within);
   }
 
   Real element(const Index &i, const Lanes &lanes) {
@@ -117,11 +150,6 @@ private:
   std::optional<Pointer> staged;
 };
 
-/// The extent of the last axis that the anchor works along.
-int64_t rowLength(Operation *anchor) {
-  return shapeOf(anchor->getOperand(0))[reducedAxes(anchor).back()].typical();
-}
-
 /// The work for each element of its source.
 int64_t passesOf(Operation *anchor) {
   return hasTrait<Normalizes>(anchor) ? workPerElement(anchor).typical() : 1;
@@ -137,14 +165,24 @@ public:
                                             .drop_front(axes.back() + 1)) == 1;
   }
 
+  /// Vectors had better run across very short rows that have much to do.
+  bool isPreferred(const Problem &problem) const override {
+    Operation *anchor = problem.anchor();
+    return !isa<SoftmaxOp>(anchor) ||
+           !provablyLessEqual(numElements(sliceOf(anchor)),
+                              problem.target.lanes() / 2) ||
+           typeOf(anchor->getResult(0)).getNumElements().typical() <
+               defaultGrain;
+  }
+
   Space choices(const Problem &problem) const override {
     int64_t native = problem.target.lanes();
     return {.lanes = {native, 2 * native, 4 * native}, .grain = grainChoice()};
   }
 
   SmallVector<Settings> suggest(const Problem &problem) const override {
-    int64_t lanes =
-        lanesToHideLatency(rowLength(problem.anchor()), problem.target);
+    int64_t lanes = lanesToHideLatency(
+        sliceOf(problem.anchor()).back().typical(), problem.target);
     SymInt work = typeOf(problem.anchor()->getOperand(0)).getNumElements() *
                   passesOf(problem.anchor());
     return {{.lanes = lanes, .grain = grainFor(work, problem.target)}};
@@ -157,7 +195,7 @@ public:
   }
 
   void emit(TaskEmitter &e, const Settings &settings,
-            const Target &) const override {
+            const Target &target) const override {
     ArrayRef<SymInt> shape = shapeOf(e.anchor->getOperand(0));
     ArrayRef<int64_t> axes = reducedAxes(e.anchor);
     int64_t work =
@@ -165,7 +203,15 @@ public:
     Partition tasks(e, without(shape, axes),
                     settings.grain / std::max<int64_t>(work, 1), 1);
     tasks.forEach([&](const Index &point, const Lanes &) {
-      RowEmitter(e, point, settings.lanes).emit();
+      // A row of unknown length may not fill even one register.
+      SymInt length = sliceOf(e.anchor).back();
+      int64_t native = target.lanes();
+      if (length.isConstant() || settings.lanes == native)
+        return RowEmitter(e, point, settings.lanes).emit();
+      e.whenLess(length, native + 1,
+                 [&] { RowEmitter(e, point, native).emit(); });
+      e.whenLess(native, length,
+                 [&] { RowEmitter(e, point, settings.lanes).emit(); });
     });
   }
 };

@@ -285,7 +285,13 @@ public:
   /// Counting takes length^2 / lanes steps, and a radix some thousands at
   /// least.
   SmallVector<Settings> suggest(const Problem &problem) const override {
-    return {{.shortList = problem.target.lanes() < 8 ? 64 : 128,
+    // If few are wanted, it is quicker to weed out the rest first.
+    constexpr int64_t candidatesEach = 8;
+    auto op = cast<SortOp>(problem.anchor());
+    int64_t wanted = shapeOf(op)[op.getAxis()].typical(),
+            most = problem.target.lanes() < 8 ? 64 : 128;
+    return {{.shortList = choices(problem).shortList.atLeast(
+                 std::min(candidatesEach * wanted, most)),
              .grain = defaultGrain}};
   }
 

@@ -401,6 +401,10 @@ private:
     if (staysInBand(e.kernel) ||
         result.getByteSize().typical() < target.l2Bytes / 4)
       return;
+    // A shallow tile is done before its lines could come.
+    constexpr int64_t minDepth = 32;
+    if (product.wholeDepth().typical() < minDepth)
+      return;
     int64_t line = cacheLine / byteWidthOf(result.getElementType());
     e.loop(rows.size, [&](const SymInt &i) {
       SymInt row = rowAt(rows.first + i);

@@ -5,6 +5,7 @@
 #include "codegen/cpu/TileChoices.h"
 #include "codegen/cpu/generators/Generators.h"
 #include "codegen/cpu/generators/Tiled.h"
+#include "codegen/emit/ParallelLoops.h"
 #include "codegen/emit/Product.h"
 
 namespace kerf::cpu {
@@ -24,6 +25,14 @@ public:
   /// Depthwise convs have one column a group, and vectorise across groups.
   bool isPreferred(const Problem &problem) const override {
     Product product(problem.anchor());
+    // So shallow a product waits for its stores, which are best made in order.
+    constexpr int64_t shallow = 3, longRow = 128;
+    if (isa<MatmulOp>(problem.anchor()) &&
+        provablyLessEqual(product.depth, shallow) &&
+        product.columns.typical() >= longRow && !problem.packing) {
+      Index index = coordinatesOf(shapeOf(product.rhs));
+      return !loadsAreDense(product.rhs, index, index.back());
+    }
     return !isa<WindowedOp>(problem.anchor()) || product.batch[0] == 1 ||
            product.columns * product.depth != 1;
   }
