@@ -7,9 +7,12 @@ import tempfile
 import time
 import warnings
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).parents[1]
 NAMES = ["densenet121", "densenet121 x 10", "maskrcnn", "bert_base", "resnet50"]
+STEPS = [200, 2000]
+"""Of a recurrent cell that is unrolled."""
 
 
 def export(name: str, path: Path) -> None:
@@ -17,10 +20,29 @@ def export(name: str, path: Path) -> None:
     from tutorials import TUTORIALS
 
     warnings.simplefilter("ignore")
+    if name.endswith("steps"):
+        unroll(int(name.split()[0]), path)
+        return
     name, _, copies = name.partition(" x ")
     TUTORIALS[name].export(path, "torchscript")
     if copies:
         multiply(path, int(copies))
+
+
+def unroll(steps: int, path: Path) -> None:
+    import torch
+
+    cell = torch.nn.RNNCell(32, 64)
+
+    def run(inputs: Any) -> Any:
+        states = [torch.zeros(1, 64)]
+        for x in inputs.unbind():
+            states.append(cell(x, states[-1]))
+        return torch.stack(states[1:])
+
+    module = torch.nn.Sequential(cell)
+    module.forward = run
+    torch.onnx.export(module, (torch.randn(steps, 1, 32),), path, dynamo=False)
 
 
 def multiply(path: Path, copies: int) -> None:
@@ -39,7 +61,7 @@ def multiply(path: Path, copies: int) -> None:
 def main() -> None:
     print("| Model | Weights, MB | Compile, s | Peak memory, MB | Twice the weights + 500 |")
     print("| --- | --- | --- | --- | --- |")
-    for name in NAMES:
+    for name in [*NAMES, *(f"{steps} steps" for steps in STEPS)]:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "model.onnx"
             # A child starts with its parent's peak, so PyTorch stays out of this process.

@@ -105,17 +105,19 @@ def cores(_: int) -> None:
     Each kernel counts by its time on one thread.
     """
     count = 32
-    print_header("Model", "Busy", "The kernel that idles them most", "Its tasks")
+    print_header("Model", "Busy", "In kernels with a microsecond for each core")
     for model in (*LARGE, *FAMILIES, *SETS["int8"].models):
         with tempfile.TemporaryDirectory() as folder:
             library = Path(folder) / "model.so"
-            kerf.compile(model.path(), library, threads=count, no_db=True)
+            compiled = kerf.compile(model.path(), library, threads=count, no_db=True)
             command = [KERF, "profile", library, "--threads", "1", "--json"]
             kernels = json.loads(subprocess.check_output(command))["kernels"]
-        idle = [k["median_ms"] * (-k["tasks"] % count) / max(k["tasks"], 1) for k in kernels]
-        work = sum(kernel["median_ms"] for kernel in kernels)
-        worst = kernels[int(np.argmax(idle))]
-        print_row([model.name, f"{work / (work + sum(idle)):.0%}", worst["label"], worst["tasks"]])
+        work = np.array([kernel["median_ms"] for kernel in kernels])
+        tasks = np.maximum(compiled.description["tasks"], 1)
+        held = work * np.ceil(tasks / count) * count / tasks
+        is_long = work > count * 1e-3
+        shares = work.sum() / held.sum(), work[is_long].sum() / held[is_long].sum()
+        print_row([model.name, *(f"{share:.0%}" for share in shares)])
 
 
 FIRST_RUNS = {

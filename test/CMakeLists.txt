@@ -5,6 +5,7 @@ add_executable(kerf-tests
   unit/CudaGeneratorTest.cpp
   unit/EvaluatorTest.cpp
   unit/GeneratorTest.cpp
+  unit/PoolTest.cpp
   unit/SymIntTest.cpp
   unit/TunerTest.cpp)
 target_link_libraries(kerf-tests PRIVATE KerfDriver GTest::gmock_main)

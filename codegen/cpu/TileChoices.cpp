@@ -76,6 +76,11 @@ TileShape narrowToFeed(const Problem &problem, TileShape tile, int64_t rows,
                        llvm::divideCeilSigned(columns, tile.columns),
                    threads) < busyEnough) {
     int64_t narrower = widths.atMost(tile.columns - 1);
+    // Panels are stored whole, so the last should not be mostly empty.
+    while (narrower > widths.values.front() &&
+           10 * llvm::alignTo(columns, narrower) >
+               11 * llvm::alignTo(columns, tile.columns))
+      narrower = widths.atMost(narrower - 1);
     if (narrower == tile.columns ||
         narrower * std::min(rows, tile.rows) < leastSums)
       break;

@@ -13,7 +13,7 @@ Shape parallelShape(KernelOp kernel) {
                  anchor ? anchor.getSliceAxes() : Axes());
 }
 
-/// With `acrossParts`, a vector may lie in several parts of a concat.
+/// With `acrossParts`, a concat or a gather counts as what it reads.
 bool areDense(Value tensor, const Index &index, const SymInt &lane,
               bool acrossParts, DenseSet<Value> &seen) {
   if (std::optional<Access> access = findAccess(tensor, index)) {
@@ -33,6 +33,12 @@ bool areDense(Value tensor, const Index &index, const SymInt &lane,
                                  !coordinate.dependsOn(lane);
                         }) &&
            areDense(pad.getSource(), index, lane, acrossParts, seen);
+  if (auto gather = dyn_cast<GatherOp>(op); gather && acrossParts)
+    return areDense(gather.getIndices(), index, lane, acrossParts, seen) &&
+           areDense(gather.getSource(),
+                    mergeAxes(applyMap(gather.getMap(), index), SymInt(0),
+                              int64_t(gather.getAxis())),
+                    lane, acrossParts, seen);
   auto concat = dyn_cast<ConcatOp>(op);
   bool joinsParts = acrossParts && concat &&
                     (!index[concat.getAxis()].dependsOn(lane) ||

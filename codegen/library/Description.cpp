@@ -137,12 +137,17 @@ json::Object describeTarget(const Target &target, ArrayRef<Program> all) {
        }))}};
 }
 
-/// The kernels of a chain share its tasks.
-SymInt tasksOf(KernelOp kernel, const Launch &launch) {
-  if (!kernel.getLinkAttr())
-    return launch.tasks;
-  LinkAttr last = linksFrom(kernel).back().getLinkAttr();
-  return last.getImages() * ceilDiv(last.getHeight(), last.getBand());
+/// Of each kernel, at typical sizes. Those of a chain share its tasks.
+json::Array countTasks(func::FuncOp model, const KernelCode &code) {
+  json::Array counts;
+  for (auto [kernel, number] :
+       llvm::zip(kernelsOf(model), code.distinct.numbers)) {
+    SymInt tasks = code.launches[number].tasks;
+    if (LinkAttr last = linksFrom(kernel).back().getLinkAttr())
+      tasks = last.getImages() * ceilDiv(last.getHeight(), last.getBand());
+    counts.push_back(tasks.typical());
+  }
+  return counts;
 }
 
 /// `code` may be null.
@@ -161,10 +166,6 @@ json::Array describeKernels(func::FuncOp model, const KernelCode *code) {
     if (StorageAttr storage = storageOf(kernel.getResult(0));
         storage.getKind() == StorageKind::Arena)
       described["offset"] = memory.positionOf(storage, kernel).typical();
-    if (code)
-      described["tasks"] =
-          tasksOf(kernel, code->launches[code->distinct.numbers[position]])
-              .typical();
     if (code && !code->onDevice.empty())
       described["cuda"] =
           describeCompiled(code->onDevice[code->distinct.numbers[position]]);
@@ -299,6 +300,8 @@ json::Object describeLibrary(ArrayRef<Program> programs,
       {"memory",
        json::Object{{"arena_bytes", MemoryLayout(model).arenaBytes.typical()},
                     {"weight_bytes", weights.bytes}}}};
+  if (!code.empty())
+    library["tasks"] = countTasks(model, code.front());
   if (auto signature = model->getAttrOfType<StringAttr>(signatureAttribute))
     library["signature"] = llvm::cantFail(json::parse(signature.getValue()));
   return library;

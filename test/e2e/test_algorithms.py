@@ -160,7 +160,7 @@ def test_windows_are_folded_back(block, strides, pads, dilations, tmp_path):
 def test_a_full_reduction_is_shared_out(op, kind, tmp_path):
     path = write_model(tmp_path, f"({kind}[N] x) => ({kind}[] y) {{ y = {op}(x) }}")
     model = kerf.compile(path, threads=4, dims={"N": (1, 2_000_000, 10**7)})
-    assert max(kernel["tasks"] for kernel in model.description["kernels"]) >= 4
+    assert max(model.description["tasks"]) >= 4
     for length in (1, 7, 1_000_003):
         x = np.abs(random_inputs(model, N=length)["x"]) + 1
         x = -x if op == "ReduceMax" else x  # So that padding with zeros would show.
@@ -172,7 +172,7 @@ def test_a_deep_product_is_shared_out(depth, tmp_path):
     text = f"(float[5, {depth}] a, float[{depth}, 20] b) => (float[] y) {{ y = MatMul(a, b) }}"
     dims = {"K": (0, 100_000, 10**6)} if depth == "K" else {}
     model = kerf.compile(write_model(tmp_path, text), threads=4, dims=dims)
-    assert max(kernel["tasks"] for kernel in model.description["kernels"]) >= 4
+    assert max(model.description["tasks"]) >= 4
     for length in (0, 3, 50_001):
         a, b = random_inputs(model, K=length).values()
         assert_close([model(a, b)], [(a.astype("d") @ b).astype("f")], tolerance=1e-5)
@@ -219,3 +219,23 @@ def test_winograd_on_bytes_is_exact_at_the_extremes(channels, outputs, tmp_path)
     x[:, :, 12:18, :6] = 255 * (np.outer(signs, signs) > 0)
     windows = np.lib.stride_tricks.sliding_window_view(x.astype("i"), (3, 3), (2, 3))
     np.testing.assert_array_equal(model(x), np.einsum("nchwyx,ocyx->nohw", windows, w.astype("i")))
+
+
+def test_causal_attention_does_not_visit_hidden_values(tmp_path):
+    shape = "float[1, 2, 300, 32]"
+    text = f"""({shape} q, {shape} k, {shape} v) => ({shape} y) {{
+        y = Attention<is_causal = 1>(q, k, v) }}"""
+    model = kerf.compile(write_model(tmp_path, text, opset=23))
+    inputs = random_inputs(model)
+    expected = model(*inputs.values())
+    inputs["v"][:, :, 200:] = np.nan
+    np.testing.assert_array_equal(model(*inputs.values())[:, :, :150], expected[:, :, :150])
+
+
+@pytest.mark.parametrize("mode", ["reflect", "wrap", "edge"])
+def test_padding_of_a_symbolic_line(mode, tmp_path):
+    text = f'(float[3, W] x) => (float[] y) {{ y = Pad<mode = "{mode}">(x, p) }}'
+    model = kerf.compile(write_model(tmp_path, text, {"p": np.int64([0, 19, 0, 5])}))
+    for width in (1, 2, 7, 20, 301):
+        x = random_inputs(model, W=width)["x"]
+        np.testing.assert_array_equal(model(x), np.pad(x, [(0, 0), (19, 5)], mode))

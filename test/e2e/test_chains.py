@@ -106,6 +106,8 @@ def check_network(seed, folder):
     alone, shared = (kerf.load(library, threads=threads) for threads in (1, 5))
     for each in sizes:
         inputs = random_inputs(alone, **each)
+        for model in (alone, shared):  # Any line that is read but not written is now NaN.
+            model(np.full_like(inputs["x"], np.nan))
         outputs = alone.run(inputs).values()
         assert_close(outputs, reference(path)(inputs))
         # Whoever has had which band, no bit changes.

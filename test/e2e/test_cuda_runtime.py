@@ -113,6 +113,15 @@ def test_device_memory_is_used_in_place_if_aligned(lookup, gpu, calls, offset, c
         job.check()
 
 
+def test_a_transform_of_symbolic_length_does_not_wait_for_data(calls, tmp_path):
+    path = write_model(tmp_path, "(float[1, T, 2] x) => (float[] y) { y = DFT(x) }")
+    model = kerf.compile(path, target="cuda")
+    calls("cuGraphLaunch")
+    y = model(np.ones((1, 5, 2), "f"))
+    np.testing.assert_allclose(y[0], [[5, 5]] + [[0, 0]] * 4, atol=1e-5)
+    assert calls("cuGraphLaunch") == 1
+
+
 def test_a_run_joins_the_callers_capture(lookup, gpu):
     small, large = OnDevice(gpu, 1, 2), OnDevice(gpu, *range(10), *[0] * 999, offset=8)
     with closing(Library(lookup)) as library:

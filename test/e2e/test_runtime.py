@@ -32,7 +32,8 @@ OPTIONS = ["--no-db", "--threads", 3, "--dim", "N=1:500:65536"]
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     path = tmp_path_factory.mktemp("server")
-    kerf_command("compile", write_model(path, MODEL), "-o", path / "m.so", *OPTIONS)
+    options = [*OPTIONS, "--disable-pass", "chain"]  # A chain would need too little memory.
+    kerf_command("compile", write_model(path, MODEL), "-o", path / "m.so", *options)
     libraries = [path / "m.so", "-lm", "-Wl,-rpath,$ORIGIN"]
     subprocess.run([*SERVER, *libraries, "-o", path / "server"], check=True)
     return path
@@ -65,7 +66,7 @@ def test_under_sanitizers(sanitizers, folder, tmp_path):
         "compile", folder / "model.onnx", *OPTIONS, "--emit", "llvm", "-o", "-"
     ).stdout
     attribute = "sanitize_" + sanitizers.split(",")[0]
-    assert "attributes #0 = {" in code
+    assert "attributes #0 = {" in code and "@kerfLaunchChain" in code
     code = code.replace("nounwind ", f"nounwind {attribute} ")
     (tmp_path / "model.ll").write_text(code)
     (tmp_path / "weights.c").write_text("const char kerfWeights[1];")

@@ -150,18 +150,21 @@ private:
             e.assume(at[2], grid[2]) * plan.across.outputs};
   }
 
-  /// Has `pixels` point at those under each point of a patch's `piece`. A
-  /// piece's zero taps must read no line beyond those of the whole window.
+  /// Has `pixels` point at those under each point of a patch's `piece`.
   void pointAtPixels(const Pointer &pixels, const Pointer &zeros,
                      const Index &corner, const SymInt &piece) {
+    // A line that no output takes may not be in a chain's band, and would still
+    // touch the outputs' rounding.
+    SymInt lines =
+        min(shapeOf(e.anchor->getResult(0))[1] - corner[1], plan.down.outputs);
+    SymInt reach = (lines - 1) * window.strides[0] + window.taps[0];
     int64_t across = plan.across.points();
     e.loop(plan.down.points(), [&](const SymInt &y) {
       for (int64_t x = 0; x < across; ++x) {
         Index tap = plan.tapOf(piece, {y, x}),
               at = window.inputIndex(ArrayRef(corner).drop_front(), tap);
         SmallVector<Bound> bounds = boundsOf(at, spatialPart(shapeOf(source)));
-        bounds.push_back({tap[0], (plan.down.outputs - 1) * window.strides[0] +
-                                      window.taps[0]});
+        bounds.push_back({tap[0], reach});
         e.store(rowOrZeros(e, bounds,
                            e.pointerTo(source, join(corner[0], at, 0)), zeros),
                 pixels + (y * across + x));
