@@ -109,11 +109,11 @@ def cores(_: int) -> None:
     for model in (*LARGE, *FAMILIES, *SETS["int8"].models):
         with tempfile.TemporaryDirectory() as folder:
             library = Path(folder) / "model.so"
-            compiled = kerf.compile(model.path(), library, threads=count, no_db=True)
-            command = [KERF, "profile", library, "--threads", "1", "--json"]
+            kerf.compile(model.path(), library, threads=count, no_db=True)
+            tasks = np.maximum(kerf.load(library).description["tasks"], 1)
+            command = [str(KERF), "profile", str(library), "--threads", "1", "--json"]
             kernels = json.loads(subprocess.check_output(command))["kernels"]
         work = np.array([kernel["median_ms"] for kernel in kernels])
-        tasks = np.maximum(compiled.description["tasks"], 1)
         held = work * np.ceil(tasks / count) * count / tasks
         is_long = work > count * 1e-3
         shares = work.sum() / held.sum(), work[is_long].sum() / held[is_long].sum()

@@ -63,6 +63,7 @@ kerf_library(KerfCodegen USES KerfIR KerfTarget ${LLD_ELF} ${LLD_COMMON} z zstd 
   emit/Scalars.cpp
   emit/Serial.cpp
   emit/Sums.cpp
+  host/ChainCall.cpp
   host/Execute.cpp
   host/KernelCode.cpp
   host/Measure.cpp

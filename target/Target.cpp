@@ -56,7 +56,8 @@ static Target hostTarget() {
   llvm::StringMap<bool> features = llvm::sys::getHostCPUFeatures();
   Target target =
       llvm::Triple(llvm::sys::getProcessTriple()).isAArch64()
-          ? armTarget(cpu, [](StringRef f) { return kerfCpuHas(f.data()); })
+          ? armTarget(cpu,
+                      [](StringRef f) { return kerfCpuHas(f.str().c_str()); })
           : x86Target(cpu, [&](StringRef f) { return features.lookup(f); });
   if (long bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0)
     target.l1Bytes = bytes;

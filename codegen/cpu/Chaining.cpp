@@ -180,11 +180,12 @@ public:
       best[end] = {end - 1, 0, best[end - 1].saved};
       for (size_t first = end - 1;
            first > 0 && end - first < MaxLinks && mayPrecede(first - 1);
-           --first)
-        if (Run run = price(first - 1, end);
-            run.band > 0 &&
-            (run.saved += best[first - 1].saved) > best[end].saved)
+           --first) {
+        Run run = price(first - 1, end);
+        run.saved += best[first - 1].saved;
+        if (run.band > 0 && run.saved > best[end].saved)
           best[end] = run;
+      }
     }
     for (size_t end = kernels().size(); end > 0; end = best[end].first)
       if (best[end].band > 0)

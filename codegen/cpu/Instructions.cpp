@@ -77,7 +77,7 @@ using enum Factors;
 /// Within a kind of factors, from the fastest. The speeds of x86 are measured,
 /// on Zen; those of Arm are its products for each instruction.
 // clang-format off
-const Instruction table[] = {
+constexpr Instruction table[] = {
   // name        features                        factors     group speed temporaries rows
   {"vpdpbusd",   vnni,                           UnsignedBySigned, 4, 4,    0, 1, false, accumulate<vpdpbusd>},
   {"vpdpwssd",   vnni,                           Bytes,            2, 2,    0, 1, false, accumulate<vpdpwssd>},

@@ -1,3 +1,4 @@
+#include "codegen/host/ChainCall.h"
 #include "codegen/host/Host.h"
 #include "runtime/Program.h"
 
@@ -20,7 +21,7 @@ public:
       most = std::max<int64_t>(most, std::ssize(tensorsOf(kernel)));
     }
     for (const Chain &chain : llvm::make_second_range(memory.chains))
-      most = std::max(most, wordsOf(chain));
+      most = std::max(most, wordsOfChainCall(chain));
     list = create<LLVM::AllocaOp>(pointerType, i64, integer(most));
   }
 
@@ -242,15 +243,6 @@ private:
 
   //===- Chains -----------------------------------------------------------===//
 
-  /// The size of its `ChainCall`, with all that this points at.
-  static int64_t wordsOf(const Chain &chain) {
-    size_t bytes = sizeof(ChainCall) + chain.reads.size() * sizeof(ChainRead);
-    for (const Chain::Link &link : chain.links)
-      bytes +=
-          sizeof(ChainLink) + tensorsOf(link.kernel).size() * sizeof(void *);
-    return int64_t(bytes / sizeof(int64_t));
-  }
-
   void emit(const Chain &chain) {
     branch(
         create<arith::CmpIOp>(arith::CmpIPredicate::ne,
@@ -266,50 +258,14 @@ private:
   }
 
   void launchInBands(const Chain &chain) {
-    int64_t words = 0;
-    auto next = [&] { return address({list, i64, words}); };
-    auto append = [&](ArrayRef<Value> values) {
-      for (Value value : values)
-        store(value, {list, value.getType(), words++});
-    };
-    auto appendIntegers = [&](ArrayRef<SymInt> values) {
-      for (const SymInt &value : values)
-        append(integer(value));
-    };
-
-    Axes firstBuffers;
-    for (const Chain::Link &link : chain.links) {
-      firstBuffers.push_back(words);
-      for (Value tensor : tensorsOf(link.kernel)) {
-        auto writer = tensor.getDefiningOp<KernelOp>();
-        append(writer && staysInBand(writer) ? create<LLVM::ZeroOp>(pointerType)
-                                             : addressFor(link.kernel, tensor));
-      }
-    }
-    int64_t bufferCount = words;
-    Value links = next();
-    Shape bands = MemoryLayout::bandsOf(chain);
-    for (auto [link, first, band] :
-         llvm::zip(chain.links, firstBuffers, bands)) {
-      KernelOp kernel = link.kernel;
-      append(prepare(kernel).number);
-      appendIntegers({first, first + std::ssize(kernel.getInputs()),
-                      link.height, link.granule, link.lineBytes(chain.images),
-                      band});
-    }
-    Value reads = next();
-    for (const Chain::Read &read : chain.reads)
-      appendIntegers(join(read.writer, read.reader,
-                          firstBuffers[read.reader] + read.input, read.stride,
-                          read.before, read.span));
-    Value call = next();
-    KernelOp first = chain.links.front().kernel,
-             last = chain.links.back().kernel;
-    appendIntegers({chain.images, last.getLinkAttr().getBand(), bands.back(),
-                    std::ssize(chain.links), std::ssize(chain.reads),
-                    bufferCount});
-    append({links, reads, list});
-    callRuntime("kerfLaunchChain", {integer(positions[first]), call});
+    Value call = emitChainCall(
+        *this, chain, list,
+        [&](KernelOp kernel) { return prepare(kernel).number; },
+        [&](KernelOp kernel, Value tensor) {
+          return addressFor(kernel, tensor);
+        });
+    callRuntime("kerfLaunchChain",
+                {integer(positions[chain.links.front().kernel]), call});
   }
 
   //===- Sizes and branches -----------------------------------------------===//
