@@ -31,11 +31,13 @@ bool canRunAlongLines(Operation *anchor) {
   ArrayRef<SymInt> channels = shapeOf(conv.getFilter()).take_back(3);
   // Nothing else has whole vectors for groups that change their channels.
   bool isAwkward = channels[1] != 1 && channels[0] != channels[2];
+  bool isPointwise = llvm::product_of(window.taps) == 1;
   return elementTypeOf(conv).isFloat() && isStatic(channels) &&
-         line >= (isAwkward ? minLine / 3 : minLine) &&
+         line >= (isAwkward     ? minLine / 3
+                  : isPointwise ? minLine / 2
+                                : minLine) &&
          (hasFewOutputs(anchor) ||
-          channels[0].constantTerm() <= (llvm::product_of(window.taps) == 1
-                                             ? maxInputsOfPixel
+          channels[0].constantTerm() <= (isPointwise        ? maxInputsOfPixel
                                          : channels[1] != 1 ? maxInputsOfGroup
                                                             : maxInputs));
 }

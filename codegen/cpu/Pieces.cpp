@@ -57,8 +57,9 @@ std::optional<SymInt> borderOfParts(Value tensor, const Index &index,
 std::optional<SymInt> borderOf(const Atom &atom, const SymInt &position,
                                const SymInt &size) {
   Shape sides;
+  // Where the two are equal, either may be taken.
   if (atom.kind == Atom::Kind::Min || atom.kind == Atom::Kind::Max)
-    sides = {atom.lhs - atom.rhs};
+    sides = {atom.lhs - atom.rhs, atom.rhs - atom.lhs};
   // A shorter period has too many borders.
   else if (atom.kind == Atom::Kind::Mod &&
            3 * atom.rhs.typical() > size.typical())

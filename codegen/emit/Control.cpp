@@ -122,8 +122,7 @@ Lanes Emitter::makeLanes(int64_t width, const SymInt &active) {
                                 : builder.getI32VectorAttr(llvm::to_vector(
                                       llvm::seq(int32_t(width)))));
   return {width, bind(numbers, active),
-          active == width ? Value() : firstLanes(width, active),
-          active.constant().value_or(0)};
+          active == width ? Value() : firstLanes(width, active), active};
 }
 
 Value Emitter::firstLanes(int64_t width, const SymInt &active) {

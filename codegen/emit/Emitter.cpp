@@ -189,6 +189,9 @@ Value Emitter::atomValue(const AtomRef &atom, Type type) {
   } else if (atom->kind == Atom::Kind::FloorDiv ||
              atom->kind == Atom::Kind::Mod) {
     value = divide(*atom, type);
+    // LLVM's strength reduction would otherwise divide again in inner loops.
+    if (context.cpu && !atom->rhs.isConstant())
+      value = create<LLVM::FreezeOp>(value);
   } else {
     Value lhs = integer(atom->lhs, type), rhs = integer(atom->rhs, type);
     if (atom->kind == Atom::Kind::Broadcast)
@@ -275,6 +278,26 @@ bool Emitter::isVarying(const SymInt &value) const {
   });
 }
 
+Value Emitter::isNonNegative(const SymInt &value, const Lanes &lanes) {
+  // Only so many first or last lanes can be, and 32 bits tell those apart.
+  if (context.cpu && lanes.width > 1 && isVarying(value)) {
+    std::optional<SymInt> step = laneStride(value, lanes);
+    SymInt first = value.substitute(lanes.id, 0);
+    auto firstOf = [&](const SymInt &count) {
+      return firstLanes(lanes.width, min(max(count, 0), lanes.width));
+    };
+    if (step == -1)
+      return firstOf(first + 1);
+    if (step == 1) {
+      Value negative = firstOf(-first);
+      return create<arith::XOrIOp>(negative, constantLike(negative, 1));
+    }
+  }
+  Value number = integer(value);
+  return create<arith::CmpIOp>(arith::CmpIPredicate::sge, number,
+                               constantLike(number, 0));
+}
+
 Value Emitter::holds(ArrayRef<Bound> bounds, const Lanes &lanes) {
   Value all;
   for (const Bound &bound : bounds) {
@@ -286,10 +309,7 @@ Value Emitter::holds(ArrayRef<Bound> bounds, const Lanes &lanes) {
                                    -1 - floorDiv(-1 - slack, lanes.width)})
         if (isVarying(slack) && !isVarying(coarse))
           slack = coarse;
-      Value value = integer(slack);
-      all = combine<arith::AndIOp>(
-          all, create<arith::CmpIOp>(arith::CmpIPredicate::sge, value,
-                                     constantLike(value, 0)));
+      all = combine<arith::AndIOp>(all, isNonNegative(slack, lanes));
     }
   }
   return all;

@@ -17,8 +17,8 @@ struct Lanes {
   int64_t width = 1;
   SymInt id;  // The lane's number, for use in indices.
   Value mask; // Null if all are active.
-  /// If not 0, the mask is known to be of just this many first lanes.
-  int64_t prefix = 0;
+  /// Set if the mask is known to be of just this many first lanes.
+  std::optional<SymInt> prefix;
 };
 
 /// The lanes of `value`; 1 for a scalar.
@@ -213,12 +213,17 @@ private:
   Value divide(const Atom &atom, Type type);
   /// Null unless `atom` has been computed, and in `type` if one is given.
   Value lookUp(const Atom &atom, Type type = {}) const;
+  Value isNonNegative(const SymInt &value, const Lanes &lanes);
   Value activeMask(const Lanes &lanes);
-  /// Null unless the lanes lie near each other, at distances that are known.
-  Value loadShuffled(const Pointer &from, const Lanes &lanes);
+  /// Each active lane's distance from the first; empty unless all are known.
+  Axes laneOffsets(const Pointer &pointer, const Lanes &lanes) const;
+  /// Null unless the lanes lie near each other.
+  Value loadShuffled(const Pointer &first, Axes offsets, int64_t width);
   /// For lanes that have a mask, and lie a few elements apart.
   Value loadSpaced(const Pointer &first, int64_t stride, const Lanes &lanes);
   void storeStored(Value value, const Pointer &to, const Lanes &lanes);
+  /// Stores the first `count` lanes, with no mask.
+  void storePrefix(Value value, Pointer to, const SymInt &count);
 
   LLVM::LLVMFuncOp function;
   Location location;

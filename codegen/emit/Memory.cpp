@@ -51,19 +51,27 @@ Value Emitter::activeMask(const Lanes &lanes) {
                     : spread(constant(builder.getBoolAttr(true)), lanes.width);
 }
 
-Value Emitter::loadShuffled(const Pointer &from, const Lanes &lanes) {
-  int64_t width = lanes.width, active = lanes.mask ? lanes.prefix : width;
-  Pointer first = atLane(from, lanes, 0);
-  if (!context.cpu || active == 0 || isVarying(first.offset))
+Axes Emitter::laneOffsets(const Pointer &pointer, const Lanes &lanes) const {
+  std::optional<SymInt> active = lanes.mask ? lanes.prefix : lanes.width;
+  SymInt first = atLane(pointer, lanes, 0).offset;
+  if (!context.cpu || !active || !active->isConstant() || isVarying(first))
     return {};
   Axes offsets;
-  for (int64_t lane = 0; lane < width; ++lane) {
-    SymInt offset =
-        atLane(from, lanes, std::min(lane, active - 1)).offset - first.offset;
+  for (int64_t lane :
+       llvm::seq(std::min(active->constantTerm(), lanes.width))) {
+    SymInt offset = atLane(pointer, lanes, lane).offset - first;
     if (!offset.isConstant())
       return {};
     offsets.push_back(offset.constantTerm());
   }
+  return offsets;
+}
+
+Value Emitter::loadShuffled(const Pointer &first, Axes offsets, int64_t width) {
+  if (offsets.empty())
+    return {};
+  int64_t active = std::ssize(offsets);
+  offsets.resize(width, offsets.back());
   auto [lowest, highest] = std::ranges::minmax(offsets);
   // Runs that cover just the span, of which the last overlaps the one before.
   int64_t span = highest - lowest + 1,
@@ -73,7 +81,7 @@ Value Emitter::loadShuffled(const Pointer &from, const Lanes &lanes) {
       std::max<int64_t>(std::min(active, context.cpu->lanes()) / 2, 2);
   if (run == 1 || span > most * run)
     return {};
-  Type scalar = storedType(from.element);
+  Type scalar = storedType(first.element);
   Value result = constant(builder.getZeroAttr(widen(scalar, width)));
   for (int64_t done = 0; done < span; done += run) {
     int64_t start = lowest + std::min(done, span - run);
@@ -130,16 +138,19 @@ Value Emitter::loadStored(const Pointer &from, const Lanes &lanes) {
     return create<LLVM::MaskedLoadOp>(type, at, lanes.mask, zeros(),
                                       alignmentOf(first));
   }
-  if (Value shuffled = loadShuffled(from, lanes))
+  Pointer first = atLane(from, lanes, 0);
+  Axes distances = laneOffsets(from, lanes);
+  if (Value shuffled = loadShuffled(first, distances, lanes.width))
     return shuffled;
   // Beyond that, a gather is as fast.
   constexpr int64_t maxSpacing = 6;
   if (stride && stride->isConstant() && lanes.mask && context.cpu &&
       provablyInRange(*stride, std::min(maxSpacing, lanes.width / 2) + 1))
-    return loadSpaced(atLane(from, lanes, 0), stride->constantTerm(), lanes);
-  if (stride && !lanes.mask) {
+    return loadSpaced(first, stride->constantTerm(), lanes);
+  if (int64_t count =
+          stride && !lanes.mask ? lanes.width : std::ssize(distances)) {
     Value value = zeros();
-    for (int64_t lane = 0; lane < lanes.width; ++lane)
+    for (int64_t lane = 0; lane < count; ++lane)
       value = create<vector::InsertOp>(
           loadStored(atLane(from, lanes, lane), {}), value, lane);
     return value;
@@ -149,7 +160,6 @@ Value Emitter::loadStored(const Pointer &from, const Lanes &lanes) {
     return Values{create<LLVM::masked_gather>(type, addresses, mask, zeros(),
                                               alignmentOf(from))};
   };
-  Pointer first = atLane(from, lanes, 0);
   if (!context.cpu || stride || isVarying(first.offset))
     return gather()[0];
   // A formula that wraps or reflects, at a place that is not known, still gives
@@ -175,18 +185,37 @@ Value Emitter::fromStored(Value value, Type element) {
   return value;
 }
 
+/// Each binary digit of `count` is a store of its own.
+void Emitter::storePrefix(Value value, Pointer to, const SymInt &count) {
+  auto lanesOf = [&](int64_t first, int64_t size) -> Value {
+    Axes picks = axisRange(first, first + size);
+    for (int64_t &pick : picks)
+      pick = std::min(pick, widthOf(value) - 1);
+    return create<vector::ShuffleOp>(value, value, picks);
+  };
+  SymInt all = min(count, widthOf(value));
+  for (auto size = int64_t(std::bit_floor(uint64_t(all.range().max))); size > 0;
+       size /= 2) {
+    SymInt digit = mod(floorDiv(all, size), 2);
+    if (digit == 0)
+      continue;
+    Value isSet = holds(Bound{0, digit}), front = lanesOf(0, size);
+    when(isSet,
+         [&] { create<LLVM::StoreOp>(front, address(to), alignmentOf(to)); });
+    if (size == 1)
+      return;
+    Value rest = lanesOf(size, size);
+    value = isSet ? create<arith::SelectOp>(isSet, rest, front) : rest;
+    to = to + digit * size;
+  }
+}
+
 void Emitter::storeStored(Value value, const Pointer &to, const Lanes &lanes) {
   std::optional<SymInt> stride = laneStride(to.offset, lanes);
   // Before AVX-512, a few short stores are faster than one with a mask.
   if (stride == 1 && lanes.mask && lanes.prefix && context.cpu &&
       !context.cpu->has("avx512bw")) {
-    for (int64_t first = 0, count = 0; first < lanes.prefix; first += count) {
-      count = int64_t(std::bit_floor(uint64_t(lanes.prefix - first)));
-      Pointer part = atLane(to, lanes, first);
-      create<LLVM::StoreOp>(create<vector::ShuffleOp>(
-                                value, value, axisRange(first, first + count)),
-                            address(part), alignmentOf(part));
-    }
+    storePrefix(value, atLane(to, lanes, 0), *lanes.prefix);
   } else if (lanes.width == 1 || stride == 1) {
     Pointer first = atLane(to, lanes, 0);
     Value at = address(first);

@@ -40,9 +40,13 @@ bool areDense(Value tensor, const Index &index, const SymInt &lane,
                               int64_t(gather.getAxis())),
                     lane, acrossParts, seen);
   auto concat = dyn_cast<ConcatOp>(op);
-  bool joinsParts = acrossParts && concat &&
-                    (!index[concat.getAxis()].dependsOn(lane) ||
-                     isStatic(shapeOf(concat).drop_front(concat.getAxis())));
+  bool joinsParts = acrossParts && concat && [&] {
+    size_t axis = concat.getAxis();
+    ArrayRef<SymInt> inner = shapeOf(concat).drop_front(axis);
+    return !index[axis].dependsOn(lane) ||
+           strideOf(linearize(ArrayRef(index).drop_front(axis), inner), lane) ==
+               1;
+  }();
   return !seen.insert(tensor).second ||
          ((isa<MapOp, FillOp>(op) || joinsParts) &&
           llvm::all_of(op->getOperands(), [&](Value operand) {
@@ -50,14 +54,36 @@ bool areDense(Value tensor, const Index &index, const SymInt &lane,
           }));
 }
 
+/// Whether some load behind `tensor[index]` takes more than sums and products
+/// to find, as `vector` goes on.
+bool dividesFor(Value tensor, const Index &index, const SymInt &vector) {
+  bool divides = false;
+  forEachAtomRead(tensor, index, [&](const Atom &atom) {
+    divides |= atom.lhs.dependsOn(vector);
+  });
+  return divides;
+}
+
+bool choosesPart(KernelOp kernel, const Index &index, const SymInt &vector) {
+  return llvm::any_of(kernel.getOps<ConcatOp>(), [&](ConcatOp concat) {
+    return shapeOf(concat).size() == index.size() &&
+           index[concat.getAxis()].dependsOn(vector);
+  });
+}
+
 /// How many trailing axes to walk as one. Axes of extent 1 always join, and
 /// others do while that keeps the loads dense, for fewer and fuller vectors.
 size_t axesToJoin(KernelOp kernel, ArrayRef<SymInt> shape, int64_t lanes) {
+  // A line of so many vectors is not worth lengthening by a division for each.
+  constexpr int64_t longLine = 8;
   size_t least = 0;
   while (least < shape.size() && numElements(shape.take_back(least)) == 1)
     ++least;
-  for (size_t count = shape.size();
-       count > least && lanes > 1 && !kernel.getAnchor(); --count) {
+  if (lanes == 1 || kernel.getAnchor())
+    return least;
+  Value domain = domainOf(kernel);
+  size_t most = least;
+  for (size_t count = least + 1; count <= shape.size(); ++count) {
     ArrayRef<SymInt> joined = shape.take_back(count);
     SymInt vector =
         SymInt::index(shape.size(), ceilDiv(numElements(joined), lanes));
@@ -70,12 +96,16 @@ size_t axesToJoin(KernelOp kernel, ArrayRef<SymInt> shape, int64_t lanes) {
       return !partOf(result) ||
              strideOf(linearize(destination, shapeOf(result)), lane) == 1;
     };
+    bool isLong =
+        provablyLessEqual(longLine * lanes, numElements(shape.take_back(most)));
     DenseSet<Value> seen;
-    if (areDense(domainOf(kernel), index, lane, /*acrossParts=*/true, seen) &&
-        llvm::all_of(kernel->getResults(), isStoredDensely))
-      return count;
+    if (areDense(domain, index, lane, /*acrossParts=*/true, seen) &&
+        llvm::all_of(kernel->getResults(), isStoredDensely) &&
+        !(isLong && (choosesPart(kernel, index, vector) ||
+                     dividesFor(domain, index, vector))))
+      most = count;
   }
-  return least;
+  return most;
 }
 
 void forEachAtom(const SymInt &value, function_ref<void(const Atom &)> visit) {

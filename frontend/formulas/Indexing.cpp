@@ -35,6 +35,19 @@ Positions backwards(const SymInt &start, const SymInt &end, const SymInt &step,
   return {first, max(ceilDiv(first - max(end, -1), step), 0)};
 }
 
+/// `position`, mirrored into [0, last] as often as it takes.
+SymInt reflected(const SymInt &position, const SymInt &last) {
+  auto bounced = [&](const SymInt &distance) {
+    SymInt period = 2 * max(last, 0), phase = mod(distance, period);
+    return min(phase, period - phase);
+  };
+  if (last.isConstant())
+    return bounced(position);
+  // A period of unknown length would hide that the inside stays as it is.
+  return min(max(position, 0), last) + bounced(max(-position, 0)) -
+         bounced(max(position - last, 0));
+}
+
 /// Pads `axis` with the tensor's own elements.
 Tensor padFromInside(Tensor x, PadMode mode, int64_t axis, const SymInt &before,
                      const SymInt &after) {
@@ -45,10 +58,10 @@ Tensor padFromInside(Tensor x, PadMode mode, int64_t axis, const SymInt &before,
   x.graph().require(Relation::Ordered, 1, extent, "padding");
   shape[axis] += before + after;
   return view(x, shape, [&](Index index) {
-    SymInt i = index[axis] - before, phase = mod(i, 2 * last);
+    SymInt i = index[axis] - before;
     index[axis] = mode == PadMode::Edge   ? min(max(i, 0), last)
                   : mode == PadMode::Wrap ? mod(i, extent)
-                                          : min(phase, 2 * last - phase);
+                                          : reflected(i, last);
     return index;
   });
 }

@@ -29,9 +29,17 @@ Tensor positionOfExtreme(Tensor x, int64_t axis, Combiner extreme, bool last) {
     return x;
   Tensor isExtreme = equal(x, reduce(extreme, x, axis)) | notEqual(x, x);
   Tensor none = graph.sizes(last ? -1 : x.extent(axis), {});
-  return reduce(last ? Combiner::Max : Combiner::Min,
-                where(isExtreme, coordinates(graph, x.shape(), axis), none),
-                axis);
+  Tensor places = coordinates(graph, x.shape(), axis);
+  // Half as wide, and before AVX-512 there is no minimum of 64 bits.
+  Type wide = places.elementType(),
+       narrow = provablyLessEqual(x.extent(axis), INT32_MAX)
+                    ? IntegerType::get(wide.getContext(), 32)
+                    : wide;
+  return convert(
+      reduce(last ? Combiner::Max : Combiner::Min,
+             where(isExtreme, convert(places, narrow), convert(none, narrow)),
+             axis),
+      wide);
 }
 
 Tensor topPositions(Tensor x, int64_t axis, const SymInt &count, bool largest) {

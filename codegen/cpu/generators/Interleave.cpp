@@ -45,10 +45,13 @@ public:
                         llvm::IsaPred<MapOp, ViewOp, ReshapeOp, PadOp, FillOp>);
   }
 
-  /// Wider pixels may well be transposed, or copied in runs.
+  /// Pixels that are wider, or far apart themselves, may well be transposed.
   bool isPreferred(const Problem &problem) const override {
     constexpr int64_t fewChannels = 8;
-    return shapeOf(domainOf(problem.kernel)).back().typical() < fewChannels ||
+    Value domain = domainOf(problem.kernel);
+    Index index = coordinatesOf(shapeOf(domain));
+    return (shapeOf(domain).back().typical() < fewChannels &&
+            loadsAreDense(domain, index, index.end()[-2])) ||
            !transpose().accepts(problem);
   }
 

@@ -22,6 +22,20 @@ SymInt workPerPoint(KernelOp kernel) {
              select(shapeOf(walked), cast<AnchorOp>(anchor).getSliceAxes()));
 }
 
+/// Whether most wide vectors would touch padding, on a CPU that has to pack and
+/// unpack their masks.
+bool padsShortLines(const Problem &problem, int64_t run) {
+  constexpr int64_t longLine = 128;
+  KernelOp kernel = problem.kernel;
+  return run < longLine && !problem.target.has("avx512f") &&
+         llvm::any_of(
+             kernel.getOps<PadOp>(),
+             [](PadOp pad) {
+               return !pad.getBefore().empty() &&
+                      pad.getBefore().back() + pad.getAfter().back() != 0;
+             });
+}
+
 class Loops final : public TaskGenerator<VectorChoices> {
 public:
   StringRef name() const override { return "loops"; }
@@ -41,8 +55,9 @@ public:
     int64_t native = problem.target.lanes();
     Shape shape = ParallelLoops(problem.kernel, native).shape;
     int64_t run = likelyLength(shape.back());
-    int64_t lanes =
-        problem.anchor() ? lanesToHideLatency(run, problem.target) : native;
+    int64_t lanes = problem.anchor() && !padsShortLines(problem, run)
+                        ? lanesToHideLatency(run, problem.target)
+                        : native;
     // An anchor's inner loops make even a partly empty vector worth its mask.
     if (problem.anchor() && run < native)
       run = choice.atLeast(run);

@@ -3,6 +3,7 @@
 // task is a patch of one group's results:
 //
 //     copy the lines under the patch into scratch, with their padding
+//       and with each phase of the stride apart
 //     for each line of the patch, block of outputs and vector
 //       combine the taps, each of which is a plain load
 //
@@ -14,6 +15,8 @@
 #include "codegen/emit/Anchors.h"
 #include "codegen/emit/ParallelLoops.h"
 #include "codegen/emit/Sums.h"
+
+#include <set>
 
 namespace kerf::cpu {
 namespace {
@@ -55,15 +58,18 @@ Axes patchOf(const Window &window, const PlanarSettings &settings) {
   return patch;
 }
 
-/// The shape of the copy of what lies under a patch, from its channels on.
+/// The shape of the copy of what lies under a patch: channels, lines, phases of
+/// the stride along a line, and the pixels of one phase.
 Shape copyShapeOf(Operation *anchor, const PlanarSettings &settings) {
   Window window = cast<WindowedOp>(anchor).getWindow();
   Shape shape{Channels(anchor).inputs};
   for (auto [axis, results] : llvm::enumerate(patchOf(window, settings)))
     shape.push_back((results - 1) * window.strides[axis] +
                     window.span(int64_t(axis)));
-  shape.back() = roundUp(shape.back(), cacheLine / int64_t(sizeof(float)));
-  return shape;
+  int64_t stride = window.strides.back();
+  SymInt phase = roundUp(ceilDiv(shape.pop_back_val(), stride),
+                         cacheLine / int64_t(sizeof(float)));
+  return join(shape, stride, phase);
 }
 
 class PlanarEmitter {
@@ -110,11 +116,34 @@ public:
 private:
   /// `line` is a channel of the group, and a position under the patch.
   void copyLine(const Index &line) {
+    Pointer to = copy + linearize(join(line, 0, 0), copyShape);
+    int64_t stride = window.strides.back();
+    if (stride == 1)
+      return fillLine(line, to, copyShape.back());
+    // Beyond that, only masked lanes look.
+    SymInt pixels = roundUp(
+        patch.back() + (window.span(window.rank() - 1) - 1) / stride, native);
+    Pointer whole = e.allocate(copy.element, pixels * stride);
+    fillLine(line, whole, pixels * stride);
+    e.vectors(pixels, native, [&](const SymInt &i, const Lanes &lanes) {
+      for (int64_t phase : phasesInUse())
+        e.store(e.load(whole + (i * stride + phase), lanes),
+                to + (phase * copyShape.back() + i), lanes);
+    });
+  }
+
+  std::set<int64_t> phasesInUse() const {
+    std::set<int64_t> phases;
+    for (int64_t tap = 0; tap < window.taps.back(); ++tap)
+      phases.insert(tap * window.dilations.back() % window.strides.back());
+    return phases;
+  }
+
+  void fillLine(const Index &line, const Pointer &to, const SymInt &length) {
     auto pool = dyn_cast<PoolOp>(e.anchor);
     Value padding = toKey(
         e.constant(pool ? identityOf(pool.getCombiner(), elementTypeOf(source))
                         : scalarAttribute(type, 0)));
-    Pointer to = copy + linearize(join(line, 0), copyShape);
     // Whole vectors, which the line's elements may then overwrite in part.
     auto pad = [&](const SymInt &from, const SymInt &end) {
       SymInt first = floorDiv(from, native);
@@ -133,7 +162,7 @@ private:
     auto copyInside = [&] {
       for (auto [coordinate, extent] : llvm::zip(position, extents))
         coordinate = e.assume(coordinate, extent);
-      SymInt length = copyShape.back(), before = min(max(-start, 0), length),
+      SymInt before = min(max(-start, 0), length),
              end = max(min(extents.back() - start, length), before);
       pad(0, before);
       pad(end, length);
@@ -147,7 +176,7 @@ private:
     };
     if (Value isInside = e.holds(boundsOf(position, extents.drop_back())))
       e.branch(isInside, {}, copyInside,
-               [&] { return pad(0, copyShape.back()), Emitter::Values(); });
+               [&] { return pad(0, length), Emitter::Values(); });
     else
       copyInside();
   }
@@ -206,6 +235,8 @@ private:
     for (int64_t axis = 0; axis < window.rank(); ++axis)
       at.push_back(pixel[axis] * window.strides[axis] +
                    tap[axis] * window.dilations[axis]);
+    SymInt column = at.pop_back_val(), stride = window.strides.back();
+    at.append({mod(column, stride), floorDiv(column, stride)});
     return e.load(copy + linearize(at, copyShape), lanes);
   }
 
@@ -383,6 +414,12 @@ public:
     while (lanes > native &&
            4 * llvm::alignTo(length, lanes) > 5 * llvm::alignTo(length, native))
       lanes /= 2;
+    // Most loads straddle two cache lines, so several outputs should share
+    // each.
+    constexpr int64_t sharers = 4;
+    if (lanes > 2 * native && blockFor(problem, lanes / native) <
+                                  std::min(sharers, blockFor(problem, 2)))
+      lanes = 2 * native;
     Settings settings{
         .lanes = lanes,
         .outputs = blockFor(problem, lanes / native),

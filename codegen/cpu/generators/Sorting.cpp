@@ -4,6 +4,7 @@
 // belongs.
 // 2. If few are wanted, the slice is dealt into twice as many groups. No wanted
 //    key is beyond the k-th least of the groups' minima, so the others go.
+//    If more are wanted, each key is a group.
 // 3. A short list is ordered by counting each key's predecessors, a vector of
 //    keys at a time, and a long one by radix. Both keep equal keys in order.
 
@@ -37,6 +38,7 @@ public:
         wanted(shapeOf(op)[axis]),
         bits(byteWidthOf(elementTypeOf(op.getSource())) > 4 ? 64 : 32),
         keyType(e.builder.getIntegerType(bits)),
+        asUnsigned(e.builder.getIntegerType(bits, /*isSigned=*/false)),
         width(target.vectorBytes * 8 / bits),
         half(roundUp(length, width) + width),
         keys(e.allocate(keyType, 2 * half)),
@@ -99,18 +101,35 @@ private:
     SymInt rounds = floorDiv(length, max(groups, 1));
     // Fewer would leave too many in, and a short list is soon ordered.
     constexpr int64_t minRounds = 2;
-    SymInt pays = min(rounds - minRounds, length - shortList - 1);
-    if (provablyLess(pays, 0))
-      return {};
-    Value isWorthIt = compare(sge, e.integer(pays), e.integer(0));
+    SymInt excess = length - shortList - 1;
+    // To search all keys pays if that leaves a quarter of them out.
+    return limitIf(
+        min(rounds - minRounds, excess),
+        [&] { return limitFrom(groups, rounds); },
+        [&] {
+          return limitIf(
+              min(3 * length - 4 * wanted, excess),
+              [&] { return limitByBits(keys, length); },
+              [] { return Value(); });
+        });
+  }
+
+  /// `then` if `margin` is not negative. A null limit is none.
+  Value limitIf(const SymInt &margin, function_ref<Value()> then,
+                function_ref<Value()> otherwise) {
+    if (provablyLess(margin, 0))
+      return otherwise();
     return e.branch(
-        isWorthIt, keyType, [&] { return Values{limitFrom(groups, rounds)}; },
-        [&] { return Values{lastKey()}; })[0];
+        compare(sge, e.integer(margin), e.integer(0)), keyType,
+        [&] { return Values{then()}; },
+        [&] {
+          Value limit = otherwise();
+          return Values{limit ? limit : lastKey()};
+        })[0];
   }
 
   Value limitFrom(const SymInt &groups, const SymInt &rounds) {
     Pointer minima = keys + half;
-    Type asUnsigned = e.builder.getIntegerType(bits, /*isSigned=*/false);
     e.vectors(groups, width, [&](const SymInt &group, const Lanes &lanes) {
       Value least = emitReduction(
           e, Combiner::Min, asUnsigned, rounds, lanes, [&](const Index &round) {
@@ -118,7 +137,31 @@ private:
           });
       e.store(least, minima + group, lanes);
     });
-    // From the highest, each bit is cleared if enough minima are still within.
+    return provablyLess(wanted, bits) ? limitByTurns(minima, groups)
+                                      : limitByBits(minima, groups);
+  }
+
+  /// Each turn finds the least of the minima that exceeds those before it.
+  Value limitByTurns(const Pointer &minima, const SymInt &groups) {
+    auto leastFrom = [&](Value floor) {
+      Value least = emitRowReduction(
+          e, Combiner::Min, asUnsigned, groups, width,
+          [&](const SymInt &group, const Lanes &lanes) {
+            Value own = e.load(minima + group, lanes);
+            return floor
+                       ? emitSelect(e, compare(ugt, own, floor), own, lastKey())
+                       : own;
+          });
+      return emitCombineLanes(e, Combiner::Min, asUnsigned, least);
+    };
+    return e.loop(wanted - 1, leastFrom({}),
+                  [&](const SymInt &, ValueRange limit) {
+                    return Values{leastFrom(limit[0])};
+                  })[0];
+  }
+
+  /// From the highest, each bit is cleared if enough minima are still within.
+  Value limitByBits(const Pointer &minima, const SymInt &groups) {
     return e.loop(bits, lastKey(), [&](const SymInt &i, ValueRange limit) {
       Value lower = e.create<arith::XOrIOp>(
           limit[0], e.create<arith::ShLIOp>(
@@ -263,7 +306,7 @@ private:
   int64_t shortList, axis;
   SymInt length, wanted;
   unsigned bits;
-  Type keyType;
+  Type keyType, asUnsigned;
   int64_t width;
   /// Each buffer has two halves, with room for a vector past the slice's end.
   SymInt half;
