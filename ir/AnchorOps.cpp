@@ -23,23 +23,29 @@ bool canRunAlongLines(Operation *anchor) {
   Window window = cast<WindowedOp>(anchor).getWindow();
   if (window.rank() == 0 || window.strides.back() > maxStep)
     return false;
-  int64_t line = shapeOf(anchor->getResult(0)).end()[-2].typical();
+  ArrayRef<SymInt> shape = shapeOf(anchor->getResult(0));
+  // A shorter line will do, where the channels would fill even fewer lanes.
+  constexpr int64_t shortLine = 8;
+  int64_t line = shape.end()[-2].typical();
+  bool isLong =
+      line >= std::clamp(2 * shape.back().typical(), shortLine, minLine);
   auto conv = dyn_cast<ConvOp>(anchor);
   if (!conv)
-    return line >= minLine &&
-           !elementTypeOf(anchor->getOperand(0)).isInteger(1);
+    return isLong && !elementTypeOf(anchor->getOperand(0)).isInteger(1);
   ArrayRef<SymInt> channels = shapeOf(conv.getFilter()).take_back(3);
   // Nothing else has whole vectors for groups that change their channels.
   bool isAwkward = channels[1] != 1 && channels[0] != channels[2];
+  // The outputs of a longer sum would not share their loads.
+  if (channels[2] != 1 && workPerElement(anchor).typical() > 4 * maxSerialTerms)
+    return false;
   bool isPointwise = llvm::product_of(window.taps) == 1;
+  int64_t most = isPointwise        ? maxInputsOfPixel
+                 : channels[1] != 1 ? maxInputsOfGroup
+                                    : maxInputs;
   return elementTypeOf(conv).isFloat() && isStatic(channels) &&
-         line >= (isAwkward     ? minLine / 3
-                  : isPointwise ? minLine / 2
-                                : minLine) &&
-         (hasFewOutputs(anchor) ||
-          channels[0].constantTerm() <= (isPointwise        ? maxInputsOfPixel
-                                         : channels[1] != 1 ? maxInputsOfGroup
-                                                            : maxInputs));
+         (isLong || (isAwkward && line >= shortLine) ||
+          (isPointwise && line >= minLine / 2)) &&
+         (hasFewOutputs(anchor) || channels[0].constantTerm() <= most);
 }
 
 bool hasFewOutputs(Operation *anchor) {

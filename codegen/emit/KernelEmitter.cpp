@@ -19,6 +19,19 @@ std::optional<Access> findAccess(Value tensor, ArrayRef<SymInt> index) {
   return findAccess(op->getOperand(0), sourceIndex(op, index));
 }
 
+bool isLastPadded(PadOp pad, size_t axis) {
+  auto isZero = [](const SymInt &size) { return size == 0; };
+  return llvm::all_of(pad.getBefore().drop_front(axis + 1), isZero) &&
+         llvm::all_of(pad.getAfter().drop_front(axis + 1), isZero);
+}
+
+Bound KernelEmitter::boundAlong(ArrayRef<SymInt> index,
+                                ArrayRef<SymInt> shape) const {
+  if (!isVarying(index.front()))
+    return {index.front(), shape.front()};
+  return {linearize(index, shape), numElements(shape)};
+}
+
 bool KernelEmitter::assumes(const Bound &bound) {
   if (provablyInRange(bound.index, bound.extent))
     return true;
@@ -222,12 +235,14 @@ Value KernelEmitter::computeFresh(Operation *op, const Index &index,
       .Case([&](PadOp pad) {
         Index from = index;
         SmallVector<Bound> bounds;
-        for (auto [coordinate, extent, before, after] :
-             llvm::zip(from, shapeOf(pad.getSource()), pad.getBefore(),
-                       pad.getAfter())) {
+        for (auto [coordinate, before] : llvm::zip(from, pad.getBefore()))
           coordinate = coordinate - before;
-          if (before != 0 || after != 0)
-            bounds.push_back({coordinate, extent});
+        ArrayRef<SymInt> extents = shapeOf(pad.getSource());
+        for (size_t axis : llvm::seq(from.size())) {
+          size_t count = isLastPadded(pad, axis) ? from.size() - axis : 1;
+          if (pad.getBefore()[axis] != 0 || pad.getAfter()[axis] != 0)
+            bounds.push_back(boundAlong(ArrayRef(from).slice(axis, count),
+                                        extents.slice(axis, count)));
         }
         return mostlyInside(
             bounds, lanes, scalar,
@@ -251,12 +266,9 @@ Value KernelEmitter::concatenate(ValueRange parts, int64_t axis, Index index,
   SymInt middle;
   for (Value part : front)
     middle += shapeOf(part)[axis];
-  // Where later axes are walked with this one, their offset has no division.
-  ArrayRef<SymInt> shape = shapeOf(parts[0]).drop_front(axis);
-  Bound isInFront{index[axis], middle};
-  if (isVarying(index[axis]))
-    isInFront = {linearize(ArrayRef(index).drop_front(axis), shape),
-                 middle * numElements(shape.drop_front())};
+  Bound isInFront =
+      boundAlong(ArrayRef(index).drop_front(axis),
+                 join(middle, shapeOf(parts[0]).drop_front(axis + 1)));
   return guarded(
       isInFront, lanes, scalarTypeOf(elementTypeOf(parts[0])),
       [&](const Lanes &in) { return concatenate(front, axis, index, in); },

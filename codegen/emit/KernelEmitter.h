@@ -17,6 +17,9 @@ struct Access {
 };
 std::optional<Access> findAccess(Value tensor, ArrayRef<SymInt> index);
 
+/// Whether `pad` leaves all axes after `axis` as they are.
+bool isLastPadded(PadOp pad, size_t axis);
+
 /// What the host must provide for a kernel.
 struct Launch {
   /// The calls on a CPU, or the blocks on a GPU.
@@ -113,6 +116,9 @@ private:
   Pointer pointerTo(const Access &access);
   Value compute(Value tensor, const Index &index, const Lanes &lanes);
   Value computeFresh(Operation *op, const Index &index, const Lanes &lanes);
+  /// That the first of `index` is within `shape`, as the others are. Where all
+  /// are walked as one, this has no division.
+  Bound boundAlong(ArrayRef<SymInt> index, ArrayRef<SymInt> shape) const;
   Value concatenate(ValueRange parts, int64_t axis, Index index,
                     const Lanes &lanes);
   Value gather(GatherOp op, const Index &index, const Lanes &lanes);

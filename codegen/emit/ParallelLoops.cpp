@@ -13,7 +13,7 @@ Shape parallelShape(KernelOp kernel) {
                  anchor ? anchor.getSliceAxes() : Axes());
 }
 
-/// With `acrossParts`, a concat or a gather counts as what it reads.
+/// With `acrossParts`, a concat, a pad or a gather counts as what it reads.
 bool areDense(Value tensor, const Index &index, const SymInt &lane,
               bool acrossParts, DenseSet<Value> &seen) {
   if (std::optional<Access> access = findAccess(tensor, index)) {
@@ -21,18 +21,23 @@ bool areDense(Value tensor, const Index &index, const SymInt &lane,
     return stride == 0 || stride == 1;
   }
   Operation *op = tensor.getDefiningOp();
+  auto runsOnFrom = [&](size_t axis) {
+    return strideOf(linearize(ArrayRef(index).drop_front(axis),
+                              shapeOf(tensor).drop_front(axis)),
+                    lane) == 1;
+  };
   if (isa<MovementOp>(op))
     return areDense(op->getOperand(0), sourceIndex(op, index), lane,
                     acrossParts, seen);
-  if (auto pad =
-          dyn_cast<PadOp>(op)) // All lanes must be on one side of its edges.
-    return llvm::all_of(llvm::zip(index, pad.getBefore(), pad.getAfter()),
-                        [&](auto axis) {
-                          auto [coordinate, before, after] = axis;
-                          return before + after == 0 ||
-                                 !coordinate.dependsOn(lane);
-                        }) &&
-           areDense(pad.getSource(), index, lane, acrossParts, seen);
+  if (auto pad = dyn_cast<PadOp>(op)) {
+    // All lanes must be on one side of its edges, or cross them in order.
+    for (size_t axis : llvm::seq(index.size()))
+      if (pad.getBefore()[axis] + pad.getAfter()[axis] != 0 &&
+          index[axis].dependsOn(lane) &&
+          !(acrossParts && isLastPadded(pad, axis) && runsOnFrom(axis)))
+        return false;
+    return areDense(pad.getSource(), index, lane, acrossParts, seen);
+  }
   if (auto gather = dyn_cast<GatherOp>(op); gather && acrossParts)
     return areDense(gather.getIndices(), index, lane, acrossParts, seen) &&
            areDense(gather.getSource(),
@@ -40,13 +45,9 @@ bool areDense(Value tensor, const Index &index, const SymInt &lane,
                               int64_t(gather.getAxis())),
                     lane, acrossParts, seen);
   auto concat = dyn_cast<ConcatOp>(op);
-  bool joinsParts = acrossParts && concat && [&] {
-    size_t axis = concat.getAxis();
-    ArrayRef<SymInt> inner = shapeOf(concat).drop_front(axis);
-    return !index[axis].dependsOn(lane) ||
-           strideOf(linearize(ArrayRef(index).drop_front(axis), inner), lane) ==
-               1;
-  }();
+  bool joinsParts = acrossParts && concat &&
+                    (!index[concat.getAxis()].dependsOn(lane) ||
+                     runsOnFrom(concat.getAxis()));
   return !seen.insert(tensor).second ||
          ((isa<MapOp, FillOp>(op) || joinsParts) &&
           llvm::all_of(op->getOperands(), [&](Value operand) {
@@ -64,11 +65,32 @@ bool dividesFor(Value tensor, const Index &index, const SymInt &vector) {
   return divides;
 }
 
-bool choosesPart(KernelOp kernel, const Index &index, const SymInt &vector) {
-  return llvm::any_of(kernel.getOps<ConcatOp>(), [&](ConcatOp concat) {
-    return shapeOf(concat).size() == index.size() &&
-           index[concat.getAxis()].dependsOn(vector);
-  });
+/// Whether `vector` goes on from one part of a concat, or of a pad, to another.
+bool crossesParts(KernelOp kernel, const Index &index, const SymInt &vector) {
+  auto crosses = [&](Operation &op) {
+    if (!isa<ConcatOp, PadOp>(op))
+      return false;
+    ArrayRef<SymInt> whole = shapeOf(op.getResult(0)),
+                     part = shapeOf(op.getOperand(0));
+    return whole.size() == index.size() &&
+           llvm::any_of(llvm::seq(index.size()), [&](size_t axis) {
+             return whole[axis] != part[axis] && index[axis].dependsOn(vector);
+           });
+  };
+  return llvm::any_of(*kernel.getBody(), crosses);
+}
+
+/// Those that follow all axes of the anchor's slices, if nothing tells them
+/// apart.
+size_t axesAfterSlices(KernelOp kernel) {
+  auto anchor = cast<AnchorOp>(kernel.getAnchor());
+  Axes slices = anchor.getSliceAxes();
+  bool isPlain =
+      !slices.empty() && anchor->getNumOperands() == 1 &&
+      llvm::all_of(kernel.getBody()->without_terminator(), [&](Operation &op) {
+        return &op == anchor || isa<MapOp, FillOp>(op);
+      });
+  return isPlain ? shapeOf(domainOf(kernel)).size() - 1 - slices.back() : 0;
 }
 
 /// How many trailing axes to walk as one. Axes of extent 1 always join, and
@@ -79,8 +101,10 @@ size_t axesToJoin(KernelOp kernel, ArrayRef<SymInt> shape, int64_t lanes) {
   size_t least = 0;
   while (least < shape.size() && numElements(shape.take_back(least)) == 1)
     ++least;
-  if (lanes == 1 || kernel.getAnchor())
+  if (lanes == 1)
     return least;
+  if (kernel.getAnchor())
+    return std::max(least, axesAfterSlices(kernel));
   Value domain = domainOf(kernel);
   size_t most = least;
   for (size_t count = least + 1; count <= shape.size(); ++count) {
@@ -101,7 +125,7 @@ size_t axesToJoin(KernelOp kernel, ArrayRef<SymInt> shape, int64_t lanes) {
     DenseSet<Value> seen;
     if (areDense(domain, index, lane, /*acrossParts=*/true, seen) &&
         llvm::all_of(kernel->getResults(), isStoredDensely) &&
-        !(isLong && (choosesPart(kernel, index, vector) ||
+        !(isLong && (crossesParts(kernel, index, vector) ||
                      dividesFor(domain, index, vector))))
       most = count;
   }

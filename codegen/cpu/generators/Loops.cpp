@@ -58,8 +58,14 @@ public:
     int64_t lanes = problem.anchor() && !padsShortLines(problem, run)
                         ? lanesToHideLatency(run, problem.target)
                         : native;
+    // Each tap of a pool is checked against the edges, and the registers that a
+    // known mask leaves empty cost nothing.
+    bool isWide =
+        isa_and_present<PoolOp>(problem.anchor()) && shape.back().isConstant();
+    if (isWide)
+      lanes = choice.values.back();
     // An anchor's inner loops make even a partly empty vector worth its mask.
-    if (problem.anchor() && run < native)
+    if (problem.anchor() && (run < native || isWide))
       run = choice.atLeast(run);
     lanes = choice.atMost(std::min(lanes, run));
     return {

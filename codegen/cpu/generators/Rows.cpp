@@ -168,7 +168,10 @@ public:
   /// Vectors had better run across very short rows that have much to do.
   bool isPreferred(const Problem &problem) const override {
     Operation *anchor = problem.anchor();
-    return !isa<SoftmaxOp>(anchor) ||
+    auto reduce = dyn_cast<ReduceOp>(anchor);
+    bool isCostly = isa<SoftmaxOp>(anchor) ||
+                    (reduce && reduce.getCombiner() != Combiner::Sum);
+    return !isCostly ||
            !provablyLessEqual(numElements(sliceOf(anchor)),
                               problem.target.lanes() / 2) ||
            typeOf(anchor->getResult(0)).getNumElements().typical() <
@@ -203,14 +206,14 @@ public:
     Partition tasks(e, without(shape, axes),
                     settings.grain / std::max<int64_t>(work, 1), 1);
     tasks.forEach([&](const Index &point, const Lanes &) {
-      // A row of unknown length may not fill even one register.
+      // A row of unknown length may not fill even one wide vector.
       SymInt length = sliceOf(e.anchor).back();
       int64_t native = target.lanes();
       if (length.isConstant() || settings.lanes == native)
         return RowEmitter(e, point, settings.lanes).emit();
-      e.whenLess(length, native + 1,
+      e.whenLess(length, settings.lanes,
                  [&] { RowEmitter(e, point, native).emit(); });
-      e.whenLess(native, length,
+      e.whenLess(settings.lanes - 1, length,
                  [&] { RowEmitter(e, point, settings.lanes).emit(); });
     });
   }

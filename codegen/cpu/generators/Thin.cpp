@@ -175,8 +175,13 @@ public:
   /// Rows that are only typically few may yet come in numbers.
   bool isPreferred(const Problem &problem) const override {
     Product product(problem.anchor());
-    return hasFewColumns(product) || (problem.weight == WeightKind::Given &&
-                                      provablyLessEqual(product.rows, fewRows));
+    // A tile takes a vector of columns at once, and has no lanes to add up.
+    bool isDeep = product.rows.typical() <= fewRows ||
+                  product.depth.typical() >=
+                      product.columns.typical() * problem.target.lanes();
+    return (hasFewColumns(product) && isDeep) ||
+           (problem.weight == WeightKind::Given &&
+            provablyLessEqual(product.rows, fewRows));
   }
 
   Space choices(const Problem &problem) const override {
