@@ -1,12 +1,13 @@
 """Operators whose algorithm depends on their sizes, on both sides of each such choice."""
 
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import kerf
-from support import assert_close, random_inputs, reference, write_model
+from support import KERF, assert_close, random_inputs, reference, write_model
 
 needs_avx2 = pytest.mark.skipif(
     "avx2" not in Path("/proc/cpuinfo").read_text(), reason="this CPU has no AVX2"
@@ -239,3 +240,53 @@ def test_padding_of_a_symbolic_line(mode, tmp_path):
     for width in (1, 2, 7, 20, 301):
         x = random_inputs(model, W=width)["x"]
         np.testing.assert_array_equal(model(x), np.pad(x, [(0, 0), (19, 5)], mode))
+
+
+@needs_avx2
+@pytest.mark.parametrize("kind", ["uint8", "float16", "float", "int64"])
+def test_the_end_of_a_line_is_stored_with_no_mask(kind, tmp_path):
+    text = f"""({kind}[3, W] a, {kind}[3, V] b) => ({kind}[] y) {{
+        y = Concat<axis = 1>(a, b) }}"""
+    model = kerf.compile(write_model(tmp_path, text), arch="x86-64-v3")
+    for width in range(35):
+        a, b = random_inputs(model, W=width, V=34 - width).values()
+        np.testing.assert_array_equal(model(a, b), np.hstack([a, b]))
+    command = [KERF, "compile", write_model(tmp_path, text), "--arch", "x86-64-v3"]
+    code = subprocess.check_output([*command, "--emit", "llvm", "-o", "-"], text=True)
+    assert "masked.store" not in code
+
+
+@pytest.mark.parametrize("inner", [2, 3, "C"])
+@pytest.mark.parametrize(
+    "node, expected",
+    [
+        ("Pad(x, p)", lambda x: np.pad(x, [(1, 0), (2, 3), (0, 0)])),
+        ("Concat<axis = 1>(x, x)", lambda x: np.hstack([x, x])),
+        ("CumSum(x, zero)", lambda x: x.cumsum(0)),
+        ("ArgMax(x)", lambda x: x.argmax(0, keepdims=True)),
+    ],
+)
+def test_short_last_axes_are_walked_as_one(node, expected, inner, tmp_path):
+    text = f"(float[5, 37, {inner}] x) => (y) {{ y = {node} }}"
+    weights = {"p": np.int64([1, 2, 0, 0, 3, 0]), "zero": np.int64(0)}
+    model = kerf.compile(write_model(tmp_path, text, weights))
+    assert all("lanes=1 " not in f"{k['schedule']} " for k in model.description["kernels"])
+    for channels in (0, 1, 5, 40):
+        x = random_inputs(model, C=channels)["x"]
+        assert_close([model(x)], [expected(x)], tolerance=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(45, 3, 70), (9, 2, 2, 33)])
+def test_a_transpose_joins_short_last_axes(shape, tmp_path):
+    order = [len(shape) - 1, *range(len(shape) - 1)]
+    text = f"(float{list(shape)} x) => (float[] y) {{ y = Transpose<perm = {order}>(x) }}"
+    assert generators_of(compile_and_check(tmp_path, text)) == ["transpose"]
+
+
+@pytest.mark.parametrize("length, wanted", [(20, 2), (300, 31), (300, 32), (700, 500), (700, 600)])
+@pytest.mark.parametrize("distinct", [3, 10**6])
+def test_top_k_weeds_out_no_winner(length, wanted, distinct, tmp_path):
+    text = f"(int32[9, {length}] x) => (v, i) {{ v, i = TopK<largest = 0>(x, k) }}"
+    model = kerf.compile(write_model(tmp_path, text, {"k": np.int64([wanted])}))
+    x = np.random.default_rng(0).integers(0, distinct, (9, length), np.int32)
+    np.testing.assert_array_equal(model(x)[1], x.argsort(kind="stable")[:, :wanted])
