@@ -142,7 +142,7 @@ def test_a_wide_activation_stays_out_of_the_arena(tmp_path):
 
 def test_a_pair_of_matmuls(tmp_path):
     text = (
-        "(float[9001, 24] x) => (float[] y) { a = MatMul(x, up) b = Relu(a) y = MatMul(b, down) }"
+        "(float[60001, 24] x) => (float[] y) { a = MatMul(x, up) b = Relu(a) y = MatMul(b, down) }"
     )
     path = write_model(tmp_path, text, {"up": (24, 192), "down": (192, 24)})
     model = kerf.compile(path, threads=2)

@@ -83,8 +83,9 @@ def test_the_parameters_of_a_block_are_stored_once(depth, product, axis, blocks,
 
 
 def test_a_narrow_filter_stays_narrow(target, tmp_path):
-    text = """(float[1, 64, 14, 14] x) => (float[1, 64, 14, 14] y) {
+    # Panels of any width divide these outputs, so none is stored with padding.
+    text = """(float[1, 64, 14, 14] x) => (float[1, 192, 14, 14] y) {
         w = DequantizeLinear<axis = 0>(q, s)  y = Conv<pads = [1, 1, 1, 1]>(x, w) }"""
-    weights = {"q": BYTES[:64, :576].reshape(64, 64, 3, 3), "s": SCALES[:64]}
+    weights = {"q": BYTES[:192, :576].reshape(192, 64, 3, 3), "s": SCALES[:192]}
     model = compile_and_check(write_model(tmp_path, text, weights), target)
     assert model.description["memory"]["weight_bytes"] < 1.1 * weights["q"].nbytes
