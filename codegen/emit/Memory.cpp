@@ -194,7 +194,8 @@ void Emitter::storePrefix(Value value, Pointer to, const SymInt &count) {
     return create<vector::ShuffleOp>(value, value, picks);
   };
   SymInt all = min(count, widthOf(value));
-  for (auto size = int64_t(std::bit_floor(uint64_t(all.range().max))); size > 0;
+  int64_t most = std::clamp<int64_t>(all.range().max, 0, widthOf(value));
+  for (auto size = int64_t(std::bit_floor(uint64_t(most))); size > 0;
        size /= 2) {
     SymInt digit = mod(floorDiv(all, size), 2);
     if (digit == 0)

@@ -290,3 +290,14 @@ def test_top_k_weeds_out_no_winner(length, wanted, distinct, tmp_path):
     model = kerf.compile(write_model(tmp_path, text, {"k": np.int64([wanted])}))
     x = np.random.default_rng(0).integers(0, distinct, (9, length), np.int32)
     np.testing.assert_array_equal(model(x)[1], x.argsort(kind="stable")[:, :wanted])
+
+
+@needs_avx2
+def test_the_end_of_a_symbolic_line_of_pixels(tmp_path):
+    text = "(float[3, W] x) => (y) { padded = Pad(x, p)  y = Reshape(padded, shape) }"
+    weights = {"p": np.int64([0, 2, 1, 2]), "shape": np.int64([4, -1, 9])}
+    model = kerf.compile(write_model(tmp_path, text, weights), arch="x86-64-v3")
+    assert generators_of(model) == ["interleave"]
+    for width in (5, 68, 77, 140):
+        x = random_inputs(model, W=width)["x"]
+        np.testing.assert_array_equal(model(x), np.pad(x, [(0, 1), (2, 2)]).reshape(4, -1, 9))

@@ -139,8 +139,8 @@ def difference(case, values, outputs, report):
         if not np.allclose(got, wanted, rtol=0, atol=allowed, equal_nan=True):
             return f"{name} differs from the oracles"
         [error] = re.findall(rf"^{name}: .* the error is (\S+)", report, re.MULTILINE)
-        # An error of INF is any but 0 where the evaluator has nothing but zeros.
-        if error == "INF" and got.dtype.kind == "f" and largest(got) <= allowed:
+        # An infinite error is any but 0 where the evaluator has nothing but zeros.
+        if float(error) == np.inf and got.dtype.kind == "f" and largest(got) <= allowed:
             continue
         if not float(error) * (largest(wanted) if allowed else 1) <= allowed:
             return f"{name} differs from the evaluator"
