@@ -3,9 +3,39 @@
 #include "codegen/host/Host.h"
 #include "codegen/library/Lowering.h"
 
+#include "llvm/IR/IRBuilder.h"
+#include "llvm/IR/InstIterator.h"
 #include "llvm/Linker/Linker.h"
 
 namespace kerf {
+
+/// Over thousands of calls, LLVM takes quadratic time for the registers of what
+/// they share. So nothing is shared, and each use of an argument loads it anew.
+static void keepValuesShortLived(llvm::Function &function) {
+  function.addFnAttr(llvm::Attribute::NoInline);
+  function.addFnAttr(llvm::Attribute::OptimizeNone);
+  for (llvm::Argument &argument : function.args()) {
+    llvm::IRBuilder<> builder(&function.getEntryBlock().front());
+    llvm::Value *slot = builder.CreateAlloca(argument.getType());
+    llvm::Value *saved = builder.CreateStore(&argument, slot);
+    for (llvm::Use &use : llvm::make_early_inc_range(argument.uses())) {
+      auto *user = llvm::cast<llvm::Instruction>(use.getUser());
+      if (user == saved || llvm::isa<llvm::PHINode>(user))
+        continue;
+      builder.SetInsertPoint(user);
+      use.set(builder.CreateLoad(argument.getType(), slot));
+    }
+  }
+  // Some of its passes also take time for each pair of a block's instructions.
+  constexpr int callsOfBlock = 16;
+  SmallVector<llvm::Instruction *> cuts;
+  int calls = 0;
+  for (llvm::Instruction &instruction : llvm::instructions(function))
+    if (llvm::isa<llvm::CallInst>(instruction) && ++calls % callsOfBlock == 0)
+      cuts.push_back(instruction.getNextNode());
+  for (llvm::Instruction *cut : llvm::reverse(cuts))
+    cut->getParent()->splitBasicBlock(cut);
+}
 
 WeightBlock weightsOf(ArrayRef<Program> programs) {
   return WeightBlock(
@@ -33,12 +63,9 @@ generateProgram(const Program &program, size_t number,
   emitExecute(functions, model, kernels, weights);
   KERF_TRY(std::unique_ptr<llvm::Module> module,
            translateToLLVM(*host, target, context));
-  // Sharing addresses among thousands of calls would keep as many values alive,
-  // which takes the register allocator quadratic time.
   constexpr size_t manyKernels = 500;
   if (kernels.distinct.numbers.size() > manyKernels)
-    for (auto kind : {llvm::Attribute::NoInline, llvm::Attribute::OptimizeNone})
-      module->getFunction("execute")->addFnAttr(kind);
+    keepValuesShortLived(*module->getFunction("execute"));
   addProgramTable(*module, number, target, kernels);
   KERF_CHECK(optimizeFor(*module, target));
   return module;

@@ -301,3 +301,11 @@ def test_the_end_of_a_symbolic_line_of_pixels(tmp_path):
     for width in (5, 68, 77, 140):
         x = random_inputs(model, W=width)["x"]
         np.testing.assert_array_equal(model(x), np.pad(x, [(0, 1), (2, 2)]).reshape(4, -1, 9))
+
+
+def test_a_model_of_very_many_kernels(tmp_path):
+    steps = " ".join(f"p{i} = MatMul(h{i}, w)  h{i + 1} = Tanh(p{i})" for i in range(600))
+    text = f"(float[N, 8] h0) => (float[] y) {{ {steps}  y = Add(h600, h3) }}"
+    weights = {"w": np.eye(8, k=1, dtype="f") + np.eye(8, k=-7, dtype="f")}
+    model = compile_and_check(tmp_path, text, weights, [{"N": 1}, {"N": 5}])
+    assert len(model.description["kernels"]) >= 600
