@@ -256,6 +256,7 @@ def test_the_end_of_a_line_is_stored_with_no_mask(kind, tmp_path):
     assert "masked.store" not in code
 
 
+@needs_avx2
 @pytest.mark.parametrize("inner", [2, 3, "C"])
 @pytest.mark.parametrize(
     "node, expected",
@@ -269,8 +270,9 @@ def test_the_end_of_a_line_is_stored_with_no_mask(kind, tmp_path):
 def test_short_last_axes_are_walked_as_one(node, expected, inner, tmp_path):
     text = f"(float[5, 37, {inner}] x) => (y) {{ y = {node} }}"
     weights = {"p": np.int64([1, 2, 0, 0, 3, 0]), "zero": np.int64(0)}
-    model = kerf.compile(write_model(tmp_path, text, weights))
-    assert all("lanes=1 " not in f"{k['schedule']} " for k in model.description["kernels"])
+    model = kerf.compile(write_model(tmp_path, text, weights), arch="x86-64-v3")
+    # Two or three elements alone would get four lanes at most.
+    assert int(model.description["kernels"][0]["schedule"].split("lanes=")[1]) >= 8
     for channels in (0, 1, 5, 40):
         x = random_inputs(model, C=channels)["x"]
         assert_close([model(x)], [expected(x)], tolerance=1e-5)
