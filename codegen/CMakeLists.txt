@@ -8,6 +8,7 @@ kerf_tablegen(PreludeOps.cpp.inc cuda/Prelude.td -gen-op-defs)
 kerf_library(KerfCodegen USES KerfIR KerfTarget ${LLD_ELF} ${LLD_COMMON} z zstd SOURCES
   cpu/Arithmetic.cpp
   cpu/Blocks.cpp
+  cpu/ByteProducts.cpp
   cpu/Chaining.cpp
   cpu/Cost.cpp
   cpu/DeepSums.cpp
@@ -26,6 +27,7 @@ kerf_library(KerfCodegen USES KerfIR KerfTarget ${LLD_ELF} ${LLD_COMMON} z zstd 
   cpu/generators/Decoding.cpp
   cpu/generators/Interleave.cpp
   cpu/generators/Loops.cpp
+  cpu/generators/Packed.cpp
   cpu/generators/Planar.cpp
   cpu/generators/Rows.cpp
   cpu/generators/Sorting.cpp

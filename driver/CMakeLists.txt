@@ -7,6 +7,7 @@ kerf_library(KerfDriver USES KerfAutotune KerfFrontend KerfPasses KerfLoader SOU
   Pipeline.cpp
   ProgressBar.cpp
   Scheduling.cpp
+  State.cpp
   TensorFiles.cpp
   TextStages.cpp
   Tuning.cpp)

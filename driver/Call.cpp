@@ -11,9 +11,10 @@ namespace kerf {
 Expected<Call> Call::prepare(Library &library, std::vector<Literal> inputs,
                              MLIRContext *context) {
   Call call{&library, std::move(inputs)};
-  for (const Literal &input : call.inputs) {
+  for (auto [input, wanted] : llvm::zip(call.inputs, library.inputs())) {
+    bool fits = input.elementType() == storedTypeOfCode(wanted.dtype, context);
     kerf_tensor tensor{input.data(), size_t(input.byteSize()),
-                       dtypeCode(input.elementType()),
+                       fits ? wanted.dtype : dtypeCode(input.elementType()),
                        int32_t(input.shape().size())};
     llvm::copy(input.shape().take_front(KERF_MAX_RANK), tensor.shape);
     call.inputTensors.push_back(tensor);
@@ -21,7 +22,7 @@ Expected<Call> Call::prepare(Library &library, std::vector<Literal> inputs,
   call.outputTensors.resize(library.outputs().size());
   KERF_CHECK(library.describeOutputs(call.inputTensors, call.outputTensors));
   for (kerf_tensor &tensor : call.outputTensors) {
-    call.outputs.emplace_back(elementTypeOfCode(tensor.dtype, context),
+    call.outputs.emplace_back(storedTypeOfCode(tensor.dtype, context),
                               hasLateShape(tensor)
                                   ? ArrayRef<int64_t>()
                                   : ArrayRef(tensor.shape, tensor.rank));
@@ -73,7 +74,7 @@ Expected<Call> prepareSampleCall(Library &library,
       if (input.symbols[axis])
         extent = sizes.emplace(input.symbols[axis], extent).first->second;
     KERF_CHECK(checkExtents(join(shape)));
-    Type type = elementTypeOfCode(input.dtype, context);
+    Type type = storedTypeOfCode(input.dtype, context);
     inputs.push_back(randomLiteral(type, shape, random));
     if (type.isInteger())
       madeUpIntegers.push_back(inputs.back());

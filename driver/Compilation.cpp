@@ -62,7 +62,7 @@ Compilation::open(StringRef path, CompileOptions options) {
   KERF_TRY(ImportOptions import, importOptionsFor(self->options, &self->mlir));
   KERF_TRY(self->translated, self->file->import(import, &self->mlir));
   self->draft.modules.emplace_back(self->translated->clone());
-  KERF_CHECK(self->advanceThrough("imported"));
+  KERF_CHECK(within(path, self->advanceThrough("imported")));
   self->imported = self->draft.modules.front()->clone();
   FunctionType type = self->source().getFunctionType();
   for (Type tensor :

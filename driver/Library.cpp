@@ -9,7 +9,7 @@
 
 namespace kerf {
 
-static Error toError(kerf_status status, const kerf_error &error) {
+Error toError(kerf_status status, const kerf_error &error) {
   return status == KERF_OK ? Error::success()
                            : makeError("{}", StringRef(error.message));
 }
@@ -105,9 +105,10 @@ Library::~Library() {
   kerfUnload(&loaded);
 }
 
-Error Library::checkInputNames(ArrayRef<std::string> names) const {
+Error checkNamesOf(ArrayRef<kerf_tensor_info> inputs,
+                   ArrayRef<std::string> names) {
   auto known = llvm::map_to_vector(
-      inputs(), [](const auto &input) { return StringRef(input.name); });
+      inputs, [](const auto &input) { return StringRef(input.name); });
   for (StringRef name : names)
     KERF_CHECK(checkName("input", name, known));
   for (StringRef name : known)
@@ -115,6 +116,16 @@ Error Library::checkInputNames(ArrayRef<std::string> names) const {
       return makeError("input '{}' is missing; the model has: {}", name,
                        llvm::join(known, ", "));
   return Error::success();
+}
+
+Error Library::checkInputNames(ArrayRef<std::string> names) const {
+  for (size_t i = 0; i < kerf_state_count(model()); ++i)
+    if (StringRef name = inputs()[kerf_state_info(model(), i)->input].name;
+        !llvm::is_contained(names, name))
+      return makeError(
+          "input '{}' is missing; it is state, which a session would hold",
+          name);
+  return checkNamesOf(inputs(), names);
 }
 
 Error Library::describeOutputs(ArrayRef<kerf_tensor> inputs,

@@ -27,6 +27,7 @@ public:
   ArrayRef<kerf_tensor_info> inputs() const { return inputInfos; }
   ArrayRef<kerf_tensor_info> outputs() const { return outputInfos; }
   int64_t threads() const { return kerf_thread_count(loaded.model); }
+  kerf_model *model() const { return loaded.model; }
   /// It is of the program that the library chose.
   const llvm::json::Value &description() const { return described; }
   /// The file as it was loaded, though it may be replaced or gone by now.
@@ -60,6 +61,11 @@ private:
   std::mutex mutex;
   std::vector<kerf_context *> idleContexts;
 };
+
+Error toError(kerf_status status, const kerf_error &error);
+/// An error that lists the `inputs`, unless `names` are just theirs.
+Error checkNamesOf(ArrayRef<kerf_tensor_info> inputs,
+                   ArrayRef<std::string> names);
 
 /// For an output that `describeOutputs` has set.
 inline bool hasLateShape(const kerf_tensor &output) {

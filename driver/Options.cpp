@@ -50,12 +50,18 @@ static Expected<Targets> targetsFor(const CompileOptions &options) {
   if (options.target != "cpu" && options.target != "cuda")
     return makeError("target '{}' is not supported; wanted cpu or cuda",
                      options.target);
-  KERF_TRY(Precision precision, precisionNamed(options.precision));
+  if (!llvm::is_contained({"", "int8", "int4"}, options.weights))
+    return makeError("weights '{}' are not supported; wanted int8 or int4",
+                     options.weights);
+  // With int8, a pass marks the products, and all else is as with f32.
+  KERF_TRY(
+      Precision precision,
+      precisionNamed(options.precision == "int8" ? "f32" : options.precision));
   if (options.target == "cpu" && precision == Precision::TF32)
-    return makeError(
-        "precision '{}' is not supported on a CPU; wanted f32, bf16, f16, or "
-        "the cuda target",
-        options.precision);
+    return makeError("precision '{}' is not supported on a CPU; wanted f32, "
+                     "bf16, f16, int8, or "
+                     "the cuda target",
+                     options.precision);
   if (options.threads < 0 || options.threads > KERF_MAX_THREADS)
     return makeError("threads is {}, but must be from 0 to {}", options.threads,
                      KERF_MAX_THREADS);

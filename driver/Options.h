@@ -18,6 +18,11 @@ struct CompileOptions {
   std::map<std::string, std::string> constants;
   /// Input names to "nchw" or "nhwc".
   std::map<std::string, std::string> inputLayouts;
+  /// From outputs to the inputs that they are next. A `*` matches alike in
+  /// both.
+  std::vector<std::pair<std::string, std::string>> state;
+  /// "int8" or "int4", to quantise the weights; else empty.
+  std::string weights;
   /// The values to cut the graph at: its new inputs, and its new outputs.
   std::vector<std::string> from, to;
   /// What to schedule for; 0 is all CPUs of this machine.

@@ -5,6 +5,7 @@
 
 #include "codegen/cpu/Instructions.h"
 #include "driver/Scheduling.h"
+#include "driver/State.h"
 #include "passes/Passes.h"
 
 #include "mlir/Pass/PassManager.h"
@@ -58,6 +59,17 @@ Stage milestone(StringRef name) {
 }
 
 //===- The passes that have options ---------------------------------------===//
+
+Error quantizeWeights(Draft &draft) {
+  const CompileOptions &options = draft.options;
+  bool roundsLhs = options.precision == "int8";
+  if (options.weights.empty() && !roundsLhs)
+    return Error::success();
+  KERF_CHECK(runPass(draft, createShareWeightsPass()));
+  return runPass(draft, createQuantizeWeightsPass(
+                            {.bits = options.weights == "int4" ? 4 : 8,
+                             .roundsLhs = roundsLhs}));
+}
 
 std::unique_ptr<Pass> spaceToDepth(const Draft &draft) {
   const Target &target = draft.targets.front();
@@ -127,7 +139,9 @@ ArrayRef<Stage> pipeline() {
       // Settle what the model means. `kerf verify` evaluates the result.
       milestone("translated"),
       always("cut", createCutPass),
+      {"state", pairState},
       always("quantized-products", createQuantizedProductsPass),
+      {"quantize-weights", quantizeWeights},
       milestone("imported"),
 
       // Rewrite the graph.
@@ -142,6 +156,7 @@ ArrayRef<Stage> pipeline() {
       optional("widen-late", createWidenLatePass),
       optional("merge-products", createMergeProductsPass),
       optional("split-sums", splitSums),
+      always("hold-state", createHoldStatePass),
       optional("simplify", createSimplifyPass),
       optional("bound-weights", boundWeights),
       milestone("graph"),
@@ -149,6 +164,7 @@ ArrayRef<Stage> pipeline() {
       // Group it into kernels, and let them share buffers.
       always("fuse", fuse, {"fuse"}),
       always("narrow", narrow),
+      optional("append-in-place", createAppendInPlacePass),
       optional("merge-kernels", mergeKernels),
       optional("concat-in-place", createConcatInPlacePass),
       optional("tie", createTiePass),

@@ -3,6 +3,7 @@
 #include "autotune/measure/Runner.h"
 #include "codegen/cpu/Chaining.h"
 #include "codegen/library/Description.h"
+#include "ir/State.h"
 #include "ir/TypicalSizes.h"
 
 namespace kerf {
@@ -23,6 +24,28 @@ Expected<SmallVector<Shape>> otherSizes(const CompileOptions &options) {
           SymInt::dimension(name, {range.min, size, range.max}));
   }
   return all;
+}
+
+/// A decoder's dimension that counts the new tokens, bounded to a step's few.
+/// Empty unless some attention has more keys than those, as with a cache.
+Shape sizesOfStep(func::FuncOp model) {
+  bool hasState = !stateOf(model).empty();
+  for (KernelOp kernel : kernelsOf(model)) {
+    auto op = dyn_cast_if_present<AttentionOp>(kernel.getAnchor());
+    if (!op)
+      continue;
+    SymInt queries = shapeOf(op).end()[-2],
+           keys = shapeOf(op.getKey()).end()[-2];
+    auto [least, most] = queries.range();
+    if (llvm::is_contained(dimensionsOf(model), queries) && keys != queries &&
+        least < maxStepLength && most > maxStepLength &&
+        (hasState || keys.dependsOn(queries) ||
+         op.getCausal() == Causality::Last))
+      return {SymInt::dimension(
+          queries.asAtom()->name,
+          {least, std::max<int64_t>(least, 1), maxStepLength})};
+  }
+  return {};
 }
 
 /// The same as `problemsOf`, with each free to choose its packing.
@@ -126,6 +149,8 @@ Error applyTunedOrDefault(const Problem &problem, Database &database,
 Error specialize(Draft &draft) {
   KERF_TRY(SmallVector<Shape> sizes, otherSizes(draft.options));
   ModuleOp original = *draft.modules.front();
+  if (Shape step = sizesOfStep(modelIn(original)); !step.empty())
+    sizes.push_back(step);
   for (size_t target = 0; target < draft.targets.size(); ++target) {
     if (target > 0)
       draft.modules.emplace_back(original.clone());

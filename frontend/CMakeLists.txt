@@ -4,6 +4,7 @@ kerf_library(KerfFrontend USES KerfIR minizip z SOURCES
   ModelSource.cpp
   formulas/AdvancedIndexing.cpp
   formulas/Attention.cpp
+  formulas/Coded.cpp
   formulas/Conv.cpp
   formulas/Einsum.cpp
   formulas/Elementwise.cpp
@@ -13,6 +14,7 @@ kerf_library(KerfFrontend USES KerfIR minizip z SOURCES
   formulas/Norms.cpp
   formulas/Pools.cpp
   formulas/Quantization.cpp
+  formulas/Random.cpp
   formulas/Recurrent.cpp
   formulas/Reductions.cpp
   formulas/Resize.cpp
@@ -42,6 +44,7 @@ kerf_library(KerfFrontend USES KerfIR minizip z SOURCES
   onnx/PoolOperators.cpp
   onnx/Protobuf.cpp
   onnx/QuantizationOperators.cpp
+  onnx/RandomOperators.cpp
   onnx/RecurrentOperators.cpp
   onnx/ReductionOperators.cpp
   onnx/ResizeOperators.cpp
@@ -53,6 +56,10 @@ kerf_library(KerfFrontend USES KerfIR minizip z SOURCES
   onnx/ShapeOperators.cpp
   onnx/SignalOperators.cpp
   onnx/Source.cpp
+  onnx/microsoft/AttentionOperators.cpp
+  onnx/microsoft/FusedOperators.cpp
+  onnx/microsoft/PackedOperators.cpp
+  onnx/microsoft/QuantizedOperators.cpp
   torch/ActivationOperators.cpp
   torch/Archive.cpp
   torch/ArithmeticOperators.cpp

@@ -84,12 +84,14 @@ Error Interface::checkOptionsApply(ArrayRef<StringRef> inputs) const {
   return check("input", options.channelsLast, inputs);
 }
 
-DictionaryAttr Interface::attributesOf(StringRef name,
-                                       bool isChannelsLast) const {
+DictionaryAttr Interface::attributesOf(StringRef name, bool isChannelsLast,
+                                       int32_t coding) const {
   NamedAttrList attributes;
   attributes.set(nameAttribute, graph.ops.getStringAttr(name));
   if (isChannelsLast)
     attributes.set(channelsLastAttribute, graph.ops.getUnitAttr());
+  if (coding)
+    attributes.set(codedAttribute, graph.ops.getI32IntegerAttr(coding));
   return attributes.getDictionary(graph.ops.getContext());
 }
 
@@ -99,14 +101,16 @@ Interface::finish(ArrayRef<std::pair<std::string, Tensor>> outputs) {
   SmallVector<DictionaryAttr> resultAttributes;
   for (const auto &[name, tensor] : outputs) {
     results.push_back(tensor.value());
-    resultAttributes.push_back(attributesOf(name, false));
+    resultAttributes.push_back(
+        attributesOf(name, false, outputCodings.lookup(name)));
   }
   func::ReturnOp::create(graph.ops, graph.ops.getUnknownLoc(), results);
   function.setType(graph.ops.getFunctionType(
       function.front().getArgumentTypes(), ValueRange(results)));
   function.setAllArgAttrs(
       llvm::map_to_vector(arguments.keys(), [&](StringAttr name) {
-        return attributesOf(name, options.channelsLast.contains(name.str()));
+        return attributesOf(name, options.channelsLast.contains(name.str()),
+                            inputCodings.lookup(name));
       }));
   function.setAllResultAttrs(resultAttributes);
   return function;

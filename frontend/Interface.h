@@ -35,10 +35,13 @@ public:
   func::FuncOp finish(ArrayRef<std::pair<std::string, Tensor>> outputs);
 
   limits::Budget budget;
+  /// For `finish`: the `codedAttribute` of some, by their names.
+  llvm::StringMap<int32_t> inputCodings, outputCodings;
 
 private:
   Expected<Tensor> constantInput(TensorType type, const Literal &value);
-  DictionaryAttr attributesOf(StringRef name, bool isChannelsLast) const;
+  DictionaryAttr attributesOf(StringRef name, bool isChannelsLast,
+                              int32_t coding) const;
 
   GraphBuilder &graph;
   const ImportOptions &options;

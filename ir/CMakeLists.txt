@@ -25,6 +25,7 @@ kerf_library(KerfIR USES KerfSymbolic SOURCES
   Literal.cpp
   Model.cpp
   Requirements.cpp
+  State.cpp
   Syntax.cpp
   TypeRules.cpp
   TypicalSizes.cpp
@@ -36,6 +37,7 @@ kerf_library(KerfIR USES KerfSymbolic SOURCES
   build/Elementwise.cpp
   build/Flow.cpp
   build/Movement.cpp
+  build/Packed.cpp
   build/Quantized.cpp
   evaluate/Anchors.cpp
   evaluate/Evaluator.cpp

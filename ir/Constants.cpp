@@ -127,6 +127,8 @@ int64_t WeightAnalysis::storedBytesOf(Operation *op) const {
     return 0;
   if (isa<ConstantOp, AnchorOp>(op) || isSlight(type))
     return own;
+  if (isa<UnpackOp>(op))
+    return 1;
   // A map needs an element of each operand, and the others one of some operand.
   bool needsAll = isa<MapOp, DequantizeOp>(op);
   for (Value operand :

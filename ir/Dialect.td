@@ -108,7 +108,8 @@ def Kerf_StorageAttr : AttrDef<Kerf_Dialect, "Storage"> {
     - `arena [offset]`: at so many bytes into the function's arena.
     - `slot [n]`: in a block that grows as needed, as its size is late.
     - `result [n]`: in the buffer that the caller gives for that result.
-    - `argument [n]`: in the buffer of that argument, which is a loop's state.
+    - `argument [n]`: in the buffer of that argument, which is the state of a loop or
+      of the model.
   }];
   let parameters = (ins EnumParameter<Kerf_StorageKind>:$kind,
                         "::kerf::SymIntsAttr":$positions);

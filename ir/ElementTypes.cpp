@@ -21,8 +21,17 @@ int64_t byteWidthOf(Type elementType) {
   return llvm::divideCeil(elementType.getIntOrFloatBitWidth(), 8);
 }
 
+bool isCodedType(int64_t code) {
+  return code >= KERF_FLOAT8_E4M3FN && code <= KERF_INT2;
+}
+
+Type storedTypeOfCode(int64_t code, MLIRContext *context) {
+  return elementTypeOfCode(isCodedType(code) ? KERF_UINT8 : code, context);
+}
+
 Type elementTypeOfCode(int64_t code, MLIRContext *context) {
-  if (code < 0 || code > INT32_MAX || !kerf_dtype_name(int32_t(code)))
+  if (code < 0 || code > INT32_MAX || !kerf_dtype_name(int32_t(code)) ||
+      isCodedType(code))
     return {};
   Builder types(context);
   StringRef name = kerf_dtype_name(int32_t(code));

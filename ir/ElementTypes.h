@@ -31,6 +31,11 @@ Type elementTypeNamed(StringRef name, MLIRContext *context);
 /// The same two, for the values of `kerf_dtype`.
 int32_t dtypeCode(Type elementType);
 Type elementTypeOfCode(int64_t code, MLIRContext *context);
+/// Whether that is a type of 8 bits or fewer that only a frontend knows. The
+/// graph has its bits, as a `ui8` for each element.
+bool isCodedType(int64_t code);
+/// What the graph has for an input or an output of that type.
+Type storedTypeOfCode(int64_t code, MLIRContext *context);
 /// `value` as an attribute of `elementType`'s scalar type.
 TypedAttr scalarAttribute(Type elementType, double value);
 /// The element that `combiner` leaves others unchanged by.

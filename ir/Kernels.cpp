@@ -1,6 +1,7 @@
 #include "ir/Kernels.h"
 
 #include "ir/Flow.h"
+#include "ir/State.h"
 
 namespace kerf {
 namespace {
@@ -185,7 +186,7 @@ bool updatesInPlace(func::FuncOp body, unsigned state) {
 
 StorageAttr storageOf(Value value) {
   if (auto joined = value.getDefiningOp<JoinOp>())
-    return storageOf(joined.getParts().front());
+    return storageOf(joined.getParts().back());
   auto writer = value.getDefiningOp<WritesMemoryOp>();
   if (!writer || !writer.getStorageAttr())
     return {};
@@ -216,7 +217,8 @@ LogicalResult KernelOp::verifyRegions() {
 
 LogicalResult JoinOp::verify() {
   SmallVector<PartOp> seen;
-  for (Value operand : getParts()) {
+  bool appends = getParts().size() > 1 && isState(getParts().front());
+  for (Value operand : getParts().drop_front(appends)) {
     PartOp part = partOf(operand);
     if (!part || typeOf(operand).getByteSize() != getType().getByteSize())
       return emitOpError("operands must be parts that kernels yield, of a "
@@ -232,6 +234,16 @@ LogicalResult JoinOp::verify() {
         return emitOpError("parts must lie along one axis, and not overlap");
     seen.push_back(part);
   }
+  return success();
+}
+
+LogicalResult JournalOp::verify() {
+  if (!elementTypeOf(getStarts()).isSignlessInteger(64) ||
+      elementTypeOf(getBefore()) != elementTypeOf(getState()) ||
+      typeOf(getStarts()).getRank() != 2 ||
+      typeOf(getBefore()).getRank() != 2 ||
+      shapeOf(getStarts())[0] != shapeOf(getBefore())[0])
+    return emitOpError("needs an int64 start for each row of elements");
   return success();
 }
 

@@ -1,5 +1,8 @@
 #include "ir/Model.h"
 
+#include "ir/State.h"
+#include "runtime/kerf.h"
+
 #include "llvm/ADT/SetVector.h"
 
 namespace kerf {
@@ -18,6 +21,13 @@ SmallVector<KernelOp> kernelsOf(func::FuncOp model) {
   for (func::FuncOp function : functionsOf(model))
     llvm::append_range(kernels, function.getOps<KernelOp>());
   return kernels;
+}
+
+void retype(func::FuncOp function) {
+  Block &body = function.front();
+  function.setType(FunctionType::get(function.getContext(),
+                                     body.getArgumentTypes(),
+                                     body.back().getOperandTypes()));
 }
 
 SmallVector<SymInt> dimensionsOf(func::FuncOp model) {
@@ -64,6 +74,46 @@ std::string inputName(func::FuncOp model, unsigned position) {
 std::string outputName(func::FuncOp model, unsigned position) {
   auto name = model.getResultAttrOfType<StringAttr>(position, nameAttribute);
   return name ? name.str() : formatText("output{}", position);
+}
+
+static Port portOf(std::string name, Type type, DictionaryAttr attributes) {
+  auto tensor = cast<TensorType>(type);
+  auto coded =
+      attributes ? attributes.getAs<IntegerAttr>(codedAttribute) : nullptr;
+  return {std::move(name),
+          coded ? int32_t(coded.getInt()) : dtypeCode(tensor.getElementType()),
+          Shape(tensor.getShape())};
+}
+
+/// Moves the axis that is held first back to its place.
+static void restoreAxes(Port &port, const StatePart &part) {
+  if (part.heldAxis)
+    std::rotate(port.shape.begin(), port.shape.begin() + 1,
+                port.shape.begin() + *part.heldAxis + 1);
+}
+
+std::vector<Port> inputsOf(func::FuncOp model) {
+  std::vector<Port> ports;
+  for (auto [position, type] : llvm::enumerate(model.getArgumentTypes()))
+    ports.push_back(portOf(inputName(model, position), type,
+                           model.getArgAttrDict(position)));
+  for (const StatePart &part : stateOf(model))
+    restoreAxes(ports[part.input], part);
+  return ports;
+}
+
+std::vector<Port> outputsOf(func::FuncOp model) {
+  std::vector<Port> ports;
+  for (auto [position, type] : llvm::enumerate(model.getResultTypes()))
+    ports.push_back(portOf(outputName(model, position), type,
+                           model.getResultAttrDict(position)));
+  for (const StatePart &part : stateOf(model))
+    restoreAxes(ports[part.output], part);
+  return ports;
+}
+
+std::string toString(const Port &port) {
+  return kerf_dtype_name(port.dtype) + toString(port.shape);
 }
 
 SmallVector<std::string> nodeNames(Location location) {

@@ -16,6 +16,8 @@ inline constexpr StringLiteral signatureAttribute = "kerf.signature";
 inline constexpr StringLiteral arenaAttribute = "kerf.arena";
 /// Marks an input whose channels the caller passes last, unlike the model.
 inline constexpr StringLiteral channelsLastAttribute = "kerf.channels_last";
+/// The `kerf_dtype` of an input or an output for which `isCodedType` holds.
+inline constexpr StringLiteral codedAttribute = "kerf.coded";
 /// The id of the tuning record that a kernel's schedule comes from.
 inline constexpr StringLiteral tunedAttribute = "kerf.tuned";
 
@@ -42,6 +44,9 @@ SmallVector<func::FuncOp> functionsOf(func::FuncOp model);
 /// Of all those functions.
 SmallVector<KernelOp> kernelsOf(func::FuncOp model);
 
+/// Makes the type of `function` that of its body.
+void retype(func::FuncOp function);
+
 /// The symbolic dimensions of the model's inputs, in order of appearance.
 SmallVector<SymInt> dimensionsOf(func::FuncOp model);
 /// Those, and then the late ones.
@@ -54,6 +59,18 @@ Error expectSuccess(MLIRContext *context, function_ref<LogicalResult()> step);
 SymInt arenaBytesOf(func::FuncOp plannedModel);
 std::string inputName(func::FuncOp model, unsigned position);
 std::string outputName(func::FuncOp model, unsigned position);
+
+/// An input or an output, as the library's caller sees it.
+struct Port {
+  std::string name;
+  int32_t dtype; // A `kerf_dtype`.
+  Shape shape;
+};
+std::vector<Port> inputsOf(func::FuncOp model);
+std::vector<Port> outputsOf(func::FuncOp model);
+/// `float32[N, 3]`, for messages.
+std::string toString(const Port &port);
+
 /// The names of the model's nodes that `location` stands for.
 SmallVector<std::string> nodeNames(Location location);
 /// "node 'x'", for messages.

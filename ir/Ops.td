@@ -203,6 +203,33 @@ def DequantizeOp : GraphOp<"dequantize", "$values `,` $scale `,` $zero",
   let arguments = (ins Kerf_Tensor:$values, Kerf_Tensor:$scale, Kerf_Tensor:$zero);
 }
 
+def UnpackOp : GraphOp<"unpack", [{
+    `bits` $bits `block` $block (`levels` $levels^)? (`rounds_lhs` $roundsLhs^)?
+    $words `,` $scales `,` $zeros
+  }], ["words", "scales", "zeros"]> {
+  let summary = "The matrix that codes of 2, 4 or 8 bits stand for";
+  let description = [{
+    The operands have the matrix in strips of 16 columns, of which the last may
+    overhang. A word has the codes of consecutive rows, from its lowest bits up.
+    Each `block` rows of a column share a scale and a zero point, and an element
+    is `(code - zero) * scale`. With `levels`, a code first picks one of those.
+
+    If it `rounds_lhs`, a matmul by it may round each block of each row of its
+    lhs to 255 even steps. The evaluator does not.
+
+        %w = kerf.unpack bits 4 block 32 %words, %scales, %zeros
+            : i32[2, 8, 16], f32[2, 2, 16], ui8[2, 2, 16] -> f32[64, 30]
+  }];
+  let arguments = (ins Kerf_Tensor:$words, Kerf_Tensor:$scales, Kerf_Tensor:$zeros,
+                       I64Attr:$bits, I64Attr:$block,
+                       OptionalAttr<DenseF32ArrayAttr>:$levels, UnitAttr:$roundsLhs);
+  let extraClassDeclaration = [{
+    /// The columns of a strip. Its words for some rows fill a cache line.
+    static constexpr int64_t width = 16;
+    int64_t getCodesPerWord() { return 32 / int64_t(getBits()); }
+  }];
+}
+
 //===- Anchors that combine slices ----------------------------------------===//
 
 class NormalizingOp<string mnemonic, string syntax>
@@ -481,12 +508,29 @@ def JoinOp : Op<Kerf_Dialect, "join", [Pure]> {
   let description = [{
     Each operand is a kernel's `kerf.part`, and no two overlap. They share one
     buffer, so this costs nothing. The result may have another shape of that size.
+    The first operand may instead be state, which the others are appended to.
 
         %whole = kerf.join %left, %right : f32[N, 5], f32[N, 5] -> f32[N, 5]
   }];
   let arguments = (ins Variadic<Kerf_Tensor>:$parts);
   let results = (outs Kerf_Tensor:$result);
   let assemblyFormat = "$parts attr-dict `:` custom<Signature>(type($result), type($parts))";
+  let hasVerifier = 1;
+}
+
+def JournalOp : Op<Kerf_Dialect, "journal"> {
+  let summary = "Notes elements of the state that are about to be overwritten";
+  let description = [{
+    `before` has a run of elements for each of `starts`, which count through all of
+    `state`. If the run fails, the runtime puts them back.
+
+        kerf.journal %cache, %starts, %before : f32[64, 8], i64[T, 1], f32[T, 8]
+  }];
+  let arguments = (ins Kerf_Tensor:$state, Kerf_Tensor:$starts, Kerf_Tensor:$before);
+  let assemblyFormat = [{
+    $state `,` $starts `,` $before attr-dict `:` custom<Tensor>(type($state)) `,`
+    custom<Tensor>(type($starts)) `,` custom<Tensor>(type($before))
+  }];
   let hasVerifier = 1;
 }
 
@@ -541,6 +585,20 @@ def SizeOp : Op<Kerf_Dialect, "size", [Kerf_DefinesSizesOp]> {
   let results = (outs Kerf_Size:$result);
   let assemblyFormat = "$defines `=` $source attr-dict `:` custom<Tensor>(type($source))";
   let hasVerifier = 1;
+}
+
+def DrawOp : Op<Kerf_Dialect, "draw", [Kerf_DefinesSizesOp]> {
+  let summary = "Sets late dimensions to random bits, anew each time that it is reached";
+  let description = [{
+    They are the key of a generator that computes each element from its position.
+    They follow from a seed, and from how many runs and draws came before. The seed is
+    the caller's, or else this `seed`, or else the clock's. See runtime/Random.h.
+
+        %a, %b = kerf.draw ["$0", "$1"]
+  }];
+  let arguments = (ins Kerf_SymIntsAttr:$defines, OptionalAttr<I64Attr>:$seed);
+  let results = (outs Kerf_Size:$first, Kerf_Size:$second);
+  let assemblyFormat = "$defines (`seed` $seed^)? attr-dict";
 }
 
 class CallingOp<string mnemonic, dag attributes, string syntax>

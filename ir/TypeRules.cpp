@@ -254,6 +254,32 @@ Result DequantizeOp::inferType() {
   return getType().withShape(shapeOf(getValues()));
 }
 
+Result UnpackOp::inferType() {
+  if (getType().getRank() != 2 || !isStatic(getType().getShape()) ||
+      !getType().getElementType().isFloat())
+    return makeError("gives a matrix of floats, of fixed size");
+  if (!llvm::is_contained({2U, 4U, 8U}, getBits()) || int64_t(getBlock()) < 1 ||
+      (getLevels() && getLevels()->size() != 1U << getBits()))
+    return makeError("needs 2, 4 or 8 bits, a positive block, and a level for "
+                     "each code if it has any");
+  SymInt rows = getType().getShape()[0],
+         strips = ceilDiv(getType().getShape()[1], width),
+         blocks = ceilDiv(rows, int64_t(getBlock()));
+  Shape parameters{strips, blocks, width},
+      words{strips, ceilDiv(blocks * int64_t(getBlock()), getCodesPerWord()),
+            width};
+  if (!elementTypeOf(getWords()).isSignlessInteger(32) ||
+      !scalarTypeOf(elementTypeOf(getScales())).isF32() ||
+      !(elementTypeOf(getZeros()).isUnsignedInteger(8) ||
+        scalarTypeOf(elementTypeOf(getZeros())).isF32()) ||
+      shapeOf(getWords()) != ArrayRef(words) ||
+      shapeOf(getScales()) != ArrayRef(parameters) ||
+      shapeOf(getZeros()) != ArrayRef(parameters))
+    return makeError("needs int32{} words, and scales and zero points of {}",
+                     toString(words), toString(parameters));
+  return getType();
+}
+
 Result ReduceOp::inferType() {
   KERF_CHECK(validAxes(getAxes(), getSource()));
   Shape shape(shapeOf(getSource()));

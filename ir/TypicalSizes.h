@@ -8,6 +8,9 @@
 
 namespace kerf {
 
+/// The most tokens for which a decoder runs its kernels for a single step.
+inline constexpr int64_t maxStepLength = 3;
+
 /// `value`, with those of `dimensions` in place of any that have their names.
 SymInt withDimensions(const SymInt &value, ArrayRef<SymInt> dimensions);
 /// A copy of `module`, likewise.

@@ -6,8 +6,10 @@ kerf_library(KerfPasses USES KerfIR SOURCES
   graph/ChannelsLast.cpp
   graph/Cut.cpp
   graph/FoldBatchNorm.cpp
+  graph/HoldState.cpp
   graph/MergeProducts.cpp
   graph/PlacePadding.cpp
+  graph/QuantizeWeights.cpp
   graph/QuantizedProducts.cpp
   graph/Recompose.cpp
   graph/ShareWeights.cpp
@@ -16,6 +18,7 @@ kerf_library(KerfPasses USES KerfIR SOURCES
   graph/SpaceToDepth.cpp
   graph/SplitSums.cpp
   graph/WidenLate.cpp
+  kernels/AppendInPlace.cpp
   kernels/ConcatInPlace.cpp
   kernels/Editing.cpp
   kernels/Fuse.cpp

@@ -31,9 +31,22 @@ def QuantizedProductsPass : GraphPass<"quantized-products"> {
     A matmul or a conv of two dequantised tensors becomes one of their bytes, if the
     scales are even along its depth and int32 holds any sum. A max pool picks among
     bytes. Quantising what was just dequantised, by the same numbers, gives the bytes
-    back. Sees through views and reshapes. Afterwards there is no `kerf.dequantize`.
+    back. A matmul of floats by constant bytes, with a scale for each column, gets a
+    `kerf.unpack`. Sees through views and reshapes. Afterwards there is no `kerf.dequantize`.
     Assumes one scalar operation a map.
   }];
+}
+
+def QuantizeWeightsPass : ModulePass<"quantize-weights"> {
+  let summary = "Store the weights of matmuls and convs in 4 or 8 bits";
+  let description = [{
+    Each large constant of floats that a matmul or an ungrouped conv multiplies by
+    becomes a `kerf.unpack`, in blocks of 32 along its depth. A lookup in the same
+    constant reads that too. Assumes `share-weights`. Leaves other tables alone.
+  }];
+  let options = [Option<"bits", "bits", "int64_t", "0", "4 or 8; 0 leaves all as they are">,
+                 Option<"roundsLhs", "rounds-lhs", "bool", "false",
+                        "Let matmuls by any packed weight round their lhs to bytes">];
 }
 
 //===- On the graph -------------------------------------------------------===//
@@ -163,6 +176,16 @@ def BoundWeightsPass : GraphPass<"bound-weights"> {
                         "False if no target gains from small pairs">];
 }
 
+def HoldStatePass : ModulePass<"hold-state"> {
+  let summary = "Lay the state out so that a step can change it where it is";
+  let description = [{
+    A part that steps append to gets that axis first, in the model's inputs and results
+    too. Marks those concats as `kerf.in_place`, and likewise scatters into a part, each
+    of which gets a `kerf.journal`. Follows a part into a branch that gives it. Assumes
+    that no later pass changes layouts.
+  }];
+}
+
 //===- On kernels ---------------------------------------------------------===//
 
 def FusePass : GraphPass<"fuse"> {
@@ -193,6 +216,14 @@ def NarrowPass : GraphPass<"narrow"> {
                         "float16 or bfloat16">];
 }
 
+def AppendInPlacePass : GraphPass<"append-in-place"> {
+  let summary = "Write only what is new to the state";
+  let description = [{
+    A kernel that gives a concat which `hold-state` marked writes just the later parts,
+    and a `kerf.join` adds them to the state. Assumes `fuse`.
+  }];
+}
+
 def MergeKernelsPass : GraphPass<"merge-kernels"> {
   let summary = "Give kernels several results, where that saves one";
   let description = [{
@@ -217,7 +248,8 @@ def TiePass : GraphPass<"tie"> {
   let description = [{
     Ties a scatter to its source, and a loop to its first state, if that is a
     temporary or a loop's state which is not read afterwards. A tied scatter copies
-    nothing. Assumes kernels. Never overwrites an input of the model or a constant.
+    nothing. Assumes kernels. Never overwrites a constant, or an input of the model
+    unless that is state and has a journal.
   }];
 }
 

@@ -17,7 +17,8 @@ namespace {
 
 using Arrays = SmallVector<nb::object, 8>;
 
-/// NumPy has no bfloat16 of its own, so that passes as its bits.
+/// NumPy has no bfloat16 of its own, nor any narrower type, so those pass as
+/// their bits.
 int numpyTypeOf(int32_t dtype) {
   switch (dtype) {
   case KERF_FLOAT16:
@@ -34,8 +35,6 @@ int numpyTypeOf(int32_t dtype) {
     return NPY_INT32;
   case KERF_INT64:
     return NPY_INT64;
-  case KERF_UINT8:
-    return NPY_UINT8;
   case KERF_BFLOAT16:
   case KERF_UINT16:
     return NPY_UINT16;
@@ -43,8 +42,10 @@ int numpyTypeOf(int32_t dtype) {
     return NPY_UINT32;
   case KERF_UINT64:
     return NPY_UINT64;
-  default:
+  case KERF_BOOL:
     return NPY_BOOL;
+  default:
+    return NPY_UINT8;
   }
 }
 
@@ -78,7 +79,8 @@ nb::object allocate(const kerf_tensor &tensor) {
 }
 
 /// `arguments` keeps the inputs alive while other threads run.
-std::optional<Arrays> run(Library &library, const Arrays &arguments) {
+template <typename Runnable>
+std::optional<Arrays> run(Runnable &library, const Arrays &arguments) {
   if (arguments.size() != library.inputs().size())
     return std::nullopt;
   SmallVector<kerf_tensor, 8> inputs(arguments.size()),
@@ -134,7 +136,8 @@ nb::object bfloat16Bits(nb::handle capsule) {
       .cast();
 }
 
-nb::object runByPosition(Library &library, const nb::tuple &inputs) {
+template <typename Runnable>
+nb::object runByPosition(Runnable &library, const nb::tuple &inputs) {
   Arrays arguments;
   for (nb::handle input : inputs)
     arguments.push_back(nb::borrow(input));
@@ -186,7 +189,8 @@ void runAtAddresses(Library &library, const nb::list &inputs,
       }));
 }
 
-nb::object runByName(Library &library, nb::handle inputs,
+template <typename Runnable>
+nb::object runByName(Runnable &library, nb::handle inputs,
                      const nb::tuple &inputNames,
                      const nb::tuple &outputNames) {
   if (!PyDict_CheckExact(inputs.ptr()) || nb::len(inputs) != inputNames.size())
@@ -204,6 +208,30 @@ nb::object runByName(Library &library, nb::handle inputs,
   for (auto [position, result] : llvm::enumerate(*results))
     all[outputNames[position]] = result;
   return std::move(all);
+}
+
+template nb::object runByPosition(Library &, const nb::tuple &);
+template nb::object runByPosition(Session &, const nb::tuple &);
+template nb::object runByName(Library &, nb::handle, const nb::tuple &,
+                              const nb::tuple &);
+template nb::object runByName(Session &, nb::handle, const nb::tuple &,
+                              const nb::tuple &);
+
+nb::object getPart(Session &session, size_t part) {
+  kerf_tensor tensor{};
+  check(session.get(part, tensor));
+  nb::object array = allocate(tensor);
+  tensor.data = PyArray_DATA(asArray(array));
+  check(session.get(part, tensor));
+  return array;
+}
+
+void setPart(Session &session, size_t part, nb::handle array) {
+  kerf_tensor tensor{};
+  check(session.get(part, tensor));
+  if (!describe(array, tensor.dtype, tensor))
+    check(makeError("the state must be a dense array of its own type"));
+  check(session.set(part, tensor));
 }
 
 } // namespace kerf

@@ -3,7 +3,7 @@
 
 #pragma once
 
-#include "driver/Library.h"
+#include "driver/Session.h"
 
 #include <nanobind/nanobind.h>
 
@@ -15,12 +15,20 @@ void importNumPy();
 /// host memory; else None.
 nanobind::object bfloat16Bits(nanobind::handle capsule);
 
-/// These return None if an argument needs converting or refusing, which Python
-/// does.
-nanobind::object runByPosition(Library &library, const nanobind::tuple &inputs);
-nanobind::object runByName(Library &library, nanobind::handle inputs,
+/// For a `Library` or a `Session`. These return None if an argument needs
+/// converting or refusing, which Python does.
+template <typename Runnable>
+nanobind::object runByPosition(Runnable &runnable,
+                               const nanobind::tuple &inputs);
+template <typename Runnable>
+nanobind::object runByName(Runnable &runnable, nanobind::handle inputs,
                            const nanobind::tuple &inputNames,
                            const nanobind::tuple &outputNames);
+
+nanobind::object getPart(Session &session, size_t part);
+/// `array` has been converted.
+void setPart(Session &session, size_t part, nanobind::handle array);
+
 /// For memory that is not NumPy's. Each input is its address, its bytes and its
 /// shape. `allocate` takes an output's position and shape, and gives an
 /// address.

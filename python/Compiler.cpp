@@ -122,6 +122,8 @@ NB_MODULE(_native, module) {
       .def_rw("target", &CompileOptions::target)
       .def_rw("arch", &CompileOptions::arch)
       .def_rw("precision", &CompileOptions::precision)
+      .def_rw("weights", &CompileOptions::weights)
+      .def_rw("state", &CompileOptions::state)
       .def_rw("constants", &CompileOptions::constants)
       .def_rw("input_layouts", &CompileOptions::inputLayouts)
       .def_rw("cut_from", &CompileOptions::from)

@@ -14,7 +14,7 @@ struct PooledLibrary {
 
   /// It closes with the last library that has it.
   std::shared_ptr<Pool> pool;
-  std::unique_ptr<Library> library;
+  std::shared_ptr<Library> library;
 };
 
 } // namespace kerf

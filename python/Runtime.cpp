@@ -11,6 +11,35 @@
 namespace nb = nanobind;
 using namespace kerf;
 
+namespace {
+
+/// It keeps its library loaded.
+struct PooledSession {
+  PooledLibrary owner;
+  std::unique_ptr<Session> session;
+};
+
+template <typename Self>
+void defineRuns(nb::class_<Self> &type, auto runnableOf) {
+  type.def("check_input_names",
+           [=](const Self &self, const std::vector<std::string> &names) {
+             check(runnableOf(self).checkInputNames(names));
+           })
+      .def("run",
+           [=](const Self &self, const nb::tuple &inputs) {
+             return runByPosition(runnableOf(self), inputs);
+           })
+      .def(
+          "run_by_name",
+          [=](const Self &self, nb::handle inputs, const nb::tuple &inputNames,
+              const nb::tuple &outputNames) {
+            return runByName(runnableOf(self), inputs, inputNames, outputNames);
+          },
+          nb::arg().none(), nb::arg(), nb::arg());
+}
+
+} // namespace
+
 NB_MODULE(_runtime, module) {
   importNumPy();
   // What a daemon thread holds at exit is never released, and is no leak.
@@ -20,7 +49,8 @@ NB_MODULE(_runtime, module) {
       "Kerf refused a model, an option or an input. The message says why.";
   error.attr("__module__") = "kerf";
 
-  nb::class_<PooledLibrary>(module, "Library")
+  nb::class_<PooledLibrary> library(module, "Library");
+  library
       .def_prop_ro(
           "threads",
           [](const PooledLibrary &self) { return self.library->threads(); })
@@ -33,27 +63,42 @@ NB_MODULE(_runtime, module) {
              StringRef contents = self.library->contents();
              return nb::bytes(contents.data(), contents.size());
            })
-      .def(
-          "check_input_names",
-          [](const PooledLibrary &self, const std::vector<std::string> &names) {
-            check(self.library->checkInputNames(names));
-          })
-      .def("run",
-           [](const PooledLibrary &self, const nb::tuple &inputs) {
-             return runByPosition(*self.library, inputs);
-           })
       .def("run_at",
            [](const PooledLibrary &self, const nb::list &inputs,
               nb::handle allocate) {
              runAtAddresses(*self.library, inputs, allocate);
            })
-      .def(
-          "run_by_name",
-          [](const PooledLibrary &self, nb::handle inputs,
-             const nb::tuple &inputNames, const nb::tuple &outputNames) {
-            return runByName(*self.library, inputs, inputNames, outputNames);
-          },
-          nb::arg().none(), nb::arg(), nb::arg());
+      .def("seed",
+           [](const PooledLibrary &self, uint64_t seed) {
+             kerf_seed(self.library->model(), seed);
+           })
+      .def("session", [](const PooledLibrary &self) {
+        return PooledSession{self, take(Session::open(*self.library))};
+      });
+  defineRuns(library, [](const PooledLibrary &self) -> Library & {
+    return *self.library;
+  });
+
+  nb::class_<PooledSession> session(module, "Session");
+  session
+      .def("copy",
+           [](PooledSession &self) {
+             return PooledSession{self.owner, take(self.session->copy())};
+           })
+      .def("reset", [](PooledSession &self) { self.session->reset(); })
+      .def("length", [](PooledSession &self) { return self.session->length(); })
+      .def("truncate",
+           [](PooledSession &self, int64_t length) {
+             check(self.session->truncate(length));
+           })
+      .def("get", [](PooledSession &self,
+                     size_t part) { return getPart(*self.session, part); })
+      .def("set", [](PooledSession &self, size_t part, nb::handle array) {
+        setPart(*self.session, part, array);
+      });
+  defineRuns(session, [](const PooledSession &self) -> Session & {
+    return *self.session;
+  });
 
   module.def("load", PooledLibrary::open);
   module.def("bfloat16_bits", bfloat16Bits);

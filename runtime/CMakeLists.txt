@@ -1,6 +1,6 @@
 # For each architecture: each target's runtime as one object, and stubs of libc
 # and libm. The compiler embeds them, and links them into each model library.
-set(common Cpu.c Dispatch.c Flow.c Model.c Shapes.c)
+set(common Cpu.c Dispatch.c Flow.c Model.c Session.c Shapes.c State.c)
 set(cpu Affinity.c Chain.c Context.c CpuCount.c Pool.c)
 set(cuda cuda/Context.c cuda/Device.c cuda/Driver.c cuda/Graphs.c cuda/Launch.c)
 file(GLOB_RECURSE headers *.h *.def)

@@ -128,6 +128,17 @@ void kerfDeviceFree(kerf_context *context, void *memory) { free(memory); }
 
 void kerfDeviceFinish(kerf_context *context) {}
 
+kerf_status kerfWithDevice(kerf_context *context,
+                           void (*work)(kerf_context *, void *), void *user,
+                           kerf_error *error) {
+  kerf_status status = KERF_OK;
+  context->header.status = &status;
+  context->header.error = error;
+  work(context, user);
+  context->header.status = NULL;
+  return status;
+}
+
 void kerfCopy(kerf_context *context, void *to, const void *from,
               int64_t bytes) {
   if (bytes > 0 && kerfIsWell(context))
@@ -136,7 +147,8 @@ void kerfCopy(kerf_context *context, void *to, const void *from,
 
 static void clearHeaders(kerf_context *context) {
   for (int32_t thread = 0; thread < context->threads; ++thread)
-    *(ScratchHeader *)scratchOf(context, thread) = (ScratchHeader){0};
+    *(ScratchHeader *)scratchOf(context, thread) =
+        (ScratchHeader){.toFirst = (int64_t)(thread * context->scratchBytes)};
 }
 
 /// A bad index is the cause of whatever else has gone wrong since.
@@ -326,5 +338,10 @@ kerf_status kerfEnqueue(kerf_context *context, void *stream,
 }
 
 kerf_status kerfWait(kerf_context *context, kerf_error *error) {
+  return KERF_OK;
+}
+
+kerf_status kerfWaitForStream(kerf_context *context, void *stream,
+                              kerf_error *error) {
   return KERF_OK;
 }

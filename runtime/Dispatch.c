@@ -4,6 +4,7 @@
 #include "runtime/Handles.h"
 
 #include <stdarg.h>
+#include <stdbool.h>
 #include <stdio.h>
 
 static const Implementation *of(const void *handle) {
@@ -113,4 +114,98 @@ void kerf_time_kernels(kerf_context *context, double *seconds) {
 const char *kerf_architecture(const kerf_model *model) {
   return model && of(model)->abiVersion >= 2 ? of(model)->architecture(model)
                                              : NULL;
+}
+
+static bool hasVersion3(const kerf_model *model) {
+  return model && of(model)->abiVersion >= 3;
+}
+
+void kerf_seed(kerf_model *model, uint64_t seed) {
+  if (hasVersion3(model))
+    of(model)->seed(model, seed);
+}
+
+size_t kerf_state_count(const kerf_model *model) {
+  return hasVersion3(model) ? of(model)->stateCount(model) : 0;
+}
+
+const kerf_part_info *kerf_state_info(const kerf_model *model,
+                                      size_t position) {
+  return hasVersion3(model) ? of(model)->stateInfo(model, position) : NULL;
+}
+
+kerf_status kerf_session_open(const kerf_model *model, kerf_session **session,
+                              kerf_error *error) {
+  if (!session)
+    return isNull(error, "place for the session");
+  *session = NULL;
+  if (!model)
+    return isNull(error, "model");
+  return hasVersion3(model)
+             ? of(model)->sessionOpen(model, session, error)
+             : kerfFail(error, KERF_ABI_MISMATCH,
+                        "the library has ABI version %u, but sessions need 3; "
+                        "compile it again",
+                        of(model)->abiVersion);
+}
+
+void kerf_session_close(kerf_session *session) {
+  if (session)
+    of(session)->sessionClose(session);
+}
+
+kerf_status kerf_session_copy(kerf_session *session, kerf_session **copy,
+                              kerf_error *error) {
+  if (!copy)
+    return isNull(error, "place for the copy");
+  *copy = NULL;
+  return session ? of(session)->sessionCopy(session, copy, error)
+                 : isNull(error, "session");
+}
+
+kerf_status kerf_session_output_shapes(const kerf_session *session,
+                                       const kerf_tensor *inputs,
+                                       size_t input_count, kerf_tensor *outputs,
+                                       size_t output_count, kerf_error *error) {
+  return session
+             ? of(session)->sessionOutputShapes(session, inputs, input_count,
+                                                outputs, output_count, error)
+             : isNull(error, "session");
+}
+
+kerf_status kerf_session_run(kerf_session *session, const kerf_tensor *inputs,
+                             size_t input_count, kerf_tensor *outputs,
+                             size_t output_count, kerf_error *error) {
+  return session ? of(session)->sessionRun(session, inputs, input_count,
+                                           outputs, output_count, error)
+                 : isNull(error, "session");
+}
+
+void kerf_session_reset(kerf_session *session) {
+  if (session)
+    of(session)->sessionReset(session);
+}
+
+int64_t kerf_session_length(const kerf_session *session) {
+  return session ? of(session)->sessionLength(session) : 0;
+}
+
+kerf_status kerf_session_truncate(kerf_session *session, int64_t length,
+                                  kerf_error *error) {
+  return session ? of(session)->sessionTruncate(session, length, error)
+                 : isNull(error, "session");
+}
+
+kerf_status kerf_session_get(kerf_session *session, size_t part,
+                             kerf_tensor *tensor, kerf_error *error) {
+  return session && tensor
+             ? of(session)->sessionGet(session, part, tensor, error)
+             : isNull(error, session ? "tensor" : "session");
+}
+
+kerf_status kerf_session_set(kerf_session *session, size_t part,
+                             const kerf_tensor *tensor, kerf_error *error) {
+  return session && tensor
+             ? of(session)->sessionSet(session, part, tensor, error)
+             : isNull(error, session ? "tensor" : "session");
 }

@@ -2,6 +2,9 @@
 
 #include "runtime/Model.h"
 
+#include "runtime/Random.h"
+#include "runtime/State.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -38,36 +41,46 @@ static void lackMemory(ContextHeader *header, int64_t bytes) {
                              bytes);
 }
 
-/// The device's slots, and then one of host memory for each output.
-static Slot *slotsOf(kerf_context *context) {
-  ContextHeader *header = headerOf(context);
-  if (!header->slots && kerfIsWell(context)) {
+/// The device's slots, and then one of host memory for each output. Null if
+/// there is no memory for them.
+static Slot *allSlots(ContextHeader *header) {
+  if (!header->slots)
     header->slots =
         calloc(kerfManifest.slotCount + kerfManifest.outputCount, sizeof(Slot));
-    if (!header->slots)
-      lackMemory(header, sizeof(Slot));
-  }
+  return header->slots;
+}
+
+/// The same within a run; null once that has failed.
+static Slot *slotsOf(kerf_context *context) {
+  ContextHeader *header = headerOf(context);
+  if (kerfIsWell(context) && !allSlots(header))
+    lackMemory(header, sizeof(Slot));
   return kerfIsWell(context) ? header->slots : NULL;
 }
 
-void *kerfAcquire(kerf_context *context, int64_t number, int64_t bytes) {
-  if (!slotsOf(context))
+void *kerfGrow(kerf_context *context, Slot *slot, int64_t bytes, size_t kept) {
+  if (!kerfIsWell(context))
     return NULL;
-  Slot *slot = &headerOf(context)->slots[number];
   if (bytes < 0 || bytes > PTRDIFF_MAX / 2) {
     lackMemory(headerOf(context), bytes);
   } else if ((size_t)bytes > slot->bytes) {
-    // A stack grows by a slice at a time.
+    // A stack or a cache grows by a slice at a time.
     size_t room =
         (size_t)bytes > 2 * slot->bytes ? (size_t)bytes : 2 * slot->bytes;
     void *larger = kerfDeviceAllocate(context, room);
     if (!larger)
       return NULL;
-    kerfCopy(context, larger, slot->memory, (int64_t)slot->bytes);
+    kerfCopy(context, larger, slot->memory, (int64_t)kept);
     kerfDeviceFree(context, slot->memory);
     *slot = (Slot){larger, room};
   }
   return slot->memory;
+}
+
+void *kerfAcquire(kerf_context *context, int64_t number, int64_t bytes) {
+  Slot *slots = slotsOf(context);
+  return slots ? kerfGrow(context, &slots[number], bytes, slots[number].bytes)
+               : NULL;
 }
 
 void kerfTradeSlots(kerf_context *context, int64_t first, int64_t second) {
@@ -103,6 +116,16 @@ int64_t kerfRead(kerf_context *context, const int64_t *scalar) {
   return value;
 }
 
+int64_t kerfDraw(kerf_context *context, int64_t hasSeed, int64_t seed) {
+  ContextHeader *header = headerOf(context);
+  kerf_model *model = (kerf_model *)header->model;
+  if (header->draws == 0)
+    header->run = __atomic_fetch_add(&model->runs, 1, __ATOMIC_RELAXED);
+  return kerfRandomBits(hasSeed && !model->isSeeded ? (uint64_t)seed
+                                                    : model->seed,
+                        header->run, header->draws++);
+}
+
 /// Null unless that is where a slot begins, in memory that the caller can read.
 static Slot *hostSlotAt(ContextHeader *header, const void *memory) {
   for (int64_t i = 0; kerfDeviceIsHost && memory && i < kerfManifest.slotCount;
@@ -110,6 +133,24 @@ static Slot *hostSlotAt(ContextHeader *header, const void *memory) {
     if (header->slots[i].memory == memory)
       return &header->slots[i];
   return NULL;
+}
+
+bool kerfIsLent(kerf_context *context, int64_t position, const void *memory) {
+  const Slot *slots = headerOf(context)->slots;
+  return slots && slots[kerfManifest.slotCount + position].memory == memory;
+}
+
+void *kerfLend(kerf_context *context, int64_t position, size_t bytes) {
+  Slot *slots = allSlots(headerOf(context));
+  if (!slots)
+    return NULL;
+  Slot *own = &slots[kerfManifest.slotCount + position];
+  if (bytes >= own->bytes) {
+    free(own->memory);
+    own->memory = malloc(bytes + 1);
+    own->bytes = own->memory ? bytes + 1 : 0;
+  }
+  return own->memory;
 }
 
 void kerfDeliver(kerf_context *context, int64_t position, const void *elements,
@@ -134,14 +175,9 @@ void kerfDeliver(kerf_context *context, int64_t position, const void *elements,
       output->bytes = bytes;
       return;
     }
-    if (bytes >= own->bytes) {
-      free(own->memory);
-      own->memory = malloc(bytes + 1);
-      own->bytes = own->memory ? bytes + 1 : 0;
-    }
-    output->data = own->memory;
-    output->bytes = own->memory ? bytes : 0;
-    if (!own->memory)
+    output->data = kerfLend(context, position, bytes);
+    output->bytes = output->data ? bytes : 0;
+    if (!output->data)
       lackMemory(header, (int64_t)bytes);
   } else if (output->bytes < bytes) {
     *header->status =
@@ -159,4 +195,5 @@ void kerfReleaseSlots(kerf_context *context) {
   for (int64_t i = 0; slots && i < kerfManifest.outputCount; ++i)
     free(slots[kerfManifest.slotCount + i].memory);
   free(slots);
+  kerfReleaseState(context);
 }

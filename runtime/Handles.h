@@ -30,6 +30,25 @@ typedef struct Implementation {
   size_t (*kernelCount)(const kerf_model *);
   // Since version 2.
   const char *(*architecture)(const kerf_model *);
+  // Since version 3.
+  void (*seed)(kerf_model *, uint64_t);
+  size_t (*stateCount)(const kerf_model *);
+  const kerf_part_info *(*stateInfo)(const kerf_model *, size_t);
+  kerf_status (*sessionOpen)(const kerf_model *, kerf_session **, kerf_error *);
+  void (*sessionClose)(kerf_session *);
+  kerf_status (*sessionCopy)(kerf_session *, kerf_session **, kerf_error *);
+  kerf_status (*sessionOutputShapes)(const kerf_session *, const kerf_tensor *,
+                                     size_t, kerf_tensor *, size_t,
+                                     kerf_error *);
+  kerf_status (*sessionRun)(kerf_session *, const kerf_tensor *, size_t,
+                            kerf_tensor *, size_t, kerf_error *);
+  void (*sessionReset)(kerf_session *);
+  int64_t (*sessionLength)(const kerf_session *);
+  kerf_status (*sessionTruncate)(kerf_session *, int64_t, kerf_error *);
+  kerf_status (*sessionGet)(kerf_session *, size_t, kerf_tensor *,
+                            kerf_error *);
+  kerf_status (*sessionSet)(kerf_session *, size_t, const kerf_tensor *,
+                            kerf_error *);
 } Implementation;
 
 /// Writes the message, if `error` is not null, and returns `status`.

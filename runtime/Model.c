@@ -3,9 +3,12 @@
 #include "runtime/Model.h"
 
 #include "runtime/Cpu.h"
+#include "runtime/Random.h"
+#include "runtime/Session.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 static void closeModel(kerf_model *model) {
   kerfResourcesClose(model->resources);
@@ -34,10 +37,9 @@ static int32_t threadCount(const kerf_model *model) {
   return model->options.threads;
 }
 
-static kerf_status outputShapes(const kerf_model *model,
-                                const kerf_tensor *inputs, size_t inputCount,
-                                kerf_tensor *outputs, size_t outputCount,
-                                kerf_error *error) {
+kerf_status kerfOutputShapes(const kerf_model *model, const kerf_tensor *inputs,
+                             size_t inputCount, kerf_tensor *outputs,
+                             size_t outputCount, kerf_error *error) {
   int64_t dimensions[kerfManifest.allDimensionCount + 1],
       sizes[kerfSizeCount()];
   kerf_status status = kerfMeasure(model, inputs, inputCount, outputs,
@@ -72,6 +74,42 @@ static const char *architecture(const kerf_model *model) {
   return model->program->architecture;
 }
 
+static void seed(kerf_model *model, uint64_t value) {
+  model->seed = value;
+  model->isSeeded = true;
+  model->runs = 0;
+}
+
+static size_t stateCount(const kerf_model *model) {
+  return kerfManifest.partCount;
+}
+
+static const kerf_part_info *stateInfo(const kerf_model *model,
+                                       size_t position) {
+  return position < stateCount(model) ? &kerfManifest.parts[position].info
+                                      : NULL;
+}
+
+static kerf_status run(kerf_context *context, const kerf_tensor *inputs,
+                       size_t inputCount, kerf_tensor *outputs,
+                       size_t outputCount, kerf_error *error) {
+  return (kerfManifest.partCount > 0 ? kerfRunWithState : kerfRun)(
+      context, inputs, inputCount, outputs, outputCount, error);
+}
+
+static kerf_status enqueue(kerf_context *context, void *stream,
+                           const kerf_tensor *inputs, size_t inputCount,
+                           kerf_tensor *outputs, size_t outputCount,
+                           kerf_error *error) {
+  if (kerfManifest.partCount == 0)
+    return kerfEnqueue(context, stream, inputs, inputCount, outputs,
+                       outputCount, error);
+  kerf_status status = kerfWaitForStream(context, stream, error);
+  return status == KERF_OK ? kerfRunWithState(context, inputs, inputCount,
+                                              outputs, outputCount, error)
+                           : status;
+}
+
 static const Implementation implementation = {
     .abiVersion = KERF_ABI_VERSION,
     .close = closeModel,
@@ -80,16 +118,29 @@ static const Implementation implementation = {
     .inputInfo = inputInfo,
     .outputInfo = outputInfo,
     .threadCount = threadCount,
-    .outputShapes = outputShapes,
+    .outputShapes = kerfOutputShapes,
     .contextOpen = kerfContextOpen,
     .contextClose = kerfContextClose,
-    .run = kerfRun,
+    .run = run,
     .observe = observe,
-    .enqueue = kerfEnqueue,
+    .enqueue = enqueue,
     .wait = kerfWait,
     .timeKernels = timeKernels,
     .kernelCount = kernelCount,
     .architecture = architecture,
+    .seed = seed,
+    .stateCount = stateCount,
+    .stateInfo = stateInfo,
+    .sessionOpen = kerfSessionOpen,
+    .sessionClose = kerfSessionClose,
+    .sessionCopy = kerfSessionCopy,
+    .sessionOutputShapes = kerfSessionOutputShapes,
+    .sessionRun = kerfSessionRun,
+    .sessionReset = kerfSessionReset,
+    .sessionLength = kerfSessionLength,
+    .sessionTruncate = kerfSessionTruncate,
+    .sessionGet = kerfSessionGet,
+    .sessionSet = kerfSessionSet,
 };
 
 /// Null if the CPU has all that `program` needs.
@@ -141,6 +192,9 @@ kerf_status kerf_open(uint32_t abi_version, const kerf_options *options,
   if (!opened)
     return kerfFail(error, KERF_OUT_OF_MEMORY, "no memory for the model");
   *opened = (kerf_model){&implementation, given, NULL, program};
+  struct timespec now;
+  clock_gettime(CLOCK_REALTIME, &now);
+  opened->seed = kerfMix(kerfMix(now.tv_sec) ^ now.tv_nsec) ^ (uintptr_t)opened;
   kerf_status status = kerfResourcesOpen(opened, error);
   if (status == KERF_OK)
     *model = opened;

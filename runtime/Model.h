@@ -15,6 +15,9 @@ struct kerf_model {
   kerf_options options; // With the number of threads resolved.
   Resources *resources;
   const ProgramTable *program; // The one that suits the machine.
+  uint64_t seed;
+  bool isSeeded; // By the caller.
+  uint64_t runs; // Those that have drawn since. Any thread adds to it.
 };
 
 typedef struct Slot {
@@ -39,6 +42,8 @@ typedef struct Interceptor {
   void *user;
 } Interceptor;
 
+typedef struct State State;
+
 /// What the context of each target starts with.
 typedef struct ContextHeader {
   const Implementation *implementation;
@@ -48,11 +53,13 @@ typedef struct ContextHeader {
   double *kernelSeconds;
   const Interceptor *interceptor;
   Slot *slots;
+  State *state; // Null until it is needed.
 
   // Of the run in progress.
   kerf_status *status;
   kerf_error *error;
   kerf_tensor *outputs;
+  uint64_t run, draws;
 } ContextHeader;
 
 // Shapes.c
@@ -69,7 +76,14 @@ void kerfDescribeOutputs(const int64_t *sizes, kerf_tensor *outputs);
 /// The bytes that `tensor`'s shape needs; SIZE_MAX if that overflows, and 0 if
 /// it is late.
 size_t kerfBytesOf(const kerf_tensor *tensor);
-/// Begins a run: measures, describes the outputs, and checks all buffers.
+/// Checks one input's type and shape, by itself.
+kerf_status kerfCheckShape(const kerf_tensor *given, size_t position,
+                           kerf_error *error);
+/// `role` and `name` are for the message.
+kerf_status kerfCheckBuffer(const char *role, const char *name,
+                            const kerf_tensor *tensor, kerf_error *error);
+/// Begins a run: measures, describes the outputs, and checks all buffers but
+/// those of the state.
 kerf_status kerfPrepare(ContextHeader *context, const kerf_tensor *inputs,
                         size_t inputCount, kerf_tensor *outputs,
                         size_t outputCount, int64_t *dimensions, int64_t *sizes,
@@ -78,7 +92,20 @@ kerf_status kerfReportFault(const Fault *fault, kerf_error *error);
 
 // Flow.c
 
+/// Gives `slot` room for `bytes`, and keeps so many of those that it had.
+void *kerfGrow(kerf_context *context, Slot *slot, int64_t bytes, size_t kept);
+/// Host memory of the context's for the output at `position`; null if there is
+/// none.
+void *kerfLend(kerf_context *context, int64_t position, size_t bytes);
+bool kerfIsLent(kerf_context *context, int64_t position, const void *memory);
+/// Frees the slots and the state.
 void kerfReleaseSlots(kerf_context *context);
+
+// Model.c
+
+kerf_status kerfOutputShapes(const kerf_model *model, const kerf_tensor *inputs,
+                             size_t inputCount, kerf_tensor *outputs,
+                             size_t outputCount, kerf_error *error);
 
 // Each target has its own of these: in Context.c, or in cuda/.
 
@@ -93,9 +120,16 @@ void kerfDeviceFree(kerf_context *context, void *memory);
 extern const bool kerfDeviceIsHost;
 /// Waits for the kernels and the copies so far.
 void kerfDeviceFinish(kerf_context *context);
+/// Calls `work` outside of a run, so that it may use those and `kerfCopy`.
+/// Returns when the device has finished.
+kerf_status kerfWithDevice(kerf_context *context,
+                           void (*work)(kerf_context *, void *), void *user,
+                           kerf_error *error);
 kerf_status kerfContextOpen(const kerf_model *model, kerf_context **context,
                             kerf_error *error);
 void kerfContextClose(kerf_context *context);
+/// These two take the state's shapes from the tensors, and its elements from
+/// the context.
 kerf_status kerfRun(kerf_context *context, const kerf_tensor *inputs,
                     size_t inputCount, kerf_tensor *outputs, size_t outputCount,
                     kerf_error *error);
@@ -104,3 +138,5 @@ kerf_status kerfEnqueue(kerf_context *context, void *stream,
                         kerf_tensor *outputs, size_t outputCount,
                         kerf_error *error);
 kerf_status kerfWait(kerf_context *context, kerf_error *error);
+kerf_status kerfWaitForStream(kerf_context *context, void *stream,
+                              kerf_error *error);

@@ -23,6 +23,10 @@ typedef struct Margins {
 typedef struct ScratchHeader {
   Fault fault;
   Margins margins;
+  /// Tasks that combine their results meet in the first thread's scratch, which
+  /// is so many bytes before this one. They count themselves in its `arrivals`,
+  /// and the last puts that back to 0.
+  int64_t toFirst, arrivals;
 } ScratchHeader;
 enum { ScratchHeaderBytes = 64 };
 
@@ -59,6 +63,17 @@ typedef struct Dimension {
   int64_t min, max;
 } Dimension;
 
+/// ir/State.h's `StatePart`.
+typedef struct PartTable {
+  kerf_part_info info;
+  int32_t isReplaced;
+  /// For each axis: the dimension of another input that it starts as, or else
+  /// null and an extent.
+  const char *const *startSymbols;
+  const int64_t *startExtents;
+  const void *initial; // Null for zeros.
+} PartTable;
+
 /// What `measure` writes, followed by the extents of all outputs.
 enum { ArenaBytesSlot, ScratchBytesSlot, FirstExtentSlot };
 enum { LateExtent = -1 };
@@ -71,7 +86,8 @@ typedef struct ProgramTable {
   const void *kernels;
   /// Returns the message of a requirement that fails, or else null.
   const char *(*measure)(const int64_t *dimensions, int64_t *sizes);
-  /// `tensors` are the inputs and then the outputs.
+  /// `tensors` are the inputs and then the outputs. Those of the state are not
+  /// used.
   void (*execute)(kerf_context *context, void *const *tensors,
                   int64_t *dimensions, void *arena, const void *weights);
 } ProgramTable;
@@ -90,6 +106,10 @@ typedef struct Manifest {
   int64_t weightBytes, programCount;
   /// For CPUs the most capable comes first, and for GPUs the oldest.
   const ProgramTable *const *programs;
+  int64_t partCount;
+  const PartTable *parts; // Of the state.
+  /// For each input and then each output: its part, or -1.
+  const int64_t *partOfTensor;
 } Manifest;
 
 extern const Manifest kerfManifest;
@@ -126,3 +146,19 @@ int64_t kerfRead(kerf_context *context, const int64_t *scalar);
 /// Hands an output of late shape to the caller.
 void kerfDeliver(kerf_context *context, int64_t position, const void *elements,
                  const int64_t *shape);
+/// The next of this run's random numbers. `seed` counts if `hasSeed`, unless
+/// the caller has set one.
+int64_t kerfDraw(kerf_context *context, int64_t hasSeed, int64_t seed);
+
+/// Where a part of the state is, with room for `bytes`. Growing keeps it.
+void *kerfHeld(kerf_context *context, int64_t part, int64_t bytes);
+/// Room for what is to replace it.
+void *kerfSpare(kerf_context *context, int64_t part, int64_t bytes);
+/// Says what the part is to be if the run succeeds. Elements that are in
+/// neither of those two are copied. `shape` is as they are held.
+void kerfKeep(kerf_context *context, int64_t part, const void *elements,
+              const int64_t *shape);
+/// See `kerf.journal`. It does nothing unless `state` is where a part is held.
+void kerfJournal(kerf_context *context, const void *state,
+                 const int64_t *starts, const void *before, int64_t count,
+                 int64_t runBytes);

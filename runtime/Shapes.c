@@ -73,6 +73,13 @@ static kerf_status bindInput(const kerf_tensor *given,
   return status;
 }
 
+kerf_status kerfCheckShape(const kerf_tensor *given, size_t position,
+                           kerf_error *error) {
+  int64_t dimensions[kerfManifest.dimensionCount + 1];
+  memset(dimensions, -1, sizeof dimensions);
+  return bindInput(given, &kerfManifest.inputs[position], dimensions, error);
+}
+
 /// Says which `requirement` the `dimensions` fail.
 static kerf_status refuse(const char *requirement, const int64_t *dimensions,
                           kerf_error *error) {
@@ -147,8 +154,8 @@ size_t kerfBytesOf(const kerf_tensor *tensor) {
   return bytes;
 }
 
-static kerf_status checkBuffer(const char *role, const char *name,
-                               const kerf_tensor *tensor, kerf_error *error) {
+kerf_status kerfCheckBuffer(const char *role, const char *name,
+                            const kerf_tensor *tensor, kerf_error *error) {
   size_t needed = kerfBytesOf(tensor);
   if (needed == 0)
     return KERF_OK;
@@ -168,7 +175,9 @@ static kerf_status checkBuffer(const char *role, const char *name,
 
 /// An output of late shape may come to fill all the room that it was given.
 static size_t reachOf(const kerf_tensor *tensor) {
-  return tensor->data && isLate(tensor) ? tensor->bytes : kerfBytesOf(tensor);
+  if (!tensor->data)
+    return 0;
+  return isLate(tensor) ? tensor->bytes : kerfBytesOf(tensor);
 }
 
 static bool overlapsAny(const kerf_tensor *tensor, const kerf_tensor *others,
@@ -185,12 +194,16 @@ static bool overlapsAny(const kerf_tensor *tensor, const kerf_tensor *others,
 static kerf_status checkBuffers(const kerf_tensor *inputs,
                                 const kerf_tensor *outputs, kerf_error *error) {
   kerf_status status = KERF_OK;
+  const int64_t *parts = kerfManifest.partOfTensor;
   for (int64_t i = 0; status == KERF_OK && i < kerfManifest.inputCount; ++i)
-    status =
-        checkBuffer("input", kerfManifest.inputs[i].name, &inputs[i], error);
+    if (parts[i] < 0)
+      status = kerfCheckBuffer("input", kerfManifest.inputs[i].name, &inputs[i],
+                               error);
   for (int64_t i = 0; status == KERF_OK && i < kerfManifest.outputCount; ++i) {
+    if (parts[kerfManifest.inputCount + i] >= 0)
+      continue;
     const char *name = kerfManifest.outputs[i].name;
-    status = checkBuffer("output", name, &outputs[i], error);
+    status = kerfCheckBuffer("output", name, &outputs[i], error);
     if (status == KERF_OK &&
         (overlapsAny(&outputs[i], inputs, kerfManifest.inputCount) ||
          overlapsAny(&outputs[i], outputs, i)))
@@ -211,6 +224,7 @@ kerf_status kerfPrepare(ContextHeader *context, const kerf_tensor *inputs,
   kerfDescribeOutputs(sizes, outputs);
   context->error = error;
   context->outputs = outputs;
+  context->draws = 0;
   if (context->kernelSeconds)
     memset(context->kernelSeconds, 0,
            kerfManifest.kernelCount * sizeof(double));

@@ -19,7 +19,7 @@ extern "C" {
 #define KERF_API __attribute__((visibility("default")))
 
 /* Passed to kerf_open. A library accepts its own version and earlier ones. */
-#define KERF_ABI_VERSION 2
+#define KERF_ABI_VERSION 3
 #define KERF_MAX_RANK 16
 #define KERF_MAX_THREADS 1024
 
@@ -54,7 +54,18 @@ typedef enum kerf_dtype {
   KERF_FLOAT64 = 11,
   KERF_UINT32 = 12,
   KERF_UINT64 = 13,
-  KERF_BFLOAT16 = 16
+  KERF_BFLOAT16 = 16,
+  /* Since version 3. Each element has a byte, and is in its lowest bits. */
+  KERF_FLOAT8_E4M3FN = 17,
+  KERF_FLOAT8_E4M3FNUZ = 18,
+  KERF_FLOAT8_E5M2 = 19,
+  KERF_FLOAT8_E5M2FNUZ = 20,
+  KERF_UINT4 = 21,
+  KERF_INT4 = 22,
+  KERF_FLOAT4_E2M1FN = 23,
+  KERF_FLOAT8_E8M0FNU = 24,
+  KERF_UINT2 = 25,
+  KERF_INT2 = 26
 } kerf_dtype;
 
 /* A dense row-major array. The caller owns `data`, which needs only the
@@ -151,7 +162,7 @@ KERF_API kerf_status kerf_run(kerf_context *context, const kerf_tensor *inputs,
 /* Puts a run on `stream`, a CUstream or cudaStream_t, and may return before it
  * ends. The tensors' memory must stay until it has. The stream may be
  * capturing, once the context has had a run of these shapes. A CPU library runs
- * at once. */
+ * at once, as does a model with state. */
 KERF_API kerf_status kerf_enqueue(kerf_context *context, void *stream,
                                   const kerf_tensor *inputs, size_t input_count,
                                   kerf_tensor *outputs, size_t output_count,
@@ -171,18 +182,83 @@ typedef void kerf_observer(void *user, size_t kernel, const void *result);
 KERF_API void kerf_observe(kerf_context *context, kerf_observer *observer,
                            void *user);
 
+/* All functions from here on are since version 3. For an older library, they do
+ * what they do for a model with no state and no random operator; but it has no
+ * sessions. */
+
+/* Makes the random numbers of all later runs follow from `seed`, and from how
+ * many runs have begun since. No run may be in progress. */
+KERF_API void kerf_seed(kerf_model *model, uint64_t seed);
+
+/* One part of the state: an output that is an input of the next step. */
+typedef struct kerf_part_info {
+  int32_t input, output; /* Their positions. */
+  int32_t axis;          /* The one that grows, or -1. */
+} kerf_part_info;
+
+KERF_API size_t kerf_state_count(const kerf_model *model);
+/* NULL if there is none at `position`. */
+KERF_API const kerf_part_info *kerf_state_info(const kerf_model *model,
+                                               size_t position);
+
+/* The state of one sequence of steps, and their working memory. One thread at a
+ * time may use it, and any number share a model. Close it before its model.
+ *
+ * A part starts as zeros, or as the buffer of a PyTorch module. An axis that
+ * grows starts at 0, and the first step sets the others, such as a batch. */
+typedef struct kerf_session kerf_session;
+
+KERF_API kerf_status kerf_session_open(const kerf_model *model,
+                                       kerf_session **session,
+                                       kerf_error *error);
+KERF_API void kerf_session_close(kerf_session *session);
+/* A new session with the same state. */
+KERF_API kerf_status kerf_session_copy(kerf_session *session,
+                                       kerf_session **copy, kerf_error *error);
+
+/* As kerf_output_shapes and kerf_run, less the inputs and the outputs of the
+ * state. A step that fails leaves the state as it was. */
+KERF_API kerf_status kerf_session_output_shapes(
+    const kerf_session *session, const kerf_tensor *inputs, size_t input_count,
+    kerf_tensor *outputs, size_t output_count, kerf_error *error);
+KERF_API kerf_status kerf_session_run(kerf_session *session,
+                                      const kerf_tensor *inputs,
+                                      size_t input_count, kerf_tensor *outputs,
+                                      size_t output_count, kerf_error *error);
+
+/* Goes back to the start, and keeps the memory. */
+KERF_API void kerf_session_reset(kerf_session *session);
+/* The extent of the first axis that grows; 0 if none does. */
+KERF_API int64_t kerf_session_length(const kerf_session *session);
+/* Keeps the first `length` of each axis that grows. Fails if steps also replace
+ * some part, as that cannot go back. */
+KERF_API kerf_status kerf_session_truncate(kerf_session *session,
+                                           int64_t length, kerf_error *error);
+
+/* Copies a part out. It sets all of `tensor` but `data`; if that is NULL, it
+ * copies nothing. */
+KERF_API kerf_status kerf_session_get(kerf_session *session, size_t part,
+                                      kerf_tensor *tensor, kerf_error *error);
+KERF_API kerf_status kerf_session_set(kerf_session *session, size_t part,
+                                      const kerf_tensor *tensor,
+                                      kerf_error *error);
+
 /* NumPy's name and the bytes of an element; NULL and 0 if `dtype` is unknown.
  */
 static inline const char *kerf_dtype_name(int32_t dtype) {
+  /* clang-format off */
   static const char *const names[] = {
-      NULL,     "float32", "uint8", "int8", "uint16",  "int16",
-      "int32",  "int64",   NULL,    "bool", "float16", "float64",
-      "uint32", "uint64",  NULL,    NULL,   "bfloat16"};
+      NULL, "float32", "uint8", "int8", "uint16", "int16", "int32", "int64",
+      NULL, "bool", "float16", "float64", "uint32", "uint64", NULL, NULL,
+      "bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2",
+      "float8_e5m2fnuz", "uint4", "int4", "float4_e2m1fn", "float8_e8m0fnu",
+      "uint2", "int2"};
+  /* clang-format on */
   return (uint32_t)dtype < sizeof names / sizeof *names ? names[dtype] : NULL;
 }
 static inline size_t kerf_dtype_bytes(int32_t dtype) {
-  static const uint8_t bytes[] = {0, 4, 1, 1, 2, 2, 4, 8, 0,
-                                  1, 2, 8, 4, 8, 0, 0, 2};
+  static const uint8_t bytes[] = {0, 4, 1, 1, 2, 2, 4, 8, 0, 1, 2, 8, 4, 8,
+                                  0, 0, 2, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
   return (uint32_t)dtype < sizeof bytes ? bytes[dtype] : 0;
 }
 

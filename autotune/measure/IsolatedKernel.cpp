@@ -28,6 +28,9 @@ double toleranceFor(func::FuncOp model, const Target &target) {
   model.walk([&](Operation *op) {
     if (!isa<GraphOp, KernelOp>(op))
       return;
+    // A byte has as many steps as the fraction of a bf16.
+    if (auto packed = dyn_cast<UnpackOp>(op); packed && packed.getRoundsLhs())
+      tolerance = ofBF16;
     for (Value value :
          llvm::concat<Value>(tensorOperands(op), op->getResults()))
       if (Type type = elementTypeOf(value); isNarrowFloat(type))

@@ -7,7 +7,9 @@
 namespace kerf::cpu {
 namespace {
 
-int64_t bitsOf(Value sums) { return 32 * widthOf(sums); }
+int64_t bitsOf(Value vector) {
+  return getElementTypeOrSelf(vector).getIntOrFloatBitWidth() * widthOf(vector);
+}
 
 Value intrinsic(Emitter &e, StringRef name, Type result, ValueRange operands) {
   return e
@@ -27,36 +29,17 @@ Value accumulate(Emitter &e, Value left, Value right, Value sums) {
   return intrinsic(e, sized, sums.getType(), {sums, left, right});
 }
 
-/// LLVM would regroup the additions of several steps, or move sums between
-/// registers, and a tile has none to spare. In assembly, each sum stays put.
-Value addInPlace(Emitter &e, Value sums, Value terms) {
-  return e
-      .create<LLVM::InlineAsmOp>(
-          sums.getType(), ValueRange{sums, terms},
-          e.context.cpu->has("avx") ? "vpaddd $2, $0, $0" : "paddd $2, $0",
-          "=v,0,v", /*has_side_effects=*/true, /*is_align_stack=*/false,
-          LLVM::TailCallKind::None, LLVM::AsmDialectAttr(), ArrayAttr())
-      .getRes();
-}
-
 /// The one of three names that is for vectors like `sums`.
 StringRef byWidth(Value sums, ArrayRef<StringRef> names) {
   return names[llvm::Log2_64(bitsOf(sums) / 128)];
 }
 
 Value multiplyShorts(Emitter &e, Value left, Value right, Value sums) {
-  StringRef name =
-      byWidth(sums, {"llvm.x86.sse2.pmadd.wd", "llvm.x86.avx2.pmadd.wd",
-                     "llvm.x86.avx512.pmaddw.d.512"});
-  return addInPlace(e, sums, intrinsic(e, name, sums.getType(), {left, right}));
+  return addInPlace(e, sums, multiplyShortPairs(e, left, right));
 }
 
 Value multiplySmallPairs(Emitter &e, Value left, Value right, Value sums) {
-  StringRef name = byWidth(sums, {"llvm.x86.ssse3.pmadd.ub.sw.128",
-                                  "llvm.x86.avx2.pmadd.ub.sw",
-                                  "llvm.x86.avx512.pmaddubs.w.512"});
-  Value pairs = intrinsic(
-      e, name, widen(e.builder.getI16Type(), 2 * widthOf(sums)), {left, right});
+  Value pairs = multiplyPairs(e, left, right);
   return multiplyShorts(e, pairs, e.constantLike(pairs, 1), sums);
 }
 
@@ -104,6 +87,35 @@ bool applies(const Instruction &row, Factors factors, const Target &target) {
 }
 
 } // namespace
+
+Value multiplyPairs(Emitter &e, Value left, Value right) {
+  StringRef name = byWidth(left, {"llvm.x86.ssse3.pmadd.ub.sw.128",
+                                  "llvm.x86.avx2.pmadd.ub.sw",
+                                  "llvm.x86.avx512.pmaddubs.w.512"});
+  return intrinsic(e, name, widen(e.builder.getI16Type(), widthOf(left) / 2),
+                   {left, right});
+}
+
+Value multiplyShortPairs(Emitter &e, Value left, Value right) {
+  StringRef name =
+      byWidth(left, {"llvm.x86.sse2.pmadd.wd", "llvm.x86.avx2.pmadd.wd",
+                     "llvm.x86.avx512.pmaddw.d.512"});
+  return intrinsic(e, name, widen(e.i32, widthOf(left) / 2), {left, right});
+}
+
+Value addInPlace(Emitter &e, Value sums, Value terms) {
+  char width = getElementTypeOrSelf(sums).isInteger(16) ? 'w' : 'd';
+  std::string text = e.context.cpu->has("avx")
+                         ? formatText("vpadd{} $2, $0, $0", width)
+                         : formatText("padd{} $2, $0", width);
+  return e
+      .create<LLVM::InlineAsmOp>(sums.getType(), ValueRange{sums, terms}, text,
+                                 "=v,0,v", /*has_side_effects=*/true,
+                                 /*is_align_stack=*/false,
+                                 LLVM::TailCallKind::None,
+                                 LLVM::AsmDialectAttr(), ArrayAttr())
+      .getRes();
+}
 
 Factors factorsIn(Operation *contraction) {
   Type lhs = elementTypeOf(contraction->getOperand(0)),

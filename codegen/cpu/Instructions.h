@@ -44,6 +44,15 @@ struct Instruction {
 /// Null if `target` has none.
 const Instruction *findInstruction(Factors factors, int64_t group,
                                    const Target &target);
+/// x86's products of unsigned by signed bytes, added in pairs to 16 bits. They
+/// saturate.
+Value multiplyPairs(Emitter &e, Value left, Value right);
+/// x86's products of 16-bit integers, added in pairs to 32 bits.
+Value multiplyShortPairs(Emitter &e, Value left, Value right);
+/// Adds integers on x86. LLVM would regroup the additions of several steps, or
+/// move sums between registers, and a tile has none to spare.
+Value addInPlace(Emitter &e, Value sums, Value terms);
+
 /// Null if none beats plain arithmetic.
 const Instruction *fastestInstruction(Factors factors, const Target &target);
 

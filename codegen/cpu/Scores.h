@@ -16,4 +16,10 @@ Value exponentiateScores(KernelEmitter &e, const Pointer &row,
                          const Index &query, const SymInt &count,
                          int64_t lanes);
 
+/// The same for just some `keys`. Returns their largest score, which the
+/// exponentials are relative to, and the sum of those.
+std::pair<Value, Value> exponentiatePart(KernelEmitter &e, const Pointer &row,
+                                         const Index &query, const Span &keys,
+                                         int64_t lanes);
+
 } // namespace kerf::cpu

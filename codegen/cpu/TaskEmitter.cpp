@@ -59,6 +59,34 @@ Pointer TaskEmitter::allocate(Type element, const SymInt &count) {
   return {start, element, 0};
 }
 
+Pointer TaskEmitter::inFirstScratch(const Pointer &own) {
+  Value distance = load({argument(Scratch), i64,
+                         offsetof(ScratchHeader, toFirst) / sizeof(int64_t)});
+  Value back = create<arith::SubIOp>(integer(0), distance);
+  return {
+      create<LLVM::GEPOp>(pointerType, builder.getI8Type(), address(own), back),
+      own.element, 0};
+}
+
+Pointer TaskEmitter::allocateShared(Type element, const SymInt &count) {
+  return inFirstScratch(allocate(element, count));
+}
+
+void TaskEmitter::whenAllHaveArrived(function_ref<void()> body) {
+  Pointer arrivals =
+      inFirstScratch({argument(Scratch), i64,
+                      offsetof(ScratchHeader, arrivals) / sizeof(int64_t)});
+  Value earlier =
+      create<LLVM::AtomicRMWOp>(LLVM::AtomicBinOp::add, address(arrivals),
+                                integer(1), LLVM::AtomicOrdering::acq_rel);
+  when(create<arith::CmpIOp>(arith::CmpIPredicate::eq, earlier,
+                             integer(launch.tasks - 1)),
+       [&] {
+         store(integer(0), arrivals);
+         body();
+       });
+}
+
 void TaskEmitter::noteFault(StringRef node, Value index, Value extent) {
   Value fault = argument(Scratch);
   store(text(node), {fault, pointerType, 0});

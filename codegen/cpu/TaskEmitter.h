@@ -25,6 +25,12 @@ public:
   /// Memory of this task's own, aligned to a cache line.
   Pointer allocate(Type element, const SymInt &count);
 
+  /// Memory that all tasks share. It starts with anything in it.
+  Pointer allocateShared(Type element, const SymInt &count);
+  /// Runs `body` in the task that comes here last, which sees all that the
+  /// others have stored.
+  void whenAllHaveArrived(function_ref<void()> body);
+
   /// Of `count` things that lie evenly along all lines, those that this call
   /// covers: all of them, unless it has a band.
   Span coveredOf(const SymInt &count) const;
@@ -33,6 +39,8 @@ public:
 
 private:
   void noteFault(StringRef node, Value index, Value extent) override;
+  /// The same place as `own`, in the first thread's scratch.
+  Pointer inFirstScratch(const Pointer &own);
 };
 
 template <template <typename> class Choices>

@@ -254,6 +254,7 @@ Value KernelEmitter::computeFresh(Operation *op, const Index &index,
                            lanes);
       })
       .Case([&](GatherOp pick) { return gather(pick, index, lanes); })
+      .Case([&](UnpackOp packed) { return unpack(packed, index, lanes); })
       .DefaultUnreachable("not an operation that a kernel can hold");
 }
 
@@ -308,6 +309,31 @@ Value KernelEmitter::gather(GatherOp op, const Index &index,
       Bound{0, extent}, lanes, scalar,
       [&](const Lanes &in) { return element(op.getSource(), from, in); },
       [&](const Lanes &) { return constant(scalarAttribute(scalar, 0)); });
+}
+
+Value KernelEmitter::parameter(Value tensor, const Index &index,
+                               const Lanes &lanes) {
+  Value value = element(tensor, index, lanes);
+  if (elementTypeOf(tensor).isFloat())
+    return value;
+  return create<arith::SIToFPOp>(
+      widen(f32, widthOf(value)),
+      emitFactor(*this, value, elementTypeOf(tensor)));
+}
+
+Value KernelEmitter::unpack(UnpackOp op, const Index &index,
+                            const Lanes &lanes) {
+  auto at = [&](int64_t rows) {
+    return Index{floorDiv(index[1], UnpackOp::width), floorDiv(index[0], rows),
+                 mod(index[1], UnpackOp::width)};
+  };
+  auto bits = int64_t(op.getBits()), block = int64_t(op.getBlock());
+  Value codes = combine<arith::ShRUIOp>(
+      element(op.getWords(), at(op.getCodesPerWord()), lanes),
+      resize(integer(bits * mod(index[0], op.getCodesPerWord())), i32));
+  Real level(*this, emitLevel(*this, op, codes));
+  return (level - parameter(op.getZeros(), at(block), lanes)) *
+         parameter(op.getScales(), at(block), lanes);
 }
 
 void KernelEmitter::reportFault(Operation *op, Value isBad, Value picks,

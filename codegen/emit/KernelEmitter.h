@@ -47,6 +47,8 @@ public:
   Value element(Value tensor, const Index &index, const Lanes &lanes);
   /// Where `tensor[index]` is. `findAccess` must be able to tell.
   Pointer pointerTo(Value tensor, const Index &index);
+  /// A scale or a zero point of a `kerf.unpack`, as f32.
+  Value parameter(Value tensor, const Index &index, const Lanes &lanes);
   /// Stores all results that belong to the anchor's `value` at `index`. With no
   /// anchor, `index` is the first result's and `value` is null. A norm or a
   /// softmax gives its `source` element too, which is then not computed again.
@@ -122,6 +124,7 @@ private:
   Value concatenate(ValueRange parts, int64_t axis, Index index,
                     const Lanes &lanes);
   Value gather(GatherOp op, const Index &index, const Lanes &lanes);
+  Value unpack(UnpackOp op, const Index &index, const Lanes &lanes);
   void reportFault(Operation *op, Value isBad, Value picks,
                    const SymInt &extent, const Lanes &lanes);
 

@@ -241,6 +241,27 @@ Value emitSelect(Emitter &e, Value condition, Value a, Value b) {
   return e.create<arith::SelectOp>(x[0], x[1], x[2]);
 }
 
+/// Each bit of `codes` halves the `levels`.
+static Value pickLevel(Emitter &e, ArrayRef<float> levels, Value codes) {
+  if (levels.size() == 1)
+    return e.constant(e.builder.getF32FloatAttr(levels[0]));
+  size_t half = levels.size() / 2;
+  Value bit =
+      e.create<arith::AndIOp>(codes, e.constantLike(codes, double(half)));
+  Value isLow = e.create<arith::CmpIOp>(arith::CmpIPredicate::eq, bit,
+                                        e.constantLike(bit, 0));
+  return emitSelect(e, isLow, pickLevel(e, levels.take_front(half), codes),
+                    pickLevel(e, levels.drop_front(half), codes));
+}
+
+Value emitLevel(Emitter &e, UnpackOp op, Value codes) {
+  if (std::optional<ArrayRef<float>> levels = op.getLevels())
+    return pickLevel(e, *levels, codes);
+  Value mask = e.constantLike(codes, double((1 << op.getBits()) - 1));
+  return e.create<arith::SIToFPOp>(widen(e.f32, widthOf(codes)),
+                                   e.create<arith::AndIOp>(codes, mask));
+}
+
 Real::Real(Emitter &e, Type type, const SymInt &integer)
     : e(&e), value(e.create<arith::SIToFPOp>(scalarTypeOf(type),
                                              e.wideInteger(integer))) {}

@@ -23,6 +23,10 @@ Value emitFactor(Emitter &e, Value value, Type elementType);
 Value emitMultiplyAdd(Emitter &e, Value a, Value b, Value c);
 Value emitSelect(Emitter &e, Value condition, Value a, Value b);
 
+/// The f32 that the lowest bits of the i32 `codes` stand for, before their zero
+/// point and their scale.
+Value emitLevel(Emitter &e, UnpackOp op, Value codes);
+
 /// A floating-point value, for formulas that generators write out.
 class Real {
 public:

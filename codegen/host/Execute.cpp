@@ -1,5 +1,6 @@
 #include "codegen/host/ChainCall.h"
 #include "codegen/host/Host.h"
+#include "ir/State.h"
 #include "runtime/Program.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -23,15 +24,24 @@ public:
     for (const Chain &chain : llvm::make_second_range(memory.chains))
       most = std::max(most, wordsOfChainCall(chain));
     list = create<LLVM::AllocaOp>(pointerType, i64, integer(most));
+    for (auto [number, part] : llvm::enumerate(stateOf(model))) {
+      partOfInput[part.input] = partOfOutput[part.output] = int64_t(number);
+      leaveToBranches(model.front().back().getOperand(part.output),
+                      int64_t(number));
+    }
   }
 
   void emit() {
     for (auto [position, output] : llvm::enumerate(emitCall(model, {}))) {
-      if (!isLate(typeOf(output)))
-        continue;
-      for (auto [axis, extent] : llvm::enumerate(shapeOf(output)))
-        store(integer(extent), {list, i64, int64_t(axis)});
-      callRuntime("kerfDeliver", {integer(position), bufferOf(output), list});
+      if (partOfOutput.contains(position))
+        keep(partOfOutput[position], output);
+      else if (isLate(typeOf(output)))
+        callRuntime("kerfDeliver",
+                    {integer(position), bufferOf(output), listShape(output)});
+      else if (isState(ownerOf(output)))
+        callRuntime("kerfCopy",
+                    {tensorOfRun(model.getNumArguments() + position),
+                     bufferOf(output), bytesOf(output)});
     }
     create<LLVM::ReturnOp>(ValueRange());
   }
@@ -79,7 +89,12 @@ private:
     if (Value current = currentState.lookup(value))
       return current;
     if (auto input = dyn_cast<BlockArgument>(value))
-      return tensorOfRun(input.getArgNumber());
+      return isState(input)
+                 ? callRuntime("kerfHeld",
+                               {integer(partOfInput[input.getArgNumber()]),
+                                bytes ? bytes : integer(0)},
+                               pointerType)
+                 : tensorOfRun(input.getArgNumber());
     if (std::optional<int64_t> offset = weights.offsetOf(value))
       return address({argument(Weights), builder.getI8Type(), *offset});
     if (auto alias = value.getDefiningOp<ReshapeOp>())
@@ -98,6 +113,11 @@ private:
           {integer(memory.positionOf(storage, op)), bytes ? bytes : integer(0)},
           pointerType);
     int64_t position = storage.getPosition().constantTerm();
+    if (op->getParentOp() == model && partOfOutput.contains(position))
+      return callRuntime(
+          "kerfSpare",
+          {integer(partOfOutput[position]), bytes ? bytes : integer(0)},
+          pointerType);
     return op->getParentOp() == model
                ? tensorOfRun(model.getNumArguments() + position)
                : nextState.at({op->getParentOp(), position});
@@ -116,6 +136,12 @@ private:
     for (const SymInt &extent : shapeOf(tensor))
       bytes = callRuntime("kerfMultiply", {bytes, integer(extent)}, i64);
     return bytes;
+  }
+
+  Value listShape(Value tensor) {
+    for (auto [axis, extent] : llvm::enumerate(shapeOf(tensor)))
+      store(integer(extent), {list, i64, int64_t(axis)});
+    return list;
   }
 
   void setDimension(const SymInt &symbol, Value size) {
@@ -149,6 +175,33 @@ private:
     forgetDimensions();
   }
 
+  //===- State ------------------------------------------------------------===//
+
+  /// A branch that only passes on the `next` value of a part need not copy it.
+  void leaveToBranches(Value next, int64_t part) {
+    auto branch = next.getDefiningOp<BranchOp>();
+    if (!branch || !next.hasOneUse())
+      return;
+    keptInBranch[next] = part;
+    for (const BranchSide &side : sidesOf(branch))
+      leaveToBranches(side.result(cast<OpResult>(next).getResultNumber()).get(),
+                      part);
+  }
+
+  void keep(int64_t part, Value next) {
+    if (!keptInBranch.contains(next))
+      callRuntime("kerfKeep", {integer(part), bufferOf(next), listShape(next)});
+  }
+
+  void emit(JournalOp op) {
+    ArrayRef<SymInt> runs = shapeOf(op.getBefore());
+    callRuntime(
+        "kerfJournal",
+        {bufferOf(op.getState()), bufferOf(op.getStarts()),
+         bufferOf(op.getBefore()), integer(runs[0]),
+         integer(runs[1] * byteWidthOf(elementTypeOf(op.getBefore())))});
+  }
+
   //===- Operations -------------------------------------------------------===//
 
   /// Returns the function's results. An argument that is null has its
@@ -166,7 +219,7 @@ private:
             else if (!kernel.getLinkAttr())
               emit(kernel);
           })
-          .Case<RequireOp, SizeOp, BranchOp, LoopOp>(
+          .Case<RequireOp, SizeOp, DrawOp, JournalOp, BranchOp, LoopOp>(
               [&](auto op) { emit(op); });
     return function.front().getTerminator()->getOperands();
   }
@@ -234,8 +287,10 @@ private:
   void emit(KernelOp kernel) {
     auto [number, tasks] = prepare(kernel);
     SmallVector<Value> tensors = tensorsOf(kernel);
-    for (auto [position, tensor] : llvm::enumerate(tensors))
-      store(addressFor(kernel, tensor), {list, pointerType, int64_t(position)});
+    // The results first: state that grows for one of them may move.
+    for (int64_t position : llvm::reverse(llvm::seq(std::ssize(tensors))))
+      store(addressFor(kernel, tensors[position]),
+            {list, pointerType, position});
     callRuntime("kerfLaunch", {integer(positions[kernel]), number, tasks, list,
                                integer(std::ssize(tensors))});
     show(kernel);
@@ -291,6 +346,17 @@ private:
     forgetDimensions();
   }
 
+  void emit(DrawOp op) {
+    for (const SymInt &symbol : op.getDefines())
+      setDimension(symbol,
+                   callRuntime("kerfDraw",
+                               {integer(op.getSeed().has_value()),
+                                constant(builder.getI64IntegerAttr(
+                                    int64_t(op.getSeed().value_or(0))))},
+                               i64));
+    forgetDimensions();
+  }
+
   Value isNonZero(const SymInt &value) {
     Value number = integer(value);
     return create<arith::CmpIOp>(arith::CmpIPredicate::ne, number, integer(0));
@@ -305,7 +371,8 @@ private:
           function, llvm::to_vector(isFirst ? captured.take_front(count)
                                             : captured.take_back(count)));
       for (auto [target, result] : llvm::zip(op.getResults(), results))
-        copy(target, result);
+        keptInBranch.contains(target) ? keep(keptInBranch[target], result)
+                                      : copy(target, result);
       takeSizes(op.getResults(), results, op.getDefines());
       return Values();
     };
@@ -329,6 +396,10 @@ private:
     for (auto [part, initial] : llvm::zip(state, op.getInputs()))
       if (!tiedInputOf(part))
         copy(part, initial);
+    // A stack that is to be the model's state gets all of its room at once.
+    for (Value stack : tensorResults(op).drop_front(op.getCarried()))
+      if (!isLate(typeOf(stack)))
+        bufferOf(stack, bytesOf(stack));
     takeSizes(state, op.getInputs(), op.getDefines().drop_front());
     setDimension(op.getStep(), zero);
 
@@ -419,6 +490,9 @@ private:
   /// the body and the number of its result.
   DenseMap<Value, Value> currentState;
   DenseMap<std::pair<Operation *, int64_t>, Value> nextState;
+  /// The number of each part of the model's state.
+  DenseMap<int64_t, int64_t> partOfInput, partOfOutput;
+  DenseMap<Value, int64_t> keptInBranch;
   Value list; // Of buffers or of extents, or a `ChainCall`.
 };
 

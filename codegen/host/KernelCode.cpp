@@ -59,8 +59,21 @@ Expected<SmallVector<size_t>> addKernels(func::FuncOp version,
   return distinct.numbers;
 }
 
+/// What keeps a dimension of `version` smaller than that of `model`, if one is.
+std::optional<Bound> narrowerBound(func::FuncOp version, func::FuncOp model) {
+  for (auto [own, whole] :
+       llvm::zip(dimensionsOf(version), dimensionsOf(model)))
+    if (own.range().max < whole.range().max)
+      return Bound{whole, own.range().max + 1};
+  return std::nullopt;
+}
+
 /// Where `version` is the nearest of `all`, by the product of the dimensions.
+/// The last may instead be for all sizes within a bound.
 Bound rangeOf(func::FuncOp version, ArrayRef<func::FuncOp> all) {
+  if (std::optional<Bound> bound = narrowerBound(version, all.front()))
+    return *bound;
+  all = all.drop_back(narrowerBound(all.back(), all.front()).has_value());
   auto typicalOf = [](func::FuncOp any) {
     return double(numElements(dimensionsOf(any)).typical());
   };

@@ -115,8 +115,8 @@ void emitMeasure(ModuleContext &context, func::FuncOp model,
   e.store(size(memory.arenaBytes), sizes + ArenaBytesSlot);
   e.store(e.create<arith::AddIOp>(scratch, bands), sizes + ScratchBytesSlot);
   int64_t slot = FirstExtentSlot;
-  for (Type output : model.getResultTypes())
-    for (const SymInt &extent : cast<TensorType>(output).getShape())
+  for (const Port &output : outputsOf(model))
+    for (const SymInt &extent : output.shape)
       e.store(size(isLate(extent) ? LateExtent : extent), sizes + slot++);
 
   Value unmet = emitSelect(e, watch.isSafe(), e.create<LLVM::ZeroOp>(pointer),

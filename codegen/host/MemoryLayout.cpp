@@ -1,6 +1,7 @@
 #include "codegen/host/MemoryLayout.h"
 
 #include "codegen/emit/Emitter.h"
+#include "ir/State.h"
 #include "runtime/Program.h"
 
 namespace kerf {
@@ -11,14 +12,15 @@ MemoryLayout::MemoryLayout(func::FuncOp model) {
     // A branch that is not taken may have sizes that make no sense.
     arenaBytes += function == model ? arenaBytesOf(function)
                                     : max(arenaBytesOf(function), 0);
-    waitsForData |= !function.getOps<SizeOp>().empty();
+    waitsForData |= !function.getOps<SizeOp>().empty() ||
+                    !function.getOps<DrawOp>().empty();
     for (WritesMemoryOp op : function.getOps<WritesMemoryOp>())
       for (StorageAttr storage : op.getStorageAttr().getAsRange<StorageAttr>())
         if (storage.getKind() == StorageKind::Slot)
           slotCount =
               std::max(slotCount, positionOf(storage, op).constantTerm() + 1);
   }
-  waitsForData |= slotCount > 0;
+  waitsForData |= slotCount > 0 || !stateOf(model).empty();
   bool continues = false;
   for (KernelOp kernel : kernelsOf(model)) {
     if (!continues && staysInBand(kernel))

@@ -2,6 +2,7 @@
 
 #include "codegen/host/Host.h"
 #include "codegen/library/Description.h"
+#include "ir/State.h"
 #include "runtime/Program.h"
 
 #include "llvm/IR/Constants.h"
@@ -44,20 +45,39 @@ public:
     return global(record(elements));
   }
 
-  Constant *tensorInfo(StringRef name, TensorType type) {
-    ArrayRef<SymInt> shape = type.getShape();
-    return record(
-        {text(name), integer(dtypeCode(type.getElementType()), 32),
-         integer(type.getRank(), 32),
-         list(shape,
-              [&](const SymInt &n) {
-                return integer(n.constant().value_or(-1));
-              }),
-         list(shape,
-              [&](const SymInt &n) {
-                return n.isConstant() ? null() : text(formatText("{}", n));
-              }),
-         list(shape, [&](const SymInt &n) { return integer(n.typical()); })});
+  Constant *symbols(ArrayRef<SymInt> shape) {
+    return list(shape, [&](const SymInt &n) {
+      return n.isConstant() ? null() : text(formatText("{}", n));
+    });
+  }
+  Constant *typical(ArrayRef<SymInt> shape) {
+    return list(shape, [&](const SymInt &n) { return integer(n.typical()); });
+  }
+
+  Constant *tensorInfos(ArrayRef<Port> ports) {
+    return list(ports, [&](const Port &port) {
+      return record({text(port.name), integer(port.dtype, 32),
+                     integer(std::ssize(port.shape), 32),
+                     list(port.shape,
+                          [&](const SymInt &n) {
+                            return integer(n.constant().value_or(-1));
+                          }),
+                     symbols(port.shape), typical(port.shape)});
+    });
+  }
+
+  Constant *partTable(const StatePart &part) {
+    Constant *initial = null();
+    if (part.initial) {
+      Literal elements = llvm::cantFail(Literal::fromAttribute(part.initial));
+      initial = global(llvm::ConstantDataArray::getString(
+          context, StringRef(elements.data(), elements.byteSize()),
+          /*AddNull=*/false));
+    }
+    return record({integer(part.input, 32), integer(part.output, 32),
+                   integer(part.heldAxis.value_or(-1), 32),
+                   integer(part.isReplaced, 32), symbols(part.start),
+                   typical(part.start), initial});
   }
 
   Constant *weights() {
@@ -146,6 +166,12 @@ void addManifest(llvm::Module &module, ArrayRef<Program> programs,
   for (const Program &program : programs)
     slotCount = std::max(slotCount, MemoryLayout(program.model()).slotCount);
   SmallVector<SymInt> dimensions = dimensionsOf(model);
+  SmallVector<StatePart> state = stateOf(model);
+  SmallVector<int64_t> partOfTensor(
+      model.getNumArguments() + model.getNumResults(), -1);
+  for (auto [number, part] : llvm::enumerate(state))
+    partOfTensor[part.input] =
+        partOfTensor[model.getNumArguments() + part.output] = int64_t(number);
   llvm::GlobalVariable *manifest = table.global(table.record({
       table.integer(model.getNumArguments()),
       table.integer(model.getNumResults()),
@@ -154,17 +180,8 @@ void addManifest(llvm::Module &module, ArrayRef<Program> programs,
       table.integer(std::ssize(kernelsOf(model))),
       table.integer(slotCount),
       table.integer(MemoryLayout(model).waitsForData),
-      table.list(llvm::seq(model.getNumArguments()),
-                 [&](unsigned i) {
-                   return table.tensorInfo(inputName(model, i),
-                                           typeOf(model.getArgument(i)));
-                 }),
-      table.list(llvm::seq(model.getNumResults()),
-                 [&](unsigned i) {
-                   return table.tensorInfo(
-                       outputName(model, i),
-                       cast<TensorType>(model.getResultTypes()[i]));
-                 }),
+      table.tensorInfos(inputsOf(model)),
+      table.tensorInfos(outputsOf(model)),
       table.list(dimensions,
                  [&](const SymInt &dimension) {
                    const Atom &symbol = *dimension.asAtom();
@@ -179,6 +196,11 @@ void addManifest(llvm::Module &module, ArrayRef<Program> programs,
                  [&](size_t number) {
                    return module.getNamedGlobal(programSymbol(number));
                  }),
+      table.integer(std::ssize(state)),
+      table.list(state,
+                 [&](const StatePart &part) { return table.partTable(part); }),
+      table.list(partOfTensor,
+                 [&](int64_t part) { return table.integer(part); }),
   }));
   publish(manifest, "kerfManifest");
 

@@ -4,7 +4,9 @@
 #include "codegen/library/Embedded.h"
 #include "codegen/library/Lineage.h"
 #include "ir/Constants.h"
+#include "ir/State.h"
 #include "ir/Winograd.h"
+#include "runtime/kerf.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -14,24 +16,36 @@ namespace {
 
 namespace json = llvm::json;
 
-json::Object describeTensor(TensorType type) {
+json::Array describeShape(ArrayRef<SymInt> extents) {
   json::Array shape;
-  for (const SymInt &extent : type.getShape())
+  for (const SymInt &extent : extents)
     shape.push_back(extent.isConstant() ? json::Value(extent.constantTerm())
                                         : toJsonText(formatText("{}", extent)));
-  return json::Object{{"dtype", dtypeName(type.getElementType())},
-                      {"shape", std::move(shape)}};
+  return shape;
 }
 
-json::Array describeTensors(func::FuncOp model, TypeRange types,
-                            std::string (*nameOf)(func::FuncOp, unsigned)) {
-  json::Array tensors;
-  for (auto [position, type] : llvm::enumerate(types)) {
-    json::Object tensor = describeTensor(cast<TensorType>(type));
-    tensor["name"] = toJsonText(nameOf(model, position));
-    tensors.push_back(std::move(tensor));
-  }
-  return tensors;
+json::Object describeTensor(TensorType type) {
+  return json::Object{{"dtype", dtypeName(type.getElementType())},
+                      {"shape", describeShape(type.getShape())}};
+}
+
+json::Array describePorts(ArrayRef<Port> ports) {
+  return json::Array(
+      llvm::map_range(ports, [](const Port &port) -> json::Value {
+        return json::Object{{"name", toJsonText(port.name)},
+                            {"dtype", kerf_dtype_name(port.dtype)},
+                            {"shape", describeShape(port.shape)}};
+      }));
+}
+
+json::Array describeState(func::FuncOp model) {
+  return json::Array(llvm::map_range(
+      stateOf(model), [&](const StatePart &part) -> json::Value {
+        return json::Object{
+            {"input", toJsonText(inputName(model, part.input))},
+            {"output", toJsonText(outputName(model, part.output))},
+            {"axis", part.heldAxis}};
+      }));
 }
 
 /// Of the direct algorithm, at typical sizes. Only products are counted.
@@ -285,14 +299,13 @@ json::Object describeLibrary(ArrayRef<Program> programs,
                                       {"typical", symbol.sizes.typical},
                                       {"max", symbol.sizes.max}});
   }
-  json::Array inputs =
-      describeTensors(model, model.getArgumentTypes(), inputName);
+  json::Array inputs = describePorts(inputsOf(model));
   for (auto [position, input] : llvm::enumerate(inputs))
     if (model.getArgAttr(position, channelsLastAttribute))
       (*input.getAsObject())["layout"] = "nhwc";
   json::Object library{
       {"inputs", std::move(inputs)},
-      {"outputs", describeTensors(model, model.getResultTypes(), outputName)},
+      {"outputs", describePorts(outputsOf(model))},
       {"dimensions", std::move(dimensions)},
       {"target", describeTarget(programs.front().target, programs)},
       {"programs", std::move(described)},
@@ -300,6 +313,11 @@ json::Object describeLibrary(ArrayRef<Program> programs,
       {"memory",
        json::Object{{"arena_bytes", MemoryLayout(model).arenaBytes.typical()},
                     {"weight_bytes", weights.bytes}}}};
+  if (json::Array state = describeState(model); !state.empty())
+    library["state"] = std::move(state);
+  if (auto options = model->getAttrOfType<ArrayAttr>(suggestedStateAttribute))
+    library["suggested_state"] = json::Array(
+        llvm::map_to_vector(options.getAsValueRange<StringAttr>(), toJsonText));
   if (!code.empty())
     library["tasks"] = countTasks(model, code.front());
   if (auto signature = model->getAttrOfType<StringAttr>(signatureAttribute))
@@ -309,14 +327,20 @@ json::Object describeLibrary(ArrayRef<Program> programs,
 
 std::string headerFor(func::FuncOp model, StringRef name) {
   std::string tensors;
-  auto list = [&](StringRef role, TypeRange types, auto nameOf) {
-    for (auto [position, type] : llvm::enumerate(types))
-      tensors += formatText(" *   {} {}: {}\n", role, position,
-                            inComment(nameOf(model, position) + " " +
-                                      toString(cast<TensorType>(type))));
+  DenseSet<unsigned> stateInputs, stateOutputs;
+  for (const StatePart &part : stateOf(model)) {
+    stateInputs.insert(part.input);
+    stateOutputs.insert(part.output);
+  }
+  auto list = [&](StringRef role, ArrayRef<Port> ports,
+                  const DenseSet<unsigned> &state) {
+    for (auto [position, port] : llvm::enumerate(ports))
+      tensors += formatText(" *   {} {}: {}{}\n", role, position,
+                            inComment(port.name + " " + toString(port)),
+                            state.contains(position) ? " (state)" : "");
   };
-  list("input", model.getArgumentTypes(), inputName);
-  list("output", model.getResultTypes(), outputName);
+  list("input", inputsOf(model), stateInputs);
+  list("output", outputsOf(model), stateOutputs);
   return formatText(R"(/* The model "{0}", compiled by Kerf.
  *
 {1} */

@@ -9,9 +9,10 @@ namespace kerf {
 /// From the most specialised to the one that accepts anything.
 static ArrayRef<const Generator *> generatorsFor(const Target &target) {
   static const Generator *const ofCpu[] = {
-      &cpu::planar(),  &cpu::thin(),       &cpu::winograd(),  &cpu::stencil(),
-      &cpu::tiled(),   &cpu::decoding(),   &cpu::attention(), &cpu::rows(),
-      &cpu::sorting(), &cpu::interleave(), &cpu::transpose(), &cpu::loops()};
+      &cpu::packed(),  &cpu::planar(),  &cpu::thin(),       &cpu::winograd(),
+      &cpu::stencil(), &cpu::tiled(),   &cpu::decoding(),   &cpu::attention(),
+      &cpu::rows(),    &cpu::sorting(), &cpu::interleave(), &cpu::transpose(),
+      &cpu::loops()};
   static const Generator *const ofGpu[] = {&cuda::warpgroups(), &cuda::tiled(),
                                            &cuda::attention(), &cuda::teams(),
                                            &cuda::threads()};

@@ -9,7 +9,7 @@ namespace {
 Tensor visibleKeys(const Scoring &scoring, const SymInt &queries,
                    const SymInt &keys) {
   GraphBuilder &graph = scoring.scale.graph();
-  Tensor key = coordinates(graph, keys, 0), visible;
+  Tensor key = coordinates(graph, keys, 0), visible = scoring.visible;
   auto restrict = [&](Tensor allowed) {
     visible = visible ? visible & allowed : allowed;
   };
@@ -103,7 +103,7 @@ Tensor defaultScale(Tensor query) {
 
 Tensor attend(Tensor query, Tensor key, Tensor value, const Scoring &scoring) {
   WeightAnalysis weights;
-  if (value.elementType() != query.elementType() ||
+  if (value.elementType() != query.elementType() || scoring.sink ||
       (weights.isConstant(query.value()) && weights.isConstant(key.value())))
     return attendInSteps(query, key, value, scoring).result;
   AttentionKind kind{
@@ -124,7 +124,12 @@ AttentionSteps attendInSteps(Tensor query, Tensor key, Tensor value,
                  scoring.scale;
   steps.capped = applyCap(steps.scaled, scoring);
   steps.masked = applyMasks(steps.capped, scoring);
-  steps.weights = maskableSoftmax(steps.masked, -1);
+  Tensor all = steps.masked;
+  if (scoring.sink)
+    all = concat(
+        {all, broadcastTo(scoring.sink, join(all.shape().drop_back(), 1))}, -1);
+  steps.weights =
+      slice(maskableSoftmax(all, -1), -1, 0, steps.masked.extent(-1));
   Type type = value.elementType();
   steps.result =
       matmul(relabel(convert(steps.weights, scalarTypeOf(type)), type),

@@ -29,6 +29,10 @@ struct Scoring {
   bool isCausal = false;
   /// How many keys a query sees on each side of its own. Negative for all.
   int64_t left = -1, right = -1;
+  /// If there is one, only the keys for which it holds are seen.
+  Tensor visible;
+  /// The score of one more key, which has no value.
+  Tensor sink;
 };
 
 /// Key and value may have fewer heads than the query. A query that sees no key

@@ -20,6 +20,39 @@ Tensor spreadOver(Tensor x, Tensor parameter, int64_t axis, int64_t blockSize) {
   });
 }
 
+Tensor dequantizePacked(Tensor codes, int64_t axis, Packed form,
+                        Type elementType) {
+  // Blocks lie along the matrix's depth. Without any, `axis` is its columns.
+  bool hasBlocks = form.block > 0;
+  if (!hasBlocks && numElements(form.scales.shape()) == 1)
+    axis = -1;
+  axis = codes.axis(axis);
+  int64_t place = hasBlocks ? -1 : 0;
+  auto asMatrix = [&](Tensor x) {
+    x = moveAxis(x, axis, place);
+    SymInt others = numElements(without(x.shape(), x.axis(place)));
+    return reshape(x, hasBlocks ? Shape{others, x.extent(-1)}
+                                : Shape{x.extent(0), others});
+  };
+  for (Tensor *parameter : {&form.scales, &form.zeros}) {
+    if (numElements(parameter->shape()) == 1) {
+      *parameter = reshape(*parameter, {});
+      continue;
+    }
+    Tensor spread = spreadOver(codes, *parameter, axis, form.block);
+    *parameter = asMatrix(hasBlocks ? *parameter : spread);
+  }
+  Tensor matrix = asMatrix(codes);
+  if (codes.graph().failed())
+    return codes;
+  constexpr int64_t chunk = 32; // What kernels take at once.
+  int64_t whole = roundUp(matrix.extent(1), chunk).constantTerm();
+  form.block = hasBlocks ? std::min(form.block, whole) : whole;
+  Tensor reals = transpose(unpackCodes(matrix, form, elementType), {1, 0});
+  return moveAxis(reshape(reals, moveAxis(codes, axis, place).shape()), place,
+                  axis);
+}
+
 Quantized quantizeDynamically(Tensor x) {
   Axes all = axisRange(0, x.rank());
   Tensor low = minimum(reshape(reduce(Combiner::Min, x, all), {}), 0);

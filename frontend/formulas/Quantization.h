@@ -3,6 +3,7 @@
 #pragma once
 
 #include "frontend/formulas/Axes.h"
+#include "ir/build/Packed.h"
 #include "ir/build/Quantized.h"
 
 namespace kerf {
@@ -11,6 +12,11 @@ namespace kerf {
 /// or has one for each element or each block of `axis`.
 Tensor spreadOver(Tensor x, Tensor parameter, int64_t axis,
                   int64_t blockSize = 0);
+
+/// The reals of a constant's unsigned `codes`, which stay as narrow as they
+/// are. The scales and the zero points of `form` are as for `spreadOver`.
+Tensor dequantizePacked(Tensor codes, int64_t axis, Packed form,
+                        Type elementType);
 
 /// Unsigned bytes that span the range of `x`, and hold 0 exactly.
 Quantized quantizeDynamically(Tensor x);

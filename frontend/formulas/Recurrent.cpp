@@ -14,9 +14,13 @@ Tensor gate(const RecurrentCell &cell, Tensor all, int64_t which) {
   return gates(cell, all, cell.gatePositions[which], 1);
 }
 
+Tensor multiply(const RecurrentCell &cell, Tensor x, Tensor weights) {
+  return matmul(cell.rounded ? cell.rounded(x) : x, weights);
+}
+
 Tensor recur(const RecurrentCell &cell, Tensor h, int64_t first,
              int64_t count) {
-  return matmul(h, gates(cell, cell.recurrentWeights, first, count)) +
+  return multiply(cell, h, gates(cell, cell.recurrentWeights, first, count)) +
          gates(cell, cell.recurrentBias, first, count);
 }
 
@@ -73,7 +77,8 @@ int64_t gateCount(CellKind kind) {
 int64_t stateCount(CellKind kind) { return kind == CellKind::Lstm ? 2 : 1; }
 
 Tensors stepCell(const RecurrentCell &cell, Tensor x, const Tensors &state) {
-  return advance(cell, matmul(x, cell.inputWeights) + cell.inputBias, state);
+  return advance(cell, multiply(cell, x, cell.inputWeights) + cell.inputBias,
+                 state);
 }
 
 Tensors runCell(const RecurrentCell &cell, Tensor x, const Tensors &initial,
@@ -81,7 +86,7 @@ Tensors runCell(const RecurrentCell &cell, Tensor x, const Tensors &initial,
   GraphBuilder &graph = x.graph();
   // The products of the inputs do not depend on the state, so they are one
   // matmul before the loop.
-  Tensor products = matmul(x, cell.inputWeights) + cell.inputBias;
+  Tensor products = multiply(cell, x, cell.inputWeights) + cell.inputBias;
   SymInt length = x.extent(0);
   Tensors results = loop(
       graph, length, initial, [&](const SymInt &count, const Tensors &state) {

@@ -36,6 +36,8 @@ struct RecurrentCell {
   std::array<int64_t, 4> gatePositions{0, 1, 2, 3};
   /// Optional, [width, outputs]: what makes an LSTM's output narrower.
   Tensor projection;
+  /// Optional: what the input and the state go through before their products.
+  Tensor (*rounded)(Tensor) = nullptr;
 };
 
 /// The state after one step on `x`, which is [batch, inputs].

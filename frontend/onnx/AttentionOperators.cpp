@@ -6,13 +6,6 @@
 namespace kerf {
 namespace {
 
-Tensor scaleOf(Node &n, Tensor query) {
-  double scale = n.real("scale", 0);
-  return scale == 0
-             ? defaultScale(query)
-             : n.graph.fill(scalarTypeOf(query.elementType()), {}, scale);
-}
-
 /// A mask that is too short hides the keys beyond it.
 Tensor maskFor(Node &n, Tensor query, const SymInt &keys) {
   Tensor mask = n.optional(3);
@@ -106,6 +99,13 @@ Outputs importLinearAttention(Node &n) {
 }
 
 } // namespace
+
+Tensor scaleOf(Node &n, Tensor query) {
+  double scale = n.real("scale", 0);
+  return scale == 0
+             ? defaultScale(query)
+             : n.graph.fill(scalarTypeOf(query.elementType()), {}, scale);
+}
 
 void addAttentionOperators(OperatorTable &table) {
   table["Attention"] = importAttention;

@@ -1,5 +1,6 @@
 // Arithmetic, logic, casts and activations.
 
+#include "frontend/formulas/Coded.h"
 #include "frontend/formulas/Elementwise.h"
 #include "frontend/onnx/Operators.h"
 
@@ -35,13 +36,18 @@ Tensor importIsInf(Node &n) {
          equal(n[0], positive ? INFINITY : NAN);
 }
 
-Outputs importDropout(Node &n) {
-  n.ignore({"ratio", "seed"});
-  if (n.optional(2) && llvm::is_contained(n.constants(2), 1) &&
-      !(n.optional(1) && isZero(n[1])))
-    return n.graph.fail("training mode is not supported");
-  Type mask = n.opset < 10 ? n[0].elementType() : n.graph.ops.getI1Type();
-  return {n[0], n.graph.fill(mask, n[0].shape(), 1.0)};
+Item importCast(Node &n, int64_t to) {
+  Encoding how{n.integer("saturate", 1) != 0,
+               n.choice<Encoding::Rounding>("round_mode",
+                                            {{"up", Encoding::Up},
+                                             {"down", Encoding::Down},
+                                             {"nearest", Encoding::Nearest}})};
+  Tensor x = n.codingOf(0) ? decode(n[0], n.codingOf(0)) : n[0];
+  if (isCodedType(to))
+    return Item::ofCodes(encode(x, int32_t(to), how), int32_t(to));
+  Expected<Type> type = onnx::elementType(to, n.graph.ops.getContext());
+  return type ? convert(x, *type)
+              : n.graph.fail("{}", llvm::toString(type.takeError()));
 }
 
 } // namespace
@@ -112,15 +118,10 @@ void addElementwiseOperators(OperatorTable &table) {
     return n.items().empty() ? Item(n[0]) : n.items()[0];
   };
   table["BitCast"] = [](Node &n) { return bitCast(n[0], n.elementType("to")); };
-  table["Dropout"] = importDropout;
-  // The ignored attributes apply to 8-bit floats alone.
-  table["Cast"] = [](Node &n) {
-    n.ignore({"saturate", "round_mode"});
-    return convert(n[0], n.elementType("to"));
-  };
+  table["Cast"] = [](Node &n) { return importCast(n, n.integer("to")); };
   table["CastLike"] = [](Node &n) {
-    n.ignore({"saturate", "round_mode"});
-    return convert(n[0], n[1].elementType());
+    return importCast(n, n.codingOf(1) ? n.codingOf(1)
+                                       : dtypeCode(n[1].elementType()));
   };
 
   table["Relu"] = [](Node &n) { return relu(n[0]); };

@@ -2,6 +2,7 @@
 
 #include "frontend/Interface.h"
 #include "frontend/onnx/Scope.h"
+#include "runtime/kerf.h"
 
 namespace kerf {
 namespace {
@@ -66,6 +67,14 @@ public:
 
   bool hasLargeSizes() const { return session.hasLargeSizes; }
 
+  /// Whether that adds any to `dimensions`.
+  bool addFixedSizes(std::map<std::string, DimensionRange> &dimensions) const {
+    size_t before = dimensions.size();
+    for (const auto &[name, size] : session.fixedSizes)
+      dimensions.try_emplace(name, DimensionRange{size, size, size});
+    return dimensions.size() > before;
+  }
+
   Error run() {
     KERF_CHECK(checkOpsets(model));
     KERF_TRY(ModelPart part, partBetween(model, options.from, options.to));
@@ -110,13 +119,21 @@ private:
                           options.channelsLast.contains(input.name.str()));
                     }));
     };
-    for (auto [given, value] : llvm::zip(part.given, values))
+    for (auto [given, value] : llvm::zip(part.given, values)) {
+      if (value.coding)
+        return makeError("cannot start at '{}', which is {}", given.name,
+                         onnx::dataTypeName(value.coding));
       KERF_CHECK(value.tensor
                      ? mark(declarationOf(given.name, value.tensor.type()),
                             value.tensor.value())
                      : mark(given, {}));
-    for (const onnx::ValueInfo &input : part.inputs)
+    }
+    for (const onnx::ValueInfo &input : part.inputs) {
+      if (isCodedType(input.dataType))
+        return makeError("a part of a model cannot take '{}', which is {}",
+                         input.name, onnx::dataTypeName(input.dataType));
       KERF_CHECK(mark(input, {}));
+    }
     return Error::success();
   }
 
@@ -145,7 +162,11 @@ private:
                  function_ref<Value(TensorType)> declare = nullptr) {
     if (input.dataType == 0)
       return makeError("only tensors are supported");
-    KERF_TRY(Type element, onnx::elementType(input.dataType, context));
+    bool isCoded = isCodedType(input.dataType);
+    KERF_TRY(Type element,
+             onnx::elementType(isCoded ? KERF_UINT8 : input.dataType, context));
+    if (isCoded)
+      interface.inputCodings[input.name] = int32_t(input.dataType);
     if (!input.shape)
       return makeError("the model does not give its shape");
     Shape shape;
@@ -154,7 +175,7 @@ private:
     KERF_TRY(
         Tensor tensor,
         interface.input(input.name, TensorType::get(element, shape), declare));
-    scope.define(input.name, tensor);
+    scope.define(input.name, Item::ofCodes(tensor, int32_t(input.dataType)));
     return Error::success();
   }
 
@@ -166,6 +187,8 @@ private:
         return makeError(
             "output '{}' is a sequence; only tensors are supported",
             output.name);
+      if (item.coding)
+        interface.outputCodings[output.name] = item.coding;
       results.emplace_back(output.name, item.tensor);
     }
     interface.finish(results);
@@ -210,12 +233,13 @@ UnsupportedOperators unsupportedAmong(const onnx::Model &model,
 }
 
 Expected<OwningOpRef<ModuleOp>> importModel(onnx::Model &model,
-                                            const ImportOptions &options,
+                                            const ImportOptions &given,
                                             MLIRContext *context) {
   context->loadDialect<KerfDialect>();
   // Most models are imported once. A chain of broadcasts takes a round a link.
   constexpr int maxRounds = 6;
   Findings findings;
+  ImportOptions options = given;
   for (int round = 1;; ++round) {
     OwningOpRef<ModuleOp> module = ModuleOp::create(UnknownLoc::get(context));
     Importer importer(model, options, findings, *module);
@@ -227,6 +251,8 @@ Expected<OwningOpRef<ModuleOp>> importModel(onnx::Model &model,
       llvm::consumeError(std::move(error));
       continue;
     }
+    if (options.from.empty() && importer.addFixedSizes(options.dimensions))
+      continue;
     auto rigid = findRigidExtents(modelIn(*module));
     if (rigid.empty() || round >= maxRounds)
       return module;

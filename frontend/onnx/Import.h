@@ -14,7 +14,7 @@ UnsupportedOperators unsupportedAmong(const onnx::Model &model,
                                       ArrayRef<const onnx::Node *> nodes);
 
 Expected<OwningOpRef<ModuleOp>> importModel(onnx::Model &model,
-                                            const ImportOptions &options,
+                                            const ImportOptions &given,
                                             MLIRContext *context);
 
 } // namespace kerf

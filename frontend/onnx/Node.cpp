@@ -24,6 +24,11 @@ Item Node::sequence(size_t input) {
   return Item::of({});
 }
 
+void Node::replaceInput(size_t input, Tensor with) {
+  if (input < operands.size())
+    operands[input] = with;
+}
+
 void Node::widenInputs() {
   for (Item &operand : operands)
     if (operand.tensor)
@@ -194,8 +199,13 @@ Outputs Node::subgraph(StringRef attribute, ArrayRef<Item> arguments) {
   if (!found || !found->graph || graph.failed())
     return graph.fail("attribute '{}' is missing", attribute);
   Expected<Outputs> outputs = scope.runSubgraph(*found->graph, arguments);
-  return outputs ? *outputs
-                 : graph.fail("{}", llvm::toString(outputs.takeError()));
+  if (!outputs)
+    return graph.fail("{}", llvm::toString(outputs.takeError()));
+  for (const Item &output : *outputs)
+    if (output.coding)
+      graph.fail("a subgraph cannot give {}",
+                 onnx::dataTypeName(output.coding));
+  return *outputs;
 }
 
 bool Node::subgraphHas(StringRef attribute, StringRef opType) {
@@ -251,7 +261,7 @@ std::optional<int64_t> Node::joiningAxisOf(size_t output) const {
   return axis;
 }
 
-Tensor Node::tensor(StringRef name) {
+Item Node::tensor(StringRef name) {
   read.insert(name);
   Type f32 = graph.ops.getF32Type(), i64 = graph.ops.getI64Type();
   for (const onnx::Attribute &given : proto.attributes) {
@@ -270,7 +280,7 @@ Tensor Node::tensor(StringRef name) {
           Literal::from(i64, std::ssize(given.integers), given.integers));
     case Kind::Tensor:
     case Kind::SparseTensor: {
-      Expected<Tensor> constant = scope.session.constant(given.tensor);
+      Expected<Item> constant = scope.session.constant(given.tensor);
       return constant ? *constant
                       : graph.fail("attribute '{}': {}", name,
                                    llvm::toString(constant.takeError()));
@@ -288,6 +298,14 @@ Type Node::elementType(StringRef attribute) {
   return type
              ? *type
              : graph.fail("{}", llvm::toString(type.takeError())).elementType();
+}
+
+Tensor Node::withFixedExtent(Tensor x, int64_t axis, const SymInt &extent) {
+  SymInt own = x.extent(axis);
+  if (own.asAtom() && own.asAtom()->isSymbol() && !isLate(own) &&
+      extent.isConstant())
+    scope.session.fixedSizes.emplace(own.asAtom()->name, extent.constantTerm());
+  return withExtent(x, axis, extent);
 }
 
 void Node::ignore(ArrayRef<StringRef> attributes) {

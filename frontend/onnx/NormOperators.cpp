@@ -61,6 +61,14 @@ void addNormOperators(OperatorTable &table) {
   table["RMSNormalization"] = [](Node &n) {
     return rmsNorm(n[0], n[1], n.integer("axis", -1), epsilon(n));
   };
+  // ONNX Runtime's, which it has among ONNX's own.
+  table["SimplifiedLayerNormalization"] = [](Node &n) {
+    int64_t axis = n.integer("axis", -1);
+    Tensor x = widen(n[0]);
+    Tensor scale = 1 / sqrt(mean(x * x, axesFrom(x, axis)) + epsilon(n));
+    return Outputs{rmsNorm(n[0], n[1], axis, epsilon(n)),
+                   convert(scale, n.graph.ops.getF32Type())};
+  };
   table["LRN"] = [](Node &n) {
     return localResponseNorm(n[0], n.integer("size"), n.real("bias", 1),
                              n.real("alpha", 1e-4), n.real("beta", 0.75));

@@ -2,6 +2,7 @@
 
 #include "frontend/onnx/Onnx.h"
 
+#include "frontend/formulas/Coded.h"
 #include "frontend/onnx/Limits.h"
 #include "ir/Constants.h"
 #include "runtime/kerf.h"
@@ -14,13 +15,8 @@ namespace kerf::onnx {
 
 /// The members of TensorProto.DataType that `kerf_dtype` lacks.
 static constexpr std::pair<int64_t, StringLiteral> otherDataTypes[] = {
-    {0, "undefined"},     {8, "string"},
-    {14, "complex64"},    {15, "complex128"},
-    {17, "float8e4m3fn"}, {18, "float8e4m3fnuz"},
-    {19, "float8e5m2"},   {20, "float8e5m2fnuz"},
-    {21, "uint4"},        {22, "int4"},
-    {23, "float4e2m1"},   {24, "float8e8m0"},
-    {25, "uint2"},        {26, "int2"}};
+    {0, "undefined"},   {8, "string"},       {14, "complex64"},
+    {15, "complex128"}, {27, "float6_e2m3"}, {28, "float6_e3m2"}};
 
 std::string dataTypeName(int64_t dataType) {
   if (llvm::isInt<32>(dataType) && kerf_dtype_name(int32_t(dataType)))
@@ -130,7 +126,33 @@ Expected<Literal> Model::loadSparse(const Tensor &tensor,
   return dense;
 }
 
+/// The file has several codes in each byte.
+Expected<Literal> Model::loadCodes(const Tensor &tensor, MLIRContext *context) {
+  KERF_CHECK(checkExtents(join(tensor.dims)));
+  int64_t bits = bitsOfCoded(int32_t(tensor.dataType)),
+          count = llvm::product_of(tensor.dims);
+  Tensor plain = tensor;
+  plain.dataType = KERF_UINT8;
+  if (bits == 8 || tensor.values)
+    return load(plain, context);
+  plain.dims = {llvm::divideCeilSigned(count * bits, 8)};
+  KERF_TRY(Literal bytes, load(plain, context));
+  Literal codes(bytes.elementType(), tensor.dims);
+  for (int64_t i = 0; i < count; ++i)
+    codes.data()[i] =
+        char(bytes.data()[i * bits / 8] >> (i * bits % 8) & ((1 << bits) - 1));
+  // Only those of a mapped file are many, and the graph then refers to them.
+  if (!tensor.raw && !tensor.isExternal)
+    return codes;
+  const Literal &kept =
+      spreadCodes.try_emplace({tensor.dataType, count, bytes.data()}, codes)
+          .first->second;
+  return Literal::borrow(kept.elementType(), tensor.dims, kept.data());
+}
+
 Expected<Literal> Model::load(const Tensor &tensor, MLIRContext *context) {
+  if (isCodedType(tensor.dataType))
+    return loadCodes(tensor, context);
   KERF_TRY(Type type, elementType(tensor.dataType, context));
   KERF_CHECK(checkExtents(join(tensor.dims)));
   if (tensor.values)

@@ -112,7 +112,8 @@ public:
   }
   /// Null unless `node` calls one of the model's own.
   const Function *functionFor(const Node &node) const;
-  /// The elements of `tensor`. Maps its external file, if it has one.
+  /// The elements of `tensor`, or their codes. Maps its external file, if it
+  /// has one.
   Expected<Literal> load(const Tensor &tensor, MLIRContext *context);
   /// The files that `load` has mapped, relative to the model's folder.
   std::vector<std::string> dataFiles() const {
@@ -120,10 +121,13 @@ public:
   }
 
 private:
+  Expected<Literal> loadCodes(const Tensor &tensor, MLIRContext *context);
   Expected<Literal> loadSparse(const Tensor &tensor, MLIRContext *context);
   Expected<StringRef> externalBytes(const Tensor &tensor, int64_t size);
 
   std::list<std::string> names;
+  /// A byte for each, by their type, their number and their place in the file.
+  std::map<std::tuple<int64_t, int64_t, const char *>, Literal> spreadCodes;
   std::unique_ptr<llvm::MemoryBuffer> file;
   llvm::StringMap<std::unique_ptr<llvm::MemoryBuffer>> externalFiles;
 };

@@ -26,10 +26,17 @@ struct Item {
     item.rows = rows;
     return item;
   }
+  static Item ofCodes(Tensor codes, int32_t dtype) {
+    Item item(codes);
+    item.coding = isCodedType(dtype) ? dtype : 0;
+    return item;
+  }
   bool isSequence() const { return sequence || rows; }
   bool exists() const { return tensor || isSequence(); }
 
   Tensor tensor;
+  /// If not 0, the type whose codes `tensor` has; see formulas/Coded.h.
+  int32_t coding = 0;
   std::optional<Tensors> sequence;
   /// A sequence whose length is known only as the model runs: its elements,
   /// which have one shape, along a new first axis.
@@ -70,6 +77,11 @@ public:
   SmallVector<Tensor> inputs();
   ArrayRef<Item> items() const { return operands; }
   Item sequence(size_t input);
+  int32_t codingOf(size_t input) const {
+    return input < operands.size() ? operands[input].coding : 0;
+  }
+  /// For an entry that has another do most of its work.
+  void replaceInput(size_t input, Tensor with);
   /// Makes f32 of all inputs that are 16-bit floats.
   void widenInputs();
   size_t outputCount() const { return proto.outputs.size(); }
@@ -117,7 +129,7 @@ public:
   /// nothing else is done with it.
   std::optional<int64_t> joiningAxisOf(size_t output) const;
   /// An attribute of any numeric kind, as a constant.
-  Tensor tensor(StringRef attribute);
+  Item tensor(StringRef attribute);
   Type elementType(StringRef attribute);
   /// Accepts attributes that have no effect on inference.
   void ignore(ArrayRef<StringRef> attributes);
@@ -127,6 +139,10 @@ public:
   /// Asks to be imported once for each answer to `condition`, which is 0 or 1.
   /// False if it must do without.
   bool ask(const SymInt &condition);
+
+  /// `x`, whose `axis` must turn out to have `extent`. If that is a number, and
+  /// the axis is a dimension, the model is imported again with it fixed.
+  Tensor withFixedExtent(Tensor x, int64_t axis, const SymInt &extent);
 
   /// Refuses an attribute that the entry never asked for: it may change the
   /// operator's meaning.
@@ -160,6 +176,7 @@ void addMatrixOperators(OperatorTable &table);
 void addNormOperators(OperatorTable &table);
 void addPoolOperators(OperatorTable &table);
 void addQuantizationOperators(OperatorTable &table);
+void addRandomOperators(OperatorTable &table);
 void addRecurrentOperators(OperatorTable &table);
 void addReductionOperators(OperatorTable &table);
 void addResizeOperators(OperatorTable &table);
@@ -177,6 +194,15 @@ void addSignalOperators(OperatorTable &table);
 std::optional<Window> readWindow(Node &n, Tensor x, ArrayRef<int64_t> taps);
 /// The same for a conv with the filter `w`.
 std::optional<Window> readFilterWindow(Node &n, Tensor x, Tensor w);
+
+/// The node's `scale`, or else that of its heads' size.
+Tensor scaleOf(Node &n, Tensor query);
+/// Input 0 as reals. Its scale is input `parameters`, and then comes its zero
+/// point.
+Tensor importDequantized(Node &n, size_t parameters, int64_t axis,
+                         int64_t blockSize, Type elementType);
+/// An LSTM, which multiplies by `rounded` of its input and its state.
+Outputs importLstm(Node &n, Tensor (*rounded)(Tensor));
 
 /// The elements of `sequence` along a new first axis. Null if it is known to
 /// have none, and so has no type.

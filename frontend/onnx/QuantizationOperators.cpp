@@ -1,8 +1,12 @@
 // Quantisation.
 
+#include "frontend/formulas/Coded.h"
 #include "frontend/formulas/Conv.h"
 #include "frontend/formulas/Quantization.h"
 #include "frontend/onnx/Operators.h"
+
+#include "ir/Constants.h"
+#include "ir/Folding.h"
 
 namespace kerf {
 namespace {
@@ -15,22 +19,54 @@ Quantized readParameters(Node &n, Tensor x, size_t first, int64_t axis,
                                 : n.graph.fill(type, {}, 0.0)};
 }
 
-Tensor importQuantize(Node &n) {
-  n.ignore({"saturate", "precision"}); // For 8-bit floats, and never below f32.
-  Type type = n.integer("output_dtype", 0)
-                  ? n.elementType("output_dtype")
-                  : n.graph.ops.getIntegerType(8, false);
+/// That input, with any codes as their numbers.
+Tensor numbersOf(Node &n, size_t input) {
+  return n.codingOf(input) ? decode(n[input], n.codingOf(input)) : n[input];
+}
+
+Item importQuantize(Node &n) {
+  n.ignore({"precision"}); // It is never below f32.
+  auto dtype =
+      int32_t(n.codingOf(2) ? n.codingOf(2) : n.integer("output_dtype", 0));
+  Encoding how{.saturates = n.integer("saturate", 1) != 0};
+  Type type = !dtype || isCodedType(dtype)
+                  ? n.graph.ops.getIntegerType(8, false)
+                  : n.elementType("output_dtype");
+  for (size_t input : {0, 1, 2})
+    if (n.codingOf(input))
+      n.replaceInput(input, numbersOf(n, input));
   Quantized to = readParameters(n, n[0], 1, n.integer("axis", 1), type,
                                 n.integer("block_size", 0));
-  return requantize(asFloat(n[0]) / asFloat(to.scale), to.zero);
+  Tensor steps = asFloat(n[0]) / asFloat(to.scale);
+  if (!isCodedType(dtype))
+    return requantize(steps, to.zero);
+  if (isCodedInteger(dtype))
+    steps =
+        clamp(round(steps) + asFloat(to.zero), double(rangeOfCoded(dtype).min),
+              double(rangeOfCoded(dtype).max));
+  else if (!isZero(to.zero))
+    steps = steps + asFloat(to.zero);
+  return Item::ofCodes(encode(steps, dtype, how), dtype);
 }
 
 Tensor importDequantize(Node &n) {
   Type type = n.integer("output_dtype", 0) ? n.elementType("output_dtype")
-                                           : n[1].elementType();
-  Quantized x = readParameters(n, n[0], 1, n.integer("axis", 1),
-                               n[0].elementType(), n.integer("block_size", 0));
-  return dequantize(x, type);
+                                           : numbersOf(n, 1).elementType();
+  return importDequantized(n, 1, n.integer("axis", 1),
+                           n.integer("block_size", 0), type);
+}
+
+/// Whether input 0 is a weight that only a `kerf.unpack` keeps as small as it
+/// is.
+bool staysPacked(Node &n, Tensor scale, int64_t blockSize, Type elementType) {
+  WeightAnalysis weights;
+  bool isNarrow = n.codingOf(0)
+                      ? bitsOfCoded(n.codingOf(0)) < 8
+                      : n[0].elementType().isInteger(8) && blockSize > 0;
+  return isNarrow && n[0].rank() >= 2 && weights.isConstant(n[0].value()) &&
+         !isSmallEnoughToFold(n[0].value()) &&
+         scalarTypeOf(scale.elementType()).isF32() &&
+         scalarTypeOf(elementType).isF32();
 }
 
 /// A matmul's lhs may have parameters for each row, and its rhs for each
@@ -80,6 +116,43 @@ Tensor importQLinearConv(Node &n) {
 }
 
 } // namespace
+
+Tensor importDequantized(Node &n, size_t parameters, int64_t axis,
+                         int64_t blockSize, Type elementType) {
+  int32_t coding = n.codingOf(0);
+  Tensor x = numbersOf(n, 0), scale = numbersOf(n, parameters),
+         zero = n.optional(parameters + 1) ? numbersOf(n, parameters + 1)
+                                           : Tensor();
+  if (zero && zero.elementType() != x.elementType() && coding)
+    return n.graph.fail("the zero point must have the type of the data");
+  if (staysPacked(n, scale, blockSize, elementType)) {
+    bool hasLevels = coding && !isCodedInteger(coding);
+    Packed form{.bits = coding ? bitsOfCoded(coding) : 8,
+                .block = blockSize,
+                .scales = scale,
+                .zeros = zero ? zero : n.graph.fill(x.elementType(), {}, 0.0),
+                .levels = hasLevels ? levelsOfFloat4() : ArrayRef<float>()};
+    if (!hasLevels)
+      form.zeros = offsetToUnsigned(form.zeros, form.bits);
+    // Flipping the sign bit adds as much to a signed code.
+    Tensor codes = !coding ? offsetToUnsigned(x, 8)
+                   : hasLevels || isUnsigned(x.elementType())
+                       ? n[0]
+                       : n[0] ^ double(1 << (form.bits - 1));
+    return dequantizePacked(codes, axis, form, elementType);
+  }
+  auto spread = [&](Tensor parameter) {
+    return spreadOver(x, parameter, axis, blockSize);
+  };
+  if (x.elementType().isFloat())
+    return convert((zero && !isZero(zero) ? x - spread(zero) : x) *
+                       asFloat(spread(scale)),
+                   elementType);
+  return dequantize(
+      {x, spread(scale),
+       zero ? spread(zero) : n.graph.fill(x.elementType(), {}, 0.0)},
+      elementType);
+}
 
 void addQuantizationOperators(OperatorTable &table) {
   table["QuantizeLinear"] = importQuantize;

@@ -64,7 +64,8 @@ SmallVector<Activation> readActivations(Node &n, ArrayRef<StringRef> defaults,
   return all;
 }
 
-Outputs importRecurrent(Node &n, CellKind kind, ArrayRef<StringRef> defaults) {
+Outputs importRecurrent(Node &n, CellKind kind, ArrayRef<StringRef> defaults,
+                        Tensor (*rounded)(Tensor) = nullptr) {
   int64_t gates = gateCount(kind);
   size_t states = stateCount(kind);
   StringRef way =
@@ -108,7 +109,8 @@ Outputs importRecurrent(Node &n, CellKind kind, ArrayRef<StringRef> defaults) {
         .resetsLast =
             kind == CellKind::Gru && n.integer("linear_before_reset", 0),
         .couplesGates = kind == CellKind::Lstm && n.integer("input_forget", 0),
-        .peepholes = n.optional(7) ? pick(n[7], 0, direction) : Tensor()};
+        .peepholes = n.optional(7) ? pick(n[7], 0, direction) : Tensor(),
+        .rounded = rounded};
     Tensors initial;
     for (size_t input = 5; input < 5 + states; ++input)
       initial.push_back(
@@ -134,6 +136,11 @@ Outputs importRecurrent(Node &n, CellKind kind, ArrayRef<StringRef> defaults) {
 
 } // namespace
 
+Outputs importLstm(Node &n, Tensor (*rounded)(Tensor)) {
+  return importRecurrent(n, CellKind::Lstm, {"Sigmoid", "Tanh", "Tanh"},
+                         rounded);
+}
+
 void addRecurrentOperators(OperatorTable &table) {
   table["RNN"] = [](Node &n) {
     return importRecurrent(n, CellKind::Plain, {"Tanh"});
@@ -141,9 +148,7 @@ void addRecurrentOperators(OperatorTable &table) {
   table["GRU"] = [](Node &n) {
     return importRecurrent(n, CellKind::Gru, {"Sigmoid", "Tanh"});
   };
-  table["LSTM"] = [](Node &n) {
-    return importRecurrent(n, CellKind::Lstm, {"Sigmoid", "Tanh", "Tanh"});
-  };
+  table["LSTM"] = [](Node &n) { return importLstm(n, nullptr); };
   computeInFloat32(table, {"GRU", "LSTM", "RNN"});
 }
 

@@ -49,7 +49,7 @@ SmallVector<ResizedAxis> readResizedAxes(Node &n) {
                               {"stretch", "not_larger", "not_smaller"});
   bool hasSizes = n.optional(3) && n[3].extent(0) != 0;
   Tensor given = hasSizes      ? n[3]
-                 : n.opset < 9 ? n.tensor("scales")
+                 : n.opset < 9 ? n.tensor("scales").tensor
                                : n[n.opset < 11 ? 1 : 2];
   if (given.shape() != ArrayRef(SymInt(std::ssize(axes))) ||
       n[0].axes(axes).size() != axes.size())

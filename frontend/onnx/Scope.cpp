@@ -1,6 +1,7 @@
 #include "frontend/onnx/Scope.h"
 
 #include "frontend/onnx/OpenRanks.h"
+#include "frontend/onnx/microsoft/Microsoft.h"
 
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -9,15 +10,24 @@ namespace kerf {
 const OperatorTable &operatorTable() {
   static const OperatorTable table = [] {
     OperatorTable table;
-    for (auto add :
-         {addAttentionOperators, addControlOperators, addElementwiseOperators,
-          addIndexingOperators, addConvOperators, addMatrixOperators,
-          addPoolOperators, addLossOperators, addNormOperators,
-          addQuantizationOperators, addRecurrentOperators,
-          addReductionOperators, addResizeOperators, addSamplingOperators,
-          addScatterOperators, addSelectionOperators, addSequenceOperators,
-          addShapeOperators, addSignalOperators})
+    for (auto add : {addAttentionOperators,   addControlOperators,
+                     addElementwiseOperators, addIndexingOperators,
+                     addConvOperators,        addMatrixOperators,
+                     addPoolOperators,        addLossOperators,
+                     addNormOperators,        addQuantizationOperators,
+                     addRandomOperators,      addRecurrentOperators,
+                     addReductionOperators,   addResizeOperators,
+                     addSamplingOperators,    addScatterOperators,
+                     addSelectionOperators,   addSequenceOperators,
+                     addShapeOperators,       addSignalOperators})
       add(table);
+    OperatorTable more;
+    microsoft::addAttentionOperators(more);
+    microsoft::addFusedOperators(more, table);
+    microsoft::addPackedOperators(more);
+    microsoft::addQuantizedOperators(more, table);
+    for (const auto &[name, entry] : more)
+      table[("com.microsoft." + name).str()] = entry;
     return table;
   }();
   return table;
@@ -95,10 +105,10 @@ neededNodes(const onnx::Graph &graph, ArrayRef<onnx::ValueInfo> outputs,
   return order;
 }
 
-Expected<Tensor> Session::constant(const onnx::Tensor &tensor) {
+Expected<Item> Session::constant(const onnx::Tensor &tensor) {
   KERF_TRY(Literal literal, model.load(tensor, graph.ops.getContext()));
   budget.credit(literal.size());
-  return graph.constant(literal);
+  return Item::ofCodes(graph.constant(literal), int32_t(tensor.dataType));
 }
 
 Scope::Scope(Session &session, const onnx::Graph &proto, int64_t opset,
@@ -125,7 +135,7 @@ Expected<Item> Scope::lookUp(StringRef name) {
     }
     if (const onnx::Tensor *initializer = scope->initializers.lookup(name)) {
       // The constant may be inside a loop, so it is this scope's alone.
-      Tensor constant;
+      Item constant;
       KERF_CHECK(within(formatText("initializer '{}'", name),
                         session.constant(*initializer).moveInto(constant)));
       return values[name] = constant;
@@ -198,6 +208,32 @@ Error Scope::addNode(const onnx::Node &node, Inquiry &inquiry) {
   return Error::success();
 }
 
+/// The coding that the outputs of `node` take over, as it only moves elements.
+/// Refuses a coded input that it would take for plain bytes.
+static Expected<int32_t> codingThrough(const onnx::Node &node,
+                                       ArrayRef<Item> inputs) {
+  static const llvm::StringSet<> knowing{"Cast",
+                                         "CastLike",
+                                         "DequantizeLinear",
+                                         "GatherBlockQuantized",
+                                         "Identity",
+                                         "QuantizeLinear",
+                                         "Shape",
+                                         "Size"},
+      moving{"Concat", "Expand",  "Flatten", "Gather",    "Reshape",  "Slice",
+             "Split",  "Squeeze", "Tile",    "Transpose", "Unsqueeze"};
+  if (knowing.contains(node.opType) || inputs.empty())
+    return 0;
+  int32_t coding = moving.contains(node.opType) ? inputs[0].coding : 0;
+  for (auto [position, input] : llvm::enumerate(inputs))
+    if (input.coding != (position == 0 || node.opType == "Concat" ? coding : 0))
+      return makeError(
+          "input {} is {}, which is supported only as storage: it "
+          "may be moved, cast or dequantised",
+          position, onnx::dataTypeName(input.coding ? input.coding : coding));
+  return coding;
+}
+
 Expected<Outputs> Scope::importNode(const onnx::Node &node, Inquiry &inquiry) {
   GraphBuilder &graph = session.graph;
   graph.location = graph.ops.getUnknownLoc();
@@ -211,9 +247,12 @@ Expected<Outputs> Scope::importNode(const onnx::Node &node, Inquiry &inquiry) {
   if (const onnx::Function *function = session.model.functionFor(node)) {
     KERF_TRY(outputs, callFunction(*function, node, inputs));
   } else {
+    KERF_TRY(int32_t coding, codingThrough(node, inputs));
     Node entry(*this, node, std::move(inputs), inquiry);
     outputs = operatorTable().at(qualifiedName(node))(entry);
     entry.checkAllAttributesRead();
+    for (Item &output : outputs)
+      output.coding = coding ? coding : output.coding;
   }
   outputs.resize(node.outputs.size());
   for (Item &output : outputs)

@@ -28,8 +28,10 @@ struct Session {
   /// Whether some size has had a long formula, and whether each such is to
   /// become a late dimension instead.
   bool hasLargeSizes = false, namesLargeSizes = false;
+  /// Dimensions that have turned out to have just one size, by their names.
+  std::map<std::string, int64_t> fixedSizes;
 
-  Expected<Tensor> constant(const onnx::Tensor &tensor);
+  Expected<Item> constant(const onnx::Tensor &tensor);
 };
 
 class Scope {

@@ -8,7 +8,7 @@
 namespace kerf {
 namespace {
 
-Tensor importConstant(Node &n) {
+Item importConstant(Node &n) {
   for (StringRef name : {"value_float", "value_floats", "value_int",
                          "value_ints", "sparse_value"})
     if (n.has(name))
@@ -18,7 +18,7 @@ Tensor importConstant(Node &n) {
 
 Tensor importConstantOfShape(Node &n) {
   Tensor value = n.has("value")
-                     ? reshape(n.tensor("value"), {})
+                     ? reshape(n.tensor("value").tensor, {})
                      : n.graph.fill(n.graph.ops.getF32Type(), {}, 0.0);
   Shape shape = n.sizes(0);
   for (const SymInt &extent : shape)

@@ -1,6 +1,7 @@
 #include "frontend/torch/Inputs.h"
 
 #include "frontend/torch/Structure.h"
+#include "ir/evaluate/Evaluator.h"
 
 namespace kerf::torch {
 namespace {
@@ -185,6 +186,18 @@ Expected<Tensor> constantOf(const Weight &weight, Interface &interface,
   return stridedView(graph, count, 0, shape, strides, 0).of(borrow(count));
 }
 
+/// A change to one would have to show in the other.
+Error checkOwnsMemory(const Weight &weight, const Program &program,
+                      Scope &scope) {
+  for (const auto &[input, other] : program.weights)
+    if (&other != &weight && scope.isUsed(input) && !weight.bytes.empty() &&
+        other.bytes.data() == weight.bytes.data())
+      return makeError(
+          "the module changes it, but it shares its memory with '{}'",
+          other.name);
+  return Error::success();
+}
+
 } // namespace
 
 Error addInputs(const Program &program, ArrayRef<Argument> inputs,
@@ -259,20 +272,42 @@ Error addGuards(const Program &program, Scope &scope, bool hasAllInputs) {
   return graph.takeError();
 }
 
-Error addWeights(const Program &program, Interface &interface, Scope &scope) {
+Expected<std::vector<HeldWeight>> addWeights(const Program &program,
+                                             const llvm::StringSet<> &changed,
+                                             Interface &interface,
+                                             Scope &scope) {
+  GraphBuilder &graph = scope.session.graph;
+  std::vector<HeldWeight> held;
   for (const Argument &input : program.graph.inputs) {
-    auto weight = program.weights.find(input.text);
-    if (weight == program.weights.end() || !scope.isUsed(input.text))
+    auto found = program.weights.find(input.text);
+    bool isChanged = changed.contains(input.text);
+    if (found == program.weights.end() ||
+        !(isChanged || scope.isUsed(input.text)))
       continue;
-    std::string subject = formatText("weight '{}'", weight->second.name);
-    Tensor constant;
-    KERF_CHECK(within(
-        subject,
-        constantOf(weight->second, interface, scope).moveInto(constant)));
-    scope.define(input.text, constant);
-    KERF_CHECK(within(subject, scope.session.graph.takeError()));
+    const Weight &weight = found->second;
+    std::string subject = formatText("weight '{}'", weight.name);
+    Tensor value;
+    KERF_CHECK(
+        within(subject, constantOf(weight, interface, scope).moveInto(value)));
+    KERF_CHECK(within(subject, graph.takeError()));
+    if (isChanged) {
+      KERF_CHECK(within(subject, checkOwnsMemory(weight, program, scope)));
+      KERF_TRY(Literal initial, Evaluator().evaluate(value.value()));
+      // The module's own name may be an input's.
+      std::string name = llvm::any_of(program.inputs,
+                                      [&](const Argument &other) {
+                                        return other.text == weight.name;
+                                      })
+                             ? input.text
+                             : weight.name;
+      value = graph(interface.argument(name, value.type()));
+      held.push_back(
+          {&input, name, cast<BlockArgument>(value.value()), initial});
+    }
+    scope.define(input.text, value);
+    KERF_CHECK(within(subject, graph.takeError()));
   }
-  return Error::success();
+  return held;
 }
 
 } // namespace kerf::torch

@@ -365,7 +365,7 @@ Error assignRoles(const Document &document,
     else if (role.kind == "user_input_mutation")
       program.changedInputs.push_back(role.subject);
     else if (StringRef(role.kind).ends_with("_mutation"))
-      return changesState(role.subject);
+      program.changedWeights[role.subject] = output;
     else if (role.kind != "token")
       return makeError("an output is a {}, which is not supported", role.kind);
   }
@@ -399,13 +399,6 @@ Expected<Program> readProgram(const Files &files) {
   KERF_TRY(auto weights, readWeights(files, name));
   KERF_CHECK(assignRoles(document, weights, program));
   return program;
-}
-
-Error changesState(StringRef weight) {
-  return makeError("the module changes '{}' as it runs, but a library keeps no "
-                   "state; make that an "
-                   "input and an output, or use torch.compile",
-                   weight);
 }
 
 const TensorMeta *Graph::metaOf(StringRef name) const {

@@ -116,6 +116,8 @@ struct Program {
   std::vector<Argument> inputs, outputs;
   /// The graph's inputs for which it returns new contents.
   std::vector<std::string> changedInputs;
+  /// The new contents that it returns for weights, by their module's names.
+  llvm::StringMap<Argument> changedWeights;
   /// Those containers, as PyTorch serialises them.
   std::string inputTree, outputTree;
   std::vector<std::string> parameterNames;
@@ -128,9 +130,6 @@ struct Program {
 
 /// The result points into `files` for its weights.
 Expected<Program> readProgram(const Files &files);
-
-/// The refusal of a program that changes one of its weights.
-Error changesState(StringRef weight);
 
 /// Calls `visit` with each tensor or symbolic number in `argument`.
 void forEachValue(const Argument &argument,

@@ -4,7 +4,7 @@
 #include "frontend/torch/Lookup.h"
 #include "frontend/torch/Parts.h"
 #include "frontend/torch/Structure.h"
-#include "ir/Model.h"
+#include "ir/State.h"
 
 #include "llvm/Support/Path.h"
 
@@ -51,11 +51,13 @@ std::vector<DeclaredTensor> outputsOf(const Program &program,
   return tensors;
 }
 
+/// `changed` has the graph's inputs that are weights which the module changes.
+/// A run adds those that it finds, and must then be made again.
 class Importer {
 public:
   Importer(const Program &program, const ImportOptions &options,
-           ModuleOp module)
-      : program(program), options(options),
+           llvm::StringSet<> &changed, ModuleOp module)
+      : program(program), options(options), changed(changed),
         graph(OpBuilder::atBlockEnd(module.getBody()), module.getLoc()),
         interface(graph, options), session{graph},
         scope(session, program.graph) {
@@ -79,9 +81,14 @@ public:
     KERF_CHECK(addGuards(program, scope, isWhole));
     for (const Argument &output : llvm::make_second_range(part.outputs))
       scope.markUsed(output.text);
-    KERF_CHECK(addWeights(program, interface, scope));
+    if (!isWhole && !changed.empty())
+      return makeError("the module changes '{}', so it cannot be cut",
+                       program.weights.at(changed.begin()->first()).name);
+    for (const auto &[name, contents] : program.changedWeights)
+      scope.markUsed(contents.text);
+    KERF_TRY(held, addWeights(program, changed, interface, scope));
     KERF_CHECK(addCalls());
-    KERF_CHECK(refuseChangedWeights());
+    findChangedWeights();
     std::string signature = describeSignature(program, changedInputs());
     KERF_TRY(func::FuncOp function, addOutputs());
     if (isWhole && !program.inputTree.empty())
@@ -107,11 +114,13 @@ private:
            scope.resolve(input).alias->wasWritten();
   }
 
-  Error refuseChangedWeights() {
+  void findChangedWeights() {
     for (const Argument &input : program.graph.inputs)
-      if (program.weights.contains(input.text) && wasWritten(input))
-        return changesState(program.weights.at(input.text).name);
-    return Error::success();
+      if (auto weight = program.weights.find(input.text);
+          weight != program.weights.end() &&
+          (program.changedWeights.contains(weight->second.name) ||
+           wasWritten(input)))
+        changed.insert(input.text);
   }
 
   std::vector<std::string> changedInputs() {
@@ -135,17 +144,51 @@ private:
       KERF_CHECK(within(formatText("output '{}'", name), graph.takeError()));
       results.emplace_back(name, item.tensor);
     }
-    return interface.finish(results);
+    size_t firstHeld = results.size();
+    for (const HeldWeight &weight : held) {
+      results.emplace_back(weight.name + ".next", nextValueOf(weight));
+      KERF_CHECK(
+          within(formatText("weight '{}'", weight.name), graph.takeError()));
+    }
+    func::FuncOp function = interface.finish(results);
+    for (auto [number, weight] : llvm::enumerate(held)) {
+      unsigned input = weight.argument.getArgNumber();
+      function.setArgAttr(
+          input, stateAttribute,
+          graph.ops.getI64IntegerAttr(int64_t(firstHeld + number)));
+      if (StringRef(weight.initial.data(), weight.initial.byteSize())
+              .find_first_not_of('\0') != StringRef::npos)
+        function.setArgAttr(input, initialAttribute,
+                            weight.initial.copy().toAttribute());
+    }
+    return function;
+  }
+
+  /// The program returns it, or else has written it in place.
+  Tensor nextValueOf(const HeldWeight &weight) {
+    auto returned = program.changedWeights.find(
+        program.weights.at(weight.input->text).name);
+    Tensor next = scope
+                      .resolve(returned == program.changedWeights.end()
+                                   ? *weight.input
+                                   : returned->second)
+                      .tensor;
+    if (!next)
+      return graph.fail("its new value is not a tensor");
+    return broadcastTo(convert(next, elementTypeOf(weight.argument)),
+                       shapeOf(weight.argument));
   }
 
   const Program &program;
   const ImportOptions &options;
+  llvm::StringSet<> &changed;
   GraphBuilder graph;
   Interface interface;
   Session session;
   Scope scope;
   Part part;
   llvm::StringMap<Item> asDefined;
+  std::vector<HeldWeight> held;
 };
 
 class ExportedSource : public ModelSource {
@@ -184,9 +227,13 @@ Expected<OwningOpRef<ModuleOp>> importProgram(const Program &program,
                                               const ImportOptions &options,
                                               MLIRContext *context) {
   context->loadDialect<KerfDialect>();
-  OwningOpRef<ModuleOp> module = ModuleOp::create(UnknownLoc::get(context));
-  KERF_CHECK(Importer(program, options, *module).run());
-  return module;
+  for (llvm::StringSet<> changed;;) {
+    size_t known = changed.size();
+    OwningOpRef<ModuleOp> module = ModuleOp::create(UnknownLoc::get(context));
+    KERF_CHECK(Importer(program, options, changed, *module).run());
+    if (changed.size() == known)
+      return module;
+  }
 }
 
 Expected<std::unique_ptr<ModelSource>>

@@ -274,6 +274,9 @@ SymInt readSize(Tensor scalar, int64_t least = -maxLateSize,
 /// A dimension that is set to `formula`, so that later formulas stay short.
 SymInt nameSize(GraphBuilder &graph, const SymInt &formula);
 
+/// An int64 scalar of 60 random bits; see `kerf.draw`.
+Tensor drawKey(GraphBuilder &graph, std::optional<int64_t> seed);
+
 /// How a branch writes an extent on which its two sides differ.
 enum class Merging : uint8_t {
   Late,   // As a late dimension.

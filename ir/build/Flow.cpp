@@ -3,6 +3,7 @@
 #include "ir/build/Builder.h"
 
 #include "ir/Constants.h"
+#include "runtime/Random.h"
 
 #include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/SetVector.h"
@@ -204,6 +205,17 @@ SymInt nameSize(GraphBuilder &graph, const SymInt &formula) {
   return defineSize(graph.sizes(formula, {}),
                     {std::clamp<int64_t>(least, 0, maxLateSize - 1),
                      formula.typical(), most});
+}
+
+Tensor drawKey(GraphBuilder &graph, std::optional<int64_t> seed) {
+  static_assert(maxLateSize == (1 << RandomBitCount) - 1);
+  Shape halves{graph.lateDimension({0, 0, maxLateSize}),
+               graph.lateDimension({0, 0, maxLateSize})};
+  Type size = graph.ops.getType<SizeType>();
+  if (!graph.failed())
+    DrawOp::create(graph.ops, graph.location, size, size, halves,
+                   seed ? graph.ops.getI64IntegerAttr(*seed) : nullptr);
+  return graph.sizes(halves[0] * (maxLateSize + 1) + halves[1], {});
 }
 
 SmallVector<TensorType> resultTypesOf(GraphBuilder &graph,

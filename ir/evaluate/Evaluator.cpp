@@ -128,6 +128,31 @@ Literal dequantize(ArrayRef<Literal> operands, Type type) {
   return Literal::from(type, operands[0].shape(), values);
 }
 
+Literal unpack(UnpackOp op, ArrayRef<Literal> operands, Literal result) {
+  constexpr int64_t width = UnpackOp::width;
+  std::vector<uint32_t> words = operands[0].values<uint32_t>();
+  std::vector<float> scales = operands[1].values<float>(),
+                     zeros = operands[2].values<float>(),
+                     line(result.shape()[1]);
+  ArrayRef<float> levels = op.getLevels().value_or(ArrayRef<float>());
+  auto bits = int64_t(op.getBits()), block = int64_t(op.getBlock());
+  for (int64_t row = 0; row < result.shape()[0]; ++row) {
+    for (auto [column, element] : llvm::enumerate(line)) {
+      auto at = [&](const Literal &operand, int64_t step) {
+        return (column / width * operand.shape()[1] + step) * width +
+               column % width;
+      };
+      uint32_t word = words[at(operands[0], row * bits / 32)],
+               code = word >> (row * bits % 32) & ((1U << bits) - 1);
+      size_t own = at(operands[1], row / block);
+      element = ((levels.empty() ? float(code) : levels[code]) - zeros[own]) *
+                scales[own];
+    }
+    result.write<float>(row * std::ssize(line), line);
+  }
+  return result;
+}
+
 Type computedType(Type elementType) {
   return elementType.isFloat() ? scalarTypeOf(elementType) : elementType;
 }
@@ -282,6 +307,7 @@ Expected<Literal> Evaluator::apply(GraphOp op,
       .Case([&](DequantizeOp op) {
         return dequantize(operands, elementTypeOf(op)).converted(type);
       })
+      .Case([&](UnpackOp op) { return unpack(op, operands, {type, shape}); })
       .Case([&](WindowedOp op) {
         return evaluateAnchor(op, operands, shape,
                               resolve(op.getWindow().before));

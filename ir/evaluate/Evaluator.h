@@ -58,6 +58,8 @@ private:
 
   DimensionSizes sizes;
   DenseMap<Value, Literal> bound;
+  /// Its random numbers are those of a library's first run with the seed 0.
+  uint64_t draws = 0;
 };
 
 /// Runs a whole model, and checks its requirements.

@@ -3,6 +3,7 @@
 #include "ir/Flow.h"
 #include "ir/Kernels.h"
 #include "ir/evaluate/Evaluator.h"
+#include "runtime/Random.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -73,7 +74,7 @@ Expected<Literals> Evaluator::runKernel(KernelOp op,
 
 /// Outside its window, a part is all zero bits.
 static Literal joinParts(ArrayRef<Literal> parts) {
-  Literal whole(parts.front().elementType(), parts.front().shape());
+  Literal whole(parts.back().elementType(), parts.back().shape());
   for (const Literal &part : parts)
     std::transform(part.data(), part.data() + part.byteSize(), whole.data(),
                    whole.data(), std::bit_or());
@@ -96,6 +97,12 @@ Expected<Literals> Evaluator::run(Operation *op, Literals operands) {
                            symbol.sizes.min, symbol.sizes.max);
         return Literals();
       })
+      .Case([&](DrawOp draw) {
+        for (const SymInt &size : draw.getDefines())
+          sizes[size.asAtom()->name] = kerfRandomBits(0, 0, draws++);
+        return Literals();
+      })
+      .Case([](JournalOp) { return Literals(); })
       .Case([&](KernelOp kernel) { return runKernel(kernel, operands); })
       .Case([&](JoinOp) { return Literals{joinParts(operands)}; })
       .Case([&](BranchOp branch) { return runBranch(branch, operands); })

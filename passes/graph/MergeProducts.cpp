@@ -5,6 +5,8 @@
 //    bias, does that once too.
 // 4. Gives each of the old results its slice.
 
+#include "ir/Kernels.h"
+#include "ir/build/Packed.h"
 #include "passes/Rewriting.h"
 
 #include "llvm/ADT/SetOperations.h"
@@ -99,9 +101,16 @@ public:
         siblings, [](MatmulOp product) -> Value { return product.getRhs(); });
     if (!llvm::all_of(factors, [&](Value weight) { return hoist(weight); }))
       return;
+    bool isPacked = llvm::any_of(factors, [](Value weight) {
+      return llvm::any_of(producersOf(weight), llvm::IsaPred<UnpackOp>);
+    });
+    Tensor weight =
+        isPacked ? unpackSideBySide(graph, factors) : sideBySide(factors);
+    if (!weight)
+      return;
     noteSources(llvm::map_to_vector(
         siblings, [](MatmulOp op) { return op.getOperation(); }));
-    merged = matmul(graph(first.getLhs()), sideBySide(factors));
+    merged = matmul(graph(first.getLhs()), weight);
     while (!graph.failed() && (followReshapes() || followMaps()))
       ;
     SymInt start = 0;

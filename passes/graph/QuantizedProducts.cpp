@@ -1,6 +1,7 @@
 // Files mark quantised layers only by the dequantising before them. This moves
 // that behind each product, where it fuses with the requantising that follows.
 
+#include "ir/build/Packed.h"
 #include "ir/build/Quantized.h"
 #include "passes/Rewriting.h"
 
@@ -79,6 +80,29 @@ Tensor rescale(Tensor sums, Tensor first, Tensor second, Type type) {
   return convert(asFloat(sums) * (first * second), type);
 }
 
+/// Whether `w` is worth packing as the rhs of `op`, and has no other reader
+/// that would need it as it is.
+bool suitsPacking(MatmulOp op, const Quantized &w) {
+  WeightAnalysis weights;
+  return w.values.rank() == 2 && weights.isWidened(op.getRhs()) &&
+         scalarTypeOf(elementTypeOf(op)).isF32() && isEvenAlong(w, 0) &&
+         provablyLessEqual(UnpackOp::width, w.values.extent(1)) &&
+         llvm::all_of(pathToBytes(op.getRhs()),
+                      [](Operation *step) { return step->hasOneUse(); });
+}
+
+Tensor packColumns(const Quantized &w, Type elementType) {
+  constexpr int64_t chunk = 32;
+  auto byColumn = [](Tensor x) { return transpose(x, {1, 0}); };
+  return unpackCodes(
+      byColumn(offsetToUnsigned(w.values, 8)),
+      {.bits = 8,
+       .block = roundUp(w.values.extent(0), chunk).constantTerm(),
+       .scales = byColumn(w.scale),
+       .zeros = byColumn(offsetToUnsigned(w.zero, 8))},
+      elementType);
+}
+
 void multiplyBytes(MatmulOp op) {
   GraphBuilder graph(op);
   std::optional<Quantized> a = bytesOf(graph(op.getLhs())),
@@ -87,6 +111,8 @@ void multiplyBytes(MatmulOp op) {
       fitsInt32(a->values.extent(-1)))
     replace(op, rescale(integerMatmul(*a, *b), a->scale, b->scale,
                         elementTypeOf(op)));
+  else if (b && suitsPacking(op, *b))
+    op.getRhsMutable().set(packColumns(*b, elementTypeOf(op)).value());
 }
 
 void multiplyBytes(ConvOp op) {

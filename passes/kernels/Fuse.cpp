@@ -6,6 +6,7 @@
 // Nothing but the root leaves a kernel, and the kernel stands where its root
 // stood, so no cycle can form.
 
+#include "ir/State.h"
 #include "passes/kernels/Editing.h"
 
 #include <set>
@@ -266,6 +267,8 @@ private:
                  : conv && shapeOf(conv.getFilter()).take_back(2)[0] == 1);
     if (isWidenedInPassing)
       return Reading::Once;
+    if (isa<UnpackOp>(user))
+      return Reading::FromMemory;
     if (isFirst && planar.contains(user)) // It copies its patches.
       return use.get().getDefiningOp<PadOp>() ? Reading::Once
                                               : Reading::Repeatedly;
@@ -314,6 +317,8 @@ private:
     if (isa<ReshapeOp>(op))
       return true;
     if (isa<StretchOp>(op) || isWidening(op))
+      return member.reading != Reading::FromMemory;
+    if (isa<UnpackOp>(op))
       return member.reading != Reading::FromMemory;
     return isa<MapOp, ConcatOp, PadOp, GatherOp>(op) &&
            op->getNumOperands() < maxConcatParts &&
@@ -369,11 +374,15 @@ private:
     int64_t count = function.isPublic() ? end->getNumOperands()
                                         : carriedBy(function).value_or(0);
     DenseSet<Value> seen;
+    DenseMap<unsigned, unsigned> inputOf; // By the result.
+    for (const StatePart &part : stateOf(function))
+      inputOf[part.output] = part.input;
     for (OpOperand &result : end->getOpOperands().take_front(count)) {
       Value value = result.get();
+      unsigned number = result.getOperandNumber();
       bool isUnchanged =
-          !function.isPublic() &&
-          value == function.getArgument(result.getOperandNumber());
+          (!function.isPublic() || inputOf.contains(number)) &&
+          value == function.getArgument(inputOf.lookup_or(number, number));
       if (isUnchanged ||
           (value.getDefiningOp<WritesMemoryOp>() && seen.insert(value).second))
         continue;

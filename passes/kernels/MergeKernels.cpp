@@ -56,7 +56,7 @@ bool canMerge(OpResult shared, KernelOp second, BlockArgument read) {
       llvm::count_if(
           second.getInputs(),
           [&](Value input) { return input.getDefiningOp() == first; }) > 1 ||
-      !isReadInOrder(read))
+      !second.getOps<PartOp>().empty() || !isReadInOrder(read))
     return false;
   Operation *before = first.getAnchor(), *after = second.getAnchor();
   if (before)

@@ -3,6 +3,7 @@
 // that are alive with it.
 
 #include "ir/Chain.h"
+#include "ir/State.h"
 #include "passes/kernels/Editing.h"
 
 #include "llvm/ADT/EquivalenceClasses.h"
@@ -147,8 +148,10 @@ private:
   }
 
   void findBuffers() {
-    for (BlockArgument state :
-         function.getArguments().take_front(carriedBy(function).value_or(0))) {
+    for (BlockArgument state : function.getArguments()) {
+      if (!isState(state) &&
+          state.getArgNumber() >= carriedBy(function).value_or(0))
+        continue;
       Buffer &buffer = buffers[noteValue(state, 0)];
       buffer.kind = StorageKind::Argument;
       buffer.offset = state.getArgNumber();

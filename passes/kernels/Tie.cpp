@@ -1,3 +1,4 @@
+#include "ir/State.h"
 #include "passes/kernels/Editing.h"
 
 namespace kerf {
@@ -7,21 +8,33 @@ namespace kerf {
 
 namespace {
 
+/// The part of the model's state whose buffer has `value`; null if none does.
+Value stateUnder(Value value) {
+  value = firstOfTies(value);
+  if (auto joined = value.getDefiningOp<JoinOp>())
+    value = joined.getParts().front();
+  return isState(value) ? value : Value();
+}
+
 /// Whether the owner of `use` may overwrite what it reads there, with `result`.
-bool mayOverwrite(OpOperand &use, Value result) {
-  Value value = use.get();
+bool mayOverwrite(OpOperand &use, Value result, bool hasJournal = false) {
+  Value value = use.get(), state = stateUnder(value);
   auto function = cast<func::FuncOp>(use.getOwner()->getParentOp());
   auto argument = dyn_cast<BlockArgument>(value);
-  bool isOurs = argument
+  bool isOurs = state ? hasJournal
+                : argument
                     ? argument.getArgNumber() < carriedBy(function).value_or(0)
                     : value.getDefiningOp<WritesMemoryOp>() && !partOf(value);
+  auto isReadLastHere = [&](Value any) {
+    return llvm::all_of(any.getUses(), [&](OpOperand &other) {
+      return &other == &use ||
+             other.getOwner()->isBeforeInBlock(use.getOwner());
+    });
+  };
   return isOurs && !partOf(result) &&
          typeOf(value).getByteSize() == typeOf(result).getByteSize() &&
          isLate(typeOf(value)) == isLate(typeOf(result)) &&
-         llvm::all_of(value.getUses(), [&](OpOperand &other) {
-           return &other == &use ||
-                  other.getOwner()->isBeforeInBlock(use.getOwner());
-         });
+         isReadLastHere(value) && (!state || isReadLastHere(state));
 }
 
 void setTie(Value result, int64_t input) {
@@ -47,8 +60,9 @@ void tieUpdate(KernelOp kernel) {
   BlockArgument source = hasTrait<UpdatesSource>(anchor)
                              ? inputUnder(anchor->getOperand(0))
                              : nullptr;
-  if (!source || !mayOverwrite(kernel->getOpOperand(source.getArgNumber()),
-                               kernel.getResult(0)))
+  if (!source ||
+      !mayOverwrite(kernel->getOpOperand(source.getArgNumber()),
+                    kernel.getResult(0), anchor->hasAttr(inPlaceAttribute)))
     return;
   // Updates that read the source, as in `x[i] += x[j]`, must see it unchanged.
   Value outside = kernel.getOutside(source);

@@ -8,15 +8,18 @@ import importlib
 from types import ModuleType
 
 from kerf._compiler import compile, load
-from kerf._model import Model, TensorInfo
+from kerf._model import Model
 from kerf._options import Options
+from kerf._runnable import TensorInfo
 from kerf._runtime import Error
+from kerf._session import Session
 from kerf._tuner import Trial, TuningResult, kernel_ids, tune
 
 __all__ = [
     "Error",
     "Model",
     "Options",
+    "Session",
     "TensorInfo",
     "Trial",
     "TuningResult",

@@ -12,14 +12,18 @@ Array = npt.NDArray[Any]
 
 
 def dtype_named(name: str) -> np.dtype[Any]:
-    if name != "bfloat16":
+    if name in np.sctypeDict and is_numpys_own(np.dtype(name)):
         return np.dtype(name)
     try:
         import ml_dtypes
     except ImportError as error:
-        raise Error("a bfloat16 array needs the ml_dtypes package") from error
-    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        raise Error(f"a {name} array needs the ml_dtypes package") from error
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
     return dtype
+
+
+def is_numpys_own(dtype: np.dtype[Any]) -> bool:
+    return dtype.type.__module__ == "numpy"
 
 
 def is_torch(value: object) -> bool:

@@ -4,6 +4,8 @@ class Options:
     target: str
     arch: str
     precision: str
+    weights: str
+    state: list[tuple[str, str]]
     constants: dict[str, str]
     input_layouts: dict[str, str]
     cut_from: list[str]

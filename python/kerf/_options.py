@@ -25,6 +25,9 @@ class Options(TypedDict, total=False):
     target: str
     arch: str
     precision: str
+    weights: str | None
+    state: Mapping[str, str]
+    """For each output that is state, the input that it is next. A `*` matches alike in both."""
     dims: Mapping[str, int | tuple[int, int | Sequence[int], int] | str]
     """A size, or (min, typical, max), for each symbolic dimension to fix or bound.
     Several typical sizes each get schedules of their own."""
@@ -62,6 +65,13 @@ def to_native(given: Options) -> Iterator["_native.Options"]:
     options.target = given.get("target", options.target)
     options.arch = given.get("arch", options.arch)
     options.precision = given.get("precision", options.precision)
+    options.weights = given.get("weights") or ""
+    state = given.get("state") or {}
+    if not isinstance(state, Mapping) or not all(
+        isinstance(x, str) for x in (*state, *state.values())
+    ):
+        raise Error("state must be a dict from outputs' names to inputs' names")
+    options.state = list(state.items())
     options.name = given.get("name", options.name)
     options.threads = given.get("threads") or 0
     options.input_layouts = dict(given.get("input_layout") or {})

@@ -150,7 +150,7 @@ static void place(kerf_context *context, const kerf_tensor *const *tensors,
   offsets[count] = append(&end, sizes[ArenaBytesSlot]);
   addresses[count] = addresses[count + 1] = NULL;
   for (size_t i = 0; i < count; ++i) {
-    bytes[i] = kerfBytesOf(tensors[i]);
+    bytes[i] = kerfManifest.partOfTensor[i] < 0 ? kerfBytesOf(tensors[i]) : 0;
     addresses[i] =
         bytes[i] > 0 && isUsableInPlace(context->calls, tensors[i]->data)
             ? tensors[i]->data
@@ -186,6 +186,37 @@ void kerfDeviceFree(kerf_context *context, void *memory) {
 
 void kerfDeviceFinish(kerf_context *context) {
   CU(context->calls, cuStreamSynchronize, context->stream);
+}
+
+kerf_status kerfWithDevice(kerf_context *context,
+                           void (*work)(kerf_context *, void *), void *user,
+                           kerf_error *error) {
+  Calls calls;
+  if (!kerfEnter(&calls, resourcesOf(context), error))
+    return calls.status;
+  context->calls = &calls;
+  context->header.status = &calls.status;
+  context->header.error = error;
+  context->stream = CUDA_THREAD_STREAM;
+  work(context, user);
+  CU_ANYWAY(&calls, cuStreamSynchronize, context->stream);
+  context->calls = NULL;
+  context->header.status = NULL;
+  return kerfLeave(&calls);
+}
+
+kerf_status kerfWaitForStream(kerf_context *context, void *stream,
+                              kerf_error *error) {
+  Calls calls;
+  if (!kerfEnter(&calls, resourcesOf(context), error))
+    return calls.status;
+  int isCapturing = 0;
+  CU(&calls, cuStreamIsCapturing, stream, &isCapturing);
+  if (isCapturing)
+    kerfDriverFail(&calls, KERF_INVALID_ARGUMENT,
+                   "a model with state cannot be captured");
+  CU(&calls, cuStreamSynchronize, stream);
+  return kerfLeave(&calls);
 }
 
 //===- Launching ----------------------------------------------------------===//
@@ -230,13 +261,14 @@ static void submit(kerf_context *context, const kerf_tensor *const *tensors,
   Calls *calls = context->calls;
   size_t count = tensorCount(), inputCount = kerfManifest.inputCount;
   void *addresses[count + 2];
-  size_t bytes[count]; // 0 for a late output, which `execute` delivers itself.
+  size_t bytes[count]; // 0 for the state and late outputs: `execute` has those.
   int isCapturing = 0;
   CU(calls, cuStreamIsCapturing, context->stream, &isCapturing);
   if (isCapturing && kerfManifest.waitsForData)
     kerfDriverFail(
         calls, KERF_INVALID_ARGUMENT,
-        "a model whose sizes or flow depend on data cannot be captured");
+        "a model with random operators, or whose sizes or flow depend on data, "
+        "cannot be captured");
   if (context->isPending &&
       !isCapturing) // The last run may be on another stream.
     CU(calls, cuStreamWaitEvent, context->stream, context->done, 0);

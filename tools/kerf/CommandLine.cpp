@@ -49,7 +49,17 @@ void addCompileOptions(CLI::App *command, CompileOptions &options) {
   command
       ->add_option("--precision", options.precision,
                    "The arithmetic of contractions")
-      ->check(oneOf({"f32", "tf32", "bf16", "f16"}));
+      ->check(oneOf({"f32", "tf32", "bf16", "f16", "int8"}));
+  command
+      ->add_option("--weights", options.weights,
+                   "Quantise the weights of matmuls and convs")
+      ->check(oneOf({"int8", "int4"}));
+  addPairs(command, "--state", "OUTPUT=INPUT",
+           "That output is that input of a session's next step; a * matches "
+           "alike on both sides",
+           [&](auto output, auto input) {
+             options.state.emplace_back(output, input);
+           });
   addPairs(command, "--dim", "NAME=N|NAME=MIN:TYPICAL[,TYPICAL...]:MAX",
            "Fix or bound a symbolic dimension",
            [&](const std::string &name, const std::string &size) {

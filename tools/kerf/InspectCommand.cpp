@@ -90,6 +90,19 @@ void print(const json::Value &description) {
     for (const json::Object *tensor : objectsIn(description, role.str() + "s"))
       out << formatText("{} {}: {}\n", role, text(tensor, "name"),
                         typeText(*tensor));
+  for (const json::Object *part : objectsIn(description, "state")) {
+    std::optional<int64_t> axis = part->getInteger("axis");
+    out << formatText(
+        "state {} -> {}{}\n", text(part, "output"), text(part, "input"),
+        axis ? formatText(", which grows along axis {}", *axis) : "");
+  }
+  if (const json::Array *options =
+          description.getAsObject()->getArray("suggested_state")) {
+    out << "this looks like state:";
+    for (const json::Value &option : *options)
+      out << formatText(" --state '{}'", option.getAsString().value_or(""));
+    out << "\n";
+  }
   for (const json::Object *size : objectsIn(description, "dimensions"))
     out << formatText("dimension {}: from {} to {}, typically {}\n",
                       text(size, "name"), number(size, "min"),

@@ -1,6 +1,13 @@
 // Attention for a query or two, as in decoding with a cache. A copy of the keys
 // and the values would cost more than all the arithmetic, so a task reads them
-// where they are, for one query of one head.
+// where they are, once for all the heads that share them:
+//
+//     for each query, and a few of those heads at a time
+//       scores = queries . each key; scale, mask and exponentiate them
+//       sums = scores * values
+//
+// To feed more threads than there are such groups, a task takes only a part of
+// the keys. The last to finish then weighs all parts by their largest scores.
 
 #include "codegen/cpu/Partition.h"
 #include "codegen/cpu/Scores.h"
@@ -8,17 +15,274 @@
 #include "codegen/emit/Anchors.h"
 #include "codegen/emit/ParallelLoops.h"
 #include "codegen/emit/Sums.h"
+#include "ir/TypicalSizes.h"
 
 namespace kerf::cpu {
 namespace {
 
+using Values = Emitter::Values;
+
 template <typename T> struct DecodingChoices {
   T lanes; // Of the values' sums.
+  T keys;  // Of a task, at most; 0 for all.
 
-  void forEach(auto visit) { visit("lanes", lanes); }
+  void forEach(auto visit) {
+    visit("lanes", lanes);
+    visit("keys", keys);
+  }
 };
 
-constexpr int64_t fewQueries = 3;
+/// The heads whose sums are in registers at once.
+constexpr int64_t maxHeadsAtOnce = 4;
+
+/// How many neighbouring heads of the query read the same keys and values. A
+/// model may have repeated those for each, which is then a view.
+int64_t headsInGroup(AttentionOp op) {
+  ArrayRef<SymInt> shape = shapeOf(op);
+  int64_t heads = shape.size() > 2 ? shape.end()[-3].constant().value_or(1) : 1;
+  auto isShared = [&](Value tensor, int64_t count) {
+    Index batch = coordinatesOf(shape.drop_back(2));
+    SymInt member = SymInt::index(shape.size(), count);
+    batch.back() =
+        SymInt::index(shape.size() + 1, heads / count) * count + member;
+    Index index = join(op.getKeyBatch(batch),
+                       ArrayRef(coordinatesOf(shapeOf(tensor))).take_back(2));
+    std::optional<Access> access = findAccess(beforeNarrowing(tensor), index);
+    return llvm::none_of(access ? ArrayRef(access->offset) : ArrayRef(index),
+                         [&](const SymInt &x) { return x.dependsOn(member); });
+  };
+  for (int64_t count = heads; count > 1; --count)
+    if (heads % count == 0 && isShared(op.getKey(), count) &&
+        isShared(op.getValue(), count))
+      return count;
+  return 1;
+}
+
+int64_t headsAtOnce(int64_t group) {
+  int64_t count = std::min(group, maxHeadsAtOnce);
+  while (group % count != 0)
+    --count;
+  return count;
+}
+
+class DecodingEmitter {
+public:
+  DecodingEmitter(TaskEmitter &e, const DecodingChoices<int64_t> &settings,
+                  const Target &target)
+      : e(e), op(cast<AttentionOp>(e.anchor)), settings(settings),
+        native(target.lanes()), group(headsInGroup(op)),
+        heads(headsAtOnce(group)), keyCount(shapeOf(op.getKey()).end()[-2]),
+        depth(shapeOf(op.getKey()).back()), width(shapeOf(op).back()),
+        partLength(settings.keys ? settings.keys : keyCount),
+        parts(settings.keys ? max(ceilDiv(keyCount, settings.keys), 1) : 1),
+        pitch(roundUp(width + 2, cacheLine / 4)) {}
+
+  void emit() {
+    // The heads of a part lie side by side in a session's cache.
+    ArrayRef<SymInt> batch = shapeOf(op).drop_back(2);
+    Index task =
+        e.beginTasks(batch.empty() ? Shape{parts, 1}
+                                   : join(batch.drop_back(), parts,
+                                          floorDiv(batch.back(), group)));
+    SymInt firstHead = task.pop_back_val() * group, part = task.pop_back_val();
+    queries = e.allocate(e.f32, heads * depth);
+    scores = e.allocate(e.f32, heads * partLength);
+    if (settings.keys)
+      partials = e.allocateShared(e.f32, numElements(shapeOf(op).drop_back()) *
+                                             parts * pitch);
+    e.loops({shapeOf(op).end()[-2], group / heads}, [&](const Index &i) {
+      SmallVector<Index> rows;
+      for (int64_t head = 0; head < heads; ++head)
+        rows.push_back(batch.empty()
+                           ? Index{i[0]}
+                           : join(task, firstHead + i[1] * heads + head, i[0]));
+      attend(rows, part);
+    });
+    if (settings.keys)
+      e.whenAllHaveArrived([&] {
+        e.loops(shapeOf(op).drop_back(),
+                [&](const Index &row) { combine(row); });
+      });
+  }
+
+private:
+  /// A part's sums for a row, and then its largest score and its total weight.
+  Pointer partialOf(const Index &row, const SymInt &part) {
+    return partials +
+           (linearize(row, shapeOf(op).drop_back()) * parts + part) * pitch;
+  }
+
+  SymInt keyAt(const Span &keys, const SymInt &number) {
+    return e.assume(keys.first + number, keyCount);
+  }
+
+  void attend(ArrayRef<Index> rows, const SymInt &part) {
+    Index head = op.getKeyBatch(ArrayRef(rows[0]).drop_back());
+    SymInt first = part * partLength;
+    Span keys{first,
+              e.assume(min(max(visibleKeys(e, {rows[0].back(), 1}) - first, 0),
+                           partLength),
+                       partLength + 1)};
+    computeScores(rows, head, keys);
+    Values scales;
+    for (auto [number, row] : llvm::enumerate(rows)) {
+      Pointer own = scores + int64_t(number) * partLength;
+      if (!settings.keys) {
+        scales.push_back(exponentiateScores(e, own, row, keys.size, native));
+        continue;
+      }
+      auto [largest, total] = exponentiatePart(e, own, row, keys, native);
+      e.store(largest, partialOf(row, part) + width);
+      e.store(total, partialOf(row, part) + (width + 1));
+    }
+    e.vectors(
+        width, settings.lanes, [&](const SymInt &column, const Lanes &lanes) {
+          for (auto [number, row, sum] :
+               llvm::enumerate(rows, mixValues(head, keys, column, lanes))) {
+            if (settings.keys)
+              e.store(sum, partialOf(row, part) + column, lanes);
+            else
+              e.finish(Real(e, scales[number]) * sum, join(row, column), lanes);
+          }
+        });
+  }
+
+  /// Starts to fetch all of a key or of a value.
+  void prefetch(Value tensor, const Index &head, const SymInt &key) {
+    tensor = beforeNarrowing(tensor);
+    std::optional<int64_t> length = shapeOf(tensor).back().constant();
+    int64_t line = cacheLine / byteWidthOf(elementTypeOf(tensor));
+    if (length && findAccess(tensor, join(head, key, 0)))
+      for (int64_t k = 0; k < std::min(*length, 8 * line); k += line)
+        e.prefetch(e.pointerTo(tensor, join(head, key, k)));
+  }
+
+  void computeScores(ArrayRef<Index> rows, const Index &head,
+                     const Span &keys) {
+    for (auto [number, row] : llvm::enumerate(rows))
+      e.vectors(depth, native, [&](const SymInt &k, const Lanes &lanes) {
+        e.store(e.element(op.getQuery(), join(row, k), lanes),
+                queries + (int64_t(number) * depth + k), lanes);
+      });
+    int64_t vector = mod(depth, 2 * native) == 0 ? 2 * native : native;
+    Value zero = e.spread(e.constant(scalarAttribute(e.f32, 0)), vector);
+    e.loop(keys.size, [&](const SymInt &number) {
+      constexpr int64_t keysAhead = 16;
+      SymInt key = keyAt(keys, number);
+      prefetch(op.getKey(), head, min(key + keysAhead, keyCount - 1));
+      prefetch(op.getValue(), head, key);
+      auto step = [&](const SymInt &k, const Lanes &lanes, ValueRange before) {
+        Value element = e.element(op.getKey(), join(head, key, k), lanes);
+        Values sums = before;
+        for (auto [row, sum] : llvm::enumerate(sums)) {
+          Value more = emitMultiplyAdd(
+              e, e.load(queries + (int64_t(row) * depth + k), lanes), element,
+              sum);
+          Value mask =
+              lanes.width == vector ? lanes.mask : e.firstLanes(vector, 1);
+          sum = mask ? emitSelect(e, mask, more, sum) : more;
+        }
+        return sums;
+      };
+      Values sums(heads, zero);
+      constexpr int64_t maxUnrolled = 16;
+      if (depth.isConstant() && mod(depth, vector) == 0 &&
+          depth.constantTerm() <= maxUnrolled * vector) {
+        Lanes lanes = e.makeLanes(vector, vector);
+        for (int64_t k = 0; k < depth.constantTerm(); k += vector)
+          sums = step(k + lanes.id, lanes, sums);
+      } else {
+        sums = e.vectors(depth, vector, sums, step);
+      }
+      for (auto [row, sum] : llvm::enumerate(sums))
+        e.store(emitCombineLanes(e, Combiner::Sum, e.f32, sum),
+                scores + (int64_t(row) * partLength + number));
+    });
+  }
+
+  /// For each head, the sums of some columns of the values, by its weights.
+  Values mixValues(const Index &head, const Span &keys, const SymInt &column,
+                   const Lanes &lanes) {
+    Values zeros(heads,
+                 e.spread(e.constant(scalarAttribute(e.f32, 0)), lanes.width));
+    auto sumOf = [&](const Span &run) {
+      return e.loop(run.size, zeros, [&](const SymInt &i, ValueRange before) {
+        SymInt number = run.first + i;
+        Value value = e.element(op.getValue(),
+                                join(head, keyAt(keys, number), column), lanes);
+        Values sums = before;
+        for (auto [row, sum] : llvm::enumerate(sums))
+          sum = emitMultiplyAdd(
+              e, e.load(scores + (int64_t(row) * partLength + number)), value,
+              sum);
+        return sums;
+      });
+    };
+    if (provablyLessEqual(partLength, maxSerialTerms))
+      return sumOf({0, keys.size});
+    Values totals =
+        e.loop(ceilDiv(keys.size, maxSerialTerms),
+               Values(heads, emptyTotal(e, zeros[0])),
+               [&](const SymInt &run, ValueRange before) {
+                 SymInt first = run * maxSerialTerms;
+                 Values sums =
+                     sumOf({first, min(keys.size - first, maxSerialTerms)});
+                 for (auto [sum, total] : llvm::zip(sums, before))
+                   sum = addToTotal(e, total, sum);
+                 return sums;
+               });
+    for (Value &total : totals)
+      total = roundTotal(e, total);
+    return totals;
+  }
+
+  /// Each part's largest score gives way to its weight.
+  void combine(const Index &row) {
+    auto largestOf = [&](const Index &part) {
+      return e.load(partialOf(row, part[0]) + width);
+    };
+    Real largest(e,
+                 emitReduction(e, Combiner::Max, e.f32, parts, {}, largestOf));
+    if (op.getMaskable())
+      largest = unlessAllMasked(largest);
+    Value isVoid = op.getSafe() ? (largest - largest).isNaN() : Value();
+    Real total(
+        e, emitReduction(
+               e, Combiner::Sum, e.f32, parts, {}, [&](const Index &part) {
+                 Real weight = (Real(e, largestOf(part)) - largest).exp();
+                 e.store(weight, partialOf(row, part[0]) + width);
+                 return weight * e.load(partialOf(row, part[0]) + (width + 1));
+               }));
+    Real scale = atLeastOne(total).reciprocal();
+    e.vectors(width, 4 * native, [&](const SymInt &column, const Lanes &lanes) {
+      Value sum =
+          scale * emitSum(e, e.f32, parts, lanes.width,
+                          [&](const Index &part, Value before) {
+                            return emitMultiplyAdd(
+                                e, largestOf(part),
+                                e.load(partialOf(row, part[0]) + column, lanes),
+                                before);
+                          });
+      // With no keys at all, nothing has a weight.
+      Value isEmpty = e.holds(Bound{keyCount, 1});
+      if (!provablyLess(0, keyCount))
+        sum = isEmpty ? emitSelect(e, isEmpty, e.constantLike(sum, 0), sum)
+                      : e.constantLike(sum, 0);
+      e.finish(isVoid ? emitSelect(e, isVoid, e.constantLike(sum, 0), sum)
+                      : sum,
+               join(row, column), lanes);
+    });
+  }
+
+  TaskEmitter &e;
+  AttentionOp op;
+  const DecodingChoices<int64_t> &settings;
+  int64_t native, group, heads;
+  SymInt keyCount, depth, width, partLength, parts, pitch;
+
+  // Of this task.
+  Pointer queries, scores, partials;
+};
 
 class Decoding final : public TaskGenerator<DecodingChoices> {
 public:
@@ -36,62 +300,40 @@ public:
              loadsAreDense(tensor, index, index.back());
     };
     return op && scalarTypeOf(elementTypeOf(op)).isF32() &&
-           queriesOf(problem).typical() <= fewQueries &&
+           queriesOf(problem).typical() <= maxStepLength &&
            liesAlongDepth(op.getKey()) && liesAlongDepth(op.getValue());
   }
 
   /// Queries that are only typically few may yet come in numbers.
   bool isPreferred(const Problem &problem) const override {
-    return provablyLessEqual(queriesOf(problem), fewQueries);
+    return provablyLessEqual(queriesOf(problem), maxStepLength);
   }
 
   Space choices(const Problem &problem) const override {
     int64_t native = problem.target.lanes();
-    return {Choice::powersOfTwo(native, 8 * native)};
+    return {Choice::powersOfTwo(native, 8 * native), {0, 32, 64, 128, 256}};
   }
 
   SmallVector<Settings> suggest(const Problem &problem) const override {
-    SymInt width = shapeOf(problem.anchor()->getResult(0)).back();
-    return {{choices(problem).lanes.atLeast(width.typical())}};
+    // Groups for each thread, so that one more or less hardly matters.
+    constexpr int64_t plenty = 4, partLength = 64;
+    auto op = cast<AttentionOp>(problem.anchor());
+    const Target &target = problem.target;
+    int64_t group = headsInGroup(op),
+            groups = numElements(shapeOf(op).drop_back(2)).typical() / group;
+    Choice lanes = choices(problem).lanes;
+    int64_t room = (target.vectorRegisters - 4) / headsAtOnce(group);
+    bool splits =
+        target.threads > 1 && groups < plenty * target.threads &&
+        !provablyLessEqual(shapeOf(op.getKey()).end()[-2], partLength);
+    return {{.lanes = std::min(lanes.atLeast(shapeOf(op).back().typical()),
+                               lanes.atMost(room * target.lanes())),
+             .keys = splits ? partLength : 0}};
   }
 
   void emit(TaskEmitter &e, const Settings &settings,
             const Target &target) const override {
-    auto op = cast<AttentionOp>(e.anchor);
-    int64_t native = target.lanes();
-    SymInt depth = shapeOf(op.getKey()).back();
-    Index query = e.beginTasks(shapeOf(op).drop_back());
-    Index head = op.getKeyBatch(ArrayRef(query).drop_back());
-    SymInt keys = visibleKeys(e, {query.back(), 1});
-
-    Pointer own = e.allocate(e.f32, depth),
-            scores = e.allocate(e.f32, shapeOf(op.getKey()).end()[-2]);
-    e.vectors(depth, native, [&](const SymInt &k, const Lanes &lanes) {
-      e.store(e.element(op.getQuery(), join(query, k), lanes), own + k, lanes);
-    });
-    e.loop(keys, [&](const SymInt &key) {
-      Value sums = emitRowReduction(
-          e, Combiner::Sum, e.f32, depth,
-          mod(depth, 4 * native) == 0 ? 4 * native : native,
-          [&](const SymInt &k, const Lanes &lanes) -> Value {
-            return Real(e, e.load(own + k, lanes)) *
-                   e.element(op.getKey(), join(head, key, k), lanes);
-          });
-      e.store(emitCombineLanes(e, Combiner::Sum, e.f32, sums), scores + key);
-    });
-    Real scale(e, exponentiateScores(e, scores, query, keys, native));
-    e.vectors(
-        shapeOf(op).back(), settings.lanes,
-        [&](const SymInt &column, const Lanes &lanes) {
-          Value mixed = emitSum(
-              e, e.f32, keys, lanes.width, [&](const Index &key, Value sum) {
-                return emitMultiplyAdd(
-                    e, e.load(scores + key[0]),
-                    e.element(op.getValue(), join(head, key, column), lanes),
-                    sum);
-              });
-          e.finish(scale * mixed, join(query, column), lanes);
-        });
+    DecodingEmitter(e, settings, target).emit();
   }
 };
 

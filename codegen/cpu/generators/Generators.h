@@ -8,6 +8,8 @@ namespace kerf::cpu {
 
 /// Pools and narrow convs, with vectors along the lines of the image.
 const Generator &planar();
+/// Matmuls by a matrix of 2, 4 or 8 bits.
+const Generator &packed();
 /// Products of a few rows or columns.
 const Generator &thin();
 /// 3x3 convs, with fewer multiplications.

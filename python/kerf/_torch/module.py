@@ -61,7 +61,11 @@ def _constant_of(leaf: dict[str, Any]) -> Any:
 
 
 class CompiledModule(Module):  # type: ignore[misc]
-    """It has no parameters, and gives no gradients."""
+    """It has no parameters, and gives no gradients.
+
+    Attributes:
+        session: Holds the buffers that the module changes. None if there are none.
+    """
 
     def __init__(self, model: "Model", call: Call | None) -> None:
         super().__init__()
@@ -79,15 +83,28 @@ class CompiledModule(Module):  # type: ignore[misc]
         names = [*self._described["parameters"][: by_position.num_children], *by_name.context]
         self._trees = dict(zip(names, _children(by_position) + _children(by_name), strict=True))
         self._signature = call.signature or self._traced_signature()
+        passed = {leaf.get("tensor") for leaf in self._described["inputs"]}
+        self._buffers_held = set(model.state.values()) - passed
+        self.session = model.session() if self._buffers_held else None
 
         def forward(*args: Any, **kwargs: Any) -> Any:
-            return self._results(model.run(self._inputs(self._arguments(args, kwargs))))
+            return self._results(self._run(self._inputs(self._arguments(args, kwargs))))
 
         forward.__signature__ = self._signature  # type: ignore[attr-defined]
         self.forward = forward
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.model.as_module, ()
+        buffers = {name: self.session[name] for name in self._buffers_held if self.session}
+        return _restored, (self.model, buffers)
+
+    def _run(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        """State that is an argument stays one."""
+        if self.session is None:
+            return self.model.run(inputs)
+        passed = {y: x for y, x in self.model.state.items() if x in inputs}
+        for name in passed.values():
+            self.session[name] = inputs.pop(name)
+        return self.session.run(inputs) | {y: self.session[x] for y, x in passed.items()}
 
     def _traced_signature(self) -> inspect.Signature:
         """An argument that was a constant has that as its default."""
@@ -137,7 +154,9 @@ class CompiledModule(Module):  # type: ignore[misc]
                     raise Error(f"'{name}' has {value!r}, but was compiled for {constant!r}")
         # One that was made a constant is no input of the library's.
         return {
-            info.name: self._in_library_order(inputs[info.name], info) for info in self.model.inputs
+            info.name: self._in_library_order(inputs[info.name], info)
+            for info in self.model.inputs
+            if info.name not in self._buffers_held
         }
 
     @staticmethod
@@ -154,6 +173,13 @@ class CompiledModule(Module):  # type: ignore[misc]
             return outputs[leaf["number"]].item() if "number" in leaf else _constant_of(leaf)
 
         return self._call.output_tree.unflatten(list(map(leaf_of, self._described["outputs"])))
+
+
+def _restored(model: "Model", buffers: dict[str, Any]) -> Any:
+    module = model.as_module()
+    for name, value in buffers.items():
+        module.session[name] = value
+    return module
 
 
 def _is_same(value: Any, constant: Any) -> bool:
