@@ -156,6 +156,7 @@ Error checkWithGuardPages(func::FuncOp planned, Call &call) {
   for (const Literal &output : call.outputs)
     before.push_back(output.copy());
   for (End end : {End::First, End::Last}) {
+    kerf_seed(call.library->model(), 0);
     KERF_CHECK(GuardedRun(planned, end).run(call));
     for (auto [info, now, was] :
          llvm::zip(call.library->outputs(), call.outputs, before))

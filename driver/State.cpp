@@ -180,9 +180,10 @@ private:
       auto given = extent.isConstant() ? givenAs.end()
                                        : givenAs.find(extent.asAtom()->name);
       int64_t least = extent.range().min;
+      bool isBatch = start.empty() && next == extent;
       start.push_back(extent.isConstant()      ? extent
                       : given != givenAs.end() ? given->second
-                      : next == extent         ? std::max<int64_t>(least, 1)
+                      : isBatch                ? std::max<int64_t>(least, 1)
                                                : least);
     }
     return start;
@@ -279,13 +280,15 @@ private:
       return std::nullopt;
     StringRef from = outputs[pairs.begin()->first].name,
               to = inputs[pairs.begin()->second].name;
-    while (!from.empty() && !to.empty() && from.back() == to.back())
-      std::tie(from, to) = std::pair(from.drop_back(), to.drop_back());
-    StringRef tail =
-        StringRef(outputs[pairs.begin()->first].name).drop_front(from.size());
-    std::string separator = tail.take_while(llvm::isPunct).str() + "*",
-                outputPattern = from.str() + separator,
-                inputPattern = to.str() + separator;
+    StringRef common = from.take_back(
+        std::mismatch(from.rbegin(), from.rend(), to.rbegin(), to.rend())
+            .first -
+        from.rbegin());
+    // A star that follows a separator is easier to read.
+    size_t stem = common.find_first_of("._"),
+           starred = common.size() - (stem == StringRef::npos ? 0 : stem + 1);
+    std::string outputPattern = from.drop_back(starred).str() + "*",
+                inputPattern = to.drop_back(starred).str() + "*";
     if (outputPattern.find('*') + 1 != outputPattern.size() || to.contains('*'))
       return std::nullopt;
     for (auto [position, output] : llvm::enumerate(outputs)) {

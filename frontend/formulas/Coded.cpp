@@ -170,6 +170,10 @@ Tensor decode(Tensor codes, int32_t dtype) {
 }
 
 Tensor encode(Tensor x, int32_t dtype, const Encoding &how) {
+  if (isCodedInteger(dtype) && x.elementType().isFloat()) {
+    auto [least, most] = rangeOfCoded(dtype);
+    x = where((x > double(least - 1)) & (x < double(most + 1)), x, 0);
+  }
   Tensor code = isCodedInteger(dtype)
                     ? asInt32(x) & double((1 << bitsOfCoded(dtype)) - 1)
                 : dtype == KERF_FLOAT8_E8M0FNU

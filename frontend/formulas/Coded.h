@@ -22,7 +22,8 @@ struct Encoding {
   /// For the type that has only powers of two. All others take the nearest.
   enum Rounding : uint8_t { Up, Down, Nearest } rounding = Up;
 };
-/// Integers wrap around.
+/// To an integer, other integers wrap around, and floats that are out of range
+/// give 0.
 Tensor encode(Tensor x, int32_t dtype, const Encoding &how = {});
 
 /// The number for each code of a float of 4 bits.

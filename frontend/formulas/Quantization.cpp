@@ -39,8 +39,9 @@ Tensor dequantizePacked(Tensor codes, int64_t axis, Packed form,
       *parameter = reshape(*parameter, {});
       continue;
     }
-    Tensor spread = spreadOver(codes, *parameter, axis, form.block);
-    *parameter = asMatrix(hasBlocks ? *parameter : spread);
+    spreadOver(codes, *parameter, axis, form.block); // For its checks.
+    *parameter =
+        hasBlocks ? asMatrix(*parameter) : unsqueeze(flatten(*parameter), 1);
   }
   Tensor matrix = asMatrix(codes);
   if (codes.graph().failed())

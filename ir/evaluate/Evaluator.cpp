@@ -199,6 +199,16 @@ void forEachIndex(ArrayRef<int64_t> shape,
   }
 }
 
+Literal withAxisFirst(const Literal &source, int64_t axis) {
+  Strided from = blockAt(source);
+  Extents shape(source.shape());
+  for (Extents *list : {&from.strides, &shape})
+    std::rotate(list->begin(), list->begin() + axis, list->begin() + axis + 1);
+  Literal result(source.elementType(), shape);
+  copy(from, blockAt(result), shape);
+  return result;
+}
+
 Error resolveIndex(int64_t &index, int64_t extent, bool isFromFront) {
   if (index < (isFromFront ? 0 : -extent) || index >= extent)
     return makeError("index {} is out of range for an axis of extent {}", index,

@@ -75,6 +75,8 @@ Expected<Literal> evaluateAnchor(Operation *op, ArrayRef<Literal> operands,
                                  ArrayRef<int64_t> shape,
                                  ArrayRef<int64_t> before);
 
+Literal withAxisFirst(const Literal &source, int64_t axis);
+
 /// Counts a negative `index` from the end, unless all count from the front.
 /// Refuses one that is out of range.
 Error resolveIndex(int64_t &index, int64_t extent, bool isFromFront = false);

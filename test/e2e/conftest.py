@@ -2,6 +2,7 @@ import ctypes
 
 import pytest
 
+import nodes
 from support import ROOT
 
 
@@ -9,6 +10,11 @@ from support import ROOT
 def own_database(tmp_path, monkeypatch):
     """No test reads or writes the user's tuning database."""
     monkeypatch.setenv("KERF_DB", str(tmp_path / "default.db"))
+
+
+@pytest.fixture(autouse=True)
+def own_random_numbers():
+    nodes.reseed()
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,5 @@
 """ONNX's own node tests, through `kerf.backend`: those of the default domain, on tensors of the
-ordinary types. Each passes, or is listed in onnx_exceptions.txt with why not.
+types that Kerf has. Each passes, or is listed in onnx_exceptions.txt with why not.
 
 CUDA takes a slice of them in the simulator, and all with KERF_SLOW=1.
 """
@@ -18,7 +18,7 @@ import kerf
 import operator_table
 from support import ROOT
 
-ORDINARY_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13, 16}
+KNOWN_TYPES = {*range(1, 8), *range(9, 14), *range(16, 27)}
 EXCEPTIONS = dict(
     line.split(maxsplit=1)
     for line in Path(__file__).with_name("onnx_exceptions.txt").read_text().splitlines()
@@ -33,8 +33,7 @@ CUDA_EXCEPTIONS = EXCEPTIONS | dict.fromkeys(
 def is_in_scope(case):
     graph = case.model.graph
     return all(node.domain in ("", "ai.onnx") for node in graph.node) and all(
-        value.type.tensor_type.elem_type in ORDINARY_TYPES
-        for value in (*graph.input, *graph.output)
+        value.type.tensor_type.elem_type in KNOWN_TYPES for value in (*graph.input, *graph.output)
     )
 
 
@@ -53,6 +52,8 @@ def assert_agree(outputs, expected, case):
         assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
         if wanted.dtype.name == "bfloat16":
             np.testing.assert_allclose(got.astype("f"), wanted.astype("f"), 2**-6, case.atol)
+        elif wanted.dtype.type.__module__ == "ml_dtypes":
+            np.testing.assert_array_equal(got.astype("f"), wanted.astype("f"))
         elif wanted.dtype.kind == "f":
             np.testing.assert_allclose(got, wanted, case.rtol, case.atol)
         else:
@@ -68,13 +69,17 @@ def check(name, device):
     case = CASES[name]
     exception = (EXCEPTIONS if device == "CPU" else CUDA_EXCEPTIONS).get(name, "")
     inputs, expected = case.data_sets[0]
-    if exception and not exception.startswith(("rounding:", "disputed:")):
+    if exception and not exception.startswith(("rounding:", "disputed:", "random:")):
         with pytest.raises(kerf.Error, match=re.escape(exception)):
             kerf.backend.run_model(case.model, inputs, device)
         return
     outputs = kerf.backend.run_model(case.model, inputs, device)
     if not exception:
         return assert_agree(outputs, expected, case)
+    if exception.startswith("random:"):
+        for got, wanted in zip(outputs, map(as_array, expected), strict=True):
+            assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
+        return
     if device == "CPU":
         with pytest.raises(AssertionError):
             assert_agree(outputs, expected, case)

@@ -6,6 +6,7 @@
 #include "autotune/measure/IsolatedKernel.h"
 #include "codegen/library/Description.h"
 #include "driver/GuardPages.h"
+#include "ir/State.h"
 #include "tools/kerf/Commands.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -29,7 +30,11 @@ public:
       : model(planned), kernels(kernelsOf(planned)) {}
 
   Error observe(Call &call) {
-    for (auto [argument, input] : llvm::zip(model.getArguments(), call.inputs))
+    std::vector<Literal> inputs = call.inputs;
+    for (const StatePart &part : stateOf(model))
+      if (part.heldAxis)
+        inputs[part.input] = withAxisFirst(inputs[part.input], *part.heldAxis);
+    for (auto [argument, input] : llvm::zip(model.getArguments(), inputs))
       KERF_CHECK(evaluator.bind(argument, input));
     auto keep = [&](size_t number, const void *elements) {
       TensorType type = writtenTypeOf(kernels[number].getResult(0));
@@ -137,6 +142,7 @@ Error verifyCommand(const Invocation &invocation) {
   if (invocation.eachKernel && !KernelResults::suits(planned))
     return makeError("{}: {}", invocation.file, KernelResults::limit);
   KernelResults kernels(planned);
+  kerf_seed(work.library->model(), 0); // As the evaluator has it.
   KERF_CHECK(within(invocation.file, invocation.eachKernel
                                          ? kernels.observe(work.call)
                                          : work.call.run()));
