@@ -60,6 +60,7 @@ def reference(path):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 3
+    options.enable_mem_reuse = False  # It takes a cache's buffer for that of another length.
     session = onnxruntime.InferenceSession(path, options)
     return lambda inputs: session.run(None, inputs)
 

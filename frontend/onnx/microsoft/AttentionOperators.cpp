@@ -210,17 +210,17 @@ public:
     ends = perSequence(n[LastKeys], query.extent(0)) + 1;
     starts = maximum(ends - graph.sizes(length(), {}), 0);
     normalizeAndRotate();
+    if (n.integer("sliding_window_cache", 0))
+      return attendOverSlidingCache();
     Tensor keys = cached(PastKey, key), values = cached(PastValue, value);
     auto inUse = [&](Tensor cache) { return slice(cache, 2, 0, total); };
-    auto output = [&](Tensor y) {
-      return convert(mergeHeads(y), query.elementType());
-    };
+    Scoring scoring = scoringOfKeysAt(coordinates(graph, total, 0), total);
     int64_t shown = n.integer("qk_output", 0);
     if (shown == 0)
-      return {output(attend(query, inUse(keys), inUse(values), scoring())),
-              keys, values};
+      return {output(attend(query, inUse(keys), inUse(values), scoring)), keys,
+              values};
     AttentionSteps steps =
-        attendInSteps(query, inUse(keys), inUse(values), scoring());
+        attendInSteps(query, inUse(keys), inUse(values), scoring);
     Tensor scores = where(steps.masked > -INFINITY, steps.masked, 0);
     return {output(steps.result), keys, values,
             convert(shown == 1 ? scores : steps.weights, query.elementType())};
@@ -229,11 +229,14 @@ public:
 private:
   SymInt length() const { return query.extent(2); }
 
+  Tensor output(Tensor y) {
+    return convert(mergeHeads(y), query.elementType());
+  }
+
   void refuseWhatIsLacking() {
     n.choice("k_quant_type", {"NONE"});
     n.choice("v_quant_type", {"NONE"});
     refuseFlag(n, "kv_cache_bit_width");
-    refuseFlag(n, "sliding_window_cache");
     refuseInput(n, KeyScale, "k_scale");
     refuseInput(n, ValueScale, "v_scale");
     refuseInput(n, QueryLengths, "query_seqlens");
@@ -282,31 +285,80 @@ private:
                   isInterleaved);
   }
 
+  Tensor pastOf(Input input, Tensor fresh) {
+    if (n[input].rank() != 4)
+      return graph.fail("a cache is {}, but must have 4 axes",
+                        toString(n[input].type()));
+    // A file may leave the size of a head open, for the sake of quantised
+    // caches.
+    return n.withFixedExtent(n[input], 3, fresh.extent(3));
+  }
+
   /// A cache may have room for later steps, or else grows by this one.
   Tensor cached(Input input, Tensor fresh) {
-    Tensor past = n.optional(input);
-    if (!past)
+    if (!n.optional(input))
       return withExtent(fresh, 2, total);
-    if (past.rank() != 4)
-      return graph.fail("a cache is {}, but must have 4 axes",
-                        toString(past.type()));
+    Tensor past = pastOf(input, fresh);
     bool isFixed = past.extent(2).isConstant() && !total.isConstant();
     graph.require(Relation::Ordered, total,
                   past.extent(2) + (isFixed ? 0 : length()),
                   "total_sequence_length");
-    // A file may leave the size of a head open, for the sake of quantised
-    // caches.
-    past = n.withFixedExtent(past, 3, fresh.extent(3));
     return insertIntoCache(past, fresh, starts, isFixed ? 0 : total);
   }
 
-  Scoring scoring() {
+  /// Such a cache holds only the latest keys, from its first row on. When it
+  /// overflows, it drops as many as it can without losing any of the window.
+  /// One with less room than the window, as at a session's start, grows.
+  Outputs attendOverSlidingCache() {
+    refuseInput(n, Bias, "attention_bias beside a sliding cache");
+    refuseFlag(n, "qk_output");
+    int64_t window = n.integer("local_window_size", -1);
+    if (window < 1 || !llvm::isInt<32>(window))
+      return graph.fail("a sliding cache needs a positive local_window_size");
+    Tensor pastKeys = pastOf(PastKey, key);
+    SymInt room = pastKeys.extent(2), capacity = max(room, window),
+           old = min(room, total - length());
+    graph.require(Relation::Ordered, min(total - length(), window), room,
+                  "the sliding cache");
+    auto firstHeld = [&](Tensor count) {
+      Tensor dropped = graph.sizes(capacity - window + 1, {});
+      return maximum(count - graph.sizes(capacity, {}) + dropped - 1, 0) /
+             dropped * dropped;
+    };
+    // Attention reads `old` rows of the cache, and then the new ones. Rows that
+    // the cache does not use are put at the end, where no query sees them.
+    Tensor oldCount = graph.sizes(old, {}), oldFirst = firstHeld(starts),
+           rows = coordinates(graph, old + length(), 0);
+    Tensor places =
+        where(rows >= oldCount, starts + rows - oldCount,
+              where(oldFirst + rows < starts, oldFirst + rows, ends));
+    Tensor kept = firstHeld(ends) +
+                  coordinates(graph, {max(room, min(total, window)), 1}, 0);
+    Tensor sources =
+        clamp(where(kept < starts, kept - oldFirst, kept - starts + oldCount),
+              0, graph.sizes(old + length() - 1, {}));
+    auto joined = [&](Tensor past, Tensor fresh) {
+      return concat({slice(withExtent(past, 2, room), 2, 0, old), fresh}, 2);
+    };
+    auto present = [&](Tensor all) {
+      Shape shape(all.shape());
+      shape[2] = sources.extent(2);
+      return takeAlongAxis(all, broadcastTo(sources, shape), 2);
+    };
+    Tensor keys = joined(pastKeys, key),
+           values = joined(pastOf(PastValue, value), value);
+    return {output(attend(query, keys, values,
+                          scoringOfKeysAt(places, old + length()))),
+            present(keys), present(values)};
+  }
+
+  /// For `count` keys, of which `keys` has the places in their sequence.
+  Scoring scoringOfKeysAt(Tensor keys, const SymInt &count) {
     Scoring scoring{.scale = scaleOf(n, query),
                     .cap = n.real("softcap", 0),
-                    .past = total - length(),
+                    .past = count - length(),
                     .isCausal = n.integer("causal", 1) != 0};
-    Tensor keys = coordinates(graph, total, 0),
-           places = starts + coordinates(graph, {length(), 1}, 0);
+    Tensor places = starts + coordinates(graph, {length(), 1}, 0);
     scoring.visible = keys < ends;
     if (scoring.isCausal)
       scoring.visible = scoring.visible & (keys <= places);
