@@ -1,4 +1,4 @@
-// Measures one core's peak f32 rate: nothing but independent multiply-adds.
+// Measures one core's peaks: nothing but independent multiply-adds, or loads.
 
 #include <stdint.h>
 
@@ -31,4 +31,18 @@ double multiply_add(int64_t steps) {
   for (int lane = 0; lane < Lanes; ++lane)
     sink = zero[lane] * 0 + 0.5F;
   return 2.0 * Lanes * Chains * (double)steps;
+}
+
+/// Fetches each cache line, in so many `streams` side by side.
+void read_bytes(const char *bytes, int64_t count, int64_t streams) {
+  enum { Line = 64, Ahead = 4096 };
+  int64_t length = count / streams;
+  char sum = 0;
+  for (int64_t i = 0; i + Ahead < length; i += Line) {
+    if (streams == 1) // More keep the memory busy by themselves.
+      __builtin_prefetch(bytes + i + Ahead);
+    for (int64_t stream = 0; stream < streams; ++stream)
+      sum = (char)(sum + bytes[stream * length + i]);
+  }
+  sink = (float)sum * 0 + 0.5F;
 }

@@ -23,6 +23,19 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kerf" / "models"
 
 
+def cached_folder(name: str, fill: Callable[[Path], None]) -> Path:
+    """It appears in the cache whole or not at all."""
+    folder = cache_folder() / name
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            draft = Path(scratch) / name
+            draft.mkdir()
+            fill(draft)
+            draft.rename(folder)
+    return folder
+
+
 def images(batch: int = 1) -> Tensors:
     return {"image": np.random.default_rng(0).standard_normal((batch, 3, 224, 224), np.float32)}
 
@@ -92,16 +105,8 @@ class Model:
     """Makes the PyTorch module that it is exported from. That takes the inputs in their order."""
 
     def path(self) -> Path:
-        """The ONNX file. Its folder appears in the cache whole or not at all."""
-        folder = cache_folder() / self.name
-        if not folder.exists():
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-                draft = Path(scratch) / self.name
-                draft.mkdir()
-                self.write(draft / "model.onnx")
-                draft.rename(folder)
-        return folder / "model.onnx"
+        """The ONNX file."""
+        return cached_folder(self.name, lambda to: self.write(to / "model.onnx")) / "model.onnx"
 
 
 def _from_timm(name: str, source: str) -> Model:

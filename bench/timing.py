@@ -11,6 +11,9 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 BURST_SECONDS = 0.15
 # Of a burst: long enough for the last engine's spinning threads to fall asleep.
@@ -18,12 +21,14 @@ REST = 2 / 3
 
 
 class Ceiling:
-    """The peak f32 rate of some number of threads."""
+    """The peak f32 rate, and the bandwidth, of some number of threads."""
 
     def __init__(self, folder: Path, arch: str = "native") -> None:
         source, library = Path(__file__).with_name("ceiling.c"), folder / "ceiling.so"
         flags = ["-O2", f"-march={arch}", "-ffp-contract=fast", "-shared", "-fPIC"]
         subprocess.run(["clang-22", *flags, source, "-o", library], check=True)
+        self.reader = ctypes.CDLL(str(library)).read_bytes
+        self.reader.argtypes, self.reader.restype = [ctypes.c_void_p, *[ctypes.c_int64] * 2], None
         self.kernel = ctypes.CDLL(str(library)).multiply_add
         self.kernel.argtypes, self.kernel.restype = [ctypes.c_int64], ctypes.c_double
 
@@ -32,6 +37,22 @@ class Ceiling:
             start = time.perf_counter()
             flops: float = sum(pool.map(self.kernel, [10_000_000] * threads))
             return flops / (time.perf_counter() - start)
+
+    def bytes_per_second(self, threads: int, size: int, repeats: int = 20) -> float:
+        """The best rate of reading `size` bytes again and again, as a model reads its own."""
+        parts = np.ones((threads, size // threads), np.uint8)
+
+        def read(part: Any, streams: int) -> None:
+            for _ in range(repeats):
+                self.reader(part.ctypes.data, part.nbytes, streams)
+
+        def rate(streams: int) -> float:
+            with ThreadPoolExecutor(threads) as pool:
+                start = time.perf_counter()
+                list(pool.map(read, parts, [streams] * threads))
+                return repeats * size / (time.perf_counter() - start)
+
+        return max(map(rate, [1, 2, 4, 8]))
 
 
 def burst(engine: Callable[[], object], seconds: float) -> float:

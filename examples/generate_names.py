@@ -1,13 +1,12 @@
 """Trains a character-level RNN for a few seconds, compiles one step of it, and makes up names.
 
-The library keeps no state. Each call returns the next one, and the caller hands it back.
+A session carries the RNN's state from one letter to the next.
 """
 
 import itertools
 import string
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -31,7 +30,7 @@ class Step(Module):  # type: ignore[misc]
 
     def forward(self, letter: Any, state: Any) -> Any:
         state = self.cell(self.embed(letter), state)
-        return self.guess(state).log_softmax(1), state
+        return {"scores": self.guess(state).log_softmax(1), "next": state}
 
 
 def train() -> Step:
@@ -42,7 +41,7 @@ def train() -> Step:
     for _ in range(150):
         state, loss = torch.zeros(columns.shape[1], STATE), torch.zeros(())
         for letter, following in itertools.pairwise(columns):
-            scores, state = step(letter, state)
+            scores, state = step(letter, state).values()
             loss = loss + nn.functional.nll_loss(scores, following)
         optimizer.zero_grad()
         loss.backward()
@@ -50,14 +49,14 @@ def train() -> Step:
     return step
 
 
-def generate(model: kerf.Model, name: str) -> str:
-    state = np.zeros((1, STATE), np.float32)
+def generate(session: kerf.Session, name: str) -> str:
+    session.reset()
     while not name.endswith(".") and len(name) < 20:
-        scores, state = model(np.array([LETTERS.index(name[-1])]), state)
-        name += LETTERS[scores.argmax()]
+        name += LETTERS[session([LETTERS.index(name[-1])]).argmax()]
     return name.rstrip(".")
 
 
 if __name__ == "__main__":
-    compiled = kerf.compile(train(), example_inputs=(torch.tensor([0]), torch.zeros(1, STATE)))
-    print(*(generate(compiled, first) for first in string.ascii_lowercase))
+    example = torch.tensor([0]), torch.zeros(1, STATE)
+    writer = kerf.compile(train(), example_inputs=example, state={"next": "state"}).session()
+    print(*(generate(writer, first) for first in string.ascii_lowercase))

@@ -7,6 +7,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 static ContextHeader *headerOf(kerf_context *context) {
   return (ContextHeader *)context;
@@ -58,6 +59,16 @@ static Slot *slotsOf(kerf_context *context) {
   return kerfIsWell(context) ? header->slots : NULL;
 }
 
+/// Blocks that grow side by side leave holes that none of them can use, and the
+/// heap would keep those in memory.
+static void releasePages(const Slot *slot) {
+  enum { LargestPage = 1 << 16 };
+  size_t before = -(uintptr_t)slot->memory % LargestPage;
+  if (slot->bytes >= before + LargestPage)
+    madvise((char *)slot->memory + before,
+            (slot->bytes - before) / LargestPage * LargestPage, MADV_DONTNEED);
+}
+
 void *kerfGrow(kerf_context *context, Slot *slot, int64_t bytes, size_t kept) {
   if (!kerfIsWell(context))
     return NULL;
@@ -71,6 +82,8 @@ void *kerfGrow(kerf_context *context, Slot *slot, int64_t bytes, size_t kept) {
     if (!larger)
       return NULL;
     kerfCopy(context, larger, slot->memory, (int64_t)kept);
+    if (kerfDeviceIsHost)
+      releasePages(slot);
     kerfDeviceFree(context, slot->memory);
     *slot = (Slot){larger, room};
   }

@@ -226,6 +226,18 @@ void kerfKeep(kerf_context *context, int64_t number, const void *elements,
              elements, (int64_t)part->next.bytes);
 }
 
+/// Whether any of `starts` may lie in `old`, and not in what a step has
+/// appended to it. Those on a GPU are not worth waiting for.
+static bool mayOverwrite(const kerf_tensor *old, const int64_t *starts,
+                         int64_t count) {
+  if (!kerfDeviceIsHost)
+    return old->bytes > 0;
+  for (int64_t i = 0; i < count; ++i)
+    if (starts[i] * kerf_dtype_bytes(old->dtype) < old->bytes)
+      return true;
+  return false;
+}
+
 void kerfJournal(kerf_context *context, const void *held, const int64_t *starts,
                  const void *before, int64_t count, int64_t runBytes) {
   State *state = headerOf(context)->state;
@@ -234,7 +246,8 @@ void kerfJournal(kerf_context *context, const void *held, const int64_t *starts,
          state->parts[entry.part].held.memory != held)
     ++entry.part;
   if (entry.part == kerfManifest.partCount || count * runBytes == 0 ||
-      !kerfIsWell(context))
+      !kerfIsWell(context) ||
+      !mayOverwrite(&state->parts[entry.part].now, starts, count))
     return;
   if (state->entryCount == state->entryRoom) {
     size_t room = 2 * state->entryRoom + kerfManifest.partCount;

@@ -46,15 +46,19 @@ Tensor joinIntoWords(Tensor fields, int64_t bits) {
   });
 }
 
-/// The bytes of a mapped file are words as they are.
-Tensor wordsOf(Tensor bytes) {
-  Value source = bytes.value();
+/// Null unless `x` is a constant, or one in another shape.
+ElementsAttr elementsOf(Tensor x) {
+  Value source = x.value();
   if (auto reshape = source.getDefiningOp<ReshapeOp>())
     source = reshape.getSource();
   auto constant = source.getDefiningOp<ConstantOp>();
-  auto mapped = constant
-                    ? dyn_cast<DenseResourceElementsAttr>(constant.getValue())
-                    : nullptr;
+  return constant ? constant.getValue() : nullptr;
+}
+
+/// The bytes of a mapped file are words as they are.
+Tensor wordsOf(Tensor bytes) {
+  auto mapped =
+      dyn_cast_if_present<DenseResourceElementsAttr>(elementsOf(bytes));
   if (!mapped || mod(bytes.extent(1), 4) != 0)
     return joinIntoWords(bytes, 8);
   GraphBuilder &graph = bytes.graph();
@@ -64,6 +68,25 @@ Tensor wordsOf(Tensor bytes) {
       mapped.getData().data()));
 }
 
+/// The scales of weights that had 16 bits often need no more themselves. In
+/// f32, they are a fifth of a matrix.
+Tensor narrowIfExact(Tensor scales) {
+  ElementsAttr elements = elementsOf(scales);
+  std::optional<Literal> given =
+      elements ? llvm::expectedToOptional(Literal::fromAttribute(elements))
+               : std::nullopt;
+  Builder &types = scales.graph().ops;
+  if (!given || !given->elementType().isF32())
+    return scales;
+  for (Type type :
+       std::array<Type, 2>{types.getBF16Type(), types.getF16Type()}) {
+    Literal back = given->converted(type).converted(given->elementType());
+    if (std::equal(back.data(), back.data() + back.byteSize(), given->data()))
+      return convert(scales, type);
+  }
+  return scales;
+}
+
 Tensor unpackWords(Tensor words, const SymInt &depth, const Packed &form,
                    Type elementType) {
   GraphBuilder &graph = words.graph();
@@ -71,7 +94,7 @@ Tensor unpackWords(Tensor words, const SymInt &depth, const Packed &form,
   return graph.create<UnpackOp>(
       TensorType::get(elementType, {depth, words.extent(0)}),
       inStrips(words).value(),
-      inStrips(broadcastTo(form.scales, blocks)).value(),
+      inStrips(broadcastTo(narrowIfExact(form.scales), blocks)).value(),
       inStrips(broadcastTo(form.zeros, blocks)).value(), form.bits, form.block,
       form.levels.empty() ? nullptr
                           : graph.ops.getDenseF32ArrayAttr(form.levels),

@@ -2,12 +2,15 @@
 // and the values would cost more than all the arithmetic, so a task reads them
 // where they are, once for all the heads that share them:
 //
-//     for each query, and a few of those heads at a time
-//       scores = queries . each key; scale, mask and exponentiate them
-//       sums = scores * values
+//     for each query
+//       for each key, and each *bundle* of a few heads: scores = queries . key
+//       for each bundle
+//         scale, mask and exponentiate its scores
+//         sums = scores * values
 //
-// To feed more threads than there are such groups, a task takes only a part of
-// the keys. The last to finish then weighs all parts by their largest scores.
+// A task may take only a part of the keys. The last to finish then weighs all
+// parts by their largest scores. It may also take all heads, which lie side by
+// side in a session's cache, and so read one stretch of memory.
 
 #include "codegen/cpu/Partition.h"
 #include "codegen/cpu/Scores.h"
@@ -23,23 +26,30 @@ namespace {
 using Values = Emitter::Values;
 
 template <typename T> struct DecodingChoices {
-  T lanes; // Of the values' sums.
-  T keys;  // Of a task, at most; 0 for all.
+  T lanes;    // Of the values' sums.
+  T keys;     // Of a task, at most; 0 for all.
+  T allHeads; // Whether a task takes them, or one group that shares its keys.
 
   void forEach(auto visit) {
     visit("lanes", lanes);
     visit("keys", keys);
+    visit("all_heads", allHeads);
   }
 };
 
 /// The heads whose sums are in registers at once.
 constexpr int64_t maxHeadsAtOnce = 4;
 
+int64_t headCountOf(AttentionOp op) {
+  ArrayRef<SymInt> shape = shapeOf(op);
+  return shape.size() > 2 ? shape.end()[-3].constant().value_or(1) : 1;
+}
+
 /// How many neighbouring heads of the query read the same keys and values. A
 /// model may have repeated those for each, which is then a view.
 int64_t headsInGroup(AttentionOp op) {
   ArrayRef<SymInt> shape = shapeOf(op);
-  int64_t heads = shape.size() > 2 ? shape.end()[-3].constant().value_or(1) : 1;
+  int64_t heads = headCountOf(op);
   auto isShared = [&](Value tensor, int64_t count) {
     Index batch = coordinatesOf(shape.drop_back(2));
     SymInt member = SymInt::index(shape.size(), count);
@@ -58,6 +68,19 @@ int64_t headsInGroup(AttentionOp op) {
   return 1;
 }
 
+/// Whether the next head's key is nearer than the same head's next key.
+bool headsLieSideBySide(AttentionOp op) {
+  Value keys = beforeNarrowing(op.getKey());
+  auto offsetOf = [&](int64_t head, int64_t key) -> std::optional<int64_t> {
+    Index batch(shapeOf(op).size() - 2, 0);
+    batch.back() = head;
+    auto access = findAccess(keys, join(op.getKeyBatch(batch), key, 0));
+    return access ? std::optional(access->offset.typical()) : std::nullopt;
+  };
+  int64_t group = headsInGroup(op);
+  return group < headCountOf(op) && offsetOf(group, 0) < offsetOf(0, 1);
+}
+
 int64_t headsAtOnce(int64_t group) {
   int64_t count = std::min(group, maxHeadsAtOnce);
   while (group % count != 0)
@@ -70,33 +93,36 @@ public:
   DecodingEmitter(TaskEmitter &e, const DecodingChoices<int64_t> &settings,
                   const Target &target)
       : e(e), op(cast<AttentionOp>(e.anchor)), settings(settings),
-        native(target.lanes()), group(headsInGroup(op)),
-        heads(headsAtOnce(group)), keyCount(shapeOf(op.getKey()).end()[-2]),
+        native(target.lanes()),
+        taskHeads(settings.allHeads ? headCountOf(op) : headsInGroup(op)),
+        heads(headsAtOnce(headsInGroup(op))),
+        keyCount(shapeOf(op.getKey()).end()[-2]),
         depth(shapeOf(op.getKey()).back()), width(shapeOf(op).back()),
         partLength(settings.keys ? settings.keys : keyCount),
         parts(settings.keys ? max(ceilDiv(keyCount, settings.keys), 1) : 1),
         pitch(roundUp(width + 2, cacheLine / 4)) {}
 
   void emit() {
-    // The heads of a part lie side by side in a session's cache.
     ArrayRef<SymInt> batch = shapeOf(op).drop_back(2);
-    Index task =
+    task =
         e.beginTasks(batch.empty() ? Shape{parts, 1}
                                    : join(batch.drop_back(), parts,
-                                          floorDiv(batch.back(), group)));
-    SymInt firstHead = task.pop_back_val() * group, part = task.pop_back_val();
-    queries = e.allocate(e.f32, heads * depth);
-    scores = e.allocate(e.f32, heads * partLength);
+                                          floorDiv(batch.back(), taskHeads)));
+    firstHead = task.pop_back_val() * taskHeads;
+    SymInt part = task.pop_back_val();
+    queries = e.allocate(e.f32, taskHeads * depth);
+    scores = e.allocate(e.f32, taskHeads * partLength);
     if (settings.keys)
       partials = e.allocateShared(e.f32, numElements(shapeOf(op).drop_back()) *
                                              parts * pitch);
-    e.loops({shapeOf(op).end()[-2], group / heads}, [&](const Index &i) {
-      SmallVector<Index> rows;
-      for (int64_t head = 0; head < heads; ++head)
-        rows.push_back(batch.empty()
-                           ? Index{i[0]}
-                           : join(task, firstHead + i[1] * heads + head, i[0]));
-      attend(rows, part);
+    e.loop(shapeOf(op).end()[-2], [&](const SymInt &query) {
+      SymInt first = part * partLength,
+             seen = max(visibleKeys(e, {query, 1}) - first, 0);
+      Span keys{first, e.assume(min(seen, partLength), partLength + 1)};
+      computeScores(query, keys);
+      e.loop(taskHeads / heads, [&](const SymInt &bundle) {
+        attend(bundle * heads, query, part, keys);
+      });
     });
     if (settings.keys)
       e.whenAllHaveArrived([&] {
@@ -116,17 +142,25 @@ private:
     return e.assume(keys.first + number, keyCount);
   }
 
-  void attend(ArrayRef<Index> rows, const SymInt &part) {
-    Index head = op.getKeyBatch(ArrayRef(rows[0]).drop_back());
-    SymInt first = part * partLength;
-    Span keys{first,
-              e.assume(min(max(visibleKeys(e, {rows[0].back(), 1}) - first, 0),
-                           partLength),
-                       partLength + 1)};
-    computeScores(rows, head, keys);
+  /// Of the result, for a `head` among those of the task.
+  Index rowOf(const SymInt &head, const SymInt &query) {
+    return shapeOf(op).size() == 2 ? Index{query}
+                                   : join(task, firstHead + head, query);
+  }
+
+  Index keyBatchOf(const SymInt &head) {
+    return op.getKeyBatch(ArrayRef(rowOf(head, 0)).drop_back());
+  }
+
+  /// For the bundle that starts at `head`, whose scores are there.
+  void attend(const SymInt &head, const SymInt &query, const SymInt &part,
+              const Span &keys) {
+    SmallVector<Index> rows;
+    for (int64_t member = 0; member < heads; ++member)
+      rows.push_back(rowOf(head + member, query));
     Values scales;
     for (auto [number, row] : llvm::enumerate(rows)) {
-      Pointer own = scores + int64_t(number) * partLength;
+      Pointer own = scores + (head + int64_t(number)) * partLength;
       if (!settings.keys) {
         scales.push_back(exponentiateScores(e, own, row, keys.size, native));
         continue;
@@ -147,37 +181,48 @@ private:
         });
   }
 
-  /// Starts to fetch all of a key or of a value.
-  void prefetch(Value tensor, const Index &head, const SymInt &key) {
-    tensor = beforeNarrowing(tensor);
-    std::optional<int64_t> length = shapeOf(tensor).back().constant();
-    int64_t line = cacheLine / byteWidthOf(elementTypeOf(tensor));
-    if (length && findAccess(tensor, join(head, key, 0)))
-      for (int64_t k = 0; k < std::min(*length, 8 * line); k += line)
-        e.prefetch(e.pointerTo(tensor, join(head, key, k)));
+  /// A thread's next task is then likely to read those keys. Fetching them as
+  /// this one mixes its values keeps the memory busy.
+  bool prefetchesNextPart() const {
+    return settings.keys && settings.allHeads && depth == width;
   }
 
-  void computeScores(ArrayRef<Index> rows, const Index &head,
-                     const Span &keys) {
-    for (auto [number, row] : llvm::enumerate(rows))
+  /// Starts to fetch some `columns` of a key or of a value.
+  void prefetch(Value tensor, const Index &batch, SymInt key,
+                const Span &columns) {
+    tensor = beforeNarrowing(tensor);
+    key = min(key, keyCount - 1);
+    int64_t line = cacheLine / byteWidthOf(elementTypeOf(tensor)),
+            count = std::min(columns.size.constant().value_or(0), 8 * line);
+    if (findAccess(tensor, join(batch, key, 0)))
+      for (int64_t k = 0; k < count; k += line)
+        e.prefetch(e.pointerTo(tensor, join(batch, key, columns.first)) + k);
+  }
+
+  void computeScores(const SymInt &query, const Span &keys) {
+    e.loop(taskHeads, [&](const SymInt &head) {
       e.vectors(depth, native, [&](const SymInt &k, const Lanes &lanes) {
-        e.store(e.element(op.getQuery(), join(row, k), lanes),
-                queries + (int64_t(number) * depth + k), lanes);
+        e.store(e.element(op.getQuery(), join(rowOf(head, query), k), lanes),
+                queries + (head * depth + k), lanes);
       });
-    int64_t vector = mod(depth, 2 * native) == 0 ? 2 * native : native;
+    });
+    int64_t vector = mod(depth, 2 * native) == 0 ? 2 * native : native,
+            bundles = taskHeads / heads;
     Value zero = e.spread(e.constant(scalarAttribute(e.f32, 0)), vector);
-    e.loop(keys.size, [&](const SymInt &number) {
+    e.loops({keys.size, bundles}, [&](const Index &i) {
       constexpr int64_t keysAhead = 16;
-      SymInt key = keyAt(keys, number);
-      prefetch(op.getKey(), head, min(key + keysAhead, keyCount - 1));
-      prefetch(op.getValue(), head, key);
+      SymInt key = keyAt(keys, i[0]), head = i[1] * heads;
+      Index batch = keyBatchOf(head);
+      if (!prefetchesNextPart())
+        prefetch(op.getKey(), batch, key + keysAhead, {0, depth});
+      prefetch(op.getValue(), batch, key, {0, width});
       auto step = [&](const SymInt &k, const Lanes &lanes, ValueRange before) {
-        Value element = e.element(op.getKey(), join(head, key, k), lanes);
+        Value element = e.element(op.getKey(), join(batch, key, k), lanes);
         Values sums = before;
         for (auto [row, sum] : llvm::enumerate(sums)) {
           Value more = emitMultiplyAdd(
-              e, e.load(queries + (int64_t(row) * depth + k), lanes), element,
-              sum);
+              e, e.load(queries + ((head + int64_t(row)) * depth + k), lanes),
+              element, sum);
           Value mask =
               lanes.width == vector ? lanes.mask : e.firstLanes(vector, 1);
           sum = mask ? emitSelect(e, mask, more, sum) : more;
@@ -196,25 +241,30 @@ private:
       }
       for (auto [row, sum] : llvm::enumerate(sums))
         e.store(emitCombineLanes(e, Combiner::Sum, e.f32, sum),
-                scores + (int64_t(row) * partLength + number));
+                scores + ((head + int64_t(row)) * partLength + i[0]));
     });
   }
 
   /// For each head, the sums of some columns of the values, by its weights.
-  Values mixValues(const Index &head, const Span &keys, const SymInt &column,
+  Values mixValues(const SymInt &head, const Span &keys, const SymInt &column,
                    const Lanes &lanes) {
     Values zeros(heads,
                  e.spread(e.constant(scalarAttribute(e.f32, 0)), lanes.width));
     auto sumOf = [&](const Span &run) {
       return e.loop(run.size, zeros, [&](const SymInt &i, ValueRange before) {
         SymInt number = run.first + i;
-        Value value = e.element(op.getValue(),
-                                join(head, keyAt(keys, number), column), lanes);
+        Value value = e.element(
+            op.getValue(), join(keyBatchOf(head), keyAt(keys, number), column),
+            lanes);
+        if (prefetchesNextPart())
+          prefetch(op.getKey(), keyBatchOf(head),
+                   keys.first + number + partLength,
+                   {column - lanes.id, lanes.width});
         Values sums = before;
         for (auto [row, sum] : llvm::enumerate(sums))
           sum = emitMultiplyAdd(
-              e, e.load(scores + (int64_t(row) * partLength + number)), value,
-              sum);
+              e, e.load(scores + ((head + int64_t(row)) * partLength + number)),
+              value, sum);
         return sums;
       });
     };
@@ -277,10 +327,12 @@ private:
   TaskEmitter &e;
   AttentionOp op;
   const DecodingChoices<int64_t> &settings;
-  int64_t native, group, heads;
+  int64_t native, taskHeads, heads;
   SymInt keyCount, depth, width, partLength, parts, pitch;
 
   // Of this task.
+  Index task; // Its batch, less the heads.
+  SymInt firstHead;
   Pointer queries, scores, partials;
 };
 
@@ -311,7 +363,9 @@ public:
 
   Space choices(const Problem &problem) const override {
     int64_t native = problem.target.lanes();
-    return {Choice::powersOfTwo(native, 8 * native), {0, 32, 64, 128, 256}};
+    return {Choice::powersOfTwo(native, 8 * native),
+            {0, 16, 32, 64, 128, 256},
+            {0, 1}};
   }
 
   SmallVector<Settings> suggest(const Problem &problem) const override {
@@ -323,12 +377,15 @@ public:
             groups = numElements(shapeOf(op).drop_back(2)).typical() / group;
     Choice lanes = choices(problem).lanes;
     int64_t room = (target.vectorRegisters - 4) / headsAtOnce(group);
-    bool splits =
-        target.threads > 1 && groups < plenty * target.threads &&
-        !provablyLessEqual(shapeOf(op.getKey()).end()[-2], partLength);
+    bool allHeads = headsLieSideBySide(op),
+         splits =
+             (allHeads ||
+              (target.threads > 1 && groups < plenty * target.threads)) &&
+             !provablyLessEqual(shapeOf(op.getKey()).end()[-2], partLength);
     return {{.lanes = std::min(lanes.atLeast(shapeOf(op).back().typical()),
                                lanes.atMost(room * target.lanes())),
-             .keys = splits ? partLength : 0}};
+             .keys = splits ? partLength : 0,
+             .allHeads = allHeads && splits}};
   }
 
   void emit(TaskEmitter &e, const Settings &settings,

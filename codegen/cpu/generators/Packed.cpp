@@ -482,10 +482,15 @@ public:
   }
 
   Space choices(const Problem &problem) const override {
+    int64_t threads = problem.target.threads;
+    Choice tasks = Choice::powersOfTwo(1, threads / 2);
+    for (int64_t each : {1, 2, 4, 8, 16})
+      if (each * threads > 1)
+        tasks.values.push_back(each * threads);
     return {.rows = {2, 3, 4, 5, 6, 8},
             .panel = {stripWidth, 2 * stripWidth, 4 * stripWidth},
             .rowBlock = Choice::powersOfTwo(1, 32),
-            .tasks = Choice::powersOfTwo(1, 16 * problem.target.threads),
+            .tasks = tasks,
             .prefetch = {0, 1024, 2048, 4096, 8192}};
   }
 
@@ -500,23 +505,26 @@ public:
   }
 
   SmallVector<Settings> suggest(const Problem &problem) const override {
-    // A task's codes must be worth the hand-off, and the copy of its rows.
-    constexpr int64_t minTaskElements = 1 << 16, tasksPerThread = 4;
+    // A task's products must be worth the hand-off, and the copy of its rows. A
+    // second one for a thread also breaks the stream of its codes.
+    constexpr int64_t minFirstTask = 1 << 16, minFurtherTask = 1 << 21,
+                      maxTasksPerThread = 4;
     const Target &target = problem.target;
     Space space = choices(problem);
     int64_t elements =
         matrixOf(problem.anchor()).getType().getNumElements().constantTerm() *
         std::max<int64_t>(shapeOf(problem.anchor()->getResult(0))[0].typical(),
                           1);
+    int64_t tasks = std::clamp<int64_t>(
+        elements / minFurtherTask,
+        std::min<int64_t>(elements / minFirstTask, target.threads),
+        maxTasksPerThread * target.threads);
     Settings settings{
         .rows = 6,
         .panel = target.lanes() == stripWidth ? 4 * stripWidth : stripWidth,
         .rowBlock = 8,
-        .tasks = space.tasks.atMost(
-            target.threads == 1 ? 1
-                                : std::min(tasksPerThread * target.threads,
-                                           elements / minTaskElements)),
-        .prefetch = 2048};
+        .tasks = space.tasks.atMost(target.threads == 1 ? 1 : tasks),
+        .prefetch = 4096};
     while (settings.rows > 2 && !allows(problem, settings))
       --settings.rows;
     return {settings};
