@@ -26,7 +26,7 @@ def features_of(path: str, processor: Any) -> Any:
 
 
 def main(path: str) -> None:
-    processor = transformers.AutoProcessor.from_pretrained(NAME)
+    processor = transformers.AutoProcessor.from_pretrained(NAME, clean_up_tokenization_spaces=False)
     model = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(NAME)
     tokenizer, features = processor.tokenizer, features_of(path, processor)
     tokens = Generator(model, features, has_any_length=False).generate(

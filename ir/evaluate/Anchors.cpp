@@ -57,14 +57,16 @@ std::vector<T> identities(Combiner combiner, Type type,
 /// For each element of `shape`, the number of its slice along `axes`.
 std::vector<int64_t> sliceNumbers(ArrayRef<int64_t> shape,
                                   ArrayRef<int64_t> axes) {
-  std::vector<int64_t> numbers;
-  forEachIndex(shape, [&](ArrayRef<int64_t> index) {
-    int64_t number = 0;
-    for (int64_t axis = 0; axis < std::ssize(shape); ++axis)
-      if (!llvm::is_contained(axes, axis))
-        number = number * shape[axis] + index[axis];
-    numbers.push_back(number);
-  });
+  std::vector<int64_t> numbers{0};
+  for (auto [axis, extent] : llvm::enumerate(shape)) {
+    bool isWithinSlices = llvm::is_contained(axes, int64_t(axis));
+    std::vector<int64_t> finer(numbers.size() * extent);
+    auto next = finer.begin();
+    for (int64_t number : numbers)
+      for (int64_t i = 0; i < extent; ++i)
+        *next++ = isWithinSlices ? number : number * extent + i;
+    numbers = std::move(finer);
+  }
   return numbers;
 }
 
@@ -73,10 +75,11 @@ Literal evaluate(ReduceOp op, const Given &given) {
   ArrayRef<int64_t> shape = given.shape;
   Type type = source.elementType();
   return withWideType(type, [&]<typename T>(T) {
-    std::vector<T> totals = identities<T>(op.getCombiner(), type, shape);
+    Combiner combiner = op.getCombiner();
+    std::vector<T> totals = identities<T>(combiner, type, shape);
     for (auto [value, slice] : llvm::zip(
              source.values<T>(), sliceNumbers(source.shape(), op.getAxes())))
-      totals[slice] = combine(op.getCombiner(), totals[slice], value);
+      totals[slice] = combine(combiner, totals[slice], value);
     return Literal::from(type, shape, totals);
   });
 }

@@ -21,22 +21,21 @@ struct Column {
   std::vector<int64_t> integers;
 };
 
-uint64_t zeroExtend(int64_t value, Type type) {
-  return value & llvm::maskTrailingOnes<uint64_t>(type.getIntOrFloatBitWidth());
-}
-
 /// Rounds or wraps each row to `type`.
 void narrow(Column &column, Type type) {
   withStorageType(type, [&]<typename Stored>(Stored) {
     for (double &real : column.reals)
       real = double(Stored(real));
   });
+  unsigned width = type.getIntOrFloatBitWidth();
   for (int64_t &integer : column.integers)
-    integer = llvm::SignExtend64(integer, type.getIntOrFloatBitWidth());
+    integer = llvm::SignExtend64(integer, width);
 }
 
-int64_t saturate(double value, Type type, bool isUnsigned) {
-  APSInt result(type.getIntOrFloatBitWidth(), isUnsigned);
+int64_t saturate(double value, unsigned width, bool isUnsigned) {
+  if (value >= 0 && value < INT8_MAX && width > 1) // As codes of weights are.
+    return int64_t(value);
+  APSInt result(width, isUnsigned);
   bool isExact = false;
   APFloat(value).convertToInteger(result, APFloat::rmTowardZero, &isExact);
   return result.getSExtValue();
@@ -140,8 +139,11 @@ private:
 
   bool runInteger() {
     using I = int64_t;
-    Type type = op->getNumOperands() ? op->getOperand(0).getType() : Type();
-    auto u = [&](I value) { return zeroExtend(value, type); };
+    auto mask = llvm::maskTrailingOnes<uint64_t>(
+        op->getNumOperands()
+            ? op->getOperand(0).getType().getIntOrFloatBitWidth()
+            : 0);
+    auto u = [&](I value) { return value & mask; };
     auto compare = [&](I a, I b) {
       return arith::applyCmpPredicate(cast<arith::CmpIOp>(op).getPredicate(),
                                       APInt(64, a), APInt(64, b));
@@ -207,6 +209,7 @@ private:
       bits.read<int64_t>(0, (*this)[result].integers);
       return true;
     }
+    unsigned width = type.getIntOrFloatBitWidth();
     auto same = [](auto value) { return value; };
     return on<arith::ExtFOp, double>(same) ||
            on<arith::TruncFOp, double>(same) ||
@@ -214,9 +217,9 @@ private:
            on<arith::TruncIOp, int64_t>(same) ||
            on<arith::SIToFPOp, int64_t>([](int64_t a) { return double(a); }) ||
            on<arith::FPToSIOp, double>(
-               [&](double a) { return saturate(a, type, false); }) ||
+               [&](double a) { return saturate(a, width, false); }) ||
            on<arith::FPToUIOp, double>(
-               [&](double a) { return saturate(a, type, true); });
+               [&](double a) { return saturate(a, width, true); });
   }
 
   int64_t rows;

@@ -38,6 +38,18 @@ def test_the_example(tmp_path):
     assert subprocess.check_output("./classify", cwd=tmp_path, text=True).startswith("This is a 7")
 
 
+@needs_x86
+def test_sessions(tmp_path):
+    text = """(float[S] x, int64[1] pick, float[T] past) => (float[1] y, float[U] all)
+        { all = Concat<axis = 0>(past, x) y = Gather(all, pick) }"""
+    library, released = tmp_path / "log.so", ROOT / "test/compatibility/2/square.so"
+    kerf_command("compile", write_model(tmp_path, text), "--state", "all=past", "-o", library)
+    source, client = Path(__file__).with_name("session_client.c"), tmp_path / "client"
+    command = ["clang-22", *STRICT, "-fsanitize=address", "-I", tmp_path, source, library, released]
+    subprocess.run([*command, f"-Wl,-rpath,{tmp_path}:{released.parent}", "-o", client], check=True)
+    subprocess.run(client, check=True)
+
+
 def test_a_library_needs_libc_and_libm_alone(tmp_path):
     kerf_command("compile", DIGITS, "-o", tmp_path / "m.so")
     dynamic = subprocess.check_output(["llvm-readelf-22", "-d", tmp_path / "m.so"], text=True)

@@ -175,7 +175,7 @@ def test_a_recurrent_layer_that_pytorch_has_made_a_loop(tmp_path):
 @pytest.mark.parametrize("decomposes", [False, True])
 def test_a_program_in_training_mode_is_refused(tmp_path, decomposes):
     path = save(tmp_path, nn.BatchNorm1d(3), torch.randn(4, 3), decomposes=decomposes)
-    with pytest.raises(kerf.Error, match=r"changes (its|'running_mean')"):
+    with pytest.raises(kerf.Error, match=r"changes its|batch_norm_legit_functional"):
         kerf.compile(path)
 
 

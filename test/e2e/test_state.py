@@ -211,6 +211,15 @@ def test_a_merged_decoder(tmp_path, target):
     assert_close([session["past"], session["held"]], [present[:, :4], state["held"]])
 
 
+@pytest.mark.parametrize("options", [{}, {"weights": "int4"}, {"state": {"present": "past"}}])
+def test_a_merged_decoder_stores_its_weights_once(tmp_path, options):
+    """Its branches have different numbers of rows, which would suit different packings."""
+    text = MERGED.replace("8", "256").replace("float[B, S, 256] x", "float[B, 1, 256] x")
+    path = write_model(tmp_path, text, {"w": (256, 256), "axis": np.array([1])})
+    stored = kerf.compile(path, **options).description["memory"]["weight_bytes"]
+    assert stored < 256 * 256 * (0.7 if "weights" in options else 4.5)
+
+
 @pytest.mark.parametrize(
     ("body", "grows"),
     [

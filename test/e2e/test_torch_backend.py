@@ -6,6 +6,7 @@ import sys
 
 import pytest
 import torch
+import transformers
 from torch import nn
 from torch.nn.functional import interpolate
 from torch.utils._pytree import tree_leaves
@@ -296,6 +297,31 @@ def test_training_is_left_to_pytorch():
     with torch.enable_grad(), pytest.warns(FallbackWarning, match="no_grad"):
         compiled(module)(torch.ones(1, 3)).sum().backward()
     assert module.bias.grad.tolist() == [1, 1]
+
+
+# Generation
+
+
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+def test_generate_runs_wholly_in_kerf(counts, kind, cache):
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "vocab_size": 50}
+    config = transformers.AutoConfig.for_model(
+        kind, **sizes, initializer_range=0.5, eos_token_id=None
+    )
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    prompts, steps = torch.randint(50, (2, 6)), 12
+    options = {
+        "attention_mask": (torch.arange(6) >= torch.tensor([[0], [2]])).long(),
+        "max_new_tokens": steps,
+        "cache_implementation": cache,
+    }
+    wanted = model.generate(prompts, **options)
+    assert len(wanted[:, 6:].unique()) > 2
+    model.forward = compiled(model.forward)
+    assert model.generate(prompts, **options).equal(wanted)
+    assert counts["run"] == steps and counts["write_library"] <= 3
 
 
 # Options and the cache

@@ -264,7 +264,7 @@ class Counting(nn.Module):
     def __init__(self, step):
         super().__init__()
         self.step = step
-        self.register_buffer("total", torch.zeros(3))
+        self.register_buffer("total", torch.arange(3.0))
 
     def forward(self, x):
         self.step(self, x)
@@ -280,9 +280,37 @@ class Counting(nn.Module):
         lambda self, x: self.total.add_(x.deg2rad()),
     ],
 )
-def test_a_module_that_changes_a_buffer_is_refused(step):
-    with pytest.raises(kerf.Error, match="changes 'total'"):
-        kerf.compile(Counting(step), example_inputs=torch.ones(3))
+def test_a_buffer_that_changes_is_state(step):
+    module, steps = Counting(step), torch.randn(4, 3)
+    model = kerf.compile(module, example_inputs=torch.ones(3))
+    assert model.state == {"total.next": "total"} and module.total.tolist() == [0, 1, 2]
+    wanted, session, compiled = [module(x) for x in steps], model.session(), model.as_module()
+    for _ in range(2):
+        torch.testing.assert_close([session(x) for x in steps], wanted)
+        session.reset()
+    torch.testing.assert_close([compiled(x) for x in steps[:3]], wanted[:3])
+    torch.testing.assert_close(pickle.loads(pickle.dumps(compiled))(steps[3]), wanted[3])
+
+
+def test_a_cache_in_a_buffer_is_written_in_place():
+    class Caching(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("cache", torch.zeros(1, 2, 500, 8))
+            self.register_buffer("length", torch.tensor([0]))
+
+        def forward(self, x):
+            self.cache.index_copy_(2, self.length, x)
+            self.length += 1
+            return self.cache.amax(2)
+
+    module = Caching()
+    model = kerf.compile(module, example_inputs=torch.ones(1, 2, 1, 8))
+    session = model.session()
+    for x in torch.randn(5, 1, 2, 1, 8):
+        torch.testing.assert_close(session(x), module(x))
+    large = [k for k in model.description["kernels"] if k["result_bytes"] >= module.cache.nbytes]
+    assert all("tied_to" in kernel["results"][0] for kernel in large)
 
 
 def test_an_input_is_never_changed():
