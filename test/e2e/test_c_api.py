@@ -43,7 +43,8 @@ def test_sessions(tmp_path):
     text = """(float[S] x, int64[1] pick, float[T] past) => (float[1] y, float[U] all)
         { all = Concat<axis = 0>(past, x) y = Gather(all, pick) }"""
     library, released = tmp_path / "log.so", ROOT / "test/compatibility/2/square.so"
-    kerf_command("compile", write_model(tmp_path, text), "--state", "all=past", "-o", library)
+    model = write_model(tmp_path, text, name="log")
+    kerf_command("compile", model, "--state", "all=past", "-o", library)
     source, client = Path(__file__).with_name("session_client.c"), tmp_path / "client"
     command = ["clang-22", *STRICT, "-fsanitize=address", "-I", tmp_path, source, library, released]
     subprocess.run([*command, f"-Wl,-rpath,{tmp_path}:{released.parent}", "-o", client], check=True)

@@ -105,6 +105,14 @@ def test_activations_are_rounded_where_the_file_allows(tmp_path, bits, block, ze
     assert np.abs(model(x) - exact({"x0": x})[0]).max() > 1e-3
 
 
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float16])
+def test_scales_that_need_only_16_bits_are_stored_so(tmp_path, dtype):
+    case = n_bits(3, 512, 256)
+    wide, scales = weight_bytes(case.check(tmp_path)), case.inputs[2]
+    scales[:] = scales.astype(dtype)
+    assert weight_bytes(case.check(tmp_path)) == wide - 2 * scales.size
+
+
 def test_the_largest_products_do_not_overflow(tmp_path):
     case = n_bits(7, 64, 16, accuracy_level=4)
     case.inputs[0].value[:] = [[3], [-3], [0], [3], [-3], [3], [-3]]

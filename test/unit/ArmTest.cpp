@@ -23,12 +23,17 @@ protected:
   void checkUnderQemu(StringRef generator, Tensor result) {
     Target target = targetFor(0);
     Problem problem = problemOf(result, target);
-    const cpu::Instruction *row = cpu::findInstruction(
-        cpu::factorsIn(problem.anchor()), GetParam().group, target);
-    ASSERT_TRUE(row && row->name == GetParam().instruction);
-    Schedule schedule;
-    while (schedule.choices["group"] != GetParam().group)
-      schedule = randomSchedule(*findGenerator(target, generator), problem);
+    auto anySchedule = [&] {
+      return randomSchedule(*findGenerator(target, generator), problem);
+    };
+    Schedule schedule = anySchedule();
+    if (generator != "packed") { // It has no choice of instruction.
+      const cpu::Instruction *row = cpu::findInstruction(
+          cpu::factorsIn(problem.anchor()), GetParam().group, target);
+      ASSERT_TRUE(row && row->name == GetParam().instruction);
+      while (schedule.choices["group"] != GetParam().group)
+        schedule = anySchedule();
+    }
     SCOPED_TRACE(schedule.str() + "\n" + signatureOf(problem.kernel, target));
     applySchedule(problem.kernel, problem, schedule);
 
@@ -72,6 +77,12 @@ TEST_P(Arm, TilesMatchTheEvaluator) {
     else
       checkUnderQemu("tiled",
                      trial % 2 ? anyConvolution() : product(extentUpTo(30)));
+  }
+  real = f32;
+  for (int trial = 0; trial < 12 && GetParam().group == 4 && !takesBFloats;
+       ++trial) {
+    reset();
+    checkUnderQemu("packed", packedProduct());
   }
 }
 

@@ -117,16 +117,24 @@ TEST_F(Generators, Thin) {
   });
 }
 
+TEST_F(Generators, Packed) {
+  check("packed", 30, [&] { return packedProduct(); });
+}
+
 TEST_F(Generators, Decoding) {
-  check("decoding", 18, [&] {
+  check("decoding", 30, [&] {
     int64_t groups = upTo(2), depth = oneOf({1 + upTo(40), 64});
     SymInt keys = extentUpTo(600);
     AttentionKind kind{.maskable = true};
     if (random() % 2)
       kind.causal = random() % 2 ? Causality::First : Causality::Last;
-    return kerf::attention(input({2, groups * upTo(3), extentUpTo(3), depth}),
-                           input({2, groups, keys, depth}),
-                           input({2, groups, keys, 1 + upTo(150)}), kind,
+    auto cache = [&](int64_t width) {
+      return random() % 2 ? input({2, groups, keys, width})
+                          : moveAxis(input({keys, 2, groups, width}), 0, 2);
+    };
+    return kerf::attention(input({2, groups * upTo(6), extentUpTo(3), depth}),
+                           cache(depth), cache(oneOf({depth, 1 + upTo(150)})),
+                           kind,
                            [](Tensor products) { return products * 0.5; }) +
            1;
   });

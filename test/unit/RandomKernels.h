@@ -173,6 +173,30 @@ protected:
                                : extremes({depth, columns}, real));
   }
 
+  /// Rounding loses nothing of its lhs, whose blocks have whole numbers that
+  /// reach 127.
+  Tensor packedProduct() {
+    int64_t bits = oneOf({2, 4, 4, 8}), block = oneOf({16, 32, 32, 128, 512}),
+            depth = 70 + upTo(800), columns = 15 + upTo(130),
+            blocks = llvm::divideCeilSigned(depth, block),
+            strips = llvm::divideCeilSigned(columns, UnpackOp::width);
+    Literal words(graph.ops.getI32Type(),
+                  {strips, blocks * block * bits / 32, UnpackOp::width});
+    std::generate_n(words.data(), words.byteSize(),
+                    [&] { return char(random()); });
+    Shape parameters{strips, blocks, UnpackOp::width};
+    Tensor zeros = random() % 2 ? graph.fill(f32, parameters, 2.0)
+                                : weight({strips, blocks, UnpackOp::width});
+    Tensor matrix = graph.create<UnpackOp>(
+        TensorType::get(f32, {depth, columns}), graph.constant(words).value(),
+        weight({strips, blocks, UnpackOp::width}).value(), zeros.value(), bits,
+        block, nullptr, /*roundsLhs=*/random() % 4 != 0);
+    Tensor isLargest = equal(
+        graph.iota({depth}, [](const Index &i) { return mod(i[0], 16); }), 0);
+    Tensor x = clamp(round(input({extentUpTo(30), depth}) * 100), -127, 127);
+    return matmul(where(isLargest, -127, x), matrix) + 1;
+  }
+
   Tensor serial() {
     SymInt rows = extentUpTo(20), length = extentUpTo(70);
     Tensor x = input({rows, length});
