@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import logging
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -80,9 +81,8 @@ class LlamaCpp:
 
     def __init__(self, path: Path, threads: int, has_flash_attention: bool) -> None:
         import llama_cpp
-        from llama_cpp._logger import set_verbose
 
-        set_verbose(False)
+        logging.getLogger("llama-cpp-python").setLevel(logging.CRITICAL)
         self.api = api = llama_cpp
         api.llama_backend_init()
         model = api.llama_model_load_from_file(bytes(path), api.llama_model_default_params())

@@ -48,7 +48,6 @@ Error WholeModel::setInputs() {
     std::mt19937 random;
     std::string bytes;
     for (Value input : model.getArguments()) {
-      // The caller's layout of the state has as many bytes as this one.
       Literal elements = randomLiteral(typeOf(input), random);
       if (zeroesIntegers && elements.elementType().isInteger())
         std::memset(elements.data(), 0, elements.byteSize());

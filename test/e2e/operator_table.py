@@ -13,6 +13,7 @@ import opinfo
 from kerf._native import operators, torch_operators
 
 PAGE = Path(__file__).parents[2] / "docs/operators.md"
+MICROSOFT = "com.microsoft."
 
 
 def listed(names):
@@ -40,11 +41,14 @@ def fallback_table():
 
 def markdown():
     known = {schema.name for schema in onnx.defs.get_all_schemas() if schema.domain == ""}
+    known |= {name for name in operators() if not name.startswith(MICROSOFT)}
     rows = ["| | Supported | Not supported |", "| --- | --- | --- |"]
-    for letter, group in itertools.groupby(sorted(known | set(operators())), lambda name: name[0]):
+    for letter, group in itertools.groupby(sorted(known), lambda name: name[0]):
         names = list(group)
         having, lacking = ([n for n in names if (n in operators()) == x] for x in (True, False))
         rows.append(f"| {letter} | {listed(having)} | {listed(lacking)} |")
+    others = (name.removeprefix(MICROSOFT) for name in sorted(set(operators()) - known))
+    rows.append(f"| `com.microsoft` | {listed(others)} | All others |")
     return "\n".join(rows) + "\n"
 
 

@@ -149,6 +149,8 @@ CASES = {
     "bias_gelu": microsoft("BiasGelu", tokens(), NORM[0]),
     "fast_gelu": microsoft("FastGelu", tokens(), NORM[0]),
     "quick_gelu": microsoft("QuickGelu", tokens(), alpha=1.3),
+    "causal_conv": microsoft(
+        "CausalConvWithState", Fed(reals(2, 6, 5)), reals(6, 1, 3), reals(6), Fed(reals(2, 6, 2)), ndim=1, activation="silu", outputs="ys"),
     "fused_matmul": microsoft("FusedMatMul", Fed(reals(3, 4, 5)), Fed(reals(3, 6, 4)), transA=1, transB=1, alpha=0.3),
     "fused_matmul_batches": microsoft(
         "FusedMatMul", Fed(reals(4, 2, 3, 5)), Fed(reals(6, 2, 3, 5)), transBatchA=1, transBatchB=1, transB=1),

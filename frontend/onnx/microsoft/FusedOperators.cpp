@@ -143,6 +143,14 @@ void addFusedOperators(OperatorTable &table, const OperatorTable &standard) {
   computeInFloat32(
       table, {"Gelu", "BiasGelu", "FastGelu", "QuickGelu", "BiasSplitGelu"});
 
+  table["CausalConvWithState"] =
+      [conv = standard.at("CausalConvWithState")](Node &n) {
+        if (n.integer("ndim", 1) != 1)
+          n.graph.fail("only ndim = 1 is supported");
+        for (StringRef flag : {"channels_last", "state_window"})
+          refuseFlag(n, flag);
+        return conv(n);
+      };
   table["FusedMatMul"] = table["TransposeMatMul"] = importFusedMatMul;
   table["GemmFastGelu"] = [](Node &n) {
     return relabel(tanhGelu(widen(plusOptional(n, matmul(n[0], n[1]), 2))),

@@ -516,3 +516,35 @@ func.func @bad(%a: !kerf.tensor<f32[6]>) {
   }
   return
 }
+
+// -----
+
+func.func @bad(%w: !kerf.tensor<i32[1, 8, 16]>, %s: !kerf.tensor<f32[1, 2, 16]>) {
+  // expected-error @below {{gives a matrix of floats, of fixed size}}
+  %0 = kerf.unpack bits 4 block 32 %w, %s, %s : i32[1, 8, 16], f32[1, 2, 16], f32[1, 2, 16] -> f32[64, N]
+  return
+}
+
+// -----
+
+func.func @bad(%w: !kerf.tensor<i32[1, 8, 16]>, %s: !kerf.tensor<f32[1, 2, 16]>) {
+  // expected-error @below {{needs 2, 4 or 8 bits}}
+  %0 = kerf.unpack bits 3 block 32 %w, %s, %s : i32[1, 8, 16], f32[1, 2, 16], f32[1, 2, 16] -> f32[64, 16]
+  return
+}
+
+// -----
+
+func.func @bad(%w: !kerf.tensor<i32[1, 8, 16]>, %s: !kerf.tensor<f32[1, 2, 16]>) {
+  // expected-error @below {{needs int32[1, 16, 16] words}}
+  %0 = kerf.unpack bits 8 block 32 %w, %s, %s : i32[1, 8, 16], f32[1, 2, 16], f32[1, 2, 16] -> f32[64, 16]
+  return
+}
+
+// -----
+
+func.func @bad(%state: !kerf.tensor<f32[4, 8]>, %starts: !kerf.tensor<i64[3, 1]>) {
+  // expected-error @below {{needs an int64 start for each row of elements}}
+  kerf.journal %state, %starts, %state : f32[4, 8], i64[3, 1], f32[4, 8]
+  return
+}

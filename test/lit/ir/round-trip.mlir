@@ -44,3 +44,13 @@ func.func @operations(%x: !kerf.tensor<f32[N, 8, 3]>, %w: !kerf.tensor<f32[3, 3,
   %7 = kerf.softmax maskable %x over [2] : f32[N, 8, 3] -> f32[N, 8, 3]
   return
 }
+
+// CHECK-LABEL: @packed_and_random
+func.func @packed_and_random(%w: !kerf.tensor<i32[1, 4, 16]>, %s: !kerf.tensor<f32[1, 2, 16]>) {
+  // CHECK: kerf.unpack bits 2 block 32 levels [0.0{{.*}}] rounds_lhs %arg0, %arg1, %arg1
+  %0 = kerf.unpack bits 2 block 32 levels [0.0, 1.0, 2.0, 4.0] rounds_lhs %w, %s, %s
+      : i32[1, 4, 16], f32[1, 2, 16], f32[1, 2, 16] -> f32[64, 10]
+  // CHECK: kerf.draw ["$0", "$1"] seed 7
+  %a, %b = kerf.draw ["$0", "$1"] seed 7
+  return
+}
