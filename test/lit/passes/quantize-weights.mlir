@@ -2,9 +2,9 @@
 
 // CHECK-LABEL: @a_tied_table_reads_the_same_codes
 // CHECK: %[[MATRIX:.*]] = kerf.unpack bits 4 block 32 rounds_lhs {{.*}} : i32[6, 8, 16], bf16[6, 2, 16], ui8[6, 2, 16] -> f32[64, 96]
-// CHECK-NOT: kerf.unpack
+// CHECK-NEXT: %[[TABLE:.*]] = kerf.view %[[MATRIX]] [i1, i0]
 // CHECK: kerf.matmul %arg0, %[[MATRIX]]
-// CHECK: kerf.gather %[[MATRIX]]
+// CHECK: kerf.gather %[[TABLE]]
 func.func @a_tied_table_reads_the_same_codes(%x: !kerf.tensor<f32[N, 64]>, %i: !kerf.tensor<i64[N]>)
     -> (!kerf.tensor<f32[N, 96]>, !kerf.tensor<f32[N, 64]>) {
   %w = kerf.constant dense_resource<w> : tensor<96x64xf32> : f32[96, 64]
