@@ -171,23 +171,18 @@ private:
             column % stripWidth + lanes.id};
   }
 
-  /// For each vector, the words of chunk `number`. Starts to fetch later ones.
-  SmallVector<Values> loadWords(const SymInt &panel, const SymInt &number) {
-    SmallVector<Values> words(vectors);
-    for (auto [vector, own] : llvm::enumerate(words)) {
-      for (int64_t word = 0; word < wordsInChunk; ++word) {
-        Index index =
-            indexOf(panel, int64_t(vector), number * wordsInChunk + word);
-        own.push_back(
-            e.spread(e.element(matrix.getWords(), index, lanes), lanes.width));
-        if (index[2] == lanes.id)
-          prefetch(matrix.getWords(), index, settings.prefetch / 4);
-      }
-      if (Index index = blockIndex(panel, int64_t(vector), number);
-          index[2] == lanes.id)
-        prefetch(matrix.getScales(), index,
-                 settings.prefetch / 4 / wordsInChunk);
+  /// A vector's words of chunk `number`. Starts to fetch later ones.
+  Values loadWords(const SymInt &panel, int64_t vector, const SymInt &number) {
+    Values words;
+    for (int64_t word = 0; word < wordsInChunk; ++word) {
+      Index index = indexOf(panel, vector, number * wordsInChunk + word);
+      words.push_back(
+          e.spread(e.element(matrix.getWords(), index, lanes), lanes.width));
+      if (index[2] == lanes.id)
+        prefetch(matrix.getWords(), index, settings.prefetch / 4);
     }
+    if (Index index = blockIndex(panel, vector, number); index[2] == lanes.id)
+      prefetch(matrix.getScales(), index, settings.prefetch / 4 / wordsInChunk);
     return words;
   }
 
@@ -222,40 +217,40 @@ private:
 
   //===- Single rows ------------------------------------------------------===//
 
+  /// The vectors take turns, so that their words fit the registers.
   void stream(const SymInt &panel, const SymInt &row) {
-    Values totals =
-        e.loop(chunks, Values(vectors, zeros()),
-               [&](const SymInt &number, ValueRange before) {
-                 SmallVector<Values> words = loadWords(panel, number);
-                 Values terms = bytes ? streamBytes(panel, row, number, words)
-                                      : streamReals(panel, row, number, words);
-                 for (auto [vector, term] : llvm::enumerate(terms))
-                   term = emitMultiplyAdd(
-                       e, term, scaleOf(panel, int64_t(vector), number),
-                       before[vector]);
-                 return terms;
-               });
+    Values totals = e.loop(
+        chunks, Values(vectors, zeros()),
+        [&](const SymInt &number, ValueRange before) {
+          Values after;
+          for (int64_t vector = 0; vector < vectors; ++vector) {
+            Values words = loadWords(panel, vector, number);
+            Value zero = bytes && soleZeroOf(matrix)
+                             ? Value()
+                             : zeroOf(panel, vector, number);
+            Value term = bytes ? streamBytes(row, number, words, zero)
+                               : streamReals(row, number, words, zero);
+            after.push_back(emitMultiplyAdd(
+                e, term, scaleOf(panel, vector, number), before[vector]));
+          }
+          return after;
+        });
     for (auto [vector, total] : llvm::enumerate(totals))
       e.store(total, sumsOf(row, int64_t(vector)), lanes);
   }
 
-  Values streamBytes(const SymInt &panel, const SymInt &row,
-                     const SymInt &number, ArrayRef<Values> words) {
-    Values terms(vectors);
+  Value streamBytes(const SymInt &row, const SymInt &number,
+                    const Values &words, Value zero) {
+    Value term;
     for (int64_t plane = 0; plane < bytes->planes; ++plane) {
-      Values products = bytes->multiply(
-          e, byteRow(row), number, vectors, [&](int64_t step, int64_t vector) {
-            return bytes->codesIn(e, words[vector][bytes->wordOf(step)], step,
-                                  plane);
-          });
-      for (int64_t vector = 0; vector < vectors; ++vector)
-        terms[vector] = e.combine<arith::AddFOp>(
-            terms[vector],
-            bytes->term(e, products[vector], byteRow(row), number, plane,
-                        soleZeroOf(matrix) ? Value()
-                                           : zeroOf(panel, vector, number)));
+      Value products = bytes->multiply(
+          e, byteRow(row), number, 1, [&](int64_t step, int64_t) {
+            return bytes->codesIn(e, words[bytes->wordOf(step)], step, plane);
+          })[0];
+      term = e.combine<arith::AddFOp>(
+          term, bytes->term(e, products, byteRow(row), number, plane, zero));
     }
-    return terms;
+    return term;
   }
 
   /// How far up in its word a streamed code of row `k` stays. The last would
@@ -280,28 +275,19 @@ private:
                                      e.create<arith::AndIOp>(word, mask));
   }
 
-  Values streamReals(const SymInt &panel, const SymInt &row,
-                     const SymInt &number, ArrayRef<Values> words) {
+  Value streamReals(const SymInt &row, const SymInt &number,
+                    const Values &words, Value zero) {
     // Enough sums to hide the latency of the FMAs.
-    int64_t sets = std::max<int64_t>(4 / vectors, 1);
-    Values parts(sets * vectors);
+    std::array<Value, 4> parts;
     Real negatedSum(e, e.load(factors + (row * chunks + number)));
-    for (int64_t vector = 0; vector < vectors; ++vector)
-      parts[vector] =
-          e.spread(negatedSum * zeroOf(panel, vector, number), lanes.width);
+    parts[0] = e.spread(negatedSum * zero, lanes.width);
     for (int64_t k = 0; k < chunk; ++k) {
       Real x(e, e.load(staged + (row * pitch(4) + number * chunk + k)));
-      for (int64_t vector = 0; vector < vectors; ++vector) {
-        Value &part = parts[k % sets * vectors + vector],
-              level = levelOf(words[vector], k, bitsLeftIn(k));
-        part = part ? emitMultiplyAdd(e, x, level, part) : x * level;
-      }
+      Value &part = parts[k % parts.size()],
+            level = levelOf(words, k, bitsLeftIn(k));
+      part = part ? emitMultiplyAdd(e, x, level, part) : x * level;
     }
-    for (int64_t i = vectors; i < sets * vectors; ++i)
-      parts[i % vectors] =
-          e.combine<arith::AddFOp>(parts[i % vectors], parts[i]);
-    parts.truncate(vectors);
-    return parts;
+    return Real(e, parts[0]) + parts[1] + (Real(e, parts[2]) + parts[3]);
   }
 
   //===- Tiles ------------------------------------------------------------===//
@@ -330,13 +316,14 @@ private:
     forEachPass(4 * size, [&](const SymInt &pass, const Span &part) {
       e.loop(part.size, [&](const SymInt &i) {
         SymInt number = e.assume(part.first + i, chunks);
-        for (auto [vector, words] : llvm::enumerate(loadWords(panel, number))) {
-          Value scale = scaleOf(panel, int64_t(vector), number),
-                zero = zeroOf(panel, int64_t(vector), number);
+        for (int64_t vector = 0; vector < vectors; ++vector) {
+          Values words = loadWords(panel, vector, number);
+          Value scale = scaleOf(panel, vector, number),
+                zero = zeroOf(panel, vector, number);
           for (int64_t k = 0; k < chunk; ++k)
             e.store((Real(e, levelOf(words, k, 0)) - zero) * scale,
                     unpacked + (i * size + k * settings.panel +
-                                int64_t(vector) * lanes.width + lanes.id),
+                                vector * lanes.width + lanes.id),
                     lanes);
         }
       });
@@ -397,8 +384,8 @@ private:
 
   void unpackBytes(const SymInt &panel, const SymInt &number,
                    const Unpacked &to, const SymInt &place) {
-    for (auto [position, words] : llvm::enumerate(loadWords(panel, number))) {
-      auto vector = int64_t(position);
+    for (int64_t vector = 0; vector < vectors; ++vector) {
+      Values words = loadWords(panel, vector, number);
       for (int64_t line = 0; line < to.lines; ++line) {
         int64_t step = line % bytes->steps;
         e.store(bytes->codesIn(e, words[bytes->wordOf(step)], step,
