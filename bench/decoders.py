@@ -25,7 +25,7 @@ from timing import Ceiling, print_header, print_row
 from tutorials import relative_error
 
 STEPS = 64
-OPTIONS: kerf.Options = {"state": {"present.*": "past_key_values.*"}, "no_db": True}
+STATE = {"present.*": "past_key_values.*"}
 # Two roundings of one activation may differ by a step, and the layers spread that.
 TOLERANCE = 0.05
 
@@ -67,7 +67,8 @@ def cache_bytes(model: kerf.Model, length: int) -> int:
 
 def race(decoder: Decoder, args: argparse.Namespace, folder: Path) -> None:
     path, library = decoder.onnx("int4"), folder / f"{decoder.name}.so"
-    model = kerf.compile(path, library, threads=args.threads, **OPTIONS)
+    kerf.compile(path, library, threads=args.threads, state=STATE, no_db=True)
+    model = kerf.load(library, args.threads)
     engines: dict[str, Engine] = {
         "Kerf": Kerf(model),
         "ONNX Runtime": OnnxRuntime(path, args.threads),
@@ -111,19 +112,20 @@ def print_perplexities(threads: int) -> None:
     decoder, text = DECODERS["smollm2"], topics["objects"] + topics["execmodel"]
     tokens = np.array(transformers.AutoTokenizer.from_pretrained(SMOLLM2).encode(text)[:2000])
 
-    def ours(precision: str, **more: Any) -> Engine:
-        return Kerf(kerf.compile(decoder.onnx(precision), threads=threads, **OPTIONS, **more))
+    def ours(precision: str, weights: str | None = None) -> Engine:
+        path = decoder.onnx(precision)
+        return Kerf(kerf.compile(path, threads=threads, state=STATE, weights=weights, no_db=True))
+
+    def report(name: str, weights: str, engine: Engine) -> None:
+        print_row([name, weights, f"{perplexity(engine, tokens):.2f}"])
 
     print_header("Engine", "Weights", "Perplexity")
-    for engine, weights, make in [
-        ("Kerf", "f32", lambda: ours("fp32")),
-        ("Kerf", "`--weights int8`", lambda: ours("fp32", weights="int8")),
-        ("Kerf", "`--weights int4`", lambda: ours("fp32", weights="int4")),
-        ("Kerf", "The builder's int4", lambda: ours("int4")),
-        ("ONNX Runtime", "The builder's int4", lambda: OnnxRuntime(decoder.onnx("int4"), threads)),
-        ("llama.cpp", "Q4_0", lambda: LlamaCpp(decoder.gguf(), threads, False)),
-    ]:
-        print_row([engine, weights, f"{perplexity(make(), tokens):.2f}"])
+    report("Kerf", "f32", ours("fp32"))
+    for weights in ("int8", "int4"):
+        report("Kerf", f"`--weights {weights}`", ours("fp32", weights))
+    report("Kerf", "The builder's int4", ours("int4"))
+    report("ONNX Runtime", "The builder's int4", OnnxRuntime(decoder.onnx("int4"), threads))
+    report("llama.cpp", "Q4_0", LlamaCpp(decoder.gguf(), threads, has_flash_attention=False))
 
 
 def main() -> None:

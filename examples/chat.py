@@ -18,7 +18,7 @@ NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LONGEST_ANSWER = 100
 
 
-def compile_decoder(decoder: Any, **options: Any) -> kerf.Model:
+def compile_decoder(decoder: Any, weights: str | None = None) -> kerf.Model:
     """One library for the prompt and for each further token."""
     tokens = torch.tensor([[1, 2, 3]])
     with torch.no_grad():
@@ -32,7 +32,7 @@ def compile_decoder(decoder: Any, **options: Any) -> kerf.Model:
             "logits_to_keep": None,
         },
         state={"cache.*": "cache_*"},
-        **options,
+        weights=weights,
     )
 
 

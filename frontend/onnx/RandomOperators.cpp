@@ -76,7 +76,7 @@ Outputs importDropout(Node &n) {
 } // namespace
 
 void addRandomOperators(OperatorTable &table) {
-  for (auto [name, distribution] :
+  for (const auto &[name, distribution] :
        {std::pair<std::string, Distribution>{"RandomUniform", uniform},
         {"RandomNormal", normal}}) {
     table[name] = [=](Node &n) {

@@ -10,7 +10,7 @@ namespace kerf {
 namespace {
 
 /// A smaller weight takes little room, and is often a sensitive one.
-constexpr int64_t minElements = 1 << 12;
+constexpr int64_t minQuantizedElements = 1 << 12;
 constexpr int64_t block = 32;
 
 /// `rows`, which are [columns, depth], as a packed [depth, columns]. Each block
@@ -62,7 +62,8 @@ private:
   bool qualifies(Value weight) {
     return weights.isWeight(weight) &&
            scalarTypeOf(elementTypeOf(weight)).isF32() &&
-           typeOf(weight).getNumElements().constantTerm() >= minElements;
+           typeOf(weight).getNumElements().constantTerm() >=
+               minQuantizedElements;
   }
 
   /// As a matrix whose last axis stays, or else whose first does.

@@ -1,14 +1,15 @@
 // Uses sessions as a host would, for test_c_api.py. The model appends `x` to
 // `past`, and gives the element of the result that `pick` names.
 
-#include "log.h"
+#include <kerf.h>
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-kerf_status kerf_open_square(uint32_t abi_version, const kerf_options *options,
-                             kerf_model **model, kerf_error *error);
+typedef kerf_status Open(uint32_t abi_version, const kerf_options *options,
+                         kerf_model **model, kerf_error *error);
+Open kerf_open_log, kerf_open_square;
 
 static kerf_error error;
 

@@ -46,7 +46,8 @@ def test_sessions(tmp_path):
     model = write_model(tmp_path, text, name="log")
     kerf_command("compile", model, "--state", "all=past", "-o", library)
     source, client = Path(__file__).with_name("session_client.c"), tmp_path / "client"
-    command = ["clang-22", *STRICT, "-fsanitize=address", "-I", tmp_path, source, library, released]
+    command = ["clang-22", *STRICT, "-fsanitize=address", "-I", ROOT / "runtime", source]
+    command += [library, released]
     subprocess.run([*command, f"-Wl,-rpath,{tmp_path}:{released.parent}", "-o", client], check=True)
     subprocess.run(client, check=True)
 

@@ -101,30 +101,48 @@ RIGHT_PADDED = Fed((np.arange(S) < [[3], [S]]).astype(i32), {0: "B", 1: "S"})
 NORM = reals(WIDTH), reals(WIDTH)
 TABLES = reals(30, WIDTH), reals(9, WIDTH), reals(2, WIDTH)
 
-# fmt: off
 CASES = {
     "attention": attention(),
     "attention_ends": attention(Fed(np.array([3, 5], i32), {0: "B"})),
     "attention_ends_and_starts": microsoft(
-        "Attention", Fed(reals(B, S, 8)), reals(8, 24), reals(24), Fed(np.array([4, 5, 1, 2], i32)), num_heads=2),
+        "Attention",
+        Fed(reals(B, S, 8)),
+        reals(8, 24),
+        reals(24),
+        Fed(np.array([4, 5, 1, 2], i32)),
+        num_heads=2,
+    ),
     "attention_mask": attention(ones_and_zeros(B, S), scale=0.3, mask_filter_value=-3.0),
     "attention_mask_for_each_query": attention(ones_and_zeros(B, S, S)),
     "attention_bias": attention(None, None, Fed(reals(1, HEADS, S, S))),
     "attention_past": attention(
-        ones_and_zeros(B, T + S), Fed(reals(2, B, HEADS, T, SIZE), {1: "B", 3: "T"}), unidirectional=1, outputs="yp"),
+        ones_and_zeros(B, T + S),
+        Fed(reals(2, B, HEADS, T, SIZE), {1: "B", 3: "T"}),
+        unidirectional=1,
+        outputs="yp",
+    ),
     "attention_uneven": microsoft(
-        "Attention", tokens(), reals(WIDTH, 40, scale=0.2), reals(40), num_heads=2, qkv_hidden_sizes=[8, 8, 24]),
+        "Attention",
+        tokens(),
+        reals(WIDTH, 40, scale=0.2),
+        reals(40),
+        num_heads=2,
+        qkv_hidden_sizes=[8, 8, 24],
+    ),
     "multi_head": multi_head(reals(3 * WIDTH), ones_and_zeros(B, S)),
     "multi_head_cross": multi_head(key=tokens(length=T), value=tokens(24, T)),
     "multi_head_cross_cached": multi_head(reals(3 * WIDTH), key=cache(), value=cache()),
     "multi_head_past": multi_head(
-        None, None, Fed(reals(B, 1, S, T + S)), cache(), cache(), unidirectional=1, outputs="ykv"),
+        None, None, Fed(reals(B, 1, S, T + S)), cache(), cache(), unidirectional=1, outputs="ykv"
+    ),
     "grouped_prompt": grouped(past=0),
     "grouped_step": grouped(length=1),
     "grouped_later_prompt": grouped(batch=1),
     "grouped_padded_step": grouped(*rotations(8), length=1, ends=[4, T + 1], do_rotary=1),
     "grouped_fixed_cache": grouped(*rotations(8), length=1, room=12, do_rotary=1),
-    "grouped_packed_interleaved": grouped(*rotations(8), batch=1, packed=True, do_rotary=1, rotary_interleaved=1),
+    "grouped_packed_interleaved": grouped(
+        *rotations(8), batch=1, packed=True, do_rotary=1, rotary_interleaved=1
+    ),
     "grouped_window": grouped(past=0, length=9, local_window_size=3),
     "grouped_window_step": grouped(length=1, local_window_size=3),
     "grouped_softcap": grouped(past=0, softcap=1.5, scale=0.7),
@@ -132,62 +150,199 @@ CASES = {
     "grouped_bias": grouped(None, None, None, Fed(reals(1, HEADS, 1, T + 1)), length=1),
     "grouped_sinks": grouped(None, None, None, None, reals(HEADS), past=0),
     "grouped_smooth": grouped(length=1, smooth_softmax=1),
-    "rotary": microsoft("RotaryEmbedding", tokens(), Fed(integers(0, 32, B, S, dtype=np.int64)), *rotations(8)),
-    "rotary_offset": microsoft("RotaryEmbedding", cache(), Fed(np.array([3])), *rotations(8), interleaved=1),
+    "rotary": microsoft(
+        "RotaryEmbedding", tokens(), Fed(integers(0, 32, B, S, dtype=np.int64)), *rotations(8)
+    ),
+    "rotary_offset": microsoft(
+        "RotaryEmbedding", cache(), Fed(np.array([3])), *rotations(8), interleaved=1
+    ),
     "rotary_partial": microsoft(
-        "RotaryEmbedding", tokens(), Fed(np.array([0])), *rotations(4), rotary_embedding_dim=8, num_heads=HEADS),
-    "embed": microsoft("EmbedLayerNormalization", IDS, SEGMENTS, *TABLES, *NORM, RIGHT_PADDED, outputs="yms"),
+        "RotaryEmbedding",
+        tokens(),
+        Fed(np.array([0])),
+        *rotations(4),
+        rotary_embedding_dim=8,
+        num_heads=HEADS,
+    ),
+    "embed": microsoft(
+        "EmbedLayerNormalization", IDS, SEGMENTS, *TABLES, *NORM, RIGHT_PADDED, outputs="yms"
+    ),
     "embed_positions": microsoft(
-        "EmbedLayerNormalization", IDS, None, *TABLES[:2], None, *NORM, None, Fed(integers(0, 9, 1, S)), outputs="ym"),
-    "skip_norm": microsoft("SkipLayerNormalization", tokens(), tokens(), *NORM, reals(WIDTH), outputs="y  s"),
-    "skip_norm_broadcast": microsoft("SkipLayerNormalization", tokens(), reals(S, WIDTH), NORM[0], epsilon=0.1),
+        "EmbedLayerNormalization",
+        IDS,
+        None,
+        *TABLES[:2],
+        None,
+        *NORM,
+        None,
+        Fed(integers(0, 9, 1, S)),
+        outputs="ym",
+    ),
+    "skip_norm": microsoft(
+        "SkipLayerNormalization", tokens(), tokens(), *NORM, reals(WIDTH), outputs="y  s"
+    ),
+    "skip_norm_broadcast": microsoft(
+        "SkipLayerNormalization", tokens(), reals(S, WIDTH), NORM[0], epsilon=0.1
+    ),
     "skip_norm_f16": microsoft(
-        "SkipLayerNormalization", tokens(dtype=np.float16), tokens(dtype=np.float16), NORM[0].astype(np.float16), tolerance=2e-3),
-    "skip_simplified": microsoft("SkipSimplifiedLayerNormalization", tokens(), tokens(), *NORM, outputs="y  s"),
-    "simplified": OneNode("SimplifiedLayerNormalization", tokens(), NORM[0], outputs="yr", epsilon=0.01),
+        "SkipLayerNormalization",
+        tokens(dtype=np.float16),
+        tokens(dtype=np.float16),
+        NORM[0].astype(np.float16),
+        tolerance=2e-3,
+    ),
+    "skip_simplified": microsoft(
+        "SkipSimplifiedLayerNormalization", tokens(), tokens(), *NORM, outputs="y  s"
+    ),
+    "simplified": OneNode(
+        "SimplifiedLayerNormalization", tokens(), NORM[0], outputs="yr", epsilon=0.01
+    ),
     "gelu": microsoft("Gelu", tokens()),
     "bias_gelu": microsoft("BiasGelu", tokens(), NORM[0]),
     "fast_gelu": microsoft("FastGelu", tokens(), NORM[0]),
     "quick_gelu": microsoft("QuickGelu", tokens(), alpha=1.3),
     "causal_conv": microsoft(
-        "CausalConvWithState", Fed(reals(2, 6, 5)), reals(6, 1, 3), reals(6), Fed(reals(2, 6, 2)), ndim=1, activation="silu", outputs="ys"),
-    "fused_matmul": microsoft("FusedMatMul", Fed(reals(3, 4, 5)), Fed(reals(3, 6, 4)), transA=1, transB=1, alpha=0.3),
+        "CausalConvWithState",
+        Fed(reals(2, 6, 5)),
+        reals(6, 1, 3),
+        reals(6),
+        Fed(reals(2, 6, 2)),
+        ndim=1,
+        activation="silu",
+        outputs="ys",
+    ),
+    "fused_matmul": microsoft(
+        "FusedMatMul", Fed(reals(3, 4, 5)), Fed(reals(3, 6, 4)), transA=1, transB=1, alpha=0.3
+    ),
     "fused_matmul_batches": microsoft(
-        "FusedMatMul", Fed(reals(4, 2, 3, 5)), Fed(reals(6, 2, 3, 5)), transBatchA=1, transBatchB=1, transB=1),
+        "FusedMatMul",
+        Fed(reals(4, 2, 3, 5)),
+        Fed(reals(6, 2, 3, 5)),
+        transBatchA=1,
+        transBatchB=1,
+        transB=1,
+    ),
     "fused_gemm": microsoft(
-        "FusedGemm", Fed(reals(3, 4)), reals(5, 4), reals(5), transB=1, activation="LeakyRelu", activation_alpha=0.2),
+        "FusedGemm",
+        Fed(reals(3, 4)),
+        reals(5, 4),
+        reals(5),
+        transB=1,
+        activation="LeakyRelu",
+        activation_alpha=0.2,
+    ),
     "fused_conv": microsoft(
-        "FusedConv", Fed(reals(1, 3, 6, 6)), reals(4, 3, 3, 3), reals(4), Fed(reals(1, 4, 4, 4)), activation="Clip", activation_params=[-1.0, 2.0]),
+        "FusedConv",
+        Fed(reals(1, 3, 6, 6)),
+        reals(4, 3, 3, 3),
+        reals(4),
+        Fed(reals(1, 4, 4, 4)),
+        activation="Clip",
+        activation_params=[-1.0, 2.0],
+    ),
     "q_add": linear("QLinearAdd", *quantized(3, 40), *quantized(40)),
-    "q_mul": linear("QLinearMul", *quantized(3, 40, dtype=i8), *quantized(3, 1, dtype=i8), scale=0.4, dtype=i8),
+    "q_mul": linear(
+        "QLinearMul", *quantized(3, 40, dtype=i8), *quantized(3, 1, dtype=i8), scale=0.4, dtype=i8
+    ),
     "q_sigmoid": linear("QLinearSigmoid", *quantized(3, 40), scale=0.008),
     "q_leaky_relu": linear("QLinearLeakyRelu", *quantized(3, 40), alpha=0.3),
-    "q_softmax": microsoft("QLinearSoftmax", *quantized(6, 5, scale=0.02), f32(1 / 256), u8(0), opset=13, steps=1),
-    "q_where": linear("QLinearWhere", Fed(reals(3, 40) > 0), *quantized(3, 40), *quantized(3, 40, scale=0.03)),
-    "q_concat": microsoft("QLinearConcat", f32(0.05), u8(120), *quantized(3, 4), *quantized(3, 9, scale=0.02), axis=1, steps=1),
-    "q_pool": linear("QLinearAveragePool", *quantized(1, 3, 7, 7), kernel_shape=[3, 3], pads=[1] * 4, strides=[2, 2]),
-    "q_global_pool": linear("QLinearGlobalAveragePool", *quantized(2, 3, 3, 16), channels_last=1, scale=0.03),
+    "q_softmax": microsoft(
+        "QLinearSoftmax", *quantized(6, 5, scale=0.02), f32(1 / 256), u8(0), opset=13, steps=1
+    ),
+    "q_where": linear(
+        "QLinearWhere", Fed(reals(3, 40) > 0), *quantized(3, 40), *quantized(3, 40, scale=0.03)
+    ),
+    "q_concat": microsoft(
+        "QLinearConcat",
+        f32(0.05),
+        u8(120),
+        *quantized(3, 4),
+        *quantized(3, 9, scale=0.02),
+        axis=1,
+        steps=1,
+    ),
+    "q_pool": linear(
+        "QLinearAveragePool",
+        *quantized(1, 3, 7, 7),
+        kernel_shape=[3, 3],
+        pads=[1] * 4,
+        strides=[2, 2],
+    ),
+    "q_global_pool": linear(
+        "QLinearGlobalAveragePool", *quantized(2, 3, 3, 16), channels_last=1, scale=0.03
+    ),
     "q_gemm": linear(
-        "QGemm", *quantized(4, 30), narrow_weights(9, 30), scales(9), np.zeros(9, i8), integers(-999, 999, 9), transB=1, alpha=0.5, scale=0.2),
-    "q_gemm_to_float": microsoft("QGemm", *quantized(30, 4), narrow_weights(30, 9), f32(0.01), i8(0), transA=1),
+        "QGemm",
+        *quantized(4, 30),
+        narrow_weights(9, 30),
+        scales(9),
+        np.zeros(9, i8),
+        integers(-999, 999, 9),
+        transB=1,
+        alpha=0.5,
+        scale=0.2,
+    ),
+    "q_gemm_to_float": microsoft(
+        "QGemm", *quantized(30, 4), narrow_weights(30, 9), f32(0.01), i8(0), transA=1
+    ),
     "dynamic_matmul": microsoft(
-        "DynamicQuantizeMatMul", tokens(), narrow_weights(WIDTH, 9), scales(9), integers(-5, 5, 9, dtype=i8), reals(9)),
+        "DynamicQuantizeMatMul",
+        tokens(),
+        narrow_weights(WIDTH, 9),
+        scales(9),
+        integers(-5, 5, 9, dtype=i8),
+        reals(9),
+    ),
     "integer_to_float": microsoft(
-        "MatMulIntegerToFloat", Fed(octets(2, 3, 30)), octets(30, 9), f32(0.1), scales(9), u8(7), octets(9), reals(9)),
+        "MatMulIntegerToFloat",
+        Fed(octets(2, 3, 30)),
+        octets(30, 9),
+        f32(0.1),
+        scales(9),
+        u8(7),
+        octets(9),
+        reals(9),
+    ),
     "q_attention": microsoft(
-        "QAttention", Fed(octets(B, S, 32), {0: "B"}), narrow_weights(32, 96), reals(96), f32(0.02), scales(96),
-        ones_and_zeros(B, S), u8(120), np.zeros(96, i8), num_heads=2),
+        "QAttention",
+        Fed(octets(B, S, 32), {0: "B"}),
+        narrow_weights(32, 96),
+        reals(96),
+        f32(0.02),
+        scales(96),
+        ones_and_zeros(B, S),
+        u8(120),
+        np.zeros(96, i8),
+        num_heads=2,
+    ),
     "q_embed": microsoft(
-        "QEmbedLayerNormalization", IDS, SEGMENTS, octets(30, 8), octets(9, 8), octets(2, 8), octets(8), octets(8),
-        RIGHT_PADDED, *scales(5), *octets(5), outputs="ym"),
+        "QEmbedLayerNormalization",
+        IDS,
+        SEGMENTS,
+        octets(30, 8),
+        octets(9, 8),
+        octets(2, 8),
+        octets(8),
+        octets(8),
+        RIGHT_PADDED,
+        *scales(5),
+        *octets(5),
+        outputs="ym",
+    ),
     "q_lstm": lstm(per_column=False),
     "q_lstm_per_column": lstm(per_column=True),
 }
 ON_A_GPU = [
-    "attention_past", "multi_head", "grouped_padded_step", "grouped_packed_interleaved", "grouped_window",
-    "embed", "skip_simplified", "q_gemm", "q_attention",
+    "attention_past",
+    "multi_head",
+    "grouped_padded_step",
+    "grouped_packed_interleaved",
+    "grouped_window",
+    "embed",
+    "skip_simplified",
+    "q_gemm",
+    "q_attention",
 ]
-# fmt: on
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -85,7 +85,8 @@ def test_the_seed_of_a_node_or_else_the_clock(tmp_path, attributes, repeats):
 
 
 LOOP = """n = Constant<value = int64 {3}>()
-    y = Loop<body = step (int64 i, bool go) => (bool on, float[N] r) { on = Identity(go) r = RandomUniformLike(x) }>(n, "")"""
+    y = Loop<body = step (int64 i, bool go) => (bool on, float[N] r)
+        { on = Identity(go) r = RandomUniformLike(x) }>(n, "")"""
 
 
 def test_each_step_of_a_loop_draws_anew(tmp_path):

@@ -1,4 +1,4 @@
-"""`--state` and sessions. A session must give what ONNX Runtime does when it is fed back its own outputs."""
+"""`--state` and sessions. They are held against ONNX Runtime, which is fed its own outputs."""
 
 import copy
 import json
@@ -28,8 +28,8 @@ SCATTERED = """(float[2, S, 8] x, int64[2] at, int64[1] pick, float[2, 6, 8] cac
         sums = CumSum(next, one) y = Gather<axis = 1>(sums, pick)
     }"""
 
-MERGED = """(float[B, S, 8] x, float[B, E, 8] source, float[B, T, 8] past, float[B, F, 8] held, bool[1] use)
-    => (float[B, 1, 8] y, float[B, U, 8] present, float[B, G, 8] kept) {
+MERGED = """(float[B, S, 8] x, float[B, E, 8] source, float[B, T, 8] past, float[B, F, 8] held,
+    bool[1] use) => (float[B, 1, 8] y, float[B, U, 8] present, float[B, G, 8] kept) {
         y, present, kept = If<
             then_branch = later () => (a, b, c) {
                 new = MatMul(x, w) b = Concat<axis = 1>(past, new)
@@ -238,11 +238,13 @@ def test_a_merged_decoder_stores_its_weights_once(tmp_path, options):
         ),
         ("s = ReduceSum(a, one) y = Add(s, x) a2 = Concat<axis = 1>(a, y) b2 = Identity(b)", True),
         (
-            "j = Concat<axis = 1>(a, x) a2 = Slice(j, back, far, one) b2 = Concat<axis = 1>(b, a) y = Neg(j)",
+            "j = Concat<axis = 1>(a, x) a2 = Slice(j, back, far, one) "
+            "b2 = Concat<axis = 1>(b, a) y = Neg(j)",
             True,
         ),
         (
-            "t = Transpose(a) u = Transpose(x) y = Concat<axis = 0>(t, u) a2 = Transpose(y) b2 = Concat<axis = 1>(b, x)",
+            "t = Transpose(a) u = Transpose(x) y = Concat<axis = 0>(t, u) a2 = Transpose(y) "
+            "b2 = Concat<axis = 1>(b, x)",
             True,
         ),
     ],
@@ -300,7 +302,8 @@ def test_inspect_suggests_pairs(tmp_path):
 
     assert "--state 'present_*=past_*'" in kerf_command("inspect", cached(tmp_path)).stdout
     assert suggested(cached(tmp_path), "--state", "present_*=past_*") is None
-    lstm = """(float[N, 4] x, float[N, 6] h, float[N, 6] c) => (float[N, 3] y, float[N, 6] hn, float[N, 6] cn)
+    lstm = """(float[N, 4] x, float[N, 6] h, float[N, 6] c)
+        => (float[N, 3] y, float[N, 6] hn, float[N, 6] cn)
         { a = MatMul(x, w) cn = Add(c, a) hn = Mul(cn, h) y = MatMul(hn, v) }"""
     assert suggested(write_model(tmp_path, lstm, {"w": (4, 6), "v": (6, 3)})) == ["hn=h", "cn=c"]
     assert suggested(write_model(tmp_path, "(float[N] x) => (float[N] y) { y = Neg(x) }")) is None

@@ -46,7 +46,7 @@ def relative_error(got, wanted):
 
 
 def assert_matches(path, inputs, operators, error=1e-5, **options):
-    """A rounding of activations that falls the other way spreads, so such files get more `error`."""
+    """A file that rounds its activations needs more `error`, as one tie spreads."""
     assert set(operators.split()) <= operators_in(path)
     model = kerf.compile(path, **options)
     for got, wanted in zip(model.run(inputs).values(), reference(path)(inputs), strict=True):
@@ -74,12 +74,12 @@ class Attention(nn.Module):
 
     def forward(self, x, mask):
         def heads(y):
-            return y.view(y.size()[:-1] + (4, 16))
+            return y.view((*y.size()[:-1], 4, 16))
 
         query, value = (heads(layer(x)).permute(0, 2, 1, 3) for layer in (self.query, self.value))
         scores = query @ heads(self.key(x)).permute(0, 2, 3, 1) / 4 + mask
         mixed = (scores.softmax(-1) @ value).permute(0, 2, 1, 3).contiguous()
-        x = self.first(self.out(mixed.view(mixed.size()[:-2] + (64,))) + x)
+        x = self.first(self.out(mixed.view((*mixed.size()[:-2], 64))) + x)
         return self.second(self.down(nn.functional.gelu(self.up(x))) + x)
 
 
@@ -247,9 +247,9 @@ Q_LINEAR = "Conv Add Mul Sigmoid LeakyRelu Concat AveragePool GlobalAveragePool 
 def test_static_quantisation(tmp_path, form, weights, operators):
     source = export(Network, {"x": reals(2, 3, 8, 8)}, tmp_path / "net.onnx", {0: "N"})
     quantization.quantize_static(
-        source, tmp_path / "static.onnx", Samples(), quantization.QuantFormat[form], per_channel=True,
-        reduce_range=weights == "QInt8", activation_type=quantization.QuantType.QUInt8,
-        weight_type=quantization.QuantType[weights],
+        source, tmp_path / "static.onnx", Samples(), quantization.QuantFormat[form],
+        per_channel=True, reduce_range=weights == "QInt8",
+        activation_type=quantization.QuantType.QUInt8, weight_type=quantization.QuantType[weights],
     )  # fmt: skip
     assert_matches(tmp_path / "static.onnx", {"x": reals(16, 3, 8, 8)}, operators, 0.02)
 
