@@ -86,12 +86,13 @@ def scales(*shape):
 
 
 def lstm(per_column):
+    """Of one sequence, as ONNX Runtime quantises each thread's share of a batch by itself."""
     shape = (2, 32) if per_column else (2,)
     parameters = [scales(*shape), np.zeros(shape, i8)]
-    inputs = Fed(reals(S, B, 12)), narrow_weights(2, 12, 32), narrow_weights(2, 8, 32), reals(2, 64)
+    inputs = Fed(reals(S, 1, 12)), narrow_weights(2, 12, 32), narrow_weights(2, 8, 32), reals(2, 64)
     return microsoft(
         "DynamicQuantizeLSTM", *inputs, None, None, None, None, *parameters, *parameters,
-        outputs="yhc", hidden_size=8, direction="bidirectional", tolerance=5e-3,
+        outputs="yhc", hidden_size=8, direction="bidirectional",
     )  # fmt: skip
 
 
