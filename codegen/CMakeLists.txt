@@ -24,12 +24,17 @@ kerf_library(KerfCodegen USES KerfIR KerfTarget ${LLD_ELF} ${LLD_COMMON} z zstd 
   cpu/Transforms.cpp
   cpu/Transposition.cpp
   cpu/generators/Attention.cpp
+  cpu/generators/AttentionGradient.cpp
   cpu/generators/Decoding.cpp
+  cpu/generators/DepthwiseGradient.cpp
+  cpu/generators/FilterGradient.cpp
+  cpu/generators/FilterGradientSpace.cpp
   cpu/generators/Interleave.cpp
   cpu/generators/Loops.cpp
   cpu/generators/Packed.cpp
   cpu/generators/Planar.cpp
   cpu/generators/Rows.cpp
+  cpu/generators/Scatter.cpp
   cpu/generators/Sorting.cpp
   cpu/generators/Stencil.cpp
   cpu/generators/Thin.cpp

@@ -78,6 +78,16 @@ std::unique_ptr<Pass> spaceToDepth(const Draft &draft) {
   return getsWinograd ? createSpaceToDepthPass() : nullptr;
 }
 
+std::unique_ptr<Pass> unfoldGradients(const Draft &draft) {
+  return createUnfoldGradientsPass(
+      {.all = draft.targets.front().gpu.has_value()});
+}
+
+std::unique_ptr<Pass> tally(const Draft &draft) {
+  const Target &target = draft.targets.front();
+  return target.gpu ? nullptr : createTallyPass({.threads = target.threads});
+}
+
 /// A GPU's generators split sums themselves.
 std::unique_ptr<Pass> splitSums(const Draft &draft) {
   const Target &target = draft.targets.front();
@@ -155,6 +165,8 @@ ArrayRef<Stage> pipeline() {
       optional("place-padding", placePadding),
       optional("widen-late", createWidenLatePass),
       optional("merge-products", createMergeProductsPass),
+      always("unfold-gradients", unfoldGradients),
+      optional("tally", tally),
       optional("split-sums", splitSums),
       always("hold-state", createHoldStatePass),
       optional("simplify", createSimplifyPass),
@@ -168,6 +180,7 @@ ArrayRef<Stage> pipeline() {
       optional("merge-kernels", mergeKernels),
       optional("concat-in-place", createConcatInPlacePass),
       optional("tie", createTiePass),
+      always("overwrite", createOverwritePass),
 
       // Fit the kernels to each target and typical size.
       {"specialize", specialize},

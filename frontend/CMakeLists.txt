@@ -11,7 +11,9 @@ kerf_library(KerfFrontend USES KerfIR minizip z SOURCES
   formulas/Functions.cpp
   formulas/Indexing.cpp
   formulas/Losses.cpp
+  formulas/NormTraining.cpp
   formulas/Norms.cpp
+  formulas/PoolGradients.cpp
   formulas/Pools.cpp
   formulas/Quantization.cpp
   formulas/Random.cpp

@@ -162,6 +162,14 @@ std::optional<SymInt> AttentionOp::getEarlierKeys() {
                    shapeOf(getQuery()).take_back(2)[0];
 }
 
+/// Five products, for three gradients.
+SymInt AttentionGradientOp::getWorkPerElement() {
+  return floorDiv(5 * getKeyCount(), 3);
+}
+ValueRange AttentionGradientOp::getFactors() {
+  return getOperands().take_front(4);
+}
+
 //===- Windows ------------------------------------------------------------===//
 
 Window ConvOp::getWindow() {
@@ -207,6 +215,27 @@ SymInt WinogradOp::getWorkPerElement() {
 Axes WinogradOp::getWeightBatchAxes() { return {}; }
 int64_t WinogradOp::getWeightDepthAxis() { return 2; }
 Reading WinogradOp::getReading(unsigned) { return Reading::FromMemory; }
+
+Window FilterGradientOp::getWindow() {
+  return {Axes(getTaps()), Axes(getStrides()), Axes(getDilations()),
+          join(getBefore()), Shape(getTaps().size())};
+}
+SymInt FilterGradientOp::getFirstLine(const SymInt &part, int64_t height) {
+  ArrayRef<SymInt> shape = shapeOf(getGradient());
+  SymInt lines = ceilDiv(shape[1], height),
+         bands = ceilDiv(shape[1], bandHeight);
+  auto parts = int64_t(getParts());
+  if (parts == 1 || mod(shape[0], parts) == 0)
+    return part * floorDiv(shape[0], parts) * lines;
+  SymInt band = floorDiv(shape[0] * bands * part, parts);
+  return floorDiv(band, bands) * lines +
+         mod(band, bands) * (bandHeight / height);
+}
+SymInt FilterGradientOp::getWorkPerElement() {
+  return ceilDiv(numElements(shapeOf(getGradient()).drop_back()),
+                 int64_t(getParts()));
+}
+Reading FilterGradientOp::getReading(unsigned) { return Reading::FromMemory; }
 
 SymInt PoolOp::getWorkPerElement() { return llvm::product_of(getTaps()); }
 Reading PoolOp::getReading(unsigned) {

@@ -113,10 +113,20 @@ void findHeights(Chain &chain) {
   }
 }
 
+/// An earlier link may still need those lines of the input.
+bool overwritesInput(KernelOp kernel) {
+  auto function = kernel->getParentOfType<func::FuncOp>();
+  return llvm::any_of(kernel->getUses(), [&](OpOperand &use) {
+    return isa<func::ReturnOp>(use.getOwner()) &&
+           inputOverwrittenBy(function, use.getOperandNumber());
+  });
+}
+
 bool hasLines(const Chain &chain, const Chain::Link &link) {
   ArrayRef<SymInt> shape = shapeOf(domainOf(link.kernel));
   SymInt lines = chain.images * link.height;
-  return lines != 0 && !shape.empty() &&
+  return lines != 0 && !shape.empty() && !hasTallies(link.kernel) &&
+         !overwritesInput(link.kernel) &&
          axesOfLines(shape.drop_back(), lines) &&
          (!windowedAnchorOf(link.kernel) || shape[0] == chain.images) &&
          waysOf(domainOf(link.kernel), lines);

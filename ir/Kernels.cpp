@@ -6,14 +6,15 @@
 namespace kerf {
 namespace {
 
-Value beforePart(Value value) {
-  auto part = value.getDefiningOp<PartOp>();
-  return part ? part.getSource() : value;
+/// What a kernel computes an element at a time, in order to yield `value`.
+Value elementsBehind(Value value) {
+  Operation *op = value.getDefiningOp();
+  return isa_and_present<PartOp, TallyOp>(op) ? op->getOperand(0) : value;
 }
 
 /// Whether each element of an operand of `op` has its own in the result.
 bool keepsElements(Operation *op) {
-  return isRearrangement(op) || isa<MapOp, StretchOp, PartOp>(op);
+  return isRearrangement(op) || isa<MapOp, StretchOp>(op);
 }
 
 /// Appends the operations that lead from `from` to `to`, if some do.
@@ -37,6 +38,19 @@ std::optional<SmallVector<Operation *>> findWay(Value from, Value to) {
   return findWay(from, to, way, seen) ? std::optional(way) : std::nullopt;
 }
 
+/// Leads from `start` back to `fork`, and from there forwards to `end`.
+std::optional<Route> routeThrough(Value start, Value fork, Value end) {
+  auto back = findWay(fork, start), forth = back ? findWay(fork, end) : back;
+  if (!forth || llvm::any_of(*back, llvm::IsaPred<StretchOp>))
+    return std::nullopt;
+  Route route;
+  for (Operation *op : llvm::reverse(*back))
+    route.push_back({op, /*isForward=*/false});
+  for (Operation *op : *forth)
+    route.push_back({op, /*isForward=*/true});
+  return route;
+}
+
 } // namespace
 
 Operation *KernelOp::getAnchor() {
@@ -52,34 +66,31 @@ Value KernelOp::getOutside(Value inside) {
 Value domainOf(KernelOp kernel) {
   Operation *anchor = kernel.getAnchor();
   return anchor ? anchor->getResult(0)
-                : beforePart(kernel.getYielded().front());
+                : elementsBehind(kernel.getYielded().front());
 }
 
 std::optional<Route> routeTo(KernelOp kernel, unsigned number) {
-  Value domain = domainOf(kernel), result = kernel.getYielded()[number];
-  Route route;
-  if (auto way = findWay(domain, result)) {
-    for (Operation *op : *way)
-      route.push_back({op, /*isForward=*/true});
-    return route;
-  }
+  Value domain = domainOf(kernel), result = kernel.getYielded()[number],
+        elements = elementsBehind(result);
   Operation *anchor = kernel.getAnchor();
-  if (anchor && !hasTrait<Normalizes>(anchor))
-    return std::nullopt;
-  auto way =
-      findWay(beforePart(result), anchor ? anchor->getOperand(0) : domain);
-  if (!way || llvm::any_of(*way, llvm::IsaPred<StretchOp>))
-    return std::nullopt;
-  for (Operation *op : llvm::reverse(*way))
-    route.push_back({op, /*isForward=*/false});
-  if (auto part = result.getDefiningOp<PartOp>())
-    route.push_back({part, /*isForward=*/true});
+  std::optional<Route> route = routeThrough(domain, domain, elements);
+  if (!route && (!anchor || hasTrait<Normalizes>(anchor)))
+    route = routeThrough(anchor ? anchor->getOperand(0) : domain, elements,
+                         elements);
+  if (!route && !anchor)
+    for (Operation &op : llvm::reverse(*kernel.getBody()))
+      for (Value fork : op.getOperands())
+        route = route ? route : routeThrough(domain, fork, elements);
+  if (route && elements != result)
+    route->push_back({result.getDefiningOp(), /*isForward=*/true});
   return route;
 }
 
 Index follow(const RouteStep &step, ArrayRef<SymInt> index) {
   if (auto part = dyn_cast<PartOp>(step.op))
     return part.getResultIndex(index);
+  if (isa<TallyOp>(step.op))
+    return {index.back()};
   if (!step.isForward && isa<MovementOp>(step.op))
     return sourceIndex(step.op, index);
   return resultIndex(step.op, index).value_or(Index(index));
@@ -147,6 +158,14 @@ PartOp partOf(Value value) {
                 : nullptr;
 }
 
+bool isTally(Value value) {
+  auto kernel = value.getDefiningOp<KernelOp>();
+  return kernel && kernel.getYielded()[cast<OpResult>(value).getResultNumber()]
+                       .getDefiningOp<TallyOp>();
+}
+
+bool hasTallies(KernelOp kernel) { return !kernel.getOps<TallyOp>().empty(); }
+
 TensorType writtenTypeOf(Value value) {
   PartOp part = partOf(value);
   return typeOf(part ? part.getSource() : value);
@@ -205,9 +224,10 @@ LogicalResult KernelOp::verifyRegions() {
     return emitOpError("body must yield the kernel's results, at least one");
   if (llvm::range_size(getOps<AnchorOp>()) > 1)
     return emitOpError("body has more than one anchor");
-  for (PartOp part : getOps<PartOp>())
-    if (!part->hasOneUse() || *part->user_begin() != &body.back())
-      return part.emitOpError("must be yielded, and have no other use");
+  for (Operation &op : body)
+    if (isa<PartOp, TallyOp>(op) &&
+        (!op.hasOneUse() || *op.user_begin() != &body.back()))
+      return op.emitOpError("must be yielded, and have no other use");
   for (unsigned number : llvm::seq(getNumResults()))
     if (!routeTo(*this, number))
       return emitOpError("result ")

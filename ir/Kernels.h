@@ -15,7 +15,8 @@ struct RouteStep {
 using Route = SmallVector<RouteStep>;
 
 /// The value whose index space the loop nest of `kernel` covers: the anchor's
-/// result, or else the first that it yields, before any `kerf.part`.
+/// result, or else the first that it yields, before any `kerf.part` or
+/// `kerf.tally`.
 Value domainOf(KernelOp kernel);
 /// How an element of that becomes one of result `number`, through maps and
 /// movements; none if it does not. All ways agree, so this is any of them.
@@ -39,6 +40,9 @@ bool hasLateSize(KernelOp kernel);
 
 /// Null unless `value` is a kernel's result of which it writes just a window.
 PartOp partOf(Value value);
+/// Whether `value` is a kernel's result that it adds up as it goes.
+bool isTally(Value value);
+bool hasTallies(KernelOp kernel);
 /// The type of what is written of `value`.
 TensorType writtenTypeOf(Value value);
 /// The same in its buffer: `count` runs of so many `bytes`, each `pitch` bytes

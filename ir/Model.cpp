@@ -66,6 +66,13 @@ SymInt arenaBytesOf(func::FuncOp plannedModel) {
       .front();
 }
 
+std::optional<unsigned> inputOverwrittenBy(func::FuncOp model,
+                                           unsigned position) {
+  auto input =
+      model.getResultAttrOfType<IntegerAttr>(position, overwritesAttribute);
+  return input ? std::optional(unsigned(input.getInt())) : std::nullopt;
+}
+
 std::string inputName(func::FuncOp model, unsigned position) {
   auto name = model.getArgAttrOfType<StringAttr>(position, nameAttribute);
   return name ? name.str() : formatText("input{}", position);

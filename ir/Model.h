@@ -18,6 +18,9 @@ inline constexpr StringLiteral arenaAttribute = "kerf.arena";
 inline constexpr StringLiteral channelsLastAttribute = "kerf.channels_last";
 /// The `kerf_dtype` of an input or an output for which `isCodedType` holds.
 inline constexpr StringLiteral codedAttribute = "kerf.coded";
+/// On a result of the model: the number of the input whose buffer the caller
+/// may pass for it.
+inline constexpr StringLiteral overwritesAttribute = "kerf.overwrites";
 /// The id of the tuning record that a kernel's schedule comes from.
 inline constexpr StringLiteral tunedAttribute = "kerf.tuned";
 
@@ -59,6 +62,10 @@ Error expectSuccess(MLIRContext *context, function_ref<LogicalResult()> step);
 SymInt arenaBytesOf(func::FuncOp plannedModel);
 std::string inputName(func::FuncOp model, unsigned position);
 std::string outputName(func::FuncOp model, unsigned position);
+
+/// The input that the model's result `position` may be written over, if any.
+std::optional<unsigned> inputOverwrittenBy(func::FuncOp model,
+                                           unsigned position);
 
 /// An input or an output, as the library's caller sees it.
 struct Port {

@@ -291,7 +291,7 @@ def MatmulOp : GraphOp<"matmul", "$lhs `,` $rhs", ["lhs", "rhs"],
 }
 
 def AttentionOp : RegionOp<"attention", [{
-    (`safe` $safe^)? (`maskable` $maskable^)? (`causal` $causal^)?
+    (`safe` $safe^)? (`maskable` $maskable^)? (`causal` $causal^)? (`dropout` $dropout^)?
     $query `,` $key `,` $value (`with` $extras^)?
   }], ["query", "key", "value", "extras"],
     [Methods<Kerf_AnchorOp, ["getOperandsAlong"]>,
@@ -309,6 +309,8 @@ def AttentionOp : RegionOp<"attention", [{
     If `causal`, the score of each key after the query's own is -infinity. The
     `first` query's own key is the first, or the `last` one's is the last.
 
+    With `dropout`, the last extra multiplies the weights after the softmax.
+
         %o = kerf.attention %q, %k, %v with %mask
             : f32[T, 8], f32[T, 8], f32[T, 8], f32[T, T] -> f32[T, 8] {
         ^bb0(%score: f32, %bias: f32):
@@ -318,12 +320,39 @@ def AttentionOp : RegionOp<"attention", [{
   }];
   let arguments = (ins Kerf_Tensor:$query, Kerf_Tensor:$key, Kerf_Tensor:$value,
                        Variadic<Kerf_Tensor>:$extras, UnitAttr:$safe,
-                       UnitAttr:$maskable, OptionalAttr<Kerf_Causality>:$causal);
+                       UnitAttr:$maskable, OptionalAttr<Kerf_Causality>:$causal,
+                       UnitAttr:$dropout);
   let extraClassDeclaration = [{
     /// The batch coordinates of the keys and the values for those of a query.
     Index getKeyBatch(ArrayRef<SymInt> batch);
     /// If it is causal: how many keys come before the first query's own.
     std::optional<SymInt> getEarlierKeys();
+  }];
+}
+
+def AttentionGradientOp : GraphOp<"attention_gradient", [{
+    (`causal` $causal^)? $query `,` $key `,` $value `,` $gradient `bias` $bias `kept` $kept
+  }], ["query", "key", "value", "gradient", "bias", "kept"],
+    [Methods<Kerf_AnchorOp>, Methods<Kerf_ContractionOp, ["getFactors"]>]> {
+  let summary = "The gradients of an attention's query, key and value";
+  let description = [{
+    The attention is `(softmax(query * key' + bias) .* kept) * value`, and `gradient` is
+    that of its result. Query and gradient are [batch..., M, D], key and value
+    [batch..., T, D], and bias and kept [batch..., M, T]. The result has the three
+    gradients one after another: [batch..., M + 2 * T, D].
+
+    A row whose scores are all -infinity has zero weights. If `causal`, query `i` sees
+    no key after number `i`.
+
+        %g = kerf.attention_gradient %q, %k, %v, %dy bias %mask kept %ones
+            : f32[3, 8], f32[5, 8], f32[5, 8], f32[3, 8], f32[3, 5], f32[3, 5] -> f32[13, 8]
+  }];
+  let arguments = (ins Kerf_Tensor:$query, Kerf_Tensor:$key, Kerf_Tensor:$value,
+                       Kerf_Tensor:$gradient, Kerf_Tensor:$bias, Kerf_Tensor:$kept,
+                       UnitAttr:$causal);
+  let extraClassDeclaration = [{
+    SymInt getQueryCount() { return getBias().getType().getShape().end()[-2]; }
+    SymInt getKeyCount() { return getBias().getType().getShape().back(); }
   }];
 }
 
@@ -425,6 +454,37 @@ def WinogradOp : SizedOp<"winograd",
   }];
 }
 
+def FilterGradientOp : GraphOp<"filter_gradient", [{
+    $source `,` $gradient `taps` $taps `strides` $strides `dilations` $dilations
+    `before` $before `groups` $groups `parts` $parts
+  }], ["source", "gradient"], [Methods<Kerf_AnchorOp, ["getReading"]>, Kerf_ContractionOp]> {
+  let summary = "The gradient of a conv's filter, given that of its result";
+  let description = [{
+    Each element is a sum over the pixels of `gradient`: an output's gradient times the
+    input that is under a tap, which is zero outside the source. The result is
+    [parts, outputs, taps..., inputs per group].
+
+    That sum is deep and its results are few, so it may come in `parts`, which add up to
+    it. The first spatial axis is cut into bands of four, and the parts share out the
+    bands of all images evenly.
+
+        %dw = kerf.filter_gradient %x, %dy taps [3] strides [2] dilations [1] before [1]
+            groups 1 parts 2 : f32[N, 8, 3], f32[N, 4, 16] -> f32[2, 16, 3, 3]
+  }];
+  let arguments = (ins Kerf_Tensor:$source, Kerf_Tensor:$gradient, DenseI64ArrayAttr:$taps,
+                       DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$dilations,
+                       DenseI64ArrayAttr:$before, I64Attr:$groups, I64Attr:$parts);
+  let extraClassDeclaration = [{
+    /// A multiple of the height of Winograd's patches.
+    static constexpr int64_t bandHeight = 4;
+    /// It has no padding after, as the gradient says how far it slides.
+    Window getWindow();
+    /// The first line of `part`, among the lines of all images, if `height` lines count
+    /// as one. That of the part after the last is their number.
+    SymInt getFirstLine(const SymInt &part, int64_t height = 1);
+  }];
+}
+
 def PoolOp : SizedOp<"pool",
     !con((ins Kerf_Combiner:$combiner, Kerf_Tensor:$source, DenseI64ArrayAttr:$taps),
          windowArguments),
@@ -449,7 +509,8 @@ def KernelOp : Op<Kerf_Dialect, "kernel", [NoMemoryEffect, IsolatedFromAbove, Si
     anchor. What feeds the anchor is computed as it is loaded, and what follows
     it as it is stored. Each result has one element for each of the anchor's. It
     follows from the anchor, or else it leads to the source of a softmax or a
-    norm. With no anchor, the results all lead to the first.
+    norm. With no anchor, each result and the first follow from one value. A
+    result may also be the `kerf.tally` of any of these.
 
     `schedule` names a generator and its choices. `packing` asks the `prepare`
     pass for the anchor's weight in another form. `link` has it take turns with its
@@ -501,6 +562,18 @@ def PartOp : GraphOp<"part", "$source `axis` $axis `at` $start", ["source"],
     /// Where the source's element at `index` is in the result.
     Index getResultIndex(ArrayRef<SymInt> index);
   }];
+}
+
+def TallyOp : GraphOp<"tally", "(`squares` $squares^)? $source"> {
+  let summary = "For each position on the last axis, the sum of all elements there, in f64";
+  let description = [{
+    It is no anchor. A kernel adds the elements up as it computes them, so a conv can
+    gather the statistics of its own result. In a kernel, only the yield may use it.
+    Only a CPU has this.
+
+        %s = kerf.tally squares %x : f32[N, 8, 8, 32] -> f64[32]
+  }];
+  let arguments = (ins Kerf_Tensor:$source, UnitAttr:$squares);
 }
 
 def JoinOp : Op<Kerf_Dialect, "join", [Pure]> {

@@ -372,7 +372,36 @@ Result AttentionOp::inferType() {
     arguments.push_back(elementTypeOf(extra));
   }
   KERF_CHECK(validScalarBody(*getBody(), arguments, arguments.front()));
+  if (getDropout() &&
+      (getExtras().empty() ||
+       scalarTypeOf(arguments.back()) != scalarTypeOf(arguments.front())))
+    return makeError("dropout needs a last extra of the scores' type");
   return typeOf(getQuery()).withShape(join(query.drop_back(), value.back()));
+}
+
+Result AttentionGradientOp::inferType() {
+  ArrayRef<SymInt> query = shapeOf(getQuery()), key = shapeOf(getKey());
+  KERF_CHECK(sameElements(getFactors()));
+  KERF_CHECK(isFloating(getQuery()));
+  if (query.size() < 2 || key.size() != query.size() ||
+      without(key, std::ssize(key) - 2) !=
+          without(query, std::ssize(key) - 2) ||
+      shapeOf(getValue()) != key || shapeOf(getGradient()) != query)
+    return makeError("query {}, key {}, value {} and gradient {} do not fit "
+                     "together",
+                     toString(query), toString(key),
+                     toString(shapeOf(getValue())),
+                     toString(shapeOf(getGradient())));
+  Shape scores = join(query.drop_back(), key.end()[-2]);
+  for (Value each : {getBias(), getKept()})
+    if (shapeOf(each) != ArrayRef(scores) ||
+        scalarTypeOf(elementTypeOf(each)) !=
+            scalarTypeOf(elementTypeOf(getQuery())))
+      return makeError("bias and kept must have the scores' type and shape, {}",
+                       toString(scores));
+  return typeOf(getQuery())
+      .withShape(join(query.drop_back(2), query.end()[-2] + 2 * key.end()[-2],
+                      query.back()));
 }
 
 Result ConvOp::inferType() {
@@ -410,6 +439,44 @@ Result WinogradOp::inferType() {
     return makeError("filter must be {}, not {}", toString(wanted),
                      toString(filter));
   return type;
+}
+
+Result FilterGradientOp::inferType() {
+  ArrayRef<SymInt> source = shapeOf(getSource()),
+                   gradient = shapeOf(getGradient());
+  KERF_CHECK(sameElements(getOperands()));
+  KERF_CHECK(isFloating(getSource()));
+  size_t rank = getTaps().size();
+  if (rank == 0 ||
+      !llvm::all_equal({rank, getStrides().size(), getDilations().size(),
+                        getBefore().size(), source.size() - 2,
+                        gradient.size() - 2}) ||
+      source.front() != gradient.front())
+    return makeError("source {} and gradient {} must have one batch, and the "
+                     "window's axes",
+                     toString(source), toString(gradient));
+  auto groups = int64_t(getGroups()), parts = int64_t(getParts());
+  for (const SymInt &count :
+       join(getTaps(), getStrides(), getDilations(), groups, parts))
+    if (count.range().min < 1 || count.range().max > INT32_MAX)
+      return makeError("taps, strides, dilations, groups and parts must be "
+                       "positive 32-bit numbers, not {}",
+                       count);
+  for (const SymInt &channels : {source.back(), gradient.back()})
+    if (!channels.isConstant() || mod(channels, groups) != 0)
+      return makeError("{} channels do not make {} groups of a fixed size",
+                       channels, groups);
+  return typeOf(getSource())
+      .withShape(join(parts, gradient.back(), getTaps(),
+                      floorDiv(source.back(), groups)));
+}
+
+Result TallyOp::inferType() {
+  KERF_CHECK(isFloating(getSource()));
+  if (shapeOf(getSource()).empty())
+    return makeError("needs an axis to keep");
+  return TensorType::get(Float64Type::get(getContext()),
+                         shapeOf(getSource()).take_back());
 }
 
 Result PoolOp::inferType() {

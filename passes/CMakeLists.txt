@@ -17,6 +17,8 @@ kerf_library(KerfPasses USES KerfIR SOURCES
   graph/Simplify.cpp
   graph/SpaceToDepth.cpp
   graph/SplitSums.cpp
+  graph/Tally.cpp
+  graph/UnfoldGradients.cpp
   graph/WidenLate.cpp
   kernels/AppendInPlace.cpp
   kernels/ConcatInPlace.cpp
@@ -24,6 +26,7 @@ kerf_library(KerfPasses USES KerfIR SOURCES
   kernels/Fuse.cpp
   kernels/MergeKernels.cpp
   kernels/Narrow.cpp
+  kernels/Overwrite.cpp
   kernels/PlanMemory.cpp
   kernels/Prepare.cpp
   kernels/Tie.cpp

@@ -152,11 +152,30 @@ def MergeProductsPass : GraphPass<"merge-products"> {
   }];
 }
 
+def UnfoldGradientsPass : GraphPass<"unfold-gradients"> {
+  let summary = "Write the gradients of filters and of attention as matmuls";
+  let description = [{
+    An attention's scores are then in memory. Comes before `split-sums`.
+  }];
+  let options = [Option<"all", "all", "bool", "true",
+                        "If false, only what a CPU has no generator for: attention in f64">];
+}
+
+def TallyPass : GraphPass<"tally"> {
+  let summary = "Make each sum over a batch, for each channel, a `kerf.tally`";
+  let description = [{
+    For sums of floats over all axes but the last, if those have many elements. Takes in
+    a square, and a conversion to f64. Assumes `channels-last`, and a CPU.
+  }];
+  let options = [Option<"threads", "threads", "int64_t", "1", "The threads to feed">];
+}
+
 def SplitSumsPass : GraphPass<"split-sums"> {
   let summary = "Cut long sums into parts, if there are fewer results than threads";
   let description = [{
-    For reductions over adjacent axes, and matmuls of two matrices. The parts are
-    kept in f32 or wider. Assumes `recompose`, as it would hide a norm's statistics.
+    For reductions over adjacent axes, matmuls of two matrices, the gradients of filters,
+    and many updates that are added to one short vector. The parts are kept in f32 or
+    wider. Assumes `recompose`, as it would hide a norm's statistics.
   }];
   let options = [Option<"threads", "threads", "int64_t", "1", "The threads to feed">,
                  Option<"splitsProducts", "splits-products", "bool", "true",
@@ -193,8 +212,8 @@ def FusePass : GraphPass<"fuse"> {
   let description = [{
     Afterwards, each operation is in a kernel or computes a weight, and each
     output of the model has a buffer of its own. A kernel has one result, and at
-    most one anchor. Only movements, formulas and the widening of what is stored
-    narrow are ever duplicated.
+    most one anchor. Only movements, formulas, widening, and a few cheap steps
+    from an input are ever duplicated.
   }];
   let options = [Option<"merge", "merge", "bool", "true",
                         "If false, each operation is a kernel by itself">,
@@ -228,8 +247,8 @@ def MergeKernelsPass : GraphPass<"merge-kernels"> {
   let summary = "Give kernels several results, where that saves one";
   let description = [{
     Merges an elementwise kernel with the norm or softmax that reads it, and any
-    kernel with an elementwise one that reads it in order. What others still read
-    stays a result. Assumes `fuse`. Leaves transposes and serial anchors alone.
+    kernel with an elementwise one or a tally that reads it in order. What others still
+    read stays a result. Assumes `fuse`. Leaves transposes and serial anchors alone.
   }];
 }
 
@@ -250,6 +269,15 @@ def TiePass : GraphPass<"tie"> {
     temporary or a loop's state which is not read afterwards. A tied scatter copies
     nothing. Assumes kernels. Never overwrites a constant, or an input of the model
     unless that is state and has a journal.
+  }];
+}
+
+def OverwritePass : GraphPass<"overwrite"> {
+  let summary = "Make it safe for a result to have the buffer of the input that it `kerf.overwrites`";
+  let description = [{
+    Such a result is written in place if its kernel is elementwise, and the last to read
+    that input. Otherwise a last kernel copies it. Assumes kernels, and that no later pass
+    reorders them.
   }];
 }
 

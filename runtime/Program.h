@@ -110,6 +110,8 @@ typedef struct Manifest {
   const PartTable *parts; // Of the state.
   /// For each input and then each output: its part, or -1.
   const int64_t *partOfTensor;
+  /// For each output: the input whose buffer it may have, or -1.
+  const int64_t *overwritten;
 } Manifest;
 
 extern const Manifest kerfManifest;

@@ -180,33 +180,48 @@ static size_t reachOf(const kerf_tensor *tensor) {
   return isLate(tensor) ? tensor->bytes : kerfBytesOf(tensor);
 }
 
-static bool overlapsAny(const kerf_tensor *tensor, const kerf_tensor *others,
-                        int64_t count) {
-  uintptr_t begin = (uintptr_t)tensor->data, end = begin + reachOf(tensor);
-  for (const kerf_tensor *other = others; count-- > 0; ++other) {
-    uintptr_t from = (uintptr_t)other->data, to = from + reachOf(other);
-    if (begin < end && from < to && begin < to && from < end)
-      return true;
-  }
-  return false;
+typedef struct Range {
+  uintptr_t begin, end;
+} Range;
+
+/// An empty one overlaps nothing.
+static Range rangeOf(const kerf_tensor *tensor) {
+  size_t bytes = reachOf(tensor);
+  uintptr_t begin = bytes > 0 ? (uintptr_t)tensor->data : 0;
+  return (Range){begin, begin + bytes};
+}
+
+/// Whether the last of `count` overlaps another, but for being number
+/// `allowed`.
+static bool overlapsAny(const Range *ranges, int64_t count, int64_t allowed) {
+  Range last = ranges[count - 1];
+  int64_t overlaps = 0;
+  for (int64_t i = 0; i < count - 1; ++i)
+    overlaps += (last.begin < ranges[i].end) & (ranges[i].begin < last.end);
+  return overlaps > (allowed >= 0 && ranges[allowed].begin == last.begin);
 }
 
 static kerf_status checkBuffers(const kerf_tensor *inputs,
                                 const kerf_tensor *outputs, kerf_error *error) {
   kerf_status status = KERF_OK;
   const int64_t *parts = kerfManifest.partOfTensor;
-  for (int64_t i = 0; status == KERF_OK && i < kerfManifest.inputCount; ++i)
+  int64_t inputCount = kerfManifest.inputCount;
+  // A training step has hundreds of tensors, and each pair is compared.
+  Range ranges[inputCount + kerfManifest.outputCount];
+  for (int64_t i = 0; status == KERF_OK && i < inputCount; ++i) {
     if (parts[i] < 0)
       status = kerfCheckBuffer("input", kerfManifest.inputs[i].name, &inputs[i],
                                error);
+    ranges[i] = rangeOf(&inputs[i]);
+  }
   for (int64_t i = 0; status == KERF_OK && i < kerfManifest.outputCount; ++i) {
-    if (parts[kerfManifest.inputCount + i] >= 0)
+    ranges[inputCount + i] = rangeOf(&outputs[i]);
+    if (parts[inputCount + i] >= 0)
       continue;
     const char *name = kerfManifest.outputs[i].name;
     status = kerfCheckBuffer("output", name, &outputs[i], error);
     if (status == KERF_OK &&
-        (overlapsAny(&outputs[i], inputs, kerfManifest.inputCount) ||
-         overlapsAny(&outputs[i], outputs, i)))
+        overlapsAny(ranges, inputCount + i + 1, kerfManifest.overwritten[i]))
       status = kerfFail(error, KERF_INVALID_ARGUMENT,
                         "output '%.200s' overlaps another tensor", name);
   }

@@ -65,6 +65,11 @@ Value exponentiateScores(KernelEmitter &e, const Pointer &row,
         return isVoid ? emitSelect(e, isVoid, e.constantLike(weight, 0), weight)
                       : weight;
       });
+  if (op.getDropout())
+    e.vectors(count, lanes, [&](const SymInt &key, const Lanes &these) {
+      e.store(emitDropout(e, e.load(row + key, these), join(query, key), these),
+              row + key, these);
+    });
   return atLeastOne(total).reciprocal();
 }
 

@@ -1,6 +1,9 @@
 #include "codegen/cpu/TaskEmitter.h"
 
+#include "codegen/emit/Sums.h"
 #include "runtime/Program.h"
+
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 namespace kerf::cpu {
 
@@ -44,6 +47,11 @@ Span TaskEmitter::coveredOf(const SymInt &count) const {
 }
 
 Index TaskEmitter::beginTasks(ArrayRef<SymInt> grid) {
+  if (hasTallies(kernel)) {
+    Index point = taskCoordinates(grid, beginTallies(numElements(grid)));
+    launch.tasks = totals.rows;
+    return point;
+  }
   if (!band)
     return taskCoordinates(grid, argument(Task));
   return llvm::map_to_vector<4>(
@@ -86,6 +94,99 @@ void TaskEmitter::whenAllHaveArrived(function_ref<void()> body) {
          body();
        });
 }
+
+//===- Tallies ------------------------------------------------------------===//
+
+Value TaskEmitter::beginTallies(const SymInt &tasks) {
+  // Several calls a thread even out their speeds, but one thread adds up the
+  // rows in the end.
+  constexpr int64_t callsPerThread = 8, minTermsPerRow = 32;
+  int64_t threads = context.cpu->threads, terms = INT64_MAX;
+  Type f64 = builder.getF64Type();
+  for (Value result : kernel.getYielded()) {
+    totals.starts.push_back(totals.rowLength);
+    if (auto tally = result.getDefiningOp<TallyOp>()) {
+      totals.rowLength += int64_t(llvm::alignTo(
+          shapeOf(tally)[0].constantTerm(), cacheLine / byteWidthOf(f64)));
+      terms = numElements(shapeOf(tally.getSource()).drop_back()).typical();
+    }
+  }
+  totals.rows = threads * std::clamp<int64_t>(terms / minTermsPerRow / threads,
+                                              1, callsPerThread);
+  if (tasks.isConstant())
+    totals.rows = std::clamp<int64_t>(tasks.constantTerm(), 1, totals.rows);
+
+  SymInt call = bind(argument(Task), totals.rows);
+  totals.all = allocateShared(f64, totals.rows * totals.rowLength);
+  totals.own = {address(totals.all + call * totals.rowLength), f64, 0};
+  vectors(totals.rowLength, context.cpu->lanes(),
+          [&](const SymInt &i, const Lanes &lanes) {
+            store(constant(builder.getZeroAttr(f64)), totals.own + i, lanes);
+          });
+  Span run = evenPart(tasks, totals.rows, call);
+  return integer(run.first + loopToEnd(run.size));
+}
+
+void TaskEmitter::addToTally(unsigned number, Value value,
+                             const SymInt &position, const Lanes &lanes) {
+  value = spread(value, lanes.width);
+  if (!getElementTypeOrSelf(value).isF64())
+    value = toDouble(*this, value);
+  bool squares =
+      kernel.getYielded()[number].getDefiningOp<TallyOp>().getSquares();
+  Pointer total = totals.own + (totals.starts[number] + position);
+  auto add = [&](Value term, bool isSquared, const Pointer &to,
+                 const Lanes &these) {
+    Real before(*this, load(to, these));
+    store(isSquared ? emitMultiplyAdd(*this, term, term, before)
+                    : Value(before + term),
+          to, these);
+  };
+  std::optional<SymInt> stride = laneStride(position, lanes);
+  if (lanes.width == 1 || stride == 1)
+    return add(value, squares, total, lanes);
+  // Several lanes may belong to one total.
+  if (squares)
+    value = Real(*this, value) * value;
+  if (lanes.mask)
+    value = emitSelect(*this, lanes.mask, value, constantLike(value, 0));
+  if (stride == 0)
+    return add(emitCombineLanes(*this, Combiner::Sum, total.element, value),
+               false, total, {});
+  for (int64_t lane = 0; lane < lanes.width; ++lane)
+    when(lanes.mask ? create<vector::ExtractOp>(lanes.mask, lane) : Value(),
+         [&] {
+           add(create<vector::ExtractOp>(value, lane), false,
+               {total.base, total.element,
+                total.offset.substitute(lanes.id, lane)},
+               {});
+         });
+}
+
+void TaskEmitter::emitEnding() {
+  if (totals.rows == 0)
+    return;
+  auto addRows = [&](size_t number, const SymInt &i, const Lanes &lanes) {
+    Pointer first = totals.all + (totals.starts[number] + i);
+    Value sum =
+        loop(totals.rows - 1, load(first, lanes),
+             [&](const SymInt &row, ValueRange before) {
+               return Values{Real(*this, before[0]) +
+                             load(first + (row + 1) * totals.rowLength, lanes)};
+             })[0];
+    store(sum, buffers[kernel.getInputs().size() + number] + i, lanes);
+  };
+  whenAllHaveArrived([&] {
+    for (auto [number, result] : llvm::enumerate(kernel.getResults()))
+      if (isTally(result))
+        vectors(shapeOf(result)[0], context.cpu->lanes(),
+                [&](const SymInt &i, const Lanes &lanes) {
+                  addRows(number, i, lanes);
+                });
+  });
+}
+
+//===- Faults -------------------------------------------------------------===//
 
 void TaskEmitter::noteFault(StringRef node, Value index, Value extent) {
   Value fault = argument(Scratch);

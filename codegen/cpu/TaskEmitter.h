@@ -38,9 +38,24 @@ public:
   std::optional<Band> band;
 
 private:
+  /// Each call of a kernel with tallies has a row of totals, and does a fixed
+  /// run of the tasks. So the order of each sum does not depend on the threads.
+  struct Totals {
+    int64_t rows = 0, rowLength = 0;
+    Pointer all, own;
+    SmallVector<int64_t> starts; // In a row, for each result.
+  };
+
+  /// Returns the number of the task that is next.
+  Value beginTallies(const SymInt &tasks);
+  void addToTally(unsigned number, Value value, const SymInt &position,
+                  const Lanes &lanes) override;
+  void emitEnding() override;
   void noteFault(StringRef node, Value index, Value extent) override;
   /// The same place as `own`, in the first thread's scratch.
   Pointer inFirstScratch(const Pointer &own);
+
+  Totals totals;
 };
 
 template <template <typename> class Choices>

@@ -154,6 +154,110 @@ void emitPlain(KernelEmitter &e, ConvOp op, const Index &index,
   e.finish(sum, index, lanes);
 }
 
+void emitPlain(KernelEmitter &e, FilterGradientOp op, const Index &index,
+               const Lanes &lanes) {
+  ArrayRef<SymInt> shape = shapeOf(op.getGradient());
+  SymInt inputs = shapeOf(op).back(),
+         group = floorDiv(index[1],
+                          floorDiv(shape.back(), int64_t(op.getGroups())));
+  SymInt first = op.getFirstLine(index[0]), end = op.getFirstLine(index[0] + 1);
+  Type type = scalarTypeOf(elementTypeOf(op));
+  // Lanes may be of several parts, so each goes through all lines.
+  Value sum = emitSum(
+      e, type, shape.drop_back(), lanes.width,
+      [&](const Index &pixel, Value before) {
+        Value input = emitTap(e, op.getWindow(), join(pixel, 0),
+                              ArrayRef(index).drop_front(2).drop_back(),
+                              group * inputs + index.back(),
+                              scalarAttribute(type, 0), lanes);
+        Value after = emitMultiplyAdd(
+            e, e.element(op.getGradient(), join(pixel, index[1]), lanes), input,
+            before);
+        Value isInPart = e.holds(
+            Bound{pixel[0] * shape[1] + pixel[1] - first, end - first}, lanes);
+        return isInPart ? emitSelect(e, isInPart, after, before) : after;
+      });
+  e.finish(sum, index, lanes);
+}
+
+/// Each element needs the statistics of whole rows of scores, and works them
+/// out again.
+void emitPlain(KernelEmitter &e, AttentionGradientOp op, const Index &index,
+               const Lanes &lanes) {
+  ArrayRef<SymInt> batch = ArrayRef(index).drop_back(2);
+  SymInt queries = op.getQueryCount(), keys = op.getKeyCount();
+  Type type = scalarTypeOf(elementTypeOf(op));
+  auto at = [&](Value tensor, const SymInt &row, const SymInt &column,
+                const Lanes &these) {
+    return Real(e, e.element(tensor, join(batch, row, column), these));
+  };
+  auto over = [&](Combiner how, const SymInt &count, const Lanes &these,
+                  function_ref<Value(const SymInt &)> term) {
+    return Real(e, emitReduction(e, how, type, count, these,
+                                 [&](const Index &i) { return term(i[0]); }));
+  };
+  // Calls `use` with the gradient of each score of `query`, and with its weight
+  // after dropout, as functions of the key.
+  using OfKey = function_ref<Real(const SymInt &)>;
+  auto withRow = [&](const SymInt &query, const Lanes &in,
+                     function_ref<Value(OfKey, OfKey)> use) {
+    auto dot = [&](Value ofQuery, Value ofKey, const SymInt &key) {
+      return over(Combiner::Sum, shapeOf(op).back(), in, [&](const SymInt &k) {
+        return at(ofQuery, query, k, in) * at(ofKey, key, k, in);
+      });
+    };
+    auto score = [&](const SymInt &key) {
+      Real any = dot(op.getQuery(), op.getKey(), key) +
+                 at(op.getBias(), query, key, in);
+      Value isSeen =
+          op.getCausal() ? e.holds(Bound{key, query + 1}, in) : Value();
+      return isSeen ? Real(e, emitSelect(e, isSeen, any,
+                                         e.constantLike(any, -INFINITY)))
+                    : any;
+    };
+    Real largest = unlessAllMasked(over(Combiner::Max, keys, in, score));
+    Real total =
+        atLeastOne(over(Combiner::Sum, keys, in, [&](const SymInt &key) {
+          return (score(key) - largest).exp();
+        }));
+    auto weight = [&](const SymInt &key) {
+      return (score(key) - largest).exp() / total;
+    };
+    auto survivor = [&](const SymInt &key) {
+      return weight(key) * at(op.getKept(), query, key, in);
+    };
+    auto term = [&](const SymInt &key) {
+      return survivor(key) * dot(op.getGradient(), op.getValue(), key);
+    };
+    Real terms = over(Combiner::Sum, keys, in, term);
+    return use(
+        [&](const SymInt &key) { return term(key) - weight(key) * terms; },
+        survivor);
+  };
+
+  const SymInt &row = index.end()[-2], &column = index.back();
+  auto ofQuery = [&](const Lanes &in) {
+    return withRow(row, in, [&](OfKey ofScore, OfKey) {
+      return over(Combiner::Sum, keys, in, [&](const SymInt &key) {
+        return ofScore(key) * at(op.getKey(), key, column, in);
+      });
+    });
+  };
+  auto ofKeyOrValue = [&](const Lanes &in) {
+    SymInt key = mod(row - queries, max(keys, 1));
+    Value isKey = e.holds(Bound{row, queries + keys}, in);
+    return over(Combiner::Sum, queries, in, [&](const SymInt &query) {
+      return withRow(query, in, [&](OfKey ofScore, OfKey survivor) {
+        Value ofKey = ofScore(key) * at(op.getQuery(), query, column, in),
+              ofValue = survivor(key) * at(op.getGradient(), query, column, in);
+        return isKey ? emitSelect(e, isKey, ofKey, ofValue) : ofKey;
+      });
+    });
+  };
+  e.finish(e.guarded(Bound{row, queries}, lanes, type, ofQuery, ofKeyOrValue),
+           index, lanes);
+}
+
 void emitPlain(KernelEmitter &e, AttentionOp op, const Index &index,
                const Lanes &lanes) {
   ArrayRef<SymInt> query = ArrayRef(index).drop_back();
@@ -178,7 +282,8 @@ void emitPlain(KernelEmitter &e, AttentionOp op, const Index &index,
   if (op.getMaskable())
     total = atLeastOne({e, total});
   Value mixed = emitDot(e, type, keys[0], lanes, [&](const Index &key) {
-    Real weight = (score(key[0]) - largest).exp() / total;
+    Real weight(e, emitDropout(e, (score(key[0]) - largest).exp() / total,
+                               join(query, key), lanes));
     return Values{
         op.getSafe()
             ? emitSelect(e, weight.isNaN(), zeros(e, type, lanes), weight)
@@ -253,6 +358,14 @@ Value emitScore(KernelEmitter &e, Value product, const Index &index,
   Value isVisible = e.create<arith::CmpIOp>(arith::CmpIPredicate::sge, lead,
                                             e.constantLike(lead, 0));
   return emitSelect(e, isVisible, score, e.constantLike(score, -INFINITY));
+}
+
+Value emitDropout(KernelEmitter &e, Value weight, const Index &index,
+                  const Lanes &lanes) {
+  auto op = cast<AttentionOp>(e.anchor);
+  return op.getDropout()
+             ? Real(e, weight) * e.element(op.getExtras().back(), index, lanes)
+             : weight;
 }
 
 void emitPlainLoops(KernelEmitter &e, const Index &point, const Lanes &lanes) {

@@ -40,4 +40,8 @@ Real atLeastOne(Real total);
 Value emitScore(KernelEmitter &e, Value product, const Index &index,
                 const Lanes &lanes);
 
+/// Its `weight` at `index`, after any dropout.
+Value emitDropout(KernelEmitter &e, Value weight, const Index &index,
+                  const Lanes &lanes);
+
 } // namespace kerf

@@ -59,6 +59,7 @@ void Emitter::loops(ArrayRef<SymInt> shape,
 }
 
 SymInt Emitter::loopToEnd(const SymInt &count) {
+  knownOutsideLoops = std::min(knownOutsideLoops, known.size());
   if (count == 1)
     return 0;
   Value zero = integer(0), one = integer(1);
@@ -69,6 +70,8 @@ SymInt Emitter::loopToEnd(const SymInt &count) {
 
 void Emitter::endFunction() {
   builder.setInsertionPointToEnd(&function.front());
+  known.truncate(std::min(knownOutsideLoops, known.size()));
+  emitEnding();
   create<LLVM::ReturnOp>(ValueRange());
 }
 

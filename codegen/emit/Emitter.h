@@ -192,6 +192,8 @@ public:
   }
 
 protected:
+  /// What the function does last, after the loops of `loopToEnd`.
+  virtual void emitEnding() {}
   /// The two halves of `load`. The first leaves elements as memory has them.
   Value loadStored(const Pointer &from, const Lanes &lanes);
   Value fromStored(Value value, Type element);
@@ -231,6 +233,7 @@ private:
   unsigned nextIndex = 0;
   SmallVector<Known> known; // Those that dominate the insertion point. A blank
                             // one hides those before it.
+  size_t knownOutsideLoops = SIZE_MAX; // Before the first `loopToEnd`.
   DenseSet<unsigned> varyingIndices;
 };
 

@@ -81,8 +81,16 @@ void KernelEmitter::finish(Value value, const Index &index, const Lanes &lanes,
   llvm::SaveAndRestore outer(computed, {});
   if (source)
     computed.push_back({anchor->getOperand(0), index, source});
+  // All loads come first, as a result may be written over an input.
+  llvm::SaveAndRestore outerStores(stores, {});
   for (auto [number, route] : llvm::enumerate(routes))
     finishAlong(route, number, index, lanes);
+  flushStores(lanes);
+}
+
+void KernelEmitter::flushStores(const Lanes &lanes) {
+  for (const auto &[value, to] : std::exchange(stores, {}))
+    when(storeCondition, [&] { store(value, to, lanes); });
 }
 
 void KernelEmitter::finishIf(Value condition, Value value, const Index &index,
@@ -94,13 +102,16 @@ void KernelEmitter::finishIf(Value condition, Value value, const Index &index,
 void KernelEmitter::finishAlong(ArrayRef<RouteStep> route, unsigned number,
                                 const Index &index, const Lanes &lanes) {
   Value result = kernel.getYielded()[number];
+  if (auto tally = result.getDefiningOp<TallyOp>(); tally && route.size() == 1)
+    return addToTally(number, compute(tally.getSource(), index, lanes),
+                      index.back(), lanes);
   auto part = result.getDefiningOp<PartOp>();
   if (route.size() == (part ? 1 : 0)) {
     Value value = compute(part ? part.getSource() : result, index, lanes);
     Pointer to =
         buffers[kernel.getInputs().size() + number] +
         linearize(part ? part.getResultIndex(index) : index, shapeOf(result));
-    return when(storeCondition, [&] { store(value, to, lanes); });
+    return stores.push_back({value, to});
   }
   auto stretch = dyn_cast<StretchOp>(route.front().op);
   if (!stretch || !kernel->hasAttr(generalAttribute))
@@ -108,9 +119,11 @@ void KernelEmitter::finishAlong(ArrayRef<RouteStep> route, unsigned number,
                        lanes);
   loops(stretch.getRepeats(), [&](Index repeat) {
     llvm::SaveAndRestore beforeLoop(computed);
+    llvm::SaveAndRestore outerStores(stores, {});
     for (auto [coordinate, first] : llvm::zip(repeat, index))
       coordinate += first;
     finishAlong(route.drop_front(), number, repeat, lanes);
+    flushStores(lanes);
   });
 }
 
@@ -124,7 +137,7 @@ SmallVector<Access> KernelEmitter::readsOfFinish(const Index &index) {
   Value last = domainOf(kernel);
   Index position = index;
   for (const RouteStep &step : routes.front())
-    if (!isa<PartOp>(step.op))
+    if (!isa<PartOp, TallyOp>(step.op))
       std::tie(last, position) =
           std::pair(step.op->getResult(0), follow(step, position));
   SmallVector<Access> reads;
@@ -148,13 +161,11 @@ SmallVector<Access> KernelEmitter::readsOfFinish(const Index &index) {
 
 void KernelEmitter::prefetchFinish(const Index &index) {
   for (unsigned number : llvm::seq(kernel.getNumResults()))
-    prefetch(destination(number, index));
-  Value last = kernel.getYielded()[0];
-  if (auto part = last.getDefiningOp<PartOp>())
-    last = part.getSource();
+    if (!isTally(kernel.getResult(number)))
+      prefetch(destination(number, index));
   for (const Access &access : readsOfFinish(index))
     if (typeOf(access.input).getNumElements() ==
-        typeOf(last).getNumElements()) // Not a bias.
+        typeOf(domainOf(kernel)).getNumElements()) // Not a bias.
       prefetch(pointerTo(access));
 }
 

@@ -89,6 +89,12 @@ protected:
   Index taskCoordinates(ArrayRef<SymInt> grid, Value task);
   /// Makes the run fail, as a gather of `node` has met `index`.
   virtual void noteFault(StringRef node, Value index, Value extent) = 0;
+  /// Adds `value` to the total at `position` of the `kerf.tally` that is result
+  /// `number`.
+  virtual void addToTally(unsigned number, Value value, const SymInt &position,
+                          const Lanes &lanes) {
+    llvm_unreachable("only a CPU has tallies");
+  }
 
   SmallVector<Pointer> buffers; // Of `tensorsOf`.
 
@@ -110,9 +116,11 @@ private:
   /// Null if it was not.
   Value findPreloaded(const Access &access) const;
   Value loadInput(const Access &access, const Lanes &lanes);
-  /// Stores the element of result `number` that `route` leads to from `index`.
+  /// Computes the element of result `number` that `route` leads to from
+  /// `index`, and adds it to `stores`.
   void finishAlong(ArrayRef<RouteStep> route, unsigned number,
                    const Index &index, const Lanes &lanes);
+  void flushStores(const Lanes &lanes);
   /// Where the domain's element at `index` goes in result `number`.
   Pointer destination(unsigned number, const Index &index);
   Pointer pointerTo(const Access &access);
@@ -131,6 +139,7 @@ private:
   SmallVector<Route, 1> routes; // To each result.
   Value anchorValue, storeCondition;
   SmallVector<Preloaded> preloaded;
+  SmallVector<std::pair<Value, Pointer>, 1> stores; // Of the current `finish`.
   SmallVector<Computed> computed; // Within the current `element` or `finish`.
 };
 

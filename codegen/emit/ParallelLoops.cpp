@@ -101,7 +101,7 @@ size_t axesToJoin(KernelOp kernel, ArrayRef<SymInt> shape, int64_t lanes) {
   size_t least = 0;
   while (least < shape.size() && numElements(shape.take_back(least)) == 1)
     ++least;
-  if (lanes == 1)
+  if (lanes == 1 || hasTallies(kernel))
     return least;
   if (kernel.getAnchor())
     return std::max(least, axesAfterSlices(kernel));

@@ -201,6 +201,12 @@ void addManifest(llvm::Module &module, ArrayRef<Program> programs,
                  [&](const StatePart &part) { return table.partTable(part); }),
       table.list(partOfTensor,
                  [&](int64_t part) { return table.integer(part); }),
+      table.list(llvm::seq(model.getNumResults()),
+                 [&](unsigned output) {
+                   std::optional<unsigned> input =
+                       inputOverwrittenBy(model, output);
+                   return table.integer(input ? int64_t(*input) : -1);
+                 }),
   }));
   publish(manifest, "kerfManifest");
 

@@ -61,8 +61,11 @@ int64_t flopsOf(Operation *anchor) {
 double issuedFlopsOf(KernelOp kernel) {
   auto choices = Schedule::of(kernel).value_or(Schedule()).choices;
   auto flops = double(flopsOf(kernel.getAnchor()));
-  if (auto outputs = choices.find("winograd"); outputs != choices.end()) {
-    Window window = cast<WindowedOp>(kernel.getAnchor()).getWindow();
+  if (auto outputs = choices.find("winograd");
+      outputs != choices.end() && outputs->second > 0) {
+    auto ofFilter = dyn_cast<FilterGradientOp>(kernel.getAnchor());
+    Window window = ofFilter ? ofFilter.getWindow()
+                             : cast<WindowedOp>(kernel.getAnchor()).getWindow();
     WinogradPlan plan(window, outputs->second);
     flops *= double(plan.points() * plan.pieces()) /
              double(plan.outputs() * llvm::product_of(window.taps));
@@ -212,6 +215,10 @@ std::string wordFor(Operation *op) {
                           sizeOf(pool.getWindow()));
       })
       .Case([&](WindowedOp conv) { return "conv " + sizeOf(conv.getWindow()); })
+      .Case([&](FilterGradientOp op) {
+        return "filter gradient " + sizeOf(op.getWindow());
+      })
+      .Case([](AttentionGradientOp) { return "attention gradient"; })
       .Case([](ReduceOp reduce) {
         return formatText("reduce {}", stringifyEnum(reduce.getCombiner()));
       })

@@ -8,11 +8,23 @@ namespace kerf {
 
 /// From the most specialised to the one that accepts anything.
 static ArrayRef<const Generator *> generatorsFor(const Target &target) {
-  static const Generator *const ofCpu[] = {
-      &cpu::packed(),  &cpu::planar(),  &cpu::thin(),       &cpu::winograd(),
-      &cpu::stencil(), &cpu::tiled(),   &cpu::decoding(),   &cpu::attention(),
-      &cpu::rows(),    &cpu::sorting(), &cpu::interleave(), &cpu::transpose(),
-      &cpu::loops()};
+  static const Generator *const ofCpu[] = {&cpu::packed(),
+                                           &cpu::planar(),
+                                           &cpu::thin(),
+                                           &cpu::winograd(),
+                                           &cpu::stencil(),
+                                           &cpu::tiled(),
+                                           &cpu::decoding(),
+                                           &cpu::attention(),
+                                           &cpu::attentionGradient(),
+                                           &cpu::depthwiseGradient(),
+                                           &cpu::filterGradient(),
+                                           &cpu::scatterRows(),
+                                           &cpu::rows(),
+                                           &cpu::sorting(),
+                                           &cpu::interleave(),
+                                           &cpu::transpose(),
+                                           &cpu::loops()};
   static const Generator *const ofGpu[] = {&cuda::warpgroups(), &cuda::tiled(),
                                            &cuda::attention(), &cuda::teams(),
                                            &cuda::threads()};
@@ -42,6 +54,7 @@ Problem Problem::of(KernelOp kernel, const Target &target,
         !elementTypeOf(beforeNarrowing(kernel.getOutside(product.getWeight())))
              .isF32();
   }
+  problem.mayTransform |= isa_and_present<FilterGradientOp>(kernel.getAnchor());
   return problem;
 }
 

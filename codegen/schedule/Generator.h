@@ -16,7 +16,7 @@ namespace kerf {
 
 /// Stored timings hold for one version. Raise it with any change that makes a
 /// schedule mean, or perform, differently.
-inline constexpr int64_t generatorVersion = 5;
+inline constexpr int64_t generatorVersion = 6;
 
 /// The form of a product's weight in memory, as `#kerf.packing` has it.
 struct Packing {

@@ -106,9 +106,10 @@ Tensor attend(Tensor query, Tensor key, Tensor value, const Scoring &scoring) {
   if (value.elementType() != query.elementType() || scoring.sink ||
       (weights.isConstant(query.value()) && weights.isConstant(key.value())))
     return attendInSteps(query, key, value, scoring).result;
-  AttentionKind kind{
-      .maskable = true,
-      .causal = causalityOf(scoring, query.extent(-2), key.extent(-2))};
+  AttentionKind kind{.maskable = true,
+                     .causal =
+                         causalityOf(scoring, query.extent(-2), key.extent(-2)),
+                     .kept = scoring.kept};
   Scoring rest = scoring;
   rest.isCausal &= !kind.causal;
   return attention(query, key, value, kind, [&](Tensor products) {
@@ -130,11 +131,46 @@ AttentionSteps attendInSteps(Tensor query, Tensor key, Tensor value,
         {all, broadcastTo(scoring.sink, join(all.shape().drop_back(), 1))}, -1);
   steps.weights =
       slice(maskableSoftmax(all, -1), -1, 0, steps.masked.extent(-1));
+  if (scoring.kept)
+    steps.weights = steps.weights * scoring.kept;
   Type type = value.elementType();
   steps.result =
       matmul(relabel(convert(steps.weights, scalarTypeOf(type)), type),
              shareHeads(value, heads));
   return steps;
+}
+
+Tensors attentionGradients(Tensor query, Tensor key, Tensor value,
+                           Tensor gradient, const Scoring &scoring) {
+  GraphBuilder &graph = query.graph();
+  SymInt heads = query.extent(1), queries = query.extent(2),
+         keys = key.extent(2);
+  Shape scores = join(query.shape().drop_back(), keys);
+  Scoring rest = scoring;
+  bool isCausal = causalityOf(scoring, queries, keys) == Causality::First;
+  rest.isCausal &= !isCausal;
+  Tensor zeros = graph.fill(scalarTypeOf(query.elementType()), scores, 0.0);
+  auto shared = [&](Tensor x) {
+    return shareHeads(withExtent(widen(x), 0, query.extent(0)), heads).value();
+  };
+  Tensor all = graph.infer<AttentionGradientOp>(
+      (widen(query) * scoring.scale).value(), shared(key), shared(value),
+      widen(gradient).value(), applyMasks(zeros, rest).value(),
+      (scoring.kept ? broadcastTo(scoring.kept, scores) : zeros + 1).value(),
+      isCausal);
+  auto ofShared = [&](const SymInt &first) {
+    Tensor each = slice(all, 2, first, keys);
+    if (key.extent(1) == heads)
+      return each;
+    Shape shape =
+        join(each.extent(0), key.extent(1), floorDiv(heads, key.extent(1)),
+             each.shape().take_back(2));
+    return squeeze(reduce(Combiner::Sum, reshape(each, shape), 2), 2);
+  };
+  if (graph.failed())
+    return {query, key, value};
+  return {slice(all, 2, 0, queries) * scoring.scale, ofShared(queries),
+          ofShared(queries + keys)};
 }
 
 Tensor rotatePairs(Tensor x, Tensor cosine, Tensor sine, const SymInt &count,

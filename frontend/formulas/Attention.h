@@ -33,6 +33,8 @@ struct Scoring {
   Tensor visible;
   /// The score of one more key, which has no value.
   Tensor sink;
+  /// If there is one, it multiplies the weights, as dropout does.
+  Tensor kept;
 };
 
 /// Key and value may have fewer heads than the query. A query that sees no key
@@ -45,6 +47,11 @@ struct AttentionSteps {
 };
 AttentionSteps attendInSteps(Tensor query, Tensor key, Tensor value,
                              const Scoring &scoring);
+
+/// The gradients of query, key and value, which have one batch and one size,
+/// given that of the result. `scoring` has no cap and no sink.
+Tensors attentionGradients(Tensor query, Tensor key, Tensor value,
+                           Tensor gradient, const Scoring &scoring);
 
 /// Turns pairs of the first `count` elements of each head. They are neighbours
 /// if `isInterleaved`, and else `count / 2` apart.

@@ -1,6 +1,9 @@
 #include "frontend/formulas/Conv.h"
 
 #include "frontend/formulas/UnfoldedConv.h"
+#include "ir/evaluate/Evaluator.h"
+
+#include <numeric>
 
 namespace kerf {
 namespace {
@@ -92,6 +95,106 @@ Tensor transposeByPhases(Tensor x, Tensor w, int64_t groups,
   });
 }
 
+/// The taps that reach one phase of a transposed conv's result, along one axis.
+/// They are evenly spaced, and so are the inputs that they read.
+struct Phase {
+  Phase(const Window &window, int64_t axis, int64_t phase) {
+    int64_t stride = window.strides[axis], dilation = window.dilations[axis],
+            start = phase + window.before[axis].constantTerm();
+    tapStep = stride / std::gcd(stride, dilation);
+    inputStep = tapStep * dilation / stride;
+    for (int64_t tap = 0; tap < window.taps[axis]; ++tap) {
+      if ((start - tap * dilation) % stride != 0)
+        continue;
+      ++taps;
+      lastTap = tap;
+      firstInput = (start - tap * dilation) / stride;
+    }
+  }
+
+  int64_t taps = 0, lastTap = 0, tapStep;
+  int64_t firstInput = 0, inputStep; // For the phase's first result.
+};
+
+/// `cells` results along each axis, from just the taps that reach them. `w` is
+/// [taps..., inputs, groups, outputs].
+Tensor convolvePhase(Tensor x, Tensor w, ArrayRef<Phase> phases,
+                     ArrayRef<SymInt> cells) {
+  Window plain{{}, Axes(phases.size(), 1)};
+  Shape skipped;
+  for (auto [number, phase] : llvm::enumerate(phases)) {
+    auto axis = int64_t(number);
+    if (phase.taps == 0)
+      return x.graph().fill(
+          x.elementType(),
+          join(x.extent(0), cells, numElements(w.shape().take_back(2))), 0.0);
+    w = slice(w, axis, phase.lastTap, phase.taps, -phase.tapStep);
+    plain.taps.push_back(phase.taps);
+    plain.dilations.push_back(phase.inputStep);
+    plain.before.push_back(std::max<int64_t>(-phase.firstInput, 0));
+    plain.after.push_back(max(phase.firstInput + cells[axis] +
+                                  plain.span(axis) - 1 - x.extent(axis + 1),
+                              0));
+    skipped.push_back(std::max<int64_t>(phase.firstInput, 0));
+  }
+  Tensor y = conv(x, w, plain);
+  for (auto [axis, first] : llvm::enumerate(skipped))
+    y = slice(y, int64_t(axis) + 1, first, cells[axis]);
+  return y;
+}
+
+/// Each phase is a conv of its own, so none multiplies by zeros.
+Tensor transposePhaseByPhase(Tensor x, Tensor w, int64_t groups,
+                             const Window &window, ArrayRef<SymInt> extents) {
+  Axes order = axisRange(3, w.rank() + 1);
+  order.append({1, 0, 2});
+  w = transpose(reshape(w, join(groups, floorDiv(w.extent(0), groups),
+                                w.shape().drop_front())),
+                order);
+  Shape strides = join(window.strides), cells;
+  for (auto [extent, stride] : llvm::zip(extents, strides))
+    cells.push_back(ceilDiv(extent, stride));
+  Tensors results;
+  forEachIndex(window.strides, [&](ArrayRef<int64_t> numbers) {
+    SmallVector<Phase> phases;
+    for (auto [axis, number] : llvm::enumerate(numbers))
+      phases.emplace_back(window, int64_t(axis), number);
+    if (!x.graph().failed())
+      results.push_back(convolvePhase(x, w, phases, cells));
+  });
+  if (x.graph().failed() || results.size() == 1)
+    return results.empty() ? x : results.front();
+  SymInt channels = results.front().extent(-1);
+  return view(concat(results, -1), join(x.extent(0), extents, channels),
+              [&](Index i) {
+                Index phase;
+                for (int64_t axis = 0; axis < window.rank(); ++axis) {
+                  phase.push_back(mod(i[axis + 1], strides[axis]));
+                  i[axis + 1] = floorDiv(i[axis + 1], strides[axis]);
+                }
+                i.back() += linearize(phase, strides) * channels;
+                return i;
+              });
+}
+
+/// One conv for all phases has more columns for its tiles, but fills each
+/// phase's taps up with zeros.
+bool keepsPhasesApart(Tensor filter, const Window &window) {
+  constexpr int64_t minOutputs = 16, maxPhases = 8;
+  int64_t phases = numElements(join(window.strides)).range().max;
+  bool fillsUp = false;
+  for (int64_t axis = 0; axis < window.rank(); ++axis)
+    fillsUp |= window.taps[axis] % window.strides[axis] != 0 ||
+               window.dilations[axis] > 1;
+  return isStatic(window.before) &&
+         llvm::all_of(
+             window.before,
+             [](const SymInt &size) { return provablyLessEqual(0, size); }) &&
+         (phases == 1 || (fillsUp && phases <= maxPhases &&
+                          (filter.extent(1) == 1 ||
+                           provablyLessEqual(minOutputs, filter.extent(1)))));
+}
+
 /// Any other filter becomes a matmul's operand.
 bool suitsConvOp(Tensor filter) {
   return isStatic(filter.shape()) && filter.elementType().isFloat();
@@ -139,13 +242,18 @@ Tensor convolveTransposed(Tensor x, Tensor filter, int64_t groups,
   x = channelsLast(x);
   if (!x.extent(-1).isConstant())
     x = withExtent(x, -1, filter.extent(0));
+  for (const SymInt &extent : extents)
+    graph.require(Relation::Ordered, 0, extent, "the output size");
+  if (!graph.failed() && suitsConvOp(filter) &&
+      keepsPhasesApart(filter, window))
+    return channelsFirst(
+        transposePhaseByPhase(x, filter, groups, window, extents));
   Tensor y = suitsConvOp(filter)
                  ? transposeByPhases(x, filter, groups, window)
                  : unfoldedConvTranspose(x, filter, groups, window);
   for (int64_t axis = 0; axis < window.rank() && !graph.failed(); ++axis) {
     const SymInt &before = window.before[axis], &extent = extents[axis];
     graph.require(Relation::Ordered, 0, before, "the padding");
-    graph.require(Relation::Ordered, 0, extent, "the output size");
     Shape after(y.rank());
     after[axis + 1] = max(before + extent - y.extent(axis + 1), 0);
     y = slice(

@@ -100,6 +100,34 @@ Tensor poolByAxes(Combiner combiner, Tensor x, const Window &window) {
   return x;
 }
 
+/// For a few taps, which are written out. Both tensors are channels-last. A tap
+/// in the padding stands for the nearest pixel, which is in its window too.
+Tensor positionsAmongFew(Tensor x, Tensor largest, const Window &window) {
+  GraphBuilder &graph = x.graph();
+  ArrayRef<SymInt> image = spatialPart(x.shape());
+  Tensor positions;
+  for (int64_t tap = llvm::product_of(window.taps); tap-- > 0;) {
+    auto under = [&](const Index &i) {
+      Index at = window.inputIndex(spatialPart(i),
+                                   delinearize(tap, window.tapShape()));
+      for (auto [coordinate, extent] : llvm::zip(at, image))
+        coordinate = min(max(coordinate, 0), extent - 1);
+      return at;
+    };
+    Tensor own = convert(
+        graph.iota(join(1, spatialPart(largest.shape()), 1),
+                   [&](const Index &i) { return linearize(under(i), image); }),
+        graph.ops.getI32Type());
+    Tensor value = view(x, largest.shape(), [&](const Index &i) {
+      return join(i.front(), under(i), i.back());
+    });
+    positions =
+        positions ? where(equal(value, largest) | isNaN(value), own, positions)
+                  : broadcastTo(own, largest.shape());
+  }
+  return convert(positions, graph.ops.getI64Type());
+}
+
 } // namespace
 
 Window withCeilMode(Tensor x, Window window) {
@@ -125,6 +153,11 @@ Tensor positionsOfLargest(Tensor x, Tensor largest, const Window &window) {
   if (graph.failed())
     return x;
   ArrayRef<SymInt> image = spatialPart(x.shape());
+  constexpr int64_t fewTaps = 9;
+  if (provablyLessEqual(numElements(window.tapShape()), fewTaps) &&
+      llvm::product_of(window.dilations) == 1 &&
+      provablyLessEqual(numElements(image), INT32_MAX))
+    return channelsFirst(positionsAmongFew(x, largest, window));
   Shape places = join(largest.shape(), numElements(window.tapShape()));
   auto under = [&](const Index &i) {
     return window.inputIndex(spatialPart(ArrayRef(i).drop_back()),
@@ -151,23 +184,28 @@ Tensor positionsOfLargest(Tensor x, Tensor largest, const Window &window) {
       squeeze(reduce(Combiner::Min, where(isLargest, pixel, area), -1), -1));
 }
 
-Tensor averagePool(Tensor x, Window window, const Window *counted) {
-  x = channelsLast(x);
-  Tensor sum = poolByAxes(Combiner::Sum, x, window);
-  if (x.graph().failed())
-    return x;
-
+Tensor divideByAreas(Tensor sums, ArrayRef<SymInt> extents, Window window,
+                     const Window *counted) {
   // The divisor is the same pool over ones.
-  Shape image(spatialPart(x.shape()));
+  Shape image(extents);
   for (int64_t axis = 0; counted && axis < window.rank(); ++axis) {
     SymInt after = min(window.after[axis], counted->after[axis]);
     image[axis] += std::exchange(window.before[axis], 0) + after;
     window.after[axis] = window.after[axis] - after;
   }
+  sums = channelsLast(sums);
   if (!window.isPadded())
-    return channelsFirst(sum / double(llvm::product_of(window.taps)));
-  Tensor ones = x.graph().fill(x.elementType(), join(1, image, 1), 1.0);
-  return channelsFirst(sum / pool(Combiner::Sum, ones, window));
+    return channelsFirst(sums / double(llvm::product_of(window.taps)));
+  Tensor ones = sums.graph().fill(sums.elementType(), join(1, image, 1), 1.0);
+  return channelsFirst(sums / pool(Combiner::Sum, ones, window));
+}
+
+Tensor averagePool(Tensor x, const Window &window, const Window *counted) {
+  Tensor sums =
+      channelsFirst(poolByAxes(Combiner::Sum, channelsLast(x), window));
+  return x.graph().failed()
+             ? x
+             : divideByAreas(sums, x.shape().drop_front(2), window, counted);
 }
 
 Tensor adaptiveAveragePool(Tensor x, ArrayRef<SymInt> extents) {

@@ -17,7 +17,11 @@ Tensor positionsOfLargest(Tensor x, Tensor largest, const Window &window);
 
 /// The divisor counts the padding of `counted` too, which is at most the
 /// window's.
-Tensor averagePool(Tensor x, Window window, const Window *counted = nullptr);
+Tensor averagePool(Tensor x, const Window &window,
+                   const Window *counted = nullptr);
+/// Just its division, for an image of `extents`.
+Tensor divideByAreas(Tensor sums, ArrayRef<SymInt> extents, Window window,
+                     const Window *counted);
 /// Windows whose extents differ, which make an image of `extents` from any.
 /// Gives the averages.
 Tensor adaptiveAveragePool(Tensor x, ArrayRef<SymInt> extents);

@@ -62,6 +62,35 @@ Tensor randomNormal(Tensor key, ArrayRef<SymInt> shape, Type like) {
   return radius * applyReal<math::CosOp>(angle);
 }
 
+/// python/kerf/_torch/operators.py has the same steps.
+Tensor randomMask(Tensor key, ArrayRef<SymInt> shape, double probability) {
+  constexpr int64_t bits = 24;
+  GraphBuilder &graph = key.graph();
+  Tensor counter = convert(
+      graph.iota(shape, [&](const Index &i) { return linearize(i, shape); }),
+      key.elementType());
+  Tensor draw = map(
+      {counter, pick(key, 0, 0), pick(key, 0, 1)}, key.elementType(),
+      [&](OpBuilder &ops, Location at, ValueRange given) {
+        auto number = [&](int32_t value) -> Value {
+          return arith::ConstantOp::create(ops, at,
+                                           ops.getI32IntegerAttr(value));
+        };
+        auto stir = [&](Value x, Value salt, int32_t shift,
+                        int32_t factor) -> Value {
+          x = arith::AddIOp::create(ops, at, x, salt);
+          x = arith::XOrIOp::create(
+              ops, at, x, arith::ShRUIOp::create(ops, at, x, number(shift)));
+          return arith::MulIOp::create(ops, at, x, number(factor));
+        };
+        Value x = stir(given[0], given[1], 16, 0x21f0aaad);
+        x = stir(x, given[2], 15, 0x735a2d97);
+        x = stir(x, given[1], 15, 0x2c1b3c6d);
+        return arith::ShRUIOp::create(ops, at, x, number(32 - bits));
+      });
+  return draw < std::floor(std::ldexp(probability, bits));
+}
+
 /// A choice is how many of the running totals a random share of the last
 /// reaches.
 Tensor randomChoices(Tensor key, Tensor logits, const SymInt &count) {

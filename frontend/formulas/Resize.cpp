@@ -4,6 +4,7 @@
 
 #include "frontend/formulas/Resize.h"
 
+#include "frontend/formulas/Scatter.h"
 #include "ir/Constants.h"
 
 namespace kerf {
@@ -51,6 +52,23 @@ public:
                                                      : convert(round(x), type);
   }
 
+  Tensor gradientOf(Tensor gradient, ArrayRef<ResizedAxis> axes) {
+    for (const ResizedAxis &s : axes) {
+      if (graph.failed() || (s.isExact && s.from == s.to))
+        continue;
+      auto [positions, weights] = tapsOf(s, sourceOf(s));
+      Tensor terms =
+          unsqueeze(gradient, s.axis) *
+          reshape(convert(weights, gradient.elementType()),
+                  join(weights.extent(0), alongAxis(s.to, gradient, s.axis)));
+      Shape shape(gradient.shape());
+      shape[s.axis] = numElements(positions.shape());
+      gradient = addBack(reshape(terms, shape),
+                         flatten(withinAxis(s, positions)), s.axis, s.from);
+    }
+    return gradient;
+  }
+
 private:
   bool isNearest() const {
     return options.interpolation == Interpolation::Nearest;
@@ -95,11 +113,13 @@ private:
     llvm_unreachable("all alignments are handled");
   }
 
+  Tensor withinAxis(const ResizedAxis &s, Tensor positions) {
+    return convert(clamp(positions, 0, number(s.from - 1)),
+                   graph.ops.getI64Type());
+  }
+
   Tensor neighbours(Tensor x, const ResizedAxis &s, Tensor positions) {
-    return take(x,
-                convert(clamp(positions, 0, number(s.from - 1)),
-                        graph.ops.getI64Type()),
-                s.axis);
+    return take(x, withinAxis(s, positions), s.axis);
   }
 
   Tensor nearest(Tensor x, const ResizedAxis &s, Tensor at) {
@@ -143,7 +163,8 @@ private:
                     1);
   }
 
-  Tensor interpolate(Tensor x, const ResizedAxis &s, Tensor at) {
+  /// The positions and the weights, as [taps, results].
+  std::pair<Tensor, Tensor> tapsOf(const ResizedAxis &s, Tensor at) {
     // Antialiasing widens the filter by as much as the axis shrinks.
     Tensor shrinking =
         options.isAntialiased ? minimum(s.gain / s.loss, 1) : number(1);
@@ -158,6 +179,12 @@ private:
           where((positions >= 0) & (positions < number(s.from)), weights, 0);
     if (options.excludesOutside || knownReal(shrinking.value()) != 1.0)
       weights = weights / reduce(Combiner::Sum, weights, 0);
+    return {positions, weights};
+  }
+
+  Tensor interpolate(Tensor x, const ResizedAxis &s, Tensor at) {
+    auto [positions, weights] = tapsOf(s, at);
+    SymInt taps = positions.extent(0);
     weights = convert(weights, x.elementType());
 
     // A few terms are written out, and so fuse with what follows.
@@ -236,6 +263,11 @@ void keepAspectRatio(MutableArrayRef<ResizedAxis> axes,
 Tensor resize(Tensor x, ArrayRef<ResizedAxis> axes,
               const ResizeOptions &options) {
   return Resizer(x.graph(), options).run(x, axes);
+}
+
+Tensor resizeGradient(Tensor gradient, ArrayRef<ResizedAxis> axes,
+                      const ResizeOptions &options) {
+  return Resizer(gradient.graph(), options).gradientOf(gradient, axes);
 }
 
 Tensor cubicWeight(Tensor distance, double a) {

@@ -58,6 +58,10 @@ struct ResizeOptions {
 Tensor resize(Tensor x, ArrayRef<ResizedAxis> axes,
               const ResizeOptions &options);
 
+/// Of the source, for a linear or a cubic resize that is no crop.
+Tensor resizeGradient(Tensor gradient, ArrayRef<ResizedAxis> axes,
+                      const ResizeOptions &options);
+
 /// Of Keys' cubic filter with the parameter `a`.
 Tensor cubicWeight(Tensor distance, double a);
 

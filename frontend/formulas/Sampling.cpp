@@ -1,11 +1,16 @@
 #include "frontend/formulas/Sampling.h"
 
+#include "frontend/formulas/Scatter.h"
+
 namespace kerf {
 namespace {
 
 /// A whole position along one axis, which may lie outside, and its weight.
 struct Tap {
   Tensor position, weight;
+  /// For a grid: how the weight changes with its coordinate. Null if it does
+  /// not.
+  Tensor slope;
 };
 using Taps = SmallVector<Tap, 4>;
 
@@ -21,17 +26,18 @@ Taps linearTaps(Tensor at) {
   return {{low, 1 - (at - low)}, {low + 1, at - low}};
 }
 
-/// Combines the weighted pixels of a channels-last `image` under each
-/// combination of the axes' taps. Those outside are 0. The channels stay last.
-Tensor sample(Tensor image, Tensor batch, ArrayRef<Taps> axes,
-              Tensor (*combine)(Operand, Operand) = operator+) {
+/// One combination of the axes' taps.
+struct Corner {
+  Tensor row; // The nearest pixel's, among those of all images.
+  Tensor weight, isInside;
+  Taps taps;
+};
+
+SmallVector<Corner> cornersIn(Tensor image, Tensor batch, ArrayRef<Taps> axes) {
   GraphBuilder &graph = image.graph();
   Type i64 = graph.ops.getI64Type();
   if (graph.failed())
-    return image;
-  struct Corner {
-    Tensor row, weight, isInside;
-  };
+    return {};
   SmallVector<Corner> corners{{convert(batch, i64),
                                numberLike(axes[0][0].weight, 1),
                                graph.fill(graph.ops.getI1Type(), {}, 1.0)}};
@@ -39,73 +45,162 @@ Tensor sample(Tensor image, Tensor batch, ArrayRef<Taps> axes,
     Tensor size = graph.sizes(extent, {});
     for (const Corner &corner : std::exchange(corners, {})) {
       if (graph.failed()) // There may be billions of corners to come.
-        return image;
+        return {};
       for (const Tap &tap : taps) {
         Tensor at = convert(tap.position, i64);
         corners.push_back({corner.row * size + clamp(at, 0, size - 1),
                            corner.weight * tap.weight,
-                           corner.isInside & (at >= 0) & (at < size)});
+                           corner.isInside & (at >= 0) & (at < size),
+                           corner.taps});
+        corners.back().taps.push_back(tap);
       }
     }
   }
-  Tensor rows = reshape(
-             image, {numElements(image.shape().drop_back()), image.extent(-1)}),
-         total;
-  for (const Corner &corner : corners) {
-    Tensor term =
-        convert(take(rows, corner.row, 0), corner.weight.elementType()) *
-        unsqueeze(corner.weight, -1);
+  return corners;
+}
+
+Tensor rowsOf(Tensor image) {
+  return reshape(image,
+                 {numElements(image.shape().drop_back()), image.extent(-1)});
+}
+
+/// Combines the weighted pixels of a channels-last `image` under each
+/// combination of the axes' taps. Those outside are 0. The channels stay last.
+Tensor sample(Tensor image, Tensor batch, ArrayRef<Taps> axes,
+              Tensor (*combine)(Operand, Operand) = operator+) {
+  Tensor total;
+  for (const Corner &corner : cornersIn(image, batch, axes)) {
+    Tensor term = convert(take(rowsOf(image), corner.row, 0),
+                          corner.weight.elementType()) *
+                  unsqueeze(corner.weight, -1);
     term = where(unsqueeze(corner.isInside, -1), term, 0);
     total = total ? combine(total, term) : term;
   }
-  return total;
+  return total ? total : image;
 }
 
+/// A position, and how it changes with the one that it was computed from.
+struct Moved {
+  Tensor position, slope;
+};
+
 /// Mirrors `x` into [low, high].
-Tensor reflect(Tensor x, Tensor low, Tensor high) {
+Moved reflect(Tensor x, Tensor low, Tensor high) {
   Tensor span = high - low, phase = abs(x - low) % (2 * span);
-  return where(span > 0, low + minimum(phase, 2 * span - phase), low);
+  Tensor one = numberLike(x, 1);
+  return {where(span > 0, low + minimum(phase, 2 * span - phase), low),
+          where((x < low) ^ (phase >= span), -one, one)};
+}
+
+Tensor cubicSlope(Tensor d, double a) {
+  return where(d <= 1, (3 * (a + 2) * d - 2 * (a + 3)) * d,
+               (3 * a * d - 10 * a) * d + 8 * a);
+}
+
+/// For the coordinates `unit`, from -1 to 1, along an axis of `extent`.
+Taps gridTaps(Tensor unit, const SymInt &extent, const GridOptions &options) {
+  constexpr double sharpness = -0.75;
+  auto [interpolation, surroundings, alignsCorners] = options;
+  Tensor size = numberLike(unit, extent),
+         gain = (alignsCorners ? size - 1 : size) / 2;
+  Tensor at =
+      alignsCorners ? (unit + 1) / 2 * (size - 1) : ((unit + 1) * size - 1) / 2;
+  Tensor low = numberLike(unit, 0) - (alignsCorners ? 0 : 0.5);
+  auto confine = [&](Tensor position) -> Moved {
+    Moved moved{position, numberLike(unit, 1)};
+    if (surroundings == Surroundings::Reflection)
+      moved = reflect(position, low, size - 1 - low);
+    if (surroundings == Surroundings::Zeros)
+      return moved;
+    return {clamp(moved.position, 0, size - 1),
+            where((moved.position > 0) & (moved.position < size - 1),
+                  moved.slope, 0)};
+  };
+  Moved confined = confine(at);
+  if (interpolation == Interpolation::Nearest)
+    return {{round(confined.position), numberLike(at, 1)}};
+  Taps taps;
+  if (interpolation == Interpolation::Linear) {
+    taps = linearTaps(confined.position);
+    taps[1].slope = confined.slope * gain;
+    taps[0].slope = -taps[1].slope;
+    return taps;
+  }
+  for (double step : {-1, 0, 1, 2}) {
+    Tensor distance = abs(floor(at) + step - at);
+    taps.push_back(
+        {confine(floor(at) + step).position, cubicWeight(distance, sharpness),
+         cubicSlope(distance, sharpness) * gain * (step <= 0 ? 1 : -1)});
+  }
+  return taps;
+}
+
+/// For each axis of the image.
+SmallVector<Taps> tapsOfGrid(Tensor x, Tensor grid,
+                             const GridOptions &options) {
+  grid = withExtent(widened(grid), 0, x.extent(0));
+  int64_t rank = x.rank() - 2;
+  SmallVector<Taps> axes;
+  if (rank < 1 || grid.rank() != x.rank() || grid.extent(-1) != rank)
+    x.graph().fail("grid {} does not fit input {}", toString(grid.shape()),
+                   toString(x.shape()));
+  for (int64_t axis = 0; axis < rank && !x.graph().failed(); ++axis)
+    axes.push_back(
+        gridTaps(pick(grid, -1, rank - 1 - axis), x.extent(axis + 2), options));
+  return axes;
+}
+
+Tensor imageNumbers(Tensor x) {
+  return coordinates(x.graph(), join(x.extent(0), Shape(x.rank() - 2, 1)), 0);
 }
 
 } // namespace
 
-Tensor gridSample(Tensor x, Tensor grid, Interpolation interpolation,
-                  Surroundings surroundings, bool alignsCorners) {
-  GraphBuilder &graph = x.graph();
-  grid = withExtent(widened(grid), 0, x.extent(0));
-  int64_t rank = x.rank() - 2;
-  if (rank < 1 || grid.rank() != x.rank() || grid.extent(-1) != rank)
-    return graph.fail("grid {} does not fit input {}", toString(grid.shape()),
-                      toString(x.shape()));
+Tensor gridSample(Tensor x, Tensor grid, const GridOptions &options) {
+  SmallVector<Taps> axes = tapsOfGrid(x, grid, options);
+  if (x.graph().failed())
+    return x;
+  Tensor y = sample(channelsLast(x), imageNumbers(x), axes);
+  return channelsFirst(
+      convert(x.elementType().isFloat() ? y : round(y), x.elementType()));
+}
 
-  SmallVector<Taps> axes;
-  for (int64_t axis = 0; axis < rank; ++axis) {
-    Tensor unit = pick(grid, -1, rank - 1 - axis),
-           size = numberLike(unit, x.extent(axis + 2));
-    Tensor at = alignsCorners ? (unit + 1) / 2 * (size - 1)
-                              : ((unit + 1) * size - 1) / 2;
-    Tensor low = numberLike(unit, 0) - (alignsCorners ? 0 : 0.5);
-    auto confine = [&](Tensor position) {
-      if (surroundings == Surroundings::Reflection)
-        position = reflect(position, low, size - 1 - low);
-      return surroundings == Surroundings::Zeros ? position
-                                                 : clamp(position, 0, size - 1);
-    };
-    Taps &taps = axes.emplace_back();
-    if (interpolation == Interpolation::Nearest)
-      taps = {{round(confine(at)), numberLike(at, 1)}};
-    else if (interpolation == Interpolation::Linear)
-      taps = linearTaps(confine(at));
-    else
-      for (double step : {-1, 0, 1, 2})
-        taps.push_back({confine(floor(at) + step),
-                        cubicWeight(abs(floor(at) + step - at), -0.75)});
+std::pair<Tensor, Tensor> gridSampleGradients(Tensor x, Tensor grid,
+                                              Tensor gradient,
+                                              const GridOptions &options) {
+  GraphBuilder &graph = x.graph();
+  SmallVector<Taps> axes = tapsOfGrid(x, grid, options);
+  if (graph.failed())
+    return {x, grid};
+  Tensor image = channelsLast(widened(x));
+  gradient = channelsLast(widened(gradient));
+  Tensors rows, updates,
+      ofAxes(axes.size(),
+             graph.fill(image.elementType(), gradient.shape(), 0.0));
+  for (const Corner &corner : cornersIn(image, imageNumbers(x), axes)) {
+    Tensor isInside = unsqueeze(corner.isInside, -1),
+           effect = where(isInside,
+                          take(rowsOf(image), corner.row, 0) * gradient, 0);
+    rows.push_back(reshape(corner.row, {numElements(corner.row.shape()), 1}));
+    updates.push_back(
+        rowsOf(where(isInside, gradient * unsqueeze(corner.weight, -1), 0)));
+    for (auto [total, tap] : llvm::zip(ofAxes, corner.taps)) {
+      Tensor slope = tap.slope;
+      for (const Tap &other : corner.taps)
+        slope = slope && &other != &tap ? slope * other.weight : slope;
+      total = slope ? total + effect * unsqueeze(slope, -1) : total;
+    }
   }
-  Tensor batch = coordinates(graph, join(x.extent(0), Shape(rank, 1)), 0);
-  Tensor y = sample(moveAxis(x, 1, -1), batch, axes);
-  return moveAxis(
-      convert(x.elementType().isFloat() ? y : round(y), x.elementType()), -1,
-      1);
+  if (graph.failed())
+    return {x, grid};
+  Tensor all = concat(updates, 0);
+  Tensor ofImage = scatterAlong(
+      graph.fill(image.elementType(), rowsOf(image).shape(), 0.0),
+      broadcastTo(concat(rows, 0), all.shape()), all, 0, Update::Sum);
+  std::ranges::reverse(ofAxes);
+  for (Tensor &total : ofAxes)
+    total = reduce(Combiner::Sum, total, -1);
+  return {channelsFirst(reshape(ofImage, image.shape())), concat(ofAxes, -1)};
 }
 
 Tensor affineGrid(Tensor theta, ArrayRef<SymInt> size, bool alignsCorners) {

@@ -9,11 +9,18 @@ namespace kerf {
 /// What lies beyond an image.
 enum class Surroundings : uint8_t { Zeros, Border, Reflection };
 
+struct GridOptions {
+  Interpolation interpolation;
+  Surroundings surroundings;
+  /// Whether -1 and 1 are the centers of the outermost pixels, or their edges.
+  bool alignsCorners;
+};
 /// The last axis of `grid` has coordinates from -1 to 1, the innermost first.
-/// If `alignsCorners`, those are the centers of the outermost pixels, and else
-/// their edges.
-Tensor gridSample(Tensor x, Tensor grid, Interpolation interpolation,
-                  Surroundings surroundings, bool alignsCorners);
+Tensor gridSample(Tensor x, Tensor grid, const GridOptions &options);
+/// Of `x` and of `grid`, given that of the result.
+std::pair<Tensor, Tensor> gridSampleGradients(Tensor x, Tensor grid,
+                                              Tensor gradient,
+                                              const GridOptions &options);
 /// The grid that the matrices `theta` make for images of `size`.
 Tensor affineGrid(Tensor theta, ArrayRef<SymInt> size, bool alignsCorners);
 

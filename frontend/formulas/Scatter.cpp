@@ -76,6 +76,17 @@ Tensor scatterAlong(Tensor x, Tensor indices, Tensor updates, int64_t axis,
                  x.shape());
 }
 
+Tensor addBack(Tensor gradient, Tensor positions, int64_t axis,
+               const SymInt &extent) {
+  Shape shape(gradient.shape());
+  shape[axis] = extent;
+  positions =
+      reshape(positions, alongAxis(positions.extent(0), gradient, axis));
+  return scatterAlong(gradient.graph().fill(gradient.elementType(), shape, 0.0),
+                      broadcastTo(positions, gradient.shape()), gradient, axis,
+                      Update::Sum);
+}
+
 Tensor scatterByCoordinates(Tensor x, Tensor indices, Tensor updates,
                             Update how) {
   GraphBuilder &graph = x.graph();

@@ -16,6 +16,10 @@ Tensor scatterAlong(Tensor x, Tensor indices, Tensor updates, int64_t axis,
 Tensor scatterByCoordinates(Tensor x, Tensor indices, Tensor updates,
                             Update how);
 
+/// The gradient of a `take` of a list of `positions`, from an axis of `extent`.
+Tensor addBack(Tensor gradient, Tensor positions, int64_t axis,
+               const SymInt &extent);
+
 /// Adds up the overlapping windows `columns`, which are [batch, channels *
 /// taps, windows], in images of the extents `image`.
 Tensor foldWindows(Tensor columns, ArrayRef<SymInt> image, Window window);

@@ -11,15 +11,15 @@ Tensor importGridSample(Node &n) {
   using enum Surroundings;
   return gridSample(
       n[0], n[1],
-      n.choice<Interpolation>("mode", {{"linear", Linear},
-                                       {"nearest", Nearest},
-                                       {"cubic", Cubic},
-                                       {"bilinear", Linear},
-                                       {"bicubic", Cubic}}),
-      n.choice<Surroundings>(
-          "padding_mode",
-          {{"zeros", Zeros}, {"border", Border}, {"reflection", Reflection}}),
-      n.integer("align_corners", 0));
+      {n.choice<Interpolation>("mode", {{"linear", Linear},
+                                        {"nearest", Nearest},
+                                        {"cubic", Cubic},
+                                        {"bilinear", Linear},
+                                        {"bicubic", Cubic}}),
+       n.choice<Surroundings>(
+           "padding_mode",
+           {{"zeros", Zeros}, {"border", Border}, {"reflection", Reflection}}),
+       n.integer("align_corners", 0) != 0});
 }
 
 Tensor importRoiAlign(Node &n) {

@@ -34,6 +34,9 @@ void addActivationOperators(OperatorTables &tables) {
   table.add("hardtanh", [](Node &n) {
     return clamp(n[0], n.operand("min_val", -1), n.operand("max_val", 1));
   });
+  table.add("threshold_backward", [](Node &n) {
+    return where(n["self"] <= n["threshold"], 0, n["grad_output"]);
+  });
   table.add("threshold", [](Node &n) {
     return where(n[0] <= n["threshold"], n["value"], n[0]);
   });

@@ -130,6 +130,7 @@ void addArithmetic(OperatorTable &table) {
   table.add("pow float_power", importPow);
   table.add("addcmul",
             [](Node &n) { return n[0] + scaled(n, n[1], "value") * n[2]; });
+  table.add("prims::fma", [](Node &n) { return n[0] * n[1] + n[2]; });
   table.add("addcdiv",
             [](Node &n) { return n[0] + scaled(n, n[1], "value") / n[2]; });
   table.add("lerp", [](Node &n) {

@@ -45,6 +45,51 @@ Tensor importConv(Node &n, bool isTransposed) {
                  n.has("bias") ? n.factor("bias") : Tensor());
 }
 
+/// A transposed conv is the gradient of a plain one, whose two images trade
+/// roles.
+Outputs importConvGradients(Node &n) {
+  n.ignore({"bias_sizes", "output_padding", "output_mask"});
+  Tensor gradient = n.tensor("grad_output"), x = n.tensor("input"),
+         filter = n.tensor("weight");
+  int64_t groups = n.integer("groups");
+  bool isTransposed = n.flag("transposed");
+  if (filter.rank() < 3 || x.rank() != filter.rank() ||
+      gradient.rank() != x.rank() || !isStatic(filter.shape()) ||
+      numElements(filter.shape()) == 0 || groups < 1 || groups > maxLateSize)
+    return n.graph.fail("the gradient of a conv needs a batch, and a filter of "
+                        "fixed size, but has {}",
+                        toString(filter.type()));
+  auto taps =
+      llvm::map_to_vector(filter.shape().drop_front(2), [](const SymInt &size) {
+        return size.constantTerm();
+      });
+  Window window = readWindow(n, taps, 1);
+  Tensor &read = isTransposed ? gradient : x,
+         &written = isTransposed ? x : gradient;
+  read = withExtent(read, 1, filter.extent(1) * groups);
+  written =
+      withExtent(withExtent(written, 1, filter.extent(0)), 0, read.extent(0));
+  if (n.graph.failed())
+    return x;
+
+  Tensors results(3);
+  if (n.isUsed(0) && !isTransposed)
+    results[0] = convolveTransposed(gradient, filter, groups, window,
+                                    x.shape().drop_front(2));
+  if (n.isUsed(0) && isTransposed) {
+    results[0] = convolve(gradient, filter, groups, window);
+    for (int64_t axis = 2; axis < x.rank(); ++axis)
+      results[0] = slice(results[0], axis, 0, x.extent(axis));
+  }
+  if (n.isUsed(1))
+    results[1] = channelsFirst(filterGradient(
+        channelsLast(read), channelsLast(written), window, groups));
+  if (n.isUsed(2))
+    results[2] = reduce(Combiner::Sum, channelsLast(widen(gradient)),
+                        axisRange(0, x.rank() - 1));
+  return results;
+}
+
 Tensor importColumns(Node &n) {
   Tensor x = withRank(n.tensor(0), 4);
   Window window = readWindow(n, n.perAxis("kernel_size", 2), 1);
@@ -98,6 +143,7 @@ void addConvOperators(OperatorTables &tables) {
             [](Node &n) { return importConv(n, n.flag("transposed")); });
   table.add("conv_transpose1d conv_transpose2d conv_transpose3d",
             [](Node &n) { return importConv(n, true); });
+  table.add("convolution_backward", importConvGradients);
   table.add("im2col", importColumns);
   table.add("col2im", importFold);
 }

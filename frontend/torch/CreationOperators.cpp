@@ -2,6 +2,7 @@
 
 #include "frontend/formulas/Functions.h"
 #include "frontend/formulas/Indexing.h"
+#include "frontend/formulas/Random.h"
 #include "frontend/torch/Operators.h"
 
 #include <numbers>
@@ -112,6 +113,13 @@ void addCreationOperators(OperatorTables &tables) {
       return triangleOf(n.tensor(0), n.graph.sizes(n.size("diagonal", 0), {}),
                         keepsUpper);
     });
+  table.add("kerf::random_mask", [](Node &n) {
+    n.ignore({"size"}); // The declared shape has it.
+    Tensor key = n.as("key", n.graph.ops.getI32Type());
+    if (key.shape() != ArrayRef<SymInt>(SymInt(2)))
+      return n.graph.fail("a key is two integers");
+    return randomMask(key, n.shape(), n.real("probability"));
+  });
 }
 
 } // namespace kerf::torch

@@ -66,6 +66,30 @@ Outputs lossOfLabels(Node &n, Tensor logs, LossReduction reduction,
                     : weight};
 }
 
+/// A comparison with each class, where a scatter would not fuse.
+Tensor importLikelihoodGradient(Node &n) {
+  Tensor logs = n.tensor("self").rank() == 1 ? unsqueeze(n.tensor("self"), 0)
+                                             : n.tensor("self");
+  Shape ofSamples(logs.shape());
+  if (ofSamples.size() < 2)
+    return n.graph.fail("needs a score for each class");
+  SymInt classes = std::exchange(ofSamples[1], 1);
+  Tensor labels = reshape(n.as("target", n.graph.ops.getI64Type()), ofSamples),
+         share = -n["grad_output"];
+  LossReduction reduction = reductionOf(n);
+  n.ignore({"total_weight"});
+  if (reduction == LossReduction::None)
+    share = reshape(share, ofSamples);
+  else if (reduction == LossReduction::Mean)
+    share = share / n["total_weight"];
+  Shape ofClasses = alongAxis(classes, logs, 1);
+  if (n.has("weight"))
+    share = share * reshape(n["weight"], ofClasses);
+  return where(equal(labels, coordinates(n.graph, ofClasses, 0)) &
+                   notEqual(labels, double(n.integer("ignore_index"))),
+               share, 0);
+}
+
 Outputs crossEntropy(Node &n, Tensor scores, LossReduction reduction) {
   Tensor logs = softmax(scores, 1, /*log=*/true);
   double smoothing = n.real("label_smoothing", 0);
@@ -131,6 +155,7 @@ void addLossOperators(OperatorTables &tables) {
   table.add(
       "nll_loss nll_loss_nd nll_loss2d nll_loss_forward nll_loss2d_forward",
       [](Node &n) { return lossOfLabels(n, scoresOf(n), reductionOf(n), 0); });
+  table.add("nll_loss_backward nll_loss2d_backward", importLikelihoodGradient);
   table.add("cross_entropy_loss", [](Node &n) {
     return crossEntropy(n, scoresOf(n), reductionOf(n));
   });

@@ -226,7 +226,8 @@ static bool fromJSON(const json::Value &value, Extras &extras, Path path) {
          fields.mapOptional("former_names", extras.formerNames) &&
 
          fields.mapOptional("chosen_ranges", extras.chosenRanges) &&
-         fields.mapOptional("decomposed", extras.isDecomposed);
+         fields.mapOptional("decomposed", extras.isDecomposed) &&
+         fields.mapOptional("overwrites", extras.overwrites);
 }
 
 /// Where a weight is in the archive.

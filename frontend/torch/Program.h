@@ -106,6 +106,9 @@ struct Extras {
   std::vector<std::string> chosenRanges;
   /// Whether PyTorch has rewritten all that it can of what Kerf lacks.
   bool isDecomposed = false;
+  /// For each of the first outputs: the input that it may be written over, or
+  /// -1.
+  std::vector<int64_t> overwrites;
 };
 
 struct Program {

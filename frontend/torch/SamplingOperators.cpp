@@ -2,6 +2,7 @@
 
 #include "frontend/formulas/Conv.h"
 #include "frontend/formulas/Sampling.h"
+#include "frontend/formulas/Scatter.h"
 #include "frontend/formulas/Selection.h"
 #include "frontend/torch/Scope.h"
 #include "ir/Constants.h"
@@ -11,9 +12,9 @@ namespace {
 
 /// Positions follow a scale factor if there is one, though it is not quite the
 /// ratio of the extents.
-SmallVector<ResizedAxis> resizedAxes(Node &n, Tensor x) {
-  n.ignore({"output_size"}); // The declared shape has it.
-  Shape shape = n.shape();
+SmallVector<ResizedAxis> resizedAxes(Node &n, Tensor x,
+                                     ArrayRef<SymInt> shape) {
+  n.ignore({"output_size", "input_size"}); // The declared shapes have them.
   if (x.rank() < 3 || x.rank() > 5 || std::ssize(shape) != x.rank())
     n.graph.fail("{} is no batch of images", toString(x.type()));
   const std::optional<std::vector<Item>> &factors =
@@ -103,7 +104,7 @@ Tensor nearestAlong(Tensor x, const ResizedAxis &s, bool isCentered) {
 
 Tensor importNearest(Node &n, bool isCentered) {
   Tensor x = n.tensor(0);
-  SmallVector<ResizedAxis> axes = resizedAxes(n, x);
+  SmallVector<ResizedAxis> axes = resizedAxes(n, x, n.shape());
   SymInt isShortcut =
       isCentered || n.graph.failed() ? 0 : takesShortcuts(n, x, axes);
   for (ResizedAxis &axis : axes) {
@@ -115,14 +116,41 @@ Tensor importNearest(Node &n, bool isCentered) {
   return x;
 }
 
+/// Stands for the source, whose shape a gradient's result has.
+Tensor sourceOfGradient(Node &n) {
+  return n.graph.fill(n.computeType(), n.shape(), 0.0);
+}
+
+/// The channels go last, so that each step moves whole rows.
+Tensor importNearestGradient(Node &n, bool isCentered) {
+  Tensor gradient = n["grad_output"];
+  SmallVector<ResizedAxis> axes =
+      resizedAxes(n, sourceOfGradient(n), gradient.shape());
+  if (n.graph.failed())
+    return gradient;
+  gradient = channelsLast(gradient);
+  for (ResizedAxis &s : axes) {
+    for (int64_t multiple : {1, 2})
+      dropFactorIf(s, multiple, !isCentered);
+    n.graph.require(Relation::Ordered, 1, s.from, "an axis to resize");
+    int64_t axis = std::exchange(s.axis, 0) - 1;
+    gradient = addBack(
+        gradient, nearestAlong(coordinates(n.graph, s.from, 0), s, isCentered),
+        axis, s.from);
+  }
+  return channelsFirst(gradient);
+}
+
 Tensor importInterpolation(Node &n, Interpolation interpolation,
                            bool isAntialiased) {
-  Tensor x = n.tensor(0);
+  bool isGradient = n.has("grad_output");
+  Tensor x = isGradient ? sourceOfGradient(n) : n.tensor(0);
   if (!x.elementType().isFloat())
     return n.graph.fail(
         "PyTorch interpolates integers in fixed point, which is not supported");
   bool alignsCorners = n.flag("align_corners");
-  SmallVector<ResizedAxis> axes = resizedAxes(n, x);
+  SmallVector<ResizedAxis> axes =
+      resizedAxes(n, x, isGradient ? Shape(n.tensor(0).shape()) : n.shape());
   for (ResizedAxis &s : axes) {
     if (alignsCorners)
       s = resizedTo(x, s.axis, s.to);
@@ -136,17 +164,21 @@ Tensor importInterpolation(Node &n, Interpolation interpolation,
            where(s.gain > 1, s.loss - 1, 0),
            false};
   }
-  return resize(x, axes,
-                {.interpolation = interpolation,
-                 .alignment = alignsCorners && !isAntialiased
-                                  ? Alignment::Corners
-                                  : Alignment::HalfPixel,
-                 .sharpness = isAntialiased ? -0.5 : -0.75,
-                 .isAntialiased = isAntialiased,
-                 .excludesOutside = isAntialiased});
+  ResizeOptions options{.interpolation = interpolation,
+                        .alignment = alignsCorners && !isAntialiased
+                                         ? Alignment::Corners
+                                         : Alignment::HalfPixel,
+                        .sharpness = isAntialiased ? -0.5 : -0.75,
+                        .isAntialiased = isAntialiased,
+                        .excludesOutside = isAntialiased};
+  if (!isGradient)
+    return resize(x, axes, options);
+  for (ResizedAxis &s : axes)
+    --s.axis;
+  return channelsFirst(resizeGradient(channelsLast(n[0]), axes, options));
 }
 
-Tensor importGridSample(Node &n) {
+GridOptions gridOptionsOf(Node &n) {
   constexpr Interpolation interpolations[] = {
       Interpolation::Linear, Interpolation::Nearest, Interpolation::Cubic};
   constexpr Surroundings surroundings[] = {
@@ -154,9 +186,17 @@ Tensor importGridSample(Node &n) {
   uint64_t mode = n.integer("interpolation_mode"),
            padding = n.integer("padding_mode");
   if (mode > 2 || padding > 2)
-    return n.graph.fail("modes {} and {} are not supported", mode, padding);
-  return gridSample(n.factor(0), n["grid"], interpolations[mode],
-                    surroundings[padding], n.flag("align_corners"));
+    n.graph.fail("modes {} and {} are not supported", mode, padding);
+  return {interpolations[mode % 3], surroundings[padding % 3],
+          n.flag("align_corners")};
+}
+
+Outputs importGridSampleGradients(Node &n) {
+  n.ignore({"output_mask"});
+  auto [ofImage, ofGrid] =
+      gridSampleGradients(n.tensor("input"), n.tensor("grid"),
+                          n.tensor("grad_output"), gridOptionsOf(n));
+  return {n.isUsed(0) ? ofImage : Tensor(), n.isUsed(1) ? ofGrid : Tensor()};
 }
 
 /// PyTorch puts the one pixel of a short axis in the middle, whatever the
@@ -229,20 +269,27 @@ void addSamplingOperators(OperatorTables &tables) {
   table.add("_upsample_nearest_exact1d _upsample_nearest_exact2d "
             "_upsample_nearest_exact3d",
             [](Node &n) { return importNearest(n, true); });
-  table.add("upsample_linear1d upsample_bilinear2d upsample_trilinear3d",
-            [](Node &n) {
-              return importInterpolation(n, Interpolation::Linear, false);
-            });
-  table.add("upsample_bicubic2d", [](Node &n) {
-    return importInterpolation(n, Interpolation::Cubic, false);
+  table.add("upsample_nearest1d_backward upsample_nearest2d_backward "
+            "upsample_nearest3d_backward",
+            [](Node &n) { return importNearestGradient(n, false); });
+  table.add(
+      "_upsample_nearest_exact1d_backward _upsample_nearest_exact2d_backward "
+      "_upsample_nearest_exact3d_backward",
+      [](Node &n) { return importNearestGradient(n, true); });
+  for (StringRef name : {"upsample_linear1d", "upsample_bilinear2d",
+                         "upsample_trilinear3d", "upsample_bicubic2d",
+                         "_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa"})
+    table.add(formatText("{0} {0}_backward", name), [name](Node &n) {
+      return importInterpolation(n,
+                                 name.contains("cubic") ? Interpolation::Cubic
+                                                        : Interpolation::Linear,
+                                 name.ends_with("_aa"));
+    });
+  table.add("grid_sampler grid_sampler_2d grid_sampler_3d", [](Node &n) {
+    return gridSample(n.factor(0), n["grid"], gridOptionsOf(n));
   });
-  table.add("_upsample_bilinear2d_aa", [](Node &n) {
-    return importInterpolation(n, Interpolation::Linear, true);
-  });
-  table.add("_upsample_bicubic2d_aa", [](Node &n) {
-    return importInterpolation(n, Interpolation::Cubic, true);
-  });
-  table.add("grid_sampler grid_sampler_2d grid_sampler_3d", importGridSample);
+  table.add("grid_sampler_2d_backward grid_sampler_3d_backward",
+            importGridSampleGradients);
   table.add("affine_grid_generator", importAffineGrid);
   table.add("torchvision::nms", importSuppression);
   table.add("torchvision::roi_align", importRoiAlign);

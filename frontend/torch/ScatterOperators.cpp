@@ -105,6 +105,29 @@ Tensor importMaskedScatter(Node &n) {
   return where(reshape(mask, shape), reshape(taken, shape), n.factor(0));
 }
 
+Tensor importEmbeddingGradient(Node &n) {
+  n.ignore({"num_weights"}); // The declared shape has it.
+  Shape shape = n.shape();
+  Tensor rows = flatten(n.as("indices", n.graph.ops.getI64Type()));
+  if (shape.size() != 2)
+    return n.graph.fail("an embedding has two axes");
+  n.check(rows >= 0, "an index must not be negative");
+  Tensor updates = reshape(n["grad_output"], {rows.extent(0), shape[1]});
+  auto zeros = [&](ArrayRef<SymInt> extents) {
+    return n.graph.fill(n.computeType(), extents, 0.0);
+  };
+  if (n.flag("scale_grad_by_freq")) {
+    Tensor counts = scatterAlong(zeros(shape[0]), rows, zeros(rows.shape()) + 1,
+                                 0, Update::Sum);
+    updates = updates / unsqueeze(take(counts, rows, 0), 1);
+  }
+  rows = unsqueeze(rows, 1);
+  if (int64_t padding = n.integer("padding_idx"); padding >= 0)
+    updates = where(equal(rows, double(padding)), 0, updates);
+  return scatterAlong(zeros(shape), broadcastTo(rows, updates.shape()), updates,
+                      0, Update::Sum);
+}
+
 } // namespace
 
 void addScatterOperators(OperatorTables &tables) {
@@ -135,6 +158,7 @@ void addScatterOperators(OperatorTables &tables) {
                          flatten(n.factor("source")), accumulation(n)),
                    n.tensor(0).shape());
   });
+  table.add("embedding_dense_backward", importEmbeddingGradient);
   table.add("masked_scatter", importMaskedScatter);
 }
 

@@ -161,7 +161,31 @@ private:
         function.setArgAttr(input, initialAttribute,
                             weight.initial.copy().toAttribute());
     }
+    KERF_CHECK(markOverwrites(function));
     return function;
+  }
+
+  /// A part of the program, or one with an input made constant, has other
+  /// numbers for them.
+  Error markOverwrites(func::FuncOp function) {
+    if (!options.from.empty() || !options.to.empty() ||
+        function.getNumArguments() + program.weights.size() !=
+            part.inputs.size())
+      return Error::success();
+    llvm::SmallDenseSet<int64_t> taken;
+    for (auto [output, input] : llvm::enumerate(program.extras.overwrites)) {
+      if (input < 0)
+        continue;
+      if (output >= function.getNumResults() ||
+          input >= function.getNumArguments() || !taken.insert(input).second ||
+          function.getArgumentTypes()[input] !=
+              function.getResultTypes()[output])
+        return makeError("output {} cannot be written over input {}", output,
+                         input);
+      function.setResultAttr(output, overwritesAttribute,
+                             graph.ops.getI64IntegerAttr(input));
+    }
+    return Error::success();
   }
 
   /// The program returns it, or else has written it in place.

@@ -18,8 +18,10 @@ public:
         body.addArgument(scalarTypeOf(elementTypeOf(products)), op.getLoc());
   }
 
-  void yield(Value scores) {
+  void yield(Value scores, Tensor kept) {
     YieldOp::create(builder, op.getLoc(), scalarOf(scores));
+    if (kept)
+      addExtra(kept.value());
   }
 
 private:
@@ -105,14 +107,16 @@ Tensor attention(Tensor query, Tensor key, Tensor value,
   query = stretch(query, join(shape.drop_back(), query.extent(-1)));
   key = stretch(key, join(keys, key.extent(-1)));
   value = stretch(value, join(keys, value.extent(-1)));
+  Tensor kept = kind.kept ? broadcastTo(kind.kept, shape) : Tensor();
   if (graph.failed())
     return query;
   auto op = AttentionOp::create(
       graph.ops, graph.location, query.type(), query.value(), key.value(),
       value.value(), ValueRange(), kind.safe, kind.maskable,
       kind.causal ? CausalityAttr::get(graph.ops.getContext(), *kind.causal)
-                  : nullptr);
-  ScoreBody(graph, op, products, shape).yield(scores);
+                  : nullptr,
+      /*dropout=*/bool(kept));
+  ScoreBody(graph, op, products, shape).yield(scores, kept);
   return graph.finish(op);
 }
 

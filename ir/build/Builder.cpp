@@ -207,6 +207,16 @@ Tensor pool(Combiner combiner, Tensor source, const Window &window) {
       window.before, window.after));
 }
 
+Tensor filterGradient(Tensor source, Tensor gradient, const Window &window,
+                      int64_t groups) {
+  auto before = llvm::map_to_vector(
+      window.before, [](const SymInt &size) { return size.constantTerm(); });
+  return pick(source.graph().infer<FilterGradientOp>(
+                  source.value(), gradient.value(), window.taps, window.strides,
+                  window.dilations, before, groups, /*parts=*/1),
+              0, 0);
+}
+
 Tensor scan(Combiner combiner, Tensor source, int64_t axis) {
   if (Type type = source.elementType();
       scalarTypeOf(type).isF32() &&

@@ -240,6 +240,10 @@ Tensor matmul(Tensor lhs, Tensor rhs);
 /// These two take and give channels-last tensors.
 Tensor conv(Tensor source, Tensor filter, const Window &window);
 Tensor pool(Combiner combiner, Tensor source, const Window &window);
+/// The gradient of a conv's filter, as [outputs, taps..., inputs of a group].
+/// The padding must be constant.
+Tensor filterGradient(Tensor source, Tensor gradient, const Window &window,
+                      int64_t groups);
 Tensor scan(Combiner combiner, Tensor source, int64_t axis);
 /// The positions of the first `count` elements in sorted order.
 Tensor argsort(Tensor source, int64_t axis, const SymInt &count,
@@ -254,6 +258,8 @@ Tensor truePositions(Tensor mask);
 struct AttentionKind {
   bool safe = false, maskable = false;
   std::optional<Causality> causal;
+  /// If there is one, it multiplies the weights.
+  Tensor kept;
 };
 /// Key and value may have fewer heads than the query. `adjust` scales and masks
 /// the products of queries and keys, by elementwise operations alone.

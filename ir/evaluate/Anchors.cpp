@@ -208,6 +208,14 @@ Literal swapLastAxes(const Literal &source) {
   return Literal::from(source.elementType(), shape, to);
 }
 
+Literal elementwise(const Literal &a, const Literal &b,
+                    function_ref<double(double, double)> function) {
+  Reals values = a.values<double>();
+  for (auto [value, other] : llvm::zip(values, b.values<double>()))
+    value = function(value, other);
+  return Literal::from(a.elementType(), a.shape(), values);
+}
+
 /// Keys or values, with each head repeated for the queries that share it.
 Literal withHeadsOf(const Literal &query, const Literal &shared) {
   if (query.shape().drop_back(2) == shared.shape().drop_back(2))
@@ -245,7 +253,45 @@ Expected<Literal> evaluate(AttentionOp op, const Given &given) {
         if (op.getSafe() && std::isnan(row.front()))
           llvm::fill(row, 0);
       });
+  if (op.getDropout())
+    weights = elementwise(weights, operands.back(), std::multiplies());
   return matmul(weights, withHeadsOf(operands[0], operands[2]));
+}
+
+Literal evaluate(AttentionGradientOp op, const Given &given) {
+  ArrayRef<Literal> operands = given.operands;
+  const Literal &query = operands[0], &key = operands[1], &value = operands[2],
+                &gradient = operands[3], &bias = operands[4],
+                &kept = operands[5];
+  int64_t last = std::ssize(bias.shape()) - 1, queries = bias.shape()[last - 1],
+          keys = bias.shape()[last], rowCount = 0;
+  Literal weights = rewriteSlices(
+      elementwise(matmul(query, swapLastAxes(key)), bias, std::plus()), last,
+      [&](Reals &row) {
+        if (op.getCausal())
+          std::fill(row.begin() + std::min(rowCount++ % queries + 1, keys),
+                    row.end(), -INFINITY);
+        softmax(row, /*log=*/false, /*maskable=*/true);
+      });
+  Literal survivors = elementwise(weights, kept, std::multiplies());
+  // The softmax gives each score its own term, less its share of the row's.
+  Literal terms = elementwise(survivors, matmul(gradient, swapLastAxes(value)),
+                              std::multiplies());
+  Literal totals = rewriteSlices(
+      terms, last, [](Reals &row) { llvm::fill(row, llvm::sum_of(row)); });
+  Literal ofScores = elementwise(
+      terms, elementwise(weights, totals, std::multiplies()), std::minus());
+
+  Reals joined;
+  Reals parts[] = {matmul(ofScores, key).values<double>(),
+                   matmul(swapLastAxes(ofScores), query).values<double>(),
+                   matmul(swapLastAxes(survivors), gradient).values<double>()};
+  int64_t heads = llvm::product_of(given.shape.drop_back(2));
+  for (int64_t head = 0; head < heads; ++head)
+    for (ArrayRef<double> part : parts)
+      llvm::append_range(
+          joined, part.slice(head * part.size() / heads, part.size() / heads));
+  return Literal::from(query.elementType(), given.shape, joined);
 }
 
 /// Calls `body` with the numbers of an output pixel, a tap, and the input pixel
@@ -292,6 +338,33 @@ Literal conv(const Window &window, const Given &given, const Literal &filter) {
 
 Literal evaluate(ConvOp op, const Given &given) {
   return conv(op.getWindow(), given, given.operands[1]);
+}
+
+Literal evaluate(FilterGradientOp op, const Given &given) {
+  const Literal &source = given.source(), &gradient = given.operands[1];
+  ArrayRef<int64_t> shape = gradient.shape();
+  int64_t parts = given.shape[0], outputs = given.shape[1],
+          inputs = given.shape.back(), taps = llvm::product_of(op.getTaps()),
+          ofGroup = outputs / int64_t(op.getGroups()),
+          lineLength = llvm::product_of(shape.drop_front(2).drop_back()),
+          bands = llvm::divideCeilSigned(shape[1], op.bandHeight);
+  Reals x = source.values<double>(), dy = gradient.values<double>();
+  Reals dw(llvm::product_of(given.shape)), zeros(source.shape().back());
+  slide(op.getWindow(), op.getBefore(), source.shape(), shape,
+        [&](int64_t pixel, int64_t tap, int64_t from) {
+          int64_t line = pixel / lineLength,
+                  band =
+                      line / shape[1] * bands + line % shape[1] / op.bandHeight,
+                  part = ((band + 1) * parts - 1) / (shape[0] * bands);
+          const double *row =
+              from < 0 ? zeros.data() : x.data() + from * zeros.size();
+          for (int64_t output = 0; output < outputs; ++output)
+            accumulateRow(
+                &dy[pixel * outputs + output], row + output / ofGroup * inputs,
+                dw.data() + ((part * outputs + output) * taps + tap) * inputs,
+                1, inputs, 0);
+        });
+  return Literal::from(source.elementType(), given.shape, dw);
 }
 
 /// The filter whose Winograd transform is `transformed`.

@@ -254,6 +254,13 @@ Error Evaluator::bind(Value value, Literal literal) {
   return Error::success();
 }
 
+static Literal tally(TallyOp op, const Literal &source) {
+  std::vector<double> totals(source.shape().back());
+  for (auto [i, value] : llvm::enumerate(source.values<double>()))
+    totals[i % totals.size()] += op.getSquares() ? value * value : value;
+  return Literal::from(elementTypeOf(op), source.shape().take_back(), totals);
+}
+
 Expected<Literal> Evaluator::apply(GraphOp op,
                                    std::vector<Literal> operands) const {
   Type type = elementTypeOf(op->getResult(0));
@@ -314,6 +321,7 @@ Expected<Literal> Evaluator::apply(GraphOp op,
              operands[0].shape());
         return result;
       })
+      .Case([&](TallyOp op) { return tally(op, operands[0]); })
       .Case([&](DequantizeOp op) {
         return dequantize(operands, elementTypeOf(op)).converted(type);
       })

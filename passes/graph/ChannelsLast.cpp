@@ -1,5 +1,6 @@
 // One sweep, in order:
 // 1. The result of a conv or a pool is "anchored": it has the wanted layout.
+//    So has an input that is only read as if its channels were first.
 // 2. A view of an anchored value is noted as a transpose, still owed, of
 //    another anchored value.
 // 3. An operation that reads such a view, and works in any layout, is redone on
@@ -40,8 +41,27 @@ std::optional<Axes> axisOrder(ViewOp view) {
   return order;
 }
 
+bool isChannelsLastInput(Value input) {
+  int64_t rank = typeOf(input).getRank();
+  Axes channelsFirst = axisRange(0, rank);
+  if (rank < 3)
+    return false;
+  std::rotate(channelsFirst.begin() + 1, channelsFirst.end() - 1,
+              channelsFirst.end());
+  return llvm::all_of(input.getUsers(), [&](Operation *user) {
+    auto view = dyn_cast<ViewOp>(user);
+    std::optional<Axes> order = view ? view.getPermutation() : std::nullopt;
+    return view && (!order || order == channelsFirst);
+  });
+}
+
 class Propagation {
 public:
+  explicit Propagation(func::FuncOp function) {
+    anchored.insert_range(
+        llvm::make_filter_range(function.getArguments(), isChannelsLastInput));
+  }
+
   void visit(Operation *op) {
     if (auto view = dyn_cast<ViewOp>(op))
       return noteView(view);
@@ -125,7 +145,7 @@ private:
 
 struct ChannelsLastPass : impl::ChannelsLastPassBase<ChannelsLastPass> {
   void runOnOperation() override {
-    Propagation propagation;
+    Propagation propagation(getOperation());
     for (GraphOp op : snapshot(getOperation()))
       propagation.visit(op);
     eraseDeadOperations(getOperation());

@@ -86,6 +86,47 @@ void split(MatmulOp op, int64_t threads) {
   replace(op, sum);
 }
 
+/// Tasks that share out the results would each transform or copy one operand
+/// again. Parts repeat nothing, so a sum is cut wherever it is deep.
+void split(FilterGradientOp op, int64_t threads) {
+  // To write and add a part's results then takes a few percent of its time.
+  constexpr int64_t minPartPixels = 1024;
+  int64_t parts =
+      std::min(op.getWorkPerElement().typical() / minPartPixels, 2 * threads);
+  parts = parts < threads ? parts : parts / threads * threads;
+  if (parts <= 1 || threads == 1 || op.getParts() != 1)
+    return;
+  GraphBuilder graph(op);
+  Tensor inParts = graph.infer<FilterGradientOp>(
+      widen(graph(op.getSource())).value(),
+      widen(graph(op.getGradient())).value(), op.getTaps(), op.getStrides(),
+      op.getDilations(), op.getBefore(), op.getGroups(), parts);
+  replace(op, convert(reduce(Combiner::Sum, inParts, 0), elementTypeOf(op)));
+}
+
+/// Each part of the updates is added to zeros of its own.
+void split(ScatterOp op, int64_t threads) {
+  constexpr int64_t minPartUpdates = 1 << 14;
+  if (op.getCombiner() != Combiner::Sum || typeOf(op).getRank() != 1 ||
+      isNarrowFloat(elementTypeOf(op)) || !provablyLess(0, shapeOf(op)[0]))
+    return;
+  SymInt length = shapeOf(op)[0], count = shapeOf(op.getIndices())[0];
+  int64_t parts = std::min(
+      threads, count.typical() / std::max(minPartUpdates, length.typical()));
+  if (parts <= 1)
+    return;
+  GraphBuilder graph(op);
+  auto inParts = [&](Value all) {
+    return reshape(pad(graph(all), SymInt(0), mod(-count, parts),
+                       scalarAttribute(elementTypeOf(all), 0)),
+                   {parts, ceilDiv(count, parts)});
+  };
+  Tensor sums = scatter(graph.fill(elementTypeOf(op), {parts, length}, 0.0),
+                        inParts(op.getIndices()), inParts(op.getUpdates()), 1,
+                        Combiner::Sum);
+  replace(op, graph(op.getSource()) + flatten(reduce(Combiner::Sum, sums, 0)));
+}
+
 struct SplitSumsPass : impl::SplitSumsPassBase<SplitSumsPass> {
   using Base::Base;
 
@@ -99,6 +140,11 @@ struct SplitSumsPass : impl::SplitSumsPassBase<SplitSumsPass> {
         split(reduction, threads);
       else if (auto product = dyn_cast<MatmulOp>(op); product && splitsProducts)
         split(product, threads);
+      else if (auto filter = dyn_cast<FilterGradientOp>(op);
+               filter && splitsProducts)
+        split(filter, threads);
+      else if (auto updates = dyn_cast<ScatterOp>(op))
+        split(updates, threads);
     }
     eraseDeadOperations(getOperation());
   }

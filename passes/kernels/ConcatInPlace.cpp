@@ -53,7 +53,8 @@ bool canWriteInPlace(ConcatOp concat, Value part) {
   auto result =
       dyn_cast_if_present<OpResult>(kernelOf(concat).getOutside(part));
   auto producer = result ? dyn_cast<KernelOp>(result.getOwner()) : nullptr;
-  if (!producer || hasTrait<ReadsBackResult>(producer.getAnchor()) ||
+  if (!producer || isTally(result) ||
+      hasTrait<ReadsBackResult>(producer.getAnchor()) ||
       llvm::count(concat.getParts(), part) > 1 ||
       !llvm::all_of(result.getUsers(), llvm::IsaPred<KernelOp>))
     return false;

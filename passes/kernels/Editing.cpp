@@ -50,6 +50,18 @@ KernelOp KernelBuilder::finish(Operation *position, Location location,
   return kernel;
 }
 
+bool isReadInOrder(Value value) {
+  llvm::SetVector<Operation *> readers(value.user_begin(), value.user_end());
+  for (size_t next = 0; next < readers.size(); ++next) {
+    Operation *op = readers[next];
+    if (isa<MapOp, ReshapeOp>(op))
+      readers.insert_range(op->getUsers());
+    else if (!isa<YieldOp, AnchorOp, TallyOp>(op))
+      return false;
+  }
+  return true;
+}
+
 Value addInput(KernelOp kernel, Value value) {
   kernel.getInputsMutable().append(value);
   return kernel.getBody()->addArgument(value.getType(), value.getLoc());

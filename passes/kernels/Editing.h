@@ -39,6 +39,10 @@ private:
   SmallVector<Value> inputs;
 };
 
+/// Whether all that reads `value`, in a kernel's body, keeps its elements in
+/// order, up to the anchor or the results.
+bool isReadInOrder(Value value);
+
 /// Makes `value` an input of `kernel`, and returns it as the body sees it.
 Value addInput(KernelOp kernel, Value value);
 /// Erases the operations that the results do not need, and then the inputs.

@@ -102,6 +102,32 @@ Index withRepeats(Index position, StretchOp stretch) {
   return position;
 }
 
+/// Whether `op` only gives floats more bits.
+bool onlyWidens(Operation *op) {
+  return isWidening(op) ||
+         !operandsOfMap<arith::ExtFOp>(op->getResult(0)).empty();
+}
+
+/// Whether `value` is one of the function's inputs, after a few cheap steps
+/// with smaller tensors. To take those again loads no more than to read their
+/// result.
+bool isCheapToRepeat(Value value, int steps = 6) {
+  Operation *op = value.getDefiningOp();
+  if (!op || isRearrangement(op))
+    return !op || isCheapToRepeat(op->getOperand(0), steps);
+  auto isSmall = [](Value operand) {
+    auto view = operand.getDefiningOp<ViewOp>();
+    return view ? view.isBroadcast() : bool(operand.getDefiningOp<FillOp>());
+  };
+  auto map = dyn_cast<MapOp>(op);
+  if (!map || steps == 0 ||
+      !isa_and_present<arith::AddFOp, arith::SubFOp, arith::MulFOp,
+                       arith::MaximumFOp>(map.getSoleOperation()))
+    return false;
+  auto large = llvm::filter_to_vector(map.getInputs(), std::not_fn(isSmall));
+  return large.size() == 1 && isCheapToRepeat(large.front(), steps - 1);
+}
+
 /// The longest chain from `anchor` that only its last value escapes from.
 Group findEpilogue(Operation *anchor, const DenseSet<Operation *> &claimed,
                    bool forCpu) {
@@ -133,7 +159,7 @@ Group findEpilogue(Operation *anchor, const DenseSet<Operation *> &claimed,
     positions[op->getResult(0)] = *position;
     chain.insert(op);
     // What only widens or repeats is better left to those who load the result.
-    if (waiting.empty() && !isWidening(op) && !isa<StretchOp>(op) &&
+    if (waiting.empty() && !onlyWidens(op) && !isa<StretchOp>(op) &&
         !(forCpu && scattersRows(anchor, op->getResult(0), *position)))
       closed = chain;
     waiting.insert(op->user_begin(), op->user_end());
@@ -316,13 +342,14 @@ private:
              member.reading == Reading::Repeatedly || keepsRuns(view);
     if (isa<ReshapeOp>(op))
       return true;
-    if (isa<StretchOp>(op) || isWidening(op))
+    if (isa<StretchOp>(op) || onlyWidens(op))
       return member.reading != Reading::FromMemory;
     if (isa<UnpackOp>(op))
       return member.reading != Reading::FromMemory;
     return isa<MapOp, ConcatOp, PadOp, GatherOp>(op) &&
            op->getNumOperands() < maxConcatParts &&
-           (member.isExclusive || widened.contains(op)) &&
+           (member.isExclusive || widened.contains(op) ||
+            isCheapToRepeat(op->getResult(0))) &&
            member.reading <= Reading::OnceInRuns;
   }
 

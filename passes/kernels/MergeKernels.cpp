@@ -4,6 +4,7 @@
 //
 //     elementwise, then a norm or a softmax    (a residual sum and its norm)
 //     anything, then elementwise               (a value before and after ReLU)
+//     nearly anything, then a tally            (a conv and its statistics)
 
 #include "passes/kernels/Editing.h"
 
@@ -14,29 +15,16 @@ namespace kerf {
 
 namespace {
 
-/// Whether all that reads `value` keeps its elements in order, up to the anchor
-/// or the results.
-bool isReadInOrder(Value value) {
-  llvm::SetVector<Operation *> readers(value.user_begin(), value.user_end());
-  for (size_t next = 0; next < readers.size(); ++next) {
-    Operation *op = readers[next];
-    if (isa<MapOp, ReshapeOp>(op))
-      readers.insert_range(op->getUsers());
-    else if (!isa<YieldOp, AnchorOp>(op))
-      return false;
-  }
-  return true;
-}
-
 /// Whether `kernel` only maps what it loads. Transposes and the like are better
 /// off in a loop nest of their own.
 bool isPlainMap(KernelOp kernel) {
-  return llvm::all_of(
-      kernel.getBody()->without_terminator(), [](Operation &op) {
-        auto view = dyn_cast<ViewOp>(op);
-        return view ? !view.getPermutation()
-                    : hasTrait<IsFormula>(&op) || isa<MapOp, MovementOp>(op);
-      });
+  return llvm::all_of(kernel.getBody()->without_terminator(),
+                      [](Operation &op) {
+                        auto view = dyn_cast<ViewOp>(op);
+                        return view ? !view.getPermutation()
+                                    : hasTrait<IsFormula>(&op) ||
+                                          isa<MapOp, MovementOp, TallyOp>(op);
+                      });
 }
 
 /// Whether result `number` is the anchor's, in its order, after the epilogue.
@@ -46,6 +34,13 @@ bool followsInOrder(KernelOp kernel, unsigned number) {
                             kernel.getAnchor()) &&
          llvm::none_of(
              route, [](const RouteStep &step) { return isa<ViewOp>(step.op); });
+}
+
+/// Others store a few elements at a time, across the channels, or with tasks
+/// that must meet.
+bool canKeepTallies(Operation *anchor) {
+  return !anchor || isa<ProductOp, PoolOp>(anchor) ||
+         hasTrait<Normalizes>(anchor);
 }
 
 bool canMerge(OpResult shared, KernelOp second, BlockArgument read) {
@@ -59,12 +54,14 @@ bool canMerge(OpResult shared, KernelOp second, BlockArgument read) {
       !second.getOps<PartOp>().empty() || !isReadInOrder(read))
     return false;
   Operation *before = first.getAnchor(), *after = second.getAnchor();
+  if (isTally(shared) || (hasTallies(second) && !canKeepTallies(before)))
+    return false;
   if (before)
     return !after && !hasTrait<Serial>(before) &&
            followsInOrder(first, shared.getResultNumber()) &&
            second.getNumResults() == 1 && isPlainMap(second);
   bool transposes = llvm::any_of(first.getOps<ViewOp>(), isRearrangement);
-  if (shared.getResultNumber() != 0 || transposes)
+  if ((shared.getResultNumber() != 0 && !hasTallies(first)) || transposes)
     return false;
   return after ? hasTrait<Normalizes>(after) &&
                      llvm::is_contained(
@@ -95,6 +92,7 @@ bool clearTheWay(KernelOp first, KernelOp second) {
   return true;
 }
 
+/// Null if one loop nest would not reach all results.
 KernelOp merge(KernelOp first, KernelOp second) {
   KernelBuilder builder(first.getContext());
   builder.addBodyOf(first);
@@ -108,6 +106,11 @@ KernelOp merge(KernelOp first, KernelOp second) {
       second,
       FusedLoc::get(first.getContext(), {first.getLoc(), second.getLoc()}),
       results);
+  if (!llvm::all_of(llvm::seq(both.getNumResults()),
+                    [&](unsigned number) { return routeTo(both, number); })) {
+    both.erase();
+    return {};
+  }
   for (auto [old, result] : llvm::zip(results, both.getResults()))
     old.replaceAllUsesWith(result);
   second.erase();
@@ -122,7 +125,8 @@ KernelOp mergeWithProducer(KernelOp second) {
     auto first = shared.getDefiningOp<KernelOp>();
     if (first && canMerge(cast<OpResult>(shared), second, read) &&
         clearTheWay(first, second))
-      return merge(first, second);
+      if (KernelOp both = merge(first, second))
+        return both;
   }
   return {};
 }

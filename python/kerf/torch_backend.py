@@ -1,10 +1,13 @@
-"""`torch.compile(model, backend="kerf")`, for inference on a CPU.
+"""`torch.compile(model, backend="kerf")`, for inference and training on a CPU.
 
-AOTAutograd turns each graph into ATen operators that change nothing, and itself sees to mutation,
-to views of inputs and to autocast. Kerf compiles what it can of those, and PyTorch runs the rest.
+AOTAutograd turns each graph into ATen operators that change nothing, writes its backward pass, and
+itself sees to views of inputs and to autocast. Kerf compiles what it can of those, and PyTorch runs
+the rest.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from pathlib import Path
 from typing import Any, cast
 
 import torch
@@ -14,10 +17,12 @@ from torch.utils import _pytree as pytree
 
 from kerf._options import Options, check_names
 from kerf._runtime import Error
-from kerf._torch import decompositions
+from kerf._torch import decompositions, saving
 from kerf._torch.cache import cache_folder
 from kerf._torch.freezing import FrozenGraph, weight_positions
-from kerf._torch.graph import CompiledGraph, FallbackWarning, Settings, leave
+from kerf._torch.graph import CompiledGraph, FallbackWarning, Settings
+from kerf._torch.second_order import TwiceDifferentiable
+from kerf._torch.training_rewrites import whole_attention
 from kerf._torch.whole_operators import kept_whole
 
 __all__ = ["FallbackWarning", "backend", "cache_folder"]
@@ -44,27 +49,43 @@ def backend(
     mode: str = "default",
     name: str | None = None,
 ) -> Callable[..., Any]:
-    """What TorchDynamo calls. The `options` are those of `kerf.compile`, and `freeze`."""
+    """What TorchDynamo calls. The `options` are those of `kerf.compile`, `freeze` and
+    `graph_folder`."""
     if mode not in _MODES:
         raise Error(f"there is no mode '{mode}'; wanted one of {', '.join(_MODES)}")
     given = dict(options or {})
-    check_names(given, also=["freeze"])
-    freezes = given.pop("freeze", False)
-    settings = Settings(cast(Options, given), _MODES[mode])
-    if _needs_gradients(graph):
-        leave("a graph", "it needs gradients; for inference, call it under torch.no_grad()")
-        return cast(Callable[..., Any], graph.forward)
+    check_names(given, also=["freeze", "graph_folder"])
+    freezes, folder = given.pop("freeze", False), given.pop("graph_folder", None)
+    settings = Settings(cast(Options, given), _MODES[mode], folder and Path(folder))
+    trains, changed = _needs_gradients(graph), []
 
-    def compile_graph(module: Any, _: Any, may_freeze: bool = False) -> Any:
-        if may_freeze and (positions := weight_positions()):
-            return make_boxed_func(FrozenGraph(module, settings, positions).__call__)
+    def compile_graph(module: Any, _: Any) -> Any:
         with torch._subclasses.fake_tensor.unset_fake_temporarily():
             return make_boxed_func(CompiledGraph(module, settings, {}).__call__)
 
+    def compile_forward(module: Any, inputs: Any) -> Any:
+        facts = torch._guards.TracingContext.get().fw_metadata
+        changed.extend(i for i, info in enumerate(facts.input_info) if info.mutates_data)
+        return compile_graph(module, inputs)
+
+    def compile_inference(module: Any, inputs: Any) -> Any:
+        if freezes and (positions := weight_positions()):
+            return make_boxed_func(FrozenGraph(module, settings, positions).__call__)
+        return compile_graph(module, inputs)
+
     compiler = aot_autograd(
-        fw_compiler=compile_graph,
-        inference_compiler=lambda module, inputs: compile_graph(module, inputs, freezes),
-        decompositions=decompositions.for_backend(),
+        fw_compiler=compile_forward,
+        bw_compiler=compile_graph,
+        inference_compiler=compile_inference,
+        partition_fn=saving.split,
+        decompositions=decompositions.for_backend(trains),
+        keep_inference_input_mutations=True,
     )
-    with kept_whole(recurrent=False):
-        return cast(Callable[..., Any], compiler(graph, examples))
+    with (
+        kept_whole(recurrent=False),
+        whole_attention() if trains else nullcontext(),
+        # A backward pass overwrites nothing that was saved, so it may run more than once.
+        torch._functorch.config.patch(donated_buffer=False),
+    ):
+        compiled: Callable[..., Any] = compiler(graph, examples)
+    return TwiceDifferentiable(compiled, graph.forward, changed) if trains else compiled

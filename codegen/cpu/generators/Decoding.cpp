@@ -351,7 +351,7 @@ public:
       return !index.back().isConstant() &&
              loadsAreDense(tensor, index, index.back());
     };
-    return op && scalarTypeOf(elementTypeOf(op)).isF32() &&
+    return op && !op.getDropout() && scalarTypeOf(elementTypeOf(op)).isF32() &&
            queriesOf(problem).typical() <= maxStepLength &&
            liesAlongDepth(op.getKey()) && liesAlongDepth(op.getValue());
   }

@@ -22,6 +22,13 @@ const Generator &tiled();
 const Generator &decoding();
 /// Attention, with only a few rows of scores in memory.
 const Generator &attention();
+/// The gradients of an attention, likewise.
+const Generator &attentionGradient();
+/// The gradient of a depthwise conv's filter, and of any other's.
+const Generator &depthwiseGradient();
+const Generator &filterGradient();
+/// Scatters of whole rows.
+const Generator &scatterRows();
 /// Reductions, softmax and norms along the last axis.
 const Generator &rows();
 /// Sorts, and the first few of a sort.

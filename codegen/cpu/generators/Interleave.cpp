@@ -34,8 +34,9 @@ public:
     KernelOp kernel = problem.kernel;
     Value domain = domainOf(kernel);
     ArrayRef<SymInt> shape = shapeOf(domain);
-    if (kernel.getAnchor() || kernel.getNumResults() > 1 || shape.size() < 2 ||
-        partOf(kernel.getResult(0)) || !shape.back().isConstant() ||
+    if (kernel.getAnchor() || kernel.getNumResults() > 1 ||
+        hasTallies(kernel) || shape.size() < 2 || partOf(kernel.getResult(0)) ||
+        !shape.back().isConstant() ||
         !provablyInRange(shape.back() - 2, maxChannels - 1) ||
         likelyLength(shape.end()[-2]) < minPixels)
       return false;

@@ -8,11 +8,13 @@
 //
 // An operand is read in place if its address is linear along the depth, as
 // packed weights' is. Any other is computed into scratch memory, as is a lhs
-// whose elements must be widened.
+// whose elements must be widened. A transposed lhs is copied in each pass, as
+// each of its steps would be in another cache line.
 
 #include "codegen/cpu/generators/Tiled.h"
 #include "codegen/cpu/Blocks.h"
 #include "codegen/cpu/DeepSums.h"
+#include "codegen/cpu/Strips.h"
 #include "codegen/emit/ParallelLoops.h"
 #include "codegen/emit/Product.h"
 #include "ir/Chain.h"
@@ -84,7 +86,9 @@ public:
     tile.segments = passes.segments;
     tile.tableStep = rowBlocks.maxBlockRows();
     table = e.allocate(e.pointerType, product.segments * tile.tableStep);
-    if (!pointAtLhs())
+    if (isLhsTransposed())
+      allocateStrips();
+    else if (!pointAtLhs())
       stageLhs();
     if (!findRhs())
       allocateRhsCopy();
@@ -95,6 +99,8 @@ public:
                           settings.rows * width),
                  passes.count, lanes);
     e.loop(passes.count, [&](const SymInt &pass) {
+      if (strips)
+        fillStrips(pass);
       settings.tileOuter ? emitPassByTiles(pass) : emitPassByPanels(pass);
     });
   }
@@ -260,6 +266,53 @@ private:
            [&](const SymInt &i) { e.store(zero, run + (product.depth + i)); });
   }
 
+  bool isLhsTransposed() const {
+    // A copy pays once a few panels read it.
+    constexpr int64_t minPanels = 3;
+    Index any = coordinatesOf(shapeOf(product.lhs));
+    return isa<MatmulOp>(e.anchor) && tile.arithmetic.sum.isFloat() &&
+           product.rows.typical() >= 2 * lanes &&
+           (panelBlocks.panelCount().typical() >= minPanels || group > 1) &&
+           !loadsAreDense(product.lhs, any, any.back()) &&
+           loadsAreDense(product.lhs, any, any.end()[-2]);
+  }
+
+  void allocateStrips() {
+    strips.emplace(tile.tableStep,
+                   std::min(passes.length.range().max, settings.depth), lanes);
+    lhsCopy = e.allocate(group > 1 ? tile.arithmetic.groupType()
+                                   : tile.arithmetic.sum,
+                         strips->size());
+    if (group == 1)
+      tile.arithmetic.lhs = tile.arithmetic.sum;
+    tile.lhsStep = lanes * group;
+    strips->pointAtRows(e, lhsCopy, rowBlock.rows.size, table);
+  }
+
+  void fillStrips(const SymInt &pass) {
+    Span part = passes.span(pass);
+    SymInt firstRow = rowAt(0);
+    e.loop(part.size, [&](const SymInt &k) {
+      SymInt step = e.assume(part.first + k, max(passes.depth, 1));
+      e.vectors(
+          rowBlock.rows.size, lanes,
+          [&](const SymInt &row, const Lanes &these) {
+            Value words = tile.arithmetic.packGroup(
+                e, step, product.depth, these,
+                [&](const SymInt &member, const Lanes &in) {
+                  return e.element(product.lhs,
+                                   join(batch, firstRow + row, member), in);
+                });
+            Lanes all = e.makeLanes(these.width, these.width);
+            SymInt first = these.width == 1 ? row : row.substitute(these.id, 0);
+            e.store(words,
+                    lhsCopy +
+                        (strips->offsetOf(floorDiv(first, lanes), k) + all.id),
+                    all);
+          });
+    });
+  }
+
   //===- The panels of rhs ------------------------------------------------===//
 
   /// Whether the micro-kernel can read rhs where it is. If so, sets its steps.
@@ -382,7 +435,7 @@ private:
     Span part = passes.span(pass);
     MicroKernelOperands operands{
         .table = tableEntry(tileRows.rows.first, passes.firstSegment(pass)),
-        .lhsOffset = part.first * tile.lhsStep,
+        .lhsOffset = strips ? 0 : part.first * tile.lhsStep,
         .depth = part.size,
         .rhs = rhsOf(pass, panel),
         .out = sums,
@@ -444,7 +497,8 @@ private:
   Index batch;
   RowBlocks::Block rowBlock;
   Span panels;
-  Pointer table;
+  Pointer table, lhsCopy;
+  std::optional<RowStrips> strips;
   std::optional<Pointer> rhsCopy;
   std::optional<DeepSums> deep;
   int64_t panelSums = 0; // The room for those of one panel, if they are kept.

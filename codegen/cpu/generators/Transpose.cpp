@@ -16,8 +16,8 @@ constexpr int64_t minExtent = 8; // Of a square that is mostly full.
 std::optional<int64_t> axisOfLoads(KernelOp kernel) {
   ArrayRef<SymInt> shape = shapeOf(domainOf(kernel));
   Index index = coordinatesOf(shape);
-  if (kernel.getAnchor() || kernel.getNumResults() > 1 || shape.empty() ||
-      loadsAreDense(domainOf(kernel), index, index.back()))
+  if (kernel.getAnchor() || kernel.getNumResults() > 1 || hasTallies(kernel) ||
+      shape.empty() || loadsAreDense(domainOf(kernel), index, index.back()))
     return std::nullopt;
   for (int64_t axis = std::ssize(shape) - 1; axis-- > 0;)
     if (likelyLength(shape[axis]) >= minExtent &&

@@ -154,14 +154,25 @@ private:
     // Beyond the edges, the nearest score's extras will do.
     key = e.assume(min(key, keys - 1), keys);
     for (auto [i, score] : llvm::enumerate(products)) {
-      SymInt query =
-          e.assume(min(firstQuery + scoring.row(i), queries - 1), queries);
-      score = e.spread(emitScore(e, score, join(batch, query, key), lanes),
+      score = e.spread(emitScore(e, score, join(batch, queryOf(i), key), lanes),
                        lanes.width);
       if (isKey)
         score = emitSelect(e, isKey, score, real(-INFINITY));
     }
     return products;
+  }
+
+  void dropOut(const SymInt &step, Values &weights) {
+    Lanes lanes = e.makeLanes(widthOf(weights[0]), widthOf(weights[0]));
+    SymInt key = e.assume(
+        min(step * blockKeys + scoring.column(lanes.id), keys - 1), keys);
+    for (auto [i, weight] : llvm::enumerate(weights))
+      weight = emitDropout(e, weight, join(batch, queryOf(i), key), lanes);
+  }
+
+  /// Of this thread's scores number `i`; or the last, beyond that.
+  SymInt queryOf(size_t i) {
+    return e.assume(min(firstQuery + scoring.row(i), queries - 1), queries);
   }
 
   /// Weights that are rounded to 16 bits need no more than a rough one.
@@ -195,6 +206,8 @@ private:
       mixed = scale * mixed;
       largest = highest;
     }
+    if (op.getDropout())
+      dropOut(step, weights);
     Values sums = mix(weights, valueTile.stage(mod(step, keyStages)),
                       isLong ? mixing.zeros() : state.mixed);
     for (auto [mixed, sum] : llvm::zip(state.mixed, sums))

@@ -9,7 +9,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from kerf import _native
-from kerf._torch import rare_operators, strides
+from kerf._torch import rare_operators, strides, training_rewrites
 from kerf._torch.archive import operator_name, value_of
 
 Table = dict[Any, Callable[..., Any]]
@@ -18,9 +18,7 @@ aten = torch.ops.aten
 # PyTorch has rewrites for these too, but does not apply them by default.
 _BEYOND_CORE = [
     aten._batch_norm_with_update_functional,
-    aten._native_batch_norm_legit_functional,
     aten.dist,
-    aten.max_pool2d_with_indices_backward,
     aten.tril_indices,
     aten.triu_indices,
 ]
@@ -69,8 +67,9 @@ def _where_kerf_runs(rewrite: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @cache
-def for_backend() -> Table:
+def for_backend(trains: bool = False) -> Table:
     table = _completed(torch._decomp.core_aten_decompositions()) | strides.TABLE
+    table |= training_rewrites.TABLE if trains else {}
     return {target: _where_kerf_runs(rewrite) for target, rewrite in table.items()}
 
 

@@ -1,5 +1,6 @@
 """A graph from AOTAutograd, compiled: libraries, and between them what is left to PyTorch."""
 
+import itertools
 import operator
 import re
 import warnings
@@ -20,6 +21,7 @@ from kerf._torch.region import Program, Runner
 
 # For each region, under `mode="max-autotune"`.
 _TUNING_SECONDS = 30
+_graph_numbers = itertools.count()
 
 
 class FallbackWarning(UserWarning):
@@ -36,6 +38,7 @@ def leave(what: str, reason: object) -> None:
 class Settings:
     options: Options
     tunes: bool
+    graph_folder: Path | None = None
 
 
 def _name_of(node: Any) -> str:
@@ -50,6 +53,10 @@ def _library_of(program: Program, settings: Settings, is_cached: bool) -> Model:
         "dims": program.dimensions,
         **settings.options,
     }
+
+    if folder := settings.graph_folder:
+        folder.mkdir(parents=True, exist_ok=True)
+        archive.write(folder / f"graph{next(_graph_numbers)}.pt2", program.text, program.weights)
 
     def build(library: Path) -> None:
         archive.write(file := library.with_name("graph.pt2"), program.text, program.weights)
@@ -127,6 +134,9 @@ class CompiledGraph:
             if n in partition.outside and n.op != "output"
         ]
         for level, _, node in sorted(steps, key=lambda step: step[:2]):
+            if node in partition.written:
+                values[node] = values[partition.written[node]]
+                continue
             if node is not None:
                 values[node] = graph.node_copy(node, values.__getitem__)
                 continue
@@ -147,7 +157,7 @@ class CompiledGraph:
             return self._forward(*self._runners, *arguments)
         except Error as refusal:
             reason = str(refusal)
-        # The graph changes nothing, so it can run again. Mostly PyTorch then raises its own error.
+        # The call has changed nothing, so it can run again. Mostly PyTorch then raises its own error.
         results = self._module(*arguments)
         leave("a call", reason)
         return results

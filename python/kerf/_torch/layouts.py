@@ -1,5 +1,6 @@
 """How fake tensors lie in memory. Nothing here adds a guard on their sizes."""
 
+import math
 from typing import Any
 
 # For a size that depends on data: large enough to leave no extent at 1 that need not be.
@@ -18,6 +19,12 @@ def _examples_of(tensor: Any) -> tuple[list[int], list[int]]:
             size if isinstance(size, int) else int(size.node.expr.subs(values)) for size in both
         ]
     return numbers[: tensor.dim()], numbers[tensor.dim() :]
+
+
+def hinted_size(tensor: Any, axis: int | None = None) -> int:
+    """Of one axis, or of all, in an example."""
+    sizes = _examples_of(tensor)[0]
+    return math.prod(sizes) if axis is None else sizes[axis]
 
 
 def memory_order(tensor: Any) -> list[int] | None:

@@ -5,6 +5,10 @@ A node has the lowest level that its inputs and its side allow, so there are few
 
 Views and sizes cost nothing, and each side computes those that it needs. So a library gives only
 whole tensors, and a result that is a view is PyTorch's own, with its strides and its aliasing.
+
+The graph changes its inputs only in its last nodes, which copy their new values in. PyTorch runs
+those after all regions, so a call that fails has changed nothing. A graph that is one elementwise
+region, as an optimiser's step is, cannot fail halfway, and writes its inputs itself.
 """
 
 import operator
@@ -16,6 +20,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from kerf._torch import operators
 from kerf._torch.archive import SYMBOLIC, operator_name, symbols_in, value_of
 from kerf._torch.decompositions import has_entry, tensors_of
 from kerf._torch.layouts import memory_order
@@ -30,6 +35,14 @@ _BOOKKEEPING = {
     aten.as_strided.default,
     aten.sym_constrain_range.default,
     aten.sym_constrain_range_for_size.default,
+}
+# Beside views and elementwise operators, these have no index or size to check as they run.
+_PLAIN = {
+    "aten._to_copy.default",
+    "aten.copy.default",
+    "aten.scalar_tensor.default",
+    "prims.convert_element_type.default",
+    "prims.fma.default",
 }
 
 
@@ -47,11 +60,29 @@ class Region:
     outputs: list[Any] = field(default_factory=list)
     symbols: dict[Any, tuple[Any, int | None]] = field(default_factory=dict)
     """Those that no input's shape gives. Each is a node's value, or the extent of its axis."""
+    overwrites: dict[Any, Any] = field(default_factory=dict)
+    """For each output that is written in place, its input."""
 
 
-def _is_view(node: Any) -> bool:
+def is_view(node: Any) -> bool:
     is_unmarked = node.target in (aten._unsafe_view.default, aten.unsafe_split.Tensor)
     return is_unmarked or bool(getattr(node.target, "is_view", False))
+
+
+def _changes_input(node: Any) -> bool:
+    is_mutable = getattr(getattr(node.target, "_schema", None), "is_mutable", False)
+    return bool(is_mutable) and getattr(node.args[0], "op", None) == "placeholder"
+
+
+def _draws_key(node: Any) -> bool:
+    return node.target is aten.randint.low and all(
+        user.target is operators.random_mask for user in node.users
+    )
+
+
+def _cannot_fail(node: Any) -> bool:
+    is_elementwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
+    return is_view(node) or is_elementwise or operator_name(node.target) in _PLAIN
 
 
 def _is_size(node: Any) -> bool:
@@ -65,6 +96,12 @@ def _is_size(node: Any) -> bool:
 def _is_whole(tensor: Any) -> bool:
     """Whether its memory holds nothing else, as far as its strides tell."""
     return memory_order(tensor) is not None and str(tensor.storage_offset()) == "0"
+
+
+def _lie_alike(a: Any, b: Any) -> bool:
+    """Whether one can be written over the other, and has no gaps."""
+    forms = [(x.dtype, str(x.shape), memory_order(x), x.is_neg()) for x in (a, b)]
+    return forms[0] == forms[1] and memory_order(a) is not None
 
 
 def _obstacle(node: Any) -> str | None:
@@ -110,16 +147,19 @@ class Partition:
             self._gather_regions()
             if not self._hand_over_odd_layouts():
                 break
+        self._write_in_place()
 
     def _side_of(self, node: Any, refused: Mapping[Any, str]) -> Side:
         if node.op != "call_function" or node.target in _BOOKKEEPING:
+            return Side.PYTORCH
+        if _changes_input(node) or _draws_key(node):
             return Side.PYTORCH
         if node.target is operator.getitem:
             return self.sides[node.args[0]]
         if _is_size(node):
             return Side.EITHER
         reason = refused.get(node) or _obstacle(node)
-        if _is_view(node):
+        if is_view(node):
             return Side.PYTORCH if reason else Side.EITHER
         if reason:
             self.reasons[node] = reason
@@ -137,8 +177,10 @@ class Partition:
             level = max((self.levels[other] for other in needed), default=0)
             if self.sides[node] is not Side.EITHER:
                 level += level % 2 != (self.sides[node] is Side.KERF)
-            if node in self.reasons:
+            if node in self.reasons or _draws_key(node):
                 level = latest = max(level, latest)
+            if _changes_input(node):
+                level = 2 * len(self.sides)
             self.levels[node] = level
             value = value_of(node)
             for axis, size in (
@@ -193,6 +235,26 @@ class Partition:
             [],
             {s: source for s, source in sources.items() if source[0] not in members},
         )
+
+    def _write_in_place(self) -> None:
+        self.written: dict[Any, Any] = {}
+        """For each copy that a region has made needless, the input that it is into."""
+        regions = list(self.regions.values())
+        if len(regions) != 1 or self.reasons or not all(map(_cannot_fail, regions[0].nodes)):
+            return
+        [region] = regions
+        for copy in self.graph.find_nodes(op="call_function", target=aten.copy_.default):
+            old, new = copy.args[:2]
+            if (
+                _changes_input(copy)
+                and new in region.outputs
+                and _lie_alike(value_of(old), value_of(new))
+                and all(
+                    user is copy or user not in self.outside for user in (*old.users, *new.users)
+                )
+            ):
+                region.inputs += [] if old in region.inputs else [old]
+                region.overwrites[new] = self.written[copy] = old
 
     def _hand_over_odd_layouts(self) -> bool:
         """A library's results have no gaps, nor an offset for `as_strided` to count from."""

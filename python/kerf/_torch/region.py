@@ -66,7 +66,12 @@ class Program:
                 stored = writer.declare(f"{node.name}.stored", value_of(node), order)
                 result = self._add_permutation(node.name, result, order, stored)
             writer.outputs.append(result)
-        extras = {"decomposed": True}
+        self.overwrites = [
+            self.inputs.index(region.overwrites[node]) if node in region.overwrites else -1
+            for node in region.outputs
+        ]
+        """For each output, the input that it is written over, or -1."""
+        extras = {"decomposed": True, "overwrites": self.overwrites}
         self.text = archive.program_text(
             writer, {name: name for name in self.weights}, {}, kerf=extras
         )
@@ -139,6 +144,7 @@ class Runner:
             _scalar_type(_number_at(source)) for source in region.symbols.values()
         ]
         self._allocators = [_allocator(value_of(node)) for node in region.outputs]
+        self._overwrites = program.overwrites
 
     def run(self, tensors: Sequence[Any], numbers: Sequence[Any]) -> list[Any]:
         tensors = list(tensors)
@@ -156,6 +162,8 @@ class Runner:
         results: list[Any] = [None] * len(self._allocators)
 
         def allocate(position: int, shape: list[int]) -> int:
+            if (old := self._overwrites[position]) >= 0:
+                return int(tensors[old].data_ptr())
             results[position] = self._allocators[position](shape)
             return int(results[position].data_ptr())
 

@@ -71,6 +71,16 @@ def _install(kernels: Kernels) -> Kernels:
 
 
 @contextmanager
+def replaced_kernels(kernels: Kernels) -> Iterator[None]:
+    with _lock:
+        originals = _install(kernels)
+        try:
+            yield
+        finally:
+            _install(originals)
+
+
+@contextmanager
 def kept_whole(recurrent: bool = True) -> Iterator[None]:
     """A `recurrent` operator then gives only shapes, so the trace must record it as it is."""
     composite = Key.CompositeImplicitAutograd
@@ -84,9 +94,8 @@ def kept_whole(recurrent: bool = True) -> Iterator[None]:
         for resize in _RESIZES:
             for key in (Key.Autograd, composite):
                 kernels |= {(resize.default, key): None, (resize.vec, key): _with_extents(resize)}
-        originals = _install(kernels)
         try:
-            yield
+            with replaced_kernels(kernels):
+                yield
         finally:
-            _install(originals)
             decomposition_table.update(rewrites)
