@@ -10,6 +10,8 @@
 #define NPY_NO_DEPRECATED_API NPY_1_23_API_VERSION
 #include <numpy/arrayobject.h>
 
+#include <sys/mman.h>
+
 namespace nb = nanobind;
 
 namespace kerf {
@@ -152,6 +154,17 @@ nb::object runByPosition(Runnable &library, const nb::tuple &inputs) {
   return all;
 }
 
+/// So large a block is fresh from the system each time, and small pages would
+/// take longer to fault in than to fill.
+static void adviseHugePages(const kerf_tensor &output) {
+  constexpr size_t minBytes = 32 << 20, hugePage = 2 << 20;
+  if (output.bytes < minBytes)
+    return;
+  size_t skipped = -std::bit_cast<uintptr_t>(output.data) % hugePage;
+  madvise(static_cast<char *>(output.data) + skipped,
+          (output.bytes - skipped) / hugePage * hugePage, MADV_HUGEPAGE);
+}
+
 void runAtAddresses(Library &library, const nb::list &inputs,
                     nb::handle allocate) {
   SmallVector<kerf_tensor, 8> given(inputs.size()),
@@ -177,8 +190,10 @@ void runAtAddresses(Library &library, const nb::list &inputs,
         nb::cast<uintptr_t>(allocate(position, shape)));
   };
   for (auto [position, output] : llvm::enumerate(outputs))
-    if (!hasLateShape(output))
+    if (!hasLateShape(output)) {
       output.data = memoryFor(position, output);
+      adviseHugePages(output);
+    }
   Unlocked unlocked;
   check(library.run(
       given, outputs, [&](size_t position, const kerf_tensor &output) {

@@ -6,10 +6,30 @@
 
 namespace kerf {
 
+static thread_local const UsingOpenMp *current = nullptr;
+
+UsingOpenMp::UsingOpenMp(const OpenMp *openMp, int64_t threads)
+    : openMp(openMp), threads(threads), outer(std::exchange(current, this)) {}
+
+UsingOpenMp::~UsingOpenMp() { current = outer; }
+
+static void runOnOpenMp(void (*work)(void *, int32_t), void *argument,
+                        int32_t count) {
+  auto job = [=, threadNumber = current->openMp->threadNumber] {
+    if (int number = threadNumber(); number < count)
+      work(argument, number);
+  };
+  current->openMp->parallel(
+      [](void *any) { (*static_cast<decltype(job) *>(any))(); }, &job,
+      current->threads, 0);
+}
+
 /// This makes fewer calls than `kerf_parallel_for` asks of a host: call 0
 /// of a library's `work` finishes the kernel, so no helper is waited for.
 static void runOnPool(void *user, void (*work)(void *, int32_t), void *argument,
                       int32_t count) {
+  if (current && current->openMp)
+    return runOnOpenMp(work, argument, count);
   auto *pool = static_cast<Pool *>(user);
   if (!kerfPoolAcquire(pool))
     return work(argument, 0);
@@ -18,10 +38,10 @@ static void runOnPool(void *user, void (*work)(void *, int32_t), void *argument,
 }
 
 static std::shared_ptr<Pool> poolOfThisProcess() {
-  static std::weak_ptr<Pool> current; // The GIL guards it.
-  std::shared_ptr<Pool> pool = current.lock();
+  static std::weak_ptr<Pool> latest; // The GIL guards it.
+  std::shared_ptr<Pool> pool = latest.lock();
   if (!pool || kerfPoolIsInherited(pool.get()))
-    current = pool = std::shared_ptr<Pool>(kerfPoolOpen(1), kerfPoolClose);
+    latest = pool = std::shared_ptr<Pool>(kerfPoolOpen(1), kerfPoolClose);
   if (!pool)
     check(makeError("no memory for the threads"));
   return pool;

@@ -8,6 +8,28 @@
 
 namespace kerf {
 
+/// Another runtime's threads, which runs may use in place of that pool.
+struct OpenMp {
+  /// `GOMP_parallel`, which the runtimes of GCC, LLVM and Intel all have.
+  void (*parallel)(void (*work)(void *), void *argument, unsigned threads,
+                   unsigned flags);
+  int (*threadNumber)();
+};
+
+/// While this lives, the calling thread's runs use `openMp` if it is not null.
+class UsingOpenMp {
+public:
+  /// Every job takes all `threads`, as a smaller team would end the others.
+  UsingOpenMp(const OpenMp *openMp, int64_t threads);
+  ~UsingOpenMp();
+
+  const OpenMp *const openMp;
+  const int64_t threads;
+
+private:
+  const UsingOpenMp *outer;
+};
+
 struct PooledLibrary {
   /// Needs the GIL. `threads` is 0 for all of the process's CPUs.
   static PooledLibrary open(const std::string &path, int64_t threads);

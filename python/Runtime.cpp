@@ -49,6 +49,12 @@ NB_MODULE(_runtime, module) {
       "Kerf refused a model, an option or an input. The message says why.";
   error.attr("__module__") = "kerf";
 
+  nb::class_<OpenMp>(module, "OpenMp")
+      .def("__init__", [](OpenMp *self, uintptr_t parallel, uintptr_t number) {
+        new (self) OpenMp{std::bit_cast<decltype(self->parallel)>(parallel),
+                          std::bit_cast<decltype(self->threadNumber)>(number)};
+      });
+
   nb::class_<PooledLibrary> library(module, "Library");
   library
       .def_prop_ro(
@@ -63,11 +69,14 @@ NB_MODULE(_runtime, module) {
              StringRef contents = self.library->contents();
              return nb::bytes(contents.data(), contents.size());
            })
-      .def("run_at",
-           [](const PooledLibrary &self, const nb::list &inputs,
-              nb::handle allocate) {
-             runAtAddresses(*self.library, inputs, allocate);
-           })
+      .def(
+          "run_at",
+          [](const PooledLibrary &self, const nb::list &inputs,
+             nb::handle allocate, const OpenMp *openMp) {
+            UsingOpenMp threads(openMp, self.library->threads());
+            runAtAddresses(*self.library, inputs, allocate);
+          },
+          nb::arg(), nb::arg(), nb::arg().none())
       .def("seed",
            [](const PooledLibrary &self, uint64_t seed) {
              kerf_seed(self.library->model(), seed);

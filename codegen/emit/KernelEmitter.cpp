@@ -134,14 +134,17 @@ Pointer KernelEmitter::destination(unsigned number, const Index &index) {
 }
 
 SmallVector<Access> KernelEmitter::readsOfFinish(const Index &index) {
-  Value last = domainOf(kernel);
-  Index position = index;
-  for (const RouteStep &step : routes.front())
-    if (!isa<PartOp, TallyOp>(step.op))
-      std::tie(last, position) =
-          std::pair(step.op->getResult(0), follow(step, position));
+  SmallVector<std::pair<Value, Index>> pending;
+  for (auto [number, route] : llvm::enumerate(routes)) {
+    if (number > 0 && !isTally(kernel.getResult(number)))
+      continue;
+    auto &[last, position] = pending.emplace_back(domainOf(kernel), index);
+    for (const RouteStep &step : route)
+      if (!isa<PartOp, TallyOp>(step.op))
+        std::tie(last, position) =
+            std::pair(step.op->getResult(0), follow(step, position));
+  }
   SmallVector<Access> reads;
-  SmallVector<std::pair<Value, Index>> pending{{last, position}};
   DenseSet<Value> seen{anchor->getResult(0)};
   while (!pending.empty()) {
     auto [tensor, at] = pending.pop_back_val();

@@ -111,7 +111,8 @@ private:
   };
 
   void assumeNoRepeats();
-  /// What `finish` at `index` reads with no condition, for its first result.
+  /// What `finish` at `index` reads with no condition, for its first result and
+  /// its tallies.
   SmallVector<Access> readsOfFinish(const Index &index);
   /// Null if it was not.
   Value findPreloaded(const Access &access) const;

@@ -1,6 +1,6 @@
 // One sweep, in order:
 // 1. The result of a conv or a pool is "anchored": it has the wanted layout.
-//    So has an input that is only read as if its channels were first.
+//    So has an input that is read as if its channels were first.
 // 2. A view of an anchored value is noted as a transpose, still owed, of
 //    another anchored value.
 // 3. An operation that reads such a view, and works in any layout, is redone on
@@ -48,10 +48,9 @@ bool isChannelsLastInput(Value input) {
     return false;
   std::rotate(channelsFirst.begin() + 1, channelsFirst.end() - 1,
               channelsFirst.end());
-  return llvm::all_of(input.getUsers(), [&](Operation *user) {
+  return llvm::any_of(input.getUsers(), [&](Operation *user) {
     auto view = dyn_cast<ViewOp>(user);
-    std::optional<Axes> order = view ? view.getPermutation() : std::nullopt;
-    return view && (!order || order == channelsFirst);
+    return view && view.getPermutation() == channelsFirst;
   });
 }
 

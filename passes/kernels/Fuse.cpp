@@ -209,6 +209,15 @@ bool isLhsOfMatmul(Value value) {
   });
 }
 
+/// A CPU's tile copies such a matrix in each pass, which costs less than a
+/// kernel to transpose it.
+bool isTransposedLhs(ViewOp view) {
+  return typeOf(view).getRank() == 2 && view.getPermutation() &&
+         llvm::all_of(view->getUses(), [](OpOperand &use) {
+           return isa<MatmulOp>(use.getOwner()) && use.getOperandNumber() == 0;
+         });
+}
+
 bool readsMemory(Operation *op) { return !isa<GraphOp>(op); }
 
 class Fusion {
@@ -339,7 +348,8 @@ private:
   bool isWorthFusing(Operation *op, const Member &member) const {
     if (auto view = dyn_cast<ViewOp>(op))
       return member.reading == Reading::Once ||
-             member.reading == Reading::Repeatedly || keepsRuns(view);
+             member.reading == Reading::Repeatedly || keepsRuns(view) ||
+             (isTransposedLhs(view) && member.reading == Reading::FromMemory);
     if (isa<ReshapeOp>(op))
       return true;
     if (isa<StretchOp>(op) || onlyWidens(op))

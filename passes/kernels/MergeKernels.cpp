@@ -102,6 +102,8 @@ KernelOp merge(KernelOp first, KernelOp second) {
     if (llvm::any_of(result.getUsers(),
                      [&](Operation *user) { return user != second; }))
       results.push_back(result);
+  // The first result is the one that a profile describes.
+  std::ranges::stable_partition(results, std::not_fn(isTally));
   KernelOp both = builder.finish(
       second,
       FusedLoc::get(first.getContext(), {first.getLoc(), second.getLoc()}),

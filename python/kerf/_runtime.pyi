@@ -22,6 +22,9 @@ class Session(Runs):
     def get(self, part: int, /) -> npt.NDArray[Any]: ...
     def set(self, part: int, array: npt.NDArray[Any], /) -> None: ...
 
+class OpenMp:
+    def __init__(self, parallel: int, thread_number: int, /) -> None: ...
+
 class Library(Runs):
     threads: int
     description: str
@@ -30,6 +33,7 @@ class Library(Runs):
         self,
         inputs: list[tuple[int, int, tuple[int, ...]]],
         allocate: Callable[[int, list[int]], int],
+        openmp: OpenMp | None,
         /,
     ) -> None: ...
     def seed(self, seed: int, /) -> None: ...

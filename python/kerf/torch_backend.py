@@ -56,8 +56,9 @@ def backend(
     given = dict(options or {})
     check_names(given, also=["freeze", "graph_folder"])
     freezes, folder = given.pop("freeze", False), given.pop("graph_folder", None)
-    settings = Settings(cast(Options, given), _MODES[mode], folder and Path(folder))
-    trains, changed = _needs_gradients(graph), []
+    trains = _needs_gradients(graph)
+    settings = Settings(cast(Options, given), _MODES[mode], trains, folder and Path(folder))
+    changed: list[int] = []
 
     def compile_graph(module: Any, _: Any) -> Any:
         with torch._subclasses.fake_tensor.unset_fake_temporarily():

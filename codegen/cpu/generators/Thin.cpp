@@ -137,10 +137,13 @@ public:
     return provablyLessEqual(product.columns, fewColumns);
   }
 
-  /// A constant of few columns is packed so that it does. One of many is better
-  /// packed for a tile.
+  /// A constant of few columns is packed so that it does, and so is any such
+  /// filter, as many pixels read it. One of many is better packed for a tile.
   static bool packs(const Problem &problem) {
-    return problem.mayPack && problem.weight == WeightKind::Stored &&
+    return problem.mayPack &&
+           (problem.weight == WeightKind::Stored ||
+            (problem.weight == WeightKind::Given &&
+             isa<ConvOp>(problem.anchor()))) &&
            hasFewColumns(Product(problem.anchor()));
   }
 

@@ -450,7 +450,9 @@ private:
 
   /// A tile's rows lie too far apart for the hardware's prefetcher to follow.
   void prefetchFinish(const Span &rows, const SymInt &panel) {
-    TensorType result = writtenTypeOf(e.kernel.getResult(0));
+    Value first = e.kernel.getResult(0);
+    TensorType result =
+        isTally(first) ? typeOf(e.anchor->getResult(0)) : writtenTypeOf(first);
     if (staysInBand(e.kernel) ||
         result.getByteSize().typical() < target.l2Bytes / 4)
       return;

@@ -58,7 +58,8 @@ public:
   static bool suitsSizes(const Problem &problem, const Window &window,
                          int64_t inputs, int64_t outputs) {
     // With fewer channels, the transforms cost more than they save.
-    constexpr int64_t minInputs = 8, minOutputs = 16;
+    constexpr int64_t minInputs = 8, largeWindow = 25;
+    int64_t minOutputs = llvm::product_of(window.taps) < largeWindow ? 16 : 8;
     // They make one f32 sum. The widest layers in use have 2,560.
     constexpr int64_t maxDepth = 4096;
     // Four times any sum of a 3x3 filter must fit in 32 bits.

@@ -15,7 +15,9 @@ from kerf import _compiler, _tuner
 from kerf._model import Model
 from kerf._options import Options
 from kerf._runtime import Error
-from kerf._torch import archive, cache
+from kerf._torch import archive, cache, resources
+from kerf._torch.archive import value_of
+from kerf._torch.layouts import hinted_size
 from kerf._torch.partition import Partition, Region
 from kerf._torch.region import Program, Runner
 
@@ -38,7 +40,8 @@ def leave(what: str, reason: object) -> None:
 class Settings:
     options: Options
     tunes: bool
-    graph_folder: Path | None = None
+    trains: bool
+    graph_folder: Path | None
 
 
 def _name_of(node: Any) -> str:
@@ -49,7 +52,7 @@ def _name_of(node: Any) -> str:
 
 def _library_of(program: Program, settings: Settings, is_cached: bool) -> Model:
     options: Options = {
-        "threads": torch.get_num_threads(),
+        "threads": resources.default_threads(),
         "dims": program.dimensions,
         **settings.options,
     }
@@ -98,6 +101,9 @@ class CompiledGraph:
         while more := self._compile(partition := Partition(module.graph, refused)):
             refused |= more
         self._forward = self._stitch(partition)
+        if settings.trains:
+            results = [value_of(n) for r in partition.regions.values() for n in r.outputs]
+            resources.keep_freed_memory(sum(hinted_size(y) * y.element_size() for y in results))
         names: dict[str, dict[str, None]] = {}
         for node, reason in partition.reasons.items():
             names.setdefault(reason, {})[_name_of(node)] = None
@@ -118,7 +124,7 @@ class CompiledGraph:
             except Error as refusal:
                 return _refusals(region, refusal)
             self._libraries[program.text] = model
-            self._runners.append(Runner(model, program, region))
+            self._runners.append(Runner(model, program, region, self._settings.trains))
         return {}
 
     def _stitch(self, partition: Partition) -> Any:

@@ -75,7 +75,7 @@ def _changes_input(node: Any) -> bool:
 
 
 def _draws_key(node: Any) -> bool:
-    return node.target is aten.randint.low and all(
+    return node.target is aten.randint.low and any(
         user.target is operators.random_mask for user in node.users
     )
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from kerf._model import Model
-from kerf._torch import archive
+from kerf._torch import archive, resources
 from kerf._torch.archive import value_of
 from kerf._torch.layouts import memory_order
 from kerf._torch.partition import Region
@@ -133,10 +133,11 @@ def _allocator(example: Any) -> Callable[[list[int]], Any]:
 
 
 class Runner:
-    """Calls the library of `program`."""
+    """Calls the library of `program`. One that `trains` runs on PyTorch's threads."""
 
-    def __init__(self, model: Model, program: Program, region: Region) -> None:
+    def __init__(self, model: Model, program: Program, region: Region, trains: bool) -> None:
         self.model = model
+        self._openmp = resources.openmp() if trains or region.overwrites else None
         values = list(map(value_of, program.inputs))
         self._permuted = [(i, order) for i, x in enumerate(values) if (order := _permutation_of(x))]
         self._negated = [i for i, x in enumerate(values) if x.is_neg()]
@@ -167,5 +168,7 @@ class Runner:
             results[position] = self._allocators[position](shape)
             return int(results[position].data_ptr())
 
-        self.model._library.run_at([(x.data_ptr(), x.nbytes, x.shape) for x in tensors], allocate)
+        given = [(x.data_ptr(), x.nbytes, x.shape) for x in tensors]
+        is_same_team = self.model.threads == torch.get_num_threads()
+        self.model._library.run_at(given, allocate, self._openmp if is_same_team else None)
         return results
