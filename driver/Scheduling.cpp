@@ -53,11 +53,16 @@ std::vector<Problem> freeProblemsOf(const Draft &draft, size_t target,
                                     size_t size) {
   WeightAnalysis weights;
   std::vector<Problem> problems;
-  for (KernelOp kernel : kernelsOf(draft.modelFor(target, size))) {
+  func::FuncOp model = draft.modelFor(target, size);
+  for (KernelOp kernel : kernelsOf(model)) {
     Problem &problem = problems.emplace_back(
         Problem::of(kernel, draft.targets[target], weights));
     problem.mayPack &= draft.options.isEnabled("pack");
     problem.mayTransform &= draft.options.isEnabled("winograd");
+    if (auto points =
+            model->getAttrOfType<IntegerAttr>(winogradPointsAttribute);
+        points && isa_and_present<ConvOp>(problem.anchor()))
+      problem.winogradPoints = points.getInt();
   }
   return problems;
 }

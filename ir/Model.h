@@ -12,6 +12,10 @@ inline constexpr StringLiteral nameAttribute = "kerf.name";
 /// On a model from PyTorch: JSON that says how its module is called.
 inline constexpr StringLiteral signatureAttribute = "kerf.signature";
 
+/// On a model that must round less than usual: the most points that Winograd's
+/// algorithm may have along an axis.
+inline constexpr StringLiteral winogradPointsAttribute = "kerf.winograd_points";
+
 /// The attribute that gives the bytes of a model's arena.
 inline constexpr StringLiteral arenaAttribute = "kerf.arena";
 /// Marks an input whose channels the caller passes last, unlike the model.

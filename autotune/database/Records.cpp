@@ -151,6 +151,8 @@ TuningKey TuningKey::of(const Problem &problem, StringRef device) {
     layout =
         formatText("layout={},{},{} ", packing->width,
                    packing->group > 1 ? packing->group : 0, packing->winograd);
+  if (problem.winogradPoints)
+    layout += formatText("points={} ", *problem.winogradPoints);
   // What is prepared at run time follows from the schedule alone.
   bool isConstant = problem.weight != WeightKind::Given;
   return {device.str(), problem.target.str(), problem.target.threads,

@@ -45,6 +45,8 @@ struct Problem {
   bool transformsAtRunTime = false;
   /// Whether the weight may be packed, and transformed.
   bool mayPack = false, mayTransform = false;
+  /// The most points along an axis, if the model limits Winograd's.
+  std::optional<int64_t> winogradPoints;
   /// If there is one, other code shares the weight, which has this form.
   std::optional<Packing> packing;
 

@@ -66,8 +66,12 @@ NormGradients layerNormGradients(const Normalized &norm, Tensor gradient,
        inner = axisRange(firstAxis, gradient.rank());
   Tensor unit = (norm.x - norm.mean) * norm.rstd,
          scaled = gradient * norm.weight;
-  return {(scaled - mean(scaled, inner) - unit * mean(scaled * unit, inner)) *
-              norm.rstd,
+  Tensor free =
+      scaled - mean(scaled, inner) - unit * mean(scaled * unit, inner);
+  // A fused multiply-add would leave the rounding of `scaled` of a lone
+  // element.
+  bool isAlone = numElements(select(gradient.shape(), inner)) == 1;
+  return {isAlone ? gradient * 0 : free * norm.rstd,
           sum(gradient * unit, outer), sum(gradient, outer)};
 }
 

@@ -170,11 +170,13 @@ Outputs usedOf(Node &n, const NormGradients &gradients) {
 
 Outputs importBatchNormGradients(Node &n) {
   Tensor x = widen(n.tensor("input"));
-  bool measures = n.flag("train");
-  n.ignore({"running_mean", "running_var", "save_mean", "save_invstd", "eps"});
+  bool measures = n.flag(n.has("update") ? "update" : "train");
+  Key rstd = n.has("save_var") ? "save_var" : "save_invstd";
+  n.ignore(
+      {"running_mean", "running_var", "save_mean", rstd, "eps", "reserve"});
   Normalized norm{
       x, perChannel(n, measures ? "save_mean" : "running_mean", x, 0),
-      measures ? perChannel(n, "save_invstd", x, 1)
+      measures ? perChannel(n, rstd, x, 1)
                : 1 / sqrt(perChannel(n, "running_var", x, 1) + n.real("eps")),
       perChannel(n, "weight", x, 1)};
   return usedOf(
@@ -230,7 +232,8 @@ void addNormOperators(OperatorTables &tables) {
                    {n.tensor("running_mean"), n.tensor("running_var")});
     return outputs;
   });
-  table.add("native_batch_norm_backward", importBatchNormGradients);
+  table.add("native_batch_norm_backward batch_norm_backward",
+            importBatchNormGradients);
   table.add("native_layer_norm_backward", importLayerNormGradients);
   table.add("native_group_norm_backward", importGroupNormGradients);
   table.add("instance_norm", [](Node &n) {

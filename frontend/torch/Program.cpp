@@ -227,7 +227,8 @@ static bool fromJSON(const json::Value &value, Extras &extras, Path path) {
 
          fields.mapOptional("chosen_ranges", extras.chosenRanges) &&
          fields.mapOptional("decomposed", extras.isDecomposed) &&
-         fields.mapOptional("overwrites", extras.overwrites);
+         fields.mapOptional("overwrites", extras.overwrites) &&
+         fields.map("winograd_points", extras.winogradPoints);
 }
 
 /// Where a weight is in the archive.

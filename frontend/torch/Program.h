@@ -109,6 +109,8 @@ struct Extras {
   /// For each of the first outputs: the input that it may be written over, or
   /// -1.
   std::vector<int64_t> overwrites;
+  /// For `winogradPointsAttribute`.
+  std::optional<int64_t> winogradPoints;
 };
 
 struct Program {

@@ -162,6 +162,9 @@ private:
                             weight.initial.copy().toAttribute());
     }
     KERF_CHECK(markOverwrites(function));
+    if (std::optional<int64_t> points = program.extras.winogradPoints)
+      function->setAttr(winogradPointsAttribute,
+                        graph.ops.getI64IntegerAttr(*points));
     return function;
   }
 

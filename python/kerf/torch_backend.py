@@ -7,6 +7,7 @@ the rest.
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,10 +18,11 @@ from torch.utils import _pytree as pytree
 
 from kerf._options import Options, check_names
 from kerf._runtime import Error
-from kerf._torch import decompositions, saving
+from kerf._torch import decompositions, optimizers, saving
 from kerf._torch.cache import cache_folder
 from kerf._torch.freezing import FrozenGraph, weight_positions
 from kerf._torch.graph import CompiledGraph, FallbackWarning, Settings
+from kerf._torch.region import Role
 from kerf._torch.second_order import TwiceDifferentiable
 from kerf._torch.training_rewrites import whole_attention
 from kerf._torch.whole_operators import kept_whole
@@ -57,26 +59,27 @@ def backend(
     check_names(given, also=["freeze", "graph_folder"])
     freezes, folder = given.pop("freeze", False), given.pop("graph_folder", None)
     trains = _needs_gradients(graph)
-    settings = Settings(cast(Options, given), _MODES[mode], trains, folder and Path(folder))
+    optimizers.mend(graph)
+    settings = Settings(cast(Options, given), _MODES[mode], folder and Path(folder))
     changed: list[int] = []
 
-    def compile_graph(module: Any, _: Any) -> Any:
+    def compile_graph(module: Any, role: Role) -> Any:
         with torch._subclasses.fake_tensor.unset_fake_temporarily():
-            return make_boxed_func(CompiledGraph(module, settings, {}).__call__)
+            return make_boxed_func(CompiledGraph(module, replace(settings, role=role), {}).__call__)
 
-    def compile_forward(module: Any, inputs: Any) -> Any:
+    def compile_forward(module: Any, _: Any) -> Any:
         facts = torch._guards.TracingContext.get().fw_metadata
         changed.extend(i for i, info in enumerate(facts.input_info) if info.mutates_data)
-        return compile_graph(module, inputs)
+        return compile_graph(module, Role.FORWARD)
 
-    def compile_inference(module: Any, inputs: Any) -> Any:
+    def compile_inference(module: Any, _: Any) -> Any:
         if freezes and (positions := weight_positions()):
             return make_boxed_func(FrozenGraph(module, settings, positions).__call__)
-        return compile_graph(module, inputs)
+        return compile_graph(module, Role.INFERENCE)
 
     compiler = aot_autograd(
         fw_compiler=compile_forward,
-        bw_compiler=compile_graph,
+        bw_compiler=lambda module, _: compile_graph(module, Role.BACKWARD),
         inference_compiler=compile_inference,
         partition_fn=saving.split,
         decompositions=decompositions.for_backend(trains),

@@ -2,6 +2,7 @@
 
 python test/e2e/opinfo.py                    all samples of all entries, in f32 and int64
 python test/e2e/opinfo.py --samples 3 sort   three samples of one entry
+python test/e2e/opinfo.py --route gradients  the gradients too, of those that have any
 """
 
 import argparse
@@ -11,6 +12,7 @@ import re
 import sys
 import warnings
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +20,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 import kerf
+from kerf._torch.second_order import CompiledMasks
 from kerf.torch_backend import FallbackWarning
 from torch_cases import Function
 
@@ -29,7 +32,13 @@ MORE_DTYPES = {
     "bool": torch.bool,
 }
 # Each way into Kerf, and what shows whether PyTorch can go that way at all.
-ROUTES = {"kerf": "aot_eager", "symbolic kerf": "symbolic aot_eager", "module": "export"}
+ROUTES = {
+    "kerf": "aot_eager",
+    "symbolic kerf": "symbolic aot_eager",
+    "module": "export",
+    "gradients": "gradients aot_eager",
+    "symbolic gradients": "symbolic gradients aot_eager",
+}
 FALLBACKS_FILE = Path(__file__).with_name("torch_fallbacks.txt")
 # Their results hold whatever was in memory.
 UNINITIALISED = re.compile(r"(new_)?empty.*|resize_.*")
@@ -46,12 +55,17 @@ def entries():
     return {entry.full_name: entry for entry in tests.op_db}
 
 
-def cases(kinds=tuple(DTYPES)):
+def has_gradients(entry, dtype):
+    return entry.supports_autograd and dtype in entry.supported_backward_dtypes("cpu")
+
+
+def cases(kinds=tuple(DTYPES), gradients=False):
     return [
         (name, kind)
         for name, entry in entries().items()
         for kind in kinds
         if entry.supports_dtype((DTYPES | MORE_DTYPES)[kind], "cpu")
+        and (not gradients or has_gradients(entry, (DTYPES | MORE_DTYPES)[kind]))
     ]
 
 
@@ -94,10 +108,27 @@ def run_exported(module, tensors, route):
     return kerf.compile(module, example_inputs=tensors).as_module()(*tensors)
 
 
+def with_gradients(results, arguments, sample):
+    """Adds the gradients of a random weighing of the results."""
+    generator = torch.Generator().manual_seed(1)
+    wanted = [
+        y
+        for y in pytree.tree_leaves(sample.output_process_fn_grad(results))
+        if isinstance(y, torch.Tensor) and y.requires_grad
+    ]
+    weights = [torch.randn(y.shape, generator=generator).to(y.dtype) for y in wanted]
+    inputs = [x for x in arguments if x.requires_grad]
+    gradients = torch.autograd.grad(wanted, inputs, weights, materialize_grads=True)
+    return results, gradients
+
+
 def run(function, sample, route=None):
-    """Returns the results, and then the arguments as they are afterwards."""
+    """Returns the results and any gradients, and then the arguments as they are afterwards."""
 
     def copy(x):
+        return plain_copy(x.detach()).requires_grad_(x.requires_grad)
+
+    def plain_copy(x):
         if x.layout != torch.strided or x.is_conj() or x.is_neg():
             return x.clone()
         storage = x.untyped_storage().clone()
@@ -111,21 +142,24 @@ def run(function, sample, route=None):
         return function(*args, **kwargs)
 
     is_exported = route in ("module", "export")
+    arguments = [x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+    trains = any(x.requires_grad for x in arguments)
     if route and not is_exported:
         torch.compiler.reset()
-        call = torch.compile(
-            call, backend=route.split()[-1], fullgraph=True, dynamic="symbolic" in route
-        )
+        backend = "aot_eager" if "aot_eager" in route else "kerf"
+        call = torch.compile(call, backend=backend, fullgraph=True, dynamic="symbolic" in route)
     torch.manual_seed(0)
-    with torch.no_grad():
+    # Dropout is compared too, with the masks that Kerf draws.
+    with torch.set_grad_enabled(trains), CompiledMasks() if trains and not route else nullcontext():
         results = (
             run_exported(*module_of(function, args, kwargs), route)
             if is_exported
             else call(*args, **kwargs)
         )
-    return pytree.tree_leaves(results), [
-        x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)
-    ]
+    results = with_gradients(results, arguments, sample) if trains else results
+    return pytree.tree_map_only(
+        torch.Tensor, torch.Tensor.detach, (pytree.tree_leaves(results), arguments)
+    )
 
 
 def has_ties(sample):
@@ -139,6 +173,8 @@ def difference(name, sample, actual, expected):
         same = [(y.shape, y.dtype) for y in results] == [(y.shape, y.dtype) for y in wanted]
         return "" if same else "the types differ"
     if name in CHOOSES_AMONG_TIES and has_ties(sample):
+        if sample.input.requires_grad:
+            results, wanted = results[:2], wanted[:2]
         axis = sample.kwargs.get("dim", (*sample.args[name in ("topk", "kthvalue") :], -1)[0])
 
         def picked(positions):
@@ -172,7 +208,7 @@ def difference(name, sample, actual, expected):
 def matches_in_double(name, sample, actual):
     """Kerf finds some things, such as where a resized pixel lies, more exactly than f32 PyTorch."""
     wide = sample.transform(
-        lambda x: x.double() if getattr(x, "dtype", None) == torch.float32 else x
+        lambda x: x.double().requires_grad_(x.requires_grad) if getattr(x, "dtype", None) == torch.float32 else x
     )
     try:
         exact = run(entries()[name].op, wide)
@@ -196,6 +232,17 @@ def strides_of(results):
     ]
 
 
+def is_masked(function, sample):
+    """Whether it needs gradients and has dropout, whose masks differ in `aot_eager`."""
+    outcomes = []
+    for seed in (0, 1):
+        torch.manual_seed(seed)
+        outcomes.append(
+            pytree.tree_leaves(function(sample.input, *sample.args, **sample.kwargs))[0]
+        )
+    return getattr(outcomes[0], "requires_grad", False) and not torch.equal(*outcomes)
+
+
 def check_sample(name, sample, route):
     function = entries()[name].op
     try:
@@ -212,12 +259,13 @@ def check_sample(name, sample, route):
             return Outcome("refused" if route == "module" else "wrong", str(refusal))
         except Exception as failure:
             actual, problem = None, f"{type(failure).__name__}: {failure}"
-    if problem or (route != "module" and strides_of(actual[0]) != strides_of(expected[0])):
+    has_strides = route != "module" and "gradients" not in route
+    if problem or (has_strides and strides_of(actual[0]) != strides_of(expected[0])):
         try:
             traced = run(function, sample, ROUTES[route])
         except Exception as failure:
             return Outcome("uncompilable", f"{type(failure).__name__}: {failure}")
-        if difference(name, sample, traced, expected):
+        if difference(name, sample, traced, expected) and not is_masked(function, sample):
             return Outcome("uncompilable", f"{ROUTES[route]} is wrong")
         if problem:
             return Outcome("wrong", f"{problem} for {sample.summary()}")
@@ -231,7 +279,8 @@ def check_sample(name, sample, route):
 def check(name, kind, count=None, seed=0, route="kerf"):
     """The worst outcome among the entry's samples, or among `count` of them."""
     torch.manual_seed(seed)
-    samples = list(entries()[name].sample_inputs("cpu", (DTYPES | MORE_DTYPES)[kind]))
+    dtype = (DTYPES | MORE_DTYPES)[kind]
+    samples = list(entries()[name].sample_inputs("cpu", dtype, requires_grad="gradients" in route))
     if count and count < len(samples):
         samples = random.Random(seed).sample(samples, count)
     outcomes = [check_sample(name, sample, route) for sample in samples] or [
@@ -255,7 +304,7 @@ def main():
     parser.add_argument("--dtypes", nargs="+", choices=DTYPES | MORE_DTYPES, default=list(DTYPES))
     parser.add_argument("--route", choices=ROUTES, default="kerf")
     options, listed, counts = parser.parse_args(), listed_fallbacks(), Counter()
-    for name, kind in cases(options.dtypes):
+    for name, kind in cases(options.dtypes, "gradients" in options.route):
         if name in options.names or not options.names:
             outcome = check(name, kind, options.samples, options.seed, options.route)
             is_unlisted = outcome.verdict == "fallback" and name not in listed

@@ -89,6 +89,9 @@ public:
     SmallVector<Settings> all;
     for (int64_t m : outputsOnOffer(problem)) {
       WinogradPlan plan = planOf(problem.anchor(), m);
+      if (std::max(plan.down.points(), plan.across.points()) >
+          problem.winogradPoints.value_or(WinogradAxis::maxPoints))
+        continue;
       const std::optional<Packing> &packing = problem.packing;
       if (!multipliesBytes(problem) && (!packing || packing->winograd == m))
         all.push_back({.winograd = m, .stored = 1});

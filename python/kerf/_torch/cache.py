@@ -1,12 +1,13 @@
 """The libraries of `torch.compile`, kept in a folder of limited size."""
 
+import fcntl
 import hashlib
 import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from kerf import _compiler, _native
@@ -71,19 +72,39 @@ def _store(library: Path, path: Path, limit: int) -> None:
             entry.unlink(missing_ok=True)
 
 
-def library_for(key: str, threads: int | None, build: Callable[[Path], object]) -> Model:
-    """`build` writes the library, if there is none. An unusable cache is passed over."""
-    path, limit = cache_folder() / f"{key}.so", _limit()
+@contextmanager
+def _alone_with(key: str) -> Iterator[None]:
+    """Ranks reach one graph together. One compiles it, with all cores, and the others load that."""
+    with ExitStack() as stack:
+        with suppress(OSError):
+            cache_folder().mkdir(parents=True, exist_ok=True)
+            file = stack.enter_context((cache_folder().parent / "torch.lock").open("a"))
+            fcntl.lockf(file, fcntl.LOCK_EX, 1, int(key[:7], 16))
+        yield
+
+
+def _load(path: Path, threads: int | None) -> Model | None:
     model = _loaded.get(path)
     with suppress(Error, OSError):
         model = model or _compiler.load(path, threads)
         os.utime(path)
-    if model is None:
-        with _compiler.scratch_folder() as folder:
-            build(draft := folder / "kerf-temporary.so")
-            model = _compiler.load(draft, threads)
-            with suppress(OSError):
-                if draft.stat().st_size <= limit:
-                    _store(draft, path, limit)
-    _loaded[path] = model
+    return model
+
+
+def _build(path: Path, threads: int | None, build: Callable[[Path], object]) -> Model:
+    limit = _limit()
+    with _compiler.scratch_folder() as folder:
+        build(draft := folder / "kerf-temporary.so")
+        model = _compiler.load(draft, threads)
+        with suppress(OSError):
+            if draft.stat().st_size <= limit:
+                _store(draft, path, limit)
+    return model
+
+
+def library_for(key: str, threads: int | None, build: Callable[[Path], object]) -> Model:
+    """`build` writes the library, if there is none. An unusable cache is passed over."""
+    path = cache_folder() / f"{key}.so"
+    with _alone_with(key):
+        model = _loaded[path] = _load(path, threads) or _build(path, threads, build)
     return model

@@ -9,7 +9,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from kerf import _native
-from kerf._torch import rare_operators, strides, training_rewrites
+from kerf._torch import optimizers, rare_operators, strides, training_rewrites
 from kerf._torch.archive import operator_name, value_of
 
 Table = dict[Any, Callable[..., Any]]
@@ -69,7 +69,7 @@ def _where_kerf_runs(rewrite: Callable[..., Any]) -> Callable[..., Any]:
 @cache
 def for_backend(trains: bool = False) -> Table:
     table = _completed(torch._decomp.core_aten_decompositions()) | strides.TABLE
-    table |= training_rewrites.TABLE if trains else {}
+    table |= optimizers.TABLE | (training_rewrites.TABLE if trains else {})
     return {target: _where_kerf_runs(rewrite) for target, rewrite in table.items()}
 
 

@@ -19,7 +19,7 @@ from kerf._torch import archive, cache, resources
 from kerf._torch.archive import value_of
 from kerf._torch.layouts import hinted_size
 from kerf._torch.partition import Partition, Region
-from kerf._torch.region import Program, Runner
+from kerf._torch.region import Program, Role, Runner
 
 # For each region, under `mode="max-autotune"`.
 _TUNING_SECONDS = 30
@@ -40,8 +40,8 @@ def leave(what: str, reason: object) -> None:
 class Settings:
     options: Options
     tunes: bool
-    trains: bool
     graph_folder: Path | None
+    role: Role = Role.INFERENCE
 
 
 def _name_of(node: Any) -> str:
@@ -101,7 +101,7 @@ class CompiledGraph:
         while more := self._compile(partition := Partition(module.graph, refused)):
             refused |= more
         self._forward = self._stitch(partition)
-        if settings.trains:
+        if settings.role is not Role.INFERENCE:
             results = [value_of(n) for r in partition.regions.values() for n in r.outputs]
             resources.keep_freed_memory(sum(hinted_size(y) * y.element_size() for y in results))
         names: dict[str, dict[str, None]] = {}
@@ -114,7 +114,7 @@ class CompiledGraph:
         """Stops at the first region that is refused, and returns the nodes to blame."""
         self._runners: list[Runner] = []
         for region in partition.regions.values():
-            program = Program(self._module, region, self._constants)
+            program = Program(self._module, region, self._constants, self._settings.role)
             # A frozen library on the disk would be a second copy of the weights.
             is_cached = self._frozen.keys().isdisjoint(region.inputs)
             try:
@@ -124,7 +124,7 @@ class CompiledGraph:
             except Error as refusal:
                 return _refusals(region, refusal)
             self._libraries[program.text] = model
-            self._runners.append(Runner(model, program, region, self._settings.trains))
+            self._runners.append(Runner(model, program, region, self._settings.role))
         return {}
 
     def _stitch(self, partition: Partition) -> Any:

@@ -5,6 +5,7 @@ channels_last one is neither copied on its way in nor on its way out.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from enum import Enum, auto
 from typing import Any
 
 import torch
@@ -18,6 +19,17 @@ from kerf._torch.partition import Region
 _MAX_DIMENSION = 2**31 - 1
 # What an extent that depends on data is scheduled for.
 _TYPICAL_LATE_SIZE = 32
+
+
+class Role(Enum):
+    INFERENCE = auto()
+    FORWARD = auto()
+    BACKWARD = auto()
+
+
+# Winograd's rounding grows with its points. In a forward pass it also flips ReLUs and the winners
+# of pools, each of which changes a gradient by far more than the rounding itself.
+_WINOGRAD_POINTS = {Role.FORWARD: 5, Role.BACKWARD: 6}
 
 
 def _permutation_of(tensor: Any) -> list[int] | None:
@@ -49,7 +61,9 @@ def _scalar_type(number: Any) -> Any:
 class Program:
     """`constants` has the value of each node that is to be compiled in."""
 
-    def __init__(self, module: Any, region: Region, constants: Mapping[Any, Any]) -> None:
+    def __init__(
+        self, module: Any, region: Region, constants: Mapping[Any, Any], role: Role
+    ) -> None:
         self.inputs = [node for node in region.inputs if node not in constants]
         self.weights = {node.name: constants[node] for node in region.inputs if node in constants}
         self.dimensions: dict[str, tuple[int, int, int]] = {}
@@ -71,7 +85,11 @@ class Program:
             for node in region.outputs
         ]
         """For each output, the input that it is written over, or -1."""
-        extras = {"decomposed": True, "overwrites": self.overwrites}
+        extras = {
+            "decomposed": True,
+            "overwrites": self.overwrites,
+            "winograd_points": _WINOGRAD_POINTS.get(role),
+        }
         self.text = archive.program_text(
             writer, {name: name for name in self.weights}, {}, kerf=extras
         )
@@ -133,11 +151,12 @@ def _allocator(example: Any) -> Callable[[list[int]], Any]:
 
 
 class Runner:
-    """Calls the library of `program`. One that `trains` runs on PyTorch's threads."""
+    """Calls the library of `program`. In a training step, that is on PyTorch's threads."""
 
-    def __init__(self, model: Model, program: Program, region: Region, trains: bool) -> None:
+    def __init__(self, model: Model, program: Program, region: Region, role: Role) -> None:
         self.model = model
-        self._openmp = resources.openmp() if trains or region.overwrites else None
+        trains = role is not Role.INFERENCE or region.overwrites
+        self._openmp = resources.openmp() if trains else None
         values = list(map(value_of, program.inputs))
         self._permuted = [(i, order) for i, x in enumerate(values) if (order := _permutation_of(x))]
         self._negated = [i for i, x in enumerate(values) if x.is_neg()]

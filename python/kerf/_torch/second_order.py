@@ -20,7 +20,7 @@ aten = torch.ops.aten
 _Mode: Any = TorchDispatchMode  # The type checker does not look into PyTorch.
 
 
-class _CompiledMasks(_Mode):  # type: ignore[misc]
+class CompiledMasks(_Mode):  # type: ignore[misc]
     """Eager PyTorch then draws the masks that the compiled graph has drawn."""
 
     def __torch_dispatch__(
@@ -106,7 +106,7 @@ class _Call:
     def _replay(self, arguments: list[Any]) -> Any:
         for position in self._owner.changed:
             arguments[position] = arguments[position].clone()
-        with torch.random.fork_rng(devices=[]), _CompiledMasks(), self._owner.autocast():
+        with torch.random.fork_rng(devices=[]), CompiledMasks(), self._owner.autocast():
             torch.set_rng_state(self._random_state)
             return self._owner.eager(*arguments)
 

@@ -19,8 +19,11 @@ def _is_proper(probability: Any) -> bool:
 
 
 def _dropout(x: Any, p: float, train: bool | None) -> Any:
-    if train is False or not _is_proper(p):
+    if not isinstance(p, int | float):
         return NotImplemented
+    if train is False or p in (0, 1):
+        keeps = train is False or p == 0
+        return x * int(keeps), torch.full_like(x, keeps, dtype=torch.bool)
     kept = operators.draw_mask(x.shape, 1 - p)
     return x * kept * (1 / (1 - p)), kept
 
@@ -28,7 +31,7 @@ def _dropout(x: Any, p: float, train: bool | None) -> Any:
 def _bernoulli(x: Any, p: float = 0.5, *, generator: Any = None) -> Any:
     if generator is not None or not _is_proper(p):
         return NotImplemented
-    return torch.empty_like(x).copy_(operators.draw_mask(x.shape, p))
+    return aten.copy(x, operators.draw_mask(x.shape, p))
 
 
 def _flash_attention_backward(

@@ -1,0 +1,98 @@
+"""Mends the graph that TorchDynamo makes of an optimiser's step, before AOTAutograd sees it."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+aten = torch.ops.aten
+
+# For each operator that scales an operand by a number: that argument, and the operand's position.
+_SCALED = {
+    **dict.fromkeys(["add", "add_", "sub", "sub_"], ("alpha", 1)),
+    **dict.fromkeys(["addcmul", "addcmul_", "addcdiv", "addcdiv_"], ("value", 1)),
+}
+
+
+def _is_symbolic(argument: Any) -> bool:
+    value = getattr(argument, "meta", {}).get("example_value")
+    return isinstance(value, torch.SymFloat | torch.Tensor)
+
+
+def _is(node: Any, target: Any) -> bool:
+    return getattr(node, "target", None) == target and not node.kwargs and len(node.users) == 1
+
+
+def _multiply_by_rate(graph: Any, node: Any) -> None:
+    """PyTorch passes a changing number as a tensor only to plain arithmetic. Anywhere else, it would
+    trace the graph again for each new learning rate."""
+    key, position = _SCALED.get(node.target, (None, 0))
+    if node.op == "call_method" and _is_symbolic(node.kwargs.get(key)):
+        node.update_arg(
+            position, graph.call_function(torch.mul, (node.args[position], node.kwargs[key]))
+        )
+        node.kwargs = {name: value for name, value in node.kwargs.items() if name != key}
+    elif node.target is torch.ops.prims.fma.default and any(map(_is_symbolic, node.args)):
+        product = graph.call_function(operator.mul, node.args[:2])
+        node.target, node.args = operator.add, (node.args[2], product)
+
+
+def _keep_rate_out_of_divisor(graph: Any, node: Any) -> None:
+    """Under a compiler, Adam adds `m / (r / (c * s) + eps / s)`, where s has the learning rate.
+
+    A warm-up starts that at 0, and wherever a gradient is 0 too, the weight would become NaN. This
+    makes it `m * s / (r / c + eps)`, as eager PyTorch has it.
+    """
+    if node.target != "addcdiv_" or node.kwargs or not _is(divisor := node.args[2], "add_"):
+        return
+    quotient, offset = divisor.args
+    if not (_is(quotient, operator.truediv) and _is(offset, operator.truediv)):
+        return
+    product, (epsilon, rate) = quotient.args[1], offset.args
+    if _is(product, operator.mul) and product.args[1] is rate:
+        quotient.update_arg(1, product.args[0])
+        divisor.update_arg(1, epsilon)
+        node.update_arg(1, graph.call_function(operator.mul, (node.args[1], rate)))
+
+
+def mend(module: Any) -> None:
+    for node in list(module.graph.nodes):
+        with module.graph.inserting_before(node):
+            _multiply_by_rate(module.graph, node)
+            _keep_rate_out_of_divisor(module.graph, node)
+    module.recompile()
+
+
+def _for_each(function: Callable[..., Any], tensors: Any, *others: Any, **options: Any) -> Any:
+    def nth(argument: Any, position: int) -> Any:
+        return argument[position] if isinstance(argument, list | tuple) else argument
+
+    count = len(tensors if isinstance(tensors, list | tuple) else others[0])
+    return [function(*(nth(x, i) for x in (tensors, *others)), **options) for i in range(count)]
+
+
+def _scaled(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda x, a, b, value=1: function(x, a, b, value=value)
+
+
+_ELEMENTWISE: dict[str, Callable[..., Any]] = {
+    **{
+        name: getattr(torch, name)
+        for name in "abs add sub mul div neg sqrt rsqrt reciprocal pow lerp sign".split()
+    },
+    "addcmul": _scaled(torch.addcmul),
+    "addcdiv": _scaled(torch.addcdiv),
+    "maximum": torch.clamp_min,
+    "minimum": torch.clamp_max,
+    "norm": torch.linalg.vector_norm,
+}
+# With `foreach=True`, each operator takes lists. One at a time, they fuse.
+TABLE: dict[Any, Callable[..., Any]] = {
+    getattr(packet, overload): partial(_for_each, function)
+    for name, function in _ELEMENTWISE.items()
+    for packet in [getattr(aten, f"_foreach_{name}")]
+    for overload in packet.overloads()
+    if "out" not in overload and not (overload == "Tensor" and name.startswith("addc"))
+}
