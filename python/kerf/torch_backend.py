@@ -21,10 +21,10 @@ from kerf._runtime import Error
 from kerf._torch import decompositions, optimizers, saving
 from kerf._torch.cache import cache_folder
 from kerf._torch.freezing import FrozenGraph, weight_positions
-from kerf._torch.graph import CompiledGraph, FallbackWarning, Settings
+from kerf._torch.graph import CompiledGraph, FallbackWarning, Settings, leave
 from kerf._torch.region import Role
-from kerf._torch.second_order import TwiceDifferentiable
-from kerf._torch.training_rewrites import whole_attention
+from kerf._torch.second_order import TwiceDifferentiable, for_eager
+from kerf._torch.training_rewrites import own_composites
 from kerf._torch.whole_operators import kept_whole
 
 __all__ = ["FallbackWarning", "backend", "cache_folder"]
@@ -87,9 +87,16 @@ def backend(
     )
     with (
         kept_whole(recurrent=False),
-        whole_attention() if trains else nullcontext(),
+        own_composites() if trains else nullcontext(),
         # A backward pass overwrites nothing that was saved, so it may run more than once.
         torch._functorch.config.patch(donated_buffer=False),
     ):
-        compiled: Callable[..., Any] = compiler(graph, examples)
-    return TwiceDifferentiable(compiled, graph.forward, changed) if trains else compiled
+        try:
+            compiled: Callable[..., Any] = compiler(graph, examples)
+        except RuntimeError as failure:
+            # Its subclasses are messages to TorchDynamo.
+            if not trains or type(failure) not in (RuntimeError, NotImplementedError):
+                raise
+            leave("a graph", f"its backward pass cannot be traced: {failure}")
+            return for_eager(graph)
+    return TwiceDifferentiable(compiled, for_eager(graph), changed) if trains else compiled

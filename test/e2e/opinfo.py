@@ -69,13 +69,13 @@ def cases(kinds=tuple(DTYPES), gradients=False):
     ]
 
 
-def listed_fallbacks():
+def listed_fallbacks(gradients=True):
     """From an entry's name to why PyTorch runs some of it, which is the heading above it."""
     reasons, reason = {}, None
     for line in FALLBACKS_FILE.read_text().splitlines():
         if line.startswith("["):
             reason = line.strip("[]")
-        elif not line.startswith("#"):
+        elif line and not line.startswith("#") and (gradients or "gradient" not in reason):
             reasons |= dict.fromkeys(line.split(), reason)
     return reasons
 
@@ -303,7 +303,8 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--dtypes", nargs="+", choices=DTYPES | MORE_DTYPES, default=list(DTYPES))
     parser.add_argument("--route", choices=ROUTES, default="kerf")
-    options, listed, counts = parser.parse_args(), listed_fallbacks(), Counter()
+    options, counts = parser.parse_args(), Counter()
+    listed = listed_fallbacks("gradients" in options.route)
     for name, kind in cases(options.dtypes, "gradients" in options.route):
         if name in options.names or not options.names:
             outcome = check(name, kind, options.samples, options.seed, options.route)

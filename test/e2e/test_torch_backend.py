@@ -292,13 +292,6 @@ def test_a_custom_operator_is_named():
         assert_matches(compiled(function), function, torch.ones(3))
 
 
-def test_training_is_left_to_pytorch():
-    module = nn.Linear(3, 2)
-    with torch.enable_grad(), pytest.warns(FallbackWarning, match="no_grad"):
-        compiled(module)(torch.ones(1, 3)).sum().backward()
-    assert module.bias.grad.tolist() == [1, 1]
-
-
 # Generation
 
 

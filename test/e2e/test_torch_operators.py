@@ -83,25 +83,39 @@ def test_what_pytorch_raises_on_is_refused(name, route, tmp_path):
         compiled(wrong)
 
 
-def opinfo_slice():
-    cases = opinfo.cases()
-    return cases if os.environ.get("KERF_SLOW") else random.Random(14).sample(cases, 150)
+def opinfo_slice(cases, count):
+    return cases if os.environ.get("KERF_SLOW") else random.Random(14).sample(cases, count)
 
 
-@pytest.mark.parametrize("name, kind", opinfo_slice())
-def test_opinfo(name, kind):
-    outcome = opinfo.check(name, kind, count=3)
+def check_entry(name, kind, route):
+    outcome = opinfo.check(name, kind, count=3, route=route)
     if outcome.verdict == "uncompilable":
         pytest.skip("aot_eager cannot compile it as one graph either")
     assert outcome.verdict == "kerf" or (
-        outcome.verdict == "fallback" and name in opinfo.listed_fallbacks()
+        outcome.verdict == "fallback" and name in opinfo.listed_fallbacks(route == "gradients")
     ), outcome
 
 
+@pytest.mark.parametrize("name, kind", opinfo_slice(opinfo.cases(), 150))
+def test_opinfo(name, kind):
+    check_entry(name, kind, "kerf")
+
+
+@pytest.mark.parametrize("name, kind", opinfo_slice(opinfo.cases(["f32"], gradients=True), 50))
+def test_opinfo_gradients(name, kind):
+    check_entry(name, kind, "gradients")
+
+
 def test_opinfo_notices_a_wrong_result(monkeypatch):
-    rewrites = kerf.torch_backend.decompositions.for_backend()
+    rewrites = kerf.torch_backend.decompositions.for_backend(False)
     monkeypatch.setitem(rewrites, torch.ops.aten.exp.default, lambda x: torch.expm1(x) + 1.0001)
     assert opinfo.check("exp", "f32").verdict == "wrong"
+
+
+def test_opinfo_notices_a_wrong_gradient(monkeypatch):
+    rewrites = kerf.torch_backend.decompositions.for_backend(True)
+    monkeypatch.setitem(rewrites, torch.ops.aten.tanh_backward.default, lambda g, y: g * (1 - y))
+    assert opinfo.check("tanh", "f32", route="gradients").verdict == "wrong"
 
 
 def test_the_page_lists_the_operators_and_the_fallbacks():

@@ -67,7 +67,7 @@ def _where_kerf_runs(rewrite: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @cache
-def for_backend(trains: bool = False) -> Table:
+def for_backend(trains: bool) -> Table:
     table = _completed(torch._decomp.core_aten_decompositions()) | strides.TABLE
     table |= optimizers.TABLE | (training_rewrites.TABLE if trains else {})
     return {target: _where_kerf_runs(rewrite) for target, rewrite in table.items()}

@@ -6,19 +6,25 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree
 
 aten = torch.ops.aten
 
-# For each operator that scales an operand by a number: that argument, and the operand's position.
+# For each operator that scales its second operand by a number: that argument.
 _SCALED = {
-    **dict.fromkeys(["add", "add_", "sub", "sub_"], ("alpha", 1)),
-    **dict.fromkeys(["addcmul", "addcmul_", "addcdiv", "addcdiv_"], ("value", 1)),
+    target: key
+    for name, key in (("add", "alpha"), ("sub", "alpha"), ("addcmul", "value"), ("addcdiv", "value"))
+    for target in (name, f"{name}_", getattr(torch, f"_foreach_{name}_"))
 }
 
 
 def _is_symbolic(argument: Any) -> bool:
     value = getattr(argument, "meta", {}).get("example_value")
     return isinstance(value, torch.SymFloat | torch.Tensor)
+
+
+def _is_tensor(argument: Any) -> bool:
+    return isinstance(getattr(argument, "meta", {}).get("example_value"), torch.Tensor)
 
 
 def _is(node: Any, target: Any) -> bool:
@@ -28,11 +34,11 @@ def _is(node: Any, target: Any) -> bool:
 def _multiply_by_rate(graph: Any, node: Any) -> None:
     """PyTorch passes a changing number as a tensor only to plain arithmetic. Anywhere else, it would
     trace the graph again for each new learning rate."""
-    key, position = _SCALED.get(node.target, (None, 0))
-    if node.op == "call_method" and _is_symbolic(node.kwargs.get(key)):
-        node.update_arg(
-            position, graph.call_function(torch.mul, (node.args[position], node.kwargs[key]))
-        )
+    key = _SCALED.get(node.target)
+    operands = pytree.tree_leaves(node.args[1:2])
+    if _is_symbolic(rate := node.kwargs.get(key)) and operands and all(map(_is_tensor, operands)):
+        scaled = torch.fx.map_arg(node.args[1], lambda x: graph.call_function(torch.mul, (x, rate)))
+        node.update_arg(1, scaled)
         node.kwargs = {name: value for name, value in node.kwargs.items() if name != key}
     elif node.target is torch.ops.prims.fma.default and any(map(_is_symbolic, node.args)):
         product = graph.call_function(operator.mul, node.args[:2])

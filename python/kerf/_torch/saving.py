@@ -17,6 +17,7 @@ from typing import Any
 import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._functorch.partitioners import default_partition
+from torch.utils.checkpoint import CheckpointPolicy
 
 from kerf._torch import operators
 from kerf._torch.archive import value_of
@@ -126,6 +127,9 @@ class _Rewriter:
         self._restored: dict[Any, Any] = {}
 
     def run(self) -> None:
+        # Even under `torch.utils.checkpoint`, as a key is smaller than a generator's state.
+        for mask in self._graph.find_nodes(op="call_function", target=operators.random_mask):
+            mask.args[0].meta["recompute"] = CheckpointPolicy.MUST_SAVE
         for node in self._backward:
             if _kind_of(node) in _READ_ONLY_SHAPE and node.target is not operator.getitem:
                 with self._graph.inserting_before(node):

@@ -34,6 +34,21 @@ class CompiledMasks(_Mode):  # type: ignore[misc]
         return args[0].copy_(result) if in_place else result
 
 
+def _call_plainly(block: Any, *arguments: Any, **_: Any) -> Any:
+    return block(*arguments)
+
+
+def for_eager(graph: Any) -> Callable[..., Any]:
+    """Takes out the checkpoints, which outside a compiler would draw new masks as they recompute."""
+    checkpoint = torch.ops.higher_order.tag_activation_checkpoint
+    for module in graph.modules():
+        if isinstance(module, torch.fx.GraphModule):
+            for node in module.graph.nodes:
+                node.target = _call_plainly if node.target is checkpoint else node.target
+            module.recompile()
+    return lambda *arguments: graph.forward(*arguments)
+
+
 def _needs_gradient(x: Any) -> bool:
     return isinstance(x, torch.Tensor) and x.requires_grad
 

@@ -1,12 +1,12 @@
 """Has a graph that needs gradients use Kerf's own dropout and attention."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 
-from kerf._torch import operators
+from kerf._torch import gradient_rewrites, operators
 from kerf._torch.whole_operators import replaced_kernels
 
 aten = torch.ops.aten
@@ -59,8 +59,10 @@ RANDOM: dict[Any, Callable[..., Any]] = {
     aten.native_dropout.default: _dropout,
     aten.bernoulli.p: _bernoulli,
 }
-TABLE = RANDOM | {
-    aten._scaled_dot_product_flash_attention_for_cpu_backward.default: _flash_attention_backward
+TABLE = {
+    **RANDOM,
+    **gradient_rewrites.TABLE,
+    aten._scaled_dot_product_flash_attention_for_cpu_backward.default: _flash_attention_backward,
 }
 
 
@@ -93,7 +95,10 @@ def _attention(
     return operators.attention(query, key, value, attn_mask, kept, dropout_p, is_causal, scale)
 
 
-@contextmanager
-def whole_attention() -> Iterator[None]:
-    with replaced_kernels({(_ATTENTION, _COMPOSITE): _attention}):
-        yield
+def own_composites() -> AbstractContextManager[None]:
+    """PyTorch takes these apart before a table of rewrites would see them."""
+    kernels = {
+        _ATTENTION: _attention,
+        aten.affine_grid_generator_backward.default: gradient_rewrites.affine_grid_backward,
+    }
+    return replaced_kernels({(target, _COMPOSITE): kernel for target, kernel in kernels.items()})
