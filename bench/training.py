@@ -100,27 +100,28 @@ def resident(field: str) -> float:
     return int(found[1]) * 1024 / 1e6
 
 
-def peak_memory(task: Task, variant: str) -> float:
-    """What a later step holds at most, beyond what the process holds without the model."""
+def peak_memory(task: Task, variant: str) -> tuple[float, float]:
+    """The most that the process holds in a later step, and what it holds once the model has gone."""
     step = step_of(task, VARIANTS[variant])
     for _ in range(3):
         step()
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
-    step()
+    for _ in range(3):
+        step()
     peak = resident("VmHWM")
     del step
     torch.compiler.reset()
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
-    return peak - resident("VmRSS")
+    return peak, resident("VmRSS")
 
 
-def in_child(what: str, name: str, variant: str, threads: int, **variables: str) -> float:
+def in_child(what: str, name: str, variant: str, threads: int, **variables: str) -> list[float]:
     command = [sys.executable, __file__, f"--child={what}", f"--variant={variant}"]
     command += [f"--threads={threads}", "--models", name]
-    return float(subprocess.check_output(command, env=os.environ | variables))
+    return list(map(float, subprocess.check_output(command, env=os.environ | variables).split()))
 
 
 def first(args: argparse.Namespace) -> None:
@@ -128,7 +129,7 @@ def first(args: argparse.Namespace) -> None:
     for name in args.models:
         with tempfile.TemporaryDirectory() as empty:
             caches = {"XDG_CACHE_HOME": empty, "TORCHINDUCTOR_CACHE_DIR": empty, "TMPDIR": empty}
-            ours, theirs = (
+            [ours], [theirs] = (
                 in_child("first", name, engine, args.threads, **caches)
                 for engine in ("Kerf", "Inductor")
             )
@@ -136,16 +137,18 @@ def first(args: argparse.Namespace) -> None:
 
 
 def memory(args: argparse.Namespace) -> None:
-    """Each tensor is mapped by itself here, so what `malloc` keeps does not count."""
-    print_header("Peak memory, MB", "Kerf", "eager")
+    """For the model's figure, each tensor is mapped by itself, so what `malloc` keeps does not count.
+    It has the weights, the optimiser's state, the step's tensors, and any graphs and code."""
+    print_header("Peak memory, MB", "The model, Kerf", "eager", "The process, Kerf", "eager")
     for name in args.models:
-        peaks = {
-            key: in_child("memory", name, key, args.threads, MALLOC_MMAP_THRESHOLD_="16384")
-            for key, variant in variants_for(TASKS[name]).items()
-            if variant.engine != "Inductor"
-        }
-        ours = peaks.pop("Kerf")
-        print_row([name, f"{ours:.1f}", f"{min(peaks.values()):.1f}"])
+        own, whole = {}, {}
+        for key, variant in variants_for(TASKS[name]).items():
+            if variant.engine != "Inductor":
+                whole[key], _ = in_child("memory", name, key, args.threads)
+                peak, rest = in_child("memory", name, key, args.threads, MALLOC_MMAP_THRESHOLD_="16384")
+                own[key] = peak - rest
+        sizes = own.pop("Kerf"), min(own.values()), whole.pop("Kerf"), min(whole.values())
+        print_row([name, *(f"{size:.0f}" for size in sizes)])
 
 
 PARTS = {part.__name__: part for part in (speed, bf16, first, memory, ddp)}
@@ -167,7 +170,7 @@ def main() -> None:
     elif args.child == "first":
         print(first_step(step_of(TASKS[args.models[0]], VARIANTS[args.variant])))
     elif args.child == "memory":
-        print(peak_memory(TASKS[args.models[0]], args.variant))
+        print(*peak_memory(TASKS[args.models[0]], args.variant))
     else:
         for part in args.parts:
             PARTS[part](args)

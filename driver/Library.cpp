@@ -154,17 +154,20 @@ Error Library::run(ArrayRef<kerf_tensor> inputs,
   kerf_observe(context, probes.observer ? forward : nullptr, &probes);
   SmallVector<size_t> late;
   for (auto [position, output] : llvm::enumerate(outputs))
-    if (!output.data)
+    if (!output.data && (!probes.lender || hasLateShape(output)))
       late.push_back(position);
   kerf_time_kernels(context, probes.kernelSeconds);
-  auto intercept = [&](const Interceptor *interceptor) {
-    if (probes.interceptor)
-      reinterpret_cast<ContextHeader *>(context)->interceptor = interceptor;
+  auto install = [&](const Probes &from) {
+    if (probes.interceptor || probes.lender) {
+      auto *header = reinterpret_cast<ContextHeader *>(context);
+      header->interceptor = from.interceptor;
+      header->lender = from.lender;
+    }
   };
-  intercept(probes.interceptor);
+  install(probes);
   kerf_status status = kerf_run(context, inputs.data(), inputs.size(),
                                 outputs.data(), outputs.size(), &error);
-  intercept(nullptr);
+  install({});
   for (size_t position : late) {
     if (status == KERF_OK)
       keep(position, outputs[position]);

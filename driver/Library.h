@@ -12,6 +12,7 @@
 #include <mutex>
 
 struct Interceptor;
+struct Lender;
 
 namespace kerf {
 
@@ -40,8 +41,9 @@ public:
   struct Probes {
     function_ref<void(size_t kernel, const void *result)> observer;
     double *kernelSeconds;
-    /// Only for a library that this process has compiled.
+    /// These two are only for a library that this build of Kerf has compiled.
     const Interceptor *interceptor;
+    const Lender *lender;
   };
   /// Sets all of each output but its `data`.
   Error describeOutputs(ArrayRef<kerf_tensor> inputs,

@@ -4,13 +4,9 @@
 #include "python/Unlocked.h"
 
 #include <nanobind/ndarray.h>
-#include <nanobind/stl/tuple.h>
-#include <nanobind/stl/vector.h>
 
 #define NPY_NO_DEPRECATED_API NPY_1_23_API_VERSION
 #include <numpy/arrayobject.h>
-
-#include <sys/mman.h>
 
 namespace nb = nanobind;
 
@@ -152,56 +148,6 @@ nb::object runByPosition(Runnable &library, const nb::tuple &inputs) {
   for (auto [position, result] : llvm::enumerate(*results))
     PyTuple_SET_ITEM(all.ptr(), position, result.release().ptr());
   return all;
-}
-
-/// So large a block is fresh from the system each time, and small pages would
-/// take longer to fault in than to fill.
-static void adviseHugePages(const kerf_tensor &output) {
-  constexpr size_t minBytes = 32 << 20, hugePage = 2 << 20;
-  if (output.bytes < minBytes)
-    return;
-  size_t skipped = -std::bit_cast<uintptr_t>(output.data) % hugePage;
-  madvise(static_cast<char *>(output.data) + skipped,
-          (output.bytes - skipped) / hugePage * hugePage, MADV_HUGEPAGE);
-}
-
-void runAtAddresses(Library &library, const nb::list &inputs,
-                    nb::handle allocate) {
-  SmallVector<kerf_tensor, 8> given(inputs.size()),
-      outputs(library.outputs().size());
-  if (given.size() != library.inputs().size())
-    check(makeError("got {} inputs, but the model has {}", given.size(),
-                    library.inputs().size()));
-  for (auto [position, tensor, wanted] :
-       llvm::enumerate(given, library.inputs())) {
-    auto [address, bytes, shape] =
-        nb::cast<std::tuple<uintptr_t, size_t, nb::tuple>>(inputs[position]);
-    tensor = {.data = std::bit_cast<void *>(address),
-              .bytes = bytes,
-              .dtype = wanted.dtype,
-              .rank = int32_t(shape.size())};
-    for (int32_t axis = 0; axis < std::min(tensor.rank, KERF_MAX_RANK); ++axis)
-      tensor.shape[axis] = nb::cast<int64_t>(shape[axis]);
-  }
-  check(library.describeOutputs(given, outputs));
-  auto memoryFor = [&](size_t position, const kerf_tensor &output) {
-    std::vector<int64_t> shape(output.shape, output.shape + output.rank);
-    return std::bit_cast<void *>(
-        nb::cast<uintptr_t>(allocate(position, shape)));
-  };
-  for (auto [position, output] : llvm::enumerate(outputs))
-    if (!hasLateShape(output)) {
-      output.data = memoryFor(position, output);
-      adviseHugePages(output);
-    }
-  Unlocked unlocked;
-  check(library.run(
-      given, outputs, [&](size_t position, const kerf_tensor &output) {
-        void *data =
-            unlocked.relocked([&] { return memoryFor(position, output); });
-        std::copy_n(static_cast<const char *>(output.data), output.bytes,
-                    static_cast<char *>(data));
-      }));
 }
 
 template <typename Runnable>

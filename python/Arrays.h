@@ -29,10 +29,4 @@ nanobind::object getPart(Session &session, size_t part);
 /// `array` has been converted.
 void setPart(Session &session, size_t part, nanobind::handle array);
 
-/// For memory that is not NumPy's. Each input is its address, its bytes and its
-/// shape. `allocate` takes an output's position and shape, and gives an
-/// address.
-void runAtAddresses(Library &library, const nanobind::list &inputs,
-                    nanobind::handle allocate);
-
 } // namespace kerf

@@ -4,8 +4,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_runtime NOMINSIZE NB_SUPPRESS_WARNINGS
-  Arrays.cpp PooledLibrary.cpp Runtime.cpp ../driver/Library.cpp ../driver/Session.cpp
-  ../support/Files.cpp ../support/Format.cpp)
+  Addresses.cpp Arrays.cpp PooledLibrary.cpp Runtime.cpp ../driver/Library.cpp
+  ../driver/Session.cpp ../support/Files.cpp ../support/Format.cpp)
 target_link_libraries(_runtime PRIVATE KerfLoader Python::NumPy
   ${LLVM_LIBRARY_DIR}/libLLVMSupport.a ${LLVM_LIBRARY_DIR}/libLLVMDemangle.a)
 target_link_options(_runtime PRIVATE -Wl,--gc-sections,--exclude-libs,ALL)

@@ -1,6 +1,7 @@
 // The module that loads and runs libraries. It has none of the compiler, which
 // takes a process a tenth of a second and 90 MB to load.
 
+#include "python/Addresses.h"
 #include "python/Arrays.h"
 #include "python/Errors.h"
 #include "python/PooledLibrary.h"
@@ -55,6 +56,8 @@ NB_MODULE(_runtime, module) {
                           std::bit_cast<decltype(self->threadNumber)>(number)};
       });
 
+  nb::class_<Workspace>(module, "Workspace").def(nb::init());
+
   nb::class_<PooledLibrary> library(module, "Library");
   library
       .def_prop_ro(
@@ -72,11 +75,11 @@ NB_MODULE(_runtime, module) {
       .def(
           "run_at",
           [](const PooledLibrary &self, const nb::list &inputs,
-             nb::handle allocate, const OpenMp *openMp) {
+             nb::handle allocate, Workspace *workspace, const OpenMp *openMp) {
             UsingOpenMp threads(openMp, self.library->threads());
-            runAtAddresses(*self.library, inputs, allocate);
+            runAtAddresses(*self.library, inputs, allocate, workspace);
           },
-          nb::arg(), nb::arg(), nb::arg().none())
+          nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none())
       .def("seed",
            [](const PooledLibrary &self, uint64_t seed) {
              kerf_seed(self.library->model(), seed);

@@ -25,8 +25,7 @@ typedef struct Share {
 
 struct kerf_context {
   ContextHeader header;
-  char *memory; // Each thread's scratch, and then the arena.
-  size_t capacity;
+  Slot workspace;   // Each thread's scratch, and then the arena.
   Slot lateScratch; // For all threads, once the first has proved too small.
 
   // Of the run in progress.
@@ -75,8 +74,13 @@ kerf_status kerfContextOpen(const kerf_model *model, kerf_context **context,
 void kerfContextClose(kerf_context *context) {
   kerfReleaseSlots(context);
   free(context->lateScratch.memory);
-  free(context->memory);
+  free(context->workspace.memory);
   free(context);
+}
+
+static Slot *workspaceOf(kerf_context *context) {
+  const Lender *lender = context->header.lender;
+  return lender ? lender->workspace : &context->workspace;
 }
 
 static kerf_status reserve(kerf_context *context, const int64_t *sizes,
@@ -92,20 +96,21 @@ static kerf_status reserve(kerf_context *context, const int64_t *sizes,
     return kerfFail(error, KERF_OUT_OF_MEMORY,
                     "inputs of these shapes are too large");
   context->scratchBytes = sizes[ScratchBytesSlot];
-  if (bytes <= context->capacity)
+  Slot *workspace = workspaceOf(context);
+  if (bytes <= workspace->bytes)
     return KERF_OK;
 
   // Rows of a tile lie a page or more apart, which small pages make costly.
   size_t alignment = bytes >= HugePage / 4 ? HugePage : CacheLine;
   bytes = (bytes + alignment - 1) / alignment * alignment;
-  free(context->memory);
-  context->memory = aligned_alloc(alignment, bytes);
-  context->capacity = context->memory ? bytes : 0;
-  if (!context->memory)
+  free(workspace->memory);
+  workspace->memory = aligned_alloc(alignment, bytes);
+  workspace->bytes = workspace->memory ? bytes : 0;
+  if (!workspace->memory)
     return kerfFail(error, KERF_OUT_OF_MEMORY,
                     "cannot allocate %zu bytes of working memory", bytes);
   if (alignment == HugePage)
-    madvise(context->memory, bytes, MADV_HUGEPAGE);
+    madvise(workspace->memory, bytes, MADV_HUGEPAGE);
   return KERF_OK;
 }
 
@@ -294,7 +299,7 @@ static kerf_status execute(kerf_context *context, void *const *tensors,
   context->threads = hasPool || !poolOf(model) ? model->options.threads : 1;
   kerf_status status = KERF_OK;
   context->header.status = &status;
-  context->scratch = context->memory;
+  context->scratch = workspaceOf(context)->memory;
   clearHeaders(context);
   model->program->execute(context, tensors, context->dimensions,
                           scratchOf(context, model->options.threads),

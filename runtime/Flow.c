@@ -166,6 +166,27 @@ void *kerfLend(kerf_context *context, int64_t position, size_t bytes) {
   return own->memory;
 }
 
+void *kerfBorrow(kerf_context *context, int64_t position, void *given) {
+  ContextHeader *header = headerOf(context);
+  if (given || !header->lender || !kerfIsWell(context))
+    return given;
+  kerf_tensor *output = &header->outputs[position];
+  if (!output->data && output->bytes > 0) {
+    output->data = header->lender->provide(header->lender->user, position);
+    if (!output->data)
+      *header->status = kerfFail(header->error, KERF_OUT_OF_MEMORY,
+                                 "no memory for output '%.200s'",
+                                 kerfManifest.outputs[position].name);
+  }
+  return output->data;
+}
+
+void kerfGiveBack(kerf_context *context, int64_t input) {
+  const Lender *lender = headerOf(context)->lender;
+  if (lender && kerfIsWell(context))
+    lender->takeBack(lender->user, input);
+}
+
 void kerfDeliver(kerf_context *context, int64_t position, const void *elements,
                  const int64_t *shape) {
   ContextHeader *header = headerOf(context);

@@ -42,6 +42,18 @@ typedef struct Interceptor {
   void *user;
 } Interceptor;
 
+/// A caller that has memory only while a CPU's run needs it, so that a backward
+/// pass puts its gradients where its activations were. It too must be of the
+/// compiler that built the runtime.
+typedef struct Lender {
+  /// For an output that has no `data`, before it is written. Null fails the
+  /// run.
+  void *(*provide)(void *user, int64_t output);
+  void (*takeBack)(void *user, int64_t input);
+  void *user;
+  Slot *workspace; // In place of the context's. The run may grow it.
+} Lender;
+
 typedef struct State State;
 
 /// What the context of each target starts with.
@@ -52,6 +64,7 @@ typedef struct ContextHeader {
   void *observerUser;
   double *kernelSeconds;
   const Interceptor *interceptor;
+  const Lender *lender;
   Slot *slots;
   State *state; // Null until it is needed.
 

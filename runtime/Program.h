@@ -145,6 +145,10 @@ int64_t kerfMultiply(kerf_context *context, int64_t bytes, int64_t extent);
 void *kerfAcquire(kerf_context *context, int64_t slot, int64_t bytes);
 void kerfTradeSlots(kerf_context *context, int64_t first, int64_t second);
 int64_t kerfRead(kerf_context *context, const int64_t *scalar);
+/// Where an output is: `given`, unless the caller has left that until now.
+void *kerfBorrow(kerf_context *context, int64_t output, void *given);
+/// Says that nothing from here on reads that input.
+void kerfGiveBack(kerf_context *context, int64_t input);
 /// Hands an output of late shape to the caller.
 void kerfDeliver(kerf_context *context, int64_t position, const void *elements,
                  const int64_t *shape);

@@ -202,7 +202,8 @@ static bool overlapsAny(const Range *ranges, int64_t count, int64_t allowed) {
 }
 
 static kerf_status checkBuffers(const kerf_tensor *inputs,
-                                const kerf_tensor *outputs, kerf_error *error) {
+                                const kerf_tensor *outputs, bool hasLender,
+                                kerf_error *error) {
   kerf_status status = KERF_OK;
   const int64_t *parts = kerfManifest.partOfTensor;
   int64_t inputCount = kerfManifest.inputCount;
@@ -216,7 +217,7 @@ static kerf_status checkBuffers(const kerf_tensor *inputs,
   }
   for (int64_t i = 0; status == KERF_OK && i < kerfManifest.outputCount; ++i) {
     ranges[inputCount + i] = rangeOf(&outputs[i]);
-    if (parts[inputCount + i] >= 0)
+    if (parts[inputCount + i] >= 0 || (hasLender && !outputs[i].data))
       continue;
     const char *name = kerfManifest.outputs[i].name;
     status = kerfCheckBuffer("output", name, &outputs[i], error);
@@ -243,7 +244,7 @@ kerf_status kerfPrepare(ContextHeader *context, const kerf_tensor *inputs,
   if (context->kernelSeconds)
     memset(context->kernelSeconds, 0,
            kerfManifest.kernelCount * sizeof(double));
-  return checkBuffers(inputs, outputs, error);
+  return checkBuffers(inputs, outputs, context->lender != NULL, error);
 }
 
 kerf_status kerfReportFault(const Fault *fault, kerf_error *error) {

@@ -8,6 +8,31 @@
 namespace kerf {
 namespace {
 
+/// For each operation of `model`, the inputs whose last reader has just run.
+DenseMap<Operation *, SmallVector<int64_t>> findDeadInputs(func::FuncOp model) {
+  llvm::MapVector<int64_t, Operation *> lastReaders;
+  for (Operation &op : model.front())
+    for (Value operand : op.getOperands()) {
+      while (auto alias = operand.getDefiningOp<ReshapeOp>())
+        operand = alias.getSource();
+      if (auto input = dyn_cast<BlockArgument>(operand);
+          input && !isState(input))
+        lastReaders[input.getArgNumber()] = &op;
+    }
+  DenseMap<Operation *, SmallVector<int64_t>> dead;
+  for (auto [input, reader] : lastReaders) {
+    // All that a chain touches is alive together.
+    for (bool isInChain = false;; reader = reader->getNextNode()) {
+      if (auto kernel = dyn_cast<KernelOp>(reader))
+        isInChain = staysInBand(kernel);
+      if (!isInChain)
+        break;
+    }
+    dead[reader->getNextNode()].push_back(input);
+  }
+  return dead;
+}
+
 /// After a failure the runtime's functions do nothing, so there is no way out
 /// but the end.
 class ExecuteEmitter : Emitter {
@@ -15,7 +40,8 @@ public:
   ExecuteEmitter(ModuleContext &context, func::FuncOp model,
                  const KernelCode &code, const WeightBlock &weights)
       : Emitter(context, declare(context), Dimensions), model(model),
-        code(code), weights(weights), memory(model) {
+        code(code), weights(weights), memory(model),
+        deadBefore(findDeadInputs(model)) {
     int64_t most = KERF_MAX_RANK;
     for (auto [position, kernel] : llvm::enumerate(kernelsOf(model))) {
       positions[kernel] = int64_t(position);
@@ -39,9 +65,8 @@ public:
         callRuntime("kerfDeliver",
                     {integer(position), bufferOf(output), listShape(output)});
       else if (isState(ownerOf(output)))
-        callRuntime("kerfCopy",
-                    {tensorOfRun(model.getNumArguments() + position),
-                     bufferOf(output), bytesOf(output)});
+        callRuntime("kerfCopy", {outputOfRun(int64_t(position)),
+                                 bufferOf(output), bytesOf(output)});
     }
     create<LLVM::ReturnOp>(ValueRange());
   }
@@ -83,6 +108,13 @@ private:
     return load({argument(Tensors), pointerType, position});
   }
 
+  Value outputOfRun(int64_t position) {
+    return callRuntime(
+        "kerfBorrow",
+        {integer(position), tensorOfRun(model.getNumArguments() + position)},
+        pointerType);
+  }
+
   /// Where `value` is. If its size is late, that has room for `bytes`.
   Value bufferOf(Value value, Value bytes = {}) {
     value = ownerOf(value);
@@ -119,7 +151,7 @@ private:
           {integer(partOfOutput[position]), bytes ? bytes : integer(0)},
           pointerType);
     return op->getParentOp() == model
-               ? tensorOfRun(model.getNumArguments() + position)
+               ? outputOfRun(position)
                : nextState.at({op->getParentOp(), position});
   }
 
@@ -210,7 +242,9 @@ private:
     for (auto [parameter, given] :
          llvm::zip(function.getArguments(), arguments))
       callers[parameter] = given;
-    for (Operation &op : function.front())
+    for (Operation &op : function.front()) {
+      for (int64_t input : deadBefore.lookup(&op))
+        callRuntime("kerfGiveBack", {integer(input)});
       TypeSwitch<Operation *>(&op)
           .Case([&](KernelOp kernel) {
             if (auto *chain = memory.chains.find(kernel);
@@ -221,6 +255,7 @@ private:
           })
           .Case<RequireOp, SizeOp, DrawOp, JournalOp, BranchOp, LoopOp>(
               [&](auto op) { emit(op); });
+    }
     return function.front().getTerminator()->getOperands();
   }
 
@@ -484,6 +519,7 @@ private:
   const KernelCode &code;
   const WeightBlock &weights;
   MemoryLayout memory;
+  DenseMap<Operation *, SmallVector<int64_t>> deadBefore;
   DenseMap<Operation *, int64_t> positions; // Of the kernels.
   DenseMap<Value, Value> callers;           // What each argument stands for.
   /// The buffers of a step's alternating state: by the body's argument, and by

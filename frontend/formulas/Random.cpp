@@ -66,9 +66,9 @@ Tensor randomNormal(Tensor key, ArrayRef<SymInt> shape, Type like) {
 Tensor randomMask(Tensor key, ArrayRef<SymInt> shape, double probability) {
   constexpr int64_t bits = 24;
   GraphBuilder &graph = key.graph();
-  Tensor counter = convert(
-      graph.iota(shape, [&](const Index &i) { return linearize(i, shape); }),
-      key.elementType());
+  // Narrowed by itself, it would be a constant, and be stored.
+  Tensor counter =
+      graph.iota(shape, [&](const Index &i) { return linearize(i, shape); });
   Tensor draw = map(
       {counter, pick(key, 0, 0), pick(key, 0, 1)}, key.elementType(),
       [&](OpBuilder &ops, Location at, ValueRange given) {
@@ -83,7 +83,8 @@ Tensor randomMask(Tensor key, ArrayRef<SymInt> shape, double probability) {
               ops, at, x, arith::ShRUIOp::create(ops, at, x, number(shift)));
           return arith::MulIOp::create(ops, at, x, number(factor));
         };
-        Value x = stir(given[0], given[1], 16, 0x21f0aaad);
+        Value x = arith::TruncIOp::create(ops, at, ops.getI32Type(), given[0]);
+        x = stir(x, given[1], 16, 0x21f0aaad);
         x = stir(x, given[2], 15, 0x735a2d97);
         x = stir(x, given[1], 15, 0x2c1b3c6d);
         return arith::ShRUIOp::create(ops, at, x, number(32 - bits));

@@ -102,10 +102,12 @@ Index withRepeats(Index position, StretchOp stretch) {
   return position;
 }
 
-/// Whether `op` only gives floats more bits.
+/// Whether `op` only gives floats or indices more bits.
 bool onlyWidens(Operation *op) {
-  return isWidening(op) ||
-         !operandsOfMap<arith::ExtFOp>(op->getResult(0)).empty();
+  Value result = op->getResult(0);
+  return isWidening(op) || !operandsOfMap<arith::ExtFOp>(result).empty() ||
+         (!operandsOfMap<arith::ExtSIOp>(result).empty() &&
+          elementTypeOf(result).isInteger(64));
 }
 
 /// Whether `value` is one of the function's inputs, after a few cheap steps

@@ -25,6 +25,8 @@ class Session(Runs):
 class OpenMp:
     def __init__(self, parallel: int, thread_number: int, /) -> None: ...
 
+class Workspace: ...
+
 class Library(Runs):
     threads: int
     description: str
@@ -32,7 +34,8 @@ class Library(Runs):
     def run_at(
         self,
         inputs: list[tuple[int, int, tuple[int, ...]]],
-        allocate: Callable[[int, list[int]], int],
+        allocate: Callable[[int, list[int], list[int]], int],
+        workspace: Workspace | None,
         openmp: OpenMp | None,
         /,
     ) -> None: ...

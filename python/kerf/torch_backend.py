@@ -8,11 +8,11 @@ the rest.
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
 import torch
-from functorch.compile import make_boxed_func
 from torch._dynamo.backends.common import aot_autograd
 from torch.utils import _pytree as pytree
 
@@ -44,6 +44,13 @@ def _needs_gradients(graph: Any) -> bool:
     return any(isinstance(y, torch.Tensor) and y.grad_fn for y in pytree.tree_leaves(values))
 
 
+def _boxed(graph: CompiledGraph | FrozenGraph) -> Any:
+    """Tells AOTAutograd to pass the arguments as one list."""
+    function: Any = partial(graph.__call__)
+    function._boxed_call = True
+    return function
+
+
 def backend(
     graph: Any,
     examples: Sequence[Any],
@@ -65,7 +72,7 @@ def backend(
 
     def compile_graph(module: Any, role: Role) -> Any:
         with torch._subclasses.fake_tensor.unset_fake_temporarily():
-            return make_boxed_func(CompiledGraph(module, replace(settings, role=role), {}).__call__)
+            return _boxed(CompiledGraph(module, replace(settings, role=role), {}))
 
     def compile_forward(module: Any, _: Any) -> Any:
         facts = torch._guards.TracingContext.get().fw_metadata
@@ -74,7 +81,7 @@ def backend(
 
     def compile_inference(module: Any, _: Any) -> Any:
         if freezes and (positions := weight_positions()):
-            return make_boxed_func(FrozenGraph(module, settings, positions).__call__)
+            return _boxed(FrozenGraph(module, settings, positions))
         return compile_graph(module, Role.INFERENCE)
 
     compiler = aot_autograd(

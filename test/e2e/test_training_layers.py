@@ -1,5 +1,6 @@
 """The gradients of layers, at sizes that reach the tiled kernels, and of whole networks."""
 
+import itertools
 import json
 
 import pytest
@@ -158,6 +159,7 @@ def small_decoder():
 def graph_files(module, inputs, folder):
     """Of the forward pass, the backward pass and the step."""
     options = {"graph_folder": folder}
+    torch.compiler.reset()
     one = compiled(module, options=options)(*inputs)
     (one if isinstance(one, torch.Tensor) else one[0]).square().sum().backward()
     compiled(torch.optim.AdamW(module.parameters()).step, options=options)()
@@ -189,6 +191,28 @@ def test_a_norm_a_relu_and_a_dropout_save_nothing_of_their_own():
     with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
         compiled(module)(x)
     assert sum(y.numel() == x.numel() for y in saved) == 2  # The input, and the first conv's result.
+
+
+def test_a_backward_pass_frees_what_was_saved_before_it_has_all_gradients():
+    """Each activation is as large as each weight."""
+    module = nn.Sequential(*(part for _ in range(8) for part in (nn.Linear(512, 512), nn.Tanh())))
+    forward, x = compiled(module), torch.randn(512, 512)
+    forward(x).sum().backward()
+    module.zero_grad()
+    with torch.profiler.profile(profile_memory=True) as profile:
+        forward(x).sum().backward()
+    events = profile.profiler.kineto_results.events()
+    changes = sorted((e.start_ns(), e.nbytes()) for e in events if e.name() == "[memory]")
+    assert 8 < max(itertools.accumulate(size for _, size in changes)) / x.nbytes < 12
+
+
+def test_a_large_weights_gradient_comes_last(tmp_path):
+    module = nn.Sequential(nn.Conv2d(64, 64, 1), nn.MaxPool2d(8), nn.Conv2d(64, 64, 3, padding=1))
+    inputs = [torch.randn(2, 64, 16, 16)]
+    assert_as_exact_as_eager(module, inputs)
+    _, backward, _ = graph_files(module, inputs, tmp_path)
+    products = [x for x in labels(kerf.compile(backward)) if "filter gradient" in x or "matmul" in x]
+    assert products[-1].startswith("filter gradient 3x3")
 
 
 def test_the_tuner_and_the_profile_take_a_backward_graph(tmp_path):

@@ -43,17 +43,17 @@ class FrozenGraph:
         self._compilations = 0
         self._thawed: CompiledGraph | None = None
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, arguments: list[Any]) -> Any:
         weights = [arguments[i] for i in self._positions]
         addresses = (*map(id, weights), *map(torch.Tensor.data_ptr, weights))
         version = self._versions.get(addresses)
         if version and version.is_current():
-            return version.graph(*arguments)
+            return version.graph(arguments)
         self._versions.pop(addresses, None)
         graph = self._compile(weights)
         if graph is not self._thawed:
             self._versions[addresses] = _Version(graph, weights)
-        return graph(*arguments)
+        return graph(arguments)
 
     def _compile(self, weights: Sequence[Any]) -> CompiledGraph:
         self._compilations += 1

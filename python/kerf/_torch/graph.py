@@ -128,16 +128,20 @@ class CompiledGraph:
         return {}
 
     def _stitch(self, partition: Partition) -> Any:
-        """A function of the runners, and then of the graph's own arguments."""
+        """A function of the runners, and then of a list of the graph's own arguments."""
         graph = torch.fx.Graph()
-        values: dict[Any, Any] = {}
         runners = {level: graph.placeholder(f"runner{level}") for level in partition.regions}
+        arguments = graph.placeholder("arguments")
+        values = {
+            node: graph.call_function(operator.getitem, (arguments, position))
+            for position, node in enumerate(self._module.graph.find_nodes(op="placeholder"))
+        }
         # An odd level's views come after its region.
         steps = [(level, -1, None) for level in partition.regions]
         steps += [
             (partition.levels[n], i, n)
             for i, n in enumerate(self._module.graph.nodes)
-            if n in partition.outside and n.op != "output"
+            if n in partition.outside and n.op not in ("placeholder", "output")
         ]
         for level, _, node in sorted(steps, key=lambda step: step[:2]):
             if node in partition.written:
@@ -147,21 +151,30 @@ class CompiledGraph:
                 values[node] = graph.node_copy(node, values.__getitem__)
                 continue
             region = partition.regions[level]
-            tensors = [values[n] for n in region.inputs if n not in self._constants]
+            # As a node of its own, the list is then all that the function has of its tensors.
+            tensors = graph.call_function(
+                list, ([values[n] for n in region.inputs if n not in self._constants],)
+            )
+            frees = self._settings.role is Role.BACKWARD and level == max(partition.regions)
+            owners = arguments if frees and not region.overwrites else None
             numbers = [
                 values[n] if axis is None else graph.call_method("size", (values[n], axis))
                 for n, axis in region.symbols.values()
             ]
-            results = graph.call_method("run", (runners[level], tensors, numbers))
+            results = graph.call_method("run", (runners[level], tensors, numbers, owners))
             for position, output in enumerate(region.outputs):
                 values[output] = graph.call_function(operator.getitem, (results, position))
         graph.node_copy(self._module.graph.output_node(), values.__getitem__)
         return torch.fx.GraphModule(self._module, graph).forward
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, arguments: list[Any]) -> Any:
+        """A backward pass empties the list, to free the saved tensors as it goes."""
+        count = len(arguments)
         try:
-            return self._forward(*self._runners, *arguments)
+            return self._forward(*self._runners, arguments)
         except Error as refusal:
+            if len(arguments) < count:
+                raise
             reason = str(refusal)
         # The call has changed nothing, so it can run again. Mostly PyTorch then raises its own error.
         results = self._module(*arguments)

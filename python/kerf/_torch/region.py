@@ -151,12 +151,14 @@ def _allocator(example: Any) -> Callable[[list[int]], Any]:
 
 
 class Runner:
-    """Calls the library of `program`. In a training step, that is on PyTorch's threads."""
+    """Calls the library of `program`. In a training step, that is on PyTorch's threads, and in
+    working memory that all such libraries share."""
 
     def __init__(self, model: Model, program: Program, region: Region, role: Role) -> None:
         self.model = model
         trains = role is not Role.INFERENCE or region.overwrites
         self._openmp = resources.openmp() if trains else None
+        self._shared = resources.shared_memory() if trains else None
         values = list(map(value_of, program.inputs))
         self._permuted = [(i, order) for i, x in enumerate(values) if (order := _permutation_of(x))]
         self._negated = [i for i, x in enumerate(values) if x.is_neg()]
@@ -166,8 +168,11 @@ class Runner:
         self._allocators = [_allocator(value_of(node)) for node in region.outputs]
         self._overwrites = program.overwrites
 
-    def run(self, tensors: Sequence[Any], numbers: Sequence[Any]) -> list[Any]:
-        tensors = list(tensors)
+    def run(
+        self, tensors: list[Any], numbers: Sequence[Any], owners: list[Any] | None = None
+    ) -> list[Any]:
+        """Given the other list that holds `tensors`, it empties that, and lets go of each tensor
+        that it has finished with before it allocates more."""
         for i, order in self._permuted:
             tensors[i] = tensors[i].permute(order)
         for i in self._negated:
@@ -178,10 +183,14 @@ class Runner:
                 if dtype
                 else torch.empty(number, 0, dtype=torch.uint8, device="cpu")
             )
-        tensors = [x.contiguous() for x in tensors]
+        tensors[:] = [x.contiguous() for x in tensors]
         results: list[Any] = [None] * len(self._allocators)
 
-        def allocate(position: int, shape: list[int]) -> int:
+        def allocate(position: int, shape: list[int], finished: list[int]) -> int:
+            if finished and owners is not None:
+                owners.clear()
+                for i in finished:
+                    tensors[i] = None
             if (old := self._overwrites[position]) >= 0:
                 return int(tensors[old].data_ptr())
             results[position] = self._allocators[position](shape)
@@ -189,5 +198,8 @@ class Runner:
 
         given = [(x.data_ptr(), x.nbytes, x.shape) for x in tensors]
         is_same_team = self.model.threads == torch.get_num_threads()
-        self.model._library.run_at(given, allocate, self._openmp if is_same_team else None)
+        workspace = self._shared.workspace if self._shared else None
+        self.model._library.run_at(
+            given, allocate, workspace, self._openmp if is_same_team else None
+        )
         return results

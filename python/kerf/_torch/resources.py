@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+import threading
+import weakref
 from functools import cache
 
 import torch
@@ -33,6 +35,20 @@ def openmp() -> "_runtime.OpenMp | None":
     pytorch = ctypes.CDLL(torch._C.__file__)
     functions = (pytorch.GOMP_parallel, pytorch.omp_get_thread_num)
     return _runtime.OpenMp(*(ctypes.cast(f, ctypes.c_void_p).value or 0 for f in functions))
+
+
+class SharedMemory(threading.local):
+    def __init__(self) -> None:
+        self.workspace = _runtime.Workspace()
+
+
+_shared: weakref.WeakSet[SharedMemory] = weakref.WeakSet()
+
+
+def shared_memory() -> SharedMemory:
+    """It is freed with the last library that uses it."""
+    _shared.add(memory := next(iter(_shared), None) or SharedMemory())
+    return memory
 
 
 def keep_freed_memory(size: int) -> None:

@@ -7,9 +7,10 @@ node reads. Before that, this rewrites those readers, so that what they read is
 - nothing, if they need only its shape;
 - the input of a few cheap steps, if that is saved in any case: a batch norm and its ReLU cost no
   memory, and a dropout's mask is its key;
-- channels-last, if a conv or a pool has made it so.
+- channels-last, if a conv or a pool has made it so, and a pool's indices no wider than they need be.
 """
 
+import math
 import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -22,6 +23,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 from kerf._torch import operators
 from kerf._torch.archive import value_of
 from kerf._torch.layouts import hinted_size, memory_order
+from kerf._torch.ordering import defer_large_gradients
 from kerf._torch.partition import is_view
 
 aten = torch.ops.aten
@@ -30,6 +32,7 @@ _BATCH_NORM = aten._native_batch_norm_legit_functional.default
 _CHEAP = {
     *(aten.add, aten.sub, aten.mul, aten.neg, aten.where, aten._to_copy, aten.clone),
     *(aten.relu, aten.leaky_relu, aten.hardtanh, aten.clamp, aten.clamp_min),
+    *(aten.gelu, aten.silu, aten.hardswish),
     operators.random_mask.overloadpacket,
 }
 _MAX_STEPS = 4
@@ -46,6 +49,7 @@ _READ_ONLY_SHAPE = {
     aten.nll_loss_backward,
     aten.nll_loss2d_backward,
 }
+_MAX_POOLS = {getattr(aten, f"max_pool{rank}d_with_indices"): rank for rank in (2, 3)}
 _MAKE_CHANNELS_LAST = {
     aten.convolution,
     *(
@@ -53,7 +57,7 @@ _MAKE_CHANNELS_LAST = {
         for name in ("avg_pool", "_adaptive_avg_pool")
         for rank in (2, 3)
     ),
-    *(getattr(aten, f"max_pool{rank}d_with_indices") for rank in (2, 3)),
+    *_MAX_POOLS,
 }
 
 
@@ -103,6 +107,16 @@ def _channels_last_among(nodes: Iterable[Any]) -> set[Any]:
             if _kind_of(node) in _MAKE_CHANNELS_LAST or any(keeps_layout):
                 found.add(node)
     return found
+
+
+def _stored_type(node: Any) -> Any:
+    """A pool's indices count the pixels of one image."""
+    if _kind_of(node) not in _MAX_POOLS or node.args[1] != 1:
+        return value_of(node).dtype
+    pixels = math.prod(value_of(node.args[0].args[0]).shape[-_MAX_POOLS[_kind_of(node)] :])
+    if not isinstance(pixels, int) or pixels > 2**31:
+        return torch.int64
+    return torch.int16 if pixels <= 2**15 else torch.int32
 
 
 class _Rewriter:
@@ -207,7 +221,7 @@ class _Rewriter:
             if _is_single_view(node) or (node not in self._returned and self._is_cheap(node)):
                 self._restored[node] = self._repeat(node)
             else:
-                self._restored[node] = self._through_channels_last(node)
+                self._restored[node] = self._as_stored(node)
         return self._restored[node]
 
     def _repeat(self, node: Any) -> Any:
@@ -238,13 +252,13 @@ class _Rewriter:
             else self._call(aten._to_copy.default, y, dtype=value.dtype)
         )
 
-    def _through_channels_last(self, node: Any) -> Any:
-        """In a library, the two copies cancel against the transposes beside them."""
-        rank = value_of(node).dim()
+    def _as_stored(self, node: Any) -> Any:
+        """In a library, these copies cancel against the transposes and conversions beside them."""
+        value, rank = value_of(node), value_of(node).dim()
         if (
             node not in self._channels_last
             or node in self._returned
-            or memory_order(value_of(node)) != list(range(rank))
+            or memory_order(value) != list(range(rank))
         ):
             return node
         whole = {"memory_format": torch.contiguous_format}
@@ -253,12 +267,16 @@ class _Rewriter:
                 aten.permute.default, node, [0, *range(2, rank), 1], tag="is_forward"
             )
         with self._graph.inserting_after(moved):
-            stored = self._call(aten.clone.default, moved, tag="is_forward", **whole)
+            stored = self._call(
+                aten._to_copy.default, moved, tag="is_forward", dtype=_stored_type(node), **whole
+            )
         back = self._call(aten.permute.default, stored, [0, rank - 1, *range(1, rank - 1)])
-        return self._call(aten.clone.default, back, **whole)
+        return self._call(aten._to_copy.default, back, dtype=value.dtype, **whole)
 
 
 def split(joint: Any, inputs: Sequence[Any], *, num_fwd_outputs: int, **options: Any) -> Any:
     """AOTAutograd's `partition_fn`. Gives the forward and the backward graph."""
     _Rewriter(joint.graph, num_fwd_outputs).run()
-    return default_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **options)
+    forward, backward = default_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **options)
+    defer_large_gradients(backward)
+    return forward, backward
