@@ -217,8 +217,15 @@ int64_t WinogradOp::getWeightDepthAxis() { return 2; }
 Reading WinogradOp::getReading(unsigned) { return Reading::FromMemory; }
 
 Window FilterGradientOp::getWindow() {
-  return {Axes(getTaps()), Axes(getStrides()), Axes(getDilations()),
-          join(getBefore()), Shape(getTaps().size())};
+  Window window{Axes(getTaps()), Axes(getStrides()), Axes(getDilations()),
+                join(getBefore())};
+  for (int64_t axis = 0; axis < std::ssize(getTaps()); ++axis)
+    window.after.push_back(
+        max((shapeOf(getGradient())[axis + 1] - 1) * window.strides[axis] +
+                window.span(axis) - window.before[axis] -
+                shapeOf(getSource())[axis + 1],
+            0));
+  return window;
 }
 SymInt FilterGradientOp::getFirstLine(const SymInt &part, int64_t height) {
   ArrayRef<SymInt> shape = shapeOf(getGradient());

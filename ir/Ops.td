@@ -477,7 +477,7 @@ def FilterGradientOp : GraphOp<"filter_gradient", [{
   let extraClassDeclaration = [{
     /// A multiple of the height of Winograd's patches.
     static constexpr int64_t bandHeight = 4;
-    /// It has no padding after, as the gradient says how far it slides.
+    /// Its padding after is what the gradient's last pixel reaches.
     Window getWindow();
     /// The first line of `part`, among the lines of all images, if `height` lines count
     /// as one. That of the part after the last is their number.

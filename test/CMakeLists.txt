@@ -5,6 +5,7 @@ add_executable(kerf-tests
   unit/CudaGeneratorTest.cpp
   unit/EvaluatorTest.cpp
   unit/GeneratorTest.cpp
+  unit/GradientGeneratorTest.cpp
   unit/PoolTest.cpp
   unit/SymIntTest.cpp
   unit/TunerTest.cpp)

@@ -10,37 +10,27 @@ namespace kerf {
 
 namespace {
 
-/// The source, with zeros wherever a tap reaches beyond it.
-Tensor paddedSource(GraphBuilder &graph, FilterGradientOp op) {
-  Window window = op.getWindow();
-  Tensor source = graph(op.getSource());
-  for (int64_t axis = 0; axis < window.rank(); ++axis)
-    window.after[axis] = max(
-        (shapeOf(op.getGradient())[axis + 1] - 1) * window.strides[axis] +
-            window.span(axis) - window.before[axis] - source.extent(axis + 1),
-        0);
-  return pad(source, join(0, window.before, 0), join(0, window.after, 0),
-             scalarAttribute(source.elementType(), 0));
-}
-
 /// For each group, [outputs, pixels] times [pixels, taps and inputs].
 void unfold(FilterGradientOp op) {
   GraphBuilder graph(op);
   Window window = op.getWindow();
+  Tensor padded = pad(graph(op.getSource()), join(0, window.before, 0),
+                      join(0, window.after, 0),
+                      scalarAttribute(elementTypeOf(op.getSource()), 0));
   window.before = Shape(window.rank());
   auto groups = int64_t(op.getGroups());
   Shape pixels(shapeOf(op.getGradient()).drop_back()),
       filter(shapeOf(op).drop_front(2));
-  Tensor columns = view(
-      paddedSource(graph, op),
-      {groups, numElements(pixels), numElements(filter)}, [&](const Index &i) {
-        Index pixel = delinearize(i[1], pixels),
-              tap = delinearize(i[2], filter);
-        SymInt channel = i[0] * filter.back() + tap.pop_back_val();
-        return join(pixel[0],
-                    window.inputIndex(ArrayRef(pixel).drop_front(), tap),
-                    channel);
-      });
+  Tensor columns =
+      view(padded, {groups, numElements(pixels), numElements(filter)},
+           [&](const Index &i) {
+             Index pixel = delinearize(i[1], pixels),
+                   tap = delinearize(i[2], filter);
+             SymInt channel = i[0] * filter.back() + tap.pop_back_val();
+             return join(pixel[0],
+                         window.inputIndex(ArrayRef(pixel).drop_front(), tap),
+                         channel);
+           });
   Tensor rows =
       reshape(graph(op.getGradient()),
               {numElements(pixels), groups, floorDiv(shapeOf(op)[1], groups)});

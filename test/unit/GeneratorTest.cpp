@@ -1,20 +1,11 @@
-// The generators for CPUs. The vector width and register count vary as between
-// AVX-512, AVX2 and NEON, while the instructions stay this machine's: LLVM
-// splits a vector that is too wide.
+// The generators for CPUs.
 
 #include "test/unit/RandomKernels.h"
 
 namespace kerf::test {
 namespace {
 
-class Generators : public RandomKernels {
-  Target targetFor(int trial) override {
-    Target target = valueOf(Target::forArch("native"));
-    target.vectorBytes = 16 << trial % 3;
-    target.vectorRegisters = target.vectorBytes == 32 ? 16 : 32;
-    return target;
-  }
-};
+using Generators = RandomCpuKernels;
 
 TEST_F(Generators, TiledMatmul) {
   check("tiled", 45, [&] { return product(extentUpTo(70)); });

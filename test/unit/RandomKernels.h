@@ -227,4 +227,16 @@ protected:
   int dimensions = 0;
 };
 
+/// The vector width and register count vary as between AVX-512, AVX2 and NEON,
+/// while the instructions stay this machine's: LLVM splits a vector that is too
+/// wide.
+class RandomCpuKernels : public RandomKernels {
+  Target targetFor(int trial) override {
+    Target target = valueOf(Target::forArch("native"));
+    target.vectorBytes = 16 << trial % 3;
+    target.vectorRegisters = target.vectorBytes == 32 ? 16 : 32;
+    return target;
+  }
+};
+
 } // namespace kerf::test

@@ -548,3 +548,80 @@ func.func @bad(%state: !kerf.tensor<f32[4, 8]>, %starts: !kerf.tensor<i64[3, 1]>
   kerf.journal %state, %starts, %state : f32[4, 8], i64[3, 1], f32[4, 8]
   return
 }
+
+// -----
+
+func.func @bad(%x: !kerf.tensor<f32[2, 8, 4]>, %dy: !kerf.tensor<f32[3, 6, 6]>) {
+  // expected-error @below {{must have one batch}}
+  %0 = kerf.filter_gradient %x, %dy taps [3] strides [1] dilations [1] before [0] groups 1 parts 1
+      : f32[2, 8, 4], f32[3, 6, 6] -> f32[1, 6, 3, 4]
+  return
+}
+
+// -----
+
+func.func @bad(%x: !kerf.tensor<f32[2, 8, 4]>, %dy: !kerf.tensor<f32[2, 6, 6]>) {
+  // expected-error @below {{must be positive 32-bit numbers, not 0}}
+  %0 = kerf.filter_gradient %x, %dy taps [0] strides [1] dilations [1] before [0] groups 1 parts 1
+      : f32[2, 8, 4], f32[2, 6, 6] -> f32[1, 6, 3, 4]
+  return
+}
+
+// -----
+
+func.func @bad(%x: !kerf.tensor<f32[2, 8, 4]>, %dy: !kerf.tensor<f32[2, 6, 6]>) {
+  // expected-error @below {{6 channels do not make 4 groups}}
+  %0 = kerf.filter_gradient %x, %dy taps [3] strides [1] dilations [1] before [0] groups 4 parts 1
+      : f32[2, 8, 4], f32[2, 6, 6] -> f32[1, 6, 3, 4]
+  return
+}
+
+// -----
+
+func.func @bad(%q: !kerf.tensor<f32[3, 8]>, %k: !kerf.tensor<f32[5, 8]>) {
+  // expected-error @below {{do not fit together}}
+  %0 = kerf.attention_gradient %q, %k, %q, %q bias %q kept %q
+      : f32[3, 8], f32[5, 8], f32[3, 8], f32[3, 8], f32[3, 8], f32[3, 8] -> f32[13, 8]
+  return
+}
+
+// -----
+
+func.func @bad(%q: !kerf.tensor<f32[3, 8]>) {
+  // expected-error @below {{bias and kept must have the scores' type and shape}}
+  %0 = kerf.attention_gradient %q, %q, %q, %q bias %q kept %q
+      : f32[3, 8], f32[3, 8], f32[3, 8], f32[3, 8], f32[3, 8], f32[3, 8] -> f32[9, 8]
+  return
+}
+
+// -----
+
+func.func @bad(%q: !kerf.tensor<f32[3, 3]>) {
+  // expected-error @below {{dropout needs a last extra}}
+  %0 = kerf.attention dropout %q, %q, %q : f32[3, 3], f32[3, 3], f32[3, 3] -> f32[3, 3] {
+  ^bb0(%score: f32):
+    kerf.yield %score : f32
+  }
+  return
+}
+
+// -----
+
+func.func @bad(%x: !kerf.tensor<f32[]>) {
+  // expected-error @below {{needs an axis to keep}}
+  %0 = kerf.tally %x : f32[] -> f64[1]
+  return
+}
+
+// -----
+
+func.func @bad(%x: !kerf.tensor<f32[4, 8]>) {
+  %0 = kerf.kernel(%x) : f32[4, 8] -> f64[8] {
+  ^bb0(%a: !kerf.tensor<f32[4, 8]>):
+    // expected-error @below {{must be yielded, and have no other use}}
+    %1 = kerf.tally %a : f32[4, 8] -> f64[8]
+    %2 = kerf.map %1 : f64[8] -> f64[8] "math.exp"
+    kerf.yield %2 : !kerf.tensor<f64[8]>
+  }
+  return
+}

@@ -54,3 +54,16 @@ func.func @packed_and_random(%w: !kerf.tensor<i32[1, 4, 16]>, %s: !kerf.tensor<f
   %a, %b = kerf.draw ["$0", "$1"] seed 7
   return
 }
+
+// CHECK-LABEL: @gradients
+func.func @gradients(%x: !kerf.tensor<f32[N, 4, 4]>) {
+  // CHECK: kerf.filter_gradient %arg0, %arg0 taps [3] strides [1] dilations [2] before [2] groups 2 parts 5
+  %0 = kerf.filter_gradient %x, %x taps [3] strides [1] dilations [2] before [2] groups 2 parts 5
+      : f32[N, 4, 4], f32[N, 4, 4] -> f32[5, 4, 3, 2]
+  // CHECK: kerf.attention_gradient causal %arg0, %arg0, %arg0, %arg0 bias %arg0 kept %arg0
+  %1 = kerf.attention_gradient causal %x, %x, %x, %x bias %x kept %x
+      : f32[N, 4, 4], f32[N, 4, 4], f32[N, 4, 4], f32[N, 4, 4], f32[N, 4, 4], f32[N, 4, 4] -> f32[N, 12, 4]
+  // CHECK: kerf.tally squares %arg0 : f32[N, 4, 4] -> f64[4]
+  %2 = kerf.tally squares %x : f32[N, 4, 4] -> f64[4]
+  return
+}

@@ -30,3 +30,16 @@ func.func @a_map_of_the_sum_stays_apart(%a: !rows, %b: !rows) -> (!rows, !rows) 
   %other = kerf.map %sum : f32[N, 64] -> f32[N, 64] "math.tanh"
   return %other, %norm : !rows, !rows
 }
+
+// CHECK-LABEL: @a_product_gathers_its_statistics
+// CHECK-NEXT: %{{.*}}:3 = kerf.kernel
+// CHECK: kerf.matmul
+// CHECK-COUNT-2: kerf.tally
+// CHECK-NOT: kerf.kernel
+func.func @a_product_gathers_its_statistics(%x: !rows, %w: !kerf.tensor<f32[64, 64]>)
+    -> (!rows, !kerf.tensor<f64[64]>, !kerf.tensor<f64[64]>) {
+  %0 = kerf.matmul %x, %w : f32[N, 64], f32[64, 64] -> f32[N, 64]
+  %1 = kerf.tally %0 : f32[N, 64] -> f64[64]
+  %2 = kerf.tally squares %0 : f32[N, 64] -> f64[64]
+  return %0, %1, %2 : !rows, !kerf.tensor<f64[64]>, !kerf.tensor<f64[64]>
+}

@@ -25,3 +25,13 @@ func.func @a_deep_product_with_a_remainder(%x: !kerf.tensor<f32[4, 100003]>,
   %0 = kerf.matmul %x, %y : f32[4, 100003], f32[100003, 16] -> f32[4, 16]
   return %0 : !kerf.tensor<f32[4, 16]>
 }
+
+// CHECK-LABEL: @a_filters_gradient
+// CHECK: kerf.filter_gradient {{.*}} parts 8 {{.*}} -> f32[8, 16, 3, 4]
+// CHECK-NEXT: kerf.reduce sum {{.*}} over [0]
+func.func @a_filters_gradient(%x: !kerf.tensor<f32[64, 500, 4]>, %dy: !kerf.tensor<f32[64, 498, 16]>)
+    -> !kerf.tensor<f32[1, 16, 3, 4]> {
+  %0 = kerf.filter_gradient %x, %dy taps [3] strides [1] dilations [1] before [0] groups 1 parts 1
+      : f32[64, 500, 4], f32[64, 498, 16] -> f32[1, 16, 3, 4]
+  return %0 : !kerf.tensor<f32[1, 16, 3, 4]>
+}
