@@ -1,6 +1,7 @@
 """The examples of training, each against the same loop in eager PyTorch."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -14,6 +15,13 @@ pytestmark = [
     pytest.mark.filterwarnings("error::kerf.torch_backend.FallbackWarning"),
     pytest.mark.usefixtures("own_torch_cache"),
 ]
+
+
+def test_the_pages_loop_learns(capsys):
+    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/training.md").read_text(), re.DOTALL)
+    exec(code, {})
+    first, *_, last = map(float, capsys.readouterr().out.split())
+    assert last < first / 2
 
 
 @pytest.mark.parametrize("name", loops.LOOPS)

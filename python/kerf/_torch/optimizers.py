@@ -40,7 +40,7 @@ def _multiply_by_rate(graph: Any, node: Any) -> None:
         scaled = torch.fx.map_arg(node.args[1], lambda x: graph.call_function(torch.mul, (x, rate)))
         node.update_arg(1, scaled)
         node.kwargs = {name: value for name, value in node.kwargs.items() if name != key}
-    elif node.target is torch.ops.prims.fma.default and any(map(_is_symbolic, node.args)):
+    elif str(node.target) == "prims.fma.default" and any(map(_is_symbolic, node.args)):
         product = graph.call_function(operator.mul, node.args[:2])
         node.target, node.args = operator.add, (node.args[2], product)
 
