@@ -37,6 +37,17 @@ _COMPILERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
+class Traced(torch.nn.Module):  # type: ignore[misc]
+    """Within DDP, TorchDynamo passes over a `forward` that is PyTorch's own, as `Sequential`'s is."""
+
+    def __init__(self, inner: Any) -> None:
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, *inputs: Any) -> Any:
+        return self.inner(*inputs)
+
+
 def variants_for(task: Task) -> dict[str, Variant]:
     has_images = task.examples()[0][0].dim() == 4
     return {name: v for name, v in VARIANTS.items() if has_images or not v.is_channels_last}
@@ -49,7 +60,7 @@ def step_of(task: Task, variant: Variant, in_bf16: bool = False) -> Step:
         module = module.to(memory_format=torch.channels_last)
         inputs = tuple(x.to(memory_format=torch.channels_last) for x in inputs)
     if torch.distributed.is_initialized():
-        module = DistributedDataParallel(module)
+        module = DistributedDataParallel(Traced(module))
     compile = _COMPILERS[variant.engine]
     optimizer = task.make_optimizer(module.parameters(), fused=not variant.compiles_optimizer)
     forward = compile(module)

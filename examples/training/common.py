@@ -34,10 +34,17 @@ def digits(side: int = 28) -> tuple[Any, Any]:
     return functional.interpolate(images, side, mode="bilinear"), torch.tensor(data.target)[order]
 
 
+class Network(nn.Sequential):  # type: ignore[misc]
+    """Within DistributedDataParallel, TorchDynamo passes over a `forward` that is PyTorch's own."""
+
+    def forward(self, x: Any) -> Any:
+        return super().forward(x)
+
+
 def small_convnet() -> Any:
     """For digits of 8 x 8. Each call gives the same weights."""
     torch.manual_seed(0)
-    return nn.Sequential(
+    return Network(
         nn.Sequential(nn.Conv2d(1, 16, 3, padding=1, bias=False), nn.BatchNorm2d(16), nn.ReLU()),
         nn.Sequential(nn.Conv2d(16, 32, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
         nn.Sequential(nn.Flatten(), nn.Linear(512, 512), nn.ReLU(), nn.Linear(512, 10)),

@@ -9,12 +9,16 @@ import pytest
 
 import loops
 from kerf._torch.second_order import CompiledMasks
-from support import ROOT
+from support import ROOT, kerf_command
 
 pytestmark = [
     pytest.mark.filterwarnings("error::kerf.torch_backend.FallbackWarning"),
     pytest.mark.usefixtures("own_torch_cache"),
 ]
+
+
+def backward_passes(cache):
+    return sum("input tangents" in kerf_command("inspect", x).stdout for x in cache.glob("*.so"))
 
 
 def test_the_pages_loop_learns(capsys):
@@ -25,8 +29,9 @@ def test_the_pages_loop_learns(capsys):
 
 
 @pytest.mark.parametrize("name", loops.LOOPS)
-def test_a_loop_learns_as_in_eager(name):
+def test_a_loop_learns_as_in_eager(name, own_torch_cache):
     ours = loops.run(name, "kerf")
+    assert backward_passes(own_torch_cache) > 0
     with CompiledMasks():
         eager = loops.run(name, "eager")
     # Rounding makes two runs drift apart later on.
@@ -36,15 +41,15 @@ def test_a_loop_learns_as_in_eager(name):
 
 
 @pytest.mark.parametrize(
-    "script, processes, tolerance",
+    "script, processes, graphs, tolerance",
     [
-        ("data_parallel", 2, 2e-3),
-        ("accelerated", 2, 0.05),
-        ("pipeline", 2, 2e-3),
-        ("parameter_server", 3, 2e-3),
+        ("data_parallel", 2, 2, 2e-3),
+        ("accelerated", 2, 2, 0.05),
+        ("pipeline", 2, 2, 2e-3),
+        ("parameter_server", 3, 1, 2e-3),
     ],
 )
-def test_several_processes_learn_as_in_eager(script, processes, tolerance):
+def test_several_processes_learn_as_in_eager(script, processes, graphs, tolerance, own_torch_cache):
     environment = os.environ | {
         "PYTHONPATH": str(ROOT / "build/python"),
         "GLOO_SOCKET_IFNAME": "lo",
@@ -56,6 +61,7 @@ def test_several_processes_learn_as_in_eager(script, processes, tolerance):
     result = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=600)
     assert result.returncode == 0, result.stderr
     assert "FallbackWarning" not in result.stderr
+    assert backward_passes(own_torch_cache) >= graphs
     lines = map(str.split, result.stdout.splitlines())
     losses = {way: [float(x) for x in numbers] for way, *numbers in lines}
     assert losses["kerf:"] == pytest.approx(losses["eager:"], abs=tolerance)
