@@ -101,7 +101,7 @@ def resident(field: str) -> float:
 
 
 def peak_memory(task: Task, variant: str) -> tuple[float, float]:
-    """The most that the process holds in a later step, and what it holds once the model has gone."""
+    """The most that the process holds in a later step, and what is left without the model."""
     step = step_of(task, VARIANTS[variant])
     for _ in range(3):
         step()
@@ -137,7 +137,7 @@ def first(args: argparse.Namespace) -> None:
 
 
 def memory(args: argparse.Namespace) -> None:
-    """For the model's figure, each tensor is mapped by itself, so what `malloc` keeps does not count.
+    """For the model's figure, each tensor is mapped by itself, so `malloc` keeps nothing.
     It has the weights, the optimiser's state, the step's tensors, and any graphs and code."""
     print_header("Peak memory, MB", "The model, Kerf", "eager", "The process, Kerf", "eager")
     for name in args.models:
@@ -145,7 +145,9 @@ def memory(args: argparse.Namespace) -> None:
         for key, variant in variants_for(TASKS[name]).items():
             if variant.engine != "Inductor":
                 whole[key], _ = in_child("memory", name, key, args.threads)
-                peak, rest = in_child("memory", name, key, args.threads, MALLOC_MMAP_THRESHOLD_="16384")
+                peak, rest = in_child(
+                    "memory", name, key, args.threads, MALLOC_MMAP_THRESHOLD_="16384"
+                )
                 own[key] = peak - rest
         sizes = own.pop("Kerf"), min(own.values()), whole.pop("Kerf"), min(whole.values())
         print_row([name, *(f"{size:.0f}" for size in sizes)])

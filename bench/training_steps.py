@@ -38,7 +38,7 @@ _COMPILERS: dict[str, Callable[[Any], Any]] = {
 
 
 class Traced(torch.nn.Module):  # type: ignore[misc]
-    """Within DDP, TorchDynamo passes over a `forward` that is PyTorch's own, as `Sequential`'s is."""
+    """Within DDP, TorchDynamo passes over a `forward` that is PyTorch's own."""
 
     def __init__(self, inner: Any) -> None:
         super().__init__()

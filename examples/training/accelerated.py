@@ -5,10 +5,9 @@ torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2 examples/trainin
 
 import torch
 from accelerate import Accelerator
+from common import WAYS, Compile, digits, report, small_convnet
 from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
-
-from common import WAYS, Compile, digits, report, small_convnet
 
 
 def train(accelerator: Accelerator, compile: Compile) -> list[float]:

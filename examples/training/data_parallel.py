@@ -4,11 +4,10 @@ torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2 examples/trainin
 """
 
 import torch
+from common import WAYS, Compile, digits, report, small_convnet
 from torch import distributed
 from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
-
-from common import WAYS, Compile, digits, report, small_convnet
 
 
 def train(compile: Compile) -> list[float]:

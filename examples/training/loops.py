@@ -14,10 +14,9 @@ from typing import Any
 import timm
 import torch
 import transformers
+from common import WAYS, Compile, digits, report
 from torch import nn
 from torch.nn import functional
-
-from common import WAYS, Compile, digits, report
 
 # isort: split
 import networks_small as small
@@ -142,7 +141,12 @@ def small_bert(compile: Compile) -> Outcome:
     name = "sentence-transformers/all-MiniLM-L6-v2"
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     bert = transformers.AutoModelForSequenceClassification.from_pretrained(name).train()
-    forms = ["Turn to {}.", "The next on the list is {}, I think.", "Is it {}?", "We chose {} again."]
+    forms = [
+        "Turn to {}.",
+        "The next on the list is {}, I think.",
+        "Is it {}?",
+        "We chose {} again.",
+    ]
     things = zip(string.ascii_lowercase, map(str, range(26)), strict=True)
     texts = [form.format(thing) for pair in things for form in forms for thing in pair]
     tokens = tokenizer(texts, padding=True, return_tensors="pt")
@@ -150,7 +154,9 @@ def small_bert(compile: Compile) -> Outcome:
 
     network = Classifier(bert)
     optimizer = torch.optim.AdamW(network.parameters(), 2e-4)
-    batches = [(tuple(x[i : i + 16] for x in inputs), labels[i : i + 16]) for i in range(16, 208, 16)]
+    batches = [
+        (tuple(x[i : i + 16] for x in inputs), labels[i : i + 16]) for i in range(16, 208, 16)
+    ]
     scheduler = transformers.get_linear_schedule_with_warmup(optimizer, 3, 24)
     losses = fit(compile, network, optimizer, itertools.chain(batches, batches), scheduler)
     return Outcome(losses, accuracy_of(network, tuple(x[:16] for x in inputs), labels[:16]))

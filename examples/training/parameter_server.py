@@ -1,7 +1,8 @@
-"""A parameter server over `torch.distributed.rpc`. Each trainer compiles its own copy of the network,
-and sends its gradients. The server steps once all have come, and replies with the new weights.
+"""A parameter server over `torch.distributed.rpc`. Each trainer compiles its own copy of the
+network, and sends its gradients. The server steps once all have come, and replies with the weights.
 
-torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 3 examples/training/parameter_server.py
+torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 3 \\
+    examples/training/parameter_server.py
 """
 
 import os
@@ -9,10 +10,9 @@ import threading
 from typing import Any
 
 import torch
+from common import WAYS, digits, report, small_convnet
 from torch.distributed import rpc
 from torch.nn import functional
-
-from common import WAYS, digits, report, small_convnet
 
 TRAINERS = int(os.environ["WORLD_SIZE"]) - 1
 

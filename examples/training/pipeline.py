@@ -6,11 +6,10 @@ torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2 examples/trainin
 from typing import Any
 
 import torch
+from common import WAYS, Compile, digits, report, small_convnet
 from torch import distributed
 from torch.distributed.pipelining import PipelineStage, Schedule1F1B
 from torch.nn import functional
-
-from common import WAYS, Compile, digits, report, small_convnet
 
 MICROBATCHES = 4
 

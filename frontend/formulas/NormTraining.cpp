@@ -6,7 +6,7 @@
 namespace kerf {
 namespace {
 
-Tensor sum(Tensor x, ArrayRef<int64_t> axes) {
+Tensor sumOver(Tensor x, ArrayRef<int64_t> axes) {
   return reduce(Combiner::Sum, x, axes);
 }
 
@@ -48,8 +48,8 @@ NormGradients batchNormGradients(const Normalized &norm, Tensor gradient,
                                  bool measures) {
   Axes axes = axisRange(0, gradient.rank());
   llvm::erase(axes, 1);
-  Tensor deviation = norm.x - norm.mean, total = sum(gradient, axes),
-         covariance = sum(gradient * deviation, axes), free = gradient;
+  Tensor deviation = norm.x - norm.mean, total = sumOver(gradient, axes),
+         covariance = sumOver(gradient * deviation, axes), free = gradient;
   if (measures) {
     Tensor count = convert(
         gradient.graph().sizes(numElements(select(gradient.shape(), axes)), {}),
@@ -72,15 +72,15 @@ NormGradients layerNormGradients(const Normalized &norm, Tensor gradient,
   // element.
   bool isAlone = numElements(select(gradient.shape(), inner)) == 1;
   return {isAlone ? gradient * 0 : free * norm.rstd,
-          sum(gradient * unit, outer), sum(gradient, outer)};
+          sumOver(gradient * unit, outer), sumOver(gradient, outer)};
 }
 
 NormGradients groupNormGradients(const Normalized &norm, Tensor gradient) {
   Tensor x = norm.x, rstd = forChannels(norm.rstd, x),
          deviation = x - forChannels(norm.mean, x);
   Axes pixels = axisRange(2, x.rank());
-  Tensor total = sum(gradient, pixels),
-         covariance = sum(gradient * deviation, pixels) * rstd;
+  Tensor total = sumOver(gradient, pixels),
+         covariance = sumOver(gradient * deviation, pixels) * rstd;
   Tensor count =
       convert(x.graph().sizes(numElements(select(x.shape(), pixels)), {}),
               gradient.elementType());
@@ -91,7 +91,7 @@ NormGradients groupNormGradients(const Normalized &norm, Tensor gradient) {
   };
   return {gradient * (norm.weight * rstd) - shared(total) -
               deviation * (shared(covariance) * rstd),
-          sum(covariance, 0), sum(total, 0)};
+          sumOver(covariance, 0), sumOver(total, 0)};
 }
 
 } // namespace kerf

@@ -22,7 +22,7 @@ Value beforeDoubling(Value value) {
   return operands.empty() ? value : operands.front();
 }
 
-void rewrite(ReduceOp op) {
+void makeTally(ReduceOp op) {
   Value source = op.getSource();
   ValueRange factors = operandsOfMap<arith::MulFOp>(source);
   bool squares = !factors.empty() && llvm::all_equal(factors);
@@ -49,7 +49,7 @@ struct TallyPass : impl::TallyPassBase<TallyPass> {
     llvm::erase_if(sums, [&](ReduceOp op) {
       return !sumsManyRows(op) || weights.isConstant(op);
     });
-    llvm::for_each(sums, rewrite);
+    llvm::for_each(sums, makeTally);
     eraseDeadOperations(getOperation());
   }
 };

@@ -208,7 +208,11 @@ def difference(name, sample, actual, expected):
 def matches_in_double(name, sample, actual):
     """Kerf finds some things, such as where a resized pixel lies, more exactly than f32 PyTorch."""
     wide = sample.transform(
-        lambda x: x.double().requires_grad_(x.requires_grad) if getattr(x, "dtype", None) == torch.float32 else x
+        lambda x: (
+            x.double().requires_grad_(x.requires_grad)
+            if getattr(x, "dtype", None) == torch.float32
+            else x
+        )
     )
     try:
         exact = run(entries()[name].op, wide)

@@ -5,9 +5,9 @@ import re
 import subprocess
 import sys
 
+import loops
 import pytest
 
-import loops
 from kerf._torch.second_order import CompiledMasks
 from support import ROOT, kerf_command
 

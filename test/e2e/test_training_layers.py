@@ -169,7 +169,9 @@ def graph_files(module, inputs, folder):
 
 
 def test_the_norms_statistics_come_from_the_conv(tmp_path):
-    forward, backward, _ = (labels(kerf.compile(f)) for f in graph_files(*small_network(), tmp_path))
+    forward, backward, _ = (
+        labels(kerf.compile(f)) for f in graph_files(*small_network(), tmp_path)
+    )
     assert [label for label in forward if "tally" in label] == ["conv 3x3 + add + tally + tally"]
     assert not any("reduce" in label for label in forward)
     assert forward.count("prepare weight") == 1
@@ -190,7 +192,7 @@ def test_a_norm_a_relu_and_a_dropout_save_nothing_of_their_own():
     x = torch.randn(4, 8, 20, 20)
     with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
         compiled(module)(x)
-    assert sum(y.numel() == x.numel() for y in saved) == 2  # The input, and the first conv's result.
+    assert sum(y.numel() == x.numel() for y in saved) == 2  # The first conv's two sides.
 
 
 def test_a_backward_pass_frees_what_was_saved_before_it_has_all_gradients():
@@ -211,7 +213,9 @@ def test_a_large_weights_gradient_comes_last(tmp_path):
     inputs = [torch.randn(2, 64, 16, 16)]
     assert_as_exact_as_eager(module, inputs)
     _, backward, _ = graph_files(module, inputs, tmp_path)
-    products = [x for x in labels(kerf.compile(backward)) if "filter gradient" in x or "matmul" in x]
+    products = [
+        x for x in labels(kerf.compile(backward)) if "filter gradient" in x or "matmul" in x
+    ]
     assert products[-1].startswith("filter gradient 3x3")
 
 

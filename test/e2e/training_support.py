@@ -46,7 +46,7 @@ def distance(actual, exact):
 
 
 def assert_as_exact_as_eager(module, inputs, wrap=compiled, floor=4e-6):
-    """Each tensor is as near to float64's as eager's is, within a factor, or `floor` of its norm."""
+    """Each tensor is as near to float64's as eager's is, within a factor or `floor`."""
     exact = one_pass(module, inputs, dtype=torch.float64)
     eager, actual = one_pass(module, inputs), one_pass(module, inputs, wrap)
     assert actual.keys() == exact.keys()

@@ -176,7 +176,7 @@ class CompiledGraph:
             if len(arguments) < count:
                 raise
             reason = str(refusal)
-        # The call has changed nothing, so it can run again. Mostly PyTorch then raises its own error.
+        # The call has changed nothing, so it can run again. Mostly PyTorch then raises too.
         results = self._module(*arguments)
         leave("a call", reason)
         return results

@@ -13,7 +13,12 @@ aten = torch.ops.aten
 # For each operator that scales its second operand by a number: that argument.
 _SCALED = {
     target: key
-    for name, key in (("add", "alpha"), ("sub", "alpha"), ("addcmul", "value"), ("addcdiv", "value"))
+    for name, key in (
+        ("add", "alpha"),
+        ("sub", "alpha"),
+        ("addcmul", "value"),
+        ("addcdiv", "value"),
+    )
     for target in (name, f"{name}_", getattr(torch, f"_foreach_{name}_"))
 }
 
@@ -32,8 +37,8 @@ def _is(node: Any, target: Any) -> bool:
 
 
 def _multiply_by_rate(graph: Any, node: Any) -> None:
-    """PyTorch passes a changing number as a tensor only to plain arithmetic. Anywhere else, it would
-    trace the graph again for each new learning rate."""
+    """PyTorch passes a changing number as a tensor only to plain arithmetic. Anywhere else, it
+    would trace the graph again for each new learning rate."""
     key = _SCALED.get(node.target)
     operands = pytree.tree_leaves(node.args[1:2])
     if _is_symbolic(rate := node.kwargs.get(key)) and operands and all(map(_is_tensor, operands)):
@@ -83,11 +88,9 @@ def _scaled(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda x, a, b, value=1: function(x, a, b, value=value)
 
 
+_SAME_NAME = "abs add sub mul div neg sqrt rsqrt reciprocal pow lerp sign"
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
-    **{
-        name: getattr(torch, name)
-        for name in "abs add sub mul div neg sqrt rsqrt reciprocal pow lerp sign".split()
-    },
+    **{name: getattr(torch, name) for name in _SAME_NAME.split()},
     "addcmul": _scaled(torch.addcmul),
     "addcdiv": _scaled(torch.addcdiv),
     "maximum": torch.clamp_min,

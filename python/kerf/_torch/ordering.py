@@ -14,7 +14,7 @@ from kerf._torch.layouts import hinted_size
 from kerf._torch.partition import is_view
 
 aten = torch.ops.aten
-# Of `convolution_backward`: the argument that says which results are wanted, and the filter's result.
+# Of `convolution_backward`: the argument that asks for results, and the filter's result.
 _WANTED, _FILTER = 10, 1
 
 

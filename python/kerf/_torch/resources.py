@@ -1,4 +1,4 @@
-"""How training shares a process's threads and memory with PyTorch, and the machine with other ranks."""
+"""How training shares threads and memory with PyTorch, and the machine with other ranks."""
 
 import ctypes
 import os

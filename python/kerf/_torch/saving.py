@@ -7,7 +7,7 @@ node reads. Before that, this rewrites those readers, so that what they read is
 - nothing, if they need only its shape;
 - the input of a few cheap steps, if that is saved in any case: a batch norm and its ReLU cost no
   memory, and a dropout's mask is its key;
-- channels-last, if a conv or a pool has made it so, and a pool's indices no wider than they need be.
+- channels-last, if a conv or a pool has made it so, and narrow, if it is a pool's indices.
 """
 
 import math

@@ -39,7 +39,7 @@ def _call_plainly(block: Any, *arguments: Any, **_: Any) -> Any:
 
 
 def for_eager(graph: Any) -> Callable[..., Any]:
-    """Takes out the checkpoints, which outside a compiler would draw new masks as they recompute."""
+    """Takes out the checkpoints, which outside a compiler would recompute with new masks."""
     checkpoint = torch.ops.higher_order.tag_activation_checkpoint
     for module in graph.modules():
         if isinstance(module, torch.fx.GraphModule):

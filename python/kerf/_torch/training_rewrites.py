@@ -97,7 +97,7 @@ def _attention(
 
 def own_composites() -> AbstractContextManager[None]:
     """PyTorch takes these apart before a table of rewrites would see them."""
-    kernels = {
+    kernels: dict[Any, Callable[..., Any]] = {
         _ATTENTION: _attention,
         aten.affine_grid_generator_backward.default: gradient_rewrites.affine_grid_backward,
     }
