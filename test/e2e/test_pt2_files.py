@@ -172,11 +172,20 @@ def test_a_recurrent_layer_that_pytorch_has_made_a_loop(tmp_path):
     torch.testing.assert_close(kerf.compile(path).as_module()(x), module(x))
 
 
-@pytest.mark.parametrize("decomposes", [False, True])
-def test_a_program_in_training_mode_is_refused(tmp_path, decomposes):
-    path = save(tmp_path, nn.BatchNorm1d(3), torch.randn(4, 3), decomposes=decomposes)
-    with pytest.raises(kerf.Error, match=r"changes its|batch_norm_legit_functional"):
+def test_a_program_in_training_mode_is_refused(tmp_path):
+    path = save(tmp_path, nn.BatchNorm1d(3), torch.randn(4, 3))
+    with pytest.raises(kerf.Error, match="changes its"):
         kerf.compile(path)
+
+
+def test_once_decomposed_its_statistics_are_state(tmp_path):
+    module = nn.BatchNorm1d(3)
+    model = kerf.compile(save(tmp_path, module, torch.randn(4, 3), decomposes=True))
+    session = model.session()
+    for x in torch.randn(2, 4, 3) * 2 + 1:
+        np.testing.assert_allclose(session(x.numpy()), module(x).detach(), atol=1e-5)
+    for name in ("running_mean", "running_var"):
+        np.testing.assert_allclose(session[name], getattr(module, name), atol=1e-5)
 
 
 def test_no_pickle_is_read_and_the_archive_may_be_zipped_anew(path, tmp_path):
