@@ -106,6 +106,12 @@ def test_opinfo_gradients(name, kind):
     check_entry(name, kind, "gradients")
 
 
+@pytest.mark.parametrize("name", ["max_pool2d", "max_pool3d", "interpolate.trilinear"])
+def test_opinfo_gradients_of_any_size(name):
+    outcome = opinfo.check(f"nn.functional.{name}", "f32", count=2, route="symbolic gradients")
+    assert outcome.verdict == "kerf", outcome
+
+
 def test_opinfo_notices_a_wrong_result(monkeypatch):
     rewrites = kerf.torch_backend.decompositions.for_backend(False)
     monkeypatch.setitem(rewrites, torch.ops.aten.exp.default, lambda x: torch.expm1(x) + 1.0001)

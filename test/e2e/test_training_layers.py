@@ -74,6 +74,10 @@ LAYERS = {
         nn.Sequential(nn.MaxPool2d(3, 2, 1), nn.AvgPool2d(3, 2, 1), nn.AdaptiveAvgPool2d(3)),
         (3, 20, 29, 30),
     ),
+    "resizes": lambda: (
+        nn.Sequential(nn.Upsample(None, 2), nn.Conv2d(8, 8, 3), nn.Upsample(None, 2, "bilinear")),
+        (3, 8, 6, 7),
+    ),
     "embedding": lambda: looked_up(nn.Embedding(300, 72, padding_idx=2), 40, 100),
     "embedding bag": lambda: looked_up(nn.EmbeddingBag(300, 40, padding_idx=2), 64, 9),
     "attention": lambda: (attention(), *[(2, 3, 70, 24)] * 3),
@@ -110,6 +114,12 @@ def test_a_layer(name):
 )
 def test_a_layer_of_any_size(name):
     assert_as_exact_as_eager(*layer(name), lambda module: compiled(module, dynamic=True))
+
+
+def test_a_short_batch_of_a_network_that_resizes():
+    module, [x] = layer("resizes")
+    for batch in (x, x[:2]):
+        assert_as_exact_as_eager(module, [batch])
 
 
 def test_a_wrong_gradient_is_noticed():

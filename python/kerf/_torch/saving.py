@@ -170,13 +170,12 @@ class _Rewriter:
         if order is None or node not in self._forward:
             return node
         with self._graph.inserting_after(node):
-            for axis, size in enumerate(value.shape):
-                is_fixed = isinstance(size, int)
-                sizes.append(
-                    size
-                    if is_fixed
-                    else self._call(aten.sym_size.int, node, axis, tag="is_forward")
-                )
+            for axis in range(value.dim()):
+                size = self._call(aten.sym_size.int, node, axis, tag="is_forward")
+                is_fixed = isinstance(value_of(size), int)
+                sizes.append(value_of(size) if is_fixed else size)
+                if is_fixed:
+                    self._graph.erase_node(size)
         return self._call(
             aten.empty_permuted.default, sizes, order, dtype=value.dtype, device=value.device
         )

@@ -59,6 +59,12 @@ def _with_extents(resize: Any) -> Callable[..., Any]:
     return kernel
 
 
+def _resize_gradient_shape(gradient: Any, _: Any, shape: Any, *_rest: Any, **_options: Any) -> Any:
+    """Most of PyTorch's own take no symbolic size."""
+    layout = torch._prims_common.suggest_memory_format(gradient)
+    return torch.empty(shape, dtype=gradient.dtype, device=gradient.device, memory_format=layout)
+
+
 def _install(kernels: Kernels) -> Kernels:
     """Returns those that they replace. None stands for the kernel in PyTorch's C++."""
     replaced: Kernels = {}
@@ -94,6 +100,8 @@ def kept_whole(recurrent: bool = True) -> Iterator[None]:
         for resize in _RESIZES:
             for key in (Key.Autograd, composite):
                 kernels |= {(resize.default, key): None, (resize.vec, key): _with_extents(resize)}
+            backward = getattr(aten, f"{resize.__name__}_backward").default
+            kernels[backward, Key.Meta] = _resize_gradient_shape
         try:
             with replaced_kernels(kernels):
                 yield
