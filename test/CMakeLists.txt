@@ -8,6 +8,7 @@ add_executable(kerf-tests
   unit/GradientGeneratorTest.cpp
   unit/PoolTest.cpp
   unit/SymIntTest.cpp
+  unit/TallyTest.cpp
   unit/TunerTest.cpp)
 target_link_libraries(kerf-tests PRIVATE KerfDriver GTest::gmock_main)
 add_dependencies(kerf-tests kerf-runner)

@@ -93,6 +93,12 @@ void KernelEmitter::flushStores(const Lanes &lanes) {
     when(storeCondition, [&] { store(value, to, lanes); });
 }
 
+void KernelEmitter::finishOverlapping(ArrayRef<Bound> isNew, Value value,
+                                      const Index &index, const Lanes &lanes) {
+  llvm::SaveAndRestore guard(newElements, isNew);
+  finish(value, index, lanes);
+}
+
 void KernelEmitter::finishIf(Value condition, Value value, const Index &index,
                              const Lanes &lanes) {
   llvm::SaveAndRestore guard(storeCondition, condition);
@@ -102,9 +108,13 @@ void KernelEmitter::finishIf(Value condition, Value value, const Index &index,
 void KernelEmitter::finishAlong(ArrayRef<RouteStep> route, unsigned number,
                                 const Index &index, const Lanes &lanes) {
   Value result = kernel.getYielded()[number];
-  if (auto tally = result.getDefiningOp<TallyOp>(); tally && route.size() == 1)
-    return addToTally(number, compute(tally.getSource(), index, lanes),
-                      index.back(), lanes);
+  if (auto tally = result.getDefiningOp<TallyOp>();
+      tally && route.size() == 1) {
+    Value term = compute(tally.getSource(), index, lanes);
+    if (Value isNew = holds(newElements, lanes))
+      term = emitSelect(*this, isNew, term, constantLike(term, 0));
+    return addToTally(number, term, index.back(), lanes);
+  }
   auto part = result.getDefiningOp<PartOp>();
   if (route.size() == (part ? 1 : 0)) {
     Value value = compute(part ? part.getSource() : result, index, lanes);

@@ -52,8 +52,14 @@ public:
   /// Stores all results that belong to the anchor's `value` at `index`. With no
   /// anchor, `index` is the first result's and `value` is null. A norm or a
   /// softmax gives its `source` element too, which is then not computed again.
+  /// Each element must be finished once, as a tally would count it again.
   void finish(Value value, const Index &index, const Lanes &lanes,
               Value source = {});
+
+  /// The same, for a tile that has moved back over another. Tallies count only
+  /// the elements where `isNew` holds.
+  void finishOverlapping(ArrayRef<Bound> isNew, Value value, const Index &index,
+                         const Lanes &lanes);
 
   /// The same, but it stores only if `condition` holds, or is null.
   void finishIf(Value condition, Value value, const Index &index,
@@ -139,6 +145,7 @@ private:
 
   SmallVector<Route, 1> routes; // To each result.
   Value anchorValue, storeCondition;
+  ArrayRef<Bound> newElements; // Of the current `finishOverlapping`.
   SmallVector<Preloaded> preloaded;
   SmallVector<std::pair<Value, Pointer>, 1> stores; // Of the current `finish`.
   SmallVector<Computed> computed; // Within the current `element` or `finish`.

@@ -74,6 +74,10 @@ LAYERS = {
         nn.Sequential(nn.MaxPool2d(3, 2, 1), nn.AvgPool2d(3, 2, 1), nn.AdaptiveAvgPool2d(3)),
         (3, 20, 29, 30),
     ),
+    "norm of a depthwise conv": lambda: (
+        nn.Sequential(nn.Conv2d(20, 20, 3, padding=1, groups=20, bias=False), nn.BatchNorm2d(20)),
+        (3, 20, 19, 23),
+    ),
     "resizes": lambda: (
         nn.Sequential(nn.Upsample(None, 2), nn.Conv2d(8, 8, 3), nn.Upsample(None, 2, "bilinear")),
         (3, 8, 6, 7),

@@ -67,7 +67,7 @@ protected:
   Problem problemOf(Tensor result, const Target &target) {
     finish(result);
     runPasses(*module, createSimplifyPass(), createRecomposePass(),
-              createFusePass());
+              createFusePass(), createMergeKernelsPass());
     auto kernels = llvm::to_vector(model.getOps<KernelOp>());
     EXPECT_EQ(kernels.size(), 1U);
     WeightAnalysis weights;

@@ -108,8 +108,8 @@ public:
     // A last block that would overhang moves back, and repeats some outputs.
     SymInt lastStart = channels.outputs - block;
     e.loops(join(counts, ceilDiv(channels.outputs, block)), [&](Index line) {
-      SymInt start = min(line.pop_back_val() * block, lastStart);
-      computeLine(line, e.assume(start, lastStart + 1));
+      SymInt start = line.pop_back_val() * block;
+      computeLine(line, e.assume(min(start, lastStart), lastStart + 1), start);
     });
   }
 
@@ -206,7 +206,9 @@ private:
                           : key;
   }
 
-  void computeLine(const Index &line, const SymInt &output) {
+  /// The outputs before `newOutput` are another block's too.
+  void computeLine(const Index &line, const SymInt &output,
+                   const SymInt &newOutput) {
     Index whole;
     for (auto [first, offset, extent] : llvm::zip(corner, line, results))
       whole.push_back(e.assume(first + offset, extent));
@@ -222,10 +224,11 @@ private:
                         ? sumBlock(pixel, output, all)
                         : Emitter::Values{combineTaps(pixel, output, all)};
                 for (auto [number, value] : llvm::enumerate(values))
-                  e.finish(fromKey(value),
-                           join(image, whole, column,
-                                group * channels.outputs + output + number),
-                           lanes);
+                  e.finishOverlapping(
+                      Bound{output + number - newOutput, block}, fromKey(value),
+                      join(image, whole, column,
+                           group * channels.outputs + output + number),
+                      lanes);
               });
   }
 

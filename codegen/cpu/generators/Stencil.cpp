@@ -50,11 +50,13 @@ public:
                     std::max<int64_t>(grain / tileWork, 1), 1);
     tasks.forEach([&](Index first, const Lanes &) {
       SymInt vector = first.pop_back_val();
-      first.back() = within(first.back() * pixels, max(length - pixels, 0));
+      SymInt newPixel = first.back() * pixels;
+      first.back() = within(newPixel, max(length - pixels, 0));
       int64_t unit = std::min(group, lanes);
       emitTile(first,
                within(vector * (lanes / unit), (channels - lanes) / unit) *
-                   unit);
+                   unit,
+               newPixel, vector * lanes);
     });
   }
 
@@ -65,7 +67,9 @@ private:
                : e.assume(min(position, last), last + 1);
   }
 
-  void emitTile(const Index &first, const SymInt &channel) {
+  /// What lies before `newPixel` or `newChannel` is another tile's too.
+  void emitTile(const Index &first, const SymInt &channel,
+                const SymInt &newPixel, const SymInt &newChannel) {
     Lanes all = e.makeLanes(lanes, lanes);
     Type type = widen(sumTypeOf(elementTypeOf(op.getSource())), lanes);
     Values sums(pixels, e.constant(e.builder.getZeroAttr(type)));
@@ -79,7 +83,9 @@ private:
       Index at = first;
       at.back() += pixel;
       e.whenLess(at.back(), length, [&] {
-        e.finish(sums[pixel], join(at, channel + all.id), all);
+        e.finishOverlapping({{at.back() - newPixel, pixels},
+                             {channel + all.id - newChannel, lanes}},
+                            sums[pixel], join(at, channel + all.id), all);
       });
     }
   }
