@@ -3,7 +3,9 @@
 //    its cost, and races its search's proposal against its best.
 // 3. Now and then, and at the end, times the model with each kernel's best.
 //    Those that are faster there too become the winners, which `compile` uses.
-//    A CPU times each kernel within the model; a GPU can only time whole runs.
+//    A CPU times each kernel within the model. A GPU, or a short model, can
+//    only be judged by whole runs.
+// 4. Gives the runners-up the same test, as neighbours change what is fastest.
 
 #include "autotune/Tuner.h"
 
@@ -24,10 +26,16 @@ constexpr double inertia = 1.3;
 constexpr int64_t confirmingRounds = 15;
 /// In the model, a gain that is smaller cannot be told from noise.
 constexpr double leastConfirmedGain = 0.003;
+/// A runner-up has nothing else to show for itself, and many are tried.
+constexpr double leastRunnerUpGain = 0.015;
 /// The most of the budget that a confirmation's rounds may take.
 constexpr double roundsShare = 0.12;
 /// The most of the time that is left which may be kept for a confirmation.
 constexpr double maxReserveShare = 0.9;
+/// The share of the budget that is kept for the runners-up.
+constexpr double runnersUpShare = 0.2;
+/// Timing each kernel of a shorter model would change what is timed.
+constexpr double shortModelSeconds = 5e-4;
 /// So an interrupted run has left winners, at a tenth of its time or less.
 constexpr double minSecondsBetweenConfirmations = 120;
 
@@ -59,9 +67,8 @@ public:
   Tuner(const TuningSubject &subject, const TuningOptions &options,
         Runner &runner, Database &database)
       : subject(subject), options(options), database(database),
-        context{
-            options, runner, database,
-            Measurer(runner, subject.buildCandidate, hasColdWeights(subject))},
+        context{options, runner, database,
+                Measurer(runner, subject.buildCandidate, samplingFor(subject))},
         whole(subject.model, subject.problems, subject.buildModel, runner) {}
 
   Expected<TuningReport> tune() {
@@ -92,10 +99,16 @@ private:
     return !subject.problems.empty() && subject.problems.front().target.gpu;
   }
 
-  /// A shared last-level cache seldom keeps more from one run to the next.
-  static bool hasColdWeights(const TuningSubject &subject) {
-    return WeightBlock(subject.model).bytes >
-           (isForGpu(subject) ? 32 << 20 : 8 << 20);
+  /// Where the rest of the model leaves a kernel's weights.
+  static RunnerSampling samplingFor(const TuningSubject &subject) {
+    int64_t bytes = WeightBlock(subject.model).bytes;
+    // A shared last-level cache seldom keeps more from one run to the next.
+    if (bytes > (isForGpu(subject) ? 32 << 20 : 8 << 20))
+      return RunnerCold;
+    return !isForGpu(subject) && !subject.problems.empty() &&
+                   bytes > subject.problems.front().target.l2Bytes
+               ? RunnerCrowded
+               : RunnerWarm;
   }
 
   Error findTasks(StringRef device) {
@@ -156,7 +169,42 @@ private:
         confirmed = clockSeconds();
       }
     }
-    return confirm();
+    KERF_CHECK(confirm());
+    return triesRunnersUp() ? raceRunnersUp() : Error::success();
+  }
+
+  bool triesRunnersUp() const {
+    return canConfirm && options.maxTrials == 0 && !isForGpu(subject);
+  }
+
+  /// Each round has one of each kernel, or in a short model just one.
+  Error raceRunnersUp() {
+    constexpr int maxRounds = 4;
+    auto hasTime = [&] {
+      return canConfirm && clockSeconds() + reserve() < deadline;
+    };
+    leastGainInModel = leastRunnerUpGain;
+    if (isShort() && hasTime()) {
+      for (Task &task : tasks)
+        task.nominateSingleThreaded();
+      KERF_CHECK(confirm());
+    }
+    for (int round = 0; round < maxRounds; ++round) {
+      for (Task &task : tasks) {
+        if (task.share > leastRunnerUpGain && hasTime() &&
+            task.nominateRunnerUp() && isShort())
+          KERF_CHECK(confirm());
+      }
+      KERF_CHECK(confirm());
+      context.latest.reset();
+      updateReport();
+      KERF_CHECK(options.onProgress(report));
+    }
+    // One that there was no time to judge promises nothing.
+    for (Task &task : tasks)
+      if (task.best != task.winner && task.promisedGain() < leastConfirmedGain)
+        task.best = task.winner;
+    return Error::success();
   }
 
   static double firstStepWork(const Task &task) {
@@ -168,7 +216,12 @@ private:
   /// does, so that even the shortest runs add up.
   Task *mostPromising() {
     constexpr double usualTrialSeconds = 0.15;
-    double left = current ? deadline - clockSeconds() - reserve() : INFINITY;
+    double kept =
+        reserve() +
+        (triesRunnersUp() && 2 * reserve() < runnersUpShare * options.seconds
+             ? runnersUpShare * options.seconds
+             : 0);
+    double left = current ? deadline - clockSeconds() - kept : INFINITY;
     double most = 0;
     Task *chosen = nullptr;
     for (Task &task : tasks) {
@@ -243,7 +296,7 @@ private:
   }
 
   void profile() {
-    constexpr int64_t rounds = 2;
+    constexpr int64_t rounds = 3, shortRounds = 200;
     auto seconds = timeModel(schedules(), Detail::Kernels, rounds);
     if (!seconds)
       return;
@@ -255,11 +308,15 @@ private:
       // them.
       task.share = task.showsInModel ? share : std::max(task.share, share);
     }
-    // On a GPU, each of those times includes a launch that a run does not make.
-    if (isForGpu(subject))
-      if (auto runs = timeModel(schedules(), Detail::Run, rounds))
+    // Each of those times includes a reading of the clock, or on a GPU a
+    // launch, that a run does not make.
+    if (isForGpu(subject) || total < shortModelSeconds)
+      if (auto runs =
+              timeModel(schedules(), Detail::Run,
+                        total < shortModelSeconds ? shortRounds : rounds))
         total = runs->front().front();
-    report.secondsBefore = report.secondsAfter = total;
+    report.secondsBefore = total * options.speedup;
+    report.secondsAfter = total;
   }
 
   /// The seconds to keep for a confirmation.
@@ -276,13 +333,15 @@ private:
 
   //===- Confirming -------------------------------------------------------===//
 
+  bool isShort() const { return report.secondsBefore < shortModelSeconds; }
+
   Error confirm() {
     if (SmallVector<Task *> all = unconfirmed(); canConfirm && !all.empty())
-      KERF_CHECK(isForGpu(subject) ? confirmByRuns(all)
-                                   : confirmByKernels(all));
+      KERF_CHECK(isForGpu(subject) || isShort() ? confirmByRuns(all)
+                                                : confirmByKernels(all));
     for (Task &task : tasks)
       if (!task.showsInModel && task.best != task.winner)
-        KERF_CHECK(task.confirm());
+        KERF_CHECK(task.confirm(task.ratioByItself()));
     return Error::success();
   }
 
@@ -291,17 +350,20 @@ private:
   std::optional<std::vector<WholeModel::Seconds>>
   compare(ArrayRef<Task *> group, Detail detail) {
     // A small model has time for more rounds.
-    double leisure = 0.5 / std::max(report.secondsBefore, 1e-4);
-    return timeModel({schedules(), schedules(group)}, detail,
-                     std::clamp<int64_t>(int64_t(leisure), confirmingRounds,
-                                         RunnerMaxRounds));
+    constexpr int64_t maxRounds = 1024;
+    double leisure = 0.25 / std::max(report.secondsBefore, 1e-4);
+    return timeModel(
+        {schedules(), schedules(group)}, detail,
+        std::clamp<int64_t>(int64_t(leisure), confirmingRounds, maxRounds));
   }
 
-  Error conclude(ArrayRef<Task *> group, bool isFaster) {
+  /// `ratio` is the time of `group` with its best schedules, over that with its
+  /// winners.
+  Error conclude(ArrayRef<Task *> group, bool isFaster, double ratio = 1) {
+    bool searchesOn = leastGainInModel == leastConfirmedGain &&
+                      clockSeconds() < deadline - reserve();
     for (Task *task : group)
-      KERF_CHECK(isFaster
-                     ? task->confirm()
-                     : task->reject(clockSeconds() < deadline - reserve()));
+      KERF_CHECK(isFaster ? task->confirm(ratio) : task->reject(searchesOn));
     return Error::success();
   }
 
@@ -312,7 +374,7 @@ private:
       return Error::success();
     auto isFaster = [&](const Task &task) {
       return secondsOf(task, seconds->back()) <
-             (1 - leastConfirmedGain) * secondsOf(task, seconds->front());
+             (1 - leastGainInModel) * secondsOf(task, seconds->front());
     };
     // A schedule also affects its neighbours, by where it leaves its result.
     double before = llvm::sum_of(seconds->front()), after = 0;
@@ -323,24 +385,32 @@ private:
     if (after < before)
       report.secondsAfter *= after / before;
     for (Task *task : group)
-      KERF_CHECK(conclude(task, after < before && isFaster(*task)));
+      KERF_CHECK(conclude(task, after < before && isFaster(*task),
+                          secondsOf(*task, seconds->back()) /
+                              secondsOf(*task, seconds->front())));
     return Error::success();
   }
 
   /// A GPU's events cannot resolve a gain in one launch, and timing a kernel
-  /// takes it out of the model's graph. So `group` is judged together, by whole
-  /// runs. If it gains nothing, one half may be spoiling the other, and each is
-  /// judged anew.
+  /// takes it out of the model's graph. In a short model, what a kernel costs
+  /// its neighbours counts as much as its own time. So `group` is judged
+  /// together, by whole runs. If it gains nothing, one half may be spoiling the
+  /// other, and each is judged anew.
   Error confirmByRuns(ArrayRef<Task *> group) {
     auto seconds = compare(group, Detail::Run);
     if (!seconds)
       return Error::success();
     double before = seconds->front().front(), after = seconds->back().front();
-    bool isFaster = after < (1 - leastConfirmedGain) * before;
+    bool isFaster = after < (1 - leastGainInModel) * before;
     if (isFaster)
       report.secondsAfter *= after / before;
+    // Whole runs do not tell the kernels' gains apart, so all get the same.
+    double share = llvm::sum_of(llvm::map_range(
+        group, [](const Task *task) { return task->share * task->timeKept; }));
+    constexpr double leastRatio = 0.1;
     if (isFaster || group.size() == 1)
-      return conclude(group, isFaster);
+      return conclude(group, isFaster,
+                      std::max(1 - (1 - after / before) / share, leastRatio));
 
     size_t middle = group.size() / 2;
     for (ArrayRef<Task *> half :
@@ -358,9 +428,19 @@ private:
     return Error::success();
   }
 
+  Change changeOf(const Task &task) const {
+    TaskReport own = task.report();
+    double before = report.secondsBefore > 0 && task.showsInModel
+                        ? task.share * report.secondsBefore / options.speedup
+                        : own.defaultSeconds * double(own.uses);
+    return {own.label, task.winner.changesFrom(task.firstWinner), before,
+            before * task.timeKept};
+  }
+
   void updateReport() {
     report.elapsedSeconds = clockSeconds() - context.start;
     report.tasks.clear();
+    report.changes.clear();
     report.unconfirmed = 0;
     report.latest = context.latest;
     for (const Task &task : tasks) {
@@ -368,6 +448,8 @@ private:
         report.latestTask = report.tasks.size();
       report.tasks.push_back(task.report());
       report.unconfirmed += task.best != task.winner;
+      if (task.winner != task.firstWinner)
+        report.changes.push_back(changeOf(task));
     }
   }
 
@@ -378,6 +460,7 @@ private:
   TuningContext context;
   WholeModel whole;
   bool canConfirm = true;
+  double leastGainInModel = leastConfirmedGain;
   std::deque<Task> tasks;
   const Task *current = nullptr;
   double secondsPerWork = 0;

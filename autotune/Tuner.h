@@ -21,8 +21,33 @@ struct TaskReport {
   std::string problem;
 };
 
+/// A schedule, or an answer, that has become a winner in this run.
+struct Change {
+  std::string subject, choice;
+  /// Of all that it is about, in one run of the model.
+  double secondsBefore = 0, secondsAfter = 0;
+};
+
+/// What an error budget has bought.
+struct PrecisionReport {
+  double maxError = 0;
+  /// The whole model's, in f32 and with the mix that was chosen.
+  double exactSeconds = 0, seconds = 0;
+  /// On so many held-out samples: the largest, and their `errorBound`.
+  int64_t heldOut = 0;
+  double error = 0, errorBound = 0;
+  /// How many products have each format.
+  std::map<std::string, int64_t> formats;
+  /// The formats that there was no time for.
+  std::vector<std::string> untimed;
+};
+
 struct TuningReport {
   std::vector<TaskReport> tasks;
+  std::vector<Change> changes;
+  std::optional<PrecisionReport> precision;
+  /// Of answers, formats and mixes. `trials` counts those of schedules.
+  int64_t otherTrials = 0;
   /// The trial that has just ended, if one has, and its place in `tasks`.
   std::optional<Trial> latest;
   size_t latestTask = 0;
@@ -42,15 +67,22 @@ struct TuningReport {
   double bestSeconds() const;
 };
 
+/// Stands for a model's precision and its decisions, which come before its
+/// kernels, and change them.
+inline constexpr StringLiteral graphId = "graph";
+
 struct TuningOptions {
   double seconds = 60;
   /// What to record as the budget, of which reading the model has taken some.
   double budget = 0;
-  /// For each kernel, in this run; 0 for no limit.
+  /// How many times as fast this run has made the model already.
+  double speedup = 1;
+  /// For each kernel, in this run; 0 for no limit. With a limit, the graph
+  /// keeps its answers.
   int64_t maxTrials = 0;
   /// Draws schedules blindly, to compare the search with.
   bool isRandom = false;
-  /// The `kernelId`s to tune; all if there are none.
+  /// The `kernelId`s to tune, and perhaps `graphId`; all if there are none.
   std::set<std::string> kernels;
   /// A shell command that starts kerf-runner.
   std::string runner;

@@ -90,6 +90,17 @@ def export_bert(name: str, path: Path) -> None:
     )
 
 
+def export_vit(name: str, path: Path) -> None:
+    import torch
+    import transformers
+
+    module = transformers.AutoModelForImageClassification.from_pretrained(name).eval()
+    example = (torch.from_numpy(images()["image"]),)
+    torch.onnx.export(
+        module, example, path, input_names=["image"], output_names=["logits"], verbose=False
+    )
+
+
 def download_onnx(name: str, path: Path) -> None:
     import huggingface_hub
 
@@ -123,3 +134,4 @@ MODELS = {
         Model("minilm", partial(download_onnx, "Xenova/all-MiniLM-L6-v2"), tokens),
     )
 }
+VIT = Model("vit_base", partial(export_vit, "google/vit-base-patch16-224"), images)

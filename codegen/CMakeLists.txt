@@ -19,6 +19,7 @@ kerf_library(KerfCodegen USES KerfIR KerfTarget ${LLD_ELF} ${LLD_COMMON} z zstd 
   cpu/Pieces.cpp
   cpu/Polynomials.cpp
   cpu/Scores.cpp
+  cpu/ShortRows.cpp
   cpu/TaskEmitter.cpp
   cpu/TileChoices.cpp
   cpu/Transforms.cpp

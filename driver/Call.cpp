@@ -41,6 +41,19 @@ Error Call::run(Library::Probes probes) {
   return library->run(inputTensors, outputTensors, keep, probes);
 }
 
+Expected<std::vector<Literal>> runOn(Library &library, const Sample &sample,
+                                     ArrayRef<Literal> more,
+                                     MLIRContext *context) {
+  std::vector<Literal> inputs = sample.inputs;
+  llvm::append_range(inputs, more);
+  kerf_seed(library.model(), 0);
+  Call call;
+  KERF_CHECK(within(sample.path,
+                    Call::prepare(library, inputs, context).moveInto(call)));
+  KERF_CHECK(within(sample.path, call.run()));
+  return call.outputs;
+}
+
 Expected<Call> prepareSampleCall(Library &library,
                                  const std::map<std::string, Literal> &given,
                                  DimensionSizes sizes, MLIRContext *context) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "driver/Library.h"
+#include "driver/Samples.h"
 #include "ir/evaluate/Evaluator.h"
 
 namespace kerf {
@@ -17,6 +18,12 @@ struct Call {
   std::vector<Literal> inputs, outputs;
   std::vector<kerf_tensor> inputTensors, outputTensors;
 };
+
+/// The outputs for `sample` and any `more` inputs, with the same random numbers
+/// each time.
+Expected<std::vector<Literal>> runOn(Library &library, const Sample &sample,
+                                     ArrayRef<Literal> more,
+                                     MLIRContext *context);
 
 /// Prepares a call on `given`, with random elements for the inputs that it
 /// lacks. A dimension that neither `sizes` nor a given input fixes has its

@@ -71,7 +71,18 @@ Compilation::open(StringRef path, CompileOptions options) {
       return makeError(
           "{}: an input or output is {}, but may have at most {} axes", path,
           toString(cast<TensorType>(tensor)), KERF_MAX_RANK);
+  if (!self->options.samples.empty()) {
+    KERF_TRY(self->draft.samples,
+             Samples::read(self->options.samples, self->source(),
+                           self->options.maxError.has_value()));
+  }
   return self;
+}
+
+Draft Compilation::freshDraft(Targets targets) const {
+  Draft fresh{options, std::move(targets), {}, draft.samples, draft.device};
+  fresh.modules.emplace_back(imported.get().clone());
+  return fresh;
 }
 
 //===- Results ------------------------------------------------------------===//

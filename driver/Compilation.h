@@ -55,6 +55,17 @@ private:
   /// run.
   Error advanceThrough(StringRef name);
   size_t localTarget() const;
+  /// Another of the model, as it was imported.
+  Draft freshDraft(Targets targets) const;
+  /// Tunes the precision and the decisions, within part of the time to
+  /// `deadline`. Candidates are for `target`, which stands for number `tuned`.
+  Error tuneGraph(const TuningOptions &tuning, size_t tuned,
+                  const Target &target, const Runner &runner,
+                  Database &database, double deadline, TuningReport &report);
+  Expected<std::shared_ptr<BuiltVariant>> buildVariant(const Variant &variant,
+                                                       size_t tuned,
+                                                       const Target &target,
+                                                       size_t size);
   /// The bytes of a library, for the tuner.
   Expected<std::string> build(ModuleOp scheduled, const Target &target,
                               bool refusesSpills);

@@ -116,7 +116,24 @@ static Expected<Target> recordedTarget(CompileOptions &options, Target target) {
   return recorded;
 }
 
+static Error checkBudget(const CompileOptions &options) {
+  if (!options.maxError)
+    return Error::success();
+  if (!(*options.maxError > 0 && *options.maxError < 1))
+    return makeError("the error budget is {}, but must be between 0 and 1, "
+                     "such as 0.01 for 1%",
+                     *options.maxError);
+  if (options.samples.empty())
+    return makeError("an error budget needs samples to measure the error on; "
+                     "give --samples, a folder of .npz files");
+  if (options.precision != "f32" || !options.weights.empty())
+    return makeError("an error budget has the tuner choose the precision, so "
+                     "it does not go with --precision or --weights");
+  return Error::success();
+}
+
 Expected<Targets> chooseTargets(CompileOptions &options) {
+  KERF_CHECK(checkBudget(options));
   KERF_TRY(Targets targets, targetsFor(options));
   if (options.device.empty())
     return targets;

@@ -23,6 +23,10 @@ struct CompileOptions {
   std::vector<std::pair<std::string, std::string>> state;
   /// "int8" or "int4", to quantise the weights; else empty.
   std::string weights;
+  /// A folder with an `.npz` file of real inputs for each run; else empty.
+  std::string samples;
+  /// The relative L2 error that each output may have; none for f32's own.
+  std::optional<double> maxError;
   /// The values to cut the graph at: its new inputs, and its new outputs.
   std::vector<std::string> from, to;
   /// What to schedule for; 0 is all CPUs of this machine.

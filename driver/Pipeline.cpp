@@ -4,6 +4,7 @@
 #include "driver/Pipeline.h"
 
 #include "codegen/cpu/Instructions.h"
+#include "driver/Precision.h"
 #include "driver/Scheduling.h"
 #include "driver/State.h"
 #include "passes/Passes.h"
@@ -66,9 +67,11 @@ Error quantizeWeights(Draft &draft) {
   if (options.weights.empty() && !roundsLhs)
     return Error::success();
   KERF_CHECK(runPass(draft, createShareWeightsPass()));
-  return runPass(draft, createQuantizeWeightsPass(
-                            {.bits = options.weights == "int4" ? 4 : 8,
-                             .roundsLhs = roundsLhs}));
+  return runPass(
+      draft, createQuantizeWeightsPass({.bits = options.weights.empty()     ? 0
+                                                : options.weights == "int4" ? 4
+                                                                            : 8,
+                                        .roundsLhs = roundsLhs}));
 }
 
 std::unique_ptr<Pass> spaceToDepth(const Draft &draft) {
@@ -98,15 +101,10 @@ std::unique_ptr<Pass> splitSums(const Draft &draft) {
 }
 
 std::unique_ptr<Pass> boundWeights(const Draft &draft) {
-  using cpu::Factors;
-  auto gains = [](const Target &target) {
-    return cpu::fastestInstruction(Factors::SmallPairs, target) !=
-           cpu::fastestInstruction(Factors::UnsignedBySigned, target);
-  };
   return draft.targets.front().gpu
              ? nullptr
              : createBoundWeightsPass(
-                   {.pairs = llvm::any_of(draft.targets, gains)});
+                   {.pairs = wantsSmallPairs(draft.targets)});
 }
 
 /// A GPU copies a pixel of four channels at once, but not one of three. A CPU
@@ -155,6 +153,7 @@ ArrayRef<Stage> pipeline() {
       milestone("imported"),
 
       // Rewrite the graph.
+      {"decisions", hearDecisions},
       optional("simplify", createSimplifyPass),
       optional("share-weights", createShareWeightsPass),
       optional("recompose", createRecomposePass),
@@ -165,6 +164,7 @@ ArrayRef<Stage> pipeline() {
       optional("place-padding", placePadding),
       optional("widen-late", createWidenLatePass),
       optional("merge-products", createMergeProductsPass),
+      {"lower-precision", lowerPrecision},
       always("unfold-gradients", unfoldGradients),
       optional("tally", tally),
       optional("split-sums", splitSums),
@@ -198,6 +198,13 @@ size_t stagesThrough(StringRef name) {
   const Stage *found = llvm::find_if(
       pipeline(), [&](const Stage &stage) { return stage.name == name; });
   return found == pipeline().end() ? 0 : found - pipeline().begin() + 1;
+}
+
+Error runStages(Draft &draft, size_t begin, StringRef last) {
+  for (const Stage &stage :
+       pipeline().take_front(stagesThrough(last)).drop_front(begin))
+    KERF_CHECK(stage.run(draft));
+  return Error::success();
 }
 
 SmallVector<StringRef> optionalPasses() {

@@ -12,6 +12,9 @@ void ProgressBar::showCompiling(double done) {
 
 void ProgressBar::showTuning(const TuningReport &report, double budget) {
   double done = std::min(report.elapsedSeconds / budget, 1.0);
+  if (report.tasks.empty())
+    return show(done, (1 - done) * budget,
+                formatText("{} trials of the whole model", report.otherTrials));
   show(done, (1 - done) * budget,
        formatText("{} trials, {} -> {}", report.trials(),
                   durationText(report.defaultSeconds()),
@@ -36,6 +39,10 @@ void ProgressBar::show(double done, double secondsLeft, StringRef status) {
 void ProgressBar::clear() {
   if (std::exchange(isDrawn, false))
     llvm::errs() << eraseLine;
+}
+
+std::string percentText(double share) {
+  return formatText("{0:.3g}%", 100 * share);
 }
 
 std::string durationText(double seconds) {

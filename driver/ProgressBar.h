@@ -30,5 +30,7 @@ private:
 
 /// `12.3 ms`, `45.6 us`
 std::string durationText(double seconds);
+/// "1.2%" for 0.012.
+std::string percentText(double share);
 
 } // namespace kerf

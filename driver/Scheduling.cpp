@@ -67,21 +67,41 @@ std::vector<Problem> freeProblemsOf(const Draft &draft, size_t target,
   return problems;
 }
 
-/// The form that suits all targets at the earliest typical size, of those that
-/// can be read at every size.
+/// Of the forms that can be read at every size, one that suits all targets at
+/// some typical size: by default, the earliest.
 Packing packingForAll(ArrayRef<std::vector<Problem>> bySize) {
+  SmallVector<Packing> packings;
+  KernelOp kernel = bySize[0][0].kernel;
   for (ArrayRef<Problem> targets : bySize) {
     Packing packing = sharedPacking(targets);
     auto canRead = [&](Problem problem) {
       problem.packing = packing;
       return !suggestSchedules(problem).empty();
     };
-    if (llvm::all_of(bySize, [&](ArrayRef<Problem> problems) {
+    if (!llvm::is_contained(packings, packing) &&
+        llvm::all_of(bySize, [&](ArrayRef<Problem> problems) {
           return llvm::all_of(problems, canRead);
         }))
-      return packing;
+      packings.push_back(packing);
   }
-  return {};
+  if (packings.empty())
+    return {};
+  auto options = llvm::map_to_vector(packings, [](const Packing &packing) {
+    return formatText("width={} group={} winograd={}", packing.width,
+                      packing.group, packing.winograd);
+  });
+  SmallVector<Operation *> site;
+  for (ArrayRef<Problem> targets : bySize)
+    for (Problem problem : targets)
+      site.push_back(problem.kernel);
+  return packings[decide("weight-layout", site, options, [&] {
+    // The kernel, and its typical result at each size.
+    std::string text = signatureOf(kernel, bySize[0][0].target);
+    for (ArrayRef<Problem> targets : bySize)
+      text += formatText("\n{}",
+                         KernelOp(targets[0].kernel).getResult(0).getType());
+    return text;
+  })];
 }
 
 /// For each kernel. Empty if there is just one module.
@@ -113,17 +133,6 @@ std::vector<Problem> withPackings(std::vector<Problem> problems,
   return problems;
 }
 
-/// With no GPU it is empty, and no record is for such a device.
-std::string deviceOf(const Draft &draft) {
-  if (!draft.options.device.empty())
-    return draft.options.device;
-  return draft.targets.front().gpu
-             ? llvm::expectedToOptional(Device::localGpu())
-                   .value_or(Device())
-                   .name
-             : Device::localCpu().name;
-}
-
 /// Also takes the winner of the same kernel in a library of its own, if that
 /// can read the shared weight.
 Error applyTunedOrDefault(const Problem &problem, Database &database,
@@ -151,6 +160,51 @@ Error applyTunedOrDefault(const Problem &problem, Database &database,
 
 } // namespace
 
+TuningKey recordKeyOf(Draft &draft, const Target &target) {
+  if (!draft.device && !draft.options.device.empty())
+    draft.device = draft.options.device;
+  // With no GPU its name is empty, and no record is for such a device.
+  if (!draft.device)
+    draft.device = target.gpu ? llvm::expectedToOptional(Device::localGpu())
+                                    .value_or(Device())
+                                    .name
+                              : Device::localCpu().name;
+  return {*draft.device, target.str(), target.threads};
+}
+
+static Decisions &forgetAnswers(Draft &draft) {
+  Decisions &decisions = Decisions::of(draft.modules.front()->getContext());
+  decisions.answers.clear();
+  decisions.random.reset();
+  decisions.asked = nullptr;
+  return decisions;
+}
+
+Error hearDecisions(Draft &draft) {
+  forgetAnswers(draft);
+  return draft.options.maxError ? Error::success() : loadAnswers(draft);
+}
+
+Error loadAnswers(Draft &draft) {
+  Decisions &decisions = forgetAnswers(draft);
+  decisions.asked = draft.asked;
+  if (draft.options.scheduleSeed) {
+    decisions.random.emplace(*draft.options.scheduleSeed);
+    return Error::success();
+  }
+  decisions.answers = draft.variant.answers;
+  KERF_TRY(Database database, Database::openToRead(draft.options.database));
+  // All programs have one graph, so the first target with an answer gives it.
+  for (const Target &target : draft.targets) {
+    KERF_TRY(
+        std::vector<TaskRecord> tasks,
+        database.winnersFor(RecordKind::Decision, recordKeyOf(draft, target)));
+    for (const TaskRecord &task : tasks)
+      decisions.answers.try_emplace(task.key.kernel, task.winner);
+  }
+  return Error::success();
+}
+
 Error specialize(Draft &draft) {
   KERF_TRY(SmallVector<Shape> sizes, otherSizes(draft.options));
   ModuleOp original = *draft.modules.front();
@@ -174,7 +228,7 @@ std::vector<Problem> problemsOf(const Draft &draft, size_t target,
 Error schedule(Draft &draft) {
   const CompileOptions &options = draft.options;
   KERF_TRY(Database database, Database::openToRead(options.database));
-  std::string device = deviceOf(draft);
+  std::string device = recordKeyOf(draft, draft.targets.front()).device;
   std::mt19937 random(options.scheduleSeed.value_or(0));
   std::vector<std::optional<Packing>> packings = sharedPackings(draft);
   for (size_t target = 0; target < draft.targets.size(); ++target) {

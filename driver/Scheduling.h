@@ -6,6 +6,16 @@
 
 namespace kerf {
 
+/// The key of any record for that target of `draft`, but for its `kernel`.
+TuningKey recordKeyOf(Draft &draft, const Target &target);
+
+/// From here on, passes get the database's answers to their questions. With an
+/// error budget they do not, until `lower-precision`: its records are for one
+/// graph, which a later answer must not change.
+Error hearDecisions(Draft &draft);
+/// The same, whatever the options.
+Error loadAnswers(Draft &draft);
+
 /// Copies the one module for each target and typical size.
 Error specialize(Draft &draft);
 

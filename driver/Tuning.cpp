@@ -7,6 +7,7 @@
 
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/Path.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 namespace kerf {
 
@@ -49,8 +50,7 @@ Expected<std::string> Compilation::build(ModuleOp scheduled,
   Draft rest{options, {target}};
   rest.modules.emplace_back(scheduled);
   llvm::scope_exit giveBack([&] { (void)rest.modules.front().release(); });
-  for (const Stage &stage : pipeline().drop_front(stagesThrough("schedule")))
-    KERF_CHECK(stage.run(rest));
+  KERF_CHECK(runStages(rest, stagesThrough("schedule"), "kernels"));
   KERF_TRY(PendingFile library, PendingFile::temporary("so"));
   KERF_CHECK(kerf::writeLibrary(Program{target, {modelIn(scheduled)}},
                                 {"candidate"}, library));
@@ -93,19 +93,36 @@ Expected<TuningReport> Compilation::tune(TuningOptions tuning) {
   Target target = draft.targets[tuned];
   if (target.gpu)
     target.gpu->architecture = Gpu::architectureFor(device.capability);
-  assert(finishedStages < stagesThrough("schedule") &&
-         "planning has changed the kernels");
-  KERF_CHECK(advanceThrough("specialize"));
+  assert(finishedStages == stagesThrough("imported") &&
+         "the graph has been rewritten already");
+  draft.device = device.name;
   KERF_TRY(PendingFile scrap, PendingFile::temporary("db"));
-  KERF_TRY(Database database,
-           Database::openToWrite(device.isSimulated() ? scrap.path()
-                                                      : options.database));
+  llvm::SaveAndRestore path(
+      options.database, device.isSimulated() ? scrap.path() : options.database);
+  KERF_TRY(Database database, Database::openToWrite(options.database));
+
+  TuningReport done{.isSimulated = device.isSimulated()};
+  if (tuning.kernels.empty() || tuning.kernels.contains(graphId.str()))
+    KERF_CHECK(
+        tuneGraph(tuning, tuned, target, runner, database, deadline, done));
+  done.elapsedSeconds = clockSeconds() - opened;
+  if (tuning.kernels == std::set{graphId.str()})
+    return done;
+  // The kernels' own timing of the model has what the graph has gained in it.
+  if (done.secondsBefore > 0)
+    tuning.speedup = done.secondsBefore / done.secondsAfter;
+  TuningReport ofGraph = done;
+  done.secondsBefore = done.secondsAfter = 0;
+  KERF_CHECK(advanceThrough("specialize"));
 
   // Each size is a model of its own, with an equal part of the time that is
   // left.
-  TuningReport done{.isSimulated = device.isSimulated()};
   auto withDone = [&](TuningReport part) {
     part.tasks.insert(part.tasks.begin(), done.tasks.begin(), done.tasks.end());
+    part.changes.insert(part.changes.begin(), done.changes.begin(),
+                        done.changes.end());
+    part.precision = done.precision;
+    part.otherTrials = done.otherTrials;
     part.latestTask += done.tasks.size();
     part.elapsedSeconds = clockSeconds() - opened;
     part.secondsBefore += done.secondsBefore;
@@ -135,6 +152,9 @@ Expected<TuningReport> Compilation::tune(TuningOptions tuning) {
     KERF_TRY(TuningReport part, tuneKernels(subject, tuning, runner, database));
     done = withDone(part);
   }
+  if (done.secondsBefore == 0)
+    std::tie(done.secondsBefore, done.secondsAfter) =
+        std::pair(ofGraph.secondsBefore, ofGraph.secondsAfter);
   const TaskReport *failed =
       llvm::find_if(ArrayRef(done.tasks), [](const TaskReport &task) {
         return !task.problem.empty();

@@ -1,4 +1,5 @@
 kerf_library(KerfFrontend USES KerfIR minizip z SOURCES
+  Archive.cpp
   Interface.cpp
   Limits.cpp
   ModelSource.cpp
@@ -63,7 +64,6 @@ kerf_library(KerfFrontend USES KerfIR minizip z SOURCES
   onnx/microsoft/PackedOperators.cpp
   onnx/microsoft/QuantizedOperators.cpp
   torch/ActivationOperators.cpp
-  torch/Archive.cpp
   torch/ArithmeticOperators.cpp
   torch/AttentionOperators.cpp
   torch/ComplexOperators.cpp

@@ -15,6 +15,7 @@ kerf_library(KerfIR USES KerfSymbolic SOURCES
   AnchorOps.cpp
   Chain.cpp
   Constants.cpp
+  Decisions.cpp
   Dialect.cpp
   ElementOps.cpp
   ElementTypes.cpp

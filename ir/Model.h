@@ -12,6 +12,11 @@ inline constexpr StringLiteral nameAttribute = "kerf.name";
 /// On a model from PyTorch: JSON that says how its module is called.
 inline constexpr StringLiteral signatureAttribute = "kerf.signature";
 
+/// On a model that has an error budget: JSON that says what it was held to.
+inline constexpr StringLiteral budgetAttribute = "kerf.budget";
+/// On a product that `lower-precision` has changed: the name of its format.
+inline constexpr StringLiteral formatAttribute = "kerf.format";
+
 /// On a model that must round less than usual: the most points that Winograd's
 /// algorithm may have along an axis.
 inline constexpr StringLiteral winogradPointsAttribute = "kerf.winograd_points";

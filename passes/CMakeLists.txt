@@ -30,4 +30,8 @@ kerf_library(KerfPasses USES KerfIR SOURCES
   kernels/PlanMemory.cpp
   kernels/Prepare.cpp
   kernels/Tie.cpp
+  precision/Bytes.cpp
+  precision/Calibrating.cpp
+  precision/Formats.cpp
+  precision/Mix.cpp
   ${generated})

@@ -152,6 +152,17 @@ def MergeProductsPass : GraphPass<"merge-products"> {
   }];
 }
 
+def LowerPrecisionPass : ModulePass<"lower-precision"> {
+  let summary = "Give each product of f32 a format of its own";
+  let description = [{
+    For the products by constant weights that precision/Formats.h lists. A product of
+    shorts is only marked. One of bytes gets the maps that round its factors and scale
+    its sums. The driver also gives it what samples have shown, which this form lacks.
+    Assumes `fold-batch-norm` and `merge-products`, as it settles the weights' values.
+  }];
+  let options = [Option<"mix", "mix", "std::string", "", "Such as 'f32 int16*47'">];
+}
+
 def UnfoldGradientsPass : GraphPass<"unfold-gradients"> {
   let summary = "Write the gradients of filters and of attention as matmuls";
   let description = [{

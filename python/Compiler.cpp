@@ -2,6 +2,7 @@
 
 #include "codegen/library/Description.h"
 #include "driver/Compilation.h"
+#include "driver/Precision.h"
 #include "driver/ProgressBar.h"
 #include "driver/TensorFiles.h"
 #include "frontend/onnx/Source.h"
@@ -14,6 +15,7 @@
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/set.h>
 #include <nanobind/stl/tuple.h>
@@ -123,6 +125,8 @@ NB_MODULE(_native, module) {
       .def_rw("arch", &CompileOptions::arch)
       .def_rw("precision", &CompileOptions::precision)
       .def_rw("weights", &CompileOptions::weights)
+      .def_rw("samples", &CompileOptions::samples)
+      .def_rw("max_error", &CompileOptions::maxError)
       .def_rw("state", &CompileOptions::state)
       .def_rw("constants", &CompileOptions::constants)
       .def_rw("input_layouts", &CompileOptions::inputLayouts)
@@ -151,6 +155,24 @@ NB_MODULE(_native, module) {
       .def_ro("seconds_before", &TuningReport::secondsBefore)
       .def_ro("seconds_after", &TuningReport::secondsAfter)
       .def_ro("unconfirmed", &TuningReport::unconfirmed)
+      .def_prop_ro("error",
+                   [](const TuningReport &report) {
+                     return report.precision.value_or(PrecisionReport()).error;
+                   })
+      .def_prop_ro(
+          "formats",
+          [](const TuningReport &report) {
+            return report.precision.value_or(PrecisionReport()).formats;
+          })
+      .def_prop_ro("changes",
+                   [](const TuningReport &report) {
+                     std::vector<std::string> lines;
+                     lines.reserve(report.changes.size());
+                     for (const Change &change : report.changes)
+                       lines.push_back(
+                           toJsonText(change.subject + ": " + change.choice));
+                     return lines;
+                   })
       .def_prop_ro("latest",
                    [](const TuningReport &report) {
                      Trial trial = report.latest.value_or(Trial());
@@ -163,6 +185,8 @@ NB_MODULE(_native, module) {
       .def_prop_ro("default_seconds", &TuningReport::defaultSeconds)
       .def_prop_ro("best_seconds", &TuningReport::bestSeconds);
 
+  module.attr("GRAPH_ID") = graphId.str();
+  module.attr("UNTUNED_BUDGET") = untunedBudgetWarning.str();
   module.def("compile", compile);
   module.def("tune", tune);
   module.def(

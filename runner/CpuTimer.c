@@ -18,10 +18,14 @@
 /// noise.
 static const double minSampleSeconds = 50e-6;
 
+enum { CacheLine = 64 };
+
 // The libraries share one pool. With one each, idle helpers would spin against
 // busy ones.
 static Pool *pool;
 static int32_t threadCount;
+/// Twice the largest L2 of x86.
+static volatile char crowd[4 << 20];
 
 //===- Threads ------------------------------------------------------------===//
 
@@ -85,6 +89,8 @@ static bool start(int32_t threads, kerf_options *options,
   device->threads = threadCount = threads;
   pool = checked(kerfPoolOpen(threads));
   *options = (kerf_options){threads, parallelFor};
+  for (size_t i = 0; i < sizeof crowd; i += CacheLine)
+    crowd[i] = 1; // Pages that were never written would all be one.
   kerfDeviceName(device->name, sizeof device->name);
   return pool;
 }
@@ -118,24 +124,75 @@ static void evictWeights(const LoadedLibrary *library) {
       kerfEvict(base + segments[i].p_vaddr, segments[i].p_memsz);
 }
 
-static bool sample(const Subject *subject, enum RunnerSampling sampling,
-                   double *seconds) {
-  bool isCold = sampling == RunnerCold;
-  if (isCold)
-    evictWeights(subject->library);
-  wakeHelpers();
+/// Fills this thread's own caches with something else.
+static void crowdOut(void *argument, int32_t thread) {
+  for (size_t i = 0; i < sizeof crowd; i += CacheLine)
+    (void)crowd[i];
+}
+
+/// Writes each input again, as the kernel before would have: a large one in a
+/// part for each thread, and a small one on the caller's. So its lines are in
+/// that core's cache alone.
+static void rewriteInputs(void *argument, int32_t thread) {
+  enum { LargeBytes = 32 << 10 };
+  const Subject *subject = argument;
+  for (size_t number = 0; number < subject->inputCount; ++number) {
+    const kerf_tensor *input = &subject->inputs[number];
+    size_t parts = input->bytes < LargeBytes ? 1 : threadCount;
+    volatile char *bytes = input->data;
+    for (size_t i = input->bytes * thread / parts;
+         (size_t)thread < parts && i < input->bytes * (thread + 1) / parts;
+         i += CacheLine)
+      bytes[i] = bytes[i];
+  }
+}
+
+static bool run(const Subject *subject) {
+  return kerf_run(subject->context, subject->inputs, subject->inputCount,
+                  subject->outputs, subject->outputCount,
+                  &kerfRunnerError) == KERF_OK;
+}
+
+static bool sampleModel(const Subject *subject, double *seconds) {
   double begin = kerfNow();
-  for (int runs = 1;
-       kerf_run(subject->context, subject->inputs, subject->inputCount,
-                subject->outputs, subject->outputCount,
-                &kerfRunnerError) == KERF_OK;
-       ++runs) {
+  for (int runs = 1; run(subject); ++runs) {
     double elapsed = kerfNow() - begin;
     *seconds = elapsed / runs;
-    if (isCold || elapsed >= minSampleSeconds)
+    if (elapsed >= minSampleSeconds)
       return true;
   }
   return false;
+}
+
+/// The other slot has just had the caches. A short model is timed a second
+/// time, when it finds its weights where it left them, as it does for its
+/// users.
+static bool sampleWarmModel(const Subject *subject, double *seconds) {
+  const double shortSeconds = 2e-3;
+  return sampleModel(subject, seconds) &&
+         (*seconds > shortSeconds || sampleModel(subject, seconds));
+}
+
+static bool sample(const Subject *subject, enum RunnerSampling sampling,
+                   double *seconds) {
+  if (sampling == RunnerCold)
+    evictWeights(subject->library);
+  wakeHelpers();
+  if (sampling == RunnerWhole)
+    return sampleWarmModel(subject, seconds);
+  if (sampling == RunnerCrowded)
+    parallelFor(NULL, crowdOut, NULL, threadCount);
+  double total = 0;
+  for (int runs = 1;; ++runs) {
+    parallelFor(NULL, rewriteInputs, (void *)subject, threadCount);
+    double begin = kerfNow();
+    if (!run(subject))
+      return false;
+    total += kerfNow() - begin;
+    *seconds = total / runs;
+    if (sampling != RunnerWarm || total >= minSampleSeconds / 4)
+      return true;
+  }
 }
 
 const Timer kerfCpuTimer = {start, stop, allocate, free, copy, sample};

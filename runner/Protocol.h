@@ -59,6 +59,9 @@ enum RunnerSampling {
   RunnerCold,
   /// A model, as its users run it. On a GPU, that is its own graph.
   RunnerWhole,
+  /// A kernel whose weights the rest of its model pushes out of the cores' own
+  /// caches, but not out of the shared one. Only a CPU has this.
+  RunnerCrowded,
 };
 
 typedef struct RunnerTiming {

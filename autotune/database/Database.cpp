@@ -9,9 +9,11 @@ namespace {
 
 constexpr int64_t applicationId = 0x4b657266; // "Kerf"
 /// A change to the tables raises this, and comes with a migration.
-constexpr int64_t schemaVersion = 2;
+constexpr int64_t schemaVersion = 3;
+/// The first that was released. A new file starts as one of these too.
+constexpr int64_t firstVersion = 2;
 
-constexpr StringLiteral schema[] = {
+constexpr StringLiteral firstSchema[] = {
     R"(CREATE TABLE tasks (
   id INTEGER PRIMARY KEY,
   device TEXT NOT NULL,
@@ -43,6 +45,11 @@ constexpr StringLiteral schema[] = {
   before_ns INTEGER NOT NULL,
   after_ns INTEGER NOT NULL,
   PRIMARY KEY (started, model, device)))"};
+
+constexpr StringLiteral toVersion3[] = {
+    "ALTER TABLE tasks ADD COLUMN kind TEXT NOT NULL DEFAULT 'kernel'",
+    "ALTER TABLE trials ADD COLUMN error_ppb INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE trials ADD COLUMN error_bound_ppb INTEGER NOT NULL DEFAULT 0"};
 
 /// In a statement whose parameters come from `withKey`.
 constexpr StringLiteral taskOfKey =
@@ -78,8 +85,8 @@ Expected<Database> Database::openToRead(StringRef path) {
   if (!llvm::sys::fs::exists(path))
     return database;
   KERF_TRY(database.file, Sqlite::open(path, /*creates=*/false));
-  KERF_TRY(bool hasTables, database.checkSchema());
-  return hasTables ? database : Database();
+  KERF_CHECK(database.checkSchema());
+  return database.version ? database : Database();
 }
 
 Expected<Database> Database::openToWrite(StringRef path) {
@@ -90,24 +97,34 @@ Expected<Database> Database::openToWrite(StringRef path) {
   Sqlite &file = database.file;
   KERF_TRY(file, Sqlite::open(path, /*creates=*/true));
   KERF_CHECK(file.transaction([&]() -> Error {
-    KERF_TRY(bool hasTables, database.checkSchema());
-    if (hasTables) { // Writing would spread any damage.
+    KERF_CHECK(database.checkSchema());
+    if (database.version) { // Writing would spread any damage.
       KERF_TRY(Sqlite::Rows findings, file.query("PRAGMA quick_check(1)"));
-      return findings[0][0] == "ok"
-                 ? Error::success()
-                 : makeError("{}: the tuning database is damaged: {}", path,
-                             findings[0][0]);
+      if (findings[0][0] != "ok")
+        return makeError("{}: the tuning database is damaged: {}", path,
+                         findings[0][0]);
     }
-    for (StringRef table : schema)
-      KERF_CHECK(file.execute(table));
-    KERF_CHECK(
-        file.execute(formatText("PRAGMA application_id = {}", applicationId)));
-    return file.execute(formatText("PRAGMA user_version = {}", schemaVersion));
+    return database.migrate();
   }));
   return database;
 }
 
-Expected<bool> Database::checkSchema() {
+Error Database::migrate() {
+  if (version == schemaVersion)
+    return Error::success();
+  if (version == 0) {
+    for (StringRef table : firstSchema)
+      KERF_CHECK(file.execute(table));
+    KERF_CHECK(
+        file.execute(formatText("PRAGMA application_id = {}", applicationId)));
+  }
+  for (StringRef change : toVersion3)
+    KERF_CHECK(file.execute(change));
+  version = schemaVersion;
+  return file.execute(formatText("PRAGMA user_version = {}", version));
+}
+
+Error Database::checkSchema() {
   KERF_TRY(
       Sqlite::Rows rows,
       file.query(
@@ -115,16 +132,17 @@ Expected<bool> Database::checkSchema() {
           "sqlite_master) FROM pragma_application_id, pragma_user_version"));
   const std::vector<std::string> &found = rows.front();
   if (llvm::all_of(found, [](StringRef number) { return number == "0"; }))
-    return false;
+    return Error::success();
   if (integerIn(found[0]) != applicationId)
     return makeError("{}: this SQLite file is not a tuning database",
                      file.path);
-  if (integerIn(found[1]) != schemaVersion)
+  version = integerIn(found[1]);
+  if (version < firstVersion || version > schemaVersion)
     return makeError(
         "{}: the tuning database has version {}, but this Kerf knows {}; use "
         "the Kerf that wrote it, or another --db",
         file.path, found[1], schemaVersion);
-  return true;
+  return Error::success();
 }
 
 //===- Reading ------------------------------------------------------------===//
@@ -159,15 +177,17 @@ Error Database::load(TaskRecord &task) {
       Sqlite::Rows rows,
       file.query(
           formatText("SELECT schedule, ns, failure, estimate_ns, number, "
-                     "winner FROM trials "
+                     "winner, {} FROM trials "
                      "JOIN tasks ON task = id WHERE id = {} ORDER BY schedule",
+                     version < 3 ? "0, 0" : "error_ppb, error_bound_ppb",
                      taskOfKey),
           withKey(task.key)));
   task.winner = rows.empty() ? "" : rows[0][5];
   task.trials.clear();
   for (const std::vector<std::string> &row : rows)
     task.trials.push_back({row[0], integerIn(row[1]), row[2], integerIn(row[3]),
-                           integerIn(row[4])});
+                           integerIn(row[4]), integerIn(row[6]),
+                           integerIn(row[7])});
   return Error::success();
 }
 
@@ -176,8 +196,9 @@ Expected<std::vector<TaskRecord>> Database::tasksWhere(StringRef condition) {
            file.query(formatText(
                "SELECT device, target, threads, generator_version, kernel, "
                "label, family, "
-               "sizes, winner FROM tasks WHERE {} ORDER BY 1, 2, 3, 4, 5",
-               condition)));
+               "sizes, winner, {} AS kind FROM tasks WHERE {} ORDER BY 1, 2, "
+               "3, 4, 5",
+               version < 3 ? "'kernel'" : "kind", condition)));
   std::vector<TaskRecord> tasks;
   tasks.reserve(rows.size());
   for (const std::vector<std::string> &row : rows)
@@ -186,12 +207,30 @@ Expected<std::vector<TaskRecord>> Database::tasksWhere(StringRef condition) {
          row[5],
          row[6],
          row[7],
-         row[8]});
+         row[8],
+         {},
+         recordKindNamed(row[9]).value_or(RecordKind::Kernel)});
   return tasks;
 }
 
 Expected<std::vector<TaskRecord>> Database::winners() {
   return tasksWhere("winner NOTNULL");
+}
+
+Expected<std::vector<TaskRecord>> Database::winnersFor(RecordKind kind,
+                                                       const TuningKey &key) {
+  KERF_TRY(
+      std::vector<TaskRecord> all,
+      tasksWhere(formatText("winner NOTNULL AND kind = '{}'", nameOf(kind))));
+  std::vector<TaskRecord> applying;
+  for (const TaskRecord &task : all) {
+    TuningKey wanted = key;
+    wanted.kernel = task.key.kernel;
+    KERF_TRY(TuningKey stored, storedKey(wanted));
+    if (stored == task.key)
+      applying.push_back(task);
+  }
+  return applying;
 }
 
 Expected<Records> Database::everything() {
@@ -216,9 +255,10 @@ Expected<Records> Database::everything() {
 //===- Writing ------------------------------------------------------------===//
 
 Error Database::addTask(const TaskRecord &task) {
-  return file.execute(
-      "INSERT OR IGNORE INTO tasks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL)",
-      withKey(task.key, task.label, task.family, task.sizes));
+  return file.execute("INSERT OR IGNORE INTO tasks VALUES (NULL, ?, ?, ?, ?, "
+                      "?, ?, ?, ?, NULL, ?)",
+                      withKey(task.key, task.label, task.family, task.sizes,
+                              nameOf(task.kind).str()));
 }
 
 Error Database::addTrial(const TuningKey &key, const Trial &trial,
@@ -226,13 +266,14 @@ Error Database::addTrial(const TuningKey &key, const Trial &trial,
   KERF_CHECK(file.execute(
       formatText(
           "INSERT INTO trials VALUES ({}, ?6, nullif(?7, 0), nullif(?8, ''), "
-          "?9, ?10) "
-          "ON CONFLICT DO UPDATE SET (ns, failure, estimate_ns, number) = "
-          "(excluded.ns, excluded.failure, ?9, ?10) "
+          "?9, ?10, ?11, ?12) "
+          "ON CONFLICT DO UPDATE SET (ns, failure, estimate_ns, number, "
+          "error_ppb, error_bound_ppb) = "
+          "(excluded.ns, excluded.failure, ?9, ?10, ?11, ?12) "
           "WHERE failure ISNULL AND (excluded.failure NOTNULL OR {})",
           taskOfKey, replacesIf),
       withKey(key, trial.schedule, trial.nanoseconds, trial.failure,
-              trial.estimate, trial.number)));
+              trial.estimate, trial.number, trial.error, trial.errorBound)));
   if (trial.failure.empty())
     return Error::success();
   return file.execute(
@@ -282,8 +323,10 @@ Error Database::merge(const Records &records) {
     for (const TaskRecord &task : records.tasks) {
       KERF_CHECK(addTask(task));
       for (const Trial &trial : task.trials)
-        KERF_CHECK(addTrial(task.key, trial,
-                            "(?7, ?9, ?10) < (ns, estimate_ns, number)"));
+        KERF_CHECK(addTrial(
+            task.key, trial,
+            "(-?12, -?11, ?7, ?9, ?10) < (-error_bound_ppb, -error_ppb, "
+            "ns, estimate_ns, number)"));
       KERF_CHECK(setWinner(task.key, task.winner,
                            "(ns, schedule) < (SELECT ns, schedule FROM trials "
                            "WHERE task = id AND schedule = winner)"));

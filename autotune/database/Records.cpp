@@ -14,7 +14,12 @@ namespace {
 namespace json = llvm::json;
 
 constexpr StringLiteral formatKey = "kerf_tuning_records";
-constexpr int64_t formatVersion = 1;
+constexpr int64_t formatVersion = 2;
+constexpr StringLiteral kindNames[] = {"kernel", "decision", "product",
+                                       "mixes"};
+/// The fields that version 1 lacks. They keep their defaults.
+constexpr StringLiteral laterFields[] = {"kind", "error_ppb",
+                                         "error_bound_ppb"};
 
 std::string shortHash(StringRef text) {
   return llvm::utohexstr(llvm::xxh3_64bits(text) >> 16, /*LowerCase=*/true,
@@ -48,6 +53,7 @@ void visitFields(auto &task, auto field)
   field("family", task.family);
   field("sizes", task.sizes);
   field("winner", task.winner);
+  field("kind", task.kind);
 }
 
 void visitFields(auto &trial, auto field)
@@ -58,6 +64,8 @@ void visitFields(auto &trial, auto field)
   field("failure", trial.failure);
   field("estimate_ns", trial.estimate);
   field("number", trial.number);
+  field("error_ppb", trial.error);
+  field("error_bound_ppb", trial.errorBound);
 }
 
 json::Object describeFields(const auto &record) {
@@ -65,6 +73,8 @@ json::Object describeFields(const auto &record) {
   visitFields(record, [&]<typename T>(StringRef name, const T &value) {
     if constexpr (std::is_integral_v<T>)
       object[name] = value;
+    else if constexpr (std::is_same_v<T, RecordKind>)
+      object[name] = nameOf(value);
     else
       object[name] = toJsonText(value);
   });
@@ -74,7 +84,16 @@ json::Object describeFields(const auto &record) {
 Error readFields(const json::Object &object, auto &record) {
   std::string problem;
   visitFields(record, [&]<typename T>(StringRef name, T &value) {
-    if constexpr (std::is_integral_v<T>) {
+    if (!object.get(name) && llvm::is_contained(laterFields, name))
+      return;
+    if constexpr (std::is_same_v<T, RecordKind>) {
+      std::optional<RecordKind> kind =
+          recordKindNamed(object.getString(name).value_or(""));
+      value = kind.value_or(value);
+      if (!kind)
+        problem =
+            formatText("'{}' must be one of {}", name, joinText(kindNames));
+    } else if constexpr (std::is_integral_v<T>) {
       value = object.getInteger(name).value_or(-1);
       if (value < 0)
         problem =
@@ -102,9 +121,11 @@ Error checkTask(const TaskRecord &task) {
 
 /// Whether the schedule is legal for its kernel is seen when that is compiled.
 Error checkTrial(const Trial &trial, const TaskRecord &task) {
-  KERF_TRY(Schedule schedule, Schedule::parse(trial.schedule));
   if ((trial.nanoseconds == 0) == trial.failure.empty())
     return makeError("a trial must have either a time or a failure");
+  if (task.kind != RecordKind::Kernel)
+    return Error::success();
+  KERF_TRY(Schedule schedule, Schedule::parse(trial.schedule));
   if (task.key.generator == generatorVersion &&
       !findGenerator(llvm::cantFail(Target::parse(task.key.target)),
                      schedule.generator))
@@ -123,7 +144,7 @@ Error parseLine(StringRef line, bool isFirst, Records &records) {
         object ? object->getInteger(formatKey) : std::nullopt;
     if (!version)
       return makeError("this is not the text of `kerf db export`");
-    return version == formatVersion
+    return version >= 1 && version <= formatVersion
                ? Error::success()
                : makeError("the format has version {}, but this Kerf knows {}",
                            *version, formatVersion);
@@ -144,6 +165,24 @@ Error parseLine(StringRef line, bool isFirst, Records &records) {
 }
 
 } // namespace
+
+int64_t nanosecondsOf(double seconds) {
+  return std::max<int64_t>(std::llround(seconds * 1e9), 1);
+}
+
+int64_t billionthsOf(double error) {
+  constexpr double most = 1e6; // Also for one that is not finite.
+  return nanosecondsOf(error < most ? error : most);
+}
+
+StringRef nameOf(RecordKind kind) { return kindNames[size_t(kind)]; }
+
+std::optional<RecordKind> recordKindNamed(StringRef name) {
+  const StringLiteral *found = llvm::find(kindNames, name);
+  return found == std::end(kindNames)
+             ? std::nullopt
+             : std::optional(RecordKind(found - kindNames));
+}
 
 TuningKey TuningKey::of(const Problem &problem, StringRef device) {
   std::string layout;
@@ -184,9 +223,7 @@ TaskRecord TaskRecord::of(const Problem &problem, StringRef device) {
   Value result = domainOf(kernel);
   ArrayRef<SymInt> shape = shapeOf(result);
   return {
-      TuningKey::of(problem, device),
-      formatText("{} {}", labelOf(kernel),
-                 toString(writtenTypeOf(kernel.getResult(0)).getShape())),
+      TuningKey::of(problem, device), labelWithShapeOf(kernel),
       formatText(
           "{} {}", anchor ? anchor->getName().stripDialect() : "map",
           dtypeName(elementTypeOf(anchor ? anchor->getOperand(0) : result))),

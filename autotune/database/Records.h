@@ -38,9 +38,29 @@ struct Trial {
   int64_t estimate = 0;
   /// Its place in the order of trials, from 0.
   int64_t number = 0;
+  /// Of a format or a mix, in billionths; 0 if it was not measured. Only a mix
+  /// that was confirmed with its own library has a bound.
+  int64_t error = 0, errorBound = 0;
+
+  double seconds() const { return double(nanoseconds) * 1e-9; }
 };
 
-/// A kernel on a device.
+/// Both are at least 1, as 0 stands for no measurement.
+int64_t nanosecondsOf(double seconds);
+int64_t billionthsOf(double error);
+
+/// What a record is of, and so what its trials' `schedule`s are.
+enum class RecordKind : uint8_t {
+  Kernel,   // Schedules.
+  Decision, // The options of a question (ir/Decisions.h).
+  // These two hold only for one model's weights and samples.
+  Product, // Formats.
+  Mixes,   // A format for each product, on the way to an error budget.
+};
+StringRef nameOf(RecordKind kind);
+std::optional<RecordKind> recordKindNamed(StringRef name);
+
+/// A kernel on a device, or something else that is chosen by measuring there.
 struct TaskRecord {
   TuningKey key;
   std::string label;
@@ -49,6 +69,7 @@ struct TaskRecord {
   /// The schedule to compile with; empty if there is none.
   std::string winner;
   std::vector<Trial> trials;
+  RecordKind kind = RecordKind::Kernel;
 
   static TaskRecord of(const Problem &problem, StringRef device);
   const Trial *find(StringRef schedule) const;

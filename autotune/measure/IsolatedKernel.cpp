@@ -3,6 +3,7 @@
 #include "autotune/measure/TrialSizes.h"
 #include "codegen/host/Program.h"
 #include "ir/Constants.h"
+#include "ir/Shorts.h"
 #include "ir/TypicalSizes.h"
 #include "ir/build/Builder.h"
 #include "ir/evaluate/Evaluator.h"
@@ -31,6 +32,11 @@ double toleranceFor(func::FuncOp model, const Target &target) {
     // A byte has as many steps as the fraction of a bf16.
     if (auto packed = dyn_cast<UnpackOp>(op); packed && packed.getRoundsLhs())
       tolerance = ofBF16;
+    if (op->hasAttr(formatAttribute) && !mayMultiplyShorts(op))
+      tolerance = ofBF16;
+    // Winograd's algorithm enlarges what shorts lose.
+    if (mayMultiplyShorts(op))
+      tolerance = std::max(tolerance, fixedWinogradOf(op) > 0 ? ofBF16 : ofF16);
     for (Value value :
          llvm::concat<Value>(tensorOperands(op), op->getResults()))
       if (Type type = elementTypeOf(value); isNarrowFloat(type))

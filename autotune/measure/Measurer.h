@@ -28,10 +28,8 @@ struct Measurement {
 
 class Measurer {
 public:
-  /// If `isCold`, the weights are evicted from the caches before each run.
-  Measurer(Runner &runner, Build build, bool isCold)
-      : runner(runner), build(std::move(build)),
-        sampling(isCold ? RunnerCold : RunnerWarm) {}
+  Measurer(Runner &runner, Build build, RunnerSampling sampling)
+      : runner(runner), build(std::move(build)), sampling(sampling) {}
 
   /// Builds and checks the baseline, and returns its time.
   Expected<double> open(Baseline &baseline);

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "autotune/measure/Runner.h"
+#include "autotune/measure/ModelTimer.h"
 #include "codegen/schedule/Generator.h"
 
 namespace kerf {
@@ -11,23 +11,18 @@ namespace kerf {
 /// library's bytes.
 using Build = std::function<Expected<std::string>(ModuleOp)>;
 
-/// Seconds on a steady clock.
-double clockSeconds();
-
 class WholeModel {
 public:
   /// One for each of `kernelsOf` the model.
   using Schedules = std::vector<Schedule>;
-  using Seconds = std::vector<double>;
+  using Seconds = ModelTimer::Seconds;
+  using Detail = ModelTimer::Detail;
 
   /// `problems` has one for each of `kernelsOf` the model.
   WholeModel(func::FuncOp model, ArrayRef<Problem> problems, Build build,
              const Runner &runner)
       : model(model), problems(problems), build(std::move(build)),
-        runner(runner) {}
-
-  /// Whether `Seconds` has a time for each kernel, or just one for a run.
-  enum class Detail : uint8_t { Kernels, Run };
+        timer(runner) {}
 
   /// Times one or two versions in alternation, for up to `rounds` rounds, or
   /// for fewer if the clock reaches `deadline`.
@@ -39,18 +34,19 @@ public:
   double costOf(ArrayRef<Schedules> versions, int64_t rounds) const;
 
 private:
-  Error load(unsigned slot, const Schedules &schedules);
-  Error setInputs();
+  /// Returns its slot, which is not the one to `keep` unless it is there.
+  Expected<unsigned> load(const Schedules &schedules,
+                          std::optional<unsigned> keep);
 
   func::FuncOp model;
   ArrayRef<Problem> problems;
   Build build;
-  Runner runner;
+  ModelTimer timer;
   Schedules loaded[RunnerSlots];
   /// For each kernel of a slot's library, the one of the model whose time it
   /// is. One that prepares a weight counts towards its reader.
   SmallVector<size_t> owners[RunnerSlots];
-  double loadSeconds = 0, runSeconds = 0;
+  double loadSeconds = 0;
 };
 
 } // namespace kerf

@@ -1,11 +1,20 @@
 #include "autotune/search/Search.h"
 
+#include <numbers>
+
 namespace kerf {
 namespace {
 
 // All of these are in logarithms of time, so 0.05 is about 5%.
 /// How far off a cost model is, between schedules and between algorithms.
-constexpr double modelSpread = 0.05, familySpread = 0.2;
+constexpr double modelSpread = 0.04, familySpread = 0.2;
+/// Settings that are far apart, and do not come from the generator's reasoning,
+/// are often slower than the model says.
+constexpr double leapPenalty = 0.02;
+/// A change that loses more says no more about like changes.
+constexpr double maxLoss = 0.06;
+/// An algorithm that starts out so far behind may still win once it is tuned.
+constexpr double withinReach = 0.12;
 /// How much schedules differ where there is no model.
 constexpr double blindSpread = 0.12;
 /// What to hold against a generator that did not want the kernel.
@@ -15,14 +24,16 @@ constexpr double maxError = 0.3;
 /// A gain that is smaller would not win its race.
 constexpr double margin = 0.01;
 
-constexpr size_t samples = 2000, keptSamples = 150, maxSeeds = 2;
+constexpr size_t samples = 1000, leaps = 24, maxSeeds = 2;
 /// Beyond this, choosing would take as long as a trial.
 constexpr size_t maxObservations = 200;
 
 } // namespace
 
-Search::Search(const Problem &problem)
-    : problem(problem), suggestions(suggestSchedules(problem)) {
+Search::Search(const Problem &problem, Experience &experience)
+    : problem(problem), suggestions(suggestSchedules(problem)),
+      experience(experience) {
+  llvm::append_range(suggestions, furtherSchedules(problem));
   for (const Schedule &suggestion : suggestions) {
     if (spaceOf(suggestion))
       continue;
@@ -33,19 +44,41 @@ Search::Search(const Problem &problem)
                       model(suggestion).cycles});
   }
   defaultEstimate = spaces.front().model(defaultSchedule());
+  if (std::optional<Schedule> alone = singleThreaded())
+    suggestions.push_back(*alone);
   for (const Schedule &suggestion : suggestions) {
-    offer(describe(suggestion));
-    offerNeighbours(suggestion);
+    Candidate candidate = describe(suggestion);
+    candidate.expected = candidate.prior;
+    candidate.spread = familySpread;
+    candidate.choice = candidate.change =
+        formatText("{} {} for {}", suggestion.generator, candidate.point.family,
+                   defaultSchedule().generator);
+    offer(candidate);
   }
-  for (const Space &space : spaces) {
-    std::vector<Candidate> ranked;
-    for (size_t i = 0; i < (space.firstCycles > 0 ? samples : keptSamples); ++i)
+  for (Space &space : spaces) {
+    std::multimap<double, Schedule> byCycles;
+    for (size_t i = 0; i < (space.firstCycles > 0 ? samples : leaps); ++i)
       if (std::optional<Schedule> schedule = sample(space))
-        ranked.push_back(describe(*schedule));
-    std::ranges::stable_sort(ranked, {}, &Candidate::prior);
-    for (const Candidate &candidate : ArrayRef(ranked).take_front(keptSamples))
-      offer(candidate);
+        byCycles.emplace(space.model(*schedule).cycles, *schedule);
+    llvm::append_range(space.ranked, llvm::make_second_range(byCycles));
   }
+}
+
+std::optional<Schedule> Search::singleThreaded() const {
+  if (!defaultSchedule().choices.contains(std::string_view(threadsChoice)))
+    return std::nullopt;
+  Problem alone = problem;
+  alone.target.threads = 1;
+  Schedule schedule = suggestSchedules(alone).front();
+  schedule.choices[threadsChoice.str()] = 1;
+  return isLegal(problem, schedule) &&
+                 llvm::any_of(spaces,
+                              [&](const Space &space) {
+                                return space.generator->name() ==
+                                       schedule.generator;
+                              })
+             ? std::optional(schedule)
+             : std::nullopt;
 }
 
 Search::Space *Search::spaceOf(const Schedule &schedule) {
@@ -84,21 +117,58 @@ Search::Candidate Search::describe(const Schedule &schedule) {
 
 void Search::offer(Candidate candidate) {
   Identity identity{candidate.point.family, candidate.point.form};
-  if (!tried.contains(identity) && !pool.contains(identity) &&
+  auto known = pool.find(identity);
+  if (!tried.contains(identity) &&
+      (known == pool.end() || candidate.expected < known->second.expected) &&
       isLegal(problem, candidate.schedule))
-    pool.emplace(identity, std::move(candidate));
+    pool.insert_or_assign(identity, std::move(candidate));
 }
 
-void Search::offerNeighbours(const Schedule &schedule) {
-  const Space &space = *spaceOf(schedule);
+void Search::offerNeighbours(const Candidate &from, double logarithm) {
+  const Space &space = *spaceOf(from.schedule);
   for (const NamedChoice &choice : space.choices) {
     for (int64_t value : choice.values) {
-      Schedule changed = schedule;
+      Schedule changed = from.schedule;
       changed.choices[choice.name.str()] = value;
-      changed = space.generator->adjust(problem, changed, schedule);
-      if (space.generator->allows(problem, changed))
-        offer(describe(changed));
+      changed = space.generator->adjust(problem, changed, from.schedule);
+      if (!space.generator->allows(problem, changed))
+        continue;
+      Candidate candidate = describe(changed);
+      candidate.expected = logarithm + candidate.prior - from.prior;
+      candidate.spread = candidate.point.family != from.point.family
+                             ? familySpread / 2
+                         : space.firstCycles > 0 ? modelSpread
+                                                 : blindSpread;
+      candidate.choice = formatText("{} {}", changed.generator, choice.name);
+      candidate.change = formatText("{}={}", candidate.choice, value);
+      offer(candidate);
     }
+  }
+}
+
+/// A leap takes the choices that the cost model cares about from a schedule
+/// that it ranks high, and keeps the others.
+void Search::offerLeaps(const Candidate &from, double logarithm) {
+  const Space &space = *spaceOf(from.schedule);
+  size_t offered = 0;
+  for (Schedule leap : space.ranked) {
+    if (describe(leap).point.family != from.point.family)
+      continue;
+    double cycles = space.model(leap).cycles;
+    for (const auto &[name, value] : from.schedule.choices) {
+      Schedule nearer = leap;
+      nearer.choices[name] = value;
+      if (cycles > 0 && space.generator->allows(problem, nearer) &&
+          space.model(nearer).cycles == cycles)
+        leap = nearer;
+    }
+    Candidate candidate = describe(leap);
+    candidate.expected = logarithm + candidate.prior - from.prior + leapPenalty;
+    candidate.spread = space.firstCycles > 0 ? 1.5 * modelSpread : blindSpread;
+    candidate.choice = candidate.change = leap.generator + " leap";
+    offer(candidate);
+    if (++offered == leaps)
+      return;
   }
 }
 
@@ -107,7 +177,11 @@ void Search::seed(const Schedule &foreign) {
   if (!space || seeds.size() == maxSeeds)
     return;
   Schedule near{foreign.generator};
-  auto theirs = foreign.choices; // One that it lacks takes the least value.
+  // A choice that it lacks is as this kernel would have it.
+  auto theirs = foreign.choices;
+  for (const Schedule &suggestion : suggestions)
+    if (suggestion.generator == foreign.generator)
+      theirs.insert(suggestion.choices.begin(), suggestion.choices.end());
   for (const NamedChoice &choice : space->choices)
     near.choices[choice.name.str()] = choice.atMost(theirs[choice.name.str()]);
   if (!isLegal(problem, near))
@@ -123,17 +197,27 @@ void Search::observe(const Schedule &schedule, double ratio) {
     return;
   Candidate candidate = describe(schedule);
   Identity identity{candidate.point.family, candidate.point.form};
+  double logarithm = std::log(ratio);
+  if (auto offered = pool.find(identity); offered != pool.end()) {
+    double surprise =
+        std::clamp(logarithm - offered->second.expected, -maxError, maxLoss);
+    for (Surprises *like : {&byChoice[offered->second.choice],
+                            &experience[offered->second.change]})
+      *like = {like->sum + surprise, like->count + 1};
+    pool.erase(offered);
+  }
   tried.insert(identity);
-  pool.erase(identity);
   llvm::erase_if(seeds, [&](const Candidate &seed) {
     return tried.contains({seed.point.family, seed.point.form});
   });
-  double logarithm = std::log(ratio);
   if (std::isfinite(logarithm) && surrogate.size() < maxObservations)
     surrogate.observe(candidate.point, std::clamp(logarithm - candidate.prior,
                                                   -2 * maxError, maxError));
-  if (logarithm < best + margin)
-    offerNeighbours(schedule);
+  bool isFirstOfItsKind = triedFamilies.insert(candidate.point.family).second;
+  if (logarithm < best + (isFirstOfItsKind ? withinReach : 0))
+    offerNeighbours(candidate, logarithm);
+  if (isFirstOfItsKind && logarithm < best + withinReach)
+    offerLeaps(candidate, logarithm);
   best = std::min(best, logarithm);
 }
 
@@ -141,11 +225,30 @@ double Search::estimate(const Schedule &schedule) {
   return spaceOf(schedule) ? std::exp(describe(schedule).prior) : 1;
 }
 
+double Search::expectedGainOf(const Candidate &candidate) {
+  if (getenv("KERF_GP"))
+    return surrogate.predict(candidate.point)
+        .expectedShortfall(best - margin - candidate.prior);
+  // Another value of the same choice says less than the same value in another
+  // kernel.
+  constexpr double ownWeight = 0.4;
+  Surprises own = byChoice[candidate.choice],
+            shared = experience[candidate.change];
+  double mean = candidate.expected +
+                (ownWeight * own.sum + shared.sum) /
+                    (2 + ownWeight * own.count + shared.count),
+         deviation = candidate.spread / std::sqrt(1 + ownWeight * own.count +
+                                                  std::log1p(shared.count) / 2);
+  // How far a normal variable is expected to lie below the level.
+  double z = (best - margin - mean) / deviation;
+  return deviation * (z * std::erfc(-z / std::numbers::sqrt2) / 2 +
+                      std::exp(-z * z / 2) / std::sqrt(2 * std::numbers::pi));
+}
+
 std::optional<Search::Proposal> Search::propose() {
   std::optional<Proposal> chosen;
   for (const Candidate &candidate : llvm::make_second_range(pool)) {
-    Surrogate::Belief belief = surrogate.predict(candidate.point);
-    double gain = belief.expectedShortfall(best - margin - candidate.prior);
+    double gain = expectedGainOf(candidate);
     if (!chosen || gain > chosen->expectedGain)
       chosen = {candidate.schedule, gain};
   }

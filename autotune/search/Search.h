@@ -10,15 +10,26 @@
 
 namespace kerf {
 
-/// Keeps a pool of candidates: those that the generators' cost models rank
-/// highest, and the neighbours of each that did well. The next is the one that
-/// is expected to gain most, once the models are corrected by all trials so
-/// far.
+/// How the changes of one sort have turned out: the logarithms of their times
+/// over what was expected of them.
+struct Surprises {
+  double sum = 0, count = 0;
+};
+/// By a generator, a choice and its new value. The kernels of a run share it.
+using Experience = std::map<std::string, Surprises>;
+
+/// Climbs from the generators' suggestions, a choice at a time, and now and
+/// then leaps to a schedule that a cost model ranks high. A candidate is
+/// expected to differ from the schedule that it comes from as the cost model
+/// says, and as like changes have surprised before. The next is the one that is
+/// expected to gain most.
 class Search {
 public:
-  explicit Search(const Problem &problem);
+  Search(const Problem &problem, Experience &experience);
 
   const Schedule &defaultSchedule() const { return suggestions.front(); }
+  /// The default for one thread, kept to one thread, if there are several.
+  std::optional<Schedule> singleThreaded() const;
   /// The legal schedule that is nearest to another kernel's is tried first, if
   /// it looks plausible.
   void seed(const Schedule &foreign);
@@ -43,11 +54,18 @@ private:
     SmallVector<NamedChoice> choices;
     CostModel model;
     double firstCycles; // Of its first suggestion.
+    /// Drawn at random, from the one that the cost model likes best.
+    std::vector<Schedule> ranked;
   };
   struct Candidate {
     Schedule schedule;
     Surrogate::Point point;
     double prior; // The logarithm of `estimate`.
+    /// The logarithm of its ratio, by the cost model and the trial of the
+    /// schedule that it comes from; and how far off that may be.
+    double expected = 0, spread = 0;
+    /// The choice that it changes; and that with its new value.
+    std::string choice, change;
   };
   /// Schedules that have the same one make the same code.
   using Identity = std::pair<int64_t, SmallVector<double, 8>>;
@@ -56,7 +74,9 @@ private:
   Candidate describe(const Schedule &schedule);
   std::optional<Schedule> sample(const Space &space);
   void offer(Candidate candidate);
-  void offerNeighbours(const Schedule &schedule);
+  void offerNeighbours(const Candidate &tried, double logarithm);
+  void offerLeaps(const Candidate &tried, double logarithm);
+  double expectedGainOf(const Candidate &candidate);
 
   Problem problem;
   SmallVector<Schedule> suggestions;
@@ -64,8 +84,11 @@ private:
   Estimate defaultEstimate;
   std::map<Identity, Candidate> pool;
   std::set<Identity> tried;
-  SmallVector<Candidate> seeds;
+  std::vector<Candidate> seeds;
   Surrogate surrogate;
+  Experience &experience;
+  std::map<std::string, Surprises> byChoice; // Of this kernel alone.
+  std::set<int64_t> triedFamilies;
   double best = 0; // The logarithm of the least ratio.
   std::mt19937 random;
 };

@@ -3,10 +3,6 @@
 namespace kerf {
 namespace {
 
-int64_t nanosecondsOf(double seconds) {
-  return std::max<int64_t>(std::llround(seconds * 1e9), 1);
-}
-
 /// A stored schedule may be any text.
 std::optional<Schedule> legalSchedule(const Problem &problem, StringRef text) {
   std::optional<Schedule> schedule =
@@ -21,7 +17,8 @@ Task::Task(const Problem &problem, TaskRecord loaded, TuningContext &context)
       byDefault(suggestSchedules(problem).front()), progress{record.label},
       finished(!context.options.kernels.empty() &&
                !context.options.kernels.contains(record.key.kernelId())) {
-  winner = best = legalSchedule(problem, record.winner).value_or(byDefault);
+  firstWinner = winner = best =
+      legalSchedule(problem, record.winner).value_or(byDefault);
   if (const Trial *first = record.find(byDefault.str());
       !finished && first && first->failure.empty())
     resume(first->nanoseconds);
@@ -58,7 +55,7 @@ double Task::expectedGain() const {
 }
 
 Error Task::begin() {
-  search.emplace(problem);
+  search.emplace(problem, context.experience);
   if (ratios.empty())
     best = byDefault;
   Expected<double> seconds = openBaseline();
@@ -165,17 +162,48 @@ Error Task::note(const Schedule &schedule, const Measurement &measurement) {
 
 //===- The model's verdict ------------------------------------------------===//
 
-double Task::promisedGain() const {
-  return share * (1 - ratios.at(best.str()) / ratios.at(winner.str()));
+double Task::promisedGain() const { return share * (1 - ratioByItself()); }
+
+double Task::ratioByItself() const {
+  return ratios.at(best.str()) / ratios.at(winner.str());
 }
 
-Error Task::confirm() {
+bool Task::nominateRunnerUp() {
+  constexpr double near = 1.03;
+  if (!hasBegun() || !showsInModel || !ratios.contains(winner.str()))
+    return false;
+  double least = near * ratios.at(winner.str());
+  for (const auto &[text, ratio] : ratios)
+    if (std::optional<Schedule> schedule = legalSchedule(problem, text);
+        schedule && ratio < least && schedule != winner &&
+        !judged.contains(text))
+      std::tie(least, best) = std::pair(ratio, *schedule);
+  return best != winner;
+}
+
+bool Task::nominateSingleThreaded() {
+  // About what it takes for threads to meet, and to trade their results.
+  constexpr double fewMicroseconds = 5e-6;
+  std::optional<Schedule> alone =
+      hasBegun() && showsInModel ? search->singleThreaded() : std::nullopt;
+  if (alone && ratios.contains(alone->str()) && ratios.contains(winner.str()) &&
+      (ratios.at(alone->str()) - ratios.at(winner.str())) *
+              progress.defaultSeconds <
+          fewMicroseconds)
+    best = *alone;
+  return best != winner;
+}
+
+Error Task::confirm(double ratio) {
+  judged.insert(winner.str());
+  timeKept *= ratio;
   winner = best;
   record.winner = winner.str();
   return context.database.recordWinner(record, record.winner);
 }
 
 Error Task::reject(bool searchesOn) {
+  judged.insert(best.str());
   best = winner;
   return baseline && !finished && searchesOn ? makeBestTheBaseline()
                                              : Error::success();

@@ -20,6 +20,7 @@ struct TuningContext {
   std::optional<Trial> latest;
   /// As it stands after that trial.
   RunRecord run;
+  Experience experience;
   double start = clockSeconds();
 };
 
@@ -38,18 +39,31 @@ public:
   /// What `best` gains over the winner by itself, as a share of the model's
   /// time.
   double promisedGain() const;
-  /// `best` was faster in the model too, and becomes the winner.
-  Error confirm();
+  /// `best` was faster in the model too, where it took that `ratio` of the
+  /// winner's time, and becomes the winner.
+  Error confirm(double ratio);
+  /// The time of `best` over the winner's, each by itself.
+  double ratioByItself() const;
   /// It was not, and gives way to the winner for the rest of this run. Nothing
   /// is stored: the verdict may be noise, and another model may share the
   /// record.
   Error reject(bool searchesOn);
+
+  /// Makes `best` the next schedule that came near to the winner by itself, and
+  /// so may beat it among its neighbours. False if there is none.
+  bool nominateRunnerUp();
+  /// Likewise, but for one thread. The kernel's inputs are then in the right
+  /// cache only if its neighbours keep to that thread too.
+  bool nominateSingleThreaded();
 
   TaskReport report() const;
 
   const Problem problem;
   /// What `compile` uses, and what is fastest by itself.
   Schedule winner, best;
+  Schedule firstWinner; // As this run found it.
+  /// What the winners of this run have made of its time in the model.
+  double timeKept = 1;
   SmallVector<size_t> positions; // Among the model's kernels.
   double share = 0;              // Of the model's time.
   double work = 0;               // Of one use, as `workOf` counts it.
@@ -75,6 +89,7 @@ private:
   Schedule byDefault;
   /// Over the default's time.
   std::map<std::string, double> ratios;
+  std::set<std::string> judged; // In the model, in this run.
   TaskReport progress;
   bool finished;
 

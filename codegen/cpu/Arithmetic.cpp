@@ -1,5 +1,7 @@
 #include "codegen/cpu/Arithmetic.h"
 
+#include "ir/Shorts.h"
+
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 namespace kerf::cpu {
@@ -33,10 +35,13 @@ Arithmetic::Arithmetic(Operation *anchor, int64_t group, const Target &target)
       rhs(elementTypeOf(anchor->getOperand(1))), sum(sumTypeOf(lhs)),
       group(group), target(&target),
       instruction(findInstruction(factorsIn(anchor), group, target)) {
+  Builder types(anchor);
   if (group == 1)
     lhs = sum;
+  else if (mayMultiplyShorts(anchor))
+    *this = {types.getI16Type(), target};
   else if (group == 2 && lhs.isInteger())
-    lhs = IntegerType::get(anchor->getContext(), 16);
+    lhs = types.getI16Type();
 }
 
 Arithmetic::Arithmetic(Type factors, const Target &target)

@@ -1,10 +1,14 @@
 // Each run of kernels that could be a chain is priced at each size of band: the
 // traffic that it keeps in a nearer cache, less what small bands cost. Dynamic
-// programming then cuts the model into the runs that save most.
+// programming then cuts the model into the runs that save most. The tuner has
+// the last word on each of those, and on the runs between them that come near
+// to saving something.
 
 #include "codegen/cpu/Chaining.h"
 
+#include "codegen/library/Description.h"
 #include "ir/Chain.h"
+#include "ir/Decisions.h"
 #include "runtime/Program.h"
 
 #include <numeric>
@@ -33,10 +37,12 @@ bool areAdjacent(KernelOp first, KernelOp second) {
 /// What a chain saves, in cycles of all threads, at typical sizes.
 class Savings {
 public:
-  /// For a batch that is so many `times` as large.
+  /// For a batch that is so many `times` as large, and beyond `minGain` of the
+  /// kernels' time.
   Savings(const Chain &chain, const Target &target, WeightAnalysis &weights,
-          double times = 1)
-      : target(target), threads(double(target.threads)), times(times),
+          double minGain, double times = 1)
+      : target(target), minGain(minGain), threads(double(target.threads)),
+        times(times),
         images(times * std::max(double(chain.images.typical()), 1.0)) {
     for (auto [link, reach] : llvm::zip(chain.links, chain.reaches()))
       links.push_back(describe(link, reach, weights));
@@ -52,8 +58,6 @@ public:
     // A short tile or two in each call cost as much as so many more rows.
     constexpr double lostRows = 1.5;
     constexpr double copyCyclesPerByte = 0.03;
-    // Less is within the error of these figures.
-    constexpr double minGain = 0.01;
     double tasks = images * std::ceil(links.back().height / double(band));
     // Each thread but the first starts within an image, and so does a thief.
     double restarts = std::max(2 * (threads - 1) - (images - 1), 0.0);
@@ -162,7 +166,7 @@ private:
   }
 
   const Target &target;
-  double threads, times, images;
+  double minGain, threads, times, images;
   SmallVector<Link> links;
 };
 
@@ -174,31 +178,89 @@ public:
         versions(llvm::map_to_vector(models, kernelsOf)) {}
 
   void run() {
-    // For the first so many kernels: the most that they can save, and how.
-    std::vector<Run> best(kernels().size() + 1);
-    for (size_t end = 1; end < best.size(); ++end) {
-      best[end] = {end - 1, 0, best[end - 1].saved};
+    // The one is within the error of the prices; the other is how far they may
+    // be off.
+    constexpr double surelySaves = 0.01, maySave = -0.1;
+    SmallVector<Run> sure = bestRuns(0, kernels().size(), surelySaves);
+    bool mayBeAsked = !random && !kernels().empty() &&
+                      Decisions::of(kernels().front()->getContext()).isInUse();
+    size_t next = 0;
+    auto offerUpTo = [&](size_t end) {
+      if (mayBeAsked)
+        for (const Run &run : bestRuns(next, end, maySave))
+          settle(run, /*byDefault=*/false);
+    };
+    for (const Run &run : sure) {
+      offerUpTo(run.first);
+      settle(run, /*byDefault=*/true);
+      next = run.end;
+    }
+    offerUpTo(kernels().size());
+  }
+
+private:
+  struct Run {
+    size_t first = 0, end = 0;
+    int64_t band = 0; // 0 for a kernel by itself.
+    double saved = 0;
+  };
+
+  /// Among the kernels from `begin` to before `limit`, in order.
+  SmallVector<Run> bestRuns(size_t begin, size_t limit, double minGain) {
+    // For the kernels before each end: the most that they can save, and how.
+    std::map<size_t, Run> best;
+    for (size_t end = begin + 1; end <= limit; ++end) {
+      best[end] = {end - 1, end, 0, best[end - 1].saved};
       for (size_t first = end - 1;
-           first > 0 && end - first < MaxLinks && mayPrecede(first - 1);
+           first > begin && end - first < MaxLinks && mayPrecede(first - 1);
            --first) {
-        Run run = price(first - 1, end);
+        Run run = price(first - 1, end, minGain);
         run.saved += best[first - 1].saved;
         if (run.band > 0 && run.saved > best[end].saved)
           best[end] = run;
       }
     }
-    for (size_t end = kernels().size(); end > 0; end = best[end].first)
+    SmallVector<Run> runs;
+    for (size_t end = limit; end > begin; end = best[end].first)
       if (best[end].band > 0)
-        for (ArrayRef<KernelOp> version : versions)
-          chainOf(version, best[end].first, end)->mark(best[end].band);
+        runs.push_back(best[end]);
+    std::ranges::reverse(runs);
+    return runs;
   }
 
-private:
-  struct Run {
-    size_t first = 0;
-    int64_t band = 0; // 0 for a kernel by itself.
-    double saved = 0;
-  };
+  /// Asks whether `run` is to be a chain, and in what bands, and marks it.
+  void settle(const Run &run, bool byDefault) {
+    ArrayRef<KernelOp> links = kernels().slice(run.first, run.end - run.first);
+    const Chain::Link last =
+        chainOf(kernels(), run.first, run.end)->links.back();
+    llvm::SmallSetVector<int64_t, 4> bands;
+    bands.insert_range(
+        ArrayRef<int64_t>{byDefault ? run.band : 0, run.band, 0});
+    for (int64_t band : {run.band / 2, 2 * run.band})
+      if (band > 0 && band <= last.height.typical())
+        bands.insert(int64_t(llvm::alignTo(band, last.granule)));
+    auto options = llvm::map_to_vector(bands, [](int64_t band) {
+      return band ? formatText("band={}", band) : "no";
+    });
+    auto describe = [&] {
+      return joinText(llvm::map_to_vector(links,
+                                          [&](KernelOp kernel) {
+                                            return formatText(
+                                                "{} {}", labelOf(kernel),
+                                                kernel.getResult(0).getType());
+                                          }),
+                      "\n") +
+             "\n" + signatureOf(links.front(), target);
+    };
+    size_t chosen =
+        random ? 0
+               : decide("chain",
+                        SmallVector<Operation *>(links.begin(), links.end()),
+                        options, describe);
+    if (bands[chosen] > 0)
+      for (ArrayRef<KernelOp> version : versions)
+        chainOf(version, run.first, run.end)->mark(bands[chosen]);
+  }
 
   ArrayRef<KernelOp> kernels() const { return versions.front(); }
 
@@ -233,13 +295,13 @@ private:
     return entry->second;
   }
 
-  Run price(size_t first, size_t end) {
+  Run price(size_t first, size_t end, double minGain) {
     std::optional<Chain> chain = chainOf(kernels(), first, end);
     if (!chain)
       return {};
     const Chain::Link &last = chain->links.back();
     if (random)
-      return {first, last.granule * int64_t(1 + (*random)() % 4),
+      return {first, end, last.granule * int64_t(1 + (*random)() % 4),
               double((*random)() % (end - first))};
     // A model with symbolic sizes may well meet far larger ones, where a chain
     // gains far more than it may lose at the typical size.
@@ -247,8 +309,8 @@ private:
     SymInt elements = typeOf(domainOf(last.kernel)).getNumElements();
     bool mayGrow =
         double(elements.range().max) >= larger * double(elements.typical());
-    Savings usual(*chain, target, weights),
-        grown(*chain, target, weights, larger);
+    Savings usual(*chain, target, weights, minGain),
+        grown(*chain, target, weights, minGain, larger);
     auto savedAt = [&](int64_t band) {
       return std::lerp(usual.at(band), grown.at(band) / larger,
                        mayGrow ? chanceOfLarger : 0);
@@ -258,7 +320,7 @@ private:
          granules * last.granule < 2 * last.height.typical();
          granules += 1 + granules / 4)
       if (double saved = savedAt(granules * last.granule); saved > best.saved)
-        best = {first, granules * last.granule, saved};
+        best = {first, end, granules * last.granule, saved};
     return best;
   }
 

@@ -1,6 +1,7 @@
 #include "codegen/cpu/Instructions.h"
 
 #include "ir/Kernels.h"
+#include "ir/Shorts.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -120,6 +121,8 @@ Value addInPlace(Emitter &e, Value sums, Value terms) {
 Factors factorsIn(Operation *contraction) {
   Type lhs = elementTypeOf(contraction->getOperand(0)),
        rhs = elementTypeOf(contraction->getOperand(1));
+  if (mayMultiplyShorts(contraction))
+    return Bytes;
   if (!lhs.isInteger(8))
     return lhs.isBF16() ? BFloats : Any;
   if (!isUnsigned(lhs) || isUnsigned(rhs))

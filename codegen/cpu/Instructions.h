@@ -15,7 +15,7 @@ namespace kerf::cpu {
 enum class Factors : uint8_t {
   Any,
   BFloats,
-  Bytes, // Of either sign. They are widened to 16 bits.
+  Bytes, // Of either sign, widened to 16 bits; or the shorts of ir/Shorts.h.
   UnsignedBySigned,
   SmallPairs // See `smallPairsAttribute`.
 };

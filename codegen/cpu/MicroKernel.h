@@ -16,6 +16,8 @@
 
 namespace kerf::cpu {
 
+inline constexpr int64_t usualUnroll = 4;
+
 /// What is fixed about a tile. Steps are in elements, and depend on dimensions
 /// only. Its depth counts groups.
 struct MicroKernel {
@@ -33,6 +35,10 @@ struct MicroKernel {
   /// How many tiles pass over one part of rhs, and share the prefetching of the
   /// next. 0 if there is none.
   int64_t prefetchers = 0;
+  /// If not 0, it also prefetches its own rhs, so many cache lines ahead.
+  int64_t distance = 0;
+  /// Steps of the depth between two tests of the loop, and two prefetches.
+  int64_t unroll = usualUnroll;
   /// Whether a row's sums must not depend on the height of its tile. In a
   /// chain, that follows from which thread has had which band.
   bool roundsAlike = false;
@@ -53,6 +59,9 @@ struct MicroKernelOperands {
   SymInt pass;       // Any but pass 0 adds to what `out` holds.
   Pointer upcoming;  // The next part of rhs, if it is to be prefetched.
   SymInt prefetcher; // This tile's number among the prefetchers.
+  /// If there is one, the tile is part of its caller, and hands it each vector
+  /// of sums in a register. `out` and `pass` are then not used.
+  function_ref<void(int64_t row, int64_t column, Value sums)> finish;
 };
 
 /// Emits a call that multiplies `height` rows, which is one of `heights`.

@@ -49,13 +49,21 @@ Span TaskEmitter::coveredOf(const SymInt &count) const {
 Index TaskEmitter::beginTasks(ArrayRef<SymInt> grid) {
   if (hasTallies(kernel)) {
     Index point = taskCoordinates(grid, beginTallies(numElements(grid)));
-    launch.tasks = totals.rows;
+    launch.tasks = arrivalCount = totals.rows;
     return point;
   }
-  if (!band)
+  if (band)
+    return llvm::map_to_vector<4>(
+        grid, [&](const SymInt &extent) { return loopToEnd(extent); });
+  arrivalCount = numElements(grid);
+  int64_t threads = Schedule::of(kernel)->choices[threadsChoice.str()];
+  if (threads == 0)
     return taskCoordinates(grid, argument(Task));
-  return llvm::map_to_vector<4>(
-      grid, [&](const SymInt &extent) { return loopToEnd(extent); });
+  // A kernel invites no more threads than it has calls.
+  Span run = evenPart(arrivalCount, threads, bind(argument(Task), threads));
+  Index point = taskCoordinates(grid, integer(run.first + loopToEnd(run.size)));
+  launch.tasks = threads * min(arrivalCount, 1);
+  return point;
 }
 
 Pointer TaskEmitter::allocate(Type element, const SymInt &count) {
@@ -88,7 +96,7 @@ void TaskEmitter::whenAllHaveArrived(function_ref<void()> body) {
       create<LLVM::AtomicRMWOp>(LLVM::AtomicBinOp::add, address(arrivals),
                                 integer(1), LLVM::AtomicOrdering::acq_rel);
   when(create<arith::CmpIOp>(arith::CmpIPredicate::eq, earlier,
-                             integer(launch.tasks - 1)),
+                             integer(arrivalCount - 1)),
        [&] {
          store(integer(0), arrivals);
          body();

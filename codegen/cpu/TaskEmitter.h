@@ -56,6 +56,8 @@ private:
   Pointer inFirstScratch(const Pointer &own);
 
   Totals totals;
+  /// How often the code after `beginTasks` runs; for tallies, their ending.
+  SymInt arrivalCount;
 };
 
 template <template <typename> class Choices>

@@ -14,6 +14,10 @@ Choice panelChoice(const Problem &problem);
 /// For the most tiles, or panels, in a task's block.
 Choice blockChoice();
 
+/// For the members of `MicroKernel` that have these names.
+inline Choice unrollChoice() { return {1, 2, 4, 8}; }
+inline Choice distanceChoice() { return {0, 8, 16, 64}; }
+
 /// Keeps a tile of `rows` by `panel` within the registers.
 template <template <typename> class Choices>
 class TileGenerator : public TaskGenerator<Choices> {

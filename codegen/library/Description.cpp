@@ -4,6 +4,7 @@
 #include "codegen/library/Embedded.h"
 #include "codegen/library/Lineage.h"
 #include "ir/Constants.h"
+#include "ir/Shorts.h"
 #include "ir/State.h"
 #include "ir/Winograd.h"
 #include "runtime/kerf.h"
@@ -69,7 +70,8 @@ double issuedFlopsOf(KernelOp kernel) {
     WinogradPlan plan(window, outputs->second);
     flops *= double(plan.points() * plan.pieces()) /
              double(plan.outputs() * llvm::product_of(window.taps));
-    if (elementTypeOf(kernel.getAnchor()->getOperand(0)).isInteger())
+    if (elementTypeOf(kernel.getAnchor()->getOperand(0)).isInteger() ||
+        mayMultiplyShorts(kernel.getAnchor()))
       flops /= 2; // In pairs.
   }
   return flops / double(choices.try_emplace("group", 1).first->second);
@@ -110,6 +112,8 @@ json::Object describeKernel(KernelOp kernel, WeightAnalysis &weights) {
   described["nodes"] =
       json::Array(llvm::map_range(nodeNames(kernel.getLoc()), toJsonText));
   described["schedule"] = kernel.getSchedule().value_or("").str();
+  if (StringRef format = formatOf(kernel); format != "f32")
+    described["format"] = format.str();
   described["tuned"] = isTuned(kernel);
   if (auto record = kernel->getAttrOfType<StringAttr>(tunedAttribute))
     described["record"] = record.str();
@@ -275,6 +279,23 @@ std::string labelOf(KernelOp kernel) {
   return words.empty() ? "copy" : llvm::join(words, " + ");
 }
 
+std::string labelWithShapeOf(KernelOp kernel) {
+  return formatText("{} {}", labelOf(kernel),
+                    toString(writtenTypeOf(kernel.getResult(0)).getShape()));
+}
+
+StringRef formatOf(KernelOp kernel) {
+  Operation *anchor = kernel.getAnchor();
+  auto format =
+      anchor ? anchor->getAttrOfType<StringAttr>(formatAttribute) : nullptr;
+  if (!format || !mayMultiplyShorts(anchor))
+    return format ? format.getValue() : "f32";
+  PackingAttr packing = kernel.getPackingAttr();
+  if (!packing || packing.getGroup() == 1)
+    return "f32";
+  return packing.getWinograd() ? format.getValue() : "int16";
+}
+
 std::string symbolOf(KernelOp kernel, size_t number) {
   constexpr size_t maxLength = 48;
   std::string name = formatText("kernel{}_", number);
@@ -329,6 +350,8 @@ json::Object describeLibrary(ArrayRef<Program> programs,
     library["tasks"] = countTasks(model, code.front());
   if (auto signature = model->getAttrOfType<StringAttr>(signatureAttribute))
     library["signature"] = llvm::cantFail(json::parse(signature.getValue()));
+  if (auto budget = model->getAttrOfType<StringAttr>(budgetAttribute))
+    library["budget"] = llvm::cantFail(json::parse(budget.getValue()));
   return library;
 }
 

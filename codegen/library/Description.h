@@ -24,6 +24,11 @@ bool isTuned(KernelOp kernel);
 
 /// What a kernel does, such as "conv 3x3 + add + max".
 std::string labelOf(KernelOp kernel);
+/// That, and the shape of its first result.
+std::string labelWithShapeOf(KernelOp kernel);
+/// The format that `lower-precision` has given its product, as far as its
+/// schedule makes use of that; else "f32".
+StringRef formatOf(KernelOp kernel);
 
 /// What profilers call the code of distinct kernel `number`.
 std::string symbolOf(KernelOp kernel, size_t number);

@@ -131,6 +131,18 @@ SmallVector<Schedule> suggestSchedules(const Problem &problem) {
   return preferred;
 }
 
+/// `loops` has its vectors along the result's last axis. Of small kernels, that
+/// may beat vectors along a slice, a line or the depth.
+SmallVector<Schedule> furtherSchedules(const Problem &problem) {
+  constexpr int64_t littleWork = 64;
+  if (problem.target.gpu ||
+      workPerElement(problem.anchor()).typical() > littleWork)
+    return {};
+  return llvm::filter_to_vector(
+      cpu::loops().suggest(problem),
+      [&](const Schedule &schedule) { return isLegal(problem, schedule); });
+}
+
 Schedule drawSchedule(const Generator &generator, ArrayRef<NamedChoice> choices,
                       std::mt19937 &random) {
   Schedule schedule{generator.name().str()};
@@ -202,7 +214,8 @@ Packing sharedPacking(ArrayRef<Problem> problems) {
     double worst = 1;
     for (Problem problem : problems) {
       double alone = defaultCycles(problem);
-      problem.packing = {shared.width, wish.winograd ? 1 : shared.group,
+      problem.packing = {shared.width,
+                         wish.winograd ? wish.group : shared.group,
                          wish.winograd};
       worst = std::max(worst, alone > 0 ? defaultCycles(problem) / alone : 1);
     }

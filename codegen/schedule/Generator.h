@@ -16,7 +16,11 @@ namespace kerf {
 
 /// Stored timings hold for one version. Raise it with any change that makes a
 /// schedule mean, or perform, differently.
-inline constexpr int64_t generatorVersion = 6;
+inline constexpr int64_t generatorVersion = 7;
+
+/// A choice that all generators for several CPU threads have: the most that the
+/// kernel takes, or 0 for all.
+inline constexpr StringLiteral threadsChoice = "threads";
 
 /// The form of a product's weight in memory, as `#kerf.packing` has it.
 struct Packing {
@@ -122,6 +126,8 @@ void generateBody(KernelEmitter &e, const Target &target);
 bool isLegal(const Problem &problem, const Schedule &schedule);
 /// The default schedule, and then other starting points for a search.
 SmallVector<Schedule> suggestSchedules(const Problem &problem);
+/// Yet others, which are too unlikely to be worked out for every kernel.
+SmallVector<Schedule> furtherSchedules(const Problem &problem);
 /// Draws each choice evenly. The result need not be legal.
 Schedule drawSchedule(const Generator &generator, ArrayRef<NamedChoice> choices,
                       std::mt19937 &random);

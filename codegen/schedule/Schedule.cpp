@@ -29,4 +29,14 @@ std::string Schedule::str() const {
   return text;
 }
 
+std::string Schedule::changesFrom(const Schedule &other) const {
+  Schedule changes = *this;
+  if (generator == other.generator)
+    std::erase_if(changes.choices, [&](const auto &choice) {
+      auto theirs = other.choices.find(choice.first);
+      return theirs != other.choices.end() && theirs->second == choice.second;
+    });
+  return changes.str();
+}
+
 } // namespace kerf

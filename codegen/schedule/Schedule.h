@@ -19,6 +19,8 @@ struct Schedule {
   /// The schedule of `kernel`, if it has a well-formed one.
   static std::optional<Schedule> of(KernelOp kernel);
   std::string str() const;
+  /// The choices that `other` makes differently; all, if its generator differs.
+  std::string changesFrom(const Schedule &other) const;
   bool operator==(const Schedule &) const = default;
 };
 

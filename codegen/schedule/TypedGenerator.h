@@ -98,6 +98,12 @@ template <typename Typed> class Untyped final : public Generator {
       if (!choice.values.empty())
         offered.push_back({choice, name});
     });
+    if (const Target &target = problem.target;
+        !target.gpu && target.threads > 1) {
+      Choice threads = Choice::powersOfTwo(1, target.threads - 1);
+      threads.values.insert(threads.values.begin(), 0);
+      offered.push_back({threads, threadsChoice});
+    }
     return offered;
   }
 
@@ -124,8 +130,9 @@ template <typename Typed> class Untyped final : public Generator {
   CostModel costModel(const Problem &problem) const override {
     return [model = typed.costModel(problem)](const Schedule &schedule) {
       Estimate estimate = model(decode(schedule));
-      if (estimate.form.empty())
-        for (int64_t value : llvm::make_second_range(schedule.choices))
+      bool allCount = estimate.form.empty();
+      for (const auto &[name, value] : schedule.choices)
+        if (allCount || name == threadsChoice)
           estimate.form.push_back(std::log2(double(value) + 1));
       return estimate;
     };

@@ -4,7 +4,7 @@
 
 #pragma once
 
-#include "frontend/torch/Archive.h"
+#include "frontend/Archive.h"
 
 #include <map>
 

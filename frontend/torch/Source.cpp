@@ -268,8 +268,8 @@ sourceOf(std::unique_ptr<llvm::MemoryBuffer> file, StringRef path) {
   auto source = std::make_unique<ExportedSource>();
   source->filePath = path;
   source->file = std::move(file);
-  KERF_CHECK(
-      within(path, unzip(source->file->getBuffer()).moveInto(source->archive)));
+  KERF_CHECK(within(path, unzip(source->file->getBuffer(), TopFolder::Drop)
+                              .moveInto(source->archive)));
   KERF_CHECK(within(
       path, readProgram(source->archive.files).moveInto(source->program)));
   return source;

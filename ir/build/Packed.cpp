@@ -131,6 +131,37 @@ Tensor offsetToUnsigned(Tensor x, int64_t bits) {
                  x.graph().ops.getIntegerType(8, false));
 }
 
+Tensor quantizeInBlocks(Tensor rows, int64_t bits, bool roundsLhs) {
+  constexpr int64_t block = 32;
+  GraphBuilder &graph = rows.graph();
+  SymInt columns = rows.extent(0), depth = rows.extent(1),
+         padded = roundUp(depth, block);
+  Type byte = graph.ops.getIntegerType(8, false), type = rows.elementType();
+  Tensor x =
+      reshape(pad(rows, {0, 0}, {0, padded - depth}, scalarAttribute(type, 0)),
+              {columns, floorDiv(padded, block), block});
+  Tensor low = minimum(widen(reduce(Combiner::Min, x, 2)), 0),
+         high = maximum(widen(reduce(Combiner::Max, x, 2)), 0);
+  auto largestCode = double((1 << bits) - 1);
+  // A bf16 has the range of an f32. The codes make up for its rounding.
+  Tensor scales = convert(bits == 8 ? maximum(high, -low) / 127
+                                    : (high - low) / largestCode,
+                          graph.ops.getBF16Type());
+  Tensor steps = where(equal(widen(scales), 0), 0, 1 / widen(scales));
+  Tensor zeros = bits == 8 ? graph.fill(graph.ops.getF32Type(), {}, 128.0)
+                           : minimum(round(-low * steps), largestCode);
+  Tensor codes =
+      convert(minimum(round(widen(x) * steps) + zeros, largestCode), byte);
+  zeros = convert(zeros, byte);
+  return unpackCodes(slice(reshape(codes, {columns, padded}), 1, 0, depth),
+                     {.bits = bits,
+                      .block = block,
+                      .scales = squeeze(scales, 2),
+                      .zeros = bits == 8 ? zeros : squeeze(zeros, 2),
+                      .roundsLhs = roundsLhs},
+                     type);
+}
+
 Tensor unpackSideBySide(GraphBuilder &graph, ArrayRef<Value> matrices) {
   auto first = matrices.front().getDefiningOp<UnpackOp>();
   SymInt columns;

@@ -24,6 +24,12 @@ Tensor unpackCodes(Tensor codes, const Packed &form, Type elementType);
 Tensor unpackBytes(Tensor bytes, const SymInt &depth, const Packed &form,
                    Type elementType);
 
+/// A smaller weight takes little room, and is often a sensitive one.
+inline constexpr int64_t minQuantizedElements = 1 << 12;
+/// `rows`, which are [columns, depth], as a packed [depth, columns]. Each block
+/// of 32 spans its own range with 4 bits, and one around zero with 8.
+Tensor quantizeInBlocks(Tensor rows, int64_t bits, bool roundsLhs = false);
+
 /// Each byte of `bytes`, as its codes along the last axis.
 Tensor splitBytes(Tensor bytes, int64_t bits);
 /// Signed bytes of so many `bits` as unsigned ones, each as much larger.

@@ -77,9 +77,18 @@ Literal evaluate(ReduceOp op, const Given &given) {
   return withWideType(type, [&]<typename T>(T) {
     Combiner combiner = op.getCombiner();
     std::vector<T> totals = identities<T>(combiner, type, shape);
-    for (auto [value, slice] : llvm::zip(
-             source.values<T>(), sliceNumbers(source.shape(), op.getAxes())))
-      totals[slice] = combine(combiner, totals[slice], value);
+    // A line at a time, as whole weights come through here.
+    ArrayRef<int64_t> lines = source.shape().drop_back(!shape.empty());
+    std::vector<T> line(shape.empty() ? 1 : source.shape().back());
+    int64_t kept = shape.empty() ? 1 : shape.back();
+    for (auto [number, slice] :
+         llvm::enumerate(sliceNumbers(lines, op.getAxes()))) {
+      source.read<T>(number * line.size(), line);
+      for (auto [i, value] : llvm::enumerate(line)) {
+        T &total = totals[slice * kept + (kept > 1 ? i : 0)];
+        total = combine(combiner, total, value);
+      }
+    }
     return Literal::from(type, shape, totals);
   });
 }

@@ -122,6 +122,7 @@ struct BoundWeightsPass : impl::BoundWeightsPassBase<BoundWeightsPass> {
     for (ProductOp product : getOperation().getOps<ProductOp>())
       if (elementTypeOf(product->getOperand(0)).isUnsignedInteger(8) &&
           elementTypeOf(product.getWeight()).isSignlessInteger(8) &&
+          !product->hasAttr(smallPairsAttribute) &&
           weights.isConstant(product.getWeight()) &&
           !weights.isConstant(product->getOperand(0)))
         products.push_back(product);

@@ -7,6 +7,7 @@
 //    the anchored side. Then its own result owes the transpose.
 // The next conv's transpose composes with the owed one, and both vanish.
 
+#include "ir/Decisions.h"
 #include "passes/Rewriting.h"
 
 namespace kerf {
@@ -59,6 +60,11 @@ public:
   explicit Propagation(func::FuncOp function) {
     anchored.insert_range(
         llvm::make_filter_range(function.getArguments(), isChannelsLastInput));
+    for (Operation &op : llvm::reverse(function.front()))
+      if (llvm::any_of(op.getUsers(), [&](Operation *user) {
+            return isa<WindowedOp>(user) || leadsToWindow.contains(user);
+          }))
+        leadsToWindow.insert(&op);
   }
 
   void visit(Operation *op) {
@@ -72,7 +78,9 @@ public:
       if (auto found = owed.find(operand);
           worksInAnyLayout && found != owed.end())
         return sink(op, found->second);
-    if (isa<WindowedOp>(op) ||
+    // With no conv or pool to come, the transpose can only move, not vanish.
+    if ((isa<WindowedOp>(op) && (leadsToWindow.contains(op) ||
+                                 decideWhether("channels-last", op, true))) ||
         (worksInAnyLayout &&
          llvm::any_of(op->getOperands(), [&](Value operand) {
            return anchored.contains(operand);
@@ -137,6 +145,7 @@ private:
             matmul(reshape(x, shapeOf(flatten)), reshape(permuted, w.shape())));
   }
 
+  DenseSet<Operation *> leadsToWindow;
   DenseSet<Value> anchored;
   DenseMap<Value, Axes> owed;
   WeightAnalysis weights;

@@ -5,6 +5,7 @@
 //    bias, does that once too.
 // 4. Gives each of the old results its slice.
 
+#include "ir/Decisions.h"
 #include "ir/Kernels.h"
 #include "ir/build/Packed.h"
 #include "passes/Rewriting.h"
@@ -316,7 +317,10 @@ struct MergeProductsPass : impl::MergeProductsPassBase<MergeProductsPass> {
   void runOnOperation() override {
     WeightAnalysis weights;
     for (const Siblings &siblings : findSiblings(getOperation(), weights))
-      Merger(siblings, weights).merge();
+      if (decideWhether(
+              "merge-products",
+              SmallVector<Operation *>(siblings.begin(), siblings.end()), true))
+        Merger(siblings, weights).merge();
     eraseDeadOperations(getOperation());
   }
 };

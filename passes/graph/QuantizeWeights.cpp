@@ -9,41 +9,6 @@ namespace kerf {
 
 namespace {
 
-/// A smaller weight takes little room, and is often a sensitive one.
-constexpr int64_t minQuantizedElements = 1 << 12;
-constexpr int64_t block = 32;
-
-/// `rows`, which are [columns, depth], as a packed [depth, columns]. Each block
-/// spans its own range with 4 bits, and one around zero with 8.
-Tensor quantize(Tensor rows, int64_t bits) {
-  GraphBuilder &graph = rows.graph();
-  SymInt columns = rows.extent(0), depth = rows.extent(1),
-         padded = roundUp(depth, block);
-  Type byte = graph.ops.getIntegerType(8, false), type = rows.elementType();
-  Tensor x =
-      reshape(pad(rows, {0, 0}, {0, padded - depth}, scalarAttribute(type, 0)),
-              {columns, floorDiv(padded, block), block});
-  Tensor low = minimum(widen(reduce(Combiner::Min, x, 2)), 0),
-         high = maximum(widen(reduce(Combiner::Max, x, 2)), 0);
-  auto largestCode = double((1 << bits) - 1);
-  // A bf16 has the range of an f32. The codes make up for its rounding.
-  Tensor scales = convert(bits == 8 ? maximum(high, -low) / 127
-                                    : (high - low) / largestCode,
-                          graph.ops.getBF16Type());
-  Tensor steps = where(equal(widen(scales), 0), 0, 1 / widen(scales));
-  Tensor zeros = bits == 8 ? graph.fill(graph.ops.getF32Type(), {}, 128.0)
-                           : minimum(round(-low * steps), largestCode);
-  Tensor codes =
-      convert(minimum(round(widen(x) * steps) + zeros, largestCode), byte);
-  zeros = convert(zeros, byte);
-  return unpackCodes(slice(reshape(codes, {columns, padded}), 1, 0, depth),
-                     {.bits = bits,
-                      .block = block,
-                      .scales = squeeze(scales, 2),
-                      .zeros = bits == 8 ? zeros : squeeze(zeros, 2)},
-                     type);
-}
-
 class Quantizer {
 public:
   explicit Quantizer(int64_t bits) : bits(bits) {}
@@ -73,10 +38,11 @@ private:
       return weight.graph()(known.value());
     ArrayRef<SymInt> shape = weight.shape();
     if (!keepsLast)
-      return known = transpose(quantize(weight, bits), {1, 0});
+      return known = transpose(quantizeInBlocks(weight, bits), {1, 0});
     Tensor matrix =
         reshape(weight, {numElements(shape.drop_back()), shape.back()});
-    return known = reshape(quantize(transpose(matrix, {1, 0}), bits), shape);
+    return known = reshape(quantizeInBlocks(transpose(matrix, {1, 0}), bits),
+                           shape);
   }
 
   /// Builds right after `value`, so that all of its readers may use the result.

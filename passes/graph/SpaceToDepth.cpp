@@ -3,6 +3,7 @@
 // leave its vectors empty. The image must be copied in any case, to be padded,
 // so that copy can also make each 2 x 2 pixels one.
 
+#include "ir/Decisions.h"
 #include "passes/Rewriting.h"
 
 namespace kerf {
@@ -14,21 +15,29 @@ namespace {
 
 constexpr int64_t side = 2;
 
-bool gains(ConvOp conv) {
-  constexpr int64_t minInputs = 2, maxInputs = 4, minOutputs = 16, minTaps = 5;
-  // Fewer would not pay for the larger weights.
-  constexpr int64_t minPixels = 512;
+bool isAtLeast(const SymInt &extent, int64_t least) {
+  return provablyLessEqual(least, extent);
+}
+
+bool mayGain(ConvOp conv) {
+  constexpr int64_t minInputs = 2, maxInputs = 8, minOutputs = 16, minTaps = 3;
   Window window = conv.getWindow();
   ArrayRef<SymInt> filter = shapeOf(conv.getFilter());
-  auto isAtLeast = [](const SymInt &extent, int64_t least) {
-    return provablyLessEqual(least, extent);
-  };
   return elementTypeOf(conv).isF32() && window.strides == Axes{side, side} &&
          window.dilations == Axes{1, 1} && isStatic(filter) &&
          isAtLeast(min(filter[0], filter[1]), minTaps) &&
          isAtLeast(filter[2], minInputs) &&
          !isAtLeast(filter[2], maxInputs + 1) && filter[3] == 1 &&
-         isAtLeast(filter[4], minOutputs) &&
+         isAtLeast(filter[4], minOutputs);
+}
+
+bool usuallyGains(ConvOp conv) {
+  constexpr int64_t maxInputs = 4, minTaps = 5;
+  // Fewer would not pay for the larger weights.
+  constexpr int64_t minPixels = 512;
+  ArrayRef<SymInt> filter = shapeOf(conv.getFilter());
+  return isAtLeast(min(filter[0], filter[1]), minTaps) &&
+         !isAtLeast(filter[2], maxInputs + 1) &&
          numElements(shapeOf(conv).drop_back()).typical() >= minPixels;
 }
 
@@ -73,7 +82,8 @@ void rewrite(ConvOp op) {
 struct SpaceToDepthPass : impl::SpaceToDepthPassBase<SpaceToDepthPass> {
   void runOnOperation() override {
     for (ConvOp conv : snapshot<ConvOp>(getOperation()))
-      if (gains(conv))
+      if (mayGain(conv) &&
+          decideWhether("space-to-depth", {conv}, usuallyGains(conv)))
         rewrite(conv);
     eraseDeadOperations(getOperation());
   }

@@ -2,6 +2,7 @@
 // sum, the sum is cut into parts, which are more results, and a second kernel
 // combines the parts.
 
+#include "ir/Decisions.h"
 #include "passes/Rewriting.h"
 
 namespace kerf {
@@ -58,7 +59,8 @@ void split(MatmulOp op, int64_t threads) {
   // The rows of a tile, and the multiply-adds that take as long as an element
   // of a reduction.
   constexpr int64_t rowsAtOnce = 6, productsPerElement = 4;
-  if (typeOf(op).getRank() != 2 || isNarrowFloat(elementTypeOf(op)))
+  if (typeOf(op).getRank() != 2 || isNarrowFloat(elementTypeOf(op)) ||
+      op->hasAttr(formatAttribute))
     return;
   SymInt rows = shapeOf(op)[0], columns = shapeOf(op)[1],
          depth = shapeOf(op.getLhs())[1];
@@ -70,6 +72,15 @@ void split(MatmulOp op, int64_t threads) {
   int64_t parts = partsFor(
       depth, tasks, (ceilDiv(rows, productsPerElement) * columns).typical(),
       threads);
+  // Threads that share out the depth each read only their own part of lhs.
+  constexpr int64_t deep = 1024, fewRows = 64;
+  if (parts > 1 && !decideWhether("split-depth", {op}, true))
+    return;
+  if (parts == 1 && threads > 1 && depth.typical() >= deep &&
+      rows.typical() <= fewRows && elementTypeOf(op).isF32() &&
+      !WeightAnalysis().isWidened(op.getRhs()) &&
+      decideWhether("split-depth", {op}, false))
+    parts = threads;
   if (parts == 1)
     return;
   GraphBuilder graph(op);

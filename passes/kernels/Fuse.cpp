@@ -6,6 +6,7 @@
 // Nothing but the root leaves a kernel, and the kernel stands where its root
 // stood, so no cycle can form.
 
+#include "ir/Decisions.h"
 #include "ir/State.h"
 #include "passes/kernels/Editing.h"
 
@@ -55,10 +56,8 @@ bool endsPlanar(Value value) {
          view.getMap().end()[-2] == mapVariable(typeOf(view).getRank() - 1);
 }
 
-/// Whether a CPU had best take the image of `anchor` channels-first, as it is.
-bool staysPlanar(Operation *anchor) {
-  if (!canRunAlongLines(anchor) ||
-      !(hasFewOutputs(anchor) || endsPlanar(anchor->getResult(0))))
+bool usuallyStaysPlanar(Operation *anchor) {
+  if (!hasFewOutputs(anchor) && !endsPlanar(anchor->getResult(0)))
     return false;
   Value image = anchor->getOperand(0);
   if (shapeOf(image).back() == 1)
@@ -75,6 +74,12 @@ bool staysPlanar(Operation *anchor) {
   auto view = image.getDefiningOp<ViewOp>();
   return view && strideOf(linearize(view.getMap(), shapeOf(view.getSource())),
                           mapVariable(typeOf(view).getRank() - 2)) == 1;
+}
+
+/// Whether a CPU had best take the image of `anchor` channels-first, as it is.
+bool staysPlanar(Operation *anchor) {
+  return canRunAlongLines(anchor) && usuallyStaysPlanar(anchor) &&
+         decideWhether("planar", anchor, true);
 }
 
 /// Whether the anchor's rows end up scattered over a large `result`, at
@@ -201,6 +206,27 @@ bool rereadsLhs(Operation *product) {
          numElements(shape.drop_back()).typical() > fewRows;
 }
 
+/// `op` and its readers, each of which may compute it for itself.
+SmallVector<Operation *> siteOf(Operation *op) {
+  SmallVector<Operation *> site{op};
+  llvm::append_range(
+      site, llvm::make_filter_range(op->getUsers(), llvm::IsaPred<GraphOp>));
+  return site;
+}
+
+/// Whether a CPU's `product` reads its lhs from memory, rather than computing
+/// it again for each block of columns.
+bool storesLhs(Operation *product, const DenseSet<Operation *> &claimed) {
+  Operation *lhs = product->getOperand(0).getDefiningOp();
+  while (isa_and_present<ReshapeOp>(lhs))
+    lhs = lhs->getOperand(0).getDefiningOp();
+  bool mayFuse = isa_and_present<MapOp, ConcatOp>(lhs) && lhs->hasOneUse() &&
+                 cast<AnchorOp>(product).getReading(0) <= Reading::OnceInRuns;
+  return mayFuse && !claimed.contains(lhs)
+             ? !decideWhether("recompute", {lhs, product}, !rereadsLhs(product))
+             : rereadsLhs(product);
+}
+
 /// Whether some matmul takes `value`, perhaps reshaped, as its left-hand side.
 bool isLhsOfMatmul(Value value) {
   return llvm::any_of(value.getUses(), [](OpOperand &use) {
@@ -309,20 +335,20 @@ private:
     if (isFirst && planar.contains(user)) // It copies its patches.
       return use.get().getDefiningOp<PadOp>() ? Reading::Once
                                               : Reading::Repeatedly;
-    if (forCpu && isFirst && isa<ProductOp>(user) && rereadsLhs(user))
+    if (forCpu && isFirst && isa<ProductOp>(user) && storesLhs(user, claimed))
       return Reading::FromMemory;
     if (auto anchor = dyn_cast<AnchorOp>(user))
       return anchor.getReading(use.getOperandNumber());
     auto view = dyn_cast<ViewOp>(user);
-    bool repeats = view ? view.isBroadcast() : isa<GatherOp>(user) && isFirst;
+    bool rereads = view ? view.isBroadcast() : isa<GatherOp>(user) && isFirst;
     // Picking from what was picked is one lookup, unless it picks more.
     if (isa<GatherOp>(user) && use.get().getDefiningOp<GatherOp>() &&
         provablyLessEqual(typeOf(user->getResult(0)).getNumElements(),
                           typeOf(use.get()).getNumElements()))
-      repeats = false;
+      rereads = false;
     // A tile reads a stored lhs with any stride, but gathers a computed one.
-    repeats |= forCpu && view && !keepsRuns(view) && isLhsOfMatmul(view);
-    return std::max(ofResult, repeats ? Reading::Repeatedly : Reading::Once);
+    rereads |= forCpu && view && !keepsRuns(view) && isLhsOfMatmul(view);
+    return std::max(ofResult, rereads ? Reading::Repeatedly : Reading::Once);
   }
 
   Member describe(Operation *op, DenseMap<Operation *, Member> &members) const {
@@ -358,11 +384,22 @@ private:
       return member.reading != Reading::FromMemory;
     if (isa<UnpackOp>(op))
       return member.reading != Reading::FromMemory;
-    return isa<MapOp, ConcatOp, PadOp, GatherOp>(op) &&
-           op->getNumOperands() < maxConcatParts &&
-           (member.isExclusive || widened.contains(op) ||
-            isCheapToRepeat(op->getResult(0))) &&
-           member.reading <= Reading::OnceInRuns;
+    if (!isa<MapOp, ConcatOp, PadOp, GatherOp>(op) ||
+        op->getNumOperands() >= maxConcatParts ||
+        member.reading > Reading::OnceInRuns)
+      return false;
+    return member.isExclusive || widened.contains(op) ||
+           (isa<MapOp, ConcatOp>(op) && repeats(op));
+  }
+
+  /// Whether each kernel that reads `op` computes it again. Only the first to
+  /// ask sees all its readers as they were.
+  bool repeats(Operation *op) const {
+    auto [entry, isNew] = repeated.try_emplace(op);
+    if (isNew)
+      entry->second = decideWhether("recompute", siteOf(op),
+                                    isCheapToRepeat(op->getResult(0)));
+    return entry->second;
   }
 
   /// `group` in the block's order, but with each broadcast just before its
@@ -432,6 +469,7 @@ private:
   }
 
   bool merge, forCpu;
+  mutable DenseMap<Operation *, bool> repeated;
   DenseSet<Operation *> claimed; // By an anchor.
   DenseSet<Operation *> planar;  // Anchors that keep channels first.
   DenseSet<Operation *> stored;  // As a weight.

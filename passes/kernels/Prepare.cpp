@@ -3,7 +3,9 @@
 // library is written. Any others go into a kernel of their own.
 
 #include "ir/Folding.h"
+#include "ir/Shorts.h"
 #include "ir/Winograd.h"
+#include "ir/build/Quantized.h"
 #include "passes/kernels/Editing.h"
 
 namespace kerf {
@@ -82,8 +84,14 @@ Tensor transformStrips(Tensor strips, Tensor matrix, const WinogradPlan &plan) {
       {count, plan.down.points(), plan.across.points(), depth, width});
 }
 
+Tensor filterMatrix(GraphBuilder &graph, const WinogradPlan &plan) {
+  return graph.constant(Literal::from(graph.ops.getF32Type(),
+                                      {plan.points(), plan.taps()},
+                                      plan.kronecker(&WinogradAxis::filter)));
+}
+
 /// Replaces `conv` by one that reads the transformed `strips`.
-void useWinograd(ConvOp conv, int64_t outputs, Value strips) {
+WinogradOp useWinograd(ConvOp conv, int64_t outputs, Value strips) {
   GraphBuilder graph(conv);
   ArrayRef<SymInt> stored = shapeOf(strips);
   Tensor filter =
@@ -93,10 +101,69 @@ void useWinograd(ConvOp conv, int64_t outputs, Value strips) {
              return join(floorDiv(i.back(), stored.back()),
                          ArrayRef(i).drop_back(), mod(i.back(), stored.back()));
            });
-  replace(conv,
-          graph.infer<WinogradOp>(conv.getSource(), filter.value(), outputs,
-                                  conv.getWindow().taps, conv.getStrides(),
-                                  conv.getBefore(), conv.getAfter()));
+  Tensor result = graph.infer<WinogradOp>(
+      conv.getSource(), filter.value(), outputs, conv.getWindow().taps,
+      conv.getStrides(), conv.getBefore(), conv.getAfter());
+  replace(conv, result);
+  return result.value().getDefiningOp<WinogradOp>();
+}
+
+//===- Shorts -------------------------------------------------------------===//
+
+/// Has `product` read `weight`, which is outside its kernel, as packed shorts
+/// times a scale for each sum along `depthAxes`.
+void roundToShorts(ProductOp product, Tensor weight,
+                   ArrayRef<int64_t> depthAxes, PackingAttr packing) {
+  int64_t depth = numElements(select(weight.shape(), depthAxes)).constantTerm();
+  Tensor scales = scalesOfColumns(weight, depthAxes, [&](const Column &column) {
+    return std::max(column.length /
+                        lengthBeforeRounding(maxColumnLength, depth),
+                    column.largest / (INT16_MAX - 1));
+  });
+  Tensor shorts =
+      roundedQuotient(weight, scales, weight.graph().ops.getI16Type());
+  Shape after(scales.rank());
+  after.back() = mod(-scales.extent(-1), packing.getWidth());
+  scales = pad(scales, Shape(scales.rank()), after,
+               scalarAttribute(scales.elementType(), 0));
+
+  auto kernel = cast<KernelOp>(product->getParentOp());
+  Strips strips(product, packing);
+  GraphBuilder inside(product);
+  shorts = strips.unpack(inside(addInput(kernel, strips.pack(shorts).value())),
+                         weight.shape());
+  scales = view(inside(addInput(kernel, scales.value())), weight.shape(),
+                [&](Index i) {
+                  for (int64_t axis : depthAxes)
+                    i[axis] = 0;
+                  return i;
+                });
+  Tensor reals = map(
+      {shorts, scales}, scales.elementType(),
+      [](OpBuilder &b, Location at, ValueRange x) -> Value {
+        return arith::MulFOp::create(
+            b, at, arith::SIToFPOp::create(b, at, x[1].getType(), x[0]), x[1]);
+      });
+  product->setOperand(1, reals.value());
+}
+
+void prepareShorts(KernelOp kernel, ProductOp product, PackingAttr packing) {
+  GraphBuilder outside(kernel);
+  Tensor weight = outside(kernel.getOutside(product.getWeight()));
+  if (!packing.getWinograd())
+    return roundToShorts(product, weight,
+                         axisRange(0, product.getWeightDepthAxis() + 1),
+                         packing);
+  auto conv = cast<ConvOp>(*product);
+  WinogradPlan plan(conv.getWindow(), packing.getWinograd());
+  // All columns are one strip until they are rounded.
+  Tensor transformed = transformStrips(unsqueeze(squeeze(weight, 3), {0, 1}),
+                                       filterMatrix(outside, plan), plan);
+  WinogradOp winograd = useWinograd(conv, packing.getWinograd(),
+                                    addInput(kernel, transformed.value()));
+  winograd->setDiscardableAttrs(conv->getDiscardableAttrDictionary());
+  roundToShorts(winograd, squeeze(transformed, 0),
+                winograd.getWeightDepthAxis(), packing);
 }
 
 //===- Constants that something else reads too ----------------------------===//
@@ -137,7 +204,9 @@ public:
     SmallVector<Value> sources = inputsBehind(kernel, product.getWeight());
     bool isConstant = llvm::all_of(
         sources, [&](Value source) { return weights.isConstant(source); });
-    if (packing.getWinograd())
+    if (mayMultiplyShorts(product) && packing.getGroup() > 1)
+      prepareShorts(kernel, product, packing);
+    else if (packing.getWinograd())
       transform(kernel, cast<ConvOp>(*product), packing);
     else if (isConstant)
       packConstants(kernel, product->getOpOperand(1), Strips(product, packing));
@@ -211,9 +280,7 @@ private:
     GraphBuilder outside(kernel);
     int64_t outputs = packing.getWinograd();
     WinogradPlan plan(conv.getWindow(), outputs);
-    Tensor matrix = outside.constant(
-        Literal::from(outside.ops.getF32Type(), {plan.points(), plan.taps()},
-                      plan.kronecker(&WinogradAxis::filter)));
+    Tensor matrix = filterMatrix(outside, plan);
     auto transformed = [&](Tensor filter, Tensor by) {
       return transformStrips(strips.pack(filter), by, plan);
     };
@@ -221,14 +288,15 @@ private:
     Value filter = kernel.getOutside(conv.getFilter());
     filter = filter ? beforeNarrowing(filter) : filter;
     if (filter && weights.isConstant(filter) && elementTypeOf(filter).isF32())
-      return useWinograd(
+      useWinograd(
           conv, outputs,
           addInput(kernel, transformed(outside(filter), matrix).value()));
-    useWinograd(conv, outputs,
-                prepareByKernel(conv, [&](KernelOp preparing, Tensor weight) {
-                  return transformed(weight, weight.graph()(addInput(
-                                                 preparing, matrix.value())));
-                }));
+    else
+      useWinograd(conv, outputs,
+                  prepareByKernel(conv, [&](KernelOp preparing, Tensor weight) {
+                    return transformed(weight, weight.graph()(addInput(
+                                                   preparing, matrix.value())));
+                  }));
   }
 
   /// Has a kernel make `form` of the product's weight. Returns that as the

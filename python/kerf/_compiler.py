@@ -135,6 +135,9 @@ def compile(
             warnings.warn(
                 f"the module changes its input '{name}', but its library does not", stacklevel=2
             )
+        budget = loaded.description.get("budget")
+        if budget and budget["products"] and "record" not in budget:
+            warnings.warn(_native.UNTUNED_BUDGET, stacklevel=2)
         loaded._call = call
         return loaded
 

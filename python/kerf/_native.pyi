@@ -1,5 +1,8 @@
 from collections.abc import Callable
 
+GRAPH_ID: str
+UNTUNED_BUDGET: str
+
 class Options:
     target: str
     arch: str
@@ -11,6 +14,8 @@ class Options:
     cut_from: list[str]
     cut_to: list[str]
     threads: int
+    samples: str
+    max_error: float | None
     database: str
     device: str
     disabled_passes: set[str]
@@ -24,6 +29,9 @@ class TuningOptions:
     runner: str
 
 class TuningReport:
+    error: float
+    formats: dict[str, int]
+    changes: list[str]
     seconds_before: float
     seconds_after: float
     unconfirmed: int

@@ -3,8 +3,10 @@
 import difflib
 import os
 import tempfile
+import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
@@ -26,6 +28,10 @@ class Options(TypedDict, total=False):
     arch: str
     precision: str
     weights: str | None
+    samples: PathLike | Iterable[Mapping[str, npt.ArrayLike]] | None
+    """Real inputs: a folder with an .npz file for each run, or a dict of inputs for each."""
+    max_error: float | None
+    """The relative L2 error against f32 that the tuner may give each output."""
     state: Mapping[str, str]
     """For each output that is state, the input that it is next. A `*` matches alike in both."""
     dims: Mapping[str, int | tuple[int, int | Sequence[int], int] | str]
@@ -56,6 +62,20 @@ def check_names(given: Iterable[str], also: Iterable[str] = ()) -> None:
         raise Error(f"there is no option '{min(unknown)}'; {advice}")
 
 
+def save_samples(samples: Iterable[Mapping[str, npt.ArrayLike]], folder: Path) -> None:
+    wanted = "samples must be a folder, or a list with a dict of inputs for each run"
+    if isinstance(samples, Mapping) or not isinstance(samples, Iterable):
+        raise Error(wanted)
+    for number, sample in enumerate(samples):
+        if not isinstance(sample, Mapping):
+            raise Error(f"{wanted}, but number {number} is a {type(sample).__name__}")
+        # numpy.savez would take an input called "file" for its own argument.
+        with zipfile.ZipFile(folder / f"sample {number}.npz", "w") as archive:
+            for name, value in sample.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, to_numpy(value, "input", name))
+
+
 @contextmanager
 def to_native(given: Options) -> Iterator["_native.Options"]:
     from kerf import _native
@@ -72,6 +92,10 @@ def to_native(given: Options) -> Iterator["_native.Options"]:
     ):
         raise Error("state must be a dict from outputs' names to inputs' names")
     options.state = list(state.items())
+    max_error = given.get("max_error")
+    if max_error is not None and not isinstance(max_error, int | float | np.floating):
+        raise Error(f"max_error is a {type(max_error).__name__}, but must be a number")
+    options.max_error = None if max_error is None else float(max_error)
     options.name = given.get("name", options.name)
     options.threads = given.get("threads") or 0
     options.input_layouts = dict(given.get("input_layout") or {})
@@ -94,4 +118,9 @@ def to_native(given: Options) -> Iterator["_native.Options"]:
                 ).name
                 np.save(constants[name], to_numpy(value, "constant", name))
         options.constants = constants
+        if isinstance(samples := given.get("samples"), str | os.PathLike):
+            options.samples = os.fspath(samples)
+        elif samples is not None:
+            options.samples = files.enter_context(tempfile.TemporaryDirectory(prefix="samples-"))
+            save_samples(samples, Path(options.samples))
         yield options

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Unpack
 
 from kerf._compiler import PROGRAMS, prepared
@@ -41,6 +41,12 @@ class TuningResult:
     seconds_after: float
     unconfirmed: int
     """The kernels whose best schedule is not used yet, as the whole model was not timed."""
+    error: float = 0
+    """With `max_error`: the largest error of the chosen precision on the held-out samples."""
+    formats: dict[str, int] = field(default_factory=dict)
+    """With `max_error`: how many products and convs have each format."""
+    changes: list[str] = field(default_factory=list)
+    """A line for each schedule and each answer that this run has changed."""
 
 
 @contextmanager
@@ -78,7 +84,9 @@ def tune(
     tensorboard: PathLike | None = None,
     **options: Unpack[Options],
 ) -> TuningResult:
-    """Times schedules for up to `time` seconds, and stores the best for `compile` to use.
+    """Times choices for up to `time` seconds, and stores the best for `compile` to use.
+
+    With `samples` and `max_error`, those include the precision of each product and conv.
 
     Ctrl-C, or an exception in `callback`, stops it. The trials so far are kept.
 
@@ -86,7 +94,7 @@ def tune(
         model, example_inputs, dynamic_shapes, options: As for `compile`.
         runner: A shell command that starts kerf-runner, such as "ssh board kerf-runner".
         trials: How many to make of each kernel, if the time allows.
-        kernels: Only these, of `kernel_ids`.
+        kernels: Only these, of `kernel_ids`; "graph" stands for the precision and the decisions.
         callback: Is called with each `Trial`.
         tensorboard: A folder to log the curves in.
     """
@@ -117,7 +125,7 @@ def tune(
                 callback(trial)
 
         report = _native.tune(path, native, tuning, hear)
-    return TuningResult(*(getattr(report, field.name) for field in fields(TuningResult)))
+    return TuningResult(*(getattr(report, each.name) for each in fields(TuningResult)))
 
 
 def kernel_ids(model: Any, **options: Unpack[Options]) -> list[str]:

@@ -53,7 +53,7 @@ def times(slots, script, is_gpu, request):
         each = [seconds_of(kernel, script, where) for kernel in kernels]
         if parts and is_gpu:
             each = [round(seconds / EVENT_SECONDS) * EVENT_SECONDS for seconds in each]
-        one_round += (each or [0] * parts) if parts else [sum(each)]
+        one_round += each + [0] * (parts - len(each)) if parts else [sum(each)]
     return struct.pack(f"<{len(one_round)}d", *one_round) * rounds
 
 

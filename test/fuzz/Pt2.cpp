@@ -84,8 +84,9 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   StringRef bytes = test::asText(data, size);
   std::optional<json::Value> listed =
       llvm::expectedToOptional(torch::parseJson(bytes));
-  torch::Archive archive =
-      llvm::expectedToOptional(torch::unzip(bytes)).value_or(torch::Archive());
+  Archive archive =
+      llvm::expectedToOptional(unzip(bytes, TopFolder::Drop), TopFolder::Drop)
+          .value_or(Archive());
   if (listed && listed->getAsObject())
     for (const auto &[name, contents] : *listed->getAsObject())
       archive.files[name] =

@@ -54,6 +54,14 @@ void addCompileOptions(CLI::App *command, CompileOptions &options) {
       ->add_option("--weights", options.weights,
                    "Quantise the weights of matmuls and convs")
       ->check(oneOf({"int8", "int4"}));
+  command
+      ->add_option("--samples", options.samples,
+                   "Real inputs, to calibrate on and to measure the error on: "
+                   "an .npz file for each run, with an array for each input")
+      ->type_name("DIR");
+  command->add_option("--max-error", options.maxError,
+                      "Let the tuner lower precision while each output's "
+                      "relative L2 error stays under this, such as 0.01");
   addPairs(command, "--state", "OUTPUT=INPUT",
            "That output is that input of a session's next step; a * matches "
            "alike on both sides",
@@ -228,9 +236,9 @@ ExitStatus run(const std::vector<std::string> &arguments,
   CLI::App *compile = add("compile", "MODEL", compileCommand,
                           "Write a library and its C header",
                           "model.onnx -o model.so --dim batch=1");
-  CLI::App *tune =
-      add("tune", "MODEL", tuneCommand, "Time schedules, and store the best",
-          "model.onnx --time 60s");
+  CLI::App *tune = add("tune", "MODEL", tuneCommand,
+                       "Time choices on the device, and store the best",
+                       "model.onnx --time 60s");
   CLI::App *execute =
       add("run", "MODEL_OR_LIB", runCommand, "Run once on tensor files",
           "model.so --input x=x.npy --output-dir out");

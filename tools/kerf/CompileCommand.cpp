@@ -1,4 +1,5 @@
 #include "codegen/library/Description.h"
+#include "driver/Precision.h"
 #include "tools/kerf/Commands.h"
 
 #include "llvm/Support/FileSystem.h"
@@ -32,6 +33,8 @@ Error compileCommand(const Invocation &invocation) {
       "wrote {}: {} kernels, {} tuned and {} with default schedules{}\n",
       invocation.output, kernels.size(), tuned, kernels.size() - tuned,
       kept > 0 ? formatText(", of which tuning kept {}", kept) : "");
+  if (isUntunedBudget(model))
+    llvm::errs() << "kerf: warning: " << untunedBudgetWarning << '\n';
   return Error::success();
 }
 

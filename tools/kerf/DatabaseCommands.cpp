@@ -136,10 +136,13 @@ Error showRecordsCommand(const Invocation &invocation) {
                        task.label, task.key.device, task.key.threads,
                        task.key.target, task.key.kernel);
     for (const Trial &trial : task.trials)
-      text += formatText("{0} {1:>10}  {2}{3}{4}\n",
-                         trial.schedule == task.winner ? "*" : " ",
-                         timeOf(&trial), trial.schedule,
-                         trial.failure.empty() ? "" : ": ", trial.failure);
+      text += formatText(
+          "{0} {1:>10}  {2}{3}{4}{5}\n",
+          trial.schedule == task.winner ? "*" : " ", timeOf(&trial),
+          trial.schedule, trial.failure.empty() ? "" : ": ", trial.failure,
+          trial.error
+              ? ", with an error of " + percentText(double(trial.error) * 1e-9)
+              : "");
   }
   if (invocation.json)
     return printJson(std::move(shown));

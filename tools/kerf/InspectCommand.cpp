@@ -78,6 +78,23 @@ std::string withCommas(int64_t number) {
   return text;
 }
 
+void printBudget(const json::Object &budget) {
+  auto percent = [&](StringRef key) {
+    return percentText(budget.getNumber(key).value_or(0));
+  };
+  llvm::outs() << "error budget: " << percent("max_error");
+  if (!budget.get("record"))
+    llvm::outs() << ", but nothing was tuned for it, so all is f32\n";
+  else if (budget.getNumber("error") == 0.0)
+    llvm::outs() << ", within which nothing was faster than f32\n";
+  else
+    llvm::outs() << formatText(
+        ", in relative L2 error against f32; at most {} on {} held-out "
+        "samples, and under {} is to be expected of inputs like them\n",
+        percent("error"), budget.getInteger("held_out_samples").value_or(0),
+        percent("error_bound"));
+}
+
 void print(const json::Value &description) {
   llvm::raw_ostream &out = llvm::outs();
   auto text = [](const json::Object *object, StringRef key) {
@@ -127,6 +144,9 @@ void print(const json::Value &description) {
         "programs: {}; this CPU takes {}\n",
         joined(target->getArray("architectures")),
         description.getAsObject()->getString("architecture").value_or("none"));
+  if (const json::Object *budget =
+          description.getAsObject()->getObject("budget"))
+    printBudget(*budget);
   if (const json::Object *memory =
           description.getAsObject()->getObject("memory"))
     out << formatText(
@@ -136,8 +156,10 @@ void print(const json::Value &description) {
   for (auto [position, kernel] :
        llvm::enumerate(objectsIn(description, "kernels"))) {
     out << formatText(
-        "kernel {}: {} -> {}\n    {}{}\n", position, text(kernel, "label"),
-        typeText(*kernel), text(kernel, "schedule"),
+        "kernel {}: {} -> {}{}\n    {}{}\n", position, text(kernel, "label"),
+        typeText(*kernel),
+        kernel->get("format") ? ", in " + text(kernel, "format").str() : "",
+        text(kernel, "schedule"),
         kernel->getBoolean("tuned").value_or(false) ? " (tuned)"
         : kernel->get("record") ? " (the default, which tuning kept)"
                                 : "");

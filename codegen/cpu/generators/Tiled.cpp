@@ -8,12 +8,13 @@
 //
 // An operand is read in place if its address is linear along the depth, as
 // packed weights' is. Any other is computed into scratch memory, as is a lhs
-// whose elements must be widened. A transposed lhs is copied in each pass, as
-// each of its steps would be in another cache line.
+// whose elements must be widened, or rounded to shorts. A transposed lhs is
+// copied in each pass, as each of its steps would be in another cache line.
 
 #include "codegen/cpu/generators/Tiled.h"
 #include "codegen/cpu/Blocks.h"
 #include "codegen/cpu/DeepSums.h"
+#include "codegen/cpu/ShortRows.h"
 #include "codegen/cpu/Strips.h"
 #include "codegen/emit/ParallelLoops.h"
 #include "codegen/emit/Product.h"
@@ -71,8 +72,10 @@ public:
         covered(e.coveredOf(product.rows)),
         rowBlocks(covered.size, settings.rows, settings.rowBlock),
         panelBlocks(product.columns, width, settings.panelBlock) {
-    // A tile widens 16-bit floats as it loads them, which saves a copy.
-    if (Operation *op = product.rhs.getDefiningOp(); isWidening(op)) {
+    if (mayMultiplyShorts(e.anchor) && group > 1) {
+      product.rhs = shortWeight.emplace(product.rhs).shorts;
+    } else if (Operation *op = product.rhs.getDefiningOp(); isWidening(op)) {
+      // A tile widens 16-bit floats as it loads them, which saves a copy.
       product.rhs = op->getOperand(0);
       tile.arithmetic.rhs = elementTypeOf(product.rhs);
     }
@@ -83,12 +86,15 @@ public:
     tile.roundsAlike = e.band.has_value();
     tile.columns = width;
     tile.outStep = width;
+    tile.unroll = settings.unroll;
     tile.segments = passes.segments;
     tile.tableStep = rowBlocks.maxBlockRows();
     table = e.allocate(e.pointerType, product.segments * tile.tableStep);
     if (isLhsTransposed())
       allocateStrips();
-    else if (!pointAtLhs())
+    else if (shortWeight)
+      roundLhs();
+    else if (settings.stagesLhs || !pointAtLhs())
       stageLhs();
     if (!findRhs())
       allocateRhsCopy();
@@ -115,6 +121,17 @@ private:
   struct Panel {
     SymInt within, number;
   };
+
+  /// A row's number overall, and its scale if it is of shorts.
+  struct Row {
+    SymInt number;
+    Value scale;
+  };
+
+  Row rowOfBlock(const SymInt &inBlock) {
+    return {rowAt(inBlock),
+            shortWeight ? e.load(rowScales + inBlock) : Value()};
+  }
 
   void forEachTile(function_ref<void(const TileRows &)> body) {
     rowBlocks.forEachTile(
@@ -152,8 +169,14 @@ private:
     Pointer sums = deep->sums + first;
     onLastPass(pass, [&] { prefetchFinish(rows, panel.number); });
     multiply(pass, panel, tileRows, sums);
+    if (finishesInRegisters())
+      return;
     deep->endPass(pass, {first, rows.size * width});
     onLastPass(pass, [&] { finish(rows, panel.number, sums); });
+  }
+
+  bool finishesInRegisters() const {
+    return settings.inRegisters && passes.count == 1;
   }
 
   void onLastPass(const SymInt &pass, function_ref<void()> body) {
@@ -235,6 +258,41 @@ private:
         stageRun(run, row, segment);
         e.store(e.address(run), tableEntry(inBlock, segment));
       });
+    });
+  }
+
+  /// Rows go through f32 a few at a time, as each one's scale needs all of it.
+  void roundLhs() {
+    constexpr int64_t elementsAtOnce = 2048;
+    int64_t length =
+                roundUp(product.depth, shortsAtOnce(target)).constantTerm(),
+            whole = product.segments * length,
+            atOnce =
+                std::clamp<int64_t>(elementsAtOnce / whole, 1, tile.tableStep);
+    Pointer reals = length == product.depth
+                        ? e.allocate(e.f32, atOnce * whole)
+                        : allocateZeros(e, atOnce * whole, lanes),
+            copy = e.allocate(tile.arithmetic.lhs, tile.tableStep * whole);
+    rowScales = e.allocate(e.f32, tile.tableStep);
+    tile.lhsStep = group;
+    e.loop(ceilDiv(rowBlock.rows.size, atOnce), [&](const SymInt &turn) {
+      SymInt first = turn * atOnce,
+             count = min(atOnce, rowBlock.rows.size - first);
+      e.loop(count, [&](const SymInt &i) {
+        SymInt row = rowAt(first + i);
+        e.loop(product.segments, [&](const SymInt &segment) {
+          SymInt start = i * whole + segment * length;
+          stageRun(reals + start, row, segment);
+          e.store(e.address(copy + (first * whole + start)),
+                  tableEntry(first + i, segment));
+        });
+      });
+      emitRounding(e, {.rows = count,
+                       .length = whole,
+                       .from = reals,
+                       .to = copy + first * whole,
+                       .toStep = whole,
+                       .scales = rowScales + first});
     });
   }
 
@@ -338,9 +396,8 @@ private:
     if (!(packing && product.columns.isConstant()) &&
         !provablyInRange(any->offset, typeOf(any->input).getNumElements()))
       return false;
-    // Lines that lie far apart evict each other, so many tiles pay for a copy.
     bool isPacked = provablyLessEqual(*step, width * group);
-    if (!isPacked && rowBlocks.typicalBlockTiles() >= minTilesToStage)
+    if (!isPacked && settings.stagesRhs)
       return false;
     if (stripWidth != width) {
       std::optional<SymInt> stripStep = fixedStride(any->offset, strip);
@@ -350,8 +407,10 @@ private:
           std::pair(stripWidth, *stripStep);
     }
     tile.rhsStep = *step;
-    if (isPacked && !settings.tileOuter)
+    if (isPacked && !settings.tileOuter && settings.fetchesRhs)
       tile.prefetchers = rowBlocks.typicalBlockTiles();
+    if (isPacked)
+      tile.distance = settings.distance;
     return true;
   }
 
@@ -442,6 +501,19 @@ private:
         .pass = deep->passOfTile(pass),
         .upcoming = tile.prefetchers ? upcoming(pass, panel) : Pointer(),
         .prefetcher = tileRows.number};
+    Row row;
+    auto finishHeld = [&](int64_t i, int64_t offset, Value held) {
+      if (offset == 0)
+        row = rowOfBlock(tileRows.rows.first + i);
+      Lanes all = e.makeLanes(lanes, lanes);
+      finishVector(
+          held, row,
+          e.assume(panel.number * width + offset, product.columns - lanes + 1) +
+              all.id,
+          all);
+    };
+    if (finishesInRegisters())
+      operands.finish = finishHeld;
     panelBlocks.withTileFor(
         e, panel.number, tile, [&](const MicroKernel &fitted) {
           rowBlocks.multiply(e, fitted, tileRows.rows.size, operands);
@@ -453,12 +525,7 @@ private:
     Value first = e.kernel.getResult(0);
     TensorType result =
         isTally(first) ? typeOf(e.anchor->getResult(0)) : writtenTypeOf(first);
-    if (staysInBand(e.kernel) ||
-        result.getByteSize().typical() < target.l2Bytes / 4)
-      return;
-    // A shallow tile is done before its lines could come.
-    constexpr int64_t minDepth = 32;
-    if (product.wholeDepth().typical() < minDepth)
+    if (!settings.fetchesResults || staysInBand(e.kernel))
       return;
     int64_t line = cacheLine / byteWidthOf(result.getElementType());
     e.loop(rows.size, [&](const SymInt &i) {
@@ -471,17 +538,25 @@ private:
 
   void finish(const Span &rows, const SymInt &panel, const Pointer &sums) {
     e.loop(rows.size, [&](const SymInt &i) {
-      SymInt row = rowAt(rows.first + i);
+      Row row = rowOfBlock(rows.first + i);
       panelBlocks.forEachVector(
           e, panel, lanes,
           [&](const SymInt &column, const SymInt &offset, const Lanes &these) {
-            e.finish(e.load(sums + (i * width + offset), these),
-                     product.resultAt(batch, row, column), these);
+            finishVector(e.load(sums + (i * width + offset), these), row,
+                         column, these);
           });
     });
   }
 
-  static constexpr int64_t minTilesToStage = 4;
+  void finishVector(Value sums, const Row &row, const SymInt &column,
+                    const Lanes &these) {
+    if (shortWeight)
+      sums = emitScaling(e, sums,
+                         e.element(shortWeight->scales,
+                                   product.rhsAt(batch, 0, 0, column), these),
+                         row.scale);
+    e.finish(sums, product.resultAt(batch, row.number, column), these);
+  }
 
   TaskEmitter &e;
   const TiledChoices<int64_t> &settings;
@@ -489,6 +564,7 @@ private:
   MicroKernel tile;
   int64_t group;
   Product product;
+  std::optional<ShortWeight> shortWeight;
   int64_t lanes, width;
   Passes passes;
   Span covered; // Of the rows.
@@ -499,7 +575,7 @@ private:
   Index batch;
   RowBlocks::Block rowBlock;
   Span panels;
-  Pointer table, lhsCopy;
+  Pointer table, lhsCopy, rowScales;
   std::optional<RowStrips> strips;
   std::optional<Pointer> rhsCopy;
   std::optional<DeepSums> deep;

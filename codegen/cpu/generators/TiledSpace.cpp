@@ -2,11 +2,13 @@
 
 #include "codegen/cpu/Arithmetic.h"
 #include "codegen/cpu/Cost.h"
+#include "codegen/cpu/MicroKernel.h"
 #include "codegen/cpu/TileChoices.h"
 #include "codegen/cpu/generators/Generators.h"
 #include "codegen/cpu/generators/Tiled.h"
 #include "codegen/emit/ParallelLoops.h"
 #include "codegen/emit/Product.h"
+#include "ir/Shorts.h"
 
 namespace kerf::cpu {
 namespace {
@@ -46,9 +48,30 @@ public:
     return {64, 128, 192, 256, 384, 512, 768, 1024, 2048};
   }
 
+  /// Only a weight that is packed beforehand is rounded to shorts.
+  static bool mayGroup(const Problem &problem) {
+    return !mayMultiplyShorts(problem.anchor()) ||
+           (problem.weight == WeightKind::Stored && problem.mayPack &&
+            (!problem.packing || problem.packing->width > 0));
+  }
+
+  /// Whether a tile could read lhs where it is, given the right type.
+  static bool isLhsStored(const Product &product) {
+    return findAccess(product.lhs, coordinatesOf(shapeOf(product.lhs)))
+        .has_value();
+  }
+
   Space choices(const Problem &problem) const override {
+    Product product(problem.anchor());
+    auto offeredIf = [](bool matters) {
+      return matters ? Choice{0, 1} : Choice();
+    };
+    // Masks would cost a tile more than it saves.
+    bool hasWholeVectors =
+        product.columns.isConstant() &&
+        mod(product.columns, sumLanes(problem.anchor(), problem.target)) == 0;
     Choice groups = Arithmetic::groupChoice(problem.anchor(), problem.target);
-    if (groups.values.size() == 1)
+    if (groups.values.size() == 1 || !mayGroup(problem))
       groups = {};
     else if (problem.packing && problem.packing->width > 0)
       groups = {problem.packing->group};
@@ -59,7 +82,16 @@ public:
             .panelBlock = blockChoice(),
             .tileOuter = {0, 1},
             .splitColumns = {0, 1},
-            .group = groups};
+            .group = groups,
+            .unroll = unrollChoice(),
+            .distance = distanceChoice(),
+            .fetchesRhs = {0, 1},
+            .fetchesResults = {0, 1},
+            .stagesLhs = offeredIf(isLhsStored(product)),
+            .stagesRhs =
+                offeredIf(problem.weight != WeightKind::Stored ||
+                          !problem.mayPack || problem.packing == Packing()),
+            .inRegisters = offeredIf(hasWholeVectors)};
   }
 
   Packing packingFor(const Problem &problem,
@@ -89,7 +121,8 @@ public:
     int64_t bytes = target.vectorBytes / sumLanes(problem.anchor(), target);
     Product product(problem.anchor());
     int64_t rows = product.rows.typical(), columns = product.columns.typical();
-    int64_t group = Arithmetic::bestGroup(problem.anchor(), target);
+    int64_t group =
+        mayGroup(problem) ? Arithmetic::bestGroup(problem.anchor(), target) : 1;
     // A few odd channels would break the window's lines into single pixels.
     if (product.depth.typical() < 64 &&
         Product(problem.anchor(), group).segments > product.segments)
@@ -110,8 +143,7 @@ public:
 
     // One pass's part of a panel takes most of L1. Its part of the block's
     // rows, and the block's sums, each take a quarter of L2.
-    int64_t lineBytes =
-        tile.columns * group * byteWidthOf(elementTypeOf(product.rhs));
+    int64_t lineBytes = tile.columns * groupBytes(problem, group);
     // A shorter pass would spend too much on reloading its sums.
     constexpr int64_t minPass = 128;
     int64_t pass = depthChoice().atMost(
@@ -150,32 +182,48 @@ public:
              .panelBlock = blocking.panels,
              .tileOuter = rhsStays,
              .splitColumns = blocking.splitColumns,
-             .group = group}};
+             .group = group,
+             .unroll = usualUnroll,
+             .fetchesRhs = 1,
+             .fetchesResults = isWorthFetchingResults(problem),
+             // Lines that lie far apart evict each other, so many tiles pay
+             // for a copy.
+             .stagesRhs = std::min(blocking.tiles, llvm::divideCeilSigned(
+                                                       rows, tile.rows)) >= 4}};
+  }
+
+  /// Of a group of rhs.
+  static int64_t groupBytes(const Problem &problem, int64_t group) {
+    return group *
+           byteWidthOf(Arithmetic(problem.anchor(), group, problem.target).rhs);
+  }
+
+  /// A shallow tile is done before its lines could come.
+  static bool isWorthFetchingResults(const Problem &problem) {
+    constexpr int64_t minDepth = 32;
+    return typeOf(problem.anchor()->getResult(0)).getByteSize().typical() >=
+               problem.target.l2Bytes / 4 &&
+           Product(problem.anchor()).wholeDepth().typical() >= minDepth;
   }
 
   Model costModel(const Problem &problem) const override {
     Product product(problem.anchor());
     auto depth = double(product.wholeDepth().typical());
     bool isStaged =
-        !findAccess(product.lhs, coordinatesOf(shapeOf(product.lhs))) ||
-        byteWidthOf(elementTypeOf(product.lhs)) < 4;
-    constexpr double cyclesPerPointer = 4, cyclesPerCopy = 1.5;
+        !isLhsStored(product) || byteWidthOf(elementTypeOf(product.lhs)) < 4;
+    constexpr double cyclesPerPointer = 4, cyclesPerCopy = 1.5,
+                     cyclesPerRounding = 4;
     ProductCost cost{.target = problem.target,
                      .batch = double(numElements(product.batch).typical()),
                      .rows = double(product.rows.typical()),
                      .segments = double(product.segments),
                      .columns = product.columns.typical(),
-                     .rowCycles = cyclesPerPointer * double(product.segments) +
-                                  (isStaged ? cyclesPerCopy * depth /
-                                                  double(problem.target.lanes())
-                                            : 0),
                      .resultCycles = 2};
     // A filter's taps are gathered a lane at a time, and other weights move in
     // vectors.
     double copying = product.segments > 1 && problem.weight == WeightKind::Given
                          ? double(problem.target.lanes())
                          : 4;
-    int64_t bytes = byteWidthOf(elementTypeOf(product.rhs));
     return [=, this](const Settings &settings) mutable {
       bool isGiven = problem.weight == WeightKind::Given;
       bool isPrepared = isGiven && packingFor(problem, settings).width > 0;
@@ -183,7 +231,14 @@ public:
       Arithmetic arithmetic = arithmeticOf(problem, settings);
       cost.stepCost = arithmetic.stepCost();
       cost.widening = arithmetic.wideningCycles();
-      cost.rhsBytes = double(bytes * settings.group);
+      cost.rhsBytes = double(byteWidthOf(arithmetic.rhs) * settings.group);
+      double perVector =
+          mayMultiplyShorts(problem.anchor()) && settings.group > 1
+              ? cyclesPerRounding
+          : isStaged || settings.stagesLhs ? cyclesPerCopy
+                                           : 0;
+      cost.rowCycles = cyclesPerPointer * cost.segments +
+                       perVector * depth / double(problem.target.lanes());
       cost.preparingCycles = isPrepared ? 2 * copying : 0;
       cost.stagingCycles =
           (isGiven && !isPrepared) || problem.weight == WeightKind::Widened
@@ -194,6 +249,14 @@ public:
                 settings.rowBlock, settings.panelBlock,
                 bool(settings.tileOuter), bool(settings.splitColumns)});
       estimate.algorithm = settings.group;
+      // The model knows nothing of these, but they make other code.
+      bool isOnePass = cost.depth <= double(settings.depth);
+      for (int64_t value :
+           {settings.unroll, settings.distance,
+            int64_t(settings.fetchesRhs && !settings.tileOuter),
+            settings.fetchesResults, settings.stagesLhs, settings.stagesRhs,
+            int64_t(settings.inRegisters && isOnePass)})
+        estimate.form.push_back(std::log2(double(value) + 1));
       return estimate;
     };
   }

@@ -15,9 +15,13 @@
 // Bytes take F(2, 3) or F(4, 3) in that way, in 16 bits. The transforms are
 // scaled to whole numbers, and the sums may wrap around: what is left once the
 // scale is divided out is exact.
+//
+// Floats may be multiplied as shorts (ir/Shorts.h). They are rounded after the
+// transforms, with a scale for each point.
 
 #include "codegen/cpu/generators/Winograd.h"
 #include "codegen/cpu/Blocks.h"
+#include "codegen/cpu/ShortRows.h"
 #include "codegen/cpu/Transforms.h"
 
 #include <numeric>
@@ -102,6 +106,8 @@ public:
         inputStep(rowBlocks.maxBlockRows() * rowLength + skew),
         productStep(rowBlocks.maxBlockRows() * width + skew),
         filterStep(passLength * width * group + skew) {
+    if (mayMultiplyShorts(e.anchor))
+      filter = shortFilter.emplace(filter).shorts;
     for (WinogradAxis *axis : {&plan.down, &plan.across}) {
       if (isExact)
         gain *= moveScalesToOutput(*axis);
@@ -174,22 +180,35 @@ private:
 
   void transformInputs() {
     Pointer zeros = allocateZeros(e, channels, lanes);
-    Pointer pixels = e.allocate(e.pointerType, plan.points());
+    Pointer pixels = e.allocate(e.pointerType, plan.points()), reals;
+    if (shortFilter) {
+      reals = allocateZeros(e, plan.points() * rowLength, lanes);
+      rowScales = e.allocate(e.f32, rowBlocks.maxBlockRows() * plan.points());
+    }
     e.loop(patches.rows.size, [&](const SymInt &patch) {
       Index corner = cornerOf(patch);
       Pointer row = inputs + patch * rowLength;
       e.store(e.address(row), table + patch);
       e.loop(plan.pieces(), [&](const SymInt &piece) {
         pointAtPixels(pixels, zeros, corner, piece);
-        transformPiece(pixels, row + piece * channels);
+        transformPiece(pixels, (shortFilter ? reals : row) + piece * channels,
+                       shortFilter ? rowLength : inputStep);
       });
+      if (shortFilter)
+        emitRounding(e, {.rows = plan.points(),
+                         .length = rowLength,
+                         .from = reals,
+                         .to = row,
+                         .toStep = inputStep,
+                         .scales = rowScales + patch * plan.points()});
     });
   }
 
-  void transformPiece(const Pointer &pixels, const Pointer &to) {
+  /// Its points go `step` apart.
+  void transformPiece(const Pointer &pixels, const Pointer &to, int64_t step) {
     Type element = elementTypeOf(source);
     e.vectors(
-        channels, lanes * group, {},
+        channels, isExact ? lanes * group : lanes, {},
         [&](const SymInt &channel, const Lanes &these, ValueRange) {
           auto load = [&](int64_t i) {
             Value x = e.load({e.load(pixels + i), element, channel}, these);
@@ -198,7 +217,7 @@ private:
           };
           emitTransform(e, plan.down.input, plan.across.input, load,
                         [&](int64_t i, Value point) {
-                          e.store(point, to + (i * inputStep + channel), these);
+                          e.store(point, to + (i * step + channel), these);
                         });
           return Values();
         });
@@ -241,22 +260,25 @@ private:
             .lhsStep = group,
             .rhsStep = strip * group,
             .outStep = width,
+            .unroll = settings.unroll,
             .roundsAlike = e.band.has_value()};
   }
 
   void multiplyByStored(const SymInt &panel) {
     int64_t strip = e.kernel.getPackingAttr().getWidth();
     MicroKernel tile = tileOver(strip);
-    tile.prefetchers = rowBlocks.typicalBlockTiles();
+    tile.distance = settings.distance;
+    tile.prefetchers = tile.distance ? 0 : rowBlocks.typicalBlockTiles();
+    int64_t line = strip * group;
     if (strip != width)
       std::tie(tile.stripWidth, tile.stripStep) =
-          std::pair(strip, plan.points() * depth * strip);
+          std::pair(strip, plan.points() * depth * line);
     Pointer first = e.pointerTo(filter, {0, 0, 0, panel * width});
     e.loops({plan.points(), passes}, [&](const Index &i) {
       Span part = spanOf(i[1]);
-      Pointer rhs = first + (i[0] * depth + part.first) * strip;
+      Pointer rhs = first + (i[0] * depth + part.first) * line;
       multiply(tile, panel, i[1], i[0], rhs, [&](MicroKernelOperands &x) {
-        x.upcoming = rhs + part.size * strip;
+        x.upcoming = rhs + part.size * line;
       });
     });
   }
@@ -349,23 +371,34 @@ private:
 
   void transformOutputs(const SymInt &panel) {
     SymInt columns = roundUp(shapeOf(e.anchor->getResult(0)).back(), lanes);
-    Pointer outputs = e.allocate(arithmetic.sum, plan.outputs() * width);
+    Pointer outputs =
+        e.allocate(isExact ? e.i32 : e.f32, plan.outputs() * width);
     e.loop(patches.rows.size, [&](const SymInt &patch) {
-      e.loop(
-          min(width / lanes, floorDiv(columns - panel * width, lanes)),
-          [&](const SymInt &vector) {
-            Lanes all = e.makeLanes(lanes, lanes);
-            SymInt column = vector * lanes + all.id;
-            Pointer from = products + (patch * width + column);
-            emitTransform(
-                e, plan.down.output, plan.across.output,
-                [&](int64_t i) { return e.load(from + i * productStep, all); },
-                [&](int64_t i, Value sum) {
-                  if (isExact)
-                    sum = divideExactly(e, sum, gain);
-                  e.store(sum, outputs + (i * width + column), all);
-                });
-          });
+      e.loop(min(width / lanes, floorDiv(columns - panel * width, lanes)),
+             [&](const SymInt &vector) {
+               Lanes all = e.makeLanes(lanes, lanes);
+               SymInt column = vector * lanes + all.id;
+               Pointer from = products + (patch * width + column);
+               auto load = [&](int64_t i) {
+                 Value sums = e.load(from + i * productStep, all);
+                 if (!shortFilter)
+                   return sums;
+                 int64_t across = plan.across.points();
+                 // The scales are padded to whole panels.
+                 Pointer ofColumns = e.pointerTo(
+                     shortFilter->scales, {i / across, i % across, 0, 0});
+                 return emitScaling(
+                     e, sums, e.load(ofColumns + (panel * width + column), all),
+                     e.load(rowScales + (patch * plan.points() + i)));
+               };
+               emitTransform(e, plan.down.output, plan.across.output, load,
+                             [&](int64_t i, Value sum) {
+                               if (isExact)
+                                 sum = divideExactly(e, sum, gain);
+                               e.store(sum, outputs + (i * width + column),
+                                       all);
+                             });
+             });
       finish(cornerOf(patch), panel, outputs);
     });
   }
@@ -394,6 +427,7 @@ private:
   TaskEmitter &e;
   const WinogradChoices<int64_t> &settings;
   Value source, filter;
+  std::optional<ShortWeight> shortFilter;
   Window window;
   bool isExact; // It multiplies integers.
   WinogradPlan plan;
@@ -410,15 +444,16 @@ private:
 
   // Of this task.
   RowBlocks::Block patches;
-  Pointer inputs, products, table;
+  Pointer inputs, products, table, rowScales;
 };
 
 } // namespace
 
 Arithmetic winogradArithmetic(Operation *conv, const Target &target) {
   Builder types(conv);
-  bool isExact = elementTypeOf(conv->getOperand(0)).isInteger();
-  return {isExact ? Type(types.getI16Type()) : types.getF32Type(), target};
+  bool isWhole =
+      elementTypeOf(conv->getOperand(0)).isInteger() || mayMultiplyShorts(conv);
+  return {isWhole ? Type(types.getI16Type()) : types.getF32Type(), target};
 }
 
 Shape patchGrid(Operation *conv, const WinogradPlan &plan) {

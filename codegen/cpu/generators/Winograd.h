@@ -16,6 +16,7 @@ template <typename T> struct WinogradChoices {
   T depth;                // Of a pass, at most.
   T rowBlock, panelBlock; // The most tiles, and panels, of a task.
   T splitColumns;         // If 1, threads share out the columns, not the rows.
+  T unroll, distance;     // See MicroKernel.h.
 
   void forEach(auto visit) {
     visit("winograd", winograd);
@@ -26,6 +27,8 @@ template <typename T> struct WinogradChoices {
     visit("row_block", rowBlock);
     visit("panel_block", panelBlock);
     visit("split_columns", splitColumns);
+    visit("unroll", unroll);
+    visit("distance", distance);
   }
 };
 

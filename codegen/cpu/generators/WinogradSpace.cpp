@@ -1,9 +1,11 @@
 // The schedules of Winograd's algorithm, and the guess at the best of them.
 
 #include "codegen/cpu/Cost.h"
+#include "codegen/cpu/MicroKernel.h"
 #include "codegen/cpu/TileChoices.h"
 #include "codegen/cpu/generators/Generators.h"
 #include "codegen/cpu/generators/Winograd.h"
+#include "ir/Shorts.h"
 
 #include <set>
 
@@ -24,6 +26,11 @@ bool multipliesBytes(const Problem &problem) {
   return elementTypeOf(problem.anchor()->getOperand(0)).isInteger(8);
 }
 
+int64_t groupOf(const Problem &problem) {
+  return multipliesBytes(problem) || mayMultiplyShorts(problem.anchor()) ? 2
+                                                                         : 1;
+}
+
 WinogradPlan planOf(Operation *conv, int64_t outputs) {
   return {cast<WindowedOp>(conv).getWindow(), outputs};
 }
@@ -32,7 +39,7 @@ WinogradPlan planOf(Operation *conv, int64_t outputs) {
 int64_t depthOf(const Problem &problem, const WinogradPlan &plan) {
   return llvm::divideCeilSigned(
       plan.pieces() * shapeOf(problem.anchor()->getOperand(0)).back().typical(),
-      multipliesBytes(problem) ? 2 : 1);
+      groupOf(problem));
 }
 
 class Winograd final : public TileGenerator<WinogradChoices> {
@@ -79,6 +86,8 @@ public:
 
   /// On bytes, F(4, 3) is scaled by 9 * 64, which leaves it 26 bits.
   static Axes outputsOnOffer(const Problem &problem) {
+    if (std::optional<int64_t> fixed = fixedWinogradOf(problem.anchor()))
+      return *fixed > 0 ? Axes{*fixed} : Axes();
     if (!multipliesBytes(problem))
       return {2, 4, 6};
     return problem.anchor()->hasAttr(smallSumsAttribute) ? Axes{2, 4} : Axes{2};
@@ -93,10 +102,14 @@ public:
           problem.winogradPoints.value_or(WinogradAxis::maxPoints))
         continue;
       const std::optional<Packing> &packing = problem.packing;
-      if (!multipliesBytes(problem) && (!packing || packing->winograd == m))
+      bool rounds = mayMultiplyShorts(problem.anchor());
+      if (!multipliesBytes(problem) &&
+          !(rounds && problem.transformsAtRunTime) &&
+          (!packing ||
+           (packing->winograd == m && packing->group == groupOf(problem))))
         all.push_back({.winograd = m, .stored = 1});
       Window window = cast<ConvOp>(problem.anchor()).getWindow();
-      if (window.strides == Axes{1, 1} && plan.pieces() == 1 &&
+      if (!rounds && window.strides == Axes{1, 1} && plan.pieces() == 1 &&
           (!packing ||
            *packing == Packing{packing->width, groupOf(problem), 0}) &&
           (!packing || packing->width > 0))
@@ -105,14 +118,12 @@ public:
     return all;
   }
 
-  static int64_t groupOf(const Problem &problem) {
-    return multipliesBytes(problem) ? 2 : 1;
-  }
-
   bool isPreferred(const Problem &problem) const override {
     const Generator &direct = tiled();
-    return costModel(problem)(suggest(problem).front()).cycles <
-           direct.costModel(problem)(direct.suggest(problem).front()).cycles;
+    return fixedWinogradOf(problem.anchor()) ||
+           costModel(problem)(suggest(problem).front()).cycles <
+               direct.costModel(problem)(direct.suggest(problem).front())
+                   .cycles;
   }
 
   Arithmetic arithmeticOf(const Problem &problem,
@@ -137,7 +148,9 @@ public:
             .depth = depthChoice(),
             .rowBlock = blockChoice(),
             .panelBlock = blockChoice(),
-            .splitColumns = {0, 1}};
+            .splitColumns = {0, 1},
+            .unroll = unrollChoice(),
+            .distance = distanceChoice()};
   }
 
   bool allows(const Problem &problem, const Settings &settings) const override {
@@ -196,6 +209,7 @@ public:
     settings.rowBlock = blocking.tiles;
     settings.panelBlock = blocking.panels;
     settings.splitColumns = blocking.splitColumns;
+    settings.unroll = usualUnroll;
   }
 
   static ProductCost costOf(const Problem &problem, const Settings &algorithm) {
@@ -241,6 +255,10 @@ public:
            .panelBlock = settings.panelBlock,
            .splitColumns = bool(settings.splitColumns)});
       estimate.algorithm = numberOf(settings);
+      // The model knows nothing of these, but they make other code.
+      for (int64_t value :
+           {settings.unroll, settings.stored * settings.distance})
+        estimate.form.push_back(std::log2(double(value) + 1));
       return estimate;
     };
   }

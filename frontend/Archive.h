@@ -8,9 +8,9 @@
 
 #include <deque>
 
-namespace kerf::torch {
+namespace kerf {
 
-/// Contents by path, less the one folder that PyTorch puts everything in.
+/// Contents by path.
 using Files = llvm::StringMap<StringRef>;
 
 struct Archive {
@@ -19,6 +19,8 @@ struct Archive {
   std::deque<std::string> inflated;
 };
 
-Expected<Archive> unzip(StringRef bytes);
+/// PyTorch puts everything in one folder, which paths are best without.
+enum class TopFolder : uint8_t { Keep, Drop };
+Expected<Archive> unzip(StringRef bytes, TopFolder top);
 
-} // namespace kerf::torch
+} // namespace kerf

@@ -1,10 +1,10 @@
-#include "frontend/torch/Archive.h"
+#include "frontend/Archive.h"
 
 #include "llvm/ADT/ScopeExit.h"
 
 #include <minizip/unzip.h>
 
-namespace kerf::torch {
+namespace kerf {
 namespace {
 
 /// The file that minizip believes it reads.
@@ -60,7 +60,7 @@ bool matches(StringRef contents, const unz_file_info64 &info) {
 
 } // namespace
 
-Expected<Archive> unzip(StringRef bytes) {
+Expected<Archive> unzip(StringRef bytes, TopFolder top) {
   // PyTorch compresses nothing, but a user may have zipped its files anew.
   constexpr uint64_t maxGrowth = 16, slack = 1 << 28;
   uint64_t room = maxGrowth * bytes.size() + slack;
@@ -69,7 +69,7 @@ Expected<Archive> unzip(StringRef bytes) {
   unzFile zip = unzOpen2_64("", &functions);
   if (!zip)
     return makeError(
-        "this zip archive, such as a .pt2 file or a checkpoint, has "
+        "this zip archive, such as a .pt2 file or an .npz file, has "
         "no directory at its end; it is cut off or damaged");
   llvm::scope_exit closing([&] { unzClose(zip); });
 
@@ -98,10 +98,11 @@ Expected<Archive> unzip(StringRef bytes) {
     if (!matches(contents, info))
       return makeError(
           "the zip archive is damaged: '{}' does not match its checksum", path);
-    archive.files[path.contains('/') ? path.split('/').second : path] =
-        contents;
+    archive.files[top == TopFolder::Drop && path.contains('/')
+                      ? path.split('/').second
+                      : path] = contents;
   }
   return archive;
 }
 
-} // namespace kerf::torch
+} // namespace kerf

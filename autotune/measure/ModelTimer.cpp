@@ -1,0 +1,89 @@
+#include "autotune/measure/ModelTimer.h"
+
+#include "autotune/measure/IsolatedKernel.h"
+
+#include <chrono>
+
+namespace kerf {
+
+double clockSeconds() {
+  return std::chrono::duration<double>(
+             std::chrono::steady_clock::now().time_since_epoch())
+      .count();
+}
+
+/// Other work on the machine only ever adds time, so the fastest third says
+/// most.
+static double undisturbed(std::vector<double> times) {
+  llvm::sort(times);
+  times.resize(llvm::divideCeil(times.size(), 3));
+  return llvm::sum_of(times) / double(times.size());
+}
+
+Error ModelTimer::load(unsigned slot, StringRef library, func::FuncOp model) {
+  bool isFirst = !isLoaded(0);
+  assert((slot == 0 || !isFirst) && "the inputs are made for slot 0");
+  if (isFirst)
+    slots = {};
+  slots[slot] = {};
+  KERF_CHECK(runner.load(slot, library));
+  // This also takes the page faults of a first run.
+  KERF_TRY(std::string outputs, isFirst ? setInputs(model) : runner.run(slot));
+  slots[slot] = {true, kernelsOf(model).size(), std::move(outputs)};
+  return Error::success();
+}
+
+/// Returns the outputs for them.
+Expected<std::string> ModelTimer::setInputs(func::FuncOp model) {
+  auto attempt = [&](bool zeroesIntegers) -> Expected<std::string> {
+    std::mt19937 random;
+    std::string bytes;
+    for (Value input : model.getArguments()) {
+      Literal elements = randomLiteral(typeOf(input), random);
+      if (zeroesIntegers && elements.elementType().isInteger())
+        std::memset(elements.data(), 0, elements.byteSize());
+      bytes.append(elements.data(), elements.byteSize());
+    }
+    KERF_CHECK(runner.setInputs(bytes));
+    return runner.run(0);
+  };
+  if (std::optional<std::string> outputs =
+          llvm::expectedToOptional(attempt(false)))
+    return *outputs;
+  return attempt(true); // Where even 1 is too large an index, 0 is not.
+}
+
+Expected<std::array<ModelTimer::Seconds, RunnerSlots>>
+ModelTimer::time(Detail detail, int64_t rounds, double deadline) {
+  constexpr int64_t minRounds = 2;
+  // Between two requests the helpers fall asleep, which a short run would show.
+  constexpr double requestSeconds = 0.02;
+  RunnerTiming timing{.rounds = 1, .sampling = RunnerWhole};
+  if (detail == Detail::Kernels)
+    timing.kernels = std::max(slots[0].kernels, slots[1].kernels);
+  size_t parts = std::max(timing.kernels, 1U);
+  auto turns = double(llvm::count_if(slots, std::mem_fn(&Slot::isLoaded)));
+  std::vector<std::vector<double>> samples(RunnerSlots * parts);
+  for (int64_t done = 0; done < rounds; done += timing.rounds) {
+    double start = clockSeconds();
+    if (done >= minRounds && start + turnSeconds * turns > deadline)
+      break;
+    if (done > 0)
+      timing.rounds = uint32_t(std::clamp<double>(
+          requestSeconds / (turnSeconds * turns), 1,
+          double(std::min<int64_t>(rounds - done, RunnerMaxRounds))));
+    KERF_TRY(std::vector<double> seconds, runner.time(timing));
+    for (auto [position, one] : llvm::enumerate(seconds))
+      samples[position % samples.size()].push_back(one);
+    turnSeconds = (clockSeconds() - start) / (turns * timing.rounds);
+  }
+  std::array<Seconds, RunnerSlots> result;
+  for (auto [number, slot] : llvm::enumerate(slots))
+    for (size_t part = 0;
+         slot.isLoaded && part < (detail == Detail::Kernels ? slot.kernels : 1);
+         ++part)
+      result[number].push_back(undisturbed(samples[number * parts + part]));
+  return result;
+}
+
+} // namespace kerf
