@@ -16,5 +16,4 @@ kerf_library(KerfAutotune USES KerfCodegen KerfPasses KerfDevice KerfLoader SQLi
   model/Frontier.cpp
   model/PrecisionSearch.cpp
   search/Search.cpp
-  search/Surrogate.cpp
   search/Task.cpp)

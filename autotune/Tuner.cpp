@@ -32,7 +32,8 @@ constexpr double leastRunnerUpGain = 0.015;
 constexpr double roundsShare = 0.12;
 /// The most of the time that is left which may be kept for a confirmation.
 constexpr double maxReserveShare = 0.9;
-/// The share of the budget that is kept for the runners-up.
+/// The share of the budget that is kept for the runners-up; of a short model,
+/// twice that.
 constexpr double runnersUpShare = 0.2;
 /// Timing each kernel of a shorter model would change what is timed.
 constexpr double shortModelSeconds = 5e-4;
@@ -179,7 +180,9 @@ private:
 
   /// Each round has one of each kernel, or in a short model just one.
   Error raceRunnersUp() {
-    constexpr int maxRounds = 4;
+    // By itself, a short kernel's time says less of that in the model.
+    double near = isShort() ? 1.12 : 1.03;
+    int maxRounds = isShort() ? 12 : 4;
     auto hasTime = [&] {
       return canConfirm && clockSeconds() + reserve() < deadline;
     };
@@ -189,10 +192,10 @@ private:
         task.nominateSingleThreaded();
       KERF_CHECK(confirm());
     }
-    for (int round = 0; round < maxRounds; ++round) {
+    for (int round = 0; round < maxRounds && hasTime(); ++round) {
       for (Task &task : tasks) {
-        if (task.share > leastRunnerUpGain && hasTime() &&
-            task.nominateRunnerUp() && isShort())
+        bool matters = task.share > (isShort() ? 3 : 0.2) * leastRunnerUpGain;
+        if (matters && hasTime() && task.nominateRunnerUp(near) && isShort())
           KERF_CHECK(confirm());
       }
       KERF_CHECK(confirm());
@@ -216,11 +219,11 @@ private:
   /// does, so that even the shortest runs add up.
   Task *mostPromising() {
     constexpr double usualTrialSeconds = 0.15;
+    double forRunnersUp =
+        (isShort() ? 2 : 1) * runnersUpShare * options.seconds;
     double kept =
         reserve() +
-        (triesRunnersUp() && 2 * reserve() < runnersUpShare * options.seconds
-             ? runnersUpShare * options.seconds
-             : 0);
+        (triesRunnersUp() && 2 * reserve() < forRunnersUp ? forRunnersUp : 0);
     double left = current ? deadline - clockSeconds() - kept : INFINITY;
     double most = 0;
     Task *chosen = nullptr;

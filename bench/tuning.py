@@ -1,13 +1,11 @@
-"""How good the tuner is: a minute against a quarter of an hour, and 30 trials against 2,000."""
+"""How good the tuner is in f32: what it gains, and its search against a random one."""
 
 import argparse
 import json
 import statistics
 import subprocess
 import tempfile
-import time
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -15,11 +13,14 @@ import onnx.parser
 
 import kerf
 from engines import Engine, of_kerf
-from models import MODELS
+from sets import FAMILIES, LARGE, SMALL
 from timing import Race, milliseconds, print_header, print_row
+from tutorials import relative_error
 
 KERF = Path(__file__).parents[1] / "build/bin/kerf"
-FEW, MANY, REFINING, ROUNDS = 30, 2000, 100, 21
+ROUNDS = 21
+# With the gain that each aims for in the mean.
+GROUPS = {"large and other families": ([*LARGE, *FAMILIES], 1.07), "small": (SMALL, 1.25)}
 
 # An operator in ONNX's syntax, the shape of x, and that of the weight w. Images are channels-last.
 KERNELS: dict[str, tuple[str, list[int], list[int]]] = {
@@ -36,29 +37,46 @@ KERNELS: dict[str, tuple[str, list[int], list[int]]] = {
 }
 
 
-def command(*arguments: object) -> str:
-    words = [str(word) for word in (KERF, *arguments)]
+def command(*arguments: object, program: Path = KERF) -> str:
+    words = [str(word) for word in (program, *arguments)]
     return subprocess.run(words, check=True, capture_output=True, text=True).stdout
 
 
-def budget(folder: Path, threads: int) -> None:
-    print_header(
-        "Model", "--time 60s took", "Trials", "--time 15m took", "Trials",
-        "Untuned / 15 min", "60 s / 15 min", "ms after 15 min",
-    )  # fmt: skip
-    for model in (MODELS["resnet50"], MODELS["bert_base"]):
-        path, inputs, row = model.path(), model.inputs(), [model.name]
-        engines = {"untuned": of_kerf(kerf.compile(path, threads=threads, no_db=True), inputs)}
-        for length in ("60s", "15m"):
-            database, start = folder / f"{model.name}-{length}.db", time.monotonic()
-            command("tune", path, "--time", length, "--threads", threads, "--db", database)
-            row.append(f"{time.monotonic() - start:.1f} s")
-            [run] = json.loads(command("db", "list", "--json", "--db", database))["runs"]
-            row.append(run["trials"])
-            engines[length] = of_kerf(kerf.compile(path, threads=threads, db=database), inputs)
-        race = Race(engines, ROUNDS)
-        ratios = (f"{race.ratio(name, '15m'):.3f}" for name in ("untuned", "60s"))
-        print_row([*row, *ratios, milliseconds(race.seconds("15m"))])
+def gains(folder: Path, args: argparse.Namespace) -> None:
+    """Each model has a database of its own, so none gains from another's time."""
+    for name, (models, goal) in GROUPS.items():
+        ratios = []
+        if chosen := [model for model in models if not args.models or model.name in args.models]:
+            print_header(
+                name, "Before, ms", "Tuned, ms", "Tuning, s", "Before / untuned", "/ tuned"
+            )
+        for model in chosen:
+            path, inputs, database = model.path(), model.inputs(), folder / f"{model.name}.db"
+            library = folder / f"{model.name}.so"
+            flags = ["--no-db", "--threads", args.threads]
+            command("compile", path, "-o", library, *flags, program=args.before)
+            result = kerf.tune(path, args.time, threads=args.threads, db=database)
+            versions = {
+                "before": kerf.load(library, args.threads),
+                "untuned": kerf.compile(path, threads=args.threads, no_db=True),
+                "tuned": kerf.compile(path, threads=args.threads, db=database),
+            }
+            library.unlink()
+            engines = {key: of_kerf(version, inputs) for key, version in versions.items()}
+            if max(map(relative_error, engines["tuned"](), engines["before"]())) > 2e-4:
+                raise SystemExit(f"{model.name}: the tuned library gives other results")
+            race = Race(engines, ROUNDS, 0.02 if name == "small" else 0.1)
+            ratios.append(race.ratio("before", "tuned"))
+            times = (milliseconds(race.seconds(key)) for key in ("before", "tuned"))
+            gained = (f"{race.ratio('before', key):.2f}" for key in ("untuned", "tuned"))
+            print_row([model.name, *times, f"{result.elapsed_seconds:.0f}", *gained])
+            if args.verbose:
+                print(*result.changes, sep="\n")
+        if ratios:
+            mean = statistics.geometric_mean(ratios)
+            print(
+                f"\nGeometric mean {mean:.3f}x (goal {goal}x), least {min(ratios):.2f}x (goal 1x)"
+            )
 
 
 class Kernel:
@@ -80,93 +98,48 @@ class Kernel:
     def database(self, search: str) -> Path:
         return self.path.with_suffix(f".{search}.db")
 
-    def tune(self, search: str, trials: int, *flags: str) -> list[dict[str, Any]]:
-        """All trials so far, in order."""
+    def tune(self, search: str, seconds: float, *flags: str) -> int:
+        """Returns how many trials it made. It does not stop before the time is up."""
         options = [*flags, "--threads", self.threads, "--db", self.database(search)]
-        command("tune", self.path, "--time", "1h", "--trials", trials, *options)
-        [task] = json.loads(command("db", "show", "--json", "--db", self.database(search)))
-        return [trial for trial in task["trials"] if not trial["failure"]]
+        command("tune", self.path, "--time", seconds, "--trials", 10**6, *options)
+        return len(json.loads(command("db", "show", "--json", *options[-2:]))[0]["trials"])
 
     def engine(self, search: str) -> Engine:
         model = kerf.compile(self.path, threads=self.threads, db=self.database(search))
         return of_kerf(model, self.inputs)
 
 
-def best_so_far(trials: list[dict[str, Any]]) -> Any:
-    return np.minimum.accumulate([trial["ns"] for trial in trials]) / trials[0]["ns"]
-
-
-def plot(curves: dict[str, tuple[Any, Any]], file: Path) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure((12, 4.6), layout="constrained")
-    for axes, (name, both) in zip(figure.subplots(2, 5).flat, curves.items(), strict=True):
-        for label, curve in zip(("Kerf's search", "random search"), both, strict=True):
-            axes.step(np.arange(1, len(curve) + 1), curve, where="post", label=label)
-        axes.set_xscale("log")
-        axes.set_title(name, fontsize=9)
-    figure.axes[0].legend(fontsize=8)
-    figure.supxlabel("Trials")
-    figure.supylabel("Least time so far, over the default's")
-    figure.savefig(file, dpi=80)
-
-
-def rankers(samples: dict[str, list[dict[str, Any]]]) -> None:
-    """A learned cost model against the analytic one, on each kernel that has the latter.
-
-    It learns the analytic model's error from the other kernels' trials.
-    """
-    import lightgbm
-    from sklearn.feature_extraction import DictVectorizer
-
-    def features(trial: dict[str, Any], default: float) -> dict[str, float]:
-        generator, *choices = trial["schedule"].split()
-        values = {name: float(value) for name, value in (c.split("=") for c in choices)}
-        return {generator: 1, "estimate": trial["estimate_ns"] / default, **values}
-
-    modelled = {k: v for k, v in samples.items() if len({t["estimate_ns"] for t in v}) > FEW}
-    rows = {k: [features(t, v[0]["ns"]) for t in v] for k, v in modelled.items()}
-    times = {k: np.log([t["ns"] / v[0]["ns"] for t in v]) for k, v in modelled.items()}
-    guesses = {k: np.log([row["estimate"] for row in each]) for k, each in rows.items()}
-    encoder = DictVectorizer(sparse=False).fit([row for each in rows.values() for row in each])
-    print_header("Mean time of the first ten, over the least", "Analytic", "LightGBM")
-    for name in modelled:
-        others = [other for other in modelled if other != name]
-        known = [row for other in others for row in rows[other]]
-        errors = np.concatenate([times[other] - guesses[other] for other in others])
-        learned = lightgbm.LGBMRegressor(n_estimators=300, verbose=-1)
-        learned.fit(encoder.transform(known), errors)
-        scores = guesses[name], guesses[name] + learned.predict(encoder.transform(rows[name]))
-        firsts = (times[name][np.argsort(score, kind="stable")[:10]] for score in scores)
-        print_row([name, *(f"{np.exp(t.mean() - times[name].min()):.3f}" for t in firsts)])
-
-
-def trials(folder: Path, threads: int) -> None:
-    """The long search is random, and then refined. The winners are raced afresh."""
-    print_header("Kernel", "Long search's trials", "Default", "30 at random", "30 of Kerf's")
-    curves, samples, ratios = {}, {}, []
+def search(folder: Path, args: argparse.Namespace) -> None:
+    """Both start from the default and get the same time. The winners are raced afresh."""
+    print_header("Kernel", "Random trials", "Guided trials", "Default / random", "Default / guided")
+    ratios = []
     for name in KERNELS:
-        kernel = Kernel(name, folder, threads)
-        guided = kernel.tune("guided", FEW)
-        kernel.tune("random", FEW, "--random-search")
-        samples[name] = kernel.tune("long", MANY - REFINING, "--random-search")
-        count = len(kernel.tune("long", REFINING))
-        curves[name] = best_so_far(guided), best_so_far(samples[name])
-        searches = ("default", "random", "guided")
-        race = Race({s: kernel.engine(s) for s in (*searches, "long")}, ROUNDS, seconds=0.02)
-        ratios.append([race.ratio(search, "long") for search in searches])
-        print_row([name, count, *(f"{ratio:.3f}" for ratio in ratios[-1])])
+        kernel = Kernel(name, folder, args.threads)
+        counts = [
+            kernel.tune("random", args.time, "--random-search"),
+            kernel.tune("guided", args.time),
+        ]
+        race = Race({s: kernel.engine(s) for s in ("default", "random", "guided")}, ROUNDS, 0.02)
+        ratios.append([race.ratio("default", each) for each in ("random", "guided")])
+        print_row([name, *counts, *(f"{ratio:.3f}" for ratio in ratios[-1])])
     means = (statistics.geometric_mean(column) for column in zip(*ratios, strict=True))
-    print_row(["Geometric mean", "", *(f"{mean:.3f}" for mean in means)])
-    plot(curves, folder / "search.png")
-    rankers(samples)
+    print_row(["Geometric mean", "", "", *(f"{mean:.3f}" for mean in means)])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("study", choices=["gains", "search"])
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--time", type=float, help="seconds for a model (120), or a kernel (5)")
+    parser.add_argument("--before", type=Path, default=KERF, help="an earlier kerf to compare with")
+    parser.add_argument("--models", nargs="+", help="only these")
+    parser.add_argument("--verbose", action="store_true", help="list what tuning changed")
+    args = parser.parse_args()
+    args.time = args.time or (120 if args.study == "gains" else 5)
+    results = Path(tempfile.mkdtemp(prefix="kerf-tuning-"))
+    (gains if args.study == "gains" else search)(results, args)
+    print(f"\nThe databases are in {results}")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["budget", "trials"])
-    parser.add_argument("--threads", type=int, default=2)
-    args = parser.parse_args()
-    results = Path(tempfile.mkdtemp(prefix="kerf-tuning-"))
-    (budget if args.study == "budget" else trials)(results, args.threads)
-    print(f"\nThe databases, and any plot, are in {results}")
+    main()

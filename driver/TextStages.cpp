@@ -44,8 +44,11 @@ Expected<std::string> Compilation::text(StringRef wanted) {
     }
     KERF_CHECK(advanceThrough(wanted));
     // Weights would be megabytes of hexadecimal.
-    draft.modules.front()->print(stream,
-                                 OpPrintingFlags().elideLargeResourceString(0));
+    constexpr int64_t maxPrintedElements = 1 << 16;
+    draft.modules.front()->print(
+        stream,
+        OpPrintingFlags().elideLargeResourceString(0).elideLargeElementsAttrs(
+            maxPrintedElements));
     return text;
   }
   const Target &machine = draft.targets.back();

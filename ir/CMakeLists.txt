@@ -40,6 +40,7 @@ kerf_library(KerfIR USES KerfSymbolic SOURCES
   build/Movement.cpp
   build/Packed.cpp
   build/Quantized.cpp
+  build/Rounding.cpp
   evaluate/Anchors.cpp
   evaluate/Evaluator.cpp
   evaluate/Flow.cpp

@@ -4,6 +4,7 @@ add_executable(kerf-tests
   unit/ArmTest.cpp
   unit/CudaGeneratorTest.cpp
   unit/EvaluatorTest.cpp
+  unit/FrontierTest.cpp
   unit/GeneratorTest.cpp
   unit/GradientGeneratorTest.cpp
   unit/PoolTest.cpp

@@ -1,5 +1,8 @@
 #include "autotune/measure/Measurer.h"
 
+#include "codegen/library/Weights.h"
+
+#include "llvm/Object/ObjectFile.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 namespace kerf {
@@ -25,6 +28,26 @@ constexpr uint32_t minPatience = 2;
 double median(std::vector<double> values) {
   llvm::sort(values);
   return values[values.size() / 2];
+}
+
+/// All of a library but its description, which names the schedule.
+SmallVector<StringRef> sectionsOf(StringRef library) {
+  SmallVector<StringRef> sections;
+  auto file = llvm::expectedToOptional(
+      llvm::object::ObjectFile::createObjectFile({library, ""}));
+  if (!file)
+    return {library};
+  for (const llvm::object::SectionRef &section : (*file)->sections())
+    if (StringRef name = llvm::cantFail(section.getName());
+        name == ".text" || name == ".rodata" || name == WeightWriter::section)
+      sections.push_back(llvm::cantFail(section.getContents()));
+  return sections;
+}
+
+/// Many choices make no difference to a given kernel, and by timing the same
+/// code again and again, one would win by luck.
+bool haveSameCode(StringRef first, StringRef second) {
+  return sectionsOf(first) == sectionsOf(second);
 }
 
 } // namespace
@@ -114,6 +137,8 @@ Expected<Measurement> Measurer::measure(Baseline &baseline,
         build(*baseline.isolated.scheduled(baseline.schedule)).takeError());
     return Measurement{.failure = failure};
   }
+  if (haveSameCode(*library, baseline.library))
+    return Measurement{.ratio = baseline.ratio, .changesNothing = true};
   for (bool isRetry = false;; isRetry = true) {
     Expected<Measurement> measurement = compare(baseline, *library);
     if (measurement && measurement->wins) {

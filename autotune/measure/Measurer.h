@@ -24,6 +24,8 @@ struct Measurement {
   std::string failure;
   /// If so, it has become the baseline.
   bool wins = false;
+  /// If so, it was not timed: its code is the baseline's.
+  bool changesNothing = false;
 };
 
 class Measurer {

@@ -12,6 +12,8 @@ double clockSeconds() {
       .count();
 }
 
+static constexpr size_t maxReloadedBytes = 8 << 20;
+
 /// Other work on the machine only ever adds time, so the fastest third says
 /// most.
 static double undisturbed(std::vector<double> times) {
@@ -29,7 +31,8 @@ Error ModelTimer::load(unsigned slot, StringRef library, func::FuncOp model) {
   KERF_CHECK(runner.load(slot, library));
   // This also takes the page faults of a first run.
   KERF_TRY(std::string outputs, isFirst ? setInputs(model) : runner.run(slot));
-  slots[slot] = {true, kernelsOf(model).size(), std::move(outputs)};
+  slots[slot] = {true, kernelsOf(model).size(), std::move(outputs),
+                 library.size() < maxReloadedBytes ? library.str() : ""};
   return Error::success();
 }
 
@@ -53,8 +56,36 @@ Expected<std::string> ModelTimer::setInputs(func::FuncOp model) {
   return attempt(true); // Where even 1 is too large an index, 0 is not.
 }
 
+/// The pages that a small library happens to get decide how its weights share a
+/// cache, which is worth several percent. So it is timed in several loadings.
 Expected<std::array<ModelTimer::Seconds, RunnerSlots>>
 ModelTimer::time(Detail detail, int64_t rounds, double deadline) {
+  constexpr int64_t loadings = 8, minRounds = 64;
+  if (rounds < minRounds || turnSeconds > 1e-3 ||
+      llvm::any_of(slots,
+                   [](const Slot &slot) { return slot.library.empty(); }))
+    return timeAsLoaded(detail, rounds, deadline);
+  std::array<Seconds, RunnerSlots> means;
+  for (int64_t loading = 0; loading < loadings; ++loading) {
+    for (unsigned turn = 0; turn < RunnerSlots && loading > 0; ++turn) {
+      unsigned slot = (turn + loading) % RunnerSlots;
+      KERF_CHECK(runner.load(slot, slots[slot].library));
+    }
+    KERF_TRY(auto seconds,
+             timeAsLoaded(detail, rounds / loadings,
+                          std::lerp(clockSeconds(), deadline,
+                                    1 / double(loadings - loading))));
+    for (auto [all, own] : llvm::zip(means, seconds)) {
+      all.resize(own.size());
+      for (auto [mean, one] : llvm::zip(all, own))
+        mean += one / loadings;
+    }
+  }
+  return means;
+}
+
+Expected<std::array<ModelTimer::Seconds, RunnerSlots>>
+ModelTimer::timeAsLoaded(Detail detail, int64_t rounds, double deadline) {
   constexpr int64_t minRounds = 2;
   // Between two requests the helpers fall asleep, which a short run would show.
   constexpr double requestSeconds = 0.02;

@@ -40,8 +40,11 @@ private:
     bool isLoaded = false;
     size_t kernels = 0;
     std::string outputs;
+    std::string library; // Empty unless it is quick to load again.
   };
   Expected<std::string> setInputs(func::FuncOp model);
+  Expected<std::array<Seconds, RunnerSlots>>
+  timeAsLoaded(Detail detail, int64_t rounds, double deadline);
 
   Runner runner;
   std::array<Slot, RunnerSlots> slots;

@@ -239,11 +239,17 @@ private:
                            leastRuns);
     auto samples = size_t(std::clamp(runs / count, 1.0, maxSamples));
     auto together = size_t(std::ceil(count / runs));
-    for (const auto &[format, numbers] : wanted)
-      for (size_t first = 0; first < numbers.size(); first += together)
-        KERF_CHECK(measureGroup(
-            format, ArrayRef(numbers).drop_front(first).take_front(together),
-            samples));
+    for (auto &[format, numbers] : wanted) {
+      // In a group, one that is in a branch could pass without having run.
+      auto *nested = llvm::partition(numbers, [&](size_t number) {
+        return isa<func::FuncOp>(subject.products[number]->getParentOp());
+      });
+      for (size_t number : ArrayRef(nested, numbers.end()))
+        KERF_CHECK(measureGroup(format, number, size_t(maxSamples)));
+      for (ArrayRef rest(numbers.begin(), nested); !rest.empty();
+           rest = rest.drop_front(std::min(together, rest.size())))
+        KERF_CHECK(measureGroup(format, rest.take_front(together), samples));
+    }
     return Error::success();
   }
 
@@ -259,6 +265,9 @@ private:
     for (size_t number : numbers) {
       Trial trial = *records[number].find(nameOf(format));
       trial.error = billionthsOf(std::sqrt(squares));
+      // So nothing says what it does to the inputs that do reach it.
+      if (squares == 0)
+        trial.failure = "no sample's outputs depend on it";
       KERF_CHECK(context.store(records[number], trial));
     }
     return context.onProgress();
@@ -271,8 +280,9 @@ private:
       std::vector<FormatCost> &costs = all.emplace_back();
       for (Format format : formats) {
         const Trial *trial = record.find(nameOf(format));
-        costs.push_back({format, trial ? trial->seconds() : 0,
-                         trial ? double(trial->error) * 1e-9 : 0});
+        if (!trial || trial->failure.empty())
+          costs.push_back({format, trial ? trial->seconds() : 0,
+                           trial ? double(trial->error) * 1e-9 : 0});
       }
     }
     return all;

@@ -11,22 +11,18 @@ constexpr double modelSpread = 0.04, familySpread = 0.2;
 /// Settings that are far apart, and do not come from the generator's reasoning,
 /// are often slower than the model says.
 constexpr double leapPenalty = 0.02;
-/// A change that loses more says no more about like changes.
-constexpr double maxLoss = 0.06;
+/// A change that loses or gains more says no more about like changes.
+constexpr double maxLoss = 0.06, maxGain = 0.3;
 /// An algorithm that starts out so far behind may still win once it is tuned.
 constexpr double withinReach = 0.12;
 /// How much schedules differ where there is no model.
 constexpr double blindSpread = 0.12;
 /// What to hold against a generator that did not want the kernel.
 constexpr double outsiderPenalty = 0.5;
-/// An error beyond this says that the schedule is bad, and little of others.
-constexpr double maxError = 0.3;
 /// A gain that is smaller would not win its race.
 constexpr double margin = 0.01;
 
 constexpr size_t samples = 1000, leaps = 24, maxSeeds = 2;
-/// Beyond this, choosing would take as long as a trial.
-constexpr size_t maxObservations = 200;
 
 } // namespace
 
@@ -43,7 +39,6 @@ Search::Search(const Problem &problem, Experience &experience)
     spaces.push_back({generator, generator->choices(problem), model,
                       model(suggestion).cycles});
   }
-  defaultEstimate = spaces.front().model(defaultSchedule());
   if (std::optional<Schedule> alone = singleThreaded())
     suggestions.push_back(*alone);
   for (const Schedule &suggestion : suggestions) {
@@ -51,8 +46,8 @@ Search::Search(const Problem &problem, Experience &experience)
     candidate.expected = candidate.prior;
     candidate.spread = familySpread;
     candidate.choice = candidate.change =
-        formatText("{} {} for {}", suggestion.generator, candidate.point.family,
-                   defaultSchedule().generator);
+        formatText("{} {} for {}", suggestion.generator,
+                   candidate.identity.family, defaultSchedule().generator);
     offer(candidate);
   }
   for (Space &space : spaces) {
@@ -103,25 +98,18 @@ Search::Candidate Search::describe(const Schedule &schedule) {
     prior += hasModel && home.firstCycles > 0
                  ? std::log(space.firstCycles / home.firstCycles)
                  : outsiderPenalty;
-  auto familyOf = [&](const Space &of, const Estimate &any) {
-    return any.algorithm * std::ssize(spaces) + (&of - &home);
-  };
-  int64_t family = familyOf(space, estimate);
-  return {
-      schedule,
-      {family, estimate.form,
-       family == familyOf(home, defaultEstimate) ? modelSpread : familySpread,
-       hasModel ? modelSpread : blindSpread},
-      prior};
+  return {schedule,
+          {estimate.algorithm * std::ssize(spaces) + (&space - &home),
+           {estimate.form.begin(), estimate.form.end()}},
+          prior};
 }
 
-void Search::offer(Candidate candidate) {
-  Identity identity{candidate.point.family, candidate.point.form};
+void Search::offer(const Candidate &candidate) {
+  const Identity &identity = candidate.identity;
   auto known = pool.find(identity);
   if (!tried.contains(identity) &&
-      (known == pool.end() || candidate.expected < known->second.expected) &&
-      isLegal(problem, candidate.schedule))
-    pool.insert_or_assign(identity, std::move(candidate));
+      (known == pool.end() || candidate.expected < known->second.expected))
+    pool.insert_or_assign(identity, candidate);
 }
 
 void Search::offerNeighbours(const Candidate &from, double logarithm) {
@@ -135,7 +123,7 @@ void Search::offerNeighbours(const Candidate &from, double logarithm) {
         continue;
       Candidate candidate = describe(changed);
       candidate.expected = logarithm + candidate.prior - from.prior;
-      candidate.spread = candidate.point.family != from.point.family
+      candidate.spread = candidate.identity.family != from.identity.family
                              ? familySpread / 2
                          : space.firstCycles > 0 ? modelSpread
                                                  : blindSpread;
@@ -152,7 +140,7 @@ void Search::offerLeaps(const Candidate &from, double logarithm) {
   const Space &space = *spaceOf(from.schedule);
   size_t offered = 0;
   for (Schedule leap : space.ranked) {
-    if (describe(leap).point.family != from.point.family)
+    if (describe(leap).identity.family != from.identity.family)
       continue;
     double cycles = space.model(leap).cycles;
     for (const auto &[name, value] : from.schedule.choices) {
@@ -187,8 +175,7 @@ void Search::seed(const Schedule &foreign) {
   if (!isLegal(problem, near))
     return;
   Candidate candidate = describe(near);
-  if (candidate.prior < modelSpread &&
-      !tried.contains({candidate.point.family, candidate.point.form}))
+  if (candidate.prior < modelSpread && !tried.contains(candidate.identity))
     seeds.push_back(candidate);
 }
 
@@ -196,11 +183,11 @@ void Search::observe(const Schedule &schedule, double ratio) {
   if (!spaceOf(schedule) || !isLegal(problem, schedule))
     return;
   Candidate candidate = describe(schedule);
-  Identity identity{candidate.point.family, candidate.point.form};
+  const Identity &identity = candidate.identity;
   double logarithm = std::log(ratio);
   if (auto offered = pool.find(identity); offered != pool.end()) {
     double surprise =
-        std::clamp(logarithm - offered->second.expected, -maxError, maxLoss);
+        std::clamp(logarithm - offered->second.expected, -maxGain, maxLoss);
     for (Surprises *like : {&byChoice[offered->second.choice],
                             &experience[offered->second.change]})
       *like = {like->sum + surprise, like->count + 1};
@@ -208,12 +195,10 @@ void Search::observe(const Schedule &schedule, double ratio) {
   }
   tried.insert(identity);
   llvm::erase_if(seeds, [&](const Candidate &seed) {
-    return tried.contains({seed.point.family, seed.point.form});
+    return tried.contains(seed.identity);
   });
-  if (std::isfinite(logarithm) && surrogate.size() < maxObservations)
-    surrogate.observe(candidate.point, std::clamp(logarithm - candidate.prior,
-                                                  -2 * maxError, maxError));
-  bool isFirstOfItsKind = triedFamilies.insert(candidate.point.family).second;
+  bool isFirstOfItsKind =
+      triedFamilies.insert(candidate.identity.family).second;
   if (logarithm < best + (isFirstOfItsKind ? withinReach : 0))
     offerNeighbours(candidate, logarithm);
   if (isFirstOfItsKind && logarithm < best + withinReach)
@@ -221,14 +206,23 @@ void Search::observe(const Schedule &schedule, double ratio) {
   best = std::min(best, logarithm);
 }
 
+void Search::dismiss(const Schedule &schedule) {
+  Candidate candidate = describe(schedule);
+  const Identity &identity = candidate.identity;
+  // Other values of that choice are then likely to change nothing either.
+  if (auto offered = pool.find(identity); offered != pool.end())
+    ++byChoice[offered->second.choice].count;
+  tried.insert(identity);
+  pool.erase(identity);
+  llvm::erase_if(
+      seeds, [&](const Candidate &seed) { return seed.schedule == schedule; });
+}
+
 double Search::estimate(const Schedule &schedule) {
   return spaceOf(schedule) ? std::exp(describe(schedule).prior) : 1;
 }
 
 double Search::expectedGainOf(const Candidate &candidate) {
-  if (getenv("KERF_GP"))
-    return surrogate.predict(candidate.point)
-        .expectedShortfall(best - margin - candidate.prior);
   // Another value of the same choice says less than the same value in another
   // kernel.
   constexpr double ownWeight = 0.4;
@@ -252,6 +246,11 @@ std::optional<Search::Proposal> Search::propose() {
     if (!chosen || gain > chosen->expectedGain)
       chosen = {candidate.schedule, gain};
   }
+  // Few candidates are ever proposed, so it is only now that this is checked.
+  if (chosen && !isLegal(problem, chosen->schedule)) {
+    dismiss(chosen->schedule);
+    return propose();
+  }
   if (chosen && !seeds.empty())
     chosen->schedule = seeds.front().schedule;
   return chosen;
@@ -262,8 +261,7 @@ std::optional<Search::Proposal> Search::proposeAtRandom() {
     std::optional<Schedule> schedule = sample(spaces[random() % spaces.size()]);
     if (!schedule)
       continue;
-    Surrogate::Point point = describe(*schedule).point;
-    if (!tried.contains({point.family, point.form}) &&
+    if (!tried.contains(describe(*schedule).identity) &&
         isLegal(problem, *schedule))
       return Proposal{*schedule, 1};
   }

@@ -2,7 +2,6 @@
 
 #pragma once
 
-#include "autotune/search/Surrogate.h"
 #include "codegen/schedule/Generator.h"
 
 #include <random>
@@ -36,6 +35,10 @@ public:
   /// `ratio` is the time over the default's; infinite for a failure.
   void observe(const Schedule &schedule, double ratio);
 
+  /// It is not worth a trial, as when it makes the code of one that has had
+  /// one.
+  void dismiss(const Schedule &schedule);
+
   struct Proposal {
     Schedule schedule;
     /// As a share of the best time so far.
@@ -57,9 +60,15 @@ private:
     /// Drawn at random, from the one that the cost model likes best.
     std::vector<Schedule> ranked;
   };
+  /// Schedules that have the same one make the same code.
+  struct Identity {
+    int64_t family; // A generator, and one of its algorithms.
+    std::vector<double> form;
+    auto operator<=>(const Identity &) const = default;
+  };
   struct Candidate {
     Schedule schedule;
-    Surrogate::Point point;
+    Identity identity;
     double prior; // The logarithm of `estimate`.
     /// The logarithm of its ratio, by the cost model and the trial of the
     /// schedule that it comes from; and how far off that may be.
@@ -67,13 +76,11 @@ private:
     /// The choice that it changes; and that with its new value.
     std::string choice, change;
   };
-  /// Schedules that have the same one make the same code.
-  using Identity = std::pair<int64_t, SmallVector<double, 8>>;
 
   Space *spaceOf(const Schedule &schedule);
   Candidate describe(const Schedule &schedule);
   std::optional<Schedule> sample(const Space &space);
-  void offer(Candidate candidate);
+  void offer(const Candidate &candidate);
   void offerNeighbours(const Candidate &tried, double logarithm);
   void offerLeaps(const Candidate &tried, double logarithm);
   double expectedGainOf(const Candidate &candidate);
@@ -81,11 +88,9 @@ private:
   Problem problem;
   SmallVector<Schedule> suggestions;
   SmallVector<Space, 3> spaces;
-  Estimate defaultEstimate;
   std::map<Identity, Candidate> pool;
   std::set<Identity> tried;
   std::vector<Candidate> seeds;
-  Surrogate surrogate;
   Experience &experience;
   std::map<std::string, Surprises> byChoice; // Of this kernel alone.
   std::set<int64_t> triedFamilies;

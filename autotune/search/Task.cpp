@@ -130,6 +130,11 @@ Error Task::tryCandidate() {
   Schedule candidate = next->schedule;
   KERF_TRY(Measurement measurement,
            context.measurer.measure(*baseline, candidate));
+  if (measurement.changesNothing) {
+    search->dismiss(candidate);
+    propose();
+    return Error::success();
+  }
   if (!measurement.failure.empty() && progress.failures++ == 0)
     progress.firstFailure = measurement.failure;
   trialsSinceWin = measurement.wins ? 0 : trialsSinceWin + 1;
@@ -168,8 +173,7 @@ double Task::ratioByItself() const {
   return ratios.at(best.str()) / ratios.at(winner.str());
 }
 
-bool Task::nominateRunnerUp() {
-  constexpr double near = 1.03;
+bool Task::nominateRunnerUp(double near) {
   if (!hasBegun() || !showsInModel || !ratios.contains(winner.str()))
     return false;
   double least = near * ratios.at(winner.str());

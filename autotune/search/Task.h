@@ -49,9 +49,10 @@ public:
   /// record.
   Error reject(bool searchesOn);
 
-  /// Makes `best` the next schedule that came near to the winner by itself, and
-  /// so may beat it among its neighbours. False if there is none.
-  bool nominateRunnerUp();
+  /// Makes `best` the next schedule that took at most `near` times as long as
+  /// the winner by itself, and so may beat it among its neighbours. False if
+  /// there is none.
+  bool nominateRunnerUp(double near);
   /// Likewise, but for one thread. The kernel's inputs are then in the right
   /// cache only if its neighbours keep to that thread too.
   bool nominateSingleThreaded();

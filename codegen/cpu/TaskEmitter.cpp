@@ -57,12 +57,19 @@ Index TaskEmitter::beginTasks(ArrayRef<SymInt> grid) {
         grid, [&](const SymInt &extent) { return loopToEnd(extent); });
   arrivalCount = numElements(grid);
   int64_t threads = Schedule::of(kernel)->choices[threadsChoice.str()];
-  if (threads == 0)
+  if (threads == 0 || arrivalCount.typical() <= threads)
     return taskCoordinates(grid, argument(Task));
-  // A kernel invites no more threads than it has calls.
-  Span run = evenPart(arrivalCount, threads, bind(argument(Task), threads));
+  // A kernel invites no more threads than it has calls. The limit is for its
+  // typical size, so one that is far larger gets more.
+  SymInt work =
+             typeOf(domainOf(kernel)).getNumElements() * workPerElement(anchor),
+         calls =
+             threads * ceilDiv(work, 2 * std::max<int64_t>(work.typical(), 1));
+  calls = min(max(calls, 1), arrivalCount);
+  SymInt divisor = max(calls, 1);
+  Span run = evenPart(arrivalCount, divisor, bind(argument(Task), divisor));
   Index point = taskCoordinates(grid, integer(run.first + loopToEnd(run.size)));
-  launch.tasks = threads * min(arrivalCount, 1);
+  launch.tasks = calls;
   return point;
 }
 

@@ -52,6 +52,11 @@ TileShape bestTileShape(const Problem &problem, const Arithmetic &arithmetic,
                                   ? columns
                                   : int64_t(llvm::alignTo(columns, width))),
                      widening);
+      // Groups take more instructions, so the loop's own count for more.
+      constexpr double loopShare = 0.5;
+      int64_t vectors = width / arithmetic.lanes();
+      if (arithmetic.group > 1)
+        cycles *= 1 + loopShare / (tall * double(vectors));
       if (cycles < leastCycles)
         std::tie(best, leastCycles) =
             std::pair(TileShape{height, width}, cycles);

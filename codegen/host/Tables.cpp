@@ -212,6 +212,11 @@ void addManifest(llvm::Module &module, ArrayRef<Program> programs,
 
   std::string json = formatText(
       "{}", llvm::json::Value(describeLibrary(programs, weights, code)));
+  // It lies between the code and its constants. In whole blocks, it seldom
+  // moves them apart, and the tuner can see that two schedules make the same
+  // code.
+  constexpr size_t block = 256;
+  json.resize(llvm::alignTo(json.size(), block), ' ');
   llvm::GlobalVariable *description =
       table.global(llvm::ConstantDataArray::getString(module.getContext(), json,
                                                       /*AddNull=*/false));

@@ -226,10 +226,13 @@ std::string wordFor(Operation *op) {
       .Case([](ReduceOp reduce) {
         return formatText("reduce {}", stringifyEnum(reduce.getCombiner()));
       })
-      .Case([](MapOp map) -> std::string {
+      .Case([&](MapOp map) -> std::string {
         Operation *scalar = map.getSoleOperation();
         if (map.getBody()->without_terminator().empty())
           return "";
+        if (op->hasOneUse() && mayMultiplyShorts(*op->user_begin()) &&
+            elementTypeOf(map.getOperand(0)).isInteger(16))
+          return ""; // It only gives the rounded weight its meaning.
         if (!scalar)
           return map.getOps<math::ErfOp>().empty() ? "map" : "gelu";
         StringRef name = scalar->getName().stripDialect();

@@ -19,7 +19,7 @@ namespace kerf {
 inline constexpr int64_t generatorVersion = 7;
 
 /// A choice that all generators for several CPU threads have: the most that the
-/// kernel takes, or 0 for all.
+/// kernel takes near its typical size, or 0 for all.
 inline constexpr StringLiteral threadsChoice = "threads";
 
 /// The form of a product's weight in memory, as `#kerf.packing` has it.

@@ -1,9 +1,6 @@
 #include "ir/build/Quantized.h"
 
 #include "ir/Constants.h"
-#include "ir/evaluate/Evaluator.h"
-
-#include <cfloat>
 
 namespace kerf {
 
@@ -46,64 +43,6 @@ Tensor spellOut(const Quantized &x, Type elementType) {
 Tensor requantize(Tensor steps, Tensor zero) {
   return convert(round(steps) + convert(zero, steps.elementType()),
                  zero.elementType());
-}
-
-/// `columns` has one for each of the `count` in a row.
-static void measureColumns(const Literal &weight, int64_t firstRow,
-                           int64_t depth, int64_t run,
-                           MutableArrayRef<Column> columns) {
-  std::vector<float> row(columns.size()), previous(columns.size());
-  for (int64_t k = 0; k < depth; ++k) {
-    weight.read<float>((firstRow + k) * std::ssize(row), row);
-    bool endsPair = k % run % 2 == 1;
-    for (auto [column, x, before] : llvm::zip(columns, row, previous)) {
-      column.largest = std::max<double>(column.largest, std::abs(x));
-      column.length += double(x) * x;
-      if (endsPair)
-        column.largestPair =
-            std::max(column.largestPair, std::abs(double(x) + before));
-    }
-    row.swap(previous);
-  }
-  for (Column &column : columns)
-    column.length = std::sqrt(column.length);
-}
-
-Tensor scalesOfColumns(Tensor weight, ArrayRef<int64_t> depthAxes,
-                       function_ref<double(const Column &)> scaleOf) {
-  GraphBuilder &graph = weight.graph();
-  Expected<Literal> elements = Evaluator().evaluate(weight.value());
-  if (!elements)
-    return graph.fail("{}", llvm::toString(elements.takeError()));
-  ArrayRef<int64_t> shape = elements->shape();
-  int64_t outer = llvm::product_of(shape.take_front(depthAxes.front())),
-          depth = llvm::product_of(
-              shape.slice(depthAxes.front(), depthAxes.size())),
-          count = llvm::product_of(shape.drop_front(depthAxes.back() + 1));
-  std::vector<float> scales;
-  for (int64_t matrix = 0; matrix < outer; ++matrix) {
-    std::vector<Column> columns(count);
-    measureColumns(*elements, matrix * depth, depth, shape[depthAxes.back()],
-                   columns);
-    for (const Column &column : columns)
-      scales.push_back(std::isfinite(column.length)
-                           ? std::max(float(scaleOf(column)), FLT_MIN)
-                           : NAN);
-  }
-  SmallVector<int64_t> extents(shape);
-  for (int64_t axis : depthAxes)
-    extents[axis] = 1;
-  return graph.constant(Literal::from(weight.elementType(), extents, scales));
-}
-
-Tensor roundedQuotient(Tensor x, Tensor scales, Type type) {
-  return map({x, broadcastTo(scales, x.shape())}, type,
-             [&](OpBuilder &b, Location at, ValueRange operands) -> Value {
-               Value quotient =
-                   arith::DivFOp::create(b, at, operands[0], operands[1]);
-               return arith::FPToSIOp::create(
-                   b, at, type, math::RoundEvenOp::create(b, at, quotient));
-             });
 }
 
 bool fitsInt32(const SymInt &depth) {

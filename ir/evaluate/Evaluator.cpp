@@ -31,29 +31,48 @@ Strided blockAt(const Literal &literal, ArrayRef<int64_t> corner = {}) {
   return block;
 }
 
-/// All weights pass through here, so the last axis has a loop of its own.
+/// One axis of a copy. Steps are in bytes.
+struct Run {
+  int64_t count = 1, readStep = 0, writeStep = 0;
+};
+
+template <size_t Width>
+void copyRuns(const char *read, char *write, ArrayRef<Run> runs) {
+  if (runs.size() > 2) {
+    for (int64_t i = 0; i < runs[0].count; ++i)
+      copyRuns<Width>(read + i * runs[0].readStep,
+                      write + i * runs[0].writeStep, runs.drop_front());
+    return;
+  }
+  // In bands of the last axis, so that a transpose keeps its lines in the
+  // cache.
+  auto [outer, inner] = std::pair(runs[0], runs[1]);
+  int64_t band = std::abs(inner.readStep) > int64_t(Width) ? 8 : inner.count;
+  for (int64_t first = 0; first < inner.count; first += band)
+    for (int64_t i = 0; i < outer.count; ++i)
+      for (int64_t j = first; j < std::min(first + band, inner.count); ++j)
+        std::memcpy(write + i * outer.writeStep + j * inner.writeStep,
+                    read + i * outer.readStep + j * inner.readStep, Width);
+}
+
+/// All weights pass through here, several times.
 void copy(const Strided &from, const Strided &to, ArrayRef<int64_t> shape) {
   if (llvm::is_contained(shape, 0))
     return;
-  size_t inner = shape.size();
-  while (inner > 0 && shape[inner - 1] == 1)
-    --inner;
-  int64_t count = inner ? shape[inner - 1] : 1;
-  int64_t readStep = inner ? from.strides[inner - 1] : 0;
-  int64_t writeStep = inner ? to.strides[inner - 1] : 0;
   withStorageType(to.literal.elementType(), [&]<typename T>(T) {
     constexpr int64_t width = sizeof(T);
-    forEachIndex(shape.take_front(inner ? inner - 1 : 0), [&](auto index) {
-      const char *read = from.literal.data() + from.offset * width;
-      char *write = to.literal.data() + to.offset * width;
-      for (auto [axis, position] : llvm::enumerate(index)) {
-        read += position * from.strides[axis] * width;
-        write += position * to.strides[axis] * width;
-      }
-      for (int64_t i = 0; i < count; ++i)
-        std::memcpy(write + i * writeStep * width, read + i * readStep * width,
-                    width);
-    });
+    SmallVector<Run> runs(2);
+    for (auto [count, read, write] : llvm::zip(shape, from.strides, to.strides))
+      if (count > 1)
+        runs.push_back({count, read * width, write * width});
+    // The axis that is nearest to dense in the source goes next to the last.
+    if (runs.size() > 4)
+      std::swap(runs.end()[-2],
+                *std::ranges::min_element(
+                    runs.begin() + 2, runs.end() - 1, {},
+                    [](const Run &run) { return std::abs(run.readStep); }));
+    copyRuns<width>(from.literal.data() + from.offset * width,
+                    to.literal.data() + to.offset * width, runs);
   });
 }
 

@@ -27,13 +27,15 @@ void narrow(Column &column, Type type) {
     for (double &real : column.reals)
       real = double(Stored(real));
   });
-  unsigned width = type.getIntOrFloatBitWidth();
-  for (int64_t &integer : column.integers)
-    integer = llvm::SignExtend64(integer, width);
+  if (unsigned width = type.getIntOrFloatBitWidth(); width < 64)
+    for (int64_t &integer : column.integers)
+      integer = llvm::SignExtend64(integer, width);
 }
 
 int64_t saturate(double value, unsigned width, bool isUnsigned) {
-  if (value >= 0 && value < INT8_MAX && width > 1) // As codes of weights are.
+  // Most values fit, and APFloat is slow.
+  if (double limit = double(uint64_t(1) << (width - 1)) - 1;
+      value < limit && value > (isUnsigned ? -1 : -limit))
     return int64_t(value);
   APSInt result(width, isUnsigned);
   bool isExact = false;
@@ -52,7 +54,7 @@ int64_t power(int64_t base, int64_t exponent) {
 
 class Interpreter {
 public:
-  explicit Interpreter(int64_t rows) : rows(rows) {}
+  int64_t rows = 0;
 
   Column &operator[](Value value) {
     Column &column = columns[value];
@@ -222,7 +224,6 @@ private:
                [&](double a) { return saturate(a, width, true); });
   }
 
-  int64_t rows;
   Operation *op = nullptr;
   DenseMap<Value, Column> columns;
 };
@@ -232,8 +233,9 @@ private:
 Expected<Literal> evaluateBody(Block &body, ArrayRef<Literal> operands,
                                Type resultType, ArrayRef<int64_t> shape) {
   Literal result(resultType, shape);
+  Interpreter interpreter;
   for (int64_t first = 0; first < result.size(); first += columnLength) {
-    Interpreter interpreter(std::min(columnLength, result.size() - first));
+    interpreter.rows = std::min(columnLength, result.size() - first);
     for (auto [argument, operand] : llvm::zip(body.getArguments(), operands)) {
       Column &column = interpreter[argument];
       operand.read<double>(first, column.reals);

@@ -5,7 +5,8 @@
 #include "ir/Folding.h"
 #include "ir/Shorts.h"
 #include "ir/Winograd.h"
-#include "ir/build/Quantized.h"
+#include "ir/build/Rounding.h"
+#include "ir/evaluate/Evaluator.h"
 #include "passes/kernels/Editing.h"
 
 namespace kerf {
@@ -112,16 +113,20 @@ WinogradOp useWinograd(ConvOp conv, int64_t outputs, Value strips) {
 
 /// Has `product` read `weight`, which is outside its kernel, as packed shorts
 /// times a scale for each sum along `depthAxes`.
-void roundToShorts(ProductOp product, Tensor weight,
-                   ArrayRef<int64_t> depthAxes, PackingAttr packing) {
+Error roundToShorts(ProductOp product, Tensor weight,
+                    ArrayRef<int64_t> depthAxes, PackingAttr packing) {
   int64_t depth = numElements(select(weight.shape(), depthAxes)).constantTerm();
-  Tensor scales = scalesOfColumns(weight, depthAxes, [&](const Column &column) {
-    return std::max(column.length /
-                        lengthBeforeRounding(maxColumnLength, depth),
-                    column.largest / (INT16_MAX - 1));
-  });
-  Tensor shorts =
-      roundedQuotient(weight, scales, weight.graph().ops.getI16Type());
+  KERF_TRY(Literal elements, Evaluator().evaluate(weight.value()));
+  GraphBuilder &outside = weight.graph();
+  RoundedWeight rounded = roundColumns(
+      elements, depthAxes, outside.ops.getI16Type(),
+      [&](const WeightColumn &column) {
+        return std::max(column.length /
+                            lengthBeforeRounding(maxColumnLength, depth),
+                        column.largest / (INT16_MAX - 1));
+      });
+  Tensor shorts = outside.constant(rounded.integers),
+         scales = outside.constant(rounded.scales);
   Shape after(scales.rank());
   after.back() = mod(-scales.extent(-1), packing.getWidth());
   scales = pad(scales, Shape(scales.rank()), after,
@@ -145,9 +150,10 @@ void roundToShorts(ProductOp product, Tensor weight,
             b, at, arith::SIToFPOp::create(b, at, x[1].getType(), x[0]), x[1]);
       });
   product->setOperand(1, reals.value());
+  return Error::success();
 }
 
-void prepareShorts(KernelOp kernel, ProductOp product, PackingAttr packing) {
+Error prepareShorts(KernelOp kernel, ProductOp product, PackingAttr packing) {
   GraphBuilder outside(kernel);
   Tensor weight = outside(kernel.getOutside(product.getWeight()));
   if (!packing.getWinograd())
@@ -162,8 +168,8 @@ void prepareShorts(KernelOp kernel, ProductOp product, PackingAttr packing) {
   WinogradOp winograd = useWinograd(conv, packing.getWinograd(),
                                     addInput(kernel, transformed.value()));
   winograd->setDiscardableAttrs(conv->getDiscardableAttrDictionary());
-  roundToShorts(winograd, squeeze(transformed, 0),
-                winograd.getWeightDepthAxis(), packing);
+  return roundToShorts(winograd, squeeze(transformed, 0),
+                       winograd.getWeightDepthAxis(), packing);
 }
 
 //===- Constants that something else reads too ----------------------------===//
@@ -196,16 +202,16 @@ Value copyConstant(OpBuilder &builder, Value value) {
 
 class Preparation {
 public:
-  void prepare(KernelOp kernel) {
+  Error prepare(KernelOp kernel) {
     auto product = dyn_cast_if_present<ProductOp>(kernel.getAnchor());
     PackingAttr packing = kernel.getPackingAttr();
     if (!product || !packing)
-      return;
+      return Error::success();
     SmallVector<Value> sources = inputsBehind(kernel, product.getWeight());
     bool isConstant = llvm::all_of(
         sources, [&](Value source) { return weights.isConstant(source); });
     if (mayMultiplyShorts(product) && packing.getGroup() > 1)
-      prepareShorts(kernel, product, packing);
+      KERF_CHECK(prepareShorts(kernel, product, packing));
     else if (packing.getWinograd())
       transform(kernel, cast<ConvOp>(*product), packing);
     else if (isConstant)
@@ -213,6 +219,7 @@ public:
     else
       packAtRunTime(kernel, product, Strips(product, packing));
     prune(kernel);
+    return Error::success();
   }
 
   /// Has `kernel` read, from their packed form, the constants that have one. So
@@ -353,8 +360,12 @@ struct PreparePass : impl::PreparePassBase<PreparePass> {
   void runOnOperation() override {
     func::FuncOp model = modelIn(getOperation());
     Preparation preparation;
-    for (KernelOp kernel : kernelsOf(model))
-      preparation.prepare(kernel);
+    for (KernelOp kernel : kernelsOf(model)) {
+      if (Error error = preparation.prepare(kernel)) {
+        kernel.emitError(llvm::toString(std::move(error)));
+        return signalPassFailure();
+      }
+    }
     for (KernelOp kernel : kernelsOf(model))
       preparation.sharePacked(kernel);
     llvm::for_each(functionsOf(model), eraseDeadOperations);

@@ -1,6 +1,8 @@
 #include "passes/precision/Bytes.h"
 
 #include "ir/build/Quantized.h"
+#include "ir/build/Rounding.h"
+#include "ir/evaluate/Evaluator.h"
 #include "passes/Rewriting.h"
 
 #include <cfloat>
@@ -66,24 +68,51 @@ Quantized roundLhs(ProductOp product, Tensor x, const Calibration *known) {
                        isUnsigned && !known->centers);
 }
 
-Quantized roundWeight(Tensor weight, ArrayRef<int64_t> depthAxes,
-                      bool hasSmallPairs) {
-  // Two roundings add at most 1 to a pair, which makes it 128.
-  Tensor scales = scalesOfColumns(weight, depthAxes, [&](const Column &column) {
-    return std::max(column.largest, hasSmallPairs ? column.largestPair : 0) /
-           INT8_MAX;
-  });
-  Type byte = weight.graph().ops.getI8Type();
-  return {roundedQuotient(weight, scales, byte), scales,
-          weight.graph().fill(byte, {}, 0.0)};
+/// Calls `visit` with each row of `weight`, and the channel of lhs that it is
+/// for.
+void forEachRow(
+    const Literal &weight, size_t channels,
+    function_ref<void(int64_t first, MutableArrayRef<float>, size_t)> visit) {
+  std::vector<float> row(weight.shape().back());
+  for (int64_t first = 0, number = 0; first < weight.size();
+       first += std::ssize(row), ++number) {
+    weight.read<float>(first, row);
+    visit(first, row, number % channels);
+  }
 }
 
-/// What `weight` makes of a lhs that has those values in its `channels`.
-Tensor responseTo(Tensor channels, Tensor weight, int64_t depthAxis) {
-  ArrayRef<SymInt> depth = weight.shape().take_front(depthAxis + 1);
-  return flatten(
-      matmul(reshape(broadcastTo(channels, depth), {1, numElements(depth)}),
-             reshape(weight, {numElements(depth), weight.extent(-1)})));
+/// What lhs is divided by, the weight is multiplied by.
+Literal withOutliers(const Literal &weight, const Calibration &known) {
+  Literal moved(weight.elementType(), weight.shape());
+  forEachRow(weight, known.divisors.size(),
+             [&](int64_t first, MutableArrayRef<float> row, size_t channel) {
+               for (float &x : row)
+                 x *= known.divisors[channel];
+               moved.write<float>(first, row);
+             });
+  return moved;
+}
+
+/// What the product of the rounded factors lacks, for a lhs that has its means.
+std::vector<float> biasFor(const Literal &weight, const RoundedWeight &rounded,
+                           const Calibration &known) {
+  auto responseOf = [&](const Literal &matrix) {
+    std::vector<double> sums(matrix.shape().back());
+    forEachRow(matrix, known.means.size(),
+               [&](int64_t, ArrayRef<float> row, size_t channel) {
+                 double mean = known.means[channel] / known.divisors[channel];
+                 for (size_t i = 0; i < row.size(); ++i)
+                   sums[i] += mean * row[i];
+               });
+    return sums;
+  };
+  std::vector<double> lacking = responseOf(weight);
+  if (!known.centers)
+    for (auto [sum, made, scale] :
+         llvm::zip(lacking, responseOf(rounded.integers),
+                   rounded.scales.values<double>()))
+      sum -= made * scale;
+  return {lacking.begin(), lacking.end()};
 }
 
 } // namespace
@@ -104,26 +133,33 @@ bool getsSmallPairs(ProductOp product, const ByteOptions &options) {
 Tensor multiplyBytes(ProductOp product, GraphBuilder &graph,
                      const ByteOptions &options) {
   const Calibration *known = options.calibration;
-  int64_t depthAxis = product.getWeightDepthAxis();
-  Tensor weight = graph(product.getWeight()), divisors;
-  if (known) {
-    divisors = vectorOf(graph, known->divisors);
-    weight =
-        weight * unsqueeze(divisors, axisRange(1, weight.rank() - depthAxis));
-  }
+  Literal weight;
+  if (Error error = Evaluator().evaluate(product.getWeight()).moveInto(weight))
+    return graph.fail("{}", llvm::toString(std::move(error)));
+  if (known)
+    weight = withOutliers(weight, *known);
+  bool hasSmallPairs = getsSmallPairs(product, options);
+  Type byte = graph.ops.getI8Type();
+  RoundedWeight rounded =
+      roundColumns(weight, axisRange(0, product.getWeightDepthAxis() + 1), byte,
+                   [&](const WeightColumn &column) {
+                     // Two roundings add at most 1 to a pair, which makes it
+                     // 128.
+                     return std::max(column.largest,
+                                     hasSmallPairs ? column.largestPair : 0) /
+                            INT8_MAX;
+                   });
   Quantized x = roundLhs(product, graph(product->getOperand(0)), known),
-            w = roundWeight(weight, axisRange(0, depthAxis + 1),
-                            getsSmallPairs(product, options));
+            w{graph.constant(rounded.integers), graph.constant(rounded.scales),
+              graph.fill(byte, {}, 0.0)};
   auto conv = dyn_cast<ConvOp>(*product);
   Tensor sums =
       conv ? integerConv(x, w, conv.getWindow()) : integerMatmul(x, w);
-  Tensor result = asFloat(sums) * (flatten(w.scale) * x.scale);
-  if (!known)
-    return result;
-  Tensor missed =
-      known->centers ? weight : weight - asFloat(w.values) * w.scale;
-  return result + responseTo(vectorOf(graph, known->means) / divisors, missed,
-                             depthAxis);
+  // A fixed scale of lhs folds into the weight's.
+  Tensor result = conv && known ? asFloat(sums) * (flatten(w.scale) * x.scale)
+                                : asFloat(sums) * flatten(w.scale) * x.scale;
+  return known ? result + vectorOf(graph, biasFor(weight, rounded, *known))
+               : result;
 }
 
 } // namespace kerf

@@ -2,14 +2,15 @@
 
     pip install 'kerf-compiler[fleet]'
 
-Each kernel that the models have between them is tuned once on each kind of device.
+On each kind of device, one node first tunes a model's graph: its precision and its decisions. Then
+each kernel that the models have between them is tuned once.
 """
 
 import logging
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -45,12 +46,16 @@ class Node:
 
 @dataclass
 class Share:
-    """Some kernels of one model, for one node to tune."""
+    """The graph of one model, or some of its kernels, for one node to tune."""
 
     model: Path
     kernels: list[str]
     seconds: float
     attempts: int = 0
+
+    @property
+    def is_graph(self) -> bool:
+        return self.kernels == [_native.GRAPH_ID]
 
 
 @dataclass
@@ -70,6 +75,8 @@ class _Payload:
     files: dict[str, Array]
     """The model and its external data, by their names within its folder."""
     constants: dict[str, Array]
+    samples: list[bytes]
+    """The .npz files."""
 
 
 def _db(action: str, database: PathLike, *files: str, text: str | None = None) -> str:
@@ -91,6 +98,7 @@ def _pack(model: Path, options: Options) -> _Payload:
         return _Payload(
             {name: np.fromfile(model.parent / name, np.uint8) for name in names},
             {name: _read_tensor(file) for name, file in native.constants.items()},
+            [file.read_bytes() for file in Path(native.samples).glob("*.npz") if native.samples],
         )
 
 
@@ -102,8 +110,8 @@ def _identify(is_gpu: bool) -> Iterator[tuple[str, int] | None]:
 
 def _work(
     share: Share, stored: list[Any], known: str, options: Options
-) -> Iterator[tuple[int, str] | None]:
-    """A `Call` for the count of trials, and all records.
+) -> Iterator[tuple[int, str, list[str]] | None]:
+    """A `Call` for the count of trials, all records, and the model's kernels on this device.
 
     `stored` is a list of one reference to a `_Payload`. Ray would fetch a bare reference before
     the call begins, and a large model would then pass for a busy node.
@@ -117,11 +125,15 @@ def _work(
             content.tofile(folder / name)
         _db("import", database, "-", text=known)
         options = {**options, "db": database, "const": payload.constants}
-        result = _tuner.tune(
-            folder / share.model.name, share.seconds, kernels=share.kernels, **options
-        )
+        if payload.samples:
+            options["samples"] = scratch
+            for number, sample in enumerate(payload.samples):
+                (Path(scratch) / f"{number}.npz").write_bytes(sample)
+        model = folder / share.model.name
+        result = _tuner.tune(model, share.seconds, kernels=share.kernels, **options)
+        kernels = _tuner.kernel_ids(model, **options) if share.is_graph else []
         records = _db("export", database)
-    yield result.trials, records
+    yield result.trials, records, kernels
 
 
 class _Fleet:
@@ -133,6 +145,8 @@ class _Fleet:
         self.result = FleetResult()
         self.idle = self.find_nodes()
         self.waiting: dict[tuple[str, int], deque[Share]] = defaultdict(deque)
+        self.group_sizes = Counter((node.device, node.threads) for node in self.idle)
+        self.seen: dict[tuple[str, int], set[str]] = defaultdict(set)
         self.payloads: dict[Path, Any] = {}
 
     def call(self, node_id: str, function: Callable[..., Any], *arguments: object) -> Call:
@@ -175,31 +189,35 @@ class _Fleet:
             raise self.lack_of_nodes("no node of the Ray cluster is free")
         return nodes
 
-    def divide(self, models: list[Path], seconds: float) -> None:
-        """A kernel goes with the first model that has it."""
-        seen: set[str] = set()
-        groups = [(node.device, node.threads) for node in self.idle]
+    def begin(self, models: list[Path], seconds: float) -> None:
         for model in models:
-            kernels = list(dict.fromkeys(_tuner.kernel_ids(model, **self.options)))
-            new = [kernel for kernel in kernels if kernel not in seen]
-            seen.update(new)
-            for group in set(groups):
-                parts = min(groups.count(group), len(new))
-                self.waiting[group].extend(
-                    Share(model, new[part::parts], seconds) for part in range(parts)
-                )
+            _tuner.kernel_ids(
+                model, **self.options
+            )  # A bad model is refused before any node starts.
+            for group in self.group_sizes:
+                self.waiting[group].append(Share(model, [_native.GRAPH_ID], seconds))
+
+    def divide(self, graph: Share, kernels: list[str], group: tuple[str, int]) -> None:
+        """A kernel goes with the first model that has it."""
+        new = [kernel for kernel in dict.fromkeys(kernels) if kernel not in self.seen[group]]
+        self.seen[group].update(new)
+        parts = min(self.group_sizes[group], len(new))
+        self.waiting[group].extend(
+            Share(graph.model, new[part::parts], graph.seconds) for part in range(parts)
+        )
 
     def start(self, node: Node, share: Share) -> Call:
         if share.model not in self.payloads:
             self.payloads[share.model] = ray.put(_pack(share.model, self.options))
-        _log.info("%s: tuning %d kernels of %s", node.address, len(share.kernels), share.model)
+        part = "the graph" if share.is_graph else f"{len(share.kernels)} kernels"
+        _log.info("%s: tuning %s of %s", node.address, part, share.model)
         known = _db("export", self.database)
-        options = {**self.options, "const": {}}  # The payload has them.
+        options = {**self.options, "const": {}, "samples": None}  # The payload has them.
         return self.call(node.id, _work, share, [self.payloads[share.model]], known, options)
 
     def finish(self, call: Call, node: Node, share: Share) -> None:
         try:
-            trials, records = call.answer()
+            trials, records, kernels = call.answer()
         except NodeIsBusy:
             self.leave_out(node.address)
             self.waiting[node.device, node.threads].append(share)
@@ -218,6 +236,7 @@ class _Fleet:
             return
         _db("import", self.database, "-", text=records)
         self.result.trials[node.device] = self.result.trials.get(node.device, 0) + trials
+        self.divide(share, kernels, (node.device, node.threads))
         self.idle.insert(0, node)
 
     def run(self) -> FleetResult:
@@ -248,8 +267,8 @@ def tune(
 ) -> FleetResult:
     """Tunes `models` on each kind of device in the cluster that `ray.init` has joined.
 
-    Nodes of one kind divide each model's kernels, and each spends up to `time` seconds on its
-    share. A share's records are merged into the database as it ends. Compile for a node's device
+    Of the nodes of one kind, one tunes a model's graph, and then all divide its kernels. Each spends
+    up to `time` seconds on such a share. A share's records are merged into the database as it ends. Compile for a node's device
     with `device=`. Each node needs the same version of Kerf.
 
     A node whose CPUs other work holds for `wait` seconds is left out.
@@ -259,5 +278,5 @@ def tune(
     if options.get("no_db"):
         raise Error("tuning needs a database")
     fleet = _Fleet(options, wait)
-    fleet.divide([Path(m) for m in ([models] if isinstance(models, str) else models)], time)
+    fleet.begin([Path(m) for m in ([models] if isinstance(models, str) else models)], time)
     return fleet.run()

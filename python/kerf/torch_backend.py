@@ -64,6 +64,11 @@ def backend(
         raise Error(f"there is no mode '{mode}'; wanted one of {', '.join(_MODES)}")
     given = dict(options or {})
     check_names(given, also=["freeze", "graph_folder"])
+    if given.get("samples") is not None or given.get("max_error") is not None:
+        raise Error(
+            "torch.compile takes no samples or max_error, as its graphs have other inputs than "
+            "the module; give them to kerf.tune and kerf.compile"
+        )
     freezes, folder = given.pop("freeze", False), given.pop("graph_folder", None)
     trains = _needs_gradients(graph)
     optimizers.mend(graph)

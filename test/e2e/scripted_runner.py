@@ -3,9 +3,11 @@
 Usage: scripted_runner.py RUNNER SCRIPT. The real runner still loads and runs every library. SCRIPT
 is JSON. For a kernel's label, it has its `default` schedule, and the time of any other over that
 one's, both `alone` and `in_model`. All schedules of the other kernels take the same time.
+Its `factors` are of [field, value, factor]: a kernel that is so described takes that much longer.
 """
 
 import json
+import math
 import struct
 import subprocess
 import sys
@@ -42,7 +44,8 @@ def seconds_of(kernel, script, where):
     if part and part[where] is None:  # It is in a branch that is not taken.
         return 0
     is_other = part and kernel["schedule"] != part["default"]
-    return DEFAULT_SECONDS * (part[where] if is_other else 1)
+    factors = (f for field, value, f in script.get("factors", ()) if kernel.get(field) == value)
+    return DEFAULT_SECONDS * (part[where] if is_other else 1) * math.prod(factors)
 
 
 def times(slots, script, is_gpu, request):

@@ -86,7 +86,8 @@ def records(database):
 
 
 def trial_count(database):
-    return sum(len(task["trials"]) for task in records(database))
+    """Of schedules."""
+    return sum(len(task["trials"]) for task in records(database) if task["kind"] == "kernel")
 
 
 def wait_until(condition, seconds=120):

@@ -1,6 +1,7 @@
 """Tuning, and what compiling makes of it."""
 
 import json
+import re
 import signal
 import subprocess
 
@@ -186,8 +187,8 @@ def test_kernels_whose_sizes_depend_on_data_are_tuned(case, target, tmp_path, si
     path = write_model(tmp_path, LATE_MODELS[case], {"filter": (4, 4, 3, 3), "w": (16, 16)})
     result = kerf_command("tune", path, "--trials", 2, "--time", "10m", "--target", target)
     assert "was not tuned" not in result.stderr and "lost" not in result.stderr
-    rows = [line.split() for line in result.stdout.splitlines()[1:] if "[" in line]
-    assert rows and all(row[5] == "2" for row in rows)
+    tried, distinct = re.search(r"trials of (\d+) of the (\d+) distinct", result.stdout).groups()
+    assert tried == distinct != "0"
     assert "the whole model" in result.stdout or case == "extents must be equal"
 
 

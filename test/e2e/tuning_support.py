@@ -40,6 +40,15 @@ def scripted_runner(model, ratios, *options):
             "alone": alone,
             "in_model": in_model,
         }
+    return _runner_of(script)
+
+
+def runner_with_factors(*factors):
+    """A kernel takes `factor` times as long if its description has that `value` of `field`."""
+    return _runner_of({"factors": factors})
+
+
+def _runner_of(script):
     program = Path(__file__).with_name("scripted_runner.py")
     return shlex.join([sys.executable, "-S", str(program), str(RUNNER), json.dumps(script)])
 

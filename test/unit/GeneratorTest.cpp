@@ -2,6 +2,8 @@
 
 #include "test/unit/RandomKernels.h"
 
+#include "ir/Shorts.h"
+
 namespace kerf::test {
 namespace {
 
@@ -30,6 +32,41 @@ TEST_F(Generators, WinogradInPieces) {
       std::swap(window.strides[0], window.strides[1]);
     }
     return convolution(1, 7 + upTo(20), 15 + upTo(30), window);
+  });
+}
+
+/// Marks the product behind `result`, which is to use F(`outputs`, r) if any.
+Tensor inShorts(Tensor result, int64_t outputs = 0) {
+  OpBuilder &ops = result.graph().ops;
+  for (ProductOp product :
+       result.value().getParentBlock()->getOps<ProductOp>()) {
+    product->setAttr(shortsAttribute, ops.getUnitAttr());
+    product->setAttr(winogradAttribute, ops.getI64IntegerAttr(outputs));
+  }
+  return result;
+}
+
+using Shorts = RandomCpuKernels;
+
+TEST_F(Shorts, Tiled) {
+  check("tiled", 24, [&] {
+    int64_t depth = upTo(random() % 2 ? 40 : 700);
+    return inShorts(
+        matmul(input({extentUpTo(70), depth}) * 3, weight({depth, upTo(70)})) +
+        1);
+  });
+  check("tiled", 24, [&] {
+    return inShorts(convolution(
+        1, oneOf({1, 3, 16, 70}), oneOf({1, 8, 21, 50}),
+        {{upTo(3), upTo(3)}, {upTo(2), upTo(2)}, {upTo(2), upTo(2)}}));
+  });
+}
+
+TEST_F(Shorts, Winograd) {
+  check("winograd", 24, [&] {
+    Window window{{2 + upTo(3), 2 + upTo(3)}, {upTo(2), 1}, {1, 1}};
+    return inShorts(convolution(1, 7 + upTo(40), 15 + upTo(40), window),
+                    2 * upTo(3));
   });
 }
 

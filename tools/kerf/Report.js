@@ -147,6 +147,47 @@ function drawArena() {
   add(section, "p", {}, "Each box is a result at typical sizes, from its kernel to its last reader.");
 }
 
+/** Each budget's mixes are timed against its own run's f32, which is the one that has no error. */
+function drawFrontier(budget) {
+  const points = profile.mixes.flatMap((trials) => {
+    const exact = trials.find((trial) => !trial.error_ppb && trial.ns);
+    const measured = exact ? trials.filter((trial) => trial.error_ppb && trial.ns) : [];
+    return measured.map((trial) => ({ ...trial, error: trial.error_ppb / 1e7, ratio: trial.ns / exact.ns }));
+  });
+  if (!points.length) return add(byId("frontier"), "p", {}, "The database has no mixes of this model.");
+  const limit = 100 * budget.max_error, errors = [limit, ...points.map((point) => point.error)];
+  const across = { from: least(errors) / 2, to: most(errors) * 2, isLog: true, title: "Largest error, %" };
+  const up = { from: 0, to: most([1, ...points.map((point) => point.ratio)]) * 1.05, title: "Time, over that of f32" };
+  const [svg, x, y] = addPlot(byId("frontier"), across, up);
+  add(svg, "path", { d: `M${x(limit)} ${y(up.from)}V${y(up.to)}`, stroke: "currentColor", "stroke-dasharray": "4 3" });
+  for (const point of points) {
+    const colour = point.schedule === budget.mix ? "var(--accent)" : COLOURS[0];
+    const look = point.error_bound_ppb ? { r: 5, fill: colour } : { r: 3, fill: "none", stroke: colour };
+    const dot = add(svg, "circle", { cx: x(point.error), cy: y(point.ratio), ...look });
+    add(dot, "title", {}, `${short(point.error)}%, ${time(point.ns / 1e6)}: ${point.schedule}`);
+  }
+  add(byId("frontier"), "p", {}, "Each point is a mix of formats, and the dashes are the budget. A full one was " +
+    "compiled and timed, and this library's is orange. The time of a hollow one is the sum of its products' times.");
+}
+
+function drawPrecision() {
+  const budget = profile.budget;
+  if (!budget) return;
+  byId("precision").hidden = false;
+  byId("budget").textContent = `The budget is ${short(100 * budget.max_error)}%. ` + (budget.error
+    ? `The error was at most ${short(100 * budget.error)}% on ${budget.held_out_samples} held-out samples.`
+    : "All of this library is f32.");
+  drawFrontier(budget);
+  const products = kernels.filter((kernel) => kernel.flops > 0);
+  for (const format of new Set(products.map((kernel) => kernel.format ?? "f32"))) {
+    const group = products.filter((kernel) => (kernel.format ?? "f32") === format);
+    const row = add(byId("formats"), "tr");
+    for (const text of [format, time(timeOf(group))]) add(row, "td", {}, text);
+    const cell = add(row, "td", { style: "white-space: normal" }, "kernels");
+    for (const kernel of group) add(cell, "a", { href: "#explorer" }, ` ${kernel.number}`).onclick = () => choose(kernel);
+  }
+}
+
 /** Each result has a lane until its last reader, as a branch has in a graph of commits. */
 function drawGraph() {
   const MAX_LANES = 16, WIDTH = 9, svg = byId("edges"), busyUntil = [];
@@ -172,6 +213,7 @@ function drawGraph() {
     add(row, "span", {}, kernel.label);
     add(row, "span", {}, type(kernel));
     add(row, "span", {}, kernel.layout === "channels-last" ? "nhwc" : "");
+    add(row, "span", { class: "format" }, kernel.format ?? "");
     add(row, "span", { class: "number" }, kernel.median_ms ? time(kernel.median_ms) : "not run");
     addBar(add(row, "div"), kernel.median_ms / longest, kernel.colour);
     row.onclick = () => choose(kernel);
@@ -234,6 +276,7 @@ function choose(kernel) {
     [`Kernel ${kernel.number}`, kernel.label],
     ["Time", rates.filter(Boolean).join("; ")],
     ["Result", `${type(kernel)}, ${kernel.layout}`],
+    ["Format", kernel.format ?? profile.target.precision],
     ["Reads", reads.filter(Boolean).join(", ") || "nothing"],
     [kernel.tuned ? "Tuned schedule" : "Default schedule", kernel.schedule],
     ["Source nodes", kernel.nodes.join("\n") || "none"],
@@ -262,6 +305,7 @@ byId("search").onkeydown = (event) => {
 drawSummary();
 drawRoofline();
 drawArena();
+drawPrecision();
 drawGraph();
 drawTuning();
 if (kernels.length) choose(kernels.reduce((a, b) => (b.median_ms > a.median_ms ? b : a)));

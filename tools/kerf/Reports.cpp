@@ -13,9 +13,25 @@ Expected<std::string> profilePage(json::Object profile, Database &database) {
   std::set<std::string> wanted;
   for (const json::Value &kernel : *profile.getArray("kernels"))
     wanted.emplace(kernel.getAsObject()->getString("record").value_or(""));
+  const json::Object *budget = profile.getObject("budget");
+  StringRef fingerprint =
+      budget ? budget->getString("fingerprint").value_or("") : "";
   json::Object records;
+  json::Array mixes;
   KERF_TRY(std::vector<TaskRecord> tasks, database.winners());
+  const TaskRecord *chosen =
+      llvm::find_if(ArrayRef(tasks), [&](const TaskRecord &task) {
+        return budget && budget->getString("record") == task.key.id();
+      });
   for (TaskRecord &task : tasks) {
+    // Those of the same model on the same device, for any budget.
+    if (chosen != ArrayRef(tasks).end() && task.kind == RecordKind::Mixes &&
+        StringRef(task.key.kernel).starts_with(fingerprint) &&
+        task.key.device == chosen->key.device &&
+        task.key.threads == chosen->key.threads) {
+      KERF_CHECK(database.load(task));
+      mixes.push_back(describeAll(task.trials));
+    }
     if (!wanted.contains(task.key.id()))
       continue;
     KERF_CHECK(database.load(task));
@@ -23,6 +39,7 @@ Expected<std::string> profilePage(json::Object profile, Database &database) {
     records[task.key.id()] = describeAll(task.trials);
   }
   profile["records"] = std::move(records);
+  profile["mixes"] = std::move(mixes);
 
   // With no '<' in it, no name can end the script that holds it.
   std::string data = formatText("{}", json::Value(std::move(profile)));

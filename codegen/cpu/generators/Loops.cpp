@@ -36,6 +36,14 @@ bool padsShortLines(const Problem &problem, int64_t run) {
              });
 }
 
+bool hasCostlyFunctions(KernelOp kernel) {
+  return llvm::any_of(kernel.getOps<MapOp>(), [](MapOp map) {
+    return llvm::any_of(
+        *map.getBody(),
+        llvm::IsaPred<math::ExpOp, math::TanhOp, math::ErfOp, math::LogOp>);
+  });
+}
+
 class Loops final : public TaskGenerator<VectorChoices> {
 public:
   StringRef name() const override { return "loops"; }
@@ -65,7 +73,9 @@ public:
     if (isWide)
       lanes = choice.values.back();
     // An anchor's inner loops make even a partly empty vector worth its mask.
-    if (problem.anchor() && (run < native || isWide))
+    // So does an exponential, or the like.
+    if ((problem.anchor() && (run < native || isWide)) ||
+        (run > 1 && run < native && hasCostlyFunctions(problem.kernel)))
       run = choice.atLeast(run);
     lanes = choice.atMost(std::min(lanes, run));
     return {

@@ -167,6 +167,11 @@ public:
         {blockTiles, rhsStays ? INT32_MAX : blockColumns / tile.columns,
          /*splitColumns=*/!rhsStays && rows < columns},
         tasksPerThread(rows * columns * depth, batch, threads));
+    if (mayMultiplyShorts(problem.anchor()) && group > 1 && !rhsStays) {
+      pass = depthChoice().atMost(target.l1Bytes * 3 / 4 / lineBytes);
+      blocking =
+          blockRounded(target, tile, rows, columns, depth * bytes, threads);
+    }
     // With fewer rows than typical, the columns alone must feed the threads.
     int64_t fewestRows = whereNonzero(product.rows, product.rows).range().min;
     if (rows > fewestRows && fewestRows < tile.rows * blocking.tiles)
@@ -188,14 +193,44 @@ public:
              .fetchesResults = isWorthFetchingResults(problem),
              // Lines that lie far apart evict each other, so many tiles pay
              // for a copy.
-             .stagesRhs = std::min(blocking.tiles, llvm::divideCeilSigned(
-                                                       rows, tile.rows)) >= 4}};
+             .stagesRhs = std::min(blocking.tiles,
+                                   llvm::divideCeilSigned(rows, tile.rows)) >=
+                          minTilesToStage,
+             .inRegisters = isWorthHolding(product)}};
+  }
+
+  /// Each block of columns rounds its rows to shorts again, so there are as few
+  /// as the threads allow. A block's rows, of `rowBytes` each, stay in L2.
+  static Blocking blockRounded(const Target &target, const TileShape &tile,
+                               int64_t rows, int64_t columns, int64_t rowBytes,
+                               int64_t threads) {
+    // With fewer for each thread, it would wait for the weight.
+    constexpr int64_t minRows = 48;
+    return balanceBlocks(
+        threads, tile, rows, columns,
+        {std::clamp<int64_t>(target.l2Bytes / rowBytes, minRows + tile.rows,
+                             2 * minRows) /
+                 tile.rows +
+             1,
+         INT32_MAX, /*splitColumns=*/rows < minRows * threads},
+        /*tasksPerThread=*/1);
   }
 
   /// Of a group of rhs.
   static int64_t groupBytes(const Problem &problem, int64_t group) {
     return group *
            byteWidthOf(Arithmetic(problem.anchor(), group, problem.target).rhs);
+  }
+
+  static constexpr int64_t minTilesToStage = 4;
+
+  /// Storing a shallow tile and loading it again takes a good part of its time.
+  /// But each height of tile gets its own copy of the epilogue, and with
+  /// symbolic rows there may be many.
+  static bool isWorthHolding(const Product &product) {
+    constexpr int64_t maxDepth = 64, minRows = 256;
+    return provablyLessEqual(product.wholeDepth(), maxDepth) &&
+           whereNonzero(product.rows, product.rows).range().min >= minRows;
   }
 
   /// A shallow tile is done before its lines could come.
