@@ -122,6 +122,8 @@ void Task::seedSearch() {
 void Task::propose() {
   next =
       context.options.isRandom ? search->proposeAtRandom() : search->propose();
+  if (!next && context.options.maxTrials > 0) // The climb is at its end.
+    next = search->proposeAtRandom();
   finished = !next || (progress.trials > 0 &&
                        progress.trials == context.options.maxTrials);
 }

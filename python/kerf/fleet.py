@@ -191,9 +191,7 @@ class _Fleet:
 
     def begin(self, models: list[Path], seconds: float) -> None:
         for model in models:
-            _tuner.kernel_ids(
-                model, **self.options
-            )  # A bad model is refused before any node starts.
+            _tuner.kernel_ids(model, **self.options)  # Refuses a bad one before a node starts.
             for group in self.group_sizes:
                 self.waiting[group].append(Share(model, [_native.GRAPH_ID], seconds))
 
@@ -267,9 +265,9 @@ def tune(
 ) -> FleetResult:
     """Tunes `models` on each kind of device in the cluster that `ray.init` has joined.
 
-    Of the nodes of one kind, one tunes a model's graph, and then all divide its kernels. Each spends
-    up to `time` seconds on such a share. A share's records are merged into the database as it ends. Compile for a node's device
-    with `device=`. Each node needs the same version of Kerf.
+    Of the nodes of one kind, one tunes a model's graph, and then all divide its kernels. Each
+    spends up to `time` seconds on such a share. A share's records are merged into the database as
+    it ends. Compile for a node's device with `device=`. Each node needs the same version of Kerf.
 
     A node whose CPUs other work holds for `wait` seconds is left out.
     """

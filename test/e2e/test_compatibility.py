@@ -14,6 +14,7 @@ import pytest
 
 import kerf
 from support import ROOT, kerf_command, write_model
+from tuning_support import execute
 
 pytestmark = pytest.mark.parametrize(
     "release", sorted((ROOT / "test/compatibility").iterdir()), ids=lambda path: path.name
@@ -36,6 +37,21 @@ def test_the_database(release, tmp_path):
     kerf_command("tune", "op:MatMul(a: [3,5], b: [5,7])", "--trials", 2, "--db", database)
     with sqlite3.connect(database) as connection:
         assert connection.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+
+
+def test_a_database_is_migrated_only_by_a_command_that_writes(release, tmp_path):
+    database, fresh = tmp_path / "tuning.db", tmp_path / "fresh.db"
+    shutil.copy(release / "tuning.db", database)
+    kerf_command("db", "show", "--db", database)
+    kerf.compile(write_model(tmp_path, SQUARE), db=database)
+    assert database.read_bytes() == (release / "tuning.db").read_bytes()
+
+    for each in (database, fresh):
+        kerf_command("db", "import", release / "tuning.jsonl", "--db", each)
+    assert_whole(database, release)
+    for query in ["PRAGMA user_version", *(f"PRAGMA table_info({t})" for t in ("tasks", "trials"))]:
+        assert execute(database, query) == execute(fresh, query)
+    assert execute(database, "PRAGMA user_version") == [(3,)]
 
 
 def test_the_export(release, tmp_path):

@@ -71,7 +71,7 @@ def test_the_order_of_merging_does_not_matter(database, tmp_path):
 @pytest.mark.parametrize(
     "old, new, cause",
     [
-        ('"kerf_tuning_records":1', '"kerf_tuning_records":9', "version 9"),
+        ('"kerf_tuning_records":2', '"kerf_tuning_records":9', "version 9"),
         ('{"kerf_tuning_records"', '{"notes"', "not the text of"),
         ('"ns":', '"ns":-', "'ns' must be a whole number"),
         ('"schedule":"', '"schedule":"no', "has no generator"),

@@ -17,6 +17,7 @@ import onnx
 import pytest
 
 import kerf
+from precision_support import MLP, draw, save, weights
 from support import DIGITS, KERF, ROOT, kerf_command, records, trial_count, wait_until, write_model
 from tuning_support import RUNNER, kernels_of, recorded_count
 
@@ -142,6 +143,15 @@ def test_a_fleet_sends_constants_and_leaves_busy_nodes_out(tmp_path):
     assert 0 < report["trials"] == trial_count(tmp_path / "t.db")
     assert re.match("no node is left to tune for .* stayed busy", report["taken meanwhile"])
     assert re.match("no node of the Ray cluster is free.* stayed busy", report["all taken"])
+
+
+def test_a_fleet_tunes_the_precision_and_then_its_kernels(tmp_path):
+    model, samples = write_model(tmp_path, MLP, weights()), save(tmp_path / "s", draw(MLP, 8))
+    on_two_nodes("tune_within_a_budget", tmp_path / "t.db", model, samples)
+    options = {"samples": samples, "max_error": 0.1, "db": tmp_path / "t.db", "threads": 1}
+    description = kerf.compile(model, **options).description
+    assert "record" in description["budget"]
+    assert all("record" in kernel for kernel in description["kernels"])
 
 
 def test_a_fleet_outlives_a_worker(tmp_path):

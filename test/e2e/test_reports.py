@@ -15,6 +15,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import kerf
+from precision_support import MLP, draw, runner_that_likes, save, weights
 from support import DIGITS, KERF, kerf_command, trial_count, write_model
 
 HOSTILE = "</script><img src=x onerror=\"document.title='taken'\"><!-- @SCRIPT@ & \u2028"
@@ -71,6 +72,19 @@ def test_the_page_shows_every_kernel_and_names_stay_text(tmp_path):
     assert page.count("rect", "mark") == sum("offset" in kernel for kernel in kernels) > 0
     assert page.count("polyline") == 2 and page.count("img") == page.count("b") == 0
     assert any(HOSTILE in text for text in page.texts)
+    assert not any("NaN" in str(item) for item in page.texts + page.elements)
+
+
+def test_the_page_plots_time_against_error(tmp_path):
+    path, samples = write_model(tmp_path, MLP, weights()), save(tmp_path / "s", draw(MLP, 8))
+    for budget in (0.02, 0.1):
+        flags = ["--samples", samples, "--max-error", budget]
+        runner = runner_that_likes({"int8": 0.3})
+        kerf_command("tune", path, *flags, "--trials", 1, "--time", "1h", "--runner", runner)
+    page = Page(profile(path, tmp_path, *flags)[1])
+    mixes = [text for text in page.texts if re.fullmatch(r"[\d.]+%, [\d.]+ \S+: .*int8.*", text)]
+    assert len(mixes) > 2 and page.texts.count("int8") >= 4
+    assert any("The budget is 10%. The error was at most" in text for text in page.texts)
     assert not any("NaN" in str(item) for item in page.texts + page.elements)
 
 

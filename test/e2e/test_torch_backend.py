@@ -331,6 +331,11 @@ def test_modes(mode, monkeypatch):
     assert [result.trials > 0 for result in tunings] == [True] * (mode == "max-autotune")
 
 
+def test_an_error_budget_is_refused():
+    with pytest.raises(RuntimeError, match="takes no samples or max_error"):
+        compiled(torch.cos, options={"max_error": 0.01})(image())
+
+
 def test_a_mistyped_option_is_an_error():
     with pytest.raises(RuntimeError, match="did you mean 'freeze'"):
         compiled(torch.cos, options={"freez": True})(image())

@@ -141,12 +141,12 @@ def test_a_run_takes_the_schedules_of_the_nearest_typical_size(tmp_path, plain_a
     """Plain loops sum in another order than vectors do, so the last bits tell which ran."""
     path = write_model(tmp_path, "(float[T, 200] x) => (float[T, 200] y) { y = Softmax(x) }")
     database, dims = tmp_path / "t.db", {"T": (1, (4, 100), 300)}
-    kerf.tune(path, trials=1, dims=dims, db=database)
+    kerf.tune(path, trials=1, dims=dims, db=database, threads=2)
     plain = kerf.compile(path, disable_pass=["schedule"])
     [kernel] = plain.description["kernels"]
     sql = "UPDATE tasks SET winner = ? WHERE sizes LIKE ?"
-    execute(database, sql, kernel["schedule"], f"{plain_at} %")
-    model = kerf.compile(path, dims=dims, db=database)
+    execute(database, sql, kernel["schedule"] + " threads=0", f"{plain_at} %")
+    model = kerf.compile(path, dims=dims, db=database, threads=2)
     for length, nearest in [(2, 4), (4, 4), (19, 4), (21, 100), (100, 100), (300, 100)]:
         [x] = random_inputs(model, T=length).values()
         assert np.array_equal(model(x), plain(x)) == (nearest == plain_at), length

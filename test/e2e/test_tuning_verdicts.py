@@ -91,6 +91,13 @@ def test_a_gpu_confirms_by_whole_runs(model, database, gpu, softmax_in_model, ad
     assert tuned_labels(model, database, *CUDA) == adopted
 
 
+@pytest.mark.parametrize("alone, adopted", [(1.02, ["matmul"]), (SLOWER, [])])
+def test_a_near_loser_may_win_among_its_neighbours(model, database, alone, adopted):
+    runner = scripted_runner(model, {"matmul": (alone, FASTER)})
+    kerf.tune(model, time=1e4, db=database, runner=runner)
+    assert tuned_labels(model, database) == adopted
+
+
 def test_a_winner_outlasts_a_change_of_default(model, database):
     tune(model, database, {"matmul": (FASTER, FASTER)})
     default, winner = record_of(database, "matmul")["trials"]

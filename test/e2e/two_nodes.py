@@ -36,6 +36,11 @@ def lose_a_worker(database, *models):
     return {"trials": result.trials, "lost": len(result.lost)}
 
 
+def tune_within_a_budget(database, model, samples):
+    options = {"samples": samples, "max_error": 0.1, "db": database, "threads": 1}
+    return kerf.fleet.tune([model], time=6, **options).trials
+
+
 @ray.remote(num_cpus=1)
 class Tenant:
     def is_up(self):
