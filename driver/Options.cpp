@@ -119,7 +119,8 @@ static Expected<Target> recordedTarget(CompileOptions &options, Target target) {
 static Error checkBudget(const CompileOptions &options) {
   if (!options.maxError)
     return Error::success();
-  if (!(*options.maxError > 0 && *options.maxError < 1))
+  if (std::isnan(*options.maxError) || *options.maxError <= 0 ||
+      *options.maxError >= 1)
     return makeError("the error budget is {}, but must be between 0 and 1, "
                      "such as 0.01 for 1%",
                      *options.maxError);

@@ -92,7 +92,7 @@ Packing packingForAll(ArrayRef<std::vector<Problem>> bySize) {
   });
   SmallVector<Operation *> site;
   for (ArrayRef<Problem> targets : bySize)
-    for (Problem problem : targets)
+    for (const Problem &problem : targets)
       site.push_back(problem.kernel);
   return packings[decide("weight-layout", site, options, [&] {
     // The kernel, and its typical result at each size.

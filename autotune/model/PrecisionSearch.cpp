@@ -22,9 +22,9 @@ using Samples = ErrorMeter::Samples;
 using enum Format;
 
 /// A format must save a product this much of its time, and the mix the model.
-constexpr double leastOwnGain = 0.03, leastModelGain = 0.01;
+constexpr double leastFormatGain = 0.03, leastMixGain = 0.01;
 /// A format that suits less of the model's time is not worth a build.
-constexpr double leastShare = 0.02;
+constexpr double leastSuitedShare = 0.02;
 /// The shares of the time by which steps 1 and 2 are to be done.
 constexpr double timingShare = 0.5, measuringShare = 0.75;
 
@@ -134,7 +134,7 @@ private:
           share += shares[number];
         }
       }
-      if (share < leastShare || isTimed(format))
+      if (share < leastSuitedShare || isTimed(format))
         continue;
       if (!std::exchange(isFirst, false) &&
           clockSeconds() + context.race.raceSeconds > timeAt(timingShare)) {
@@ -206,7 +206,7 @@ private:
               ? formats.back()
               : F32;
       if (std::isfinite(secondsIn(rival)) &&
-          secondsIn(format) < (1 - leastOwnGain) * secondsIn(rival))
+          secondsIn(format) < (1 - leastFormatGain) * secondsIn(rival))
         formats.push_back(format);
     }
     return formats;
@@ -345,8 +345,8 @@ private:
                 .error = billionthsOf(*llvm::max_element(errors)),
                 .errorBound = billionthsOf(errorBound(errors))}));
     context.report.precision->heldOut = std::ssize(errors);
-    return outcome.ratio() < 1 - leastModelGain ? adopt(mix, outcome.ratio())
-                                                : adopt(exact, 1);
+    return outcome.ratio() < 1 - leastMixGain ? adopt(mix, outcome.ratio())
+                                              : adopt(exact, 1);
   }
 
   Error adopt(const Mix &mix, double ratio) {

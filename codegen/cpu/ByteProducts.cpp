@@ -15,8 +15,6 @@ using Values = Emitter::Values;
 constexpr int64_t maxChunk = 32;
 /// One scale for a longer block would suit few of its elements.
 constexpr int64_t maxRoundedBlock = 256;
-/// Adding it rounds a small number to a whole one, in the sum's lowest bits.
-constexpr double shifter = 0x1.8p23;
 
 Value asBytes(Emitter &e, Value words) {
   return e.create<LLVM::BitcastOp>(
@@ -92,10 +90,11 @@ void ByteProducts::round(Emitter &e, const Pointer &from, const SymInt &chunks,
 
     e.loop(sharers, [&](const SymInt &i) {
       SymInt number = block * sharers + i;
-      Value shifted = bitsOf(e, Real(e, load(number)) * inverse + shifter);
+      Value shifted =
+          bitsOf(e, Real(e, load(number)) * inverse + roundingShift);
       Value whole = e.create<arith::SubIOp>(
-          shifted,
-          e.constantLike(shifted, std::bit_cast<int32_t>(float(shifter))));
+          shifted, e.constantLike(
+                       shifted, std::bit_cast<int32_t>(float(roundingShift))));
       Value bytes = e.resize(whole, e.builder.getI8Type());
       e.store(e.create<vector::ShuffleOp>(bytes, bytes, order),
               to.bytes + (number * chunk + lanes.id), lanes);

@@ -15,6 +15,9 @@
 
 namespace kerf::cpu {
 
+/// Adding it rounds a small f32 to a whole one, in the sum's lowest bits.
+inline constexpr double roundingShift = 0x1.8p23;
+
 /// The depth that a kernel takes at once; 0 if the blocks of `matrix` have
 /// none.
 int64_t chunkOf(UnpackOp matrix);

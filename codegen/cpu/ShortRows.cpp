@@ -1,5 +1,6 @@
 #include "codegen/cpu/ShortRows.h"
 
+#include "codegen/cpu/ByteProducts.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 #include <cfloat>
@@ -9,8 +10,6 @@ namespace {
 
 using Values = Emitter::Values;
 
-/// Adding it rounds a small number to a whole one, in the sum's lowest bits.
-constexpr double shifter = 0x1.8p23;
 /// A sum of squares outside this range may have lost some to underflow, or
 /// have overflowed.
 constexpr double leastSquares = 0x1p-80, mostSquares = 0x1p120;
@@ -66,7 +65,7 @@ void emitRounding(Emitter &e, const ShortRows &x) {
     e.vectors(x.length, width, [&](const SymInt &k, const Lanes &lanes) {
       Value shifted =
           emitMultiplyAdd(e, e.load(x.from + (row * x.length + k), lanes),
-                          inverse, e.constantLike(inverse, shifter));
+                          inverse, e.constantLike(inverse, roundingShift));
       Value bits = e.create<arith::BitcastOp>(widen(e.i32, width), shifted);
       e.store(e.resize(bits, x.to.element), x.to + (row * x.toStep + k), lanes);
     });

@@ -7,7 +7,7 @@ namespace kerf {
 namespace {
 
 /// So many rows of a weight that are summed together, from `firstRow` on.
-struct Matrix {
+struct WeightRows {
   const Literal &weight;
   int64_t firstRow, rows;
   std::vector<float> row;
@@ -19,7 +19,7 @@ struct Matrix {
 
 /// Pairs lie within runs of so many rows.
 std::vector<float>
-scalesOf(Matrix &matrix, int64_t run,
+scalesOf(WeightRows &matrix, int64_t run,
          function_ref<double(const WeightColumn &)> scaleOf) {
   size_t count = matrix.row.size();
   std::vector<float> largest(count), pairs(count), before(count), scales;
@@ -47,7 +47,7 @@ scalesOf(Matrix &matrix, int64_t run,
   return scales;
 }
 
-void round(Matrix &matrix, const std::vector<float> &scales,
+void round(WeightRows &matrix, const std::vector<float> &scales,
            Literal &integers) {
   // Adding it rounds a small number to a whole one, in the sum's lowest bits.
   constexpr float shifter = 0x1.8p23;
@@ -78,7 +78,8 @@ RoundedWeight roundColumns(const Literal &weight, ArrayRef<int64_t> depthAxes,
               shape.slice(depthAxes.front(), depthAxes.size())),
           columns = llvm::product_of(shape.drop_front(depthAxes.back() + 1));
   for (int64_t number = 0; number < matrices; ++number) {
-    Matrix matrix{weight, number * depth, depth, std::vector<float>(columns)};
+    WeightRows matrix{weight, number * depth, depth,
+                      std::vector<float>(columns)};
     std::vector<float> scales =
         scalesOf(matrix, shape[depthAxes.back()], scaleOf);
     rounded.scales.write<float>(number * columns, scales);

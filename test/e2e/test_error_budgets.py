@@ -135,7 +135,7 @@ def test_a_product_in_a_loop_or_a_branch_is_lowered_too(tmp_path):
     samples = [{**x, "wanted": np.array(n % 2 == 0)} for n, x in enumerate(draw(MLP, 12))]
     _, model = tuned(path, samples, 0.1, {"int8": 0.3})
     assert formats_of(model) == ["int8", "int8"]
-    assert 1e-3 < min(errors := errors_of(model, path, samples)) and max(errors) < 0.1
+    assert min(errors := errors_of(model, path, samples)) > 1e-3 and max(errors) < 0.1
 
 
 def test_a_product_that_the_samples_never_reach_stays_exact(tmp_path):

@@ -19,7 +19,7 @@ def test_products_and_convs_become_bytes(tmp_path, simulator, text, count, where
     model = kerf.compile(path, precision="int8", samples=draw(text, count) or None, **where)
     assert set(formats_of(model)) == {"int8"}
     errors = errors_of(model, path, draw(text, 3, seed=1))
-    assert 3e-3 < min(errors) and max(errors) < 0.04
+    assert min(errors) > 3e-3 and max(errors) < 0.04
     exact = kerf.compile(path, disable_pass="winograd", **where)
     sizes = [each.description["memory"]["weight_bytes"] for each in (model, exact)]
     assert sizes[0] < 0.35 * sizes[1]

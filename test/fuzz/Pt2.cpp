@@ -84,9 +84,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   StringRef bytes = test::asText(data, size);
   std::optional<json::Value> listed =
       llvm::expectedToOptional(torch::parseJson(bytes));
-  Archive archive =
-      llvm::expectedToOptional(unzip(bytes, TopFolder::Drop), TopFolder::Drop)
-          .value_or(Archive());
+  Archive archive = llvm::expectedToOptional(unzip(bytes, TopFolder::Drop))
+                        .value_or(Archive());
   if (listed && listed->getAsObject())
     for (const auto &[name, contents] : *listed->getAsObject())
       archive.files[name] =
