@@ -80,12 +80,15 @@ double Arithmetic::wideningCycles() const {
   return byteWidthOf(rhs) == 1 && group < 4 ? 0.25 : 0;
 }
 
-bool Arithmetic::fits(int64_t rows, int64_t columns) const {
+int64_t Arithmetic::temporaries() const {
   bool isFused = !target->isX86() || (sum.isFloat() && target->has("fma"));
-  int64_t temporaries = instruction ? instruction->temporaries : !isFused;
+  return instruction ? instruction->temporaries : !isFused;
+}
+
+bool Arithmetic::fits(int64_t rows, int64_t columns) const {
   // The sums, a line of rhs, and one element of lhs.
   return (heldRows(rows) + (takesTwoRows() ? 2 : 1)) * (columns / lanes()) + 1 +
-             temporaries <=
+             temporaries() <=
          target->vectorRegisters;
 }
 

@@ -36,6 +36,8 @@ public:
   double stepCost() const;
   /// The cycles that loading a vector of rhs takes from the arithmetic.
   double wideningCycles() const;
+  /// The vector registers that a step needs besides its factors and sums.
+  int64_t temporaries() const;
   /// Whether there are enough vector registers for such a tile.
   bool fits(int64_t rows, int64_t columns) const;
 

@@ -69,7 +69,8 @@ int64_t setsOfSums(const MicroKernel &tile, int64_t rows) {
   int64_t vectors = tile.columns / tile.arithmetic.lanes(),
           count = tile.arithmetic.heldRows(rows) * vectors, sets = 1;
   while (sets < tile.unroll && sets * count < independentSums &&
-         2 * sets * count + vectors < minRegisters)
+         2 * sets * count + vectors + tile.arithmetic.temporaries() <
+             minRegisters)
     sets *= 2;
   return sets;
 }

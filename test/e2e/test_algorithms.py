@@ -272,7 +272,7 @@ def test_short_last_axes_are_walked_as_one(node, expected, inner, tmp_path):
     weights = {"p": np.int64([1, 2, 0, 0, 3, 0]), "zero": np.int64(0)}
     model = kerf.compile(write_model(tmp_path, text, weights), arch="x86-64-v3")
     # Two or three elements alone would get four lanes at most.
-    assert int(model.description["kernels"][0]["schedule"].split("lanes=")[1]) >= 8
+    assert int(model.description["kernels"][0]["schedule"].split("lanes=")[1].split()[0]) >= 8
     for channels in (0, 1, 5, 40):
         x = random_inputs(model, C=channels)["x"]
         assert_close([model(x)], [expected(x)], tolerance=1e-5)

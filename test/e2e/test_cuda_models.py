@@ -270,6 +270,6 @@ def test_tuning_checks_candidates_but_stores_no_simulated_time(tmp_path):
     database = tmp_path / "t.db"
     options = ["--target", "cuda", "--precision", "f16", "--trials", "12", "--time", "10m"]
     result = kerf_command("tune", path, *options, "--db", database)
-    trials = int(result.stdout.splitlines()[1].split()[5])
-    assert trials == 12 and "warning" not in result.stderr
+    assert "12 trials of 1 of the 1 distinct kernels" in result.stdout
+    assert "warning" not in result.stderr
     assert "simulated" in result.stderr and not database.exists()

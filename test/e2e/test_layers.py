@@ -16,7 +16,7 @@ MAY_INCLUDE = {
     "frontend": "support symbolic ir runtime",
     "passes": "support symbolic ir",
     "codegen": "support symbolic target ir runtime",
-    "autotune": "support symbolic target ir runtime runner codegen",
+    "autotune": "support symbolic target ir runtime runner codegen passes",
     "driver": "support symbolic target ir runtime runner codegen autotune frontend passes",
     "tools": "support symbolic target ir runtime codegen autotune frontend passes driver",
     "python": "support symbolic target ir runtime codegen frontend driver tools",

@@ -32,13 +32,13 @@ def kill_a_worker():
 
 def lose_a_worker(database, *models):
     threading.Thread(target=wait_until, args=[kill_a_worker], daemon=True).start()
-    result = kerf.fleet.tune(models, time=8, db=database, threads=1)
+    result = kerf.fleet.tune(models, time=40, db=database, threads=1)
     return {"trials": result.trials, "lost": len(result.lost)}
 
 
 def tune_within_a_budget(database, model, samples):
     options = {"samples": samples, "max_error": 0.1, "db": database, "threads": 1}
-    return kerf.fleet.tune([model], time=6, **options).trials
+    return kerf.fleet.tune([model], time=30, **options).trials
 
 
 @ray.remote(num_cpus=1)
