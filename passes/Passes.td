@@ -3,7 +3,8 @@
 
 include "mlir/Pass/PassBase.td"
 
-// Each pass has its examples in test/lit/passes/, under its own name.
+// Each pass has its examples in test/lit/passes/, under its own name. One that
+// "asks" puts a question to the tuner (ir/Decisions.h), and has a default.
 class GraphPass<string name> : Pass<name, "::mlir::func::FuncOp"> {
   let dependentDialects = ["::kerf::KerfDialect"];
 }
@@ -89,7 +90,7 @@ def ChannelsLastPass : GraphPass<"channels-last"> {
     concats, pads and reductions until it cancels against the next one, and
     moves it into the weights of a matmul that follows a flatten. Transposes
     stay only where the data enters or leaves such a region. Leaves other
-    transposes alone.
+    transposes alone. Asks whether a region's last conv or pool belongs to it.
   }];
 }
 
@@ -118,7 +119,7 @@ def SpaceToDepthPass : GraphPass<"space-to-depth"> {
   let description = [{
     Only for an f32 conv with a large filter and two to four channels, which
     Winograd's algorithm can then take. Afterwards it has no padding of its own.
-    Assumes that its weight needs no more scaling.
+    Assumes that its weight needs no more scaling. Asks for each such conv.
   }];
 }
 
@@ -148,7 +149,7 @@ def MergeProductsPass : GraphPass<"merge-products"> {
     Merges matmuls by constant weights whose results meet again before or at the
     next contraction, with their biases and other like maps. Assumes that equal
     values are shared, and `widen-late`. Leaves alone a weight that is also used
-    beside other ones, as it would be stored twice.
+    beside other ones, as it would be stored twice. Asks for each group.
   }];
 }
 
@@ -186,7 +187,8 @@ def SplitSumsPass : GraphPass<"split-sums"> {
   let description = [{
     For reductions over adjacent axes, matmuls of two matrices, the gradients of filters,
     and many updates that are added to one short vector. The parts are kept in f32 or
-    wider. Assumes `recompose`, as it would hide a norm's statistics.
+    wider. Assumes `recompose`, as it would hide a norm's statistics. Asks for each
+    matmul that it would cut, and for any other that is deep and has few rows.
   }];
   let options = [Option<"threads", "threads", "int64_t", "1", "The threads to feed">,
                  Option<"splitsProducts", "splits-products", "bool", "true",
@@ -224,7 +226,8 @@ def FusePass : GraphPass<"fuse"> {
     Afterwards, each operation is in a kernel or computes a weight, and each
     output of the model has a buffer of its own. A kernel has one result, and at
     most one anchor. Only movements, formulas, widening, and a few cheap steps
-    from an input are ever duplicated.
+    from an input are duplicated by default. Asks whether to recompute a value, and
+    whether an image stays channels-first.
   }];
   let options = [Option<"merge", "merge", "bool", "true",
                         "If false, each operation is a kernel by itself">,
