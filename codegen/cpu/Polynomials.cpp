@@ -37,6 +37,15 @@ double factorial(int n) { return std::tgamma(n + 1); }
 double alternating(int n) { return n % 2 ? -1 : 1; }
 double roundingOf(Floats x) { return x.epsilon() / 4; }
 
+/// Whether all lanes of `x` are a constant that is among `numbers`.
+bool isOneOf(Value x, ArrayRef<double> numbers) {
+  if (auto spread = x.getDefiningOp<vector::BroadcastOp>())
+    x = spread.getSource();
+  APFloat value(0.0);
+  return matchPattern(x, m_ConstantFloat(&value)) &&
+         llvm::is_contained(numbers, value.convertToDouble());
+}
+
 /// `result`, but what libm gives for `op` in the lanes that are `beyond` it.
 Floats orFromLibm(Operation *op, Test beyond, Floats result) {
   ImplicitLocOpBuilder &b = result.builder();
@@ -105,13 +114,15 @@ Exponential splitExponential(Floats x, double error,
   return {n, fma(r * r, tail, r)};
 }
 
-/// exp(x) = 2^n exp(r), with r = x - n ln 2 as small as can be. It is computed
-/// as 2^(n - 1) times twice that, as n may be 128. So a result below 2^-125.5
-/// is 0, and none is denormal, which would be slow to work with.
-Floats singleExp(Floats x) {
+/// Beyond these, exp in f32 is 0 or infinite.
+constexpr double minExpArgument = -87.4, maxExpArgument = 89;
+
+/// exp(x) = 2^n exp(r), with r = x - n ln 2 as small as can be. The factors are
+/// 2^(n - 1) and twice exp(r), as n may be 128. So a product below 2^-125.5 is
+/// 0, and none is denormal, which would be slow to work with.
+std::pair<Floats, Floats> factorsOfExp(Floats x) {
   // Adding this leaves the exponent field of 2^(n - 1) in the lowest bits.
   double shifter = x.shifter() + x.exponentBias() - 1;
-  x = clamp(x, -87.4, 89);
   Floats shifted = fma(x, log2e, x.like(shifter));
   Floats r = fma(shifted - shifter, -ln2, x);
   // In pairs of terms, as the length of the chain is what limits the speed.
@@ -119,7 +130,19 @@ Floats singleExp(Floats x) {
   Floats twice = horner(r, {2 * 0.0418981016, 2 * 0.00829028431});
   twice = fma(twice, square, horner(r, {2 * 0.499991477, 2 * 0.166676372}));
   twice = fma(twice, square, horner(r, {2, 2 * 0.999999702}));
-  return twice * shifted.onBits<arith::ShLIOp>(x.fractionBits());
+  return {shifted.onBits<arith::ShLIOp>(x.fractionBits()), twice};
+}
+
+Floats singleExp(Floats x) {
+  auto [power, rest] = factorsOfExp(clamp(x, minExpArgument, maxExpArgument));
+  return power * rest;
+}
+
+/// x sigmoid(x). Taken as one function, it is three instructions shorter.
+Floats singleSilu(Floats x) {
+  auto [power, rest] =
+      factorsOfExp(-clamp(x, -maxExpArgument, -minExpArgument));
+  return x / fma(power, rest, x.like(1));
 }
 
 /// It scales in two steps, so that it reaches both ends of the range.
@@ -284,11 +307,7 @@ Floats singlePow(Floats narrowBase, Floats narrowExponent) {
 
 /// Whether LLVM makes a root, a square or a reciprocal of such a power.
 bool isPlainExponent(Value exponent) {
-  if (auto spread = exponent.getDefiningOp<vector::BroadcastOp>())
-    exponent = spread.getSource();
-  APFloat value(0.0);
-  return matchPattern(exponent, m_ConstantFloat(&value)) &&
-         llvm::is_contained({0.5, 1.0, 2.0, -1.0}, value.convertToDouble());
+  return isOneOf(exponent, {0.5, 1, 2, -1});
 }
 
 /// In f64 the product is exact, while the quotient has at most 29 bits.
@@ -382,6 +401,28 @@ Floats acos(Floats x) {
   return where(x < 0, pi - y, y);
 }
 
+/// Whether `y` is 1 / (1 + exp(-x)).
+bool isSigmoidOf(Value y, Value x) {
+  using matchers::m_Any;
+  auto power = m_Op<math::ExpOp>(m_Op<arith::NegFOp>(matchers::m_Val(x)));
+  Value above, sum, added;
+  return matchPattern(y, m_Op<arith::DivFOp>(m_Any(&above), m_Any(&sum))) &&
+         (matchPattern(sum, m_Op<arith::AddFOp>(m_Any(&added), power)) ||
+          matchPattern(sum, m_Op<arith::AddFOp>(power, m_Any(&added)))) &&
+         isOneOf(above, 1) && isOneOf(added, 1);
+}
+
+void expandIfSilu(arith::MulFOp op) {
+  Value x = op.getLhs(), gate = op.getRhs();
+  if (isSigmoidOf(x, gate))
+    std::swap(x, gate);
+  if (!getElementTypeOrSelf(x).isF32() || !isSigmoidOf(gate, x))
+    return;
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  op.replaceAllUsesWith(Value(singleSilu({b, x})));
+  op.erase();
+}
+
 /// Null for an operation that stays.
 Value expand(Operation *op) {
   using namespace math;
@@ -419,6 +460,7 @@ Value expand(Operation *op) {
 } // namespace
 
 void expandPolynomials(ModuleOp code) {
+  code.walk(expandIfSilu);
   code.walk([](Operation *op) {
     if (!isa<math::MathDialect>(op->getDialect()) && !isa<arith::RemFOp>(op))
       return;

@@ -25,6 +25,17 @@ def test_relative_error(op, exact, low, high, bound, tmp_path):
     np.testing.assert_allclose(model(x), exact(x.astype("d")), rtol=bound, atol=0)
 
 
+@pytest.mark.parametrize("factors", ["x, gate", "gate, x"])
+def test_silu(factors, tmp_path):
+    ends = [np.inf, -np.inf, np.nan, 3e38, -3e38, -100, 0]
+    x = np.concatenate([np.linspace(-86, 100, 1_000_000), ends]).astype("f")
+    graph = f"(float[N] x) => (float[N] y) {{ gate = Sigmoid(x)  y = Mul({factors}) }}"
+    with np.errstate(all="ignore"):
+        exact = x / (1 + np.exp(-x.astype("d")))
+    actual = kerf.compile(write_model(tmp_path, graph))(x)
+    np.testing.assert_allclose(actual, exact, rtol=7e-7, atol=1e-37)
+
+
 FUNCTIONS = {
     "Log": np.log,
     "Log1p": np.log1p,
