@@ -17,7 +17,7 @@ from models import MODELS, VIT, Model, Tensors
 from real_inputs import SOURCES
 from timing import Race, milliseconds, print_header, print_row
 
-SAMPLES, FRESH_INPUTS, ROUNDS = 32, 24, 9
+SAMPLES, FRESH_INPUTS, ROUNDS = 32, 48, 9
 MAIN_BUDGET, GOAL = 0.01, 1.3
 REFERENCE = "ONNX Runtime f32"
 
@@ -30,6 +30,7 @@ class Point:
     """Over Kerf's tuned f32."""
     error: float
     """The largest on the fresh inputs."""
+    median_error: float
     budget: float | None
     remark: str
 
@@ -79,19 +80,20 @@ def measure(model: Model, folder: Path, args: argparse.Namespace) -> list[Point]
         remarks[name] = ", ".join([f"{result.elapsed_seconds:.0f} s", *formats])
     engines |= rivals(model, samples, inputs, folder, args.threads)
 
-    errors = dict.fromkeys(engines, 0.0)
+    errors: dict[str, list[float]] = {name: [] for name in engines}
     for each in fresh:
         inputs.update(each)
         wanted = engines[REFERENCE]()
         for name, engine in engines.items():
-            errors[name] = max(errors[name], l2_error(engine(), wanted))
+            errors[name].append(l2_error(engine(), wanted))
     race = Race(engines, ROUNDS)
     return [
         Point(
             name,
             race.seconds(name),
             race.ratio("Kerf f32", name),
-            errors[name],
+            max(errors[name]),
+            statistics.median(errors[name]),
             budgets.get(name),
             remarks.get(name, ""),
         )
@@ -100,10 +102,11 @@ def measure(model: Model, folder: Path, args: argparse.Namespace) -> list[Point]
 
 
 def report(name: str, points: list[Point]) -> None:
-    print_header(name, "ms", "Kerf f32 / this", "Error, %", "Tuning, and formats")
+    print_header(name, "ms", "Kerf f32 / this", "Error, %", "Median", "Tuning, and formats")
     for point in points:
-        figures = milliseconds(point.seconds), f"{point.speedup:.2f}", f"{100 * point.error:.2g}"
-        print_row([point.name, *figures, point.remark])
+        speed = milliseconds(point.seconds), f"{point.speedup:.2f}"
+        errors = (f"{100 * error:.2g}" for error in (point.error, point.median_error))
+        print_row([point.name, *speed, *errors, point.remark])
     for ours in points:
         if not ours.budget:
             continue

@@ -48,7 +48,7 @@ double errorBound(ArrayRef<double> errors) {
   double deviation = std::max(std::sqrt(squares / std::max(count - 1, 1.0)),
                               leastDeviation * mean);
   return std::max(*llvm::max_element(errors),
-                  mean + (3 + 8 / count) * deviation);
+                  mean + (6 + 8 / count) * deviation);
 }
 
 } // namespace kerf

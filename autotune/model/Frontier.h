@@ -42,7 +42,9 @@ private:
 };
 
 /// What the errors of other inputs are to be expected under, given those of
-/// some samples: three deviations above their mean, and more if they are few.
+/// some samples: six deviations above their mean, and more if they are few.
+/// Three would do for a normal variable, but some inputs magnify all roundings,
+/// which gives errors a long tail.
 double errorBound(ArrayRef<double> errors);
 
 } // namespace kerf

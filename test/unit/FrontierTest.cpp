@@ -52,21 +52,28 @@ TEST(Frontiers, AFormatThatRuinsTheOutputsIsNoStep) {
   EXPECT_EQ(Frontier(Costs{{{F32, 1}, {Int8, 0.5, INFINITY}}}).stepCount(), 0U);
 }
 
-/// The error of an output of one element is the magnitude of a normal variable,
-/// which is as widely spread as errors come.
-TEST(ErrorBounds, FewFreshErrorsExceedThem) {
+/// How many of 10,000 errors exceed the bound that `samples` others give.
+int errorsBeyondBound(int samples, auto distribution) {
   std::mt19937 random;
-  std::normal_distribution<double> normal;
-  auto draw = [&] { return std::abs(normal(random)); };
-  for (auto [samples, mostPercent] : {std::pair(2, 15), {8, 2}, {32, 2}}) {
-    int beyond = 0;
-    for (int trial = 0; trial < 10000; ++trial) {
-      std::vector<double> errors(samples);
-      std::ranges::generate(errors, draw);
-      beyond += draw() > errorBound(errors);
-    }
-    EXPECT_LT(beyond, 100 * mostPercent) << samples;
+  auto draw = [&] { return std::abs(distribution(random)); };
+  int beyond = 0;
+  for (int trial = 0; trial < 10000; ++trial) {
+    std::vector<double> errors(samples);
+    std::ranges::generate(errors, draw);
+    beyond += draw() > errorBound(errors);
   }
+  return beyond;
+}
+
+/// Its error is the magnitude of a normal variable.
+TEST(ErrorBounds, HoldForAnOutputOfOneElement) {
+  for (auto [samples, most] : {std::pair(2, 1000), {8, 50}, {32, 10}})
+    EXPECT_LT(errorsBeyondBound(samples, std::normal_distribution()), most)
+        << samples;
+}
+
+TEST(ErrorBounds, HoldForErrorsWithALongTail) {
+  EXPECT_LT(errorsBeyondBound(16, std::lognormal_distribution(0.0, 0.3)), 30);
 }
 
 } // namespace
