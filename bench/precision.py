@@ -132,7 +132,7 @@ def plot(results: dict[str, list[Point]], path: Path) -> None:
                 axes.plot(100 * point.error, 1e3 * point.seconds, marker, label=point.name)
         axes.set_xscale("symlog", linthresh=0.01, linscale=0.5)
         axes.xaxis.set_major_formatter("{x:g}")
-        axes.set(title=name, xlabel="Error, %", ylabel="ms", xlim=(-0.003, 150), ylim=(0, None))
+        axes.set(title=name, xlabel="Error, %", ylabel="ms", xlim=(-0.003, 1e3), ylim=(0, None))
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=7)
     figure.savefig(path, dpi=100)
 
