@@ -130,7 +130,7 @@ def plot(results: dict[str, list[Point]], path: Path) -> None:
             if not point.is_ours:
                 marker = "s" if point.name.startswith("ONNX") else "^"
                 axes.plot(100 * point.error, 1e3 * point.seconds, marker, label=point.name)
-        axes.set_xscale("symlog", linthresh=0.01, linscale=0.5)
+        axes.set_xscale("symlog", linthresh=0.01, linscale=1)
         axes.xaxis.set_major_formatter("{x:g}")
         axes.set(title=name, xlabel="Error, %", ylabel="ms", xlim=(-0.003, 1e3), ylim=(0, None))
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=7)

@@ -32,8 +32,11 @@ def test_silu(factors, tmp_path):
     graph = f"(float[N] x) => (float[N] y) {{ gate = Sigmoid(x)  y = Mul({factors}) }}"
     with np.errstate(all="ignore"):
         exact = x / (1 + np.exp(-x.astype("d")))
-    actual = kerf.compile(write_model(tmp_path, graph))(x)
-    np.testing.assert_allclose(actual, exact, rtol=7e-7, atol=1e-37)
+    path = write_model(tmp_path, graph)
+    np.testing.assert_allclose(kerf.compile(path)(x), exact, rtol=7e-7, atol=1e-37)
+    code = kerf_command("compile", path, "--emit", "llvm", "-o", "-").stdout
+    divisions = re.findall(r"fdiv .*", code)
+    assert divisions and not any("1.000000e+00" in line for line in divisions), "a reciprocal"
 
 
 FUNCTIONS = {
