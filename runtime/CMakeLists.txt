@@ -2,7 +2,8 @@
 # and libm. The compiler embeds them, and links them into each model library.
 set(common Cpu.c Dispatch.c Flow.c Model.c Session.c Shapes.c State.c)
 set(cpu Affinity.c Chain.c Context.c CpuCount.c Pool.c)
-set(cuda cuda/Context.c cuda/Device.c cuda/Driver.c cuda/Graphs.c cuda/Launch.c)
+set(cuda Commands.c Context.c Device.c Driver.c Graphs.c Lanes.c Launch.c Stretches.c)
+list(TRANSFORM cuda PREPEND cuda/)
 file(GLOB_RECURSE headers *.h *.def)
 include(Stubs.cmake)
 

@@ -98,7 +98,7 @@ typedef struct Manifest {
   /// Those of the inputs, and those with the late ones after them.
   int64_t dimensionCount, allDimensionCount;
   int64_t kernelCount, slotCount;
-  /// Whether `execute` reads results or allocates, so cannot be recorded.
+  /// Whether `execute` reads results or allocates, so is not one graph.
   int64_t waitsForData;
   const kerf_tensor_info *inputs, *outputs;
   const Dimension *dimensions;
@@ -132,7 +132,11 @@ void kerfLaunchChain(kerf_context *context, int64_t position,
 /// before.
 void kerfShow(kerf_context *context, int64_t position, const char *first,
               int64_t count, int64_t bytes, int64_t pitch);
-/// For a kernel whose scratch is late. Only CPUs have such.
+/// Before a launch on a GPU: says that it reads, or also writes, `count` runs
+/// of so many `bytes`, each `pitch` after the one before.
+void kerfTouch(kerf_context *context, const char *first, int64_t count,
+               int64_t bytes, int64_t pitch, int64_t isWritten);
+/// Before a launch whose scratch is late, or on a GPU has any.
 void kerfReserveScratch(kerf_context *context, int64_t bytes);
 void kerfCopy(kerf_context *context, void *to, const void *from, int64_t bytes);
 /// 1 unless the run has failed.

@@ -8,7 +8,12 @@ namespace kerf::cuda {
 namespace {
 
 /// They follow the tensors.
-enum ExtraParameter : uint8_t { ScratchParameter, FaultsParameter };
+enum ExtraParameter : uint8_t {
+  ScratchParameter,
+  CountersParameter,
+  FaultsParameter,
+  PhaseParameter
+};
 
 /// One row of all banks.
 constexpr int64_t sharedAlignment = 128;
@@ -52,13 +57,13 @@ LLVM::LLVMFuncOp BlockEmitter::declare(ModuleContext &context, KernelOp kernel,
     names.push_back(formatText("input{}", input));
   for (unsigned result = 0; result < kernel.getNumResults(); ++result)
     names.push_back(result == 0 ? "result" : formatText("result{}", result));
-  names.append({"scratch", "faults"});
+  names.append({"scratch", "counters", "faults"});
   SmallVector<Type> types(names.size(),
                           LLVM::LLVMPointerType::get(kernel.getContext()));
-  for (size_t slot = 0; slot < context.dimensions.size(); ++slot) {
+  names.push_back("phase");
+  for (size_t slot = 0; slot < context.dimensions.size(); ++slot)
     names.push_back(formatText("dimension{}", slot));
-    types.push_back(IntegerType::get(kernel.getContext(), 64));
-  }
+  types.resize(names.size(), IntegerType::get(kernel.getContext(), 64));
   return context.function(name, {}, types);
 }
 
@@ -68,7 +73,6 @@ BlockEmitter::BlockEmitter(ModuleContext &context, LLVM::LLVMFuncOp function,
       globalPointer(
           LLVM::LLVMPointerType::get(kernel.getContext(), GlobalSpace)),
       function(function), constants(constantInputsOf(kernel)) {
-  launch.scratchBytes = CounterBytes;
   if (indexType == i32)
     launch.int32Sizes = sizesIn(kernel);
   auto pointerIn = [&](AddressSpace space) {
@@ -110,6 +114,43 @@ Index BlockEmitter::beginBlocks(ArrayRef<SymInt> grid,
       taskCoordinates(grid, resize(create<BlockNumberOp>(i32), indexType));
   thread = bind(resize(create<ThreadNumberOp>(i32), indexType), block.threads);
   return point;
+}
+
+void BlockEmitter::runPhases(ArrayRef<Phase> phases, int64_t threadsPerBlock,
+                             int64_t maxBlocks) {
+  SymInt most;
+  for (const Phase &phase : phases)
+    most = max(most, numElements(phase.grid));
+  bool isAlone = phases.size() == 1;
+  SymInt blocks = isAlone ? most : min(most, maxBlocks),
+         first = beginBlocks(blocks, threadsPerBlock)[0];
+  awaitPredecessor();
+  if (isAlone)
+    return phases[0].task(delinearize(first, phases[0].grid));
+
+  block.phases = std::ssize(phases);
+  Value current = argument(buffers.size() + PhaseParameter);
+  {
+    OpBuilder::InsertionGuard guard(builder);
+    builder.setInsertionPointToStart(&function.front());
+    create<BeginPhaseOp>(current);
+  }
+  for (auto [number, phase] : llvm::enumerate(phases)) {
+    releaseShared();
+    SymInt tasks = numElements(phase.grid);
+    auto runTask = [&](const SymInt &turn) {
+      Index point =
+          delinearize(assume(first + turn * blocks, tasks), phase.grid);
+      for (auto [coordinate, extent] : llvm::zip(point, phase.grid))
+        coordinate = assume(coordinate, extent);
+      phase.task(point);
+      if (sharedEnd > 0) // The next task has the same memory.
+        barrier();
+    };
+    when(create<arith::CmpIOp>(arith::CmpIPredicate::eq, current,
+                               wideInteger(int64_t(number))),
+         [&] { loop(ceilDiv(tasks - first, max(blocks, 1)), runTask); });
+  }
 }
 
 Value BlockEmitter::addView(const View &view) {
@@ -171,7 +212,7 @@ Pointer BlockEmitter::allocateGlobal(Type element, const SymInt &count) {
 }
 
 Pointer BlockEmitter::counters() {
-  return workspace(ScratchParameter, i32, 0, MaxCounters);
+  return workspace(CountersParameter, i32, 0, MaxCounters);
 }
 
 void BlockEmitter::noteFault(StringRef node, Value index, Value extent) {

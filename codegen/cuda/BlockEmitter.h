@@ -19,6 +19,8 @@ struct BlockShape {
   int64_t clusterBlocks = 1;
   /// How many a multiprocessor must have registers for; 0 for any number.
   int64_t residentBlocks = 0;
+  /// How often they are launched, one grid after another.
+  int64_t phases = 1;
   /// Whether each takes every so-manyth task, as the blocks may be fewer.
   bool isPersistent = false;
 };
@@ -42,6 +44,15 @@ public:
   /// Splits the kernel into a grid of blocks, and returns this block's
   /// coordinates.
   Index beginBlocks(ArrayRef<SymInt> grid, int64_t threadsPerBlock);
+  /// A task for a block at each point of a grid.
+  struct Phase {
+    Shape grid;
+    std::function<void(const Index &)> task;
+  };
+  /// In place of `beginBlocks`: each phase starts once the one before has
+  /// ended. If there are several, they share up to `maxBlocks`.
+  void runPhases(ArrayRef<Phase> phases, int64_t threadsPerBlock,
+                 int64_t maxBlocks);
   /// Deals out the cells of `shape` to the block's threads.
   void distribute(ArrayRef<SymInt> shape,
                   function_ref<void(const Index &)> body);

@@ -22,6 +22,9 @@ template <typename T> KERF_INLINE T exchange(T value, i32 mask) {
   return T(__shfl_xor_sync(~0U, +value, mask));
 }
 
+// A bit for the `vote` of each lane.
+KERF_INLINE i32 votesOf(bool vote) { return __ballot_sync(~0U, vote); }
+
 //===- Between kernels ----------------------------------------------------===//
 
 // From sm_90 on, the next kernel starts once all blocks of this one have let
@@ -31,6 +34,9 @@ KERF_INLINE void startSuccessor() {
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
+
+// Tells the simulator that an earlier phase may have written the results.
+KERF_INLINE void beginPhase(i64 /*phase*/) {}
 
 // Waits until the kernel before has ended. Until then, only constants may be
 // touched.

@@ -56,7 +56,10 @@ def ExchangeOp : PreludeOp<"exchange", "exchange",
     (ins AnyTypeOf<[AnySignlessInteger, F32, F64]>:$value, I32:$mask), (outs AnyType:$result),
     "typeName(getType())", [AllTypesMatch<["value", "result"]>]>;
 
+def VotesOp : PreludeOp<"votes", "votesOf", (ins I1:$vote), (outs I32:$result)>;
+
 def StartSuccessorOp : PreludeOp<"start_successor", "startSuccessor", (ins)>;
+def BeginPhaseOp : PreludeOp<"begin_phase", "beginPhase", (ins I64:$phase)>;
 def AwaitPredecessorOp : PreludeOp<"await_predecessor", "awaitPredecessor", (ins)>;
 
 //===- Memory -------------------------------------------------------------===//

@@ -84,6 +84,8 @@ private:
     return call(name, result, arguments);
   }
 
+  bool isForGpu() const { return !code.onDevice.empty(); }
+
   void require(Value holds, StringRef message, Value found) {
     if (holds)
       callRuntime("kerfRequire",
@@ -280,7 +282,7 @@ private:
       if (isLate(size))
         require(holds(Bound{max(size, 0), maxInt32Index}),
                 int32SizeMessage(size), integer(size));
-    if (isLate(launch.scratchBytes))
+    if (isLate(launch.scratchBytes) || (isForGpu() && launch.scratchBytes != 0))
       callRuntime("kerfReserveScratch", {integer(launch.scratchBytes)});
     Call usual{integer(number), integer(launch.tasks)};
     if (launch.assumptions.empty())
@@ -306,8 +308,24 @@ private:
     if (tensor.getDefiningOp() != kernel)
       return bufferOf(tensor);
     Value buffer = bufferOf(tensor, bytesOf(tensor));
-    bool takesWindows = code.onDevice.empty(); // See `signatureOf`.
-    return takesWindows ? firstByteOf(tensor, buffer) : buffer;
+    // See `signatureOf`.
+    return isForGpu() ? buffer : firstByteOf(tensor, buffer);
+  }
+
+  /// Tells the runtime of what `kernel` may touch, which is how it finds those
+  /// that can run side by side.
+  void declareAccesses(KernelOp kernel) {
+    for (auto [position, tensor] : llvm::enumerate(tensorsOf(kernel))) {
+      if (weights.offsetOf(tensor))
+        continue;
+      Value buffer = load({list, pointerType, int64_t(position)});
+      Runs runs = runsOf(tensor);
+      callRuntime("kerfTouch",
+                  {address({buffer, builder.getI8Type(), runs.first}),
+                   integer(runs.count), integer(runs.bytes),
+                   integer(runs.pitch),
+                   integer(tensor.getDefiningOp() == kernel)});
+    }
   }
 
   void show(KernelOp kernel) {
@@ -326,6 +344,8 @@ private:
     for (int64_t position : llvm::reverse(llvm::seq(std::ssize(tensors))))
       store(addressFor(kernel, tensors[position]),
             {list, pointerType, position});
+    if (isForGpu())
+      declareAccesses(kernel);
     callRuntime("kerfLaunch", {integer(positions[kernel]), number, tasks, list,
                                integer(std::ssize(tensors))});
     show(kernel);

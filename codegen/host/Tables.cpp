@@ -104,14 +104,14 @@ public:
         return image;
       };
       const cuda::BlockShape &block = kernel.block;
-      return record({text(kernel.name), integer(block.threads),
-                     integer(block.sharedBytes), integer(firstFault),
-                     integer(block.clusterBlocks), integer(block.isPersistent),
-                     integer(std::ssize(kernel.views)),
-                     kernel.views.empty()
-                         ? null()
-                         : module.getFunction(kernel.describer()),
-                     image(kernel.cubin), hasPtx ? image(kernel.ptx) : null()});
+      return record(
+          {text(kernel.name), integer(block.threads),
+           integer(block.sharedBytes), integer(firstFault),
+           integer(block.clusterBlocks), integer(block.phases),
+           integer(block.isPersistent), integer(std::ssize(kernel.views)),
+           kernel.views.empty() ? null()
+                                : module.getFunction(kernel.describer()),
+           image(kernel.cubin), hasPtx ? image(kernel.ptx) : null()});
     });
     return global(
         record({integer(std::ssize(kernels)), integer(gpu.architecture),

@@ -1,33 +1,15 @@
 // Runs the model on the GPU. A context has one block of device memory: the
-// scratch, the arena, and a copy of each tensor that kernels cannot use where
-// it is.
+// counters, the scratch, the arena, and a copy of each tensor that kernels
+// cannot use where it is.
 
-#include "runtime/cuda/Graphs.h"
-#include "runtime/cuda/Launch.h"
+#include "runtime/cuda/Context.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 enum { TensorAlignment = 16, BlockAlignment = 256 };
-
-struct kerf_context {
-  ContextHeader header;
-  Graphs graphs;
-  CudaAddress memory;
-  size_t capacity;
-  DeviceFault *faults;
-  /// `done` follows the latest run. The others surround a kernel that is timed.
-  CudaEvent done, before, after;
-  bool isPending;
-  /// Whether a graph of the caller's has addresses in `memory`.
-  bool isCaptured;
-
-  // Of the run in progress.
-  Calls *calls;
-  CudaStream stream;
-  int64_t *dimensions;
-  void *const *addresses; // The tensors, the arena and the scratch.
-};
+/// Enough for the partial sums of a kernel that is too small to fill the GPU.
+enum { MaxLaneScratch = 8 << 20 };
 
 static const Resources *resourcesOf(const kerf_context *context) {
   return context->header.model->resources;
@@ -50,6 +32,7 @@ kerf_status kerfContextOpen(const kerf_model *model, kerf_context **context,
   if (!opened)
     return kerfFail(error, KERF_OUT_OF_MEMORY, "no memory for the context");
   opened->header = (ContextHeader){model->implementation, model};
+  opened->lanes.resources = model->resources;
   Calls calls;
   if (kerfEnter(&calls, model->resources, error)) {
     createEvent(&calls, &opened->done, CudaEventNoTiming);
@@ -59,7 +42,7 @@ kerf_status kerfContextOpen(const kerf_model *model, kerf_context **context,
         resourcesOf(opened)->program->faultCount * sizeof(DeviceFault);
     void *faults = NULL;
     if (bytes > 0 && CU(&calls, cuMemHostAlloc, &faults, bytes, CudaHostMapped))
-      opened->faults = memset(faults, 0, bytes);
+      opened->lanes.faults = memset(faults, 0, bytes);
     kerfLeave(&calls);
   }
   if (calls.status == KERF_OK)
@@ -77,13 +60,16 @@ void kerfContextClose(kerf_context *context) {
   context->calls = &calls;
   context->stream = CUDA_THREAD_STREAM;
   kerfReleaseSlots(context);
+  kerfDeviceFree(context, context->lateScratch.memory);
   kerfGraphsClose(&context->graphs, &calls);
+  kerfLanesClose(&context->lanes, &calls);
+  free(context->commands.bytes);
   CudaEvent events[] = {context->done, context->before, context->after};
   for (size_t i = 0; i < sizeof events / sizeof(CudaEvent); ++i)
     if (events[i])
       CU_ANYWAY(&calls, cuEventDestroy, events[i]);
-  if (context->faults)
-    CU_ANYWAY(&calls, cuMemFreeHost, context->faults);
+  if (context->lanes.faults)
+    CU_ANYWAY(&calls, cuMemFreeHost, context->lanes.faults);
   if (context->memory)
     CU_ANYWAY(&calls, cuMemFree, context->memory);
   if (isEntered)
@@ -94,13 +80,7 @@ void kerfContextClose(kerf_context *context) {
 //===- Memory -------------------------------------------------------------===//
 
 static bool isUsableInPlace(Calls *calls, const void *data) {
-  // For memory that the driver does not know, it succeeds with a type of 0.
-  int wanted[] = {CudaPointerMemoryType, CudaPointerDevice}, type = 0,
-      device = -1;
-  void *answers[] = {&type, &device};
-  return (uintptr_t)data % TensorAlignment == 0 &&
-         CU(calls, cuPointerGetAttributes, 2, wanted, answers, data) &&
-         type == CudaDeviceMemory && device == calls->driver->ordinal;
+  return (uintptr_t)data % TensorAlignment == 0 && kerfIsOnDevice(calls, data);
 }
 
 /// Returns the offset of `bytes` more, or leaves `end` at SIZE_MAX.
@@ -113,14 +93,14 @@ static size_t append(size_t *end, size_t bytes) {
   return offset;
 }
 
-static void reserve(kerf_context *context, size_t bytes, bool isCapturing) {
+static void reserve(kerf_context *context, size_t bytes) {
   Calls *calls = context->calls;
   if (bytes <= context->capacity)
     return;
   if (bytes > PTRDIFF_MAX)
     kerfDriverFail(calls, KERF_OUT_OF_MEMORY,
                    "inputs of these shapes are too large");
-  if (isCapturing || context->isCaptured)
+  if (context->isCapturing || context->isCaptured)
     kerfDriverFail(
         calls, KERF_INVALID_ARGUMENT,
         "a context's memory cannot grow during or after a stream capture; "
@@ -133,22 +113,23 @@ static void reserve(kerf_context *context, size_t bytes, bool isCapturing) {
   context->memory = NULL;
   context->capacity = 0;
   kerfAllocate(calls, &context->memory, bytes, "working memory");
-  if (CU(calls, cuMemsetD8Async, context->memory, 0, CounterBytes,
-         context->stream))
+  if (CU(calls, cuMemsetD8Async, context->memory, 0,
+         (size_t)LaneCount * CounterBytes, context->stream))
     context->capacity = bytes;
 }
 
 /// Finds where kernels will have each of `tensors`, the arena and the scratch.
 static void place(kerf_context *context, const kerf_tensor *const *tensors,
-                  const int64_t *sizes, bool isCapturing, void **addresses,
-                  size_t *bytes) {
-  size_t count = tensorCount(), end = 0, offsets[count + 2];
-  offsets[count + 1] = append(&end, sizes[ScratchBytesSlot] > CounterBytes ||
-                                            sizes[ScratchBytesSlot] < 0
-                                        ? sizes[ScratchBytesSlot]
-                                        : CounterBytes);
+                  const int64_t *sizes, void **addresses, size_t *bytes) {
+  size_t count = tensorCount(), offsets[count + 1];
+  size_t end = (size_t)LaneCount * CounterBytes, laneBytes = 0,
+         scratchBytes = sizes[ScratchBytesSlot],
+         largeBytes = scratchBytes > MaxLaneScratch ? scratchBytes : 0;
+  append(&laneBytes, largeBytes ? MaxLaneScratch : scratchBytes);
+  size_t lanesAt = append(&end, LaneCount * laneBytes),
+         largeAt = append(&end, largeBytes);
   offsets[count] = append(&end, sizes[ArenaBytesSlot]);
-  addresses[count] = addresses[count + 1] = NULL;
+  addresses[count] = NULL;
   for (size_t i = 0; i < count; ++i) {
     bytes[i] = kerfManifest.partOfTensor[i] < 0 ? kerfBytesOf(tensors[i]) : 0;
     addresses[i] =
@@ -157,16 +138,16 @@ static void place(kerf_context *context, const kerf_tensor *const *tensors,
             : NULL;
     offsets[i] = append(&end, addresses[i] ? 0 : bytes[i]);
   }
-  reserve(context, end, isCapturing);
-  for (size_t i = 0; i < count + 2 && context->calls->status == KERF_OK; ++i)
+  reserve(context, end);
+  if (context->calls->status != KERF_OK)
+    return;
+  for (size_t i = 0; i <= count; ++i)
     if (!addresses[i])
       addresses[i] = context->memory + offsets[i];
-}
-
-void kerfCopy(kerf_context *context, void *to, const void *from,
-              int64_t bytes) {
-  if (to != from && bytes > 0)
-    CU(context->calls, cuMemcpyAsync, to, from, bytes, context->stream);
+  context->lanes.counters = context->memory;
+  context->lanes.scratch = context->memory + lanesAt;
+  context->lanes.scratchBytes = laneBytes;
+  context->largeScratch = (Slot){context->memory + largeAt, largeBytes};
 }
 
 void *kerfDeviceAllocate(kerf_context *context, size_t bytes) {
@@ -180,12 +161,9 @@ const bool kerfDeviceIsHost = false;
 void kerfDeviceFree(kerf_context *context, void *memory) {
   if (!memory)
     return;
+  kerfEndStretch(context);
   CU_ANYWAY(context->calls, cuStreamSynchronize, context->stream);
   CU_ANYWAY(context->calls, cuMemFree, memory);
-}
-
-void kerfDeviceFinish(kerf_context *context) {
-  CU(context->calls, cuStreamSynchronize, context->stream);
 }
 
 kerf_status kerfWithDevice(kerf_context *context,
@@ -219,51 +197,53 @@ kerf_status kerfWaitForStream(kerf_context *context, void *stream,
   return kerfLeave(&calls);
 }
 
-//===- Launching ----------------------------------------------------------===//
+//===- Running ------------------------------------------------------------===//
 
-void kerfLaunch(kerf_context *context, int64_t position, int64_t kernel,
-                int64_t taskCount, void *const *buffers, int64_t bufferCount) {
-  Calls *calls = context->calls;
-  double *seconds = context->header.kernelSeconds;
-  if (seconds)
-    CU(calls, cuEventRecord, context->before, context->stream);
-  const Resources *resources = resourcesOf(context);
-  int64_t firstFault = resources->program->kernels[kernel].firstFault;
-  kerfLaunchOn(
-      context->stream, calls, resources, kernel, taskCount,
-      (Arguments){buffers, bufferCount, context->addresses[tensorCount() + 1],
-                  context->faults ? context->faults + firstFault : NULL,
-                  context->dimensions});
-  if (seconds) {
-    float milliseconds = 0;
-    CU(calls, cuEventRecord, context->after, context->stream);
-    CU(calls, cuEventSynchronize, context->after);
-    CU(calls, cuEventElapsedTime, &milliseconds, context->before,
-       context->after);
-    seconds[position] += milliseconds * 1e-3;
-  }
+static void execute(kerf_context *context, int64_t *dimensions) {
+  context->dimensions = dimensions;
+  context->header.model->program->execute(
+      context, context->addresses, dimensions,
+      context->addresses[tensorCount()], resourcesOf(context)->weights);
+  kerfEndStretch(context);
+  context->dimensions = NULL;
 }
 
-static void launchAll(void *user, CudaStream stream) {
-  kerf_context *context = user;
+typedef struct Run {
+  kerf_context *context;
+  int64_t *dimensions;
+} Run;
+
+static void recordRun(void *user, CudaStream stream) {
+  const Run *run = user;
+  kerf_context *context = run->context;
   CudaStream callers = context->stream;
   context->stream = stream;
-  context->header.model->program->execute(
-      context, context->addresses, context->dimensions,
-      context->addresses[tensorCount()], resourcesOf(context)->weights);
+  context->isCapturing = true;
+  execute(context, run->dimensions);
+  context->isCapturing = false;
   context->stream = callers;
 }
 
-//===- Running ------------------------------------------------------------===//
+/// A model that never waits for data is one graph, which its shapes and its
+/// addresses identify.
+static void launchWhole(kerf_context *context, int64_t *dimensions) {
+  GraphKey key = {
+      {dimensions, kerfManifest.dimensionCount * sizeof *dimensions},
+      {(const void *)context->addresses, (tensorCount() + 1) * sizeof(void *)}};
+  CudaExecutable graph = kerfGraphFor(&context->graphs, context->calls, key,
+                                      recordRun, &(Run){context, dimensions});
+  CU(context->calls, cuGraphLaunch, graph, context->stream);
+}
 
 static void submit(kerf_context *context, const kerf_tensor *const *tensors,
-                   const int64_t *sizes) {
+                   int64_t *dimensions, const int64_t *sizes) {
   Calls *calls = context->calls;
   size_t count = tensorCount(), inputCount = kerfManifest.inputCount;
-  void *addresses[count + 2];
+  void *addresses[count + 1];
   size_t bytes[count]; // 0 for the state and late outputs: `execute` has those.
   int isCapturing = 0;
   CU(calls, cuStreamIsCapturing, context->stream, &isCapturing);
+  context->isCapturing = isCapturing != 0;
   if (isCapturing && kerfManifest.waitsForData)
     kerfDriverFail(
         calls, KERF_INVALID_ARGUMENT,
@@ -272,7 +252,7 @@ static void submit(kerf_context *context, const kerf_tensor *const *tensors,
   if (context->isPending &&
       !isCapturing) // The last run may be on another stream.
     CU(calls, cuStreamWaitEvent, context->stream, context->done, 0);
-  place(context, tensors, sizes, isCapturing, addresses, bytes);
+  place(context, tensors, sizes, addresses, bytes);
   if (calls->status != KERF_OK)
     return;
   context->addresses = addresses;
@@ -281,15 +261,10 @@ static void submit(kerf_context *context, const kerf_tensor *const *tensors,
   for (size_t i = 0; i < inputCount; ++i)
     kerfCopy(context, addresses[i], tensors[i]->data, bytes[i]);
   if (isCapturing || kerfManifest.waitsForData || context->header.observer ||
-      context->header.kernelSeconds) {
-    launchAll(context, context->stream);
-  } else {
-    GraphKey key = {context->dimensions, addresses, kerfManifest.dimensionCount,
-                    count + 2};
-    CudaExecutable graph =
-        kerfGraphFor(&context->graphs, calls, key, launchAll, context);
-    CU(calls, cuGraphLaunch, graph, context->stream);
-  }
+      context->header.kernelSeconds)
+    execute(context, dimensions);
+  else
+    launchWhole(context, dimensions);
   for (size_t i = inputCount; i < count; ++i)
     kerfCopy(context, tensors[i]->data, addresses[i], bytes[i]);
   context->addresses = NULL;
@@ -308,6 +283,8 @@ kerf_status kerfEnqueue(kerf_context *context, void *stream,
                         kerf_error *error) {
   int64_t dimensions[kerfManifest.allDimensionCount + 1],
       sizes[kerfSizeCount()];
+  // Late ones are parameters of each launch, even before they are known.
+  memset(dimensions, 0, sizeof dimensions);
   kerf_status status =
       kerfPrepare(&context->header, inputs, inputCount, outputs, outputCount,
                   dimensions, sizes, error);
@@ -323,11 +300,10 @@ kerf_status kerfEnqueue(kerf_context *context, void *stream,
   context->calls = &calls;
   context->header.status = &calls.status;
   context->stream = stream;
-  context->dimensions = dimensions;
-  submit(context, tensors, sizes);
+  submit(context, tensors, dimensions, sizes);
   context->calls = NULL;
   context->header.status = NULL;
-  context->dimensions = NULL;
+  context->isCapturing = false;
   return kerfLeave(&calls);
 }
 
@@ -339,8 +315,8 @@ kerf_status kerfWait(kerf_context *context, kerf_error *error) {
     context->isPending = false;
   kerf_status status = kerfLeave(&calls);
   for (int64_t i = 0; i < resourcesOf(context)->program->faultCount; ++i) {
-    DeviceFault fault = context->faults[i];
-    context->faults[i] = (DeviceFault){0};
+    DeviceFault fault = context->lanes.faults[i];
+    context->lanes.faults[i] = (DeviceFault){0};
     if (status == KERF_OK && fault.extentPlusOne != 0)
       status =
           kerfReportFault(&(Fault){resourcesOf(context)->program->faultNodes[i],

@@ -53,8 +53,50 @@ static const ProgramTable *programFor(int capability) {
   return kerfManifest.programs[number];
 }
 
-static void loadKernels(Calls *calls, Resources *resources) {
+/// False, with no failure, if the driver refuses a cubin.
+static bool loadFunction(Calls *calls, const DeviceKernel *kernel,
+                         bool takesPtx, LoadedKernel *loaded) {
+  if (calls->status != KERF_OK)
+    return true;
+  const char *call = "cuModuleLoadData";
+  int result = calls->driver->cuModuleLoadData(
+      &loaded->module, (takesPtx ? kernel->ptx : kernel->cubin) + 1);
+  if (result != 0) {
+    loaded->module = NULL;
+  } else { // A driver that loads lazily reads the image only now.
+    call = "cuModuleGetFunction";
+    result = calls->driver->cuModuleGetFunction(&loaded->function,
+                                                loaded->module, kernel->name);
+  }
+  if (!takesPtx && (result == CudaInvalidImage || result == CudaNoBinary ||
+                    result == CudaInvalidSource))
+    return false;
+  kerfDriverCheck(calls, call, result);
+  return true;
+}
+
+static void unloadKernels(Calls *calls, Resources *resources) {
+  for (int64_t i = 0; resources->kernels && i < resources->program->kernelCount;
+       ++i)
+    if (resources->kernels[i].module)
+      CU_ANYWAY(calls, cuModuleUnload, resources->kernels[i].module);
+  free(resources->kernels);
+  resources->kernels = NULL;
+}
+
+/// Loads `program`, in place of any other. False as for `loadFunction`.
+static bool loadKernels(Calls *calls, kerf_model *model,
+                        const ProgramTable *program, bool takesPtx) {
   const Driver *driver = calls->driver;
+  Resources *resources = model->resources;
+  unloadKernels(calls, resources);
+  model->program = program;
+  resources->program = devicePartOf(program);
+  resources->kernels =
+      calloc(resources->program->kernelCount + 1, sizeof(LoadedKernel));
+  if (!resources->kernels)
+    return !kerfDriverFail(calls, KERF_OUT_OF_MEMORY,
+                           "no memory for the model");
   int sharedBytes = 0, multiprocessors = 0;
   CU(calls, cuDeviceGetAttribute, &multiprocessors, CudaMultiprocessors,
      driver->device);
@@ -69,14 +111,8 @@ static void loadKernels(Calls *calls, Resources *resources) {
           "a kernel needs %" PRId64 " bytes of shared memory, but %s has %d; "
           "compile the library for sm_%d",
           kernel->sharedBytes, driver->name, sharedBytes, driver->capability);
-    if (!CU(calls, cuModuleLoadData, &loaded->module,
-            (hasCubinFor(resources->program, driver->capability)
-                 ? kernel->cubin
-                 : kernel->ptx) +
-                1))
-      loaded->module = NULL;
-    CU(calls, cuModuleGetFunction, &loaded->function, loaded->module,
-       kernel->name);
+    if (!loadFunction(calls, kernel, takesPtx, loaded))
+      return false;
     CU(calls, cuFuncSetAttribute, loaded->function, CudaFunctionSharedBytes,
        (int)kernel->sharedBytes);
     int resident = 0;
@@ -86,6 +122,7 @@ static void loadKernels(Calls *calls, Resources *resources) {
     loaded->maxBlocks =
         resident > 0 ? (int64_t)resident * multiprocessors : INT32_MAX;
   }
+  return true;
 }
 
 static void uploadWeights(Calls *calls, Resources *resources) {
@@ -107,11 +144,7 @@ kerf_status kerfResourcesOpen(kerf_model *model, kerf_error *error) {
   Calls calls = {driver, error,
                  kerfDriverOpen(driver, model->options.device, error)};
   model->program = programFor(driver->capability);
-  const DeviceProgram *program = resources->program =
-      devicePartOf(model->program);
-  resources->kernels = calloc(program->kernelCount + 1, sizeof(LoadedKernel));
-  if (!resources->kernels)
-    kerfDriverFail(&calls, KERF_OUT_OF_MEMORY, "no memory for the model");
+  const DeviceProgram *program = devicePartOf(model->program);
   if (program->isSpecific && !hasCubinFor(program, driver->capability))
     kerfDriverFail(&calls, KERF_UNSUPPORTED_DEVICE,
                    "the library is for %s, which runs on sm_%" PRId64
@@ -131,7 +164,9 @@ kerf_status kerfResourcesOpen(kerf_model *model, kerf_error *error) {
   }
   if (!kerfEnter(&calls, resources, error))
     return calls.status;
-  loadKernels(&calls, resources);
+  if (!hasCubinFor(program, driver->capability) ||
+      !loadKernels(&calls, model, model->program, /*takesPtx=*/false))
+    loadKernels(&calls, model, kerfManifest.programs[0], /*takesPtx=*/true);
   uploadWeights(&calls, resources);
   return kerfLeave(&calls);
 }
@@ -141,9 +176,7 @@ void kerfResourcesClose(Resources *resources) {
   Calls calls;
   if (resources && resources->context) {
     if (kerfEnter(&calls, resources, NULL)) {
-      for (int64_t i = 0; i < resources->program->kernelCount; ++i)
-        if (resources->kernels[i].module)
-          CU_ANYWAY(&calls, cuModuleUnload, resources->kernels[i].module);
+      unloadKernels(&calls, resources);
       if (resources->weights)
         CU_ANYWAY(&calls, cuMemFree, resources->weights);
       kerfLeave(&calls);

@@ -18,6 +18,12 @@ bool kerfDriverFail(Calls *calls, kerf_status status, const char *format, ...) {
   return false;
 }
 
+static bool killsContext(int result) {
+  return result == CudaMemoryCorrupt || result == CudaIllegalAddress ||
+         result == CudaLaunchTimeout || result == CudaAssertion ||
+         (result >= CudaStackError && result <= CudaLaunchFailed);
+}
+
 bool kerfDriverCheck(Calls *calls, const char *function, int result) {
   if (result == 0)
     return true;
@@ -38,8 +44,12 @@ bool kerfDriverCheck(Calls *calls, const char *function, int result) {
                  calls->driver->cuGetErrorString(result, &meaning) == 0;
   return kerfDriverFail(
       calls, result == CudaOutOfMemory ? KERF_OUT_OF_MEMORY : KERF_DEVICE_ERROR,
-      "%s failed on the GPU: %s (%s, %d)", function,
-      isKnown ? meaning : "unknown error", isKnown ? name : "no name", result);
+      "%s failed on the GPU: %s (%s, %d)%s", function,
+      isKnown ? meaning : "unknown error", isKnown ? name : "no name", result,
+      killsContext(result)
+          ? ". The fault has killed the GPU's context, which all libraries of "
+            "this process share: restart the process to use the GPU again"
+          : "");
 }
 
 static bool loadFunctions(Driver *driver, Calls *calls) {

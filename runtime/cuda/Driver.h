@@ -43,7 +43,17 @@ enum {
   CudaOutOfMemory = 2,
   CudaStubLibrary = 34,
   CudaNoDevice = 100,
+  CudaInvalidImage = 200,
+  CudaNoBinary = 209,
+  CudaMemoryCorrupt = 214,
   CudaUnsupportedPtx = 222,
+  CudaInvalidSource = 300,
+  CudaIllegalAddress = 700,
+  CudaLaunchTimeout = 702,
+  CudaAssertion = 710,
+  /// These two and those between them are faults of a kernel.
+  CudaStackError = 714,
+  CudaLaunchFailed = 719,
   CudaUpdateFailure = 910,
 
   CudaMultiprocessors = 16,

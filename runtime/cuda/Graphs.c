@@ -5,7 +5,8 @@
 
 typedef struct Graph {
   CudaExecutable executable; // Null if it could not be made.
-  int64_t key[];             // The dimensions, and then the addresses.
+  size_t identityBytes;
+  char key[]; // The identity, and then the details.
 } Graph;
 
 static void discard(Graph *graph, Calls *calls) {
@@ -15,24 +16,31 @@ static void discard(Graph *graph, Calls *calls) {
   }
 }
 
-/// Moves the graph for the key's dimensions to the front. It may be a blank
-/// one.
-static Graph *promote(Graphs *graphs, Calls *calls, GraphKey key) {
-  size_t bytes = key.dimensionCount * sizeof(int64_t), found = 0;
+static bool hasIdentity(const Graph *graph, Bytes identity) {
+  return graph && graph->identityBytes == identity.size &&
+         memcmp(graph->key, identity.data, identity.size) == 0;
+}
+
+/// Moves the graph for the key's identity to the front. If that `isNew`, it is
+/// a blank one.
+static Graph *promote(Graphs *graphs, Calls *calls, GraphKey key, bool *isNew) {
+  size_t found = 0;
   while (found < MaxGraphs - 1 && graphs->latest[found] &&
-         memcmp(graphs->latest[found]->key, key.dimensions, bytes) != 0)
+         !hasIdentity(graphs->latest[found], key.identity))
     ++found;
   Graph *graph = graphs->latest[found];
-  if (!graph)
-    graph =
-        calloc(1, sizeof *graph + bytes + key.addressCount * sizeof(void *));
-  if (!graph) {
-    kerfDriverFail(calls, KERF_OUT_OF_MEMORY, "no memory for a graph");
-    return NULL;
+  *isNew = !hasIdentity(graph, key.identity);
+  if (*isNew) {
+    graph = calloc(1, sizeof *graph + key.identity.size + key.details.size);
+    if (!graph) {
+      kerfDriverFail(calls, KERF_OUT_OF_MEMORY, "no memory for a graph");
+      return NULL;
+    }
+    graph->identityBytes = key.identity.size;
+    memcpy(graph->key, key.identity.data, key.identity.size);
+    discard(graphs->latest[found], calls);
+    free(graphs->latest[found]);
   }
-  if (memcmp(graph->key, key.dimensions, bytes) != 0)
-    discard(graph, calls);
-  memcpy(graph->key, key.dimensions, bytes);
   for (; found > 0; --found)
     graphs->latest[found] = graphs->latest[found - 1];
   return graphs->latest[0] = graph;
@@ -55,13 +63,14 @@ static void adopt(Graph *graph, Calls *calls, CudaGraph recording) {
 
 CudaExecutable kerfGraphFor(Graphs *graphs, Calls *calls, GraphKey key,
                             void (*launch)(void *, CudaStream), void *user) {
-  Graph *graph = calls->status == KERF_OK ? promote(graphs, calls, key) : NULL;
-  if (!graph)
+  bool isNew = false;
+  Graph *graph =
+      calls->status == KERF_OK ? promote(graphs, calls, key, &isNew) : NULL;
+  if (!graph || (isNew && key.waitsForRepeat))
     return NULL;
-  void *addresses = graph->key + key.dimensionCount;
-  size_t bytes = key.addressCount * sizeof(void *);
+  char *details = graph->key + key.identity.size;
   if (graph->executable &&
-      memcmp(addresses, (const void *)key.addresses, bytes) == 0)
+      memcmp(details, key.details.data, key.details.size) == 0)
     return graph->executable;
 
   // The caller's stream may be one that cannot be captured. Ours is
@@ -78,7 +87,7 @@ CudaExecutable kerfGraphFor(Graphs *graphs, Calls *calls, GraphKey key,
       recording = NULL;
   }
   adopt(graph, calls, recording);
-  memcpy(addresses, (const void *)key.addresses, bytes);
+  memcpy(details, key.details.data, key.details.size);
   if (recording)
     CU_ANYWAY(calls, cuGraphDestroy, recording);
   return graph->executable;

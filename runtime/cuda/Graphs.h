@@ -1,4 +1,5 @@
-// The CUDA graphs of one context: one for each shape that it has seen lately.
+// The CUDA graphs of one context: one for each shape, or each stretch, that it
+// has seen lately.
 
 #pragma once
 
@@ -12,15 +13,21 @@ typedef struct Graphs {
   struct Graph *latest[MaxGraphs]; // The most recent first; then nulls.
 } Graphs;
 
-/// All that the launches of a run depend on. The counts never change.
+typedef struct Bytes {
+  const void *data;
+  size_t size;
+} Bytes;
+
+/// All that some launches depend on.
 typedef struct GraphKey {
-  const int64_t *dimensions;
-  void *const *addresses;
-  size_t dimensionCount, addressCount;
+  /// Each `identity` has a graph, which is updated when its `details` change.
+  Bytes identity, details;
+  /// Whether it gets one only once it has come twice.
+  bool waitsForRepeat;
 } GraphKey;
 
 /// The graph of what `launch` puts on the stream that it is given. That is
-/// called only if the key is new. Null after a failure.
+/// called only if the key is new. Null while it waits, and after a failure.
 CudaExecutable kerfGraphFor(Graphs *graphs, Calls *calls, GraphKey key,
                             void (*launch)(void *user, CudaStream), void *user);
 void kerfGraphsClose(Graphs *graphs, Calls *calls);

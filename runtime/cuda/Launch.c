@@ -34,18 +34,19 @@ void kerfLaunchOn(CudaStream stream, Calls *calls, const Resources *resources,
     kerfDriverFail(
         calls, KERF_INVALID_ARGUMENT,
         "inputs of these shapes need more blocks than a GPU can launch");
-  if (taskCount <= 0)
-    return;
 
-  void *parameters[arguments.bufferCount + 2 + kerfManifest.allDimensionCount +
+  int64_t phase = 0;
+  void *parameters[arguments.bufferCount + 4 + kerfManifest.allDimensionCount +
                    MaxViews],
       **next = parameters;
   for (int64_t i = 0; i < arguments.bufferCount; ++i)
     *next++ = (void *)&arguments.buffers[i];
   *next++ = (void *)&arguments.scratch;
+  *next++ = (void *)&arguments.counters;
   *next++ = (void *)&arguments.faults;
+  *next++ = &phase;
   for (int64_t i = 0; i < kerfManifest.allDimensionCount; ++i)
-    *next++ = &arguments.dimensions[i];
+    *next++ = (void *)&arguments.dimensions[i];
   TensorView views[MaxViews];
   CudaTensorMap maps[MaxViews];
   if (kernel->describeViews)
@@ -63,11 +64,15 @@ void kerfLaunchOn(CudaStream stream, Calls *calls, const Resources *resources,
       .sharedBytes = kernel->sharedBytes,
       .stream = stream,
       .attributes = attributes};
-  if (resources->program->startsEarly)
-    attributes[launch.attributeCount++] =
-        (CudaLaunchAttribute){.id = CudaLaunchEarly, .value = {1}};
   if (kernel->clusterBlocks > 1)
     attributes[launch.attributeCount++] = (CudaLaunchAttribute){
         .id = CudaLaunchCluster, .value = {kernel->clusterBlocks, 1, 1}};
-  CU(calls, cuLaunchKernelEx, &launch, loaded->function, parameters, NULL);
+  unsigned always = launch.attributeCount;
+  attributes[always] =
+      (CudaLaunchAttribute){.id = CudaLaunchEarly, .value = {1}};
+  for (; phase < kernel->phases; ++phase) {
+    launch.attributeCount = always + (resources->program->startsEarly &&
+                                      (arguments.mayStartEarly || phase > 0));
+    CU(calls, cuLaunchKernelEx, &launch, loaded->function, parameters, NULL);
+  }
 }

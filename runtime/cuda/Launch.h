@@ -8,11 +8,13 @@
 typedef struct Arguments {
   void *const *buffers;
   int64_t bufferCount;
-  void *scratch;
+  void *scratch, *counters;
   DeviceFault *faults;
-  int64_t *dimensions;
+  const int64_t *dimensions;
+  /// Whether it may start while the kernel before it runs, if it can.
+  bool mayStartEarly;
 } Arguments;
 
-/// Launches kernel `number` of the program, unless it has no tasks.
+/// Launches kernel `number` of the program, once for each of its phases.
 void kerfLaunchOn(CudaStream stream, Calls *calls, const Resources *resources,
                   int64_t number, int64_t taskCount, Arguments arguments);

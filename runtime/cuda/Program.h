@@ -4,8 +4,8 @@
 
 #include <stdint.h>
 
-/// A kernel's scratch memory starts with these, as int32. They are 0 between
-/// kernels.
+/// With these, a kernel's blocks count their arrivals. They are int32, and 0
+/// between kernels.
 enum { MaxCounters = 4096, CounterBytes = 4 * MaxCounters };
 
 /// One for each gather, in host memory that the device can write.
@@ -41,11 +41,14 @@ typedef struct TensorView {
 } TensorView;
 
 /// Its parameters are the addresses of its inputs, its results, the scratch
-/// memory and its first fault; the model's dimensions as int64; and a tensor
-/// map for each view. All addresses are multiples of 16.
+/// memory, the counters and its first fault; its phase and the model's
+/// dimensions, as int64; and a tensor map for each view. All addresses are
+/// multiples of 16.
 typedef struct DeviceKernel {
   const char *name;
   int64_t threads, sharedBytes, firstFault, clusterBlocks;
+  /// How often it is launched. Its scratch lasts from one phase to the next.
+  int64_t phases;
   /// Whether fewer blocks than tasks will do, as each goes on to others.
   int64_t isPersistent;
   int64_t viewCount;

@@ -5,6 +5,8 @@
 #include <boost/context/protected_fixedsize_stack.hpp>
 #include <cstdarg>
 #include <future>
+#include <numeric>
+#include <random>
 #include <thread>
 
 namespace kerf::sim {
@@ -13,6 +15,13 @@ using enum Thread::State;
 namespace context = boost::context;
 
 static constexpr size_t stackBytes = 256 << 10;
+
+static std::vector<size_t> shuffled(size_t count, unsigned seed) {
+  std::vector<size_t> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::shuffle(order, std::minstd_rand(seed + 1));
+  return order;
+}
 
 Block::Block(const Grid &grid, const Allocations &memory, Cluster &cluster,
              bool isCounting)
@@ -39,7 +48,7 @@ Block::Block(const Grid &grid, const Allocations &memory, Cluster &cluster,
 void Block::work(Thread &self) {
   while (true) {
     try {
-      grid.entry(grid.parameters.data());
+      grid.code->entry(grid.parameters.data());
       if (!self.copies.empty())
         fault(self.site, "ends with copies in flight");
     } catch (const KernelFault &fault) {
@@ -114,6 +123,7 @@ Thread *Block::find(Thread::State state) {
 
 void Block::passBarrier() {
   shared.passBarrier();
+  engines.passBarrier();
   for (Thread &self : threads)
     self.state = Ready;
 }
@@ -121,8 +131,9 @@ void Block::passBarrier() {
 bool Block::advance() {
   running = this;
   bool hasMoved = false;
-  for (size_t first = 0; first < threads.size(); first += warpLanes)
-    hasMoved |= runWarp(std::span(threads).subspan(first).first<warpLanes>());
+  for (size_t warp : warpOrder)
+    hasMoved |= runWarp(
+        std::span(threads).subspan(warp * warpLanes).first<warpLanes>());
   if (find(AtBarrier) && !find(AtPhase)) {
     expectTogether(threads, "a barrier");
     passBarrier();
@@ -133,7 +144,8 @@ bool Block::advance() {
 void Block::begin(int blockNumber) {
   number = blockNumber;
   hasPassedClusterBarrier = false;
-  inputs.clear();
+  claims.clear();
+  warpOrder = shuffled(threads.size() / warpLanes, grid.seed + number);
   shared.reset();
   engines.reset();
   passBarrier();
@@ -141,6 +153,17 @@ void Block::begin(int blockNumber) {
     self.hasUnfencedStores = self.hasUnfencedSums = false;
     self.hasAwaitedPredecessor = !grid.startsEarly;
   }
+}
+
+void Block::end() {
+  find(Done);
+  // The next kernel waits for this one alone, and counts on it for the others.
+  if (std::ranges::none_of(threads, &Thread::hasAwaitedPredecessor))
+    fault({}, "ends with no wait for the kernel before");
+  for (size_t warp : warpOrder)
+    if (engines.isReading(Engines::CopyEngine, int(warp)))
+      fault({}, "ends with copies in flight");
+  isFirst = false;
 }
 
 void Block::run(Cluster &cluster, int first) {
@@ -156,6 +179,8 @@ void Block::run(Cluster &cluster, int first) {
     bool hasMoved = false;
     for (Block &block : cluster)
       hasMoved |= block.advance();
+    for (Block &block : cluster)
+      hasMoved = hasMoved || block.engines.endCopy();
     if (hasMoved)
       continue;
     if (Thread *stuck = findAny(AtPhase))
@@ -170,24 +195,21 @@ void Block::run(Cluster &cluster, int first) {
       block.hasPassedClusterBarrier = true;
     }
   }
-  // The next kernel waits for this one alone, and counts on it for the others.
   for (Block &block : cluster)
-    if (block.find(Done) &&
-        std::ranges::none_of(block.threads, &Thread::hasAwaitedPredecessor))
-      fault({}, "ends with no wait for the kernel before");
+    block.end();
 }
 
-Counts run(const Grid &grid, const Allocations &memory, bool isCounting) {
+Outcome run(const Grid &grid, const Allocations &memory, bool isCounting) {
   unsigned clusters = grid.blocks / grid.clusterBlocks;
+  std::vector<size_t> order = shuffled(clusters, grid.seed);
   std::atomic<unsigned> next = 1;
   auto fill = [&](Block::Cluster &cluster) {
     while (cluster.size() < grid.clusterBlocks)
       cluster.emplace_back(grid, memory, cluster, isCounting);
   };
   auto drain = [&](Block::Cluster &cluster) {
-    // From the last, in case a kernel counts on the order.
     for (unsigned taken = next++; taken < clusters; taken = next++)
-      Block::run(cluster, int((clusters - taken) * grid.clusterBlocks));
+      Block::run(cluster, int(order[taken] * grid.clusterBlocks));
     Counts counts;
     for (const Block &block : cluster)
       counts.add(block.traffic ? block.traffic->counts : Counts());
@@ -196,7 +218,8 @@ Counts run(const Grid &grid, const Allocations &memory, bool isCounting) {
   // The first cluster runs alone, as its first block poisons the result.
   Block::Cluster first;
   fill(first);
-  Block::run(first, 0);
+  first.front().isFirst = true;
+  Block::run(first, int(order[0] * grid.clusterBlocks));
   std::vector<std::future<Counts>> helpers;
   for (unsigned i = 1;
        i < std::min(std::thread::hardware_concurrency(), clusters / 4); ++i)
@@ -208,7 +231,7 @@ Counts run(const Grid &grid, const Allocations &memory, bool isCounting) {
   Counts counts = drain(first);
   for (std::future<Counts> &helper : helpers)
     counts.add(helper.get());
-  return counts;
+  return {counts, first.front().claims};
 }
 
 //===- For kernels --------------------------------------------------------===//
@@ -230,6 +253,7 @@ int blockCount() { return int(Block::current().grid.blocks); }
 void awaitPredecessor() {
   Block::current().thread->hasAwaitedPredecessor = true;
 }
+void beginPhase(i64 phase) { Block::current().isFirst &= phase == 0; }
 void barrier(Site site) { Block::current().wait(AtBarrier, site); }
 
 } // namespace kerf::sim

@@ -56,6 +56,8 @@ public:
 
   /// The one that this CPU is running.
   static Block &current() { return *running; }
+  /// The thread that runs first.
+  const Thread *leader() const { return &threads[warpOrder[0] * warpLanes]; }
   /// Suspends the running thread at `site`.
   void wait(Thread::State state, Site site);
   /// The same, until its whole warp has come and done `collective`.
@@ -65,14 +67,16 @@ public:
   const Allocations &memory;
   Cluster &cluster;
   int number = 0;
+  /// Whether it is the first of its kernel to run, and so spoils the results.
+  bool isFirst = false;
   bool hasPassedClusterBarrier = false;
   std::vector<Thread> threads;
   Thread *thread = nullptr; // The running one.
   SharedMemory shared;
-  Engines engines{shared};
+  Engines engines{shared, grid.code->usesEngines};
   std::optional<Traffic> traffic;
-  /// The inputs that the first thread has claimed.
-  std::vector<Global> inputs;
+  /// What the leader has claimed.
+  std::vector<Global> claims;
   /// What the kernel writes of tensors that it shares with others.
   struct Runs {
     char *begin;
@@ -84,6 +88,7 @@ public:
 private:
   void work(Thread &self);
   void begin(int blockNumber);
+  void end();
   /// Until all its lanes wait for other warps, or are done. False if none could
   /// move.
   bool runWarp(std::span<Thread, warpLanes> lanes);
@@ -96,6 +101,7 @@ private:
 
   static inline thread_local Block *running
       __attribute__((tls_model("initial-exec")));
+  std::vector<size_t> warpOrder;
   std::string failure;
 };
 

@@ -8,16 +8,25 @@ add_library(KerfSimulator SHARED
   Device.cpp
   Driver.cpp
   Engines.cpp
+  Graph.cpp
   HopperInstructions.cpp
   HostKernel.cpp
   Instructions.cpp
   SharedMemory.cpp
   TensorMaps.cpp
-  Traffic.cpp)
+  Traffic.cpp
+  ptx/Accesses.cpp
+  ptx/Arithmetic.cpp
+  ptx/Collectives.cpp
+  ptx/Decoder.cpp
+  ptx/Interpreter.cpp
+  ptx/Syntax.cpp)
 target_include_directories(KerfSimulator SYSTEM PRIVATE ${KERF_CUDA_HEADERS})
 target_compile_definitions(KerfSimulator PRIVATE
   KERF_SOURCE_DIR="${PROJECT_SOURCE_DIR}" KERF_CLANGXX="${KERF_CLANGXX}")
 target_compile_options(KerfSimulator PRIVATE -O3 -march=native -fno-strict-aliasing)
+set_source_files_properties(ptx/Arithmetic.cpp PROPERTIES
+  COMPILE_OPTIONS "-frounding-math;-ffp-contract=off")
 target_link_libraries(KerfSimulator PRIVATE Boost::context)
 target_link_options(KerfSimulator PRIVATE -Wl,-Bsymbolic)
 set_target_properties(KerfSimulator PROPERTIES OUTPUT_NAME cuda SOVERSION 1

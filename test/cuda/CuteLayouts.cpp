@@ -52,6 +52,7 @@ TEST(Fragments, MmaAgreesWithCute) {
   checkMma<cute::SM80_16x8x16_F32F16F16F32_TN>(2);
   checkMma<cute::SM80_16x8x16_F32BF16BF16F32_TN>(2);
   checkMma<cute::SM80_16x8x8_F32TF32TF32F32_TN>(1);
+  checkMma<cute::SM80_16x8x32_S32U8S8S32_TN>(4);
 }
 
 TEST(Fragments, LdmatrixAgreesWithCute) {
@@ -70,39 +71,50 @@ TEST(Fragments, AWarpgroupsSumsAgreeWithCute) {
   }
 }
 
-/// `layout` is of 128 rows or columns and a depth of 64, in boxes of 64 x 64.
-template <cute::GMMA::Major Major> void checkTile(auto layout) {
-  constexpr bool isDepthLast = Major == cute::GMMA::Major::K;
-  alignas(1024) static cute::half_t memory[128 * 64];
-  auto tile = cute::make_tensor(cute::make_smem_ptr(memory), layout);
-  auto step = cute::local_tile(tile, cute::Shape<cute::_128, cute::_16>(),
-                               cute::make_coord(0, 0));
-  // On a CPU it prints that it has no address, which is not compared.
+/// CuTe's descriptor of the first step of a tile of 128 rows or columns.
+template <cute::GMMA::Major Major> u64 checkTile(auto atom, auto order) {
+  using namespace cute;
+  alignas(1024) static half_t memory[128 * 64];
+  auto tile = make_tensor(make_smem_ptr(memory),
+                          tile_to_shape(atom, Shape<_128, _64>(), order));
+  auto step = local_tile(tile, Shape<_128, _16>(), make_coord(0, 0));
+  // On a CPU it prints that it has no address, and takes that to be 0.
   testing::internal::CaptureStdout();
-  cute::GmmaDescriptor theirs = cute::GMMA::make_gmma_desc<Major>(step), ours;
+  u64 bits = GMMA::make_gmma_desc<Major>(step).desc_;
   testing::internal::GetCapturedStdout();
-  ours.desc_ = tileDescriptor(0);
-  EXPECT_EQ(ours.bitfield.layout_type_, theirs.bitfield.layout_type_);
-  EXPECT_EQ(ours.bitfield.stride_byte_offset_,
-            theirs.bitfield.stride_byte_offset_);
-  if (!isDepthLast) // Otherwise the instruction ignores it.
-    EXPECT_EQ(ours.bitfield.leading_byte_offset_,
-              theirs.bitfield.leading_byte_offset_);
   for (int i = 0; i < 128; ++i)
-    for (int k = 0; k < 64; ++k)
+    for (int k = 0; k < 16; ++k)
       EXPECT_EQ(2 * (&tile(i, k) - memory),
-                swizzled(tileOffset(i, k, isDepthLast,
-                                    16LL * ours.bitfield.leading_byte_offset_,
-                                    16LL * ours.bitfield.stride_byte_offset_)));
+                TileDescriptor(bits).addressOf(i, k, Major == GMMA::Major::K));
+  return bits;
 }
 
 TEST(Fragments, AWarpgroupsOperandsAgreeWithCute) {
   using namespace cute;
-  Shape<_128, _64> shape;
-  checkTile<GMMA::Major::K>(
-      tile_to_shape(GMMA::Layout_K_SW128_Atom<half_t>(), shape));
-  checkTile<GMMA::Major::MN>(tile_to_shape(GMMA::Layout_MN_SW128_Atom<half_t>(),
-                                           shape, Step<_2, _1>()));
+  using namespace cute::GMMA;
+  Step<_1, _2> across;
+  Step<_2, _1> down;
+  checkTile<Major::K>(Layout_K_SW32_Atom<half_t>(), across);
+  checkTile<Major::K>(Layout_K_SW64_Atom<half_t>(), across);
+  checkTile<Major::MN>(Layout_MN_SW32_Atom<half_t>(), down);
+  checkTile<Major::MN>(Layout_MN_SW64_Atom<half_t>(), down);
+  // These two are Kerf's. With the depth last, the leading offset is not used.
+  constexpr u64 leading = 0x3fffULL << 16;
+  EXPECT_EQ(checkTile<Major::K>(Layout_K_SW128_Atom<half_t>(), across) |
+                leading,
+            tileDescriptor(0) | leading);
+  EXPECT_EQ(checkTile<Major::MN>(Layout_MN_SW128_Atom<half_t>(), down),
+            tileDescriptor(0));
+}
+
+TEST(Fragments, AWarpgroupsRegistersAgreeWithCute) {
+  cute::GMMA::ALayout_64x16 lhs;
+  for (int thread = 0; thread < 128; ++thread) {
+    for (int i = 0; i < 8; ++i) {
+      Cell cell = lhsCell(thread % 32, i, 2);
+      EXPECT_EQ(lhs(thread, i), thread / 32 * 16 + cell.row + 64 * cell.column);
+    }
+  }
 }
 
 } // namespace

@@ -21,6 +21,8 @@ Device::Device() {
     freeBytes = std::strtoull(bytes, nullptr, 10);
   if (const char *path = std::getenv("KERF_SIM_REPORT"))
     report = path;
+  if (const char *seed = std::getenv("KERF_SIM_SEED"))
+    random.seed(std::strtoul(seed, nullptr, 10));
 }
 
 /// From the table of compute capabilities in NVIDIA's programming guide.
@@ -49,10 +51,18 @@ Stream *Device::findStream(CUstream stream) {
 }
 
 void Device::submit(CUstream handle, Work work) {
-  if (Stream *stream = findStream(handle); stream && stream->capture)
-    stream->capture->push_back(std::move(work));
+  if (Stream *stream = findStream(handle); stream && stream->capture.graph)
+    stream->capture.after = {
+        stream->capture.graph->add(std::move(work), stream->capture.after)};
   else
     queue.push_back(std::move(work));
+}
+
+void Device::endCapture(const Graph *graph) {
+  for (auto &[handle, object] : objects)
+    if (auto *stream = dynamic_cast<Stream *>(object.get());
+        stream && stream->capture.graph.get() == graph)
+      stream->capture = {};
 }
 
 void Device::finish() {
@@ -61,16 +71,22 @@ void Device::finish() {
     work();
 }
 
-void Device::launch(const Function &function, const Grid &grid) {
-  Counts counts;
+void Device::spoil(const std::string &why) {
+  lasting = CUDA_ERROR_LAUNCH_FAILED;
+  throw Refusal{lasting, why};
+}
+
+Claims Device::launch(const Function &function, Grid grid) {
+  grid.seed = random();
+  Outcome outcome;
   try {
-    counts = run(grid, memory, !report.empty());
+    outcome = run(grid, memory, !report.empty());
   } catch (const KernelFault &fault) {
-    lasting = CUDA_ERROR_LAUNCH_FAILED;
-    throw Refusal{lasting, function.name + ", " + fault.what()};
+    spoil(function.name + ", " + fault.what());
   }
   if (report.empty())
-    return;
+    return outcome.claims;
+  const Counts &counts = outcome.counts;
   std::ostringstream line;
   line << R"({"kernel": ")" << function.name << R"(", "image": ")"
        << function.image << R"(", "blocks": )" << grid.blocks
@@ -80,9 +96,11 @@ void Device::launch(const Function &function, const Grid &grid) {
        << R"(, "bank_conflicts": )" << counts.bankConflicts
        << R"(, "tensor_instructions": )" << counts.tensorInstructions << "}\n";
   std::ofstream(report, std::ios::app) << line.str();
+  return outcome.claims;
 }
 
-CUresult Device::call(const char *name, Needs needs, const Work &body) {
+CUresult Device::call(const char *name, Needs needs,
+                      const std::function<void()> &body) {
   std::scoped_lock lock(mutex);
   ++callCounts[name];
   // A failed release would be a leak of the driver's making.
@@ -122,6 +140,13 @@ size_t kerfSimHeldCount() { return kerf::sim::Device::get().heldCount(); }
 long kerfSimCallCount(const char *name) {
   return kerf::sim::Device::get().callCounts[name];
 }
+/// Of the graph that was launched last: its nodes, and the most in a row.
+size_t kerfSimGraphSize() { return kerf::sim::Device::get().lastGraph.size(); }
+size_t kerfSimGraphDepth() {
+  return kerf::sim::Device::get().lastGraph.depth();
+}
+/// Lets a test go on after a fault that it has planted.
+void kerfSimForgetFault() { kerf::sim::Device::get().lasting = CUDA_SUCCESS; }
 /// Makes the `count`-th call from now fail, not counting those that release.
 void kerfSimFailCall(long count) {
   kerf::sim::Device::get().callsUntilFailure = count;

@@ -4,7 +4,7 @@
 
 #pragma once
 
-#include "test/cuda/HostKernel.h"
+#include "test/cuda/Graph.h"
 
 #pragma GCC visibility push(default)
 #include <cuda.h>
@@ -12,7 +12,7 @@
 
 #include <chrono>
 #include <deque>
-#include <functional>
+#include <future>
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -33,32 +33,37 @@ inline void requireValid(bool condition, const char *why) {
   require(condition, CUDA_ERROR_INVALID_VALUE, why);
 }
 
-using Work = std::function<void()>;
-
 /// All that handles stand for.
 struct Object {
   virtual ~Object() = default;
 };
 struct Function : Object {
   std::string name, image;
-  std::shared_future<HostKernel> code;
+  std::shared_future<Code> code;
   int maxSharedBytes = 48 << 10;
 };
 struct Module : Object {
-  std::string source;
+  std::string source; // Or the PTX, if that is what runs.
+  bool isInterpreted = false;
   std::string image; // As nvcc names it: sm_86 for a cubin, compute_86 for PTX.
   Function *function = nullptr;
 };
-struct Graph : Object {
-  std::vector<Work> nodes;
+struct RecordedGraph : Object {
+  Graph graph;
 };
 struct Executable : Object {
-  std::vector<Work> nodes;
+  Graph graph;
+};
+/// A place in a graph that is being captured.
+struct Cursor {
+  std::shared_ptr<Graph> graph; // Null if there is none.
+  Graph::Nodes after;
 };
 struct Stream : Object {
-  std::optional<std::vector<Work>> capture;
+  Cursor capture;
 };
 struct Event : Object {
+  Cursor capture;
   bool isTimed = true;
   /// Set when the device comes to it.
   std::shared_ptr<std::optional<std::chrono::steady_clock::time_point>> time;
@@ -102,13 +107,20 @@ public:
   Stream *findStream(CUstream stream);
   /// Queues `work`, or captures it. All streams share one queue.
   void submit(CUstream stream, Work work);
+  /// Of the orders in which blocks, warps and the nodes of graphs run.
+  std::minstd_rand random;
+  /// Lets go of all streams that are capturing `graph`.
+  void endCapture(const Graph *graph);
   /// Runs all that is queued.
   void finish();
-  void launch(const Function &function, const Grid &grid);
+  Claims launch(const Function &function, Grid grid);
+  /// Ends the context, as a kernel's fault does.
+  [[noreturn]] void spoil(const std::string &why);
 
   /// What a call needs before it can be made.
   enum class Needs : uint8_t { Nothing, Initialised, Context };
-  CUresult call(const char *name, Needs needs, const Work &body);
+  CUresult call(const char *name, Needs needs,
+                const std::function<void()> &body);
 
   /// How many contexts this thread has pushed, and streams it is capturing.
   static inline thread_local int contextDepth = 0, captures = 0;
@@ -121,6 +133,7 @@ public:
   }
   std::map<std::string, long> callCounts;
   long callsUntilFailure = 0;
+  Graph lastGraph; // That was launched.
 
 private:
   Device();

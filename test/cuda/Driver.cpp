@@ -3,6 +3,8 @@
 
 #include "runtime/cuda/Program.h"
 #include "test/cuda/Device.h"
+#include "test/cuda/HostKernel.h"
+#include "test/cuda/ptx/Interpreter.h"
 
 #include <cstring>
 #include <elf.h>
@@ -16,7 +18,7 @@ Device &gpu() { return Device::get(); }
 using enum Device::Needs;
 
 /// `body` may throw a `Refusal`.
-CUresult answer(Device::Needs needs, const Work &body,
+CUresult answer(Device::Needs needs, const std::function<void()> &body,
                 const char *name = __builtin_FUNCTION()) {
   return gpu().call(name, needs, body);
 }
@@ -28,10 +30,10 @@ void requireNoCapture() {
 }
 
 /// Reads the architecture from the image itself, and returns `Module::image`.
-std::string requireRunnable(const DeviceImage *image) {
-  const char *bytes = reinterpret_cast<const char *>(image + 1);
+std::string requireRunnable(const char *bytes, bool isInterpreted) {
   int capability = gpu().capability;
   if (std::memcmp(bytes, ELFMAG, SELFMAG) == 0) {
+    require(!isInterpreted, CUDA_ERROR_NO_BINARY_FOR_GPU);
     const auto *header = reinterpret_cast<const Elf64_Ehdr *>(bytes);
     int architecture =
         int(header->e_flags >> (header->e_ident[EI_ABIVERSION] >= 8 ? 8 : 0) &
@@ -61,16 +63,16 @@ uintptr_t allocate(size_t bytes, uintptr_t tag) {
   require(memory, CUDA_ERROR_OUT_OF_MEMORY);
   std::memset(memory, 0xff, bytes);
   gpu().freeBytes -= tag ? bytes : 0;
-  return gpu()
-      .memory.emplace(reinterpret_cast<uintptr_t>(memory) | tag, bytes)
-      .first->first;
+  uintptr_t address = reinterpret_cast<uintptr_t>(memory) | tag;
+  gpu().memory[address].bytes = bytes;
+  return address;
 }
 
 void release(uintptr_t address, uintptr_t tag) {
   requireNoCapture();
   requireValid(gpu().memory.contains(address) && (address & deviceBit) == tag,
                "that was not allocated so");
-  gpu().freeBytes += tag ? gpu().memory[address] : 0;
+  gpu().freeBytes += tag ? gpu().memory[address].bytes : 0;
   gpu().memory.erase(address);
   std::free(onHost(address));
 }
@@ -83,7 +85,7 @@ char *reachable(CUdeviceptr address, size_t bytes) {
 
 bool isCapturing(CUstream handle) {
   Stream *stream = gpu().findStream(handle);
-  return stream && stream->capture;
+  return stream && stream->capture.graph;
 }
 
 } // namespace
@@ -182,12 +184,17 @@ CUresult cuCtxPopCurrent(CUcontext *context) {
 //===- Kernels ------------------------------------------------------------===//
 
 CUresult cuModuleLoadData(CUmodule *module, const void *bytes) {
-  const DeviceImage *image = static_cast<const DeviceImage *>(bytes) - 1;
   return answer(Context, [&] {
-    std::string kind = requireRunnable(image),
-                source = Device::withBug(image->source);
+    const char *image = static_cast<const char *>(bytes),
+               *wish = std::getenv("KERF_SIM_PTX");
+    bool isInterpreted = wish && *wish;
+    std::string kind = requireRunnable(image, isInterpreted);
+    std::string source = Device::withBug(
+        isInterpreted ? image
+                      : static_cast<const DeviceImage *>(bytes)[-1].source);
     auto &loaded = gpu().create<Module>(module);
     loaded.source = source;
+    loaded.isInterpreted = isInterpreted;
     loaded.image = kind;
   });
 }
@@ -209,7 +216,11 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule handle,
     module.function = &gpu().create<Function>(function);
     module.function->name = name;
     module.function->image = module.image;
-    module.function->code = HostKernel::build(module.source, name);
+    module.function->code =
+        module.isInterpreted
+            ? std::async(std::launch::deferred, ptx::interpret, module.source)
+                  .share()
+            : compileForHost(module.source, name);
   });
 }
 
@@ -254,9 +265,9 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *launch, CUfunction handle,
                           void **parameters, void **extra) {
   return answer(Context, [&] {
     auto &function = gpu().find<Function>(handle);
-    HostKernel code = function.code.get();
-    Grid grid{code.entry, std::vector<u64>(code.parameterCount),
-              launch->gridDimX, launch->blockDimX, launch->sharedMemBytes};
+    const Code &code = function.code.get();
+    Grid grid{
+        &code, {}, launch->gridDimX, launch->blockDimX, launch->sharedMemBytes};
     requireValid(launch->gridDimY == 1 && launch->gridDimZ == 1 &&
                      launch->blockDimY == 1 && launch->blockDimZ == 1 &&
                      !extra && grid.threads % warpLanes == 0,
@@ -270,10 +281,14 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *launch, CUfunction handle,
                  "the shared memory exceeds the function's limit");
     for (unsigned i = 0; i < launch->numAttrs; ++i)
       applyAttribute(launch->attrs[i], grid);
-    for (u64 &parameter : grid.parameters)
-      std::memcpy(&parameter, *parameters++, sizeof parameter);
-    gpu().submit(launch->hStream,
-                 [=] { gpu().launch(gpu().find<Function>(handle), grid); });
+    for (int bytes : code.parameterBytes) {
+      const auto *first = static_cast<const char *>(*parameters++);
+      grid.parameters.insert(grid.parameters.end(), first, first + bytes);
+      grid.parameters.resize((grid.parameters.size() + 7) / 8 * 8);
+    }
+    gpu().submit(launch->hStream, [=] {
+      return gpu().launch(gpu().find<Function>(handle), grid);
+    });
   });
 }
 
@@ -304,6 +319,8 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes,
     reachable(from, bytes);
     gpu().submit(stream, [=] {
       std::memcpy(reachable(to, bytes), reachable(from, bytes), bytes);
+      return Claims{{onHost(to), i64(bytes), 0, Access::Output},
+                    {onHost(from), i64(bytes), 0, Access::Input}};
     });
     if (!isCapturing(stream) &&
         !(gpu().memory.covers(to, 1) && gpu().memory.covers(from, 1)))
@@ -316,8 +333,10 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes,
   return answer(Context, [&] {
     requireValid(gpu().memory.covers(to, bytes),
                  "the bytes are not the device's");
-    gpu().submit(stream,
-                 [=] { std::memset(reachable(to, bytes), value, bytes); });
+    gpu().submit(stream, [=] {
+      std::memset(reachable(to, bytes), value, bytes);
+      return Claims();
+    });
   });
 }
 
@@ -357,9 +376,17 @@ CUresult cuStreamSynchronize(CUstream stream) {
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
   return answer(Context, [&] {
-    gpu().find<Event>(event);
-    require(!isCapturing(stream), CUDA_ERROR_STREAM_CAPTURE_ISOLATION,
+    const Cursor &recorded = gpu().find<Event>(event).capture;
+    require(!isCapturing(stream) ||
+                gpu().find<Stream>(stream).capture.graph == recorded.graph,
+            CUDA_ERROR_STREAM_CAPTURE_ISOLATION,
             "the event is from outside the capture");
+    if (!recorded.graph)
+      return;
+    Cursor &own = gpu().find<Stream>(stream).capture;
+    own.graph = recorded.graph;
+    own.after.insert(own.after.end(), recorded.after.begin(),
+                     recorded.after.end());
   });
 }
 
@@ -376,9 +403,14 @@ CUresult cuEventDestroy(CUevent event) {
 CUresult cuEventRecord(CUevent handle, CUstream stream) {
   return answer(Context, [&] {
     auto &event = gpu().find<Event>(handle);
+    event.capture =
+        isCapturing(stream) ? gpu().find<Stream>(stream).capture : Cursor();
+    if (event.capture.graph)
+      return;
     event.time = std::make_shared<decltype(event.time)::element_type>();
     gpu().submit(stream, [time = event.time] {
       *time = std::chrono::steady_clock::now();
+      return Claims();
     });
   });
 }
@@ -426,7 +458,7 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
   return answer(Context, [&] {
     require(!isCapturing(stream), CUDA_ERROR_ILLEGAL_STATE,
             "it is capturing already");
-    gpu().find<Stream>(stream).capture.emplace();
+    gpu().find<Stream>(stream).capture = {std::make_shared<Graph>()};
     ++Device::captures;
   });
 }
@@ -435,28 +467,31 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
   return answer(Context, [&] {
     require(isCapturing(stream), CUDA_ERROR_ILLEGAL_STATE,
             "it is not capturing");
-    gpu().create<Graph>(graph).nodes =
-        *std::exchange(gpu().find<Stream>(stream).capture, {});
+    Cursor end = gpu().find<Stream>(stream).capture;
+    gpu().endCapture(end.graph.get());
     --Device::captures;
+    require(end.graph->leadsTo(end.after), CUDA_ERROR_STREAM_CAPTURE_UNJOINED,
+            "another stream has not joined it again");
+    gpu().create<RecordedGraph>(graph).graph = *end.graph;
   });
 }
 
 CUresult cuGraphInstantiate(CUgraphExec *executable, CUgraph graph,
                             unsigned long long) {
   return answer(Context, [&] {
-    auto nodes = gpu().find<Graph>(graph).nodes;
-    gpu().create<Executable>(executable).nodes = nodes;
+    const Graph &recorded = gpu().find<RecordedGraph>(graph).graph;
+    gpu().create<Executable>(executable).graph = recorded;
   });
 }
 
 CUresult cuGraphExecUpdate(CUgraphExec executable, CUgraph graph,
                            CUgraphExecUpdateResultInfo *details) {
   return answer(Context, [&] {
-    auto &nodes = gpu().find<Executable>(executable).nodes;
+    Graph &own = gpu().find<Executable>(executable).graph;
+    const Graph &recorded = gpu().find<RecordedGraph>(graph).graph;
     *details = {};
-    require(nodes.size() == gpu().find<Graph>(graph).nodes.size(),
-            CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE);
-    nodes = gpu().find<Graph>(graph).nodes;
+    require(own.hasEdgesOf(recorded), CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE);
+    own = recorded;
   });
 }
 
@@ -464,8 +499,12 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
   return answer(Context, [&] {
     require(!isCapturing(stream), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
             "the stream is capturing");
-    for (const Work &node : gpu().find<Executable>(executable).nodes)
-      gpu().submit(stream, node);
+    gpu().lastGraph = gpu().find<Executable>(executable).graph;
+    gpu().submit(stream, [graph = gpu().lastGraph] {
+      if (std::string race = graph.run(gpu().random); !race.empty())
+        gpu().spoil(race);
+      return Claims();
+    });
   });
 }
 
@@ -474,5 +513,5 @@ CUresult cuGraphExecDestroy(CUgraphExec executable) {
 }
 
 CUresult cuGraphDestroy(CUgraph graph) {
-  return answer(Context, [&] { gpu().destroy<Graph>(graph); });
+  return answer(Context, [&] { gpu().destroy<RecordedGraph>(graph); });
 }

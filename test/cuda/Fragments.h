@@ -36,21 +36,40 @@ constexpr Cell groupSumCell(int lane, int element) {
   return {cell.row, cell.column + element / 4 * 8};
 }
 
-/// The byte of a warpgroup's operand for its row or column `i` and depth `k`,
-/// before the swizzle. The last two are the fields of its descriptor.
-constexpr long long tileOffset(long long i, long long k, bool isDepthLast,
-                               long long leading, long long stride) {
-  return isDepthLast
-             ? i / 8 * stride + i % 8 * 128 + k * 2
-             : i / 64 * leading + k / 8 * stride + k % 8 * 128 + i % 64 * 2;
+/// Where the swizzle for rows of 32, 64 or 128 bytes puts a byte of shared
+/// memory.
+constexpr long long swizzled(long long address, int rowBytes) {
+  return address ^ (address / 128 % (rowBytes / 16) * 16);
 }
 
-/// Where the swizzle of 128 bytes puts a byte of shared memory.
-constexpr long long swizzled(long long address) {
-  return address ^ (address / 128 % 8 * 16);
-}
+/// How a warpgroup's product is told of an operand of 16-bit elements.
+struct TileDescriptor {
+  constexpr explicit TileDescriptor(unsigned long long bits)
+      : start(field(bits)), leading(field(bits >> 16)),
+        stride(field(bits >> 32)),
+        swizzleBytes(bits >> 62 ? 256 >> (bits >> 62) : 0) {}
 
-/// Of `ldmatrix.x4`. The row is the lane that gave its address.
+  /// Of its row or column `i`, at depth `k`.
+  constexpr long long addressOf(long long i, long long k,
+                                bool isDepthLast) const {
+    int width = swizzleBytes / 2;
+    long long offset = isDepthLast
+                           ? i / 8 * stride + i % 8 * swizzleBytes + k * 2
+                           : i / width * leading + k / 8 * stride +
+                                 k % 8 * swizzleBytes + i % width * 2;
+    return swizzled(start + offset, swizzleBytes);
+  }
+
+  long long start, leading, stride; // In bytes.
+  int swizzleBytes;                 // 0 if it has none.
+
+private:
+  static constexpr long long field(unsigned long long bits) {
+    return static_cast<long long>(bits & 0x3fff) * 16;
+  }
+};
+
+/// Of `ldmatrix` and `stmatrix`. The row is the lane that gave its address.
 constexpr Cell loadedCell(int lane, int element, bool isTransposed) {
   int first = element / 2 * 8, major = lane / 4,
       minor = lane % 4 * 2 + element % 2;

@@ -4,7 +4,9 @@
 
 #include "test/cuda/Machine.h"
 
+#include <atomic>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <stdexcept>
 #include <vector>
@@ -20,14 +22,24 @@ inline char *onHost(uintptr_t address) {
   return reinterpret_cast<char *>(address & ~deviceBit);
 }
 
-/// The memory that the device can reach: sizes, by address.
-struct Allocations : std::map<uintptr_t, size_t> {
-  bool covers(uintptr_t address, size_t bytes) const {
+struct Allocation {
+  size_t bytes;
+  mutable std::atomic<bool> isWrittenByKernels = false;
+};
+
+/// The memory that the device can reach, by address.
+struct Allocations : std::map<uintptr_t, Allocation> {
+  /// Null unless one has all those bytes.
+  const value_type *covering(uintptr_t address, size_t bytes) const {
     auto after = upper_bound(address);
     if (after == begin())
-      return false;
-    auto [first, size] = *std::prev(after);
-    return address - first <= size && bytes <= size - (address - first);
+      return nullptr;
+    const value_type &found = *std::prev(after);
+    size_t offset = address - found.first, size = found.second.bytes;
+    return offset <= size && bytes <= size - offset ? &found : nullptr;
+  }
+  bool covers(uintptr_t address, size_t bytes) const {
+    return covering(address, bytes);
   }
 };
 
@@ -41,19 +53,37 @@ struct Counts {
   void add(const Counts &other);
 };
 
+/// A kernel, in either of the forms that run here.
+struct Code {
+  /// Runs one thread.
+  std::function<void(const char *parameters)> entry;
+  /// Of each parameter. They follow each other at multiples of 8 bytes.
+  std::vector<int> parameterBytes;
+  int maxThreads = 0;
+  bool isInterpreted = false, usesEngines = false;
+};
+
 struct Grid {
-  void (*entry)(const u64 *parameters);
-  std::vector<u64> parameters;
+  const Code *code;
+  std::vector<char> parameters;
   unsigned blocks, threads, sharedBytes, clusterBlocks = 1;
   /// Whether it may start before the kernel before it has ended.
   bool startsEarly = false;
+  /// Of the order of its blocks, and of their warps.
+  unsigned seed = 0;
 };
 
 struct KernelFault : std::runtime_error {
   using runtime_error::runtime_error;
 };
 
+struct Outcome {
+  Counts counts;
+  /// The memory that the kernel has said it touches.
+  std::vector<Global> claims;
+};
+
 /// Throws a `KernelFault` for the first check that fails. Counting is slower.
-Counts run(const Grid &grid, const Allocations &memory, bool isCounting);
+Outcome run(const Grid &grid, const Allocations &memory, bool isCounting);
 
 } // namespace kerf::sim

@@ -10,7 +10,7 @@
 namespace kerf::sim {
 
 using Warp = std::span<Thread, warpLanes>;
-using Line = Engines::Line;
+using enum Engines::Reader;
 
 static Engines &engines() { return Block::current().engines; }
 static int warpNumber() { return threadNumber() / warpLanes; }
@@ -46,27 +46,9 @@ void awaitPhase(i64 barrier, int parity, Site site) {
   block.wait(Thread::State::AtPhase, site);
 }
 
-//===- The copy engine ----------------------------------------------------===//
+void fenceProxy() { engines().fenceProxy(warpNumber()); }
 
-/// The 64 elements from `point` on, with zeros for those outside the tensor.
-static Line fetchLine(const TensorMap &map, const std::vector<i64> &point,
-                      Site site) {
-  Line line{};
-  i64 offset = 0;
-  for (size_t i = 1; i < point.size(); ++i) {
-    if (point[i] < 0 || point[i] >= map.axes[i].extent)
-      return line;
-    offset += point[i] * map.axes[i].stride;
-  }
-  if (point[0] < 0 || point[0] % 8 != 0)
-    fault(site, "misaligned box: it starts at element %lld", point[0]);
-  i64 count = std::min<i64>(line.size(), map.axes[0].extent - point[0]);
-  if (count > 0)
-    std::memcpy(line.data(),
-                readInput(map.address + offset + 2 * point[0], 2 * count, site),
-                2 * count);
-  return line;
-}
+//===- The copy engine ----------------------------------------------------===//
 
 /// Moves `point` to where the next window starts: along the row, then to the
 /// next row, and then to the next image.
@@ -81,77 +63,122 @@ static void nextWindow(const TensorMap &map, std::vector<i64> &point) {
   ++point.back();
 }
 
-void copyBox(i64 to, const TensorMap &map, i64 barrier, int rank,
-             const int *corner, const int *tap, Site site) {
-  if (rank != std::ssize(map.axes) || (tap != nullptr) != (map.pixels > 0))
+static int rowsOf(const TensorMap &map) {
+  return map.pixels > 0 ? map.pixels : map.axes[1].box;
+}
+
+/// Visits each 16 bytes of a box that starts at `start` in shared memory: where
+/// they are there and on the device, and how many of them are in the tensor.
+static void forEachChunk(const TensorMap &map, i64 start, const Corner &corner,
+                         Site site, auto visit) {
+  constexpr int chunkBytes = 16;
+  int rank = corner.rank, rowBytes = map.swizzleBytes;
+  if (rank != std::ssize(map.axes) ||
+      (corner.tap != nullptr) != (map.pixels > 0))
     fault(site, "the copy is not of the kind that its map was made for");
-  std::vector<i64> next(corner, corner + rank);
-  for (int row = 0; row < (tap ? map.pixels : map.axes[1].box); ++row) {
-    std::vector<i64> point = next;
-    for (int i = 1; tap && i + 1 < rank; ++i)
-      point[i] += tap[i - 1];
-    Line plain = fetchLine(map, point, site), line;
-    i64 start = to + i64(row) * Engines::lineBytes;
-    for (int i = 0; i < std::ssize(line); ++i)
-      line[swizzled(start + 2 * i64(i)) % Engines::lineBytes / 2] = plain[i];
-    engines().write(start, line, barrier, threadNumber(), site);
-    tap ? nextWindow(map, next) : void(++next[1]);
+  std::vector<i64> next(corner.at, corner.at + rank);
+  if (next[0] < 0 || next[0] % 8 != 0)
+    fault(site, "misaligned box: it starts at element %lld", next[0]);
+  for (i64 row = 0; row < rowsOf(map); ++row) {
+    u64 address = map.address + 2 * next[0];
+    i64 inside = 2 * (map.axes[0].extent - next[0]);
+    for (int i = 1; i < rank; ++i) {
+      i64 at = next[i] + (corner.tap && i + 1 < rank ? corner.tap[i - 1] : 0);
+      address += at * map.axes[i].stride;
+      if (at < 0 || at >= map.axes[i].extent)
+        inside = 0;
+    }
+    for (int first = 0; first < rowBytes; first += chunkBytes)
+      visit(swizzled(start + row * rowBytes + first, rowBytes), address + first,
+            int(std::clamp<i64>(inside - first, 0, chunkBytes)));
+    corner.tap ? nextWindow(map, next) : void(++next[1]);
   }
+}
+
+void copyBox(i64 to, const TensorMap &map, i64 barrier, Corner corner,
+             Site site) {
+  int boxBytes = rowsOf(map) * map.swizzleBytes;
+  char *box = engines().beginCopy(to, boxBytes, barrier, threadNumber(), site);
+  std::memset(box, 0, boxBytes);
+  forEachChunk(map, to, corner, site, [&](i64 at, u64 address, int bytes) {
+    if (bytes > 0)
+      std::memcpy(box + (at - to), touchForEngine(address, bytes, false, site),
+                  bytes);
+  });
+}
+
+void storeBox(i64 from, const TensorMap &map, Corner corner, Site site) {
+  forEachChunk(map, from, corner, site, [&](i64 at, u64 address, int bytes) {
+    const char *line = engines().read(CopyEngine, at, threadNumber(), site);
+    if (bytes > 0)
+      std::memcpy(touchForEngine(address, bytes, true, site),
+                  line + at % Engines::lineBytes, bytes);
+  });
+}
+
+void commitStores() { engines().commit(CopyEngine, warpNumber()); }
+void awaitStores(int pending) {
+  engines().await(CopyEngine, warpNumber(), pending);
 }
 
 //===- A warpgroup's products ---------------------------------------------===//
 
 namespace {
 
-/// The fields of a matrix descriptor, in bytes.
-struct Descriptor {
-  Descriptor(u64 bits, Site site)
-      : start(field(bits, 0)), leading(field(bits, 16)),
-        stride(field(bits, 32)) {
-    if (bits >> 62 != 1)
-      fault(site, "only the swizzle of 128 bytes is simulated");
-  }
-  static i64 field(u64 bits, int first) {
-    return i64(bits >> first & 0x3fff) * 16;
-  }
-
-  i64 start, leading, stride;
-};
-
 constexpr int productDepth = 16, maxColumns = 256;
+/// Some rows or columns of an operand, by depth.
+using Factors = float[productDepth][maxColumns];
 
-/// `count` rows or columns of an operand from `first`, by depth.
+float factorOf(u16 bits, Operand operand) {
+  return operand == Operand::F16 ? float(std::bit_cast<_Float16>(bits))
+                                 : toFloat(bf16{bits});
+}
+
 void loadOperand(const GroupProduct &product, u64 bits, bool isDepthLast,
-                 int first, int count, float (*byDepth)[maxColumns],
-                 Site site) {
-  Descriptor descriptor(bits, site);
-  const Line *line = nullptr;
+                 int first, int count, Factors &factors, Site site) {
+  TileDescriptor tile(bits);
+  if (tile.swizzleBytes == 0)
+    fault(site, "only swizzled tiles are simulated");
+  const char *line = nullptr;
   i64 lineNumber = -1;
   auto load = [&](int i, int k) {
-    i64 at = swizzled(descriptor.start + tileOffset(first + i, k, isDepthLast,
-                                                    descriptor.leading,
-                                                    descriptor.stride));
+    i64 at = tile.addressOf(first + i, k, isDepthLast);
     if (at / Engines::lineBytes != lineNumber)
-      line = &engines().read(at, warpNumber(), site);
+      line = engines().read(TensorCores, at, threadNumber(), site);
     lineNumber = at / Engines::lineBytes;
-    u16 element = (*line)[at % Engines::lineBytes / 2];
-    byDepth[k][i] = product.operand == Operand::F16
-                        ? float(std::bit_cast<_Float16>(element))
-                        : toFloat(bf16{element});
+    u16 element = 0;
+    std::memcpy(&element, line + at % Engines::lineBytes, sizeof element);
+    factors[k][i] = factorOf(element, product.operand);
   };
   for (int i = 0; i < count * productDepth; ++i)
     isDepthLast ? load(i / productDepth, i % productDepth)
                 : load(i % count, i / count);
 }
 
-void multiplyAll(Warp lanes) {
-  auto productOf = [](const Thread &lane) -> const GroupProduct & {
-    return *static_cast<const GroupProduct *>(lane.registers);
-  };
+const GroupProduct &productOf(const Thread &lane) {
+  return *static_cast<const GroupProduct *>(lane.registers);
+}
+
+void loadLhs(Warp lanes, Factors &lhs) {
+  const GroupProduct &product = productOf(lanes[0]);
+  if (!product.lhsWords)
+    return loadOperand(product, product.lhs, true, warpNumber() % 4 * 16, 16,
+                       lhs, lanes[0].site);
+  for (int lane = 0; lane < warpLanes; ++lane) {
+    for (int i = 0; i < 8; ++i) {
+      Cell cell = lhsCell(lane, i, 2);
+      u32 word = productOf(lanes[lane]).lhsWords[i / 2];
+      lhs[cell.column][cell.row] =
+          factorOf(u16(word >> i % 2 * 16), product.operand);
+    }
+  }
+}
+
+void multiplyGroup(Warp lanes) {
   const GroupProduct &product = productOf(lanes[0]);
   Site site = lanes[0].site;
-  float lhs[productDepth][maxColumns], rhs[productDepth][maxColumns];
-  loadOperand(product, product.lhs, true, warpNumber() % 4 * 16, 16, lhs, site);
+  Factors lhs, rhs;
+  loadLhs(lanes, lhs);
   loadOperand(product, product.rhs, !product.isDepthByColumns, 0,
               product.columns, rhs, site);
   float sums[16][maxColumns] = {};
@@ -165,7 +192,7 @@ void multiplyAll(Warp lanes) {
       fault(site, "the lanes of a warp give different descriptors");
     for (int i = 0; i < product.columns / 2; ++i) {
       Cell cell = groupSumCell(lane, i);
-      own.sums[i] += sums[cell.row][cell.column];
+      own.sums[i] = (own.adds ? own.sums[i] : 0) + sums[cell.row][cell.column];
     }
   }
   if (std::optional<Traffic> &traffic = Block::current().traffic)
@@ -180,22 +207,25 @@ void groupMma(GroupProduct product, Site site) {
   Block &block = Block::current();
   if (block.thread->hasUnfencedSums)
     fault(site, "multiplies into sums with no fence after their last use");
-  block.join(multiplyAll, &product, 0, site);
+  block.join(multiplyGroup, &product, 0, site);
 }
 
 void commitProducts() {
-  Block::current().join([](Warp) { engines().commit(warpNumber()); }, nullptr,
-                        0, {});
+  Block::current().join(
+      [](Warp) { engines().commit(TensorCores, warpNumber()); }, nullptr, 0,
+      {});
 }
 
 void awaitProducts(int pending, Site site) {
   Block::current().join(
-      [](Warp lanes) { engines().await(warpNumber(), int(lanes[0].argument)); },
+      [](Warp lanes) {
+        engines().await(TensorCores, warpNumber(), int(lanes[0].argument));
+      },
       nullptr, pending, site);
 }
 
 void touchSums(Site site) {
-  if (engines().isReading(warpNumber()))
+  if (engines().isReading(TensorCores, warpNumber()))
     fault(site, "uses sums while their products are in flight");
   Block::current().thread->hasUnfencedSums = true;
 }

@@ -37,13 +37,13 @@ KERF_INLINE void prefetchMap(TensorMap) {}
 template <int Rank>
 KERF_INLINE void copyBox(Shared to, TensorMap map, Shared barrier,
                          Vec<i32, Rank> at, KERF_HERE) {
-  sim::copyBox(to.offset, *map, barrier.offset, Rank, at.lanes, nullptr,
+  sim::copyBox(to.offset, *map, barrier.offset, {Rank, at.lanes, nullptr},
                {line, column});
 }
 template <int Rank> KERF_INLINE void prefetchBox(TensorMap, Vec<i32, Rank>) {}
 KERF_INLINE void copyPixels(Shared to, TensorMap map, Shared barrier,
                             Vec<i32, 4> at, Vec<i32, 2> tap, KERF_HERE) {
-  sim::copyBox(to.offset, *map, barrier.offset, 4, at.lanes, tap.lanes,
+  sim::copyBox(to.offset, *map, barrier.offset, {4, at.lanes, tap.lanes},
                {line, column});
 }
 
@@ -67,7 +67,7 @@ template <typename T, int Lanes, bool IsDepthByColumns>
 KERF_INLINE Vec<float, Lanes> groupMma(i64 a, i64 b, Vec<float, Lanes> c,
                                        KERF_HERE) {
   sim::groupMma({c.lanes, u64(a), u64(b), 2 * Lanes, IsDepthByColumns,
-                 __is_same(T, f16) ? sim::Operand::F16 : sim::Operand::BF16},
+                 operandOf<T>, true, nullptr},
                 {line, column});
   return c;
 }

@@ -71,7 +71,7 @@ void compile(const fs::path &source, const fs::path &library) {
     throw std::runtime_error("cannot compile " + source.string());
 }
 
-HostKernel load(const std::string &text) {
+Code load(const std::string &text) {
   fs::path folder = cacheFolder(),
            library = folder / (fingerprint(text) + ".so");
   if (!fs::exists(library)) {
@@ -87,15 +87,21 @@ HostKernel load(const std::string &text) {
   void *handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (!handle)
     throw std::runtime_error(dlerror());
-  return {reinterpret_cast<void (*)(const u64 *)>(dlsym(handle, "kerfEntry")),
-          *static_cast<int *>(dlsym(handle, "kerfParameterCount")),
-          *static_cast<int *>(dlsym(handle, "kerfMaxThreads"))};
+  auto number = [&](const char *name) {
+    return *static_cast<int *>(dlsym(handle, name));
+  };
+  return {.entry = reinterpret_cast<void (*)(const char *)>(
+              dlsym(handle, "kerfEntry")),
+          .parameterBytes =
+              std::vector<int>(number("kerfParameterCount"), sizeof(u64)),
+          .maxThreads = number("kerfMaxThreads"),
+          .usesEngines = text.find("initBarrier") != std::string::npos};
 }
 
 } // namespace
 
-std::shared_future<HostKernel> HostKernel::build(const std::string &source,
-                                                 const std::string &name) {
+std::shared_future<Code> compileForHost(const std::string &source,
+                                        const std::string &name) {
   return std::async(std::launch::async, load,
                     source + "KERF_ENTRY(" + name + ")\n");
 }

@@ -9,14 +9,9 @@
 
 namespace kerf::sim {
 
-struct HostKernel {
-  void (*entry)(const u64 *parameters);
-  int parameterCount, maxThreads;
-
-  /// Compiles in the background, unless the cache has it. The future throws if
-  /// that fails.
-  static std::shared_future<HostKernel> build(const std::string &source,
-                                              const std::string &name);
-};
+/// Compiles in the background, unless the cache has it. The future throws if
+/// that fails.
+std::shared_future<Code> compileForHost(const std::string &source,
+                                        const std::string &name);
 
 } // namespace kerf::sim

@@ -28,9 +28,9 @@ char *claim(const char *address, i64 bytes, Access access, Site site) {
   Block &block = Block::current();
   auto number = reinterpret_cast<uintptr_t>(address);
   char *begin = onHost(number);
-  if (isInput(access) && block.thread->number == 0)
-    block.inputs.push_back({begin, bytes, 0, access});
-  bool isFirst = block.number == 0 && block.thread->number == 0;
+  if (block.thread == block.leader())
+    block.claims.push_back({begin, bytes, 0, access});
+  bool isFirst = block.isFirst && block.thread == block.leader();
   if (!isFirst && access != Access::Workspace)
     return begin;
   if (bytes < 0 || (bytes > 0 && !block.memory.covers(number, bytes)))
@@ -38,11 +38,12 @@ char *claim(const char *address, i64 bytes, Access access, Site site) {
           address);
   if (isInput(access) || access == Access::Workspace)
     return begin;
-  for (const Global &input : block.inputs) {
+  for (const Global &input : block.claims) {
     bool isOtherWindow = access == Access::Window && input.begin == begin &&
                          input.bytes == bytes;
-    if (input.bytes > 0 && begin < input.begin + input.bytes &&
-        input.begin < begin + bytes && !isOtherWindow)
+    if (isInput(input.access) && input.bytes > 0 &&
+        begin < input.begin + input.bytes && input.begin < begin + bytes &&
+        !isOtherWindow)
       fault(site, "the result overlaps an input");
   }
   // What an earlier kernel left there must not pass for this one's result.
@@ -57,7 +58,7 @@ void claimRuns(const Global &whole, i64 first, i64 run, i64 pitch) {
   if (run == 0 || std::ranges::find(block.windows, runs) != block.windows.end())
     return;
   block.windows.push_back(runs);
-  if (block.number == 0)
+  if (block.isFirst)
     for (i64 start = first; start + run <= whole.bytes; start += pitch)
       std::memset(whole.begin + start, 0xff, run);
 }
@@ -91,12 +92,29 @@ static void checkAccess(const Global &at, int bytes, bool isWrite, Site site) {
           "race: touches global memory before the kernel before has ended");
 }
 
-const char *readInput(u64 address, i64 bytes, Site site) {
+Global locate(u64 address, bool isWrite, Site site) {
+  const auto *found = Block::current().memory.covering(address, 0);
+  if (!found)
+    fault(site, "global memory out of bounds: %#llx is in no allocation",
+          address);
+  const auto &[begin, allocation] = *found;
+  if (isWrite && !allocation.isWrittenByKernels)
+    allocation.isWrittenByKernels = true;
+  return {onHost(begin), i64(allocation.bytes), i64(address - begin),
+          allocation.isWrittenByKernels ? Access::Workspace : Access::Constant};
+}
+
+char *touchForEngine(u64 address, int bytes, bool isWrite, Site site) {
   char *host = onHost(address);
-  for (Global input : Block::current().inputs) {
+  if (Block::current().grid.code->isInterpreted) {
+    checkAccess(locate(address, isWrite, site), bytes, isWrite, site);
+    return host;
+  }
+  for (Global input : Block::current().claims) {
     input.offset = host - input.begin;
-    if (input.offset >= 0 && input.offset + bytes <= input.bytes) {
-      checkAccess(input, int(bytes), false, site);
+    if (isInput(input.access) && input.offset >= 0 &&
+        input.offset + bytes <= input.bytes) {
+      checkAccess(input, bytes, isWrite, site);
       return host;
     }
   }
@@ -151,6 +169,8 @@ char *touchShared(i64 offset, int rank, int bytes, bool isWrite, Site site) {
     thread += (block.number % int(block.cluster.size()) + 1) * maxThreads;
   }
   count(true, site, *block.thread, offset, bytes);
+  if (&owner == &block)
+    block.engines.touch(offset, isWrite, thread, site);
   return isWrite ? owner.shared.write(offset, bytes, thread, site)
                  : owner.shared.read(offset, bytes, thread, site);
 }
@@ -159,6 +179,7 @@ void copyAsync(i64 to, const char *from, int bytes, Site site) {
   Block &block = Block::current();
   Thread &thread = *block.thread;
   count(true, site, thread, to, bytes);
+  block.engines.touch(to, /*isWrite=*/true, thread.number, site);
   block.shared.beginCopy(to, bytes, thread.number, site);
   thread.copies.push_back({to, from, bytes, thread.committedGroups});
 }
@@ -185,92 +206,142 @@ template <typename T> static T &registerOf(const Thread &lane, int position) {
   return static_cast<T *>(lane.registers)[position];
 }
 
-static void exchangeAll(Warp lanes) {
+static void shuffleAll(Warp lanes) {
   u64 given[warpLanes];
   for (int lane = 0; lane < warpLanes; ++lane)
     given[lane] = registerOf<u64>(lanes[lane], 0);
+  for (const Thread &lane : lanes)
+    registerOf<u64>(lane, 0) = given[lane.argument];
+}
+
+void shuffle(u64 *registers, int sourceLane, Site site) {
+  if (sourceLane < 0 || sourceLane >= warpLanes)
+    fault(site, "shuffles with lane %d, which is not in the warp", sourceLane);
+  Block::current().join(shuffleAll, registers, sourceLane, site);
+}
+
+static void voteAll(Warp lanes) {
+  u32 votes = 0;
   for (int lane = 0; lane < warpLanes; ++lane)
-    registerOf<u64>(lanes[lane], 0) = given[lane ^ lanes[lane].argument];
+    votes |= u32(registerOf<u32>(lanes[lane], 0) != 0) << lane;
+  for (const Thread &lane : lanes)
+    registerOf<u32>(lane, 0) = votes;
 }
 
-void exchange(u64 *registers, int mask, Site site) {
-  if (mask < 0 || mask >= warpLanes)
-    fault(site, "shuffles with the mask %d, which leaves the warp", mask);
-  Block::current().join(exchangeAll, registers, mask, site);
+void ballot(u32 *registers, Site site) {
+  Block::current().join(voteAll, registers, 0, site);
 }
 
-template <bool IsTransposed> static void loadAll(Warp lanes) {
+namespace {
+struct MatrixMove {
+  u32 *registers;
+  int count;
+};
+} // namespace
+
+template <bool IsStore, bool IsTransposed> static void moveAll(Warp lanes) {
+  constexpr int side = 8, rowBytes = 16;
   Block &block = Block::current();
-  u16 rows[warpLanes][8];
-  for (Thread &lane : lanes) {
+  int matrices = registerOf<MatrixMove>(lanes[0], 0).count;
+  u16 *rows[warpLanes];
+  for (Thread &lane : lanes.first(size_t(matrices) * side)) {
     block.thread = &lane;
-    count(true, lane.site, lane, lane.argument, sizeof rows[0]);
-    std::memcpy(rows[&lane - lanes.data()],
-                block.shared.read(lane.argument, sizeof rows[0],
-                                  SharedMemory::severalThreads, lane.site),
-                sizeof rows[0]);
+    count(true, lane.site, lane, lane.argument, rowBytes);
+    block.engines.touch(lane.argument, IsStore, lane.number, lane.site);
+    rows[&lane - lanes.data()] = reinterpret_cast<u16 *>(
+        IsStore ? block.shared.write(lane.argument, rowBytes, lane.number,
+                                     lane.site)
+                : block.shared.read(lane.argument, rowBytes,
+                                    SharedMemory::severalThreads, lane.site));
   }
 #pragma unroll
   for (int lane = 0; lane < warpLanes; ++lane) {
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
+    auto *held = reinterpret_cast<u16 *>(
+        registerOf<MatrixMove>(lanes[lane], 0).registers);
+    for (int i = 0; i < 2 * matrices; ++i) {
       Cell cell = loadedCell(lane, i, IsTransposed);
-      registerOf<u16>(lanes[lane], i) = rows[cell.row][cell.column];
+      u16 &element = rows[cell.row][cell.column];
+      (IsStore ? element : held[i]) = IsStore ? held[i] : element;
     }
   }
 }
 
-void loadMatrices(u32 *registers, i64 row, bool isTransposed, Site site) {
-  Block::current().join(isTransposed ? loadAll<true> : loadAll<false>,
-                        registers, row, site);
+void loadMatrices(u32 *registers, int count, i64 row, bool isTransposed,
+                  Site site) {
+  MatrixMove move{registers, count};
+  Block::current().join(isTransposed ? moveAll<false, true>
+                                     : moveAll<false, false>,
+                        &move, row, site);
 }
 
-template <Operand Kind>
-static float factorOf(const Thread &lane, int position) {
-  if constexpr (Kind == Operand::F16)
-    return registerOf<_Float16>(lane, position);
-  else if constexpr (Kind == Operand::BF16)
+void storeMatrices(u32 *registers, int count, i64 row, bool isTransposed,
+                   Site site) {
+  MatrixMove move{registers, count};
+  Block::current().join(isTransposed ? moveAll<true, true>
+                                     : moveAll<true, false>,
+                        &move, row, site);
+}
+
+template <Operand Kind> static auto factorOf(const Thread &lane, int position) {
+  using enum Operand;
+  if constexpr (Kind == F16)
+    return float(registerOf<_Float16>(lane, position));
+  else if constexpr (Kind == BF16)
     return toFloat(registerOf<bf16>(lane, position));
-  else
+  else if constexpr (Kind == TF32)
     return std::bit_cast<float>(registerOf<u32>(lane, position) & ~0x1fffU);
+  else // Sums of bytes wrap around.
+    return u32(
+        registerOf<std::conditional_t<Kind == S8, i8, u8>>(lane, position));
 }
 
-template <Operand Kind> static void multiplyAll(Warp lanes) {
-  constexpr int perWord = Kind == Operand::TF32 ? 1 : 2, depth = 8 * perWord;
-  using Row = float __attribute__((ext_vector_type(8)));
-  float lhs[16][depth];
+template <Operand Lhs, Operand Rhs = Lhs> static void multiplyAll(Warp lanes) {
+  using Sum = decltype(factorOf<Lhs>(lanes[0], 0));
+  constexpr int perWord = std::is_integral_v<Sum> ? 4
+                          : Lhs == Operand::TF32  ? 1
+                                                  : 2,
+                depth = 8 * perWord;
+  using Row = Sum __attribute__((ext_vector_type(8)));
+  Sum lhs[16][depth];
   Row rhs[depth], sums[16];
-  auto cellOf = [](Row *matrix, Cell cell) -> float & {
-    return reinterpret_cast<float *>(&matrix[cell.row])[cell.column];
+  auto cellOf = [](Row *matrix, Cell cell) -> Sum & {
+    return reinterpret_cast<Sum *>(&matrix[cell.row])[cell.column];
   };
 #pragma unroll
   for (int lane = 0; lane < warpLanes; ++lane) {
     for (int i = 0; i < 4; ++i)
-      cellOf(sums, sumCell(lane, i)) = registerOf<float>(lanes[lane], i);
+      cellOf(sums, sumCell(lane, i)) = registerOf<Sum>(lanes[lane], i);
     for (int i = 0; i < 4 * perWord; ++i) {
       Cell cell = lhsCell(lane, i, perWord);
-      lhs[cell.row][cell.column] = factorOf<Kind>(lanes[lane], 4 * perWord + i);
+      lhs[cell.row][cell.column] = factorOf<Lhs>(lanes[lane], 4 * perWord + i);
     }
     for (int i = 0; i < 2 * perWord; ++i)
       cellOf(rhs, rhsCell(lane, i, perWord)) =
-          factorOf<Kind>(lanes[lane], 8 * perWord + i);
+          factorOf<Rhs>(lanes[lane], 8 * perWord + i);
   }
   for (int k = 0; k < depth; ++k)
     for (int row = 0; row < 16; ++row)
       sums[row] += lhs[row][k] * rhs[k];
   for (int lane = 0; lane < warpLanes; ++lane)
     for (int i = 0; i < 4; ++i)
-      registerOf<float>(lanes[lane], i) = cellOf(sums, sumCell(lane, i));
+      registerOf<Sum>(lanes[lane], i) = cellOf(sums, sumCell(lane, i));
   if (std::optional<Traffic> &traffic = Block::current().traffic)
     ++traffic->counts.tensorInstructions;
 }
 
-void mma(u32 *registers, Operand operand, Site site) {
+static Collective multiplierFor(Operand lhs, Operand rhs) {
   using enum Operand;
-  Block::current().join(operand == F16    ? multiplyAll<F16>
-                        : operand == BF16 ? multiplyAll<BF16>
-                                          : multiplyAll<TF32>,
-                        registers, 0, site);
+  if (lhs == S8)
+    return rhs == S8 ? multiplyAll<S8> : multiplyAll<S8, U8>;
+  if (lhs == U8)
+    return rhs == U8 ? multiplyAll<U8> : multiplyAll<U8, S8>;
+  return lhs == F16    ? multiplyAll<F16>
+         : lhs == BF16 ? multiplyAll<BF16>
+                       : multiplyAll<TF32>;
+}
+
+void mma(u32 *registers, Operand lhs, Operand rhs, Site site) {
+  Block::current().join(multiplierFor(lhs, rhs), registers, 0, site);
 }
 
 } // namespace kerf::sim

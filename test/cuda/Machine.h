@@ -1,6 +1,6 @@
-// What a kernel that was compiled against Twin.h asks of the simulator. Each
-// call is on behalf of the thread that is running. It includes no library, as
-// each kernel is compiled with it.
+// What a kernel asks of the simulator, whether its source was compiled against
+// Twin.h or its PTX is interpreted. Each call is on behalf of the thread that
+// is running. It includes no library, as each kernel is compiled with it.
 
 #pragma once
 
@@ -25,7 +25,7 @@ struct Global {
   Access access;
 };
 
-enum class Operand : u8 { F16, BF16, TF32 };
+enum class Operand : u8 { F16, BF16, TF32, S8, U8 };
 
 /// Ends the launch, and says why.
 [[noreturn]] __attribute__((format(printf, 2, 3))) void
@@ -36,6 +36,8 @@ int blockNumber();
 int blockCount();
 void barrier(Site site);
 void awaitPredecessor();
+/// A kernel's later phases find their results as the earlier ones left them.
+void beginPhase(i64 phase);
 
 /// Checks that the device has `bytes` at `address`, and returns the host's
 /// view.
@@ -45,8 +47,11 @@ char *claim(const char *address, i64 bytes, Access access, Site site);
 void claimRuns(const Global &whole, i64 first, i64 run, i64 pitch);
 /// Checks an access, and returns where it is.
 char *touchGlobal(const Global &at, int bytes, bool isWrite, Site site);
-/// The same for any run of one of the kernel's inputs.
-const char *readInput(u64 address, i64 bytes, Site site);
+/// For code that has claimed nothing: `address` in its whole allocation, which
+/// is a constant if no kernel has ever written it.
+Global locate(u64 address, bool isWrite, Site site);
+/// Checks an access of the copy engine, and returns where it is.
+char *touchForEngine(u64 address, int bytes, bool isWrite, Site site);
 /// `rank` is that of a block in the cluster, or negative for this one.
 char *touchShared(i64 offset, int rank, int bytes, bool isWrite, Site site);
 void fence();
@@ -58,10 +63,15 @@ void commitCopies();
 void awaitCopies(int pending, Site site);
 
 /// A warp does each of these together. They replace `registers` by the result.
-void exchange(u64 *registers, int mask, Site site);
-void loadMatrices(u32 *registers, i64 row, bool isTransposed, Site site);
+void shuffle(u64 *registers, int sourceLane, Site site);
+void ballot(u32 *registers, Site site);
+/// The first `count` times eight lanes give a `row`.
+void loadMatrices(u32 *registers, int count, i64 row, bool isTransposed,
+                  Site site);
+void storeMatrices(u32 *registers, int count, i64 row, bool isTransposed,
+                   Site site);
 /// `registers` are those of c, then a, then b.
-void mma(u32 *registers, Operand operand, Site site);
+void mma(u32 *registers, Operand lhs, Operand rhs, Site site);
 
 //===- sm_90a -------------------------------------------------------------===//
 
@@ -72,10 +82,19 @@ void initBarrier(i64 barrier, int arrivals, Site site);
 void arriveAt(i64 barrier, int bytes, Site site);
 void awaitPhase(i64 barrier, int parity, Site site);
 
+void fenceProxy();
+
 struct TensorMap;
-/// `tap` is null unless the map is of a conv's windows.
-void copyBox(i64 to, const TensorMap &map, i64 barrier, int rank,
-             const int *corner, const int *tap, Site site);
+struct Corner {
+  int rank;
+  const int *at;
+  const int *tap; // Null unless the map is of a conv's windows.
+};
+void copyBox(i64 to, const TensorMap &map, i64 barrier, Corner corner,
+             Site site);
+void storeBox(i64 from, const TensorMap &map, Corner corner, Site site);
+void commitStores();
+void awaitStores(int pending);
 
 struct GroupProduct {
   float *sums;
@@ -83,6 +102,8 @@ struct GroupProduct {
   int columns;
   bool isDepthByColumns;
   Operand operand;
+  bool adds;
+  const u32 *lhsWords; // If not null, they replace that descriptor.
 };
 void beginProducts();
 void groupMma(GroupProduct product, Site site);

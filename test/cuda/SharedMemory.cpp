@@ -84,10 +84,9 @@ char *SharedMemory::readAs(i64 offset, uint16_t self, Site site) {
 
 char *SharedMemory::read(i64 offset, int bytes, int thread, Site site) {
   checkPlace(offset, bytes, site);
-  if (bytes == 16)
-    return readAs<16>(offset, thread + 1, site);
-  for (int i = 0; i < bytes; ++i)
-    readAs<1>(offset + i, thread + 1, site);
+  for (int i = 0; i < bytes; i += bytes >= 16 ? 16 : 1)
+    bytes >= 16 ? readAs<16>(offset + i, thread + 1, site)
+                : readAs<1>(offset + i, thread + 1, site);
   return &contents[offset];
 }
 
@@ -110,6 +109,12 @@ char *SharedMemory::write(i64 offset, int bytes, int thread, Site site) {
 void SharedMemory::beginCopy(i64 offset, int bytes, int thread, Site site) {
   write(offset, bytes, thread, site);
   std::fill_n(&states[offset], bytes, InFlight);
+}
+
+void SharedMemory::writeForEngine(i64 offset, int bytes, int thread,
+                                  Site site) {
+  write(offset, bytes, thread, site);
+  std::fill_n(&writers[offset], bytes, 0);
 }
 
 char *SharedMemory::endCopy(i64 offset, int bytes, int thread) {

@@ -24,6 +24,10 @@ public:
   /// Between these two, nothing may touch the bytes.
   void beginCopy(i64 offset, int bytes, int thread, Site site);
   char *endCopy(i64 offset, int bytes, int thread);
+  /// A write that `thread` asks for. `Engines` orders what follows it.
+  void writeForEngine(i64 offset, int bytes, int thread, Site site);
+  /// With no checks.
+  char *at(i64 offset) { return &contents[offset]; }
 
 private:
   /// Of each byte. A thread is its number plus 1, and 0 is none.

@@ -32,17 +32,19 @@ TensorMap describe(CUtensorMapDataType type, cuuint32_t rank, void *address,
   return map;
 }
 
-void encode(CUtensorMap *encoded, const TensorMap &map,
+void encode(CUtensorMap *encoded, TensorMap map,
             CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
             CUtensorMapFloatOOBfill fill) {
   static auto *all = new std::set<TensorMap>();
   requireValid(reinterpret_cast<uintptr_t>(encoded) % 64 == 0,
                "the map is misaligned");
+  map.swizzleBytes = 16 << swizzle;
   requireValid(interleave == CU_TENSOR_MAP_INTERLEAVE_NONE &&
-                   swizzle == CU_TENSOR_MAP_SWIZZLE_128B &&
+                   swizzle >= CU_TENSOR_MAP_SWIZZLE_32B &&
+                   swizzle <= CU_TENSOR_MAP_SWIZZLE_128B &&
                    fill == CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE &&
-                   2 * map.axes[0].box == Engines::lineBytes,
-               "only swizzled lines of 128 bytes are simulated");
+                   2 * map.axes[0].box == map.swizzleBytes,
+               "only rows that are as wide as their swizzle are simulated");
   encoded->opaque[0] = reinterpret_cast<uintptr_t>(&*all->insert(map).first);
 }
 

@@ -10,7 +10,9 @@
 /// Follows the kernel. All parameters are 64 bits wide.
 #define KERF_ENTRY(kernel)                                                     \
   extern "C" const int kerfParameterCount = countParameters(kernel);           \
-  extern "C" void kerfEntry(const u64 *next) { callWith(next, kernel); }
+  extern "C" void kerfEntry(const char *all) {                                 \
+    callWith(reinterpret_cast<const u64 *>(all), kernel);                      \
+  }
 
 template <typename... T> constexpr int countParameters(void (*)(T...)) {
   return sizeof...(T);
@@ -38,6 +40,7 @@ extern "C" double fma(double, double, double);
 
 namespace sim = kerf::sim;
 using sim::awaitPredecessor;
+using sim::beginPhase;
 using sim::blockCount;
 using sim::blockNumber;
 using sim::commitCopies;
@@ -55,9 +58,15 @@ KERF_INLINE void barrier(KERF_HERE) { sim::barrier({line, column}); }
 template <typename T> KERF_INLINE T exchange(T value, i32 mask, KERF_HERE) {
   u64 bits = 0;
   __builtin_memcpy(&bits, &value, sizeof value);
-  sim::exchange(&bits, mask, {line, column});
+  sim::shuffle(&bits, threadNumber() % 32 ^ mask, {line, column});
   __builtin_memcpy(&value, &bits, sizeof value);
   return value;
+}
+
+KERF_INLINE i32 votesOf(bool vote, KERF_HERE) {
+  u32 bits = vote;
+  sim::ballot(&bits, {line, column});
+  return bits;
 }
 
 KERF_INLINE void startSuccessor() {}
@@ -198,24 +207,26 @@ KERF_INLINE i32 roundToTf32(i32 bits) {
 template <bool IsTransposed>
 KERF_INLINE Vec<i32, 4> loadMatrices(Shared row, KERF_HERE) {
   Vec<u32, 4> words;
-  sim::loadMatrices(words.lanes, row.offset, IsTransposed, {line, column});
+  sim::loadMatrices(words.lanes, 4, row.offset, IsTransposed, {line, column});
   return bitCast<Vec<i32, 4>>(words);
 }
 
 template <typename T>
-KERF_INLINE Vec<float, 4> mma(Vec<i32, 4> a, Vec<i32, 2> b, Vec<float, 4> c,
-                              KERF_HERE) {
+constexpr sim::Operand operandOf = __is_same(T, f16)    ? sim::Operand::F16
+                                   : __is_same(T, bf16) ? sim::Operand::BF16
+                                   : __is_same(T, i8)   ? sim::Operand::S8
+                                   : __is_same(T, u8)   ? sim::Operand::U8
+                                                        : sim::Operand::TF32;
+
+template <typename Lhs, typename Rhs = Lhs, typename Sum = float>
+KERF_INLINE Vec<Sum, 4> mma(Vec<i32, 4> a, Vec<i32, 2> b, Vec<Sum, 4> c,
+                            KERF_HERE) {
   u32 words[10];
   __builtin_memcpy(words, &c, sizeof c);
   __builtin_memcpy(words + 4, &a, sizeof a);
   __builtin_memcpy(words + 8, &b, sizeof b);
-  using enum sim::Operand;
-  sim::mma(words,
-           __is_same(T, f16)    ? F16
-           : __is_same(T, bf16) ? BF16
-                                : TF32,
-           {line, column});
-  return read<Vec<float, 4>>(reinterpret_cast<char *>(words));
+  sim::mma(words, operandOf<Lhs>, operandOf<Rhs>, {line, column});
+  return read<Vec<Sum, 4>>(reinterpret_cast<char *>(words));
 }
 
 #include "test/cuda/HopperTwin.h"

@@ -54,13 +54,13 @@ BUGS = {
         "ring",
         r"(?s)awaitPhase[^;]*;((?:(?!awaitPhase).)*beginProducts)",
         r"\1",
-        "multiplies uninitialised|in flight",
+        "uninitialised|in flight",
     ),
     "a stage is refilled before it is freed": (
         "ring",
         r"(?s)awaitPhase[^;]*;((?:(?!awaitPhase).)*copyBox)",
         r"\1",
-        "may still be reading|deadlock",
+        "may still be reading|deadlock|one arrival too many",
     ),
     "a stage is freed while it is multiplied": (
         "ring",
@@ -68,7 +68,7 @@ BUGS = {
         "awaitProducts<2>",
         "may still be reading",
     ),
-    "the wrong phase is awaited": ("ring", r"(awaitPhase\(.*), ", r"\1, !", "deadlock|multiplies"),
+    "the wrong phase is awaited": ("ring", r"(awaitPhase\(.*), ", r"\1, !", "deadlock|uninitialised"),
     "too many bytes are expected": ("ring", r"(arriveExpecting\(.*, )", r"\g<1>1", "deadlock"),
     "sums are used before their products end": (
         "ring",
@@ -78,7 +78,7 @@ BUGS = {
     ),
     "the fence before products is missing": ("ring", r"beginProducts\(\);", "", "no fence"),
     "a warp's barrier is missing": ("ring", r"warpBarrier\(\);", "", "race|uninitialised"),
-    "barriers are used before they are set up": ("ring", r" barrier\(\);", "", "race"),
+    "barriers are used before they are set up": ("ring", r" barrier\(\);", "", "race|uninit"),
     "a block is written before it has started": (
         "cluster",
         r"(?s)clusterBarrier(.*)",

@@ -1,5 +1,6 @@
 // The generators for GPUs, on whichever driver there is. scripts/test gives
-// them the simulator, which checks each access as well.
+// them the simulator, which checks each access, and runs both a kernel's source
+// and its PTX.
 
 #include "test/unit/RandomKernels.h"
 
@@ -8,17 +9,31 @@
 namespace kerf::test {
 namespace {
 
-class CudaGenerators : public RandomKernels {
+class GpuKernels : public RandomKernels {
+protected:
   void SetUp() override {
     Expected<Device> found = Device::localGpu();
     if (!found)
       GTEST_SKIP() << messageOf(found.takeError()) << "; try scripts/cuda-sim";
-    architecture = Gpu::architectureFor(found->capability);
+    capability = found->capability;
     random.seed(testing::UnitTest::GetInstance()->random_seed() *
                 GTEST_FLAG_GET(shuffle));
   }
 
+  void forEachWayToRun(function_ref<void()> compare) override {
+    compare();
+    SCOPED_TRACE("as PTX");
+    setenv("KERF_SIM_PTX", "1", /*replace=*/1);
+    compare();
+    unsetenv("KERF_SIM_PTX");
+  }
+
+  int64_t capability = 0;
+};
+
+class CudaGenerators : public GpuKernels {
   Target targetFor(int trial) override {
+    int64_t architecture = Gpu::architectureFor(capability);
     Target target = Target::forGpu(
         valueOf(Gpu::forArchitectures(formatText("sm_{}", architecture)))
             .front());
@@ -27,8 +42,6 @@ class CudaGenerators : public RandomKernels {
     target.precision = trial % 4 == 3 ? Precision::TF32 : Precision::F32;
     return target;
   }
-
-  int64_t architecture = 0;
 };
 
 TEST_F(CudaGenerators, TiledMatmul) {
@@ -66,16 +79,12 @@ TEST_F(CudaGenerators, ThreadsCompileEveryAnchor) {
   check("threads", 6, [&] { return movement(); });
 }
 
-class WarpgroupGenerator : public RandomKernels {
+class WarpgroupGenerator : public GpuKernels {
 protected:
   void SetUp() override {
-    Expected<Device> found = Device::localGpu();
-    if (!found)
-      GTEST_SKIP() << messageOf(found.takeError()) << "; try scripts/cuda-sim";
-    if (found->capability != 90)
-      GTEST_SKIP() << found->name << " is not sm_90";
-    random.seed(testing::UnitTest::GetInstance()->random_seed() *
-                GTEST_FLAG_GET(shuffle));
+    GpuKernels::SetUp();
+    if (!IsSkipped() && capability != 90)
+      GTEST_SKIP() << "the device is not sm_90";
   }
 
   Target targetFor(int trial) override {

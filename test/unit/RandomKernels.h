@@ -15,6 +15,8 @@ protected:
   /// Also sets `real`, if the trial is of another type.
   virtual Target targetFor(int trial) = 0;
 
+  virtual void forEachWayToRun(function_ref<void()> compare) { compare(); }
+
   int64_t oneOf(ArrayRef<int64_t> values) {
     return values[random() % values.size()];
   }
@@ -51,10 +53,12 @@ protected:
                               signatureOf(problem.kernel, problem.target)));
 
       OwningOpRef<ModuleOp> planned = module->clone();
-      auto library =
-          valueOf(Library::open(link(*planned, target).path(), upTo(3)));
-      for (int run = 0; run < 3; ++run)
-        compareOnce(*library, modelIn(*planned), target);
+      PendingFile file = link(*planned, target);
+      forEachWayToRun([&] {
+        auto library = valueOf(Library::open(file.path(), upTo(3)));
+        for (int run = 0; run < 3; ++run)
+          compareOnce(*library, modelIn(*planned), target);
+      });
     }
   }
 
