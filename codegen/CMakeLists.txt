@@ -49,16 +49,30 @@ kerf_library(KerfCodegen USES KerfIR KerfTarget ${LLD_ELF} ${LLD_COMMON} z zstd 
   cuda/Expressions.cpp
   cuda/Kernel.cpp
   cuda/Nvrtc.cpp
+  cuda/OnlineSoftmax.cpp
   cuda/Prelude.cpp
   cuda/Printer.cpp
+  cuda/Ring.cpp
+  cuda/RowScales.cpp
   cuda/SharedTile.cpp
+  cuda/Sorter.cpp
+  cuda/Team.cpp
   cuda/TensorView.cpp
   cuda/WarpProduct.cpp
   cuda/generators/Attention.cpp
+  cuda/generators/Decoding.cpp
+  cuda/generators/GroupAttention.cpp
+  cuda/generators/Scanning.cpp
+  cuda/generators/Scattering.cpp
+  cuda/generators/Sorting.cpp
+  cuda/generators/Stem.cpp
+  cuda/generators/Suppressing.cpp
   cuda/generators/Teams.cpp
   cuda/generators/Threads.cpp
   cuda/generators/Tiled.cpp
   cuda/generators/TiledSpace.cpp
+  cuda/generators/Transposing.cpp
+  cuda/generators/Unpacking.cpp
   cuda/generators/Warpgroups.cpp
   cuda/generators/WarpgroupsSpace.cpp
   emit/Anchors.cpp
@@ -66,6 +80,7 @@ kerf_library(KerfCodegen USES KerfIR KerfTarget ${LLD_ELF} ${LLD_COMMON} z zstd 
   emit/Emitter.cpp
   emit/KernelEmitter.cpp
   emit/Memory.cpp
+  emit/Moments.cpp
   emit/ParallelLoops.cpp
   emit/Product.cpp
   emit/Scalars.cpp

@@ -138,7 +138,7 @@ Error Library::describeOutputs(ArrayRef<kerf_tensor> inputs,
 
 Error Library::run(ArrayRef<kerf_tensor> inputs,
                    MutableArrayRef<kerf_tensor> outputs, Keeper keep,
-                   Probes probes) {
+                   Probes probes, std::optional<Queue> queue) {
   kerf_error error;
   kerf_context *context = nullptr;
   if (std::scoped_lock lock(mutex); !idleContexts.empty()) {
@@ -165,8 +165,18 @@ Error Library::run(ArrayRef<kerf_tensor> inputs,
     }
   };
   install(probes);
-  kerf_status status = kerf_run(context, inputs.data(), inputs.size(),
-                                outputs.data(), outputs.size(), &error);
+  kerf_status status =
+      queue ? kerf_enqueue(context, queue->stream, inputs.data(), inputs.size(),
+                           outputs.data(), outputs.size(), &error)
+            : kerf_run(context, inputs.data(), inputs.size(), outputs.data(),
+                       outputs.size(), &error);
+  // A bad index is the cause of any size that came out wrong after it.
+  if (queue && (queue->waits || !late.empty() || status != KERF_OK)) {
+    bool yields = status == KERF_OK || status == KERF_INVALID_ARGUMENT;
+    if (kerf_status ending = kerf_wait(context, yields ? &error : nullptr);
+        yields && ending != KERF_OK)
+      status = ending;
+  }
   install({});
   for (size_t position : late) {
     if (status == KERF_OK)

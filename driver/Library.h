@@ -50,8 +50,13 @@ public:
                         MutableArrayRef<kerf_tensor> outputs) const;
   /// Must copy an output whose shape came out only in the run.
   using Keeper = function_ref<void(size_t position, const kerf_tensor &output)>;
+  /// For `kerf_enqueue`. Only a run that is waited for can report a bad index.
+  struct Queue {
+    void *stream;
+    bool waits;
+  };
   Error run(ArrayRef<kerf_tensor> inputs, MutableArrayRef<kerf_tensor> outputs,
-            Keeper keep, Probes probes = {});
+            Keeper keep, Probes probes = {}, std::optional<Queue> queue = {});
 
 private:
   Library() = default;

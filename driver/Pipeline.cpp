@@ -131,13 +131,25 @@ std::unique_ptr<Pass> narrow(const Draft &draft) {
       {.type = precision == Precision::F16 ? "float16" : "bfloat16"});
 }
 
+/// For a pass that saves launches, and so also goes with `fuse`.
+PassFactory onGpus(std::unique_ptr<Pass> (*create)()) {
+  return [=](const Draft &draft) {
+    return draft.targets.front().gpu && draft.options.isEnabled("fuse")
+               ? create()
+               : nullptr;
+  };
+}
+
 std::unique_ptr<Pass> mergeKernels(const Draft &draft) {
   return draft.options.isEnabled("fuse") ? createMergeKernelsPass() : nullptr;
 }
 
 std::unique_ptr<Pass> planMemory(const Draft &draft) {
+  // The branches of an Inception block have about so many kernels.
+  constexpr int64_t together = 8;
   return createPlanMemoryPass(
-      {.reuse = draft.options.isEnabled("plan-memory")});
+      {.reuse = draft.options.isEnabled("plan-memory"),
+       .together = draft.targets.front().gpu ? together : 0});
 }
 
 } // namespace
@@ -176,6 +188,8 @@ ArrayRef<Stage> pipeline() {
       // Group it into kernels, and let them share buffers.
       always("fuse", fuse, {"fuse"}),
       always("narrow", narrow),
+      optional("fold-norms", onGpus(createFoldNormsPass)),
+      optional("merge-stems", onGpus(createMergeStemsPass)),
       optional("append-in-place", createAppendInPlacePass),
       optional("merge-kernels", mergeKernels),
       optional("concat-in-place", createConcatInPlacePass),

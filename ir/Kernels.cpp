@@ -54,8 +54,18 @@ std::optional<Route> routeThrough(Value start, Value fork, Value end) {
 } // namespace
 
 Operation *KernelOp::getAnchor() {
-  auto anchors = getOps<AnchorOp>();
-  return anchors.empty() ? nullptr : (*anchors.begin()).getOperation();
+  for (Operation &op : llvm::reverse(*getBody()))
+    if (isa<AnchorOp>(op))
+      return &op;
+  return nullptr;
+}
+
+ConvOp innerConvOf(KernelOp kernel) {
+  auto convs = kernel.getOps<ConvOp>();
+  auto pool = dyn_cast_if_present<PoolOp>(kernel.getAnchor());
+  return pool && !convs.empty() && findWay(*convs.begin(), pool.getSource())
+             ? *convs.begin()
+             : nullptr;
 }
 
 Value KernelOp::getOutside(Value inside) {
@@ -222,7 +232,7 @@ LogicalResult KernelOp::verifyRegions() {
   if (!isa<YieldOp>(body.back()) || getNumResults() == 0 ||
       !llvm::equal(getYielded().getTypes(), getResultTypes()))
     return emitOpError("body must yield the kernel's results, at least one");
-  if (llvm::range_size(getOps<AnchorOp>()) > 1)
+  if (llvm::range_size(getOps<AnchorOp>()) > (innerConvOf(*this) ? 2U : 1U))
     return emitOpError("body has more than one anchor");
   for (Operation &op : body)
     if (isa<PartOp, TallyOp>(op) &&

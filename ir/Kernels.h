@@ -52,6 +52,9 @@ struct Runs {
 };
 Runs runsOf(Value value);
 
+/// The conv that feeds the kernel's pool, if it has both.
+ConvOp innerConvOf(KernelOp kernel);
+
 /// The input whose buffer `value` takes over; null if it has its own.
 OpOperand *tiedInputOf(Value value);
 /// The first of the values that are tied, one to the next, up to `value`.

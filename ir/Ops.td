@@ -506,8 +506,9 @@ def KernelOp : Op<Kerf_Dialect, "kernel", [NoMemoryEffect, IsolatedFromAbove, Si
   let summary = "Operations that run as one loop nest";
   let description = [{
     Only the inputs and the results are in memory. The body has at most one
-    anchor. What feeds the anchor is computed as it is loaded, and what follows
-    it as it is stored. Each result has one element for each of the anchor's. It
+    anchor, but that a conv may feed a pool, which is then the anchor. What feeds
+    the anchor is computed as it is loaded, and what follows it
+    as it is stored. Each result has one element for each of the anchor's. It
     follows from the anchor, or else it leads to the source of a softmax or a
     norm. With no anchor, each result and the first follow from one value. A
     result may also be the `kerf.tally` of any of these.
@@ -574,6 +575,19 @@ def TallyOp : GraphOp<"tally", "(`squares` $squares^)? $source"> {
         %s = kerf.tally squares %x : f32[N, 8, 8, 32] -> f64[32]
   }];
   let arguments = (ins Kerf_Tensor:$source, UnitAttr:$squares);
+}
+
+def RowStatisticOp : GraphOp<"row_statistic",
+    "(`mean` $mean^)? (`centered` $centered^)? $source `epsilon` $epsilon"> {
+  let summary = "For each row of narrow floats, what its `kerf.norm` multiplies by, or subtracts";
+  let description = [{
+    The factor is 0 if all deviations are. It is no anchor: a kernel that reads whole
+    rows gathers it in passing. Only a GPU has this.
+
+        %s = kerf.row_statistic centered %x epsilon 1.0e-5 : f16[T, 64] -> f32[T, 1]
+  }];
+  let arguments = (ins Kerf_Tensor:$source, UnitAttr:$mean, UnitAttr:$centered,
+                       F64Attr:$epsilon);
 }
 
 def JoinOp : Op<Kerf_Dialect, "join", [Pure]> {

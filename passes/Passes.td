@@ -249,6 +249,25 @@ def NarrowPass : GraphPass<"narrow"> {
                         "float16 or bfloat16">];
 }
 
+def FoldNormsPass : GraphPass<"fold-norms"> {
+  let summary = "Leave a norm to the kernels that read it";
+  let description = [{
+    For a norm along the last axis, of a source that is narrow in memory, with a constant
+    scale and shift. Each reader must be a matmul by a weight of its own, or a product that
+    adds it just before another norm. They then read the source, and take its
+    `kerf.row_statistic`. Assumes `narrow`, and a GPU.
+  }];
+}
+
+def MergeStemsPass : GraphPass<"merge-stems"> {
+  let summary = "Make one kernel of a network's first conv and its pool";
+  let description = [{
+    For a conv of up to 4 inputs, 64 outputs and 7 x 7 taps whose result only a small pool
+    reads. Takes in an elementwise kernel that only the conv reads. Assumes kernels of one
+    result, and a GPU.
+  }];
+}
+
 def AppendInPlacePass : GraphPass<"append-in-place"> {
   let summary = "Write only what is new to the state";
   let description = [{
@@ -314,7 +333,10 @@ def PlanMemoryPass : ModulePass<"plan-memory"> {
     size of the symbolic dimensions, unless they are tied or joined.
   }];
   let options = [Option<"reuse", "reuse", "bool", "true",
-                        "If false, no two results overlap">];
+                        "If false, no two results overlap">,
+                 Option<"together", "together", "int64_t", "0",
+                        "A kernel's memory is kept from so many later ones, unless they "
+                        "depend on it, so that they can run side by side">];
 }
 
 #endif

@@ -75,14 +75,20 @@ struct AddressedRun {
 
 } // namespace
 
+SmallVector<kerf_tensor, 8> tensorsAt(const nb::list &inputs,
+                                      ArrayRef<kerf_tensor_info> wanted) {
+  if (inputs.size() != wanted.size())
+    check(makeError("got {} inputs, but the model has {}", inputs.size(),
+                    wanted.size()));
+  SmallVector<kerf_tensor, 8> given;
+  for (auto [position, info] : llvm::enumerate(wanted))
+    given.push_back(tensorAt(inputs[position], info.dtype));
+  return given;
+}
+
 void runAtAddresses(Library &library, const nb::list &inputs,
                     nb::handle allocate, Workspace *workspace) {
-  if (inputs.size() != library.inputs().size())
-    check(makeError("got {} inputs, but the model has {}", inputs.size(),
-                    library.inputs().size()));
-  SmallVector<kerf_tensor, 8> given;
-  for (auto [position, wanted] : llvm::enumerate(library.inputs()))
-    given.push_back(tensorAt(inputs[position], wanted.dtype));
+  SmallVector<kerf_tensor, 8> given = tensorsAt(inputs, library.inputs());
   AddressedRun run{allocate,
                    SmallVector<kerf_tensor, 8>(library.outputs().size())};
   check(library.describeOutputs(given, run.outputs));

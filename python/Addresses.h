@@ -18,7 +18,11 @@ struct Workspace {
   Slot slot{};
 };
 
-/// Each input is its address, its bytes and its shape. `allocate` takes an
+/// Each input is its address, its bytes and its shape.
+SmallVector<kerf_tensor, 8> tensorsAt(const nanobind::list &inputs,
+                                      ArrayRef<kerf_tensor_info> wanted);
+
+/// `inputs` are as for that. `allocate` takes an
 /// output's position, its shape, and the positions of some inputs that the run
 /// has finished with. It gives an address.
 ///

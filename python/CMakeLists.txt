@@ -4,7 +4,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_runtime NOMINSIZE NB_SUPPRESS_WARNINGS
-  Addresses.cpp Arrays.cpp PooledLibrary.cpp Runtime.cpp ../driver/Library.cpp
+  Addresses.cpp Arrays.cpp Devices.cpp PooledLibrary.cpp Runtime.cpp ../driver/Library.cpp
   ../driver/Session.cpp ../support/Files.cpp ../support/Format.cpp)
 target_link_libraries(_runtime PRIVATE KerfLoader Python::NumPy
   ${LLVM_LIBRARY_DIR}/libLLVMSupport.a ${LLVM_LIBRARY_DIR}/libLLVMDemangle.a)

@@ -3,6 +3,7 @@
 
 #include "python/Addresses.h"
 #include "python/Arrays.h"
+#include "python/Devices.h"
 #include "python/Errors.h"
 #include "python/PooledLibrary.h"
 #include "python/Strings.h"
@@ -29,6 +30,11 @@ void defineRuns(nb::class_<Self> &type, auto runnableOf) {
       .def("run",
            [=](const Self &self, const nb::tuple &inputs) {
              return runByPosition(runnableOf(self), inputs);
+           })
+      .def("run_on_stream",
+           [=](const Self &self, const nb::list &inputs, nb::handle allocate,
+               uintptr_t stream, bool waits) {
+             runOnStream(runnableOf(self), inputs, allocate, stream, waits);
            })
       .def(
           "run_by_name",
@@ -112,6 +118,7 @@ NB_MODULE(_runtime, module) {
     return *self.session;
   });
 
+  defineDevices(module);
   module.def("load", PooledLibrary::open);
   module.def("bfloat16_bits", bfloat16Bits);
 }

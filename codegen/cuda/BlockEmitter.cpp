@@ -116,8 +116,20 @@ Index BlockEmitter::beginBlocks(ArrayRef<SymInt> grid,
   return point;
 }
 
+BlockEmitter::Tasks
+BlockEmitter::beginPersistentBlocks(const SymInt &count,
+                                    int64_t threadsPerBlock) {
+  block.isPersistent = true;
+  SymInt first = beginBlocks(count, threadsPerBlock)[0],
+         blocks = bind(resize(create<BlockCountOp>(i32), indexType), count + 1);
+  return {first, blocks,
+          assume(floorDiv(count - 1 - first, blocks) + 1, count + 1)};
+}
+
 void BlockEmitter::runPhases(ArrayRef<Phase> phases, int64_t threadsPerBlock,
-                             int64_t maxBlocks) {
+                             const Gpu &gpu) {
+  // All phases have one grid, and blocks with no task still take time to start.
+  int64_t maxBlocks = 4 * busyBlocks(gpu);
   SymInt most;
   for (const Phase &phase : phases)
     most = max(most, numElements(phase.grid));
@@ -125,8 +137,15 @@ void BlockEmitter::runPhases(ArrayRef<Phase> phases, int64_t threadsPerBlock,
   SymInt blocks = isAlone ? most : min(most, maxBlocks),
          first = beginBlocks(blocks, threadsPerBlock)[0];
   awaitPredecessor();
+  auto run = [&](const Phase &phase, const SymInt &task) {
+    Index point =
+        delinearize(assume(task, numElements(phase.grid)), phase.grid);
+    for (auto [coordinate, extent] : llvm::zip(point, phase.grid))
+      coordinate = assume(coordinate, extent);
+    phase.task(point);
+  };
   if (isAlone)
-    return phases[0].task(delinearize(first, phases[0].grid));
+    return run(phases[0], first);
 
   block.phases = std::ssize(phases);
   Value current = argument(buffers.size() + PhaseParameter);
@@ -139,11 +158,7 @@ void BlockEmitter::runPhases(ArrayRef<Phase> phases, int64_t threadsPerBlock,
     releaseShared();
     SymInt tasks = numElements(phase.grid);
     auto runTask = [&](const SymInt &turn) {
-      Index point =
-          delinearize(assume(first + turn * blocks, tasks), phase.grid);
-      for (auto [coordinate, extent] : llvm::zip(point, phase.grid))
-        coordinate = assume(coordinate, extent);
-      phase.task(point);
+      run(phase, first + turn * blocks);
       if (sharedEnd > 0) // The next task has the same memory.
         barrier();
     };
@@ -174,17 +189,42 @@ void BlockEmitter::distribute(ArrayRef<SymInt> shape,
   });
 }
 
+Value BlockEmitter::exchange(Value value, int64_t mask) {
+  Values others = lanesOf(value);
+  for (Value &lane : others)
+    lane =
+        create<ExchangeOp>(lane.getType(), lane,
+                           constant(builder.getI32IntegerAttr(int32_t(mask))));
+  return vectorOf(others);
+}
+
 Value BlockEmitter::combineInWarp(Combiner combiner, Type elementType,
                                   Value value, int64_t lowest, int64_t end) {
-  for (int64_t bit = lowest; bit < end; bit *= 2) {
-    Values others = lanesOf(value);
-    for (Value &lane : others)
-      lane =
-          create<ExchangeOp>(lane.getType(), lane,
-                             constant(builder.getI32IntegerAttr(int32_t(bit))));
-    value = emitCombine(*this, combiner, elementType, value, vectorOf(others));
-  }
+  for (int64_t bit = lowest; bit < end; bit *= 2)
+    value =
+        emitCombine(*this, combiner, elementType, value, exchange(value, bit));
   return value;
+}
+
+Pointer BlockEmitter::pin(const Pointer &pointer,
+                          function_ref<bool(const SymInt &)> vary) {
+  Pointer fixed{pointer.base, pointer.element};
+  for (const SymInt::Term &term : pointer.offset.terms())
+    if (!vary(SymInt(term)))
+      fixed.offset += SymInt(term);
+  return {create<PinnedOp>(pointer.base.getType(), address(fixed)),
+          pointer.element, pointer.offset - fixed.offset};
+}
+
+Value BlockEmitter::addressInStage(const Pointer &pinned) {
+  int64_t last = pinned.offset.constantTerm();
+  if (pinned.offset == last)
+    return address(pinned);
+  Value bytes = integer((pinned.offset - last) * byteWidthOf(pinned.element));
+  Value stage = create<LLVM::GEPOp>(pinned.base.getType(), builder.getI8Type(),
+                                    pinned.base, bytes);
+  return address(
+      {create<PinnedOp>(stage.getType(), stage), pinned.element, last});
 }
 
 Pointer BlockEmitter::allocateShared(Type element, int64_t count) {
@@ -207,6 +247,8 @@ Pointer BlockEmitter::workspace(size_t parameter, Type element,
 Pointer BlockEmitter::allocateGlobal(Type element, const SymInt &count) {
   Pointer start =
       workspace(ScratchParameter, element, launch.scratchBytes, count);
+  if (indexType == i32)
+    launch.int32Sizes.push_back(floorDiv(count, 2));
   launch.scratchBytes += roundUp(count * byteWidthOf(element), chunkBytes);
   return start;
 }

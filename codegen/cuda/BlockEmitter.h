@@ -44,15 +44,22 @@ public:
   /// Splits the kernel into a grid of blocks, and returns this block's
   /// coordinates.
   Index beginBlocks(ArrayRef<SymInt> grid, int64_t threadsPerBlock);
+  /// Those of one block: `turns` of them, each `stride` after the one before.
+  struct Tasks {
+    SymInt first, stride = 0, turns = 1;
+    SymInt at(const SymInt &turn) const { return first + turn * stride; }
+  };
+  /// The same for `count` tasks, with only as many blocks as the GPU holds.
+  Tasks beginPersistentBlocks(const SymInt &count, int64_t threadsPerBlock);
   /// A task for a block at each point of a grid.
   struct Phase {
     Shape grid;
     std::function<void(const Index &)> task;
   };
   /// In place of `beginBlocks`: each phase starts once the one before has
-  /// ended. If there are several, they share up to `maxBlocks`.
+  /// ended.
   void runPhases(ArrayRef<Phase> phases, int64_t threadsPerBlock,
-                 int64_t maxBlocks);
+                 const Gpu &gpu);
   /// Deals out the cells of `shape` to the block's threads.
   void distribute(ArrayRef<SymInt> shape,
                   function_ref<void(const Index &)> body);
@@ -71,10 +78,19 @@ public:
   void barrier() { create<BarrierOp>(); }
   void commitCopies() { create<CommitCopiesOp>(); }
   void awaitCopies(int64_t pending) { create<AwaitCopiesOp>(pending); }
+  /// The `value` of the lane whose number is this one's XOR `mask`.
+  Value exchange(Value value, int64_t mask);
   /// Combines `value` among the lanes of a warp that differ only in the bits
   /// from `lowest` up to, but without, `end`. All lanes must come to it.
   Value combineInWarp(Combiner combiner, Type elementType, Value value,
                       int64_t lowest, int64_t end);
+
+  /// The same place. All of its offset but the constant, and the terms that
+  /// `vary` in a loop, is added to its base once and for all.
+  Pointer pin(const Pointer &pointer, function_ref<bool(const SymInt &)> vary);
+  /// The address of a pointer that is pinned in shared memory. One register of
+  /// the warp then serves all that are in the same stage.
+  Value addressInStage(const Pointer &pinned);
 
   /// Memory of the block's own.
   Pointer allocateShared(Type element, int64_t count);
@@ -103,6 +119,11 @@ private:
 
 template <template <typename> class Choices>
 using BlockGenerator = TypedGenerator<Choices, BlockEmitter>;
+
+/// About as many threads, and blocks, as it takes to hide the latency of
+/// memory.
+inline int64_t busyThreads(const Gpu &gpu) { return 256 * gpu.multiprocessors; }
+inline int64_t busyBlocks(const Gpu &gpu) { return 2 * gpu.multiprocessors; }
 
 /// The elements of `type` in a chunk.
 inline int64_t chunkOf(Type type) { return chunkBytes / byteWidthOf(type); }

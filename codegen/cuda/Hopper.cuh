@@ -156,13 +156,14 @@ template <int Pending> KERF_INLINE void awaitProducts() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(Pending) : "memory");
 }
 
-// The same sums, which the compiler may not touch before this point.
-template <int Lanes>
-KERF_INLINE Vec<float, Lanes> settled(Vec<float, Lanes> sums) {
+// The same registers, which the compiler may not touch before this point.
+KERF_INLINE void settle(float &x) { asm volatile("" : "+f"(x) : : "memory"); }
+KERF_INLINE void settle(i32 &x) { asm volatile("" : "+r"(x) : : "memory"); }
+template <typename Vector> KERF_INLINE Vector settled(Vector registers) {
 #pragma unroll
-  for (int i = 0; i < Lanes; ++i)
-    asm volatile("" : "+f"(sums.lanes[i]) : : "memory");
-  return sums;
+  for (auto &lane : registers.lanes)
+    settle(lane);
+  return registers;
 }
 
 // Starts a * b + c, for 64 rows, twice `Lanes` columns and a depth of 16. Each
@@ -173,6 +174,12 @@ KERF_INLINE Vec<float, Lanes> groupMma(i64 a, i64 b, Vec<float, Lanes> c) {
   GroupProduct<T, Lanes, IsDepthByColumns>::start(a, b, c.lanes);
   return c;
 }
+
+// The same with `a` in registers, as `mma` has it, and `b` with its depth
+// first.
+template <typename T, int Lanes>
+KERF_INLINE Vec<float, Lanes> groupMmaHeld(Vec<i32, 4> a, i64 b,
+                                           Vec<float, Lanes> c);
 
 // The instruction names each register. `each` is applied to runs of eight.
 // clang-format off
@@ -214,4 +221,23 @@ KERF_INLINE Vec<float, Lanes> groupMma(i64 a, i64 b, Vec<float, Lanes> c) {
   KERF_GROUP_PRODUCT(T, 128, 256, 0) KERF_GROUP_PRODUCT(T, 128, 256, 1)
 KERF_GROUP_PRODUCTS(f16)
 KERF_GROUP_PRODUCTS(bf16)
+
+// The descriptor is given twice, so that the sums have the same numbers.
+#define KERF_HELD_PRODUCT(T, Lanes, Columns, held)                             \
+  template <> KERF_INLINE Vec<float, Lanes> groupMmaHeld<T, Lanes>(            \
+      Vec<i32, 4> a, i64 b, Vec<float, Lanes> sums) {                          \
+    float (&c)[Lanes] = sums.lanes;                                            \
+    i64 again = b;                                                             \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #Columns "k16.f32." #T    \
+                 "." #T " {" KERF_##Lanes(KERF_NAMES) "}, "                    \
+                 held ", %0, 1, 1, 1, 1;"                                      \
+                 : "+l"(b), "+l"(again) KERF_##Lanes(KERF_SUMS)                \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                \
+    return sums;                                                               \
+  }
+#define KERF_HELD_PRODUCTS(T)                                                  \
+  KERF_HELD_PRODUCT(T, 32, 64, "{%34, %35, %36, %37}")                         \
+  KERF_HELD_PRODUCT(T, 64, 128, "{%66, %67, %68, %69}")
+KERF_HELD_PRODUCTS(f16)
+KERF_HELD_PRODUCTS(bf16)
 // clang-format on

@@ -80,6 +80,21 @@ KERF_INLINE Pointer at(Pointer base, Index index) {
       reinterpret_cast<char *>(reinterpret_cast<T *>(base.address) + index)};
 }
 
+// The same value, which stays in a register. The compiler would otherwise
+// take it apart, and put it together again at each step of a loop.
+KERF_INLINE Global pinned(Global pointer) {
+  asm("" : "+l"(pointer.address));
+  return pointer;
+}
+KERF_INLINE i32 pinned(i32 value) {
+  asm("" : "+r"(value));
+  return value;
+}
+KERF_INLINE Shared pinned(Shared pointer) {
+  u32 offset = pinned(i32(__cvta_generic_to_shared(pointer.address)));
+  return {static_cast<char *>(__cvta_shared_to_generic(offset))};
+}
+
 // What one instruction moves.
 template <int Bytes> struct Unit;
 template <> struct Unit<1> {
@@ -184,6 +199,8 @@ KERF_INLINE float minimum(float a, float b) {
   return a;
 }
 
+KERF_INLINE i32 countBits(i32 x) { return __popc(x); }
+
 // Within 2^-22 of 2^x, but 0 below 2^-126.
 KERF_INLINE float roughExp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
@@ -211,8 +228,16 @@ template <> KERF_INLINE bf16 roundTo(float x) {
 }
 
 // Two in a register, as tensor cores take them.
-template <typename T> KERF_INLINE i32 roundPair(float first, float second) {
-  return bitCast<i32>(Vec<T, 2>{roundTo<T>(first), roundTo<T>(second)});
+template <typename T> KERF_INLINE i32 roundPair(float first, float second);
+template <> KERF_INLINE i32 roundPair<f16>(float first, float second) {
+  i32 pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+  return pair;
+}
+template <> KERF_INLINE i32 roundPair<bf16>(float first, float second) {
+  i32 pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+  return pair;
 }
 
 // A tensor core would cut the other bits off, which biases long sums.
@@ -244,21 +269,25 @@ template <bool IsTransposed> KERF_INLINE Vec<i32, 4> loadMatrices(Shared row) {
 }
 
 // A warp's a * b + c, for 16 rows, 8 columns and 32 bytes of depth.
-template <typename T>
-KERF_INLINE Vec<float, 4> mma(Vec<i32, 4> a, Vec<i32, 2> b, Vec<float, 4> c);
+template <typename Lhs, typename Rhs, typename Sum>
+KERF_INLINE Vec<Sum, 4> mma(Vec<i32, 4> a, Vec<i32, 2> b, Vec<Sum, 4> c);
 
-#define KERF_MMA(T, shape)                                                     \
+#define KERF_MMA(Lhs, Rhs, Sum, kind, types)                                   \
   template <>                                                                  \
-  KERF_INLINE Vec<float, 4> mma<T>(Vec<i32, 4> a, Vec<i32, 2> b,               \
-                                   Vec<float, 4> c) {                          \
+  KERF_INLINE Vec<Sum, 4> mma<Lhs, Rhs, Sum>(Vec<i32, 4> a, Vec<i32, 2> b,     \
+                                             Vec<Sum, 4> c) {                  \
     asm volatile(                                                              \
-        "mma.sync.aligned." shape ".row.col.f32." #T "." #T ".f32 "            \
-        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"      \
-        : "+f"(c.lanes[0]), "+f"(c.lanes[1]), "+f"(c.lanes[2]),                \
-          "+f"(c.lanes[3])                                                     \
+        "mma.sync.aligned." types                                              \
+        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"     \
+        : kind(c.lanes[0]), kind(c.lanes[1]), kind(c.lanes[2]),                \
+          kind(c.lanes[3])                                                     \
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));   \
     return c;                                                                  \
   }
-KERF_MMA(f16, "m16n8k16")
-KERF_MMA(bf16, "m16n8k16")
-KERF_MMA(tf32, "m16n8k8")
+KERF_MMA(f16, f16, float, "+f", "m16n8k16.row.col.f32.f16.f16.f32")
+KERF_MMA(bf16, bf16, float, "+f", "m16n8k16.row.col.f32.bf16.bf16.f32")
+KERF_MMA(tf32, tf32, float, "+f", "m16n8k8.row.col.f32.tf32.tf32.f32")
+KERF_MMA(i8, i8, i32, "+r", "m16n8k32.row.col.s32.s8.s8.s32")
+KERF_MMA(i8, u8, i32, "+r", "m16n8k32.row.col.s32.s8.u8.s32")
+KERF_MMA(u8, i8, i32, "+r", "m16n8k32.row.col.s32.u8.s8.s32")
+KERF_MMA(u8, u8, i32, "+r", "m16n8k32.row.col.s32.u8.u8.s32")

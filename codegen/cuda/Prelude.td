@@ -6,6 +6,7 @@
 
 include "mlir/Dialect/LLVMIR/LLVMOpBase.td"
 include "mlir/IR/OpBase.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
 
 def Prelude_Dialect : Dialect {
   let name = "cuda";
@@ -74,6 +75,9 @@ def WindowOp : PreludeOp<"window", "window",
 def WorkspaceOp : PreludeOp<"workspace", "workspace",
     (ins Parameter:$begin, I64:$offset, I64:$bytes), (outs Global:$result)>;
 def SharedMemoryOp : PreludeOp<"shared_memory", "sharedMemory", (ins), (outs Shared:$result)>;
+def PinnedOp : PreludeOp<"pinned", "pinned",
+    (ins AnyTypeOf<[LLVM_AnyPointer, I32]>:$value), (outs AnyType:$result), "",
+    [Pure, AllTypesMatch<["value", "result"]>]>;
 def FenceOp : PreludeOp<"fence", "fence", (ins)>;
 def ArriveOp : PreludeOp<"arrive", "arrive", (ins Global:$counter, I32:$count), (outs I32:$result)>;
 
@@ -89,20 +93,24 @@ def AwaitCopiesOp : PreludeOp<"await_copies", "awaitCopies",
 
 //===- Arithmetic ---------------------------------------------------------===//
 
+def CountBitsOp : PreludeOp<"count_bits", "countBits", (ins I32:$x), (outs I32:$result)>;
 def RoughExp2Op : PreludeOp<"rough_exp2", "roughExp2", (ins F32:$x), (outs F32:$result)>;
 
 //===- Tensor cores -------------------------------------------------------===//
 
 def RoundPairOp : PreludeOp<"round_pair", "roundPair",
     (ins F32:$first, F32:$second, OneOf<["f16", "bf16"]>:$element), (outs I32:$result),
-    "getElement()">;
+    "getElement()", [Pure]>;
 def RoundToTf32Op : PreludeOp<"round_to_tf32", "roundToTf32", (ins I32:$bits), (outs I32:$result)>;
 def LoadMatricesOp : PreludeOp<"load_matrices", "loadMatrices",
     (ins Shared:$row, BoolAttr:$transposed), (outs Registers<4, I32>:$result), "getTransposed()">;
+defvar Factor = OneOf<["f16", "bf16", "tf32", "i8", "u8"]>;
+defvar FourSums = VectorOfLengthAndType<[4], [F32, I32]>;
 def MmaOp : PreludeOp<"mma", "mma",
-    (ins Registers<4, I32>:$a, Registers<2, I32>:$b, Registers<4, F32>:$c,
-         OneOf<["f16", "bf16", "tf32"]>:$element),
-    (outs Registers<4, F32>:$result), "getElement()">;
+    (ins Registers<4, I32>:$a, Registers<2, I32>:$b, FourSums:$c,
+         Factor:$lhs, Factor:$rhs),
+    (outs FourSums:$result),
+    [{formatText("{}, {}, {}", getLhs(), getRhs(), typeName(getType().getElementType()))}]>;
 
 //===- sm_90a -------------------------------------------------------------===//
 
@@ -138,12 +146,18 @@ def BeginProductsOp : PreludeOp<"begin_products", "beginProducts", (ins)>;
 def CommitProductsOp : PreludeOp<"commit_products", "commitProducts", (ins)>;
 def AwaitProductsOp : PreludeOp<"await_products", "awaitProducts",
     (ins Count:$pending), (outs), "getPending()">;
-def SettledOp : PreludeOp<"settled", "settled", (ins Sums:$sums), (outs Sums:$result),
-    "getType().getNumElements()", [AllTypesMatch<["sums", "result"]>]>;
+def SettledOp : PreludeOp<"settled", "settled",
+    (ins AnyTypeOf<[Sums, Registers<4, I32>]>:$registers), (outs AnyVectorOfNonZeroRank:$result),
+    "typeName(getType())", [AllTypesMatch<["registers", "result"]>]>;
 def GroupMmaOp : PreludeOp<"group_mma", "groupMma",
     (ins I64:$a, I64:$b, Sums:$c, OneOf<["f16", "bf16"]>:$element, BoolAttr:$depthByColumns),
     (outs Sums:$result),
     [{formatText("{}, {}, {}", getElement(), getType().getNumElements(), getDepthByColumns())}],
+    [AllTypesMatch<["c", "result"]>]>;
+def GroupMmaHeldOp : PreludeOp<"group_mma_held", "groupMmaHeld",
+    (ins Registers<4, I32>:$a, I64:$b, VectorOfLengthAndType<[32, 64], [F32]>:$c,
+         OneOf<["f16", "bf16"]>:$element),
+    (outs Sums:$result), [{formatText("{}, {}", getElement(), getType().getNumElements())}],
     [AllTypesMatch<["c", "result"]>]>;
 
 #endif

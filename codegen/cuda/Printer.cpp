@@ -11,6 +11,7 @@
 #include "mlir/IR/PatternMatch.h"
 #include "mlir/Support/IndentedOstream.h"
 #include "mlir/Transforms/CSE.h"
+#include "mlir/Transforms/LoopInvariantCodeMotionUtils.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -202,6 +203,10 @@ private:
     Texts carried = declareResults(op, op.getInitArgs());
     std::string counter = formatText("n{}", names++);
     setName(op.getInductionVar(), counter);
+    // A pipeline gains nothing from copies of its step, and must fetch them
+    // all.
+    if (!op.getBody()->getOps<BarrierOp>().empty())
+      out << "#pragma unroll 1\n";
     out << formatText("for ({0} {1} = 0; {1} < {2}; ++{1}) {{\n",
                       typeName(op.getInductionVar().getType()), counter,
                       whole(op.getUpperBound()));
@@ -341,6 +346,8 @@ Expected<std::string> printKernel(LLVM::LLVMFuncOp function,
                                   ArrayRef<std::string> parameters,
                                   int64_t threads) {
   IRRewriter rewriter(function.getContext());
+  // NVRTC would leave what is pinned where it is.
+  function.walk([](LoopLikeOpInterface loop) { moveLoopInvariantCode(loop); });
   DominanceInfo dominance;
   eliminateCommonSubExpressions(rewriter, dominance, function);
   function.walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {

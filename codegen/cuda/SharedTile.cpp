@@ -9,24 +9,38 @@ constexpr int64_t bankChunks = 8;
 constexpr int64_t minCopyBytes = 4;
 /// Up to this many copies a thread are written out, each with registers of its
 /// own for what does not change from tile to tile.
-constexpr int64_t maxUnrolledCopies = 8;
+constexpr int64_t maxUnrolledCopies = 16;
 
 /// Whether `value` is `lane` plus a multiple of `width`.
 bool isAlignedRun(const SymInt &value, const SymInt &lane, int64_t width) {
   return strideOf(value, lane) == 1 && mod(value - lane, width) == 0;
 }
 
+bool unrollsCopies(BlockEmitter &e, const SharedTile &tile, int64_t lanes) {
+  int64_t count = tile.rows * tile.width / lanes;
+  return count % e.block.threads == 0 &&
+         count <= maxUnrolledCopies * e.block.threads;
+}
+
 /// Visits the first of each `lanes` elements that this thread copies.
 void forEachCopy(BlockEmitter &e, const SharedTile &tile, int64_t lanes,
                  function_ref<void(const SymInt &, const SymInt &)> body) {
   Shape shape{tile.rows, tile.width / lanes};
-  int64_t count = numElements(shape).constantTerm();
   auto visit = [&](const Index &i) { body(i[0], i[1] * lanes); };
-  if (count % e.block.threads != 0 ||
-      count > maxUnrolledCopies * e.block.threads)
+  if (!unrollsCopies(e, tile, lanes))
     return e.distribute(shape, visit);
-  for (int64_t first = 0; first < count; first += e.block.threads)
+  for (int64_t first = 0; first < numElements(shape).constantTerm();
+       first += e.block.threads)
     visit(delinearize(first + e.thread, shape));
+}
+
+/// `isInside` may be null.
+void copyAsync(BlockEmitter &e, Value to, const Pointer &from, Value isInside,
+               int64_t lanes) {
+  Value source = e.address(from);
+  e.create<CopyAsyncOp>(
+      to, source, isInside ? isInside : e.constant(e.builder.getBoolAttr(true)),
+      lanes * byteWidthOf(from.element));
 }
 
 } // namespace
@@ -92,12 +106,8 @@ void copyTile(BlockEmitter &e, Value tensor, const TileSource &source,
         e, tile, lanes, [&](const SymInt &row, const SymInt &column) {
           Product::Element element = source(row, column);
           Value isInside = e.holds(element.bounds);
-          Value to = e.address(tile.at(e, row, column)),
-                from = e.address(e.pointerTo(tensor, element.index));
-          e.create<CopyAsyncOp>(
-              to, from,
-              isInside ? isInside : e.constant(e.builder.getBoolAttr(true)),
-              lanes * byteWidthOf(type));
+          Value to = e.address(tile.at(e, row, column));
+          copyAsync(e, to, e.pointerTo(tensor, element.index), isInside, lanes);
         });
 
   // Through registers, which is also where a fused prologue is computed.
@@ -106,22 +116,107 @@ void copyTile(BlockEmitter &e, Value tensor, const TileSource &source,
     Lanes lanes = e.makeLanes(width, width);
     Product::Element element = source(i[0], i[1] * width + lanes.id);
     Value value = e.guarded(
-        element.bounds, lanes, e.f32,
+        element.bounds, lanes, scalarTypeOf(type),
         [&](const Lanes &in) { return e.element(tensor, element.index, in); },
         [&](const Lanes &) { return e.constant(scalarAttribute(type, 0)); });
     e.store(value, tile.at(e, i[0], i[1] * width) + lanes.id, lanes);
   });
 }
 
-void prepareCopies(BlockEmitter &e, Value tensor, const TileSource &source,
-                   const SharedTile &tile) {
-  if (int64_t lanes = directLanes(e, tensor, tile.rows, tile.width, source))
+TileCopier::TileCopier(BlockEmitter &e, Value tensor, TileSource given,
+                       SharedTile shape, SymInt anyStep, SymInt anySegment)
+    : e(e), tensor(tensor), source(std::move(given)), tile(std::move(shape)),
+      anyStep(std::move(anyStep)), anySegment(std::move(anySegment)),
+      lanes(directLanes(e, tensor, tile.rows, tile.width, source)) {
+  if (lanes > 0 && unrollsCopies(e, tile, lanes))
     forEachCopy(e, tile, lanes, [&](const SymInt &row, const SymInt &column) {
-      Product::Element element = source(row, column);
-      e.precompute(e.pointerTo(tensor, element.index).offset);
-      for (const Bound &bound : element.bounds)
-        e.precompute(bound.index);
+      copies.push_back(prepare(row, column));
     });
+}
+
+static bool mentions(const SymInt &value, const SymInt &probe) {
+  return !probe.isConstant() && value.dependsOn(probe);
+}
+
+static SymInt given(const SymInt &value, const SymInt &probe,
+                    const SymInt &actual) {
+  return probe.isConstant() ? value : value.substitute(probe, actual);
+}
+
+bool TileCopier::varies(const SymInt &value) const {
+  return mentions(value, anyStep) || mentions(value, anySegment);
+}
+
+TileCopier::Copy TileCopier::prepare(const SymInt &row, const SymInt &column) {
+  Product::Element element = source(row, column);
+  auto vary = [&](const SymInt &term) { return varies(term); };
+  Copy copy{e.pin(tile.at(e, row, column), vary),
+            e.pin(e.pointerTo(tensor, element.index), vary)};
+  e.precompute(copy.from.offset);
+
+  constexpr int64_t maskBits = 32;
+  bool hasMask = !anySegment.isConstant() &&
+                 anySegment.range().max < maskBits &&
+                 llvm::any_of(
+                     element.bounds,
+                     [&](const Bound &bound) {
+                       return mentions(bound.index, anySegment) &&
+                              bound.index != anySegment;
+                     });
+  SmallVector<Bound> masked;
+  for (const Bound &bound : element.bounds) {
+    e.precompute(bound.index);
+    (hasMask && !mentions(bound.index, anyStep) ? masked : copy.bounds)
+        .push_back(bound);
+  }
+  for (int64_t segment = 0; hasMask && segment <= anySegment.range().max;
+       ++segment) {
+    SmallVector<Bound> there = masked;
+    for (Bound &bound : there)
+      bound.index = bound.index.substitute(anySegment, segment);
+    Value isInside = e.holds(there),
+          bit = e.constant(e.builder.getI32IntegerAttr(int32_t(1U << segment)));
+    copy.segments = e.combine<arith::OrIOp>(
+        copy.segments,
+        isInside ? emitSelect(e, isInside, bit, e.constantLike(bit, 0)) : bit);
+  }
+  return copy;
+}
+
+void TileCopier::copy(const SymInt &step, const SymInt &stage,
+                      const SymInt &segment) const {
+  auto now = [&](const SymInt &value) {
+    return given(given(value, anyStep, step), anySegment, segment);
+  };
+  auto boundsNow = [&](SmallVector<Bound> bounds) {
+    for (Bound &bound : bounds)
+      bound.index = now(bound.index);
+    return bounds;
+  };
+  if (copies.empty())
+    return copyTile(
+        e, tensor,
+        [&](const SymInt &row, const SymInt &column) {
+          Product::Element element = source(row, column);
+          return Product::Element{llvm::map_to_vector<4>(element.index, now),
+                                  boundsNow(element.bounds)};
+        },
+        tile.stage(stage));
+  for (Copy copy : copies) {
+    Value isInside = e.holds(boundsNow(copy.bounds));
+    if (copy.segments) {
+      Value bit = e.create<arith::ShLIOp>(e.constantLike(copy.segments, 1),
+                                          e.resize(e.integer(segment), e.i32));
+      isInside = e.combine<arith::AndIOp>(
+          isInside,
+          e.create<arith::CmpIOp>(arith::CmpIPredicate::ne,
+                                  e.create<arith::AndIOp>(copy.segments, bit),
+                                  e.constantLike(bit, 0)));
+    }
+    copy.from.offset = now(copy.from.offset);
+    copyAsync(e, e.addressInStage(copy.to + stage * tile.rows * tile.width),
+              copy.from, isInside, lanes);
+  }
 }
 
 } // namespace kerf::cuda

@@ -14,6 +14,10 @@ struct SharedTile {
   /// of each row those threads touch that the banks serve at once.
   SharedTile(BlockEmitter &e, Type element, int64_t rows, int64_t width,
              int64_t stages = 1, int64_t unitBytes = chunkBytes);
+  /// One that is there already.
+  SharedTile(Pointer start, int64_t rows, int64_t width)
+      : start(std::move(start)), rows(rows), width(width),
+        unitBytes(chunkBytes) {}
 
   Pointer start;
   int64_t rows, width, unitBytes;
@@ -37,9 +41,36 @@ int64_t directLanes(BlockEmitter &e, Value tensor, int64_t rows, int64_t width,
 void copyTile(BlockEmitter &e, Value tensor, const TileSource &source,
               const SharedTile &tile);
 
-/// Does ahead of a loop what all its `copyTile`s have in common. `source` has a
-/// probe for the loop's counter.
-void prepareCopies(BlockEmitter &e, Value tensor, const TileSource &source,
-                   const SharedTile &tile);
+/// The same for each step of a loop. All that the steps have in common is done
+/// as it is made, so that a copy takes little more than one sum and one test.
+class TileCopier {
+public:
+  /// `source` has the probe `anyStep`, and may have `anySegment`: one for the
+  /// tap of a conv that the step is within.
+  TileCopier(BlockEmitter &e, Value tensor, TileSource source, SharedTile tile,
+             SymInt anyStep, SymInt anySegment = 0);
+
+  void copy(const SymInt &step, const SymInt &stage,
+            const SymInt &segment = 0) const;
+
+private:
+  /// One of this thread's.
+  struct Copy {
+    Pointer to, from;
+    SmallVector<Bound> bounds;
+    Value segments; // If not null, a bit for each that is within the others.
+  };
+
+  Copy prepare(const SymInt &row, const SymInt &column);
+  bool varies(const SymInt &value) const;
+
+  BlockEmitter &e;
+  Value tensor;
+  TileSource source;
+  SharedTile tile;
+  SymInt anyStep, anySegment;
+  int64_t lanes;
+  SmallVector<Copy, 0> copies; // Empty unless they are written out.
+};
 
 } // namespace kerf::cuda

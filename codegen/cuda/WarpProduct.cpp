@@ -1,6 +1,6 @@
-// The fragment layouts are those of the PTX manual, for mma.m16n8k16 and
-// mma.m16n8k8. In bytes they are the same, so ldmatrix serves tf32 too, except
-// that it cannot transpose it.
+// The fragment layouts are those of the PTX manual, for mma.m16n8k8, k16 and
+// k32. In bytes they are the same, so ldmatrix serves tf32 and int8 too, except
+// that it cannot transpose them.
 
 #include "codegen/cuda/WarpProduct.h"
 
@@ -12,7 +12,10 @@ using Values = Emitter::Values;
 static constexpr int64_t laneRows = 8;
 static constexpr int64_t floatsPerChunk = chunkBytes / sizeof(float);
 
-std::optional<Core> Core::of(Type element, Precision precision) {
+std::optional<Core> Core::of(Type element, Type rhs, Precision precision) {
+  if (element.isInteger(8))
+    return Core{element, isUnsigned(element) ? "u8" : "i8",
+                isUnsigned(rhs) ? "u8" : "i8"};
   if (isNarrowFloat(element))
     return Core{element, element.isF16() ? "f16" : "bf16"};
   if (element.isF32())
@@ -20,11 +23,17 @@ std::optional<Core> Core::of(Type element, Precision precision) {
   return std::nullopt;
 }
 
+Type Core::sumType() const {
+  Builder types(element.getContext());
+  return hasBytes() ? Type(types.getI32Type()) : types.getF32Type();
+}
+
 std::optional<Core> coreFor(Operation *anchor, const Target &target) {
   ValueRange factors = factorsOf(anchor);
   return factors.empty()
              ? std::nullopt
-             : Core::of(elementTypeOf(factors[0]), target.precision);
+             : Core::of(elementTypeOf(factors[0]), elementTypeOf(factors[1]),
+                        target.precision);
 }
 
 WarpProduct::WarpProduct(BlockEmitter &e, Core core, RhsLayout layout,
@@ -52,7 +61,7 @@ SymInt WarpProduct::column(const SymInt &j) const {
 
 Values WarpProduct::zeros() const {
   Value zero =
-      e.constant(e.builder.getZeroAttr(widen(e.f32, columns / lanesPerRow)));
+      e.constant(e.builder.getZeroAttr(widen(core.sumType(), sumsPerRow())));
   return Values(rows / laneRows, zero);
 }
 
@@ -85,8 +94,15 @@ Value WarpProduct::rounded(Value fragment) const {
 
 Value WarpProduct::loadMatrices(const SharedTile &tile, const SymInt &row,
                                 const SymInt &column, bool isTransposed) const {
+  // The lane's place is the same in each stage.
+  SharedTile first = tile;
+  first.start.offset = tile.start.offset.constantTerm();
+  Pointer own =
+      e.pin(first.at(e, row, column), [](const SymInt &) { return false; });
   return rounded(e.create<LoadMatricesOp>(
-      widen(e.i32, 4), e.address(tile.at(e, row, column)), isTransposed));
+      widen(e.i32, 4),
+      e.addressInStage(own + (tile.start.offset - first.start.offset)),
+      isTransposed));
 }
 
 Values WarpProduct::loadLhs(const SharedTile &tile, const SymInt &k) const {
@@ -99,6 +115,35 @@ Values WarpProduct::loadLhs(const SharedTile &tile, const SymInt &k) const {
                            k + floorDiv(lane, granule) * chunkOf(core.element),
                            false)
             : e.vectorOf(loadChunk(tile, firstRow + first + laneRow, k)));
+  return fragments;
+}
+
+Values WarpProduct::gatherLhs(
+    const SymInt &k, int64_t end,
+    function_ref<Pointer(const SymInt &, const SymInt &)> locate) const {
+  Values fragments;
+  if (!core.isTensor()) {
+    Lanes lanes = e.makeLanes(floatsPerChunk, floatsPerChunk);
+    for (int64_t i = 0; i < rows / laneRows; ++i)
+      fragments.push_back(e.load(locate(row(i), k) + lanes.id, lanes));
+    return fragments;
+  }
+  int64_t perWord = chunkOf(core.element) / lanesPerRow;
+  for (int64_t i = 0; i < rows / laneRows; i += 2) {
+    Values words;
+    for (int64_t word = 0; word < 4; ++word) {
+      SymInt at = k + (word / 2 * lanesPerRow + laneColumn) * perWord;
+      words.push_back(e.guarded(
+          Bound{at, end}, {}, e.i32,
+          [&](const Lanes &) {
+            return e.load({e.address(locate(row(i + word % 2), at)), e.i32});
+          },
+          [&](const Lanes &) {
+            return e.constant(scalarAttribute(e.i32, 0));
+          }));
+    }
+    fragments.push_back(rounded(e.vectorOf(words)));
+  }
   return fragments;
 }
 
@@ -166,6 +211,19 @@ Values WarpProduct::asLhs(ValueRange sums, int64_t k) const {
 
 //===- Sums ---------------------------------------------------------------===//
 
+Values WarpProduct::addRows(ValueRange lhs, ValueRange totals) const {
+  APInt one = APFloat::getOne(cast<FloatType>(core.element).getFloatSemantics())
+                  .bitcastToAPInt();
+  Value ones =
+            e.spread(e.constant(IntegerAttr::get(e.i32, one.concat(one))), 2),
+        sums = e.vectorOf({totals[0], totals[0], totals[1], totals[1]});
+  for (Value fragment : lhs)
+    sums = e.create<MmaOp>(sums.getType(), fragment, ones, sums,
+                           core.tensorType, core.tensorType);
+  Values lanes = e.lanesOf(sums);
+  return {lanes[0], lanes[2]};
+}
+
 Values WarpProduct::multiply(ValueRange lhs, ValueRange rhs,
                              ValueRange sums) const {
   if (!core.isTensor()) {
@@ -183,8 +241,9 @@ Values WarpProduct::multiply(ValueRange lhs, ValueRange rhs,
       Value factor = e.vectorOf(ArrayRef(words).slice(j % 4, 2)),
             before =
                 e.vectorOf({upper[j], upper[j + 1], lower[j], lower[j + 1]});
-      Values result = e.lanesOf(e.create<MmaOp>(
-          widen(e.f32, 4), fragment, factor, before, core.tensorType));
+      Values result =
+          e.lanesOf(e.create<MmaOp>(before.getType(), fragment, factor, before,
+                                    core.tensorType, core.rhsTensorType));
       std::copy_n(&result[0], 2, &upper[j]);
       std::copy_n(&result[2], 2, &lower[j]);
     }
@@ -195,8 +254,9 @@ Values WarpProduct::multiply(ValueRange lhs, ValueRange rhs,
 
 SharedTile WarpProduct::allocateSums(int64_t tileRows,
                                      int64_t tileColumns) const {
-  return {e,           e.f32, tileRows,
-          tileColumns, 1,     lanesPerRow * run() * int64_t(sizeof(float))};
+  return {e,        core.sumType(),
+          tileRows, tileColumns,
+          1,        lanesPerRow * run() * int64_t(sizeof(float))};
 }
 
 void WarpProduct::store(ValueRange sums, const SharedTile &tile) const {

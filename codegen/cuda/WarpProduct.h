@@ -15,13 +15,15 @@ namespace kerf::cuda {
 class Core {
 public:
   /// None for elements that no tile holds.
-  static std::optional<Core> of(Type element, Precision precision);
+  static std::optional<Core> of(Type element, Type rhs, Precision precision);
 
-  Type element;
-  /// The prelude's name of the tensor cores' type; empty for plain FMAs.
-  StringRef tensorType;
+  Type element; // Bytes on the right may differ in their sign.
+  /// The prelude's names of the tensor cores' types; empty for plain FMAs.
+  StringRef tensorType, rhsTensorType = tensorType;
 
   bool isTensor() const { return !tensorType.empty(); }
+  bool hasBytes() const { return element.isInteger(8); }
+  Type sumType() const;
   /// The depth that is loaded and multiplied at a time.
   int64_t step() const { return (isTensor() ? 2 : 1) * chunkOf(element); }
   /// The depth that is summed in f32 registers alone, as f64 totals would take
@@ -30,7 +32,7 @@ public:
   int64_t maxPlainDepth() const { return isTensor() ? 1 << 17 : 1 << 13; }
 };
 
-/// None unless `anchor` is a contraction of floats that tiles can hold.
+/// None unless `anchor` is a contraction that tiles can hold.
 std::optional<Core> coreFor(Operation *anchor, const Target &target);
 
 /// How a tile holds the right-hand side.
@@ -51,6 +53,7 @@ public:
   SharedTile allocateRhs(int64_t depth, int64_t columns, int64_t stages) const;
 
   Values zeros() const;
+  int64_t sumsPerRow() const { return columns / lanesPerRow; }
   /// Where vector `i` of the sums, and its lane `j`, are in the block's tile.
   SymInt row(int64_t i) const;
   SymInt column(const SymInt &j) const;
@@ -58,11 +61,20 @@ public:
   /// This thread's share of the step that starts at depth `k`.
   Values loadLhs(const SharedTile &tile, const SymInt &k) const;
   Values loadRhs(const SharedTile &tile, const SymInt &k) const;
+  /// The same from anywhere in shared memory, with zeros from depth `end` on.
+  /// `locate` gets a row and a depth. Each four elements there are an aligned
+  /// run.
+  Values
+  gatherLhs(const SymInt &k, int64_t end,
+            function_ref<Pointer(const SymInt &, const SymInt &)> locate) const;
   /// The same from the sums of another product. Only for narrow floats.
   Values asLhs(ValueRange sums, int64_t k) const;
   Values multiply(ValueRange lhs, ValueRange rhs, ValueRange sums) const;
+  /// Adds all of each row to its total, as a product by ones. `lhs` are the
+  /// steps of 16 rows of narrow floats.
+  Values addRows(ValueRange lhs, ValueRange totals) const;
 
-  /// Allocates an f32 tile that `store` fills without bank conflicts.
+  /// Allocates a tile that `store` fills without bank conflicts.
   SharedTile allocateSums(int64_t rows, int64_t columns) const;
   void store(ValueRange sums, const SharedTile &tile) const;
 

@@ -29,10 +29,9 @@ Value emitDot(KernelEmitter &e, Type elementType, ArrayRef<SymInt> shape,
 }
 
 /// The source's element under `tap`, or `padding`.
-Value emitTap(KernelEmitter &e, const Window &window, const Index &output,
-              ArrayRef<SymInt> tap, const SymInt &channel, TypedAttr padding,
-              const Lanes &lanes) {
-  Value source = e.anchor->getOperand(0);
+Value emitTap(KernelEmitter &e, Value source, const Window &window,
+              const Index &output, ArrayRef<SymInt> tap, const SymInt &channel,
+              TypedAttr padding, const Lanes &lanes) {
   Index position = window.inputIndex(spatialPart(output), tap);
   return e.guarded(
       paddingBounds(window, position, source), lanes, padding.getType(),
@@ -80,12 +79,12 @@ void emitPlain(KernelEmitter &e, PoolOp op, const Index &index,
                const Lanes &lanes) {
   Window window = op.getWindow();
   Type type = elementTypeOf(op);
-  Value total =
-      emitReduction(e, op.getCombiner(), type, window.tapShape(), lanes,
-                    [&](const Index &tap) {
-                      return emitTap(e, window, index, tap, index.back(),
-                                     identityOf(op.getCombiner(), type), lanes);
-                    });
+  Value total = emitReduction(
+      e, op.getCombiner(), type, window.tapShape(), lanes,
+      [&](const Index &tap) {
+        return emitTap(e, op.getSource(), window, index, tap, index.back(),
+                       identityOf(op.getCombiner(), type), lanes);
+      });
   e.finish(total, index, lanes);
 }
 
@@ -129,8 +128,9 @@ void emitPlain(KernelEmitter &e, WinogradOp op, const Index &index,
             tap[1].constantTerm() >= window.taps[1])
           return;
         sum = sum + emitDot(e, type, inputs, lanes, [&](const Index &channel) {
-                return Values{emitTap(e, window, index, tap, channel[0],
-                                      scalarAttribute(type, 0), lanes),
+                return Values{emitTap(e, op.getSource(), window, index, tap,
+                                      channel[0], scalarAttribute(type, 0),
+                                      lanes),
                               weightAt(i, i[2] * inputs + channel[0])};
               });
       });
@@ -139,19 +139,7 @@ void emitPlain(KernelEmitter &e, WinogradOp op, const Index &index,
 
 void emitPlain(KernelEmitter &e, ConvOp op, const Index &index,
                const Lanes &lanes) {
-  ArrayRef<SymInt> filter = shapeOf(op.getFilter());
-  SymInt inputs = filter.take_back(3)[0];
-  Index output =
-      delinearize(index.back(), filter.take_back(2)); // Group, within.
-  Type type = elementTypeOf(op);
-  Value sum = emitDot(e, type, filter.drop_back(2), lanes, [&](const Index &i) {
-    return Values{emitTap(e, op.getWindow(), index, ArrayRef(i).drop_back(),
-                          output[0] * inputs + i.back(),
-                          scalarAttribute(elementTypeOf(op.getSource()), 0),
-                          lanes),
-                  e.element(op.getFilter(), join(i, output), lanes)};
-  });
-  e.finish(sum, index, lanes);
+  e.finish(emitConv(e, op, index, lanes), index, lanes);
 }
 
 void emitPlain(KernelEmitter &e, FilterGradientOp op, const Index &index,
@@ -166,7 +154,7 @@ void emitPlain(KernelEmitter &e, FilterGradientOp op, const Index &index,
   Value sum = emitSum(
       e, type, shape.drop_back(), lanes.width,
       [&](const Index &pixel, Value before) {
-        Value input = emitTap(e, op.getWindow(), join(pixel, 0),
+        Value input = emitTap(e, op.getSource(), op.getWindow(), join(pixel, 0),
                               ArrayRef(index).drop_front(2).drop_back(),
                               group * inputs + index.back(),
                               scalarAttribute(type, 0), lanes);
@@ -294,6 +282,22 @@ void emitPlain(KernelEmitter &e, AttentionOp op, const Index &index,
 }
 
 } // namespace
+
+Value emitConv(KernelEmitter &e, ConvOp op, const Index &index,
+               const Lanes &lanes) {
+  ArrayRef<SymInt> filter = shapeOf(op.getFilter());
+  SymInt inputs = filter.take_back(3)[0];
+  Index output =
+      delinearize(index.back(), filter.take_back(2)); // Group, within.
+  Type type = elementTypeOf(op);
+  return emitDot(e, type, filter.drop_back(2), lanes, [&](const Index &i) {
+    return Values{
+        emitTap(e, op.getSource(), op.getWindow(), index,
+                ArrayRef(i).drop_back(), output[0] * inputs + i.back(),
+                scalarAttribute(elementTypeOf(op.getSource()), 0), lanes),
+        e.element(op.getFilter(), join(i, output), lanes)};
+  });
+}
 
 Value emitReduction(Emitter &e, Combiner combiner, Type elementType,
                     ArrayRef<SymInt> shape, const Lanes &lanes,

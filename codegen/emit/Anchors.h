@@ -10,6 +10,10 @@ namespace kerf {
 /// own. `point` has the axes that are not among its `getSliceAxes`.
 void emitPlainLoops(KernelEmitter &e, const Index &point, const Lanes &lanes);
 
+/// One element of its result.
+Value emitConv(KernelEmitter &e, ConvOp op, const Index &index,
+               const Lanes &lanes);
+
 using ElementFunction = std::function<Real(Real)>;
 /// Combines a function of each element of one slice.
 using SliceReduction = function_ref<Real(Combiner, const ElementFunction &)>;

@@ -1,5 +1,8 @@
 #include "codegen/emit/KernelEmitter.h"
 
+#include "codegen/emit/Anchors.h"
+#include "codegen/emit/Moments.h"
+
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/SaveAndRestore.h"
@@ -219,6 +222,8 @@ Value KernelEmitter::compute(Value tensor, const Index &index,
                              const Lanes &lanes) {
   if (anchor && tensor.getDefiningOp() == anchor)
     return anchorValue;
+  if (Value given = supplied.lookup(tensor))
+    return given;
   for (const Computed &earlier : computed)
     if (earlier.tensor == tensor && earlier.index == index)
       return earlier.value;
@@ -279,6 +284,10 @@ Value KernelEmitter::computeFresh(Operation *op, const Index &index,
       })
       .Case([&](GatherOp pick) { return gather(pick, index, lanes); })
       .Case([&](UnpackOp packed) { return unpack(packed, index, lanes); })
+      .Case([&](RowStatisticOp rows) {
+        return emitRowStatistic(*this, rows, index, lanes);
+      })
+      .Case([&](ConvOp conv) { return emitConv(*this, conv, index, lanes); })
       .DefaultUnreachable("not an operation that a kernel can hold");
 }
 

@@ -41,6 +41,11 @@ std::optional<SymInt> Emitter::laneStride(const SymInt &offset,
 Value Emitter::address(const Pointer &pointer) {
   if (pointer.offset == 0)
     return pointer.base;
+  // A GPU takes two instructions for an address, and none to add a constant.
+  if (int64_t last = pointer.offset.constantTerm(); !context.cpu && last != 0 &&
+                                                    pointer.offset != last &&
+                                                    !isVarying(pointer.offset))
+    return address({address(pointer + -last), pointer.element, last});
   Value offset = integer(pointer.offset);
   return create<LLVM::GEPOp>(widen(pointer.base.getType(), widthOf(offset)),
                              storedType(pointer.element), pointer.base, offset);

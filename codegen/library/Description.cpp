@@ -49,6 +49,12 @@ json::Array describeState(func::FuncOp model) {
       }));
 }
 
+/// The one that takes the time.
+Operation *mainAnchorOf(KernelOp kernel) {
+  ConvOp conv = innerConvOf(kernel);
+  return conv ? conv : kernel.getAnchor();
+}
+
 /// Of the direct algorithm, at typical sizes. Only products are counted.
 int64_t flopsOf(Operation *anchor) {
   if (factorsOf(anchor).empty())
@@ -61,7 +67,7 @@ int64_t flopsOf(Operation *anchor) {
 /// The f32 operations that take as many instructions as the kernel's products.
 double issuedFlopsOf(KernelOp kernel) {
   auto choices = Schedule::of(kernel).value_or(Schedule()).choices;
-  auto flops = double(flopsOf(kernel.getAnchor()));
+  auto flops = double(flopsOf(mainAnchorOf(kernel)));
   if (auto outputs = choices.find("winograd");
       outputs != choices.end() && outputs->second > 0) {
     auto ofFilter = dyn_cast<FilterGradientOp>(kernel.getAnchor());
@@ -87,6 +93,12 @@ int64_t bytesRead(BlockArgument inside) {
   return std::min(picked, all) * byteWidthOf(elementTypeOf(inside));
 }
 
+bool checksIndices(KernelOp kernel) {
+  return llvm::any_of(*kernel.getBody(), [](Operation &op) {
+    return hasTrait<ChecksIndices>(&op);
+  });
+}
+
 StringRef kindOf(Operation *anchor) {
   if (!anchor)
     return "elementwise";
@@ -108,7 +120,7 @@ json::Object describeKernel(KernelOp kernel, WeightAnalysis &weights) {
   }
   described["results"] = std::move(results);
   described["label"] = labelOf(kernel);
-  described["kind"] = kindOf(kernel.getAnchor());
+  described["kind"] = kindOf(mainAnchorOf(kernel));
   described["nodes"] =
       json::Array(llvm::map_range(nodeNames(kernel.getLoc()), toJsonText));
   described["schedule"] = kernel.getSchedule().value_or("").str();
@@ -123,7 +135,7 @@ json::Object describeKernel(KernelOp kernel, WeightAnalysis &weights) {
       described["band_lines"] = link.getBand();
   }
   described["result_bytes"] = resultBytes;
-  described["flops"] = flopsOf(kernel.getAnchor());
+  described["flops"] = flopsOf(mainAnchorOf(kernel));
   described["issued_flops"] = issuedFlopsOf(kernel);
   int64_t bytes = resultBytes, weightBytes = 0;
   for (BlockArgument input : kernel.getBody()->getArguments())
@@ -341,6 +353,7 @@ json::Object describeLibrary(ArrayRef<Program> programs,
       {"target", describeTarget(programs.front().target, programs)},
       {"programs", std::move(described)},
       {"kernels", std::move(kernels)},
+      {"checks_indices", llvm::any_of(kernelsOf(model), checksIndices)},
       {"memory",
        json::Object{{"arena_bytes", MemoryLayout(model).arenaBytes.typical()},
                     {"weight_bytes", weights.bytes}}}};

@@ -25,9 +25,12 @@ static ArrayRef<const Generator *> generatorsFor(const Target &target) {
                                            &cpu::interleave(),
                                            &cpu::transpose(),
                                            &cpu::loops()};
-  static const Generator *const ofGpu[] = {&cuda::warpgroups(), &cuda::tiled(),
-                                           &cuda::attention(), &cuda::teams(),
-                                           &cuda::threads()};
+  static const Generator *const ofGpu[] = {
+      &cuda::stem(),        &cuda::unpacking(),  &cuda::warpgroups(),
+      &cuda::tiled(),       &cuda::decoding(),   &cuda::groupAttention(),
+      &cuda::attention(),   &cuda::teams(),      &cuda::scanning(),
+      &cuda::sorting(),     &cuda::scattering(), &cuda::suppressing(),
+      &cuda::transposing(), &cuda::threads()};
   return target.gpu ? ArrayRef(ofGpu) : ArrayRef(ofCpu);
 }
 

@@ -89,8 +89,8 @@ int64_t firstFreeSlot(ArrayRef<const Buffer *> others) {
 
 class Planner {
 public:
-  Planner(func::FuncOp function, bool reuse)
-      : function(function), reuse(reuse) {}
+  Planner(func::FuncOp function, bool reuse, int64_t together)
+      : function(function), reuse(reuse), together(together) {}
 
   void plan() {
     findSharing();
@@ -134,6 +134,23 @@ private:
     return buffers.size() - 1;
   }
 
+  /// The last step that may run at the same time as `op`.
+  int64_t lastStepBeside(Operation *op) const {
+    int64_t last = stepOf.at(op), left = isa<KernelOp>(op) ? together : 0;
+    SmallPtrSet<Operation *, 16> dependent{op};
+    for (Operation *later = op->getNextNode(); later && left > 0;
+         later = later->getNextNode()) {
+      left -= isa<KernelOp>(later);
+      if (llvm::any_of(later->getOperands(), [&](Value operand) {
+            return dependent.contains(operand.getDefiningOp());
+          }))
+        dependent.insert(later);
+      else if (isa<KernelOp>(later))
+        last = stepOf.at(later);
+    }
+    return last;
+  }
+
   /// Makes the buffer of `value` last from its definition to its last use.
   size_t noteValue(Value value, int64_t step) {
     auto [entry, isNew] =
@@ -143,7 +160,7 @@ private:
     Buffer &buffer = buffers[entry->second];
     buffer.lastStep = std::max(buffer.lastStep, step);
     for (Operation *user : value.getUsers())
-      buffer.lastStep = std::max(buffer.lastStep, stepOf[user]);
+      buffer.lastStep = std::max(buffer.lastStep, lastStepBeside(user));
     return entry->second;
   }
 
@@ -227,6 +244,7 @@ private:
 
   func::FuncOp function;
   bool reuse;
+  int64_t together;
   DenseMap<Operation *, int64_t> stepOf;
   llvm::EquivalenceClasses<Value> sharing;
   SmallVector<Buffer> buffers;
@@ -240,7 +258,7 @@ struct PlanMemoryPass : impl::PlanMemoryPassBase<PlanMemoryPass> {
 
   void runOnOperation() override {
     for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
-      Planner(function, reuse).plan();
+      Planner(function, reuse, together).plan();
   }
 };
 

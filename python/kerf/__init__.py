@@ -8,6 +8,7 @@ import importlib
 from types import ModuleType
 
 from kerf._compiler import compile, load
+from kerf._device import DeviceArray
 from kerf._model import Model
 from kerf._options import Options
 from kerf._runnable import TensorInfo
@@ -16,6 +17,7 @@ from kerf._session import Session
 from kerf._tuner import Trial, TuningResult, kernel_ids, tune
 
 __all__ = [
+    "DeviceArray",
     "Error",
     "Model",
     "Options",

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 from kerf import _runtime
 from kerf._arrays import dtype_named
-from kerf._outputs import former_names_in
 from kerf._runnable import Runnable, TensorInfo
 from kerf._session import Session
 
@@ -38,6 +37,10 @@ class Model(Runnable):
     An input is a NumPy array, a PyTorch tensor, or any other in host memory that has DLPack. The
     outputs are PyTorch's if any input is, and else NumPy's.
 
+    A CUDA library takes any tensor on the first GPU by DLPack, and leaves its outputs there: as
+    PyTorch's, or else as `DeviceArray`s. It runs on the current stream of PyTorch or CuPy, or on
+    the one whose handle is given as `stream=`.
+
     A pickle holds the whole library. A copy shares the loaded one, which never changes.
 
     Attributes:
@@ -58,7 +61,7 @@ class Model(Runnable):
             library,
             _infos(self.description["inputs"]),
             _infos(self.description["outputs"]),
-            former_names_in(self.description),
+            self.description,
         )
         self.state: dict[str, str] = {
             part["output"]: part["input"] for part in self.description.get("state", ())

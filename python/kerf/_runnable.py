@@ -1,13 +1,14 @@
 """Runs on arrays of any package, for a model and for a session."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kerf import _device
 from kerf._arrays import Array, is_numpys_own, is_torch, to_numpy, to_torch
-from kerf._outputs import Outputs
+from kerf._outputs import Outputs, former_names_in
 from kerf._runtime import Error
 
 if TYPE_CHECKING:
@@ -27,26 +28,28 @@ class TensorInfo:
     def conform(self, value: object) -> Array:
         """`value` as the library needs it: a view, if its layout allows. No type is converted."""
         array = to_numpy(value, "input", self.name)
-        if array.dtype.newbyteorder("=") != self.dtype or array.ndim != len(self.shape):
-            found, wanted = (", ".join(map(str, shape)) for shape in (array.shape, self.shape))
-            raise Error(
-                f"input '{self.name}' is {array.dtype}[{found}], but must be {self.dtype}[{wanted}]"
-            )
+        self.check(str(array.dtype.newbyteorder("=")), array.shape)
         if self.layout == "nhwc":
-            array = self._channels_last(array, is_torch(value))
+            moved = array.transpose(0, 2, 3, 1)
+            is_marked = is_torch(value) and moved.flags.c_contiguous and not array.flags.c_contiguous
+            array = moved if self.is_channels_first(array.shape, is_marked) else array
         array = np.require(array, self.dtype, ["C", "ALIGNED"])
         return array if is_numpys_own(self.dtype) else array.view(f"u{self.dtype.itemsize}")
 
-    def _channels_last(self, array: Array, is_tensor: bool) -> Array:
-        """PyTorch keeps an image's axes as NCHW, whatever their order in memory."""
+    def check(self, dtype: str, shape: Sequence[int]) -> None:
+        """Refuses an input of another type or rank."""
+        if dtype != self.dtype.name or len(shape) != len(self.shape):
+            found, wanted = (", ".join(map(str, each)) for each in (shape, self.shape))
+            raise Error(f"input '{self.name}' is {dtype}[{found}], but must be {self.dtype}[{wanted}]")
 
-        def fits(image: Array) -> bool:
-            pairs = zip(image.shape, self.shape, strict=True)
+    def is_channels_first(self, shape: Sequence[int], is_marked: bool) -> bool:
+        """PyTorch keeps an image's axes as NCHW, even if it `is_marked` as channels-last."""
+
+        def fits(extents: Sequence[int]) -> bool:
+            pairs = zip(extents, self.shape, strict=True)
             return all(isinstance(wanted, str) or found == wanted for found, wanted in pairs)
 
-        moved = array.transpose(0, 2, 3, 1)
-        is_marked = is_tensor and moved.flags.c_contiguous and not array.flags.c_contiguous
-        return moved if fits(moved) and (is_marked or not fits(array)) else array
+        return fits([shape[0], *shape[2:], shape[1]]) and (is_marked or not fits(shape))
 
 
 class Runnable:
@@ -55,7 +58,7 @@ class Runnable:
         runs: "Runs",
         inputs: list[TensorInfo],
         outputs: list[TensorInfo],
-        former_names: dict[str, str],
+        description: dict[str, Any],
     ) -> None:
         self._runs = runs
         self.inputs, self.outputs = inputs, outputs
@@ -63,14 +66,16 @@ class Runnable:
         self._is_plain = all(not t.layout and is_numpys_own(t.dtype) for t in inputs + outputs)
         self._input_names = tuple(info.name for info in inputs)
         self._output_names = tuple(info.name for info in outputs)
-        self._former_names = former_names
+        self._former_names = former_names_in(description)
+        self._is_for_gpu = description["target"].get("kind") == "cuda"
+        self._must_wait = _device.may_fail_late(description)
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    def run(self, inputs: Mapping[str, Any], *, stream: int | None = None) -> dict[str, Any]:
         """Runs the model on inputs by name, and returns its outputs by name."""
-        outputs = self._run_by_name(inputs)
+        outputs = self._run_by_name(inputs, stream)
         return Outputs(outputs, self._former_names) if self._former_names else outputs
 
-    def _run_by_name(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    def _run_by_name(self, inputs: Mapping[str, Any], stream: int | None) -> dict[str, Any]:
         if self._is_plain:
             named = self._runs.run_by_name(inputs, self._input_names, self._output_names)
             if named is not None:
@@ -78,20 +83,23 @@ class Runnable:
         if not isinstance(inputs, Mapping):
             raise Error(f"got a {type(inputs).__name__}, but wanted a dict of inputs by name")
         self._runs.check_input_names([k if isinstance(k, str) else repr(k) for k in inputs])
-        outputs = self._convert_and_run(tuple(inputs[name] for name in self._input_names))
+        outputs = self._convert_and_run(tuple(inputs[name] for name in self._input_names), stream)
         return dict(zip(self._output_names, outputs, strict=True))
 
-    def __call__(self, *inputs: Any) -> Any:
+    def __call__(self, *inputs: Any, stream: int | None = None) -> Any:
         """Runs the model on inputs by position. Returns one array, or a tuple of them."""
         outputs = self._runs.run(inputs) if self._is_plain else None
         if outputs is None:
-            outputs = self._convert_and_run(inputs)
+            outputs = self._convert_and_run(inputs, stream)
         return outputs[0] if len(outputs) == 1 else outputs
 
-    def _convert_and_run(self, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    def _convert_and_run(self, inputs: tuple[Any, ...], stream: int | None) -> tuple[Any, ...]:
         if len(inputs) != len(self.inputs):
             names = ", ".join(self._input_names)
             raise Error(f"got {len(inputs)} inputs, but the model has {len(self.inputs)}: {names}")
+        if self._is_for_gpu and any(map(_device.is_on_gpu, inputs)):
+            ports = (self.inputs, self.outputs)
+            return _device.run(self._runs, ports, inputs, stream, self._must_wait)
         outputs = self._runs.run(tuple(map(TensorInfo.conform, self.inputs, inputs)))
         assert outputs is not None, "conformed inputs are always taken"
         if not self._is_plain:

@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy.typing as npt
@@ -13,6 +13,24 @@ class Runs:
     def run_by_name(
         self, inputs: object, input_names: tuple[str, ...], output_names: tuple[str, ...], /
     ) -> dict[str, npt.NDArray[Any]] | None: ...
+    def run_on_stream(
+        self,
+        inputs: list[tuple[int, int, tuple[int, ...]]],
+        allocate: Callable[[int, list[int]], int],
+        stream: int,
+        waits: bool,
+        /,
+    ) -> None: ...
+
+class DeviceMemory:
+    address: int
+    def __init__(self, size: int, /) -> None: ...
+    def to_dlpack(self, shape: Sequence[int], code: int, bits: int, /) -> object: ...
+
+class DeviceTensor:
+    def __init__(self, capsule: object, /) -> None: ...
+    def describe(self) -> tuple[int, list[int], list[int], int, int]:
+        """Its address, its shape, its strides, and DLPack's code and bits of its elements."""
 
 class Session(Runs):
     def copy(self) -> Session: ...
@@ -42,5 +60,6 @@ class Library(Runs):
     def seed(self, seed: int, /) -> None: ...
     def session(self) -> Session: ...
 
+def finish_stream(stream: int, /) -> None: ...
 def load(path: str, threads: int, /) -> Library: ...
 def bfloat16_bits(capsule: object, /) -> npt.NDArray[Any] | None: ...

@@ -31,22 +31,22 @@ class Session(Runnable):
             native,
             [info for info in model.inputs if info.name not in held_inputs],
             [info for info in model.outputs if info.name not in held_outputs],
-            model._former_names,
+            model.description,
         )
         self.model = model
         self._native = native
         self._parts = [info for info in model.inputs if info.name in held_inputs]
         self._lock = threading.RLock()
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    def run(self, inputs: Mapping[str, Any], *, stream: int | None = None) -> dict[str, Any]:
         """Takes a step on inputs by name, and returns its outputs by name."""
         with self._lock:
-            return super().run(inputs)
+            return super().run(inputs, stream=stream)
 
-    def __call__(self, *inputs: Any) -> Any:
+    def __call__(self, *inputs: Any, stream: int | None = None) -> Any:
         """Takes a step on inputs by position. Returns one array, or a tuple of them."""
         with self._lock:
-            return super().__call__(*inputs)
+            return super().__call__(*inputs, stream=stream)
 
     def reset(self) -> None:
         """Goes back to the start."""

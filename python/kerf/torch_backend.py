@@ -1,4 +1,5 @@
-"""`torch.compile(model, backend="kerf")`, for inference and training on a CPU.
+"""`torch.compile(model, backend="kerf")`, for training on a CPU, and for inference there or on a
+GPU.
 
 AOTAutograd turns each graph into ATen operators that change nothing, writes its backward pass, and
 itself sees to views of inputs and to autocast. Kerf compiles what it can of those, and PyTorch runs
@@ -18,7 +19,7 @@ from torch.utils import _pytree as pytree
 
 from kerf._options import Options, check_names
 from kerf._runtime import Error
-from kerf._torch import decompositions, optimizers, saving
+from kerf._torch import decompositions, devices, optimizers, saving
 from kerf._torch.cache import cache_folder
 from kerf._torch.freezing import FrozenGraph, weight_positions
 from kerf._torch.graph import CompiledGraph, FallbackWarning, Settings, leave
@@ -72,7 +73,9 @@ def backend(
     freezes, folder = given.pop("freeze", False), given.pop("graph_folder", None)
     trains = _needs_gradients(graph)
     optimizers.mend(graph)
-    settings = Settings(cast(Options, given), _MODES[mode], folder and Path(folder))
+    device = devices.device_of(graph, trains, given.get("target"))
+    given |= {"target": "cuda"} if device == devices.GPU else {}
+    settings = Settings(cast(Options, given), _MODES[mode], folder and Path(folder), device)
     changed: list[int] = []
 
     def compile_graph(module: Any, role: Role) -> Any:
@@ -94,12 +97,12 @@ def backend(
         bw_compiler=lambda module, _: compile_graph(module, Role.BACKWARD),
         inference_compiler=compile_inference,
         partition_fn=saving.split,
-        decompositions=decompositions.for_backend(trains),
+        decompositions=decompositions.for_backend(trains, device),
         keep_inference_input_mutations=True,
     )
     with (
         kept_whole(recurrent=False),
-        own_composites() if trains else nullcontext(),
+        own_composites(trains) if trains or device == devices.GPU else nullcontext(),
         # A backward pass overwrites nothing that was saved, so it may run more than once.
         torch._functorch.config.patch(donated_buffer=False),
     ):

@@ -21,7 +21,7 @@ typedef struct DeviceImage {
   int64_t size;
 } DeviceImage;
 
-enum { MaxViews = 2, MaxViewRank = 5 };
+enum { MaxViews = 3, MaxViewRank = 5 };
 
 typedef struct ViewAxis {
   int64_t extent, stride; // The latter in bytes.

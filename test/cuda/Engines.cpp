@@ -111,16 +111,22 @@ void Engines::expectUnread(i64 offset, int thread, const char *verb,
           verb, offset);
 }
 
-void Engines::touchLine(i64 offset, bool isWrite, int thread, Site site) {
+bool Engines::touchLine(i64 offset, bool isWrite, int thread, Site site) {
   expectLanded(offset, thread, isWrite ? "writes" : "reads", site);
   Line &line = lineAt(offset, site);
+  int warp = thread / warpLanes;
+  if (!isWrite && line.slot) {
+    line.readUntil[warp] = warps[warp].clock[warp];
+    return true;
+  }
   line.isTouchedByThreads = true;
   if (!isWrite)
-    return;
+    return false;
   expectUnread(offset, thread, "writes", site);
   line.slot = 0;
-  line.unfencedWriters |= 1U << thread / warpLanes;
+  line.unfencedWriters |= 1U << warp;
   line.fencedReaders = 0;
+  return false;
 }
 
 void Engines::fenceProxy(int warp) {

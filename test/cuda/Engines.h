@@ -44,10 +44,10 @@ public:
   /// All warps learn what any of them knows.
   void passBarrier();
 
-  /// Checks a thread's own access against the engines'.
-  void touch(i64 offset, bool isWrite, int thread, Site site) {
-    if (isUsed)
-      touchLine(offset, isWrite, thread, site);
+  /// Checks a thread's own access against the engines'. True if that is all: it
+  /// reads what the copy engine wrote.
+  bool touch(i64 offset, bool isWrite, int thread, Site site) {
+    return isUsed && touchLine(offset, isWrite, thread, site);
   }
   /// Lets the engines see what threads have written.
   void fenceProxy(int warp);
@@ -103,7 +103,7 @@ private:
   Barrier &barrierAt(i64 offset, int thread, Site site);
   static void endPhaseIfDue(Barrier &barrier);
   Line &lineAt(i64 offset, Site site);
-  void touchLine(i64 offset, bool isWrite, int thread, Site site);
+  bool touchLine(i64 offset, bool isWrite, int thread, Site site);
   void expectLanded(i64 offset, int thread, const char *verb, Site site);
   void expectUnread(i64 offset, int thread, const char *verb, Site site);
 

@@ -58,16 +58,24 @@ KERF_INLINE i64 describeTile(Shared tile) {
 template <int Pending> KERF_INLINE void awaitProducts(KERF_HERE) {
   sim::awaitProducts(Pending, {line, column});
 }
-template <int Lanes>
-KERF_INLINE Vec<float, Lanes> settled(Vec<float, Lanes> sums, KERF_HERE) {
+template <typename Vector>
+KERF_INLINE Vector settled(Vector registers, KERF_HERE) {
   sim::touchSums({line, column});
-  return sums;
+  return registers;
 }
 template <typename T, int Lanes, bool IsDepthByColumns>
 KERF_INLINE Vec<float, Lanes> groupMma(i64 a, i64 b, Vec<float, Lanes> c,
                                        KERF_HERE) {
   sim::groupMma({c.lanes, u64(a), u64(b), 2 * Lanes, IsDepthByColumns,
                  operandOf<T>, true, nullptr},
+                {line, column});
+  return c;
+}
+template <typename T, int Lanes>
+KERF_INLINE Vec<float, Lanes> groupMmaHeld(Vec<i32, 4> a, i64 b,
+                                           Vec<float, Lanes> c, KERF_HERE) {
+  sim::groupMma({c.lanes, 0, u64(b), 2 * Lanes, true, operandOf<T>, true,
+                 reinterpret_cast<u32 *>(a.lanes)},
                 {line, column});
   return c;
 }

@@ -169,8 +169,8 @@ char *touchShared(i64 offset, int rank, int bytes, bool isWrite, Site site) {
     thread += (block.number % int(block.cluster.size()) + 1) * maxThreads;
   }
   count(true, site, *block.thread, offset, bytes);
-  if (&owner == &block)
-    block.engines.touch(offset, isWrite, thread, site);
+  if (&owner == &block && block.engines.touch(offset, isWrite, thread, site))
+    return block.shared.at(offset);
   return isWrite ? owner.shared.write(offset, bytes, thread, site)
                  : owner.shared.read(offset, bytes, thread, site);
 }

@@ -11,6 +11,11 @@ static uint16_t warpOf(uint16_t self) {
   return 0x8000 + (self - 1) / warpLanes;
 }
 
+/// Stands for several lanes of a warp, with no barrier since.
+static uint16_t lanesOf(uint16_t self) {
+  return 0x4000 + (self - 1) / warpLanes;
+}
+
 static bool isOther(uint16_t thread, uint16_t self) {
   return thread != 0 && thread != self && thread != warpOf(self);
 }
@@ -28,10 +33,11 @@ void SharedMemory::passBarrier() {
 
 void SharedMemory::passWarpBarrier(int warp) {
   auto [first, end] = writtenBy[warp];
+  uint16_t lane = warp * warpLanes + 1;
   for (std::vector<uint16_t> *threads : {&writers, &readers})
     for (uint16_t &self : std::span(*threads).subspan(first, end - first))
-      if (self != 0 && (self - 1) / warpLanes == warp)
-        self = warpOf(self);
+      if (self == lanesOf(lane) || (self >= lane && self < lane + warpLanes))
+        self = warpOf(lane);
 }
 
 void SharedMemory::checkPlace(i64 offset, int bytes, Site site) const {
@@ -75,9 +81,13 @@ char *SharedMemory::readAs(i64 offset, uint16_t self, Site site) {
           (state != uint16_t(Written)) |
           ((writer != 0) & (writer != self) & (writer != warpOf(self)))))
     explain(offset, Bytes, self, false, site);
-  reader = ((reader == 0) | (reader == self) | (reader == warpOf(self)))
-               ? Lanes(self)
-               : Lanes(severalThreads + 1);
+  auto firstLane = uint16_t((self - 1) / warpLanes * warpLanes + 1);
+  reader =
+      ((reader == 0) | (reader == self) | (reader == warpOf(self)))
+          ? Lanes(self)
+      : ((reader == lanesOf(self)) | (reader - firstLane < uint16_t(warpLanes)))
+          ? Lanes(lanesOf(self))
+          : Lanes(severalThreads + 1);
   std::memcpy(&readers[offset], &reader, sizeof reader);
   return &contents[offset];
 }

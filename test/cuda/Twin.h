@@ -111,6 +111,8 @@ KERF_INLINE Pointer at(Pointer base, i64 index) {
   return base;
 }
 
+template <typename T> KERF_INLINE T pinned(T value) { return value; }
+
 template <typename T> KERF_INLINE T read(const char *from) {
   T value;
   __builtin_memcpy(&value, from, sizeof value);
@@ -176,6 +178,7 @@ KERF_INLINE float maximum(float a, float b) {
 KERF_INLINE float minimum(float a, float b) {
   return __builtin_elementwise_minimum(a, b);
 }
+KERF_INLINE i32 countBits(i32 x) { return __builtin_popcount(x); }
 KERF_INLINE float roughExp2(float x) {
   return x < -126 ? 0 : __builtin_exp2f(x);
 }
@@ -218,7 +221,7 @@ constexpr sim::Operand operandOf = __is_same(T, f16)    ? sim::Operand::F16
                                    : __is_same(T, u8)   ? sim::Operand::U8
                                                         : sim::Operand::TF32;
 
-template <typename Lhs, typename Rhs = Lhs, typename Sum = float>
+template <typename Lhs, typename Rhs, typename Sum>
 KERF_INLINE Vec<Sum, 4> mma(Vec<i32, 4> a, Vec<i32, 2> b, Vec<Sum, 4> c,
                             KERF_HERE) {
   u32 words[10];

@@ -26,6 +26,32 @@ def simulator():
         yield ctypes.CDLL(folder / "libcuda.so.1")
 
 
+@pytest.fixture(autouse=True)
+def own_context(request):
+    """A fault in one test does not fail the next."""
+    if "simulator" in request.fixturenames:
+        request.getfixturevalue("simulator").kerfSimForgetFault()
+
+
+@pytest.fixture
+def calls(simulator):
+    """How often a driver function has been called since the last time of asking."""
+    earlier = {}
+
+    def since(name):
+        count = simulator.kerfSimCallCount(name.encode())
+        before, earlier[name] = earlier.get(name, 0), count
+        return count - before
+
+    return since
+
+
+@pytest.fixture(params=["source", "ptx"])
+def either_form(request, monkeypatch):
+    """The simulator runs the kernels' source, and then their PTX."""
+    monkeypatch.setenv("KERF_SIM_PTX", "1" * (request.param == "ptx"))
+
+
 @pytest.fixture
 def own_torch_cache(tmp_path, monkeypatch):
     """`torch.compile` starts from nothing. Gives the folder of its libraries."""

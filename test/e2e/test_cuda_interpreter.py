@@ -23,8 +23,6 @@ compile_kernel = triton_kernels.compile_kernel
 def interpreted(simulator, monkeypatch, tmp_path_factory):
     monkeypatch.setenv("KERF_SIM_PTX", "1")
     monkeypatch.setenv("TRITON_HOME", str(tmp_path_factory.getbasetemp()))
-    yield
-    simulator.kerfSimForgetFault()
 
 
 class Launch(ctypes.Structure):

@@ -34,9 +34,10 @@ PRETRAINED = [
 ]
 
 
-def verify_counting(model, inputs, folder, *options):
+def verify_counting(model, inputs, folder, *options, each_kernel=True):
     """Compares each kernel with the evaluator. Returns the outputs, and the simulator's counts."""
-    arguments = ["--target", "cuda", "--each-kernel", "--output-dir", folder / "out", *options]
+    arguments = ["--target", "cuda", "--output-dir", folder / "out", *options]
+    arguments += ["--each-kernel"] * each_kernel
     for name, value in inputs.items():
         np.save(folder / f"{name}.npy", value)
         arguments += ["--input", f"{name}={folder / name}.npy"]
@@ -81,7 +82,7 @@ def test_default_schedules_are_right_and_sound(name, precision, tmp_path):
     for kernel, counted in zip(json.loads(described)["kernels"], counts, strict=True):
         generator = kernel["schedule"].split()[0]
         assert generator != "threads" or kernel["flops"] == 0, kernel
-        if generator in ("tiled", "attention"):
+        if generator in ("tiled", "attention", "stem"):
             assert (counted["tensor_instructions"] > 0) == (precision == "f16"), kernel
         if generator == "tiled":
             assert counted["shared_requests"] > 0 and counted["bank_conflicts"] == 0, kernel

@@ -65,19 +65,6 @@ class OnDevice:
         np.testing.assert_array_equal(self.y, 2 * TABLE[self.words])
 
 
-@pytest.fixture
-def calls(simulator):
-    """How often a driver function has been called since the last time of asking."""
-    earlier = {}
-
-    def since(name):
-        count = simulator.kerfSimCallCount(name.encode())
-        before, earlier[name] = earlier.get(name, 0), count
-        return count - before
-
-    return since
-
-
 def test_each_shape_is_captured_once(lookup, calls):
     with closing(Library(lookup)) as library:
         for words in [(1, 2, 3), (4,)]:
@@ -211,6 +198,19 @@ def test_a_device_takes_the_latest_cubin_of_its_family_or_else_the_ptx(
 )
 def test_an_unfit_device_is_named(lookup, environment, cause):
     assert cause in kerf_command("bench", lookup, status=1, **environment).stderr
+
+
+@pytest.mark.parametrize("compiled_for, image", [("sm_90a", "90"), ("sm_86,sm_90", "86")])
+def test_a_cubin_that_does_not_load_falls_back_to_the_ptx(compiled_for, image, tmp_path):
+    report, options = tmp_path / "report.jsonl", ["--target", "cuda", "--arch", compiled_for]
+    kerf_command("verify", "op:Relu(x: [8])", *options, KERF_SIM_PTX=1, KERF_SIM_REPORT=report)
+    assert json.loads(report.read_text())["image"] == f"compute_{image}"
+
+
+def test_the_error_says_when_a_fault_has_killed_the_context(lookup):
+    error = kerf_command("bench", lookup, status=1, KERF_SIM_BUG=r"output\(=>input(").stderr
+    assert "has killed the GPU's context" in error and "restart the process" in error
+    assert "killed" not in kerf_command("bench", lookup, status=1, KERF_SIM_MEMORY=100).stderr
 
 
 def test_no_driver(lookup, tmp_path):

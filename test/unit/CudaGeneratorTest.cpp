@@ -57,6 +57,104 @@ TEST_F(CudaGenerators, Attention) {
   check("attention", 6, [&] { return causalAttention(); });
 }
 
+TEST_F(CudaGenerators, TiledBytes) {
+  check("tiled", 12, [&] {
+    Type bytes[] = {graph.ops.getI8Type(), graph.ops.getIntegerType(8, false)};
+    real = bytes[random() % 2];
+    return productOfBytes(bytes[random() % 2]);
+  });
+}
+
+TEST_F(CudaGenerators, Unpacking) {
+  check("unpacking", 8, [&] {
+    real = f32;
+    return packedProduct();
+  });
+}
+
+TEST_F(CudaGenerators, Decoding) {
+  check("decoding", 10, [&] {
+    int64_t groups = upTo(2), depth = oneOf({upTo(40), 64, 256});
+    // Now and then, so many queries that the general form takes them.
+    SymInt queries = SymInt::dimension("queries", {1, 1, oneOf({1, 4, 30})}),
+           keys = extentUpTo(400);
+    return kerf::attention(
+               input({2, groups * upTo(3), queries, depth}),
+               input({2, groups, keys, depth}),
+               input({2, groups, keys, oneOf({upTo(40), depth})}),
+               {.maskable = true, .causal = Causality::Last},
+               [](Tensor products) { return widen(products) * 0.5; }) +
+           1;
+  });
+}
+
+TEST_F(CudaGenerators, TeamsShareLongSlices) {
+  check("teams", 8, [&] {
+    SymInt length = SymInt::dimension("length", {1, oneOf({9, 50000}), 70000});
+    int64_t axis = upTo(2) - 1, kind = upTo(3);
+    Tensor x = input(axis ? Shape{upTo(2), length} : Shape{length, upTo(2)});
+    return 1 + (kind == 1   ? softmax(x, axis, /*log=*/true)
+                : kind == 2 ? normalize(x, axis, 0.1, random() % 2)
+                            : reduce(Combiner::Max, x, axis));
+  });
+}
+
+TEST_F(CudaGenerators, Scanning) {
+  check("scanning", 10, [&] {
+    Tensor x =
+        input({extentUpTo(3), extentUpTo(oneOf({70, 9000})), oneOf({1, 1, 5})});
+    return scan(random() % 2 ? Combiner::Sum : Combiner::Max, abs(x), 1) + 1;
+  });
+}
+
+/// Narrow keys have many ties.
+TEST_F(CudaGenerators, Sorting) {
+  check("sorting", 14, [&] {
+    Type types[] = {real, real, graph.ops.getI64Type(),
+                    graph.ops.getIntegerType(8, false)};
+    SymInt length = extentUpTo(oneOf({70, 3000}));
+    Tensor x = input({extentUpTo(3), length, upTo(2)}, types[random() % 4]);
+    return argsort(x, 1, min(length, oneOf({1, 5, 40, 5000})), random() % 2);
+  });
+}
+
+TEST_F(CudaGenerators, Scattering) {
+  check("scattering", 12, [&] {
+    int64_t lists = upTo(3), count = upTo(oneOf({9, 700})),
+            row = oneOf({1, 3, 40}), length = 1 + upTo(300);
+    Shape updates{lists, count, row};
+    int64_t distinct = random() % 2 ? row : 1;
+    std::vector<int64_t> numbers(lists * count * distinct);
+    for (int64_t &number : numbers)
+      number = upTo(2 * length) - length - 1;
+    Tensor picks = graph.constant(Literal::from(
+        graph.ops.getI64Type(), {lists, count, distinct}, numbers));
+    std::optional<Combiner> combiners[] = {std::nullopt, Combiner::Sum,
+                                           Combiner::Max};
+    return scatter(input({lists, length, row}), broadcastTo(picks, updates),
+                   abs(input(updates)), 1, combiners[random() % 3]);
+  });
+}
+
+TEST_F(CudaGenerators, Suppressing) {
+  check("suppressing", 8, [&] {
+    Tensor x = input({extentUpTo(2), extentUpTo(600)}, f32);
+    Tensor isNear = abs(unsqueeze(x, -1) - unsqueeze(x, -2)) < 0.01;
+    Tensor limit = graph.fill(graph.ops.getI64Type(), {},
+                              double(oneOf({0, 7, 100, 1000, 1000})));
+    return graph.infer<SuppressOp>((x > -0.9).value(), isNear.value(),
+                                   limit.value());
+  });
+}
+
+TEST_F(CudaGenerators, Transposing) {
+  check("transposing", 8, [&] {
+    SymInt width = SymInt::dimension("width", {1, 9, 20});
+    Tensor x = input({extentUpTo(2), 7 + upTo(70), 2 + upTo(6), width, 8});
+    return (random() % 2 ? moveAxis(x, 1, 4) : moveAxis(x, 4, 1)) + 1;
+  });
+}
+
 TEST_F(CudaGenerators, TeamsReduce) {
   check("teams", 24, [&] {
     return reduction(random() % 4 ? Axes{upTo(3) - 1} : Axes{upTo(2) - 1, 2});
@@ -131,6 +229,24 @@ TEST_F(WarpgroupGenerator, Convolves) {
         input({extentUpTo(3), side("height"), side("width"), inputs}),
         weight({window.taps[0], window.taps[1], inputs, 1, outputs}), window);
     return maximum(y + weight(outputs), -1) + 2;
+  });
+}
+
+TEST_F(WarpgroupGenerator, Attends) {
+  check("warpgroup_attention", 14, [&] {
+    int64_t groups = upTo(2), heads = groups * upTo(2),
+            depth = oneOf({8 * upTo(16), 64});
+    SymInt queries = extentUpTo(200), keys = extentUpTo(300);
+    std::optional<Causality> orders[] = {std::nullopt, Causality::First,
+                                         Causality::Last};
+    Tensor bias = input({queries, keys}, f32);
+    return kerf::attention(
+               moveAxis(input({2, queries, heads, depth}), 1, 2),
+               input({2, groups, keys, depth}),
+               input({2, groups, keys, oneOf({8 * upTo(16), 64})}),
+               {.maskable = true, .causal = orders[random() % 3]},
+               [&](Tensor products) { return widen(products) * 0.5 + bias; }) +
+           1;
   });
 }
 

@@ -1,13 +1,9 @@
-// Each warp has 16 queries, and the block streams keys and values past them. A
-// row keeps its largest score so far, the sum of its weights and its weighted
-// values; when the largest grows, the other two are scaled down to match.
+// Each warp has 16 queries, and the block streams keys and values past them, as
+// far as any of its queries sees. OnlineSoftmax.h has the arithmetic.
 
-#include "codegen/cuda/WarpProduct.h"
+#include "codegen/cuda/OnlineSoftmax.h"
 #include "codegen/cuda/generators/Generators.h"
-#include "codegen/emit/Anchors.h"
 #include "codegen/emit/Sums.h"
-
-#include <numbers>
 
 namespace kerf::cuda {
 namespace {
@@ -45,7 +41,9 @@ public:
         batch(e.beginBlocks(
             join(shapeOf(op).drop_back(2), ceilDiv(queries, blockQueries)),
             settings.warps * warpSize)),
-        firstQuery(batch.pop_back_val() * blockQueries),
+        // If attention is causal, the last queries take longest.
+        firstQuery((ceilDiv(queries, blockQueries) - 1 - batch.pop_back_val()) *
+                   blockQueries),
         rows{floorDiv(e.thread, warpSize) * warpQueries, warpQueries},
         scoring(e, core, RhsLayout::ColumnsByDepth, rows, {0, blockKeys}),
         mixing(e, core, RhsLayout::DepthByColumns, rows,
@@ -53,30 +51,24 @@ public:
         queryTile(e, core.element, blockQueries, paddedWidth(depth)),
         keyTile(scoring.allocateRhs(paddedWidth(depth), blockKeys, keyStages)),
         valueTile(mixing.allocateRhs(blockKeys, paddedWidth(width), keyStages)),
-        isLong(!e.assumes({keys, core.maxPlainDepth() + 1})) {}
+        isLong(!e.assumes({keys, core.maxPlainDepth() + 1})) {
+    if (!isNarrowFloat(core.element))
+      weightTile.emplace(e, e.f32, blockQueries, blockKeys);
+  }
 
   void emit() {
-    e.awaitPredecessor();
-    copyRows(op.getQuery(), batch, firstQuery, queryTile);
-    copyKeys(0);
-    Values initial = mixing.zeros();
-    for (Value &mixed : initial)
-      mixed = stored(mixed);
-    initial.append(rowCount, real(-INFINITY));
-    initial.append(rowCount, stored(real(0)));
-    Values end = e.loop(ceilDiv(keys, blockKeys), initial,
-                        [&](const SymInt &step, ValueRange state) {
-                          e.awaitCopies(0);
-                          e.barrier();
-                          copyKeys(step + 1);
-                          return absorb(step, State(state)).flatten();
-                        });
+    using enum OnlineSoftmax::Totals;
+    OnlineSoftmax softmax(e, scoring, batch, firstQuery,
+                          isLong                          ? InF64
+                          : weightTile || op.getDropout() ? InF32
+                                                          : ByTensorCores);
+    Values mixed = softmax.finish(sweep(softmax));
     e.awaitCopies(0);
     e.barrier();
 
     e.releaseShared();
     SharedTile result = mixing.allocateSums(blockQueries, paddedWidth(width));
-    mixing.store(normalize(State(end)), result);
+    mixing.store(mixed, result);
     e.barrier();
     forEachVector(
         e, result, {firstQuery, 0}, {queries, width},
@@ -88,48 +80,62 @@ public:
 
 private:
   using Values = Emitter::Values;
-  /// Of one thread.
-  static constexpr size_t rowCount = 2;
+  using State = OnlineSoftmax::State;
 
-  /// For each row. A total covers just this thread's columns.
-  struct State {
-    explicit State(ValueRange all)
-        : mixed(all.take_front(rowCount)),
-          largest(all.slice(rowCount, rowCount)),
-          totals(all.take_back(rowCount)) {}
-    Values flatten() const {
-      return llvm::to_vector<4>(
-          llvm::concat<const Value>(mixed, largest, totals));
-    }
-
-    Values mixed, largest, totals;
-  };
-
-  Real real(double value) {
-    return {e, e.constant(scalarAttribute(e.f32, value))};
+  static TileSource rowsOf(Value tensor, const Index &head,
+                           const SymInt &first) {
+    return [=](const SymInt &row, const SymInt &column) {
+      Index point{first + row, column};
+      return Product::Element{join(head, point),
+                              boundsOf(point, shapeOf(tensor).take_back(2))};
+    };
   }
 
-  /// `value`, in the type that the state's sums have.
-  Real stored(Value value) { return {e, isLong ? toDouble(e, value) : value}; }
-
-  void copyRows(Value tensor, const Index &head, const SymInt &first,
-                const SharedTile &tile) {
-    copyTile(
-        e, tensor,
-        [&](const SymInt &row, const SymInt &column) {
-          Index point{first + row, column};
-          return Product::Element{
-              join(head, point), boundsOf(point, shapeOf(tensor).take_back(2))};
-        },
-        tile);
+  State sweep(OnlineSoftmax &softmax) {
+    SymInt anyStep = e.probe(ceilDiv(keys, blockKeys) + 2);
+    Index head = op.getKeyBatch(batch);
+    TileCopier keyCopier(e, op.getKey(),
+                         rowsOf(op.getKey(), head, anyStep * blockKeys),
+                         keyTile, anyStep),
+        valueCopier(e, op.getValue(),
+                    rowsOf(op.getValue(), head, anyStep * blockKeys), valueTile,
+                    anyStep);
+    auto copyKeys = [&](const SymInt &step) {
+      keyCopier.copy(step, mod(step, keyStages));
+      valueCopier.copy(step, mod(step, keyStages));
+      e.commitCopies();
+    };
+    e.awaitPredecessor();
+    copyTile(e, op.getQuery(), rowsOf(op.getQuery(), batch, firstQuery),
+             queryTile);
+    copyKeys(0);
+    holdQueries();
+    return softmax.sweep(
+        KeySteps(op, {firstQuery, blockQueries}, blockKeys), mixing.zeros(),
+        [&](const SymInt &step, bool isWhole, State &state) {
+          OnlineSoftmax::Step loaded = softmax.load(step * blockKeys, isWhole);
+          e.awaitCopies(0);
+          e.barrier();
+          copyKeys(step + 1);
+          SymInt stage = mod(step, keyStages);
+          Values weights =
+              softmax.weigh(loaded, multiplyKeys(keyTile.stage(stage)), state);
+          Values sums = mix(weights, valueTile.stage(stage),
+                            isLong ? mixing.zeros() : state.mixed);
+          for (auto [mixed, sum] : llvm::zip(state.mixed, sums))
+            mixed = isLong ? addToTotal(e, mixed, sum) : sum;
+        });
   }
 
-  void copyKeys(const SymInt &step) {
-    copyRows(op.getKey(), op.getKeyBatch(batch), step * blockKeys,
-             keyTile.stage(mod(step, keyStages)));
-    copyRows(op.getValue(), op.getKeyBatch(batch), step * blockKeys,
-             valueTile.stage(mod(step, keyStages)));
-    e.commitCopies();
+  /// Keeps the queries in registers, if those are few enough.
+  void holdQueries() {
+    constexpr int64_t maxHeldDepth = 128;
+    if (!isNarrowFloat(core.element) || depth.constantTerm() > maxHeldDepth)
+      return;
+    e.awaitCopies(0);
+    e.barrier();
+    for (int64_t k = 0; k < depth.constantTerm(); k += core.step())
+      heldQueries.push_back(scoring.loadLhs(queryTile, k));
   }
 
   Values multiplyTiles(const WarpProduct &warp, const SharedTile &lhs,
@@ -143,112 +149,27 @@ private:
                   });
   }
 
-  /// Scaled and masked, and -infinity past the last key.
-  Values scores(const SymInt &step) {
-    Values products =
-        multiplyTiles(scoring, queryTile, keyTile.stage(mod(step, keyStages)),
-                      depth, scoring.zeros());
-    Lanes lanes = e.makeLanes(widthOf(products[0]), widthOf(products[0]));
-    SymInt key = step * blockKeys + scoring.column(lanes.id);
-    Value isKey = e.holds(Bound{key, keys});
-    // Beyond the edges, the nearest score's extras will do.
-    key = e.assume(min(key, keys - 1), keys);
-    for (auto [i, score] : llvm::enumerate(products)) {
-      score = e.spread(emitScore(e, score, join(batch, queryOf(i), key), lanes),
-                       lanes.width);
-      if (isKey)
-        score = emitSelect(e, isKey, score, real(-INFINITY));
-    }
-    return products;
-  }
-
-  void dropOut(const SymInt &step, Values &weights) {
-    Lanes lanes = e.makeLanes(widthOf(weights[0]), widthOf(weights[0]));
-    SymInt key = e.assume(
-        min(step * blockKeys + scoring.column(lanes.id), keys - 1), keys);
-    for (auto [i, weight] : llvm::enumerate(weights))
-      weight = emitDropout(e, weight, join(batch, queryOf(i), key), lanes);
-  }
-
-  /// Of this thread's scores number `i`; or the last, beyond that.
-  SymInt queryOf(size_t i) {
-    return e.assume(min(firstQuery + scoring.row(i), queries - 1), queries);
-  }
-
-  /// Weights that are rounded to 16 bits need no more than a rough one.
-  Real exp(Real x) {
-    if (!isNarrowFloat(core.element))
-      return x.exp();
-    Values lanes = e.lanesOf(x * std::numbers::log2e);
-    for (Value &lane : lanes)
-      lane = e.create<RoughExp2Op>(e.f32, lane);
-    return {e, e.vectorOf(lanes)};
-  }
-
-  Value overRow(Combiner combiner, Value value) {
-    return e.combineInWarp(combiner, e.f32, value, 1, WarpProduct::lanesPerRow);
-  }
-
-  State absorb(const SymInt &step, State state) {
-    Values weights = scores(step);
-    for (auto [weight, mixed, largest, total] :
-         llvm::zip(weights, state.mixed, state.largest, state.totals)) {
-      Value highest =
-          emitCombine(e, Combiner::Max, e.f32, largest,
-                      overRow(Combiner::Max, emitCombineLanes(e, Combiner::Max,
-                                                              e.f32, weight)));
-      // While all is masked, there is nothing to subtract.
-      Value shift = unlessAllMasked({e, highest});
-      Real scale = stored(exp(Real(e, largest) - shift));
-      weight = exp(Real(e, weight) - shift);
-      total = scale * total +
-              stored(emitCombineLanes(e, Combiner::Sum, e.f32, weight));
-      mixed = scale * mixed;
-      largest = highest;
-    }
-    if (op.getDropout())
-      dropOut(step, weights);
-    Values sums = mix(weights, valueTile.stage(mod(step, keyStages)),
-                      isLong ? mixing.zeros() : state.mixed);
-    for (auto [mixed, sum] : llvm::zip(state.mixed, sums))
-      mixed = isLong ? addToTotal(e, mixed, sum) : sum;
-    return state;
+  Values multiplyKeys(const SharedTile &tile) {
+    Values sums = scoring.zeros();
+    if (heldQueries.empty())
+      return multiplyTiles(scoring, queryTile, tile, depth, sums);
+    for (auto [i, fragments] : llvm::enumerate(heldQueries))
+      sums = scoring.multiply(
+          fragments, scoring.loadRhs(tile, int64_t(i) * core.step()), sums);
+    return sums;
   }
 
   Values mix(ValueRange weights, const SharedTile &values, Values mixed) {
-    // Narrow sums have the very layout of a left-hand side.
-    if (isNarrowFloat(core.element)) {
-      for (int64_t k = 0; k < blockKeys; k += core.step()) {
-        Values fragments = mixing.asLhs(weights, k);
-        mixed = mixing.multiply(fragments, mixing.loadRhs(values, k), mixed);
-      }
-      return mixed;
+    if (weightTile) {
+      scoring.store(weights, *weightTile);
+      e.barrier();
+      return multiplyTiles(mixing, *weightTile, values, blockKeys, mixed);
     }
-    SharedTile weightTile(e, e.f32, blockQueries, blockKeys);
-    scoring.store(weights, weightTile);
-    e.barrier();
-    return multiplyTiles(mixing, weightTile, values, blockKeys, mixed);
-  }
-
-  Values normalize(State state) {
-    for (auto [mixed, part] : llvm::zip(state.mixed, state.totals)) {
-      if (isLong) {
-        mixed = roundTotal(e, mixed);
-        part = roundTotal(e, part);
-      }
-      Real total(e, overRow(Combiner::Sum, part));
-      if (op.getMaskable())
-        total = atLeastOne(total);
-      mixed = total.reciprocal() * mixed;
-      // An empty sum is 0. A safe one is too, where the softmax would be NaN.
-      Value counts = op.getSafe()
-                         ? e.create<arith::CmpFOp>(arith::CmpFPredicate::OGT,
-                                                   total, real(0))
-                         : e.holds(Bound{0, keys});
-      if (counts)
-        mixed = emitSelect(e, counts, mixed, real(0));
+    for (int64_t k = 0; k < blockKeys; k += core.step()) {
+      Values fragments = mixing.asLhs(weights, k);
+      mixed = mixing.multiply(fragments, mixing.loadRhs(values, k), mixed);
     }
-    return state.mixed;
+    return mixed;
   }
 
   BlockEmitter &e;
@@ -261,6 +182,10 @@ private:
   Span rows;
   WarpProduct scoring, mixing;
   SharedTile queryTile, keyTile, valueTile;
+  /// Narrow weights need none, as sums have the very layout of a left-hand
+  /// side.
+  std::optional<SharedTile> weightTile;
+  SmallVector<Values> heldQueries; // For each step of the depth.
   /// Whether the keys are so many that the state's sums are f64.
   bool isLong;
 };
@@ -301,29 +226,25 @@ public:
   }
 
   SmallVector<Settings> suggest(const Problem &problem) const override {
-    auto op = cast<AttentionOp>(problem.anchor());
+    return {guess(cast<AttentionOp>(problem.anchor()))};
+  }
+
+  static Settings guess(AttentionOp op) {
     ArrayRef<SymInt> shape = shapeOf(op);
-    auto blocks = [&](int64_t warps) {
-      return (numElements(shape.drop_back(2)) *
-              ceilDiv(shape.end()[-2], warps * warpQueries))
-          .typical();
-    };
-    // More warps share the keys and values, as long as the GPU stays full.
-    int64_t warps = blocks(4) >= problem.target.gpu->multiprocessors &&
-                            blocks(4) < blocks(2)
-                        ? 4
-                        : 2;
+    // Each of a multiprocessor's schedulers gets a warp, and all share the
+    // copies.
+    int64_t warps = shape.end()[-2].typical() > 2 * warpQueries ? 4 : 2;
     // The scores share a thread's registers with the values.
     int64_t most =
         paddedWidth(shape.back()) * byteWidthOf(elementTypeOf(op)) > 256 ? 32
                                                                          : 64;
-    int64_t keys = choices(problem).keys.atLeast(
-        std::min(shapeOf(op.getKey()).end()[-2].typical(), most));
+    int64_t keys = Choice::powersOfTwo(WarpProduct::granule, most)
+                       .atLeast(shapeOf(op.getKey()).end()[-2].typical());
     Settings settings{.warps = warps, .keys = keys};
     while (sharedBytesFor(op, settings) > Gpu::portableSharedBytes)
       (settings.keys > WarpProduct::granule ? settings.keys : settings.warps) /=
           2;
-    return {settings};
+    return settings;
   }
 
   void emit(BlockEmitter &e, const Settings &settings,
@@ -333,6 +254,10 @@ public:
 };
 
 } // namespace
+
+void emitAnyAttention(BlockEmitter &e, const Target &target) {
+  Attention().emit(e, Attention::guess(cast<AttentionOp>(e.anchor)), target);
+}
 
 const Generator &attention() { return generatorOf<Attention>(); }
 

@@ -5,9 +5,14 @@
 // Neighbouring threads must read neighbouring memory. If slices run `along` it,
 // those threads are of one team. Otherwise `across` teams interleave, and a
 // thread's lanes are of different slices.
+//
+// If a few long slices would leave the GPU idle, several teams share each. Each
+// of the anchor's reductions is then a phase that leaves a total for each part.
 
+#include "codegen/cuda/Team.h"
 #include "codegen/cuda/generators/Generators.h"
 #include "codegen/emit/Anchors.h"
+#include "codegen/emit/Moments.h"
 #include "codegen/emit/Product.h"
 
 namespace kerf::cuda {
@@ -59,23 +64,28 @@ struct Slices {
   Shape points, slice;
 };
 
+/// How the teams of a kernel share its slices.
+struct Sharing {
+  SymInt teams, parts = 1; // The first are those of one part.
+  /// For each reduction, the total of each team's parts.
+  SmallVector<Pointer> totals;
+};
+
+/// The work of one block, in one phase.
 class TeamEmitter {
 public:
-  TeamEmitter(BlockEmitter &e, const TeamChoices<int64_t> &settings)
-      : e(e), slices(e.anchor), along(settings.along), team(settings.team),
-        across(settings.across), type(elementTypeOf(e.anchor->getResult(0))) {
-    int64_t width = settings.lanes,
-            block = std::max(team * across, minTeamsBlock);
-    int64_t teamsPerBlock = block / team;
-    SymInt teams = floorDiv(numElements(slices.points), along ? 1 : width);
-    SymInt number =
-        e.beginBlocks(ceilDiv(teams, teamsPerBlock), block)[0] * teamsPerBlock;
-    Index seat = delinearize(e.thread, {teamsPerBlock / across, team, across});
-    member = seat[1];
-    number += seat[0] * across + seat[2];
+  TeamEmitter(BlockEmitter &e, const TeamChoices<int64_t> &settings,
+              const Sharing &sharing, const SymInt &block,
+              const SymInt &part = 0, size_t phase = 0)
+      : e(e), slices(e.anchor), along(settings.along),
+        team(e, settings.team, settings.across),
+        type(elementTypeOf(e.anchor->getResult(0))), sharing(sharing),
+        part(part), phase(phase), member(part * team.size + team.member),
+        members(sharing.parts * team.size) {
+    int64_t width = settings.lanes;
     // A team with no slice still takes part in shuffles and barriers.
-    hasSlice = {number, teams};
-    number = e.assume(min(number, teams - 1), teams);
+    hasSlice = {block * team.perBlock() + team.number, sharing.teams};
+    number = e.assume(min(hasSlice.index, sharing.teams - 1), sharing.teams);
     lanes = e.makeLanes(width, width);
     point =
         delinearize(along ? number : number * width + lanes.id, slices.points);
@@ -89,14 +99,17 @@ public:
     auto op = dyn_cast<ReduceOp>(e.anchor);
     Value total =
         reduce(op ? op.getCombiner() : Combiner::Sum, [](Real x) { return x; });
-    e.when(e.holds({hasSlice, {member, 1}}), [&] {
-      e.finish(total, resultIndex(Index(slices.axes.size())),
-               along ? Lanes() : lanes);
-    });
+    if (isLastPhase())
+      e.when(e.holds({hasSlice, {member, 1}}), [&] {
+        e.finish(total, resultIndex(Index(slices.axes.size())), totalLanes());
+      });
   }
 
 private:
   using Values = Emitter::Values;
+
+  bool isLastPhase() const { return phase == sharing.totals.size(); }
+  Lanes totalLanes() const { return along ? Lanes() : lanes; }
 
   Index resultIndex(const Index &within) const {
     if (!slices.product)
@@ -105,7 +118,7 @@ private:
   }
   Index batch() const { return Index(ArrayRef(point).drop_back(2)); }
 
-  SymInt itemOf(const SymInt &turn) const { return turn * team + member; }
+  SymInt itemOf(const SymInt &turn) const { return turn * members + member; }
   Index within(const SymInt &turn) { return withinItem(itemOf(turn)); }
   Index withinItem(const SymInt &number) {
     SymInt item = e.assume(number, items);
@@ -142,10 +155,36 @@ private:
                     lanes.width);
   }
 
+  /// Those of the rows that an earlier norm has left to this one.
+  void supplyStatistics() {
+    auto statistics = e.kernel.getOps<RowStatisticOp>();
+    if (statistics.empty() || !along)
+      return;
+    RowStatisticOp any = *statistics.begin();
+    Moments all = Moments::start(e, any, point);
+    Value own = e.loop(
+        ceilDiv(items - team.member, team.size),
+        e.vectorOf({all.sum, all.squares}),
+        [&](const SymInt &turn, ValueRange so) {
+          Values sums = e.lanesOf(so[0]);
+          Moments next{all.pivot, {e, sums[0]}, {e, sums[1]}};
+          Index index = resultIndex(withinItem(turn * team.size + team.member));
+          for (Value x : e.lanesOf(e.spread(
+                   e.element(any.getSource(), index, lanes), lanes.width)))
+            next.add({e, x});
+          return Values{e.vectorOf({next.sum, next.squares})};
+        })[0];
+    Values totals = e.lanesOf(team.combine(Combiner::Sum, e.f32, own));
+    for (RowStatisticOp op : statistics)
+      e.supplied[op] =
+          Moments{all.pivot, {e, totals[0]}, {e, totals[1]}}.statistic(op);
+  }
+
   void emitNormalization() {
-    std::optional<int64_t> turns = ceilDiv(items, team).constant();
+    std::optional<int64_t> turns = ceilDiv(items, members).constant();
     SmallVector<Index> places;
-    if (turns && *turns * lanes.width <= maxKeptElements)
+    if (turns && sharing.totals.empty() &&
+        *turns * lanes.width <= maxKeptElements)
       for (int64_t turn = 0; turn < *turns; ++turn)
         places.push_back(withinItem(min(itemOf(turn), items - 1)));
     // A scale and a shift would otherwise be waited for after the statistics.
@@ -155,6 +194,7 @@ private:
           return e.isConstant(input);
         });
     e.awaitPredecessor();
+    supplyStatistics();
     for (auto [turn, place] : llvm::enumerate(places))
       kept.push_back(onTurn(
           turn, [&]() -> Value { return element(place); },
@@ -163,6 +203,8 @@ private:
         emitNormalizer(e, [&](Combiner how, const ElementFunction &term) {
           return reduce(how, term);
         });
+    if (!isLastPhase())
+      return;
     e.when(e.holds(hasSlice), [&] {
       for (auto [turn, value] : llvm::enumerate(kept))
         e.whenLess(itemOf(turn), items, [&] {
@@ -170,7 +212,7 @@ private:
                    value);
         });
       if (kept.empty())
-        e.loop(ceilDiv(items - member, team), [&](const SymInt &turn) {
+        e.loop(ceilDiv(items - member, members), [&](const SymInt &turn) {
           Index i = within(turn);
           Real x = element(i);
           e.finish(normalize(x), resultIndex(i), lanes, x);
@@ -178,8 +220,33 @@ private:
     });
   }
 
-  /// Gives all members the total.
+  /// Gives all members the total, once its phase has passed.
   Real reduce(Combiner combiner, const ElementFunction &term) {
+    size_t reduction = reductions++;
+    if (sharing.totals.empty())
+      return reducePart(combiner, term);
+    auto totalOf = [&](const SymInt &any) {
+      return sharing.totals[reduction] +
+             (number * sharing.parts + any) * totalLanes().width +
+             totalLanes().id;
+    };
+    if (reduction == phase) {
+      Value own = reducePart(combiner, term);
+      e.when(e.holds({hasSlice, {team.member, 1}}),
+             [&] { e.store(own, totalOf(part), totalLanes()); });
+    }
+    if (reduction >= phase)
+      return {e, e.constant(identityOf(combiner, type))};
+    Value some = emitReduction(
+        e, combiner, type, ceilDiv(sharing.parts - team.member, team.size),
+        totalLanes(), [&](const Index &turn) {
+          return e.load(totalOf(turn[0] * team.size + team.member),
+                        totalLanes());
+        });
+    return {e, team.combine(combiner, type, some)};
+  }
+
+  Real reducePart(Combiner combiner, const ElementFunction &term) {
     Value total;
     for (auto [turn, value] : llvm::enumerate(kept)) {
       Value next = onTurn(
@@ -189,46 +256,71 @@ private:
     }
     if (kept.empty())
       total = emitReduction(
-          e, combiner, type, ceilDiv(items - member, team), lanes,
+          e, combiner, type, ceilDiv(items - member, members), lanes,
           [&](const Index &turn) { return term(element(within(turn[0]))); });
     if (along)
       total = emitCombineLanes(e, combiner, type, total);
-    total = e.combineInWarp(combiner, type, total, across,
-                            std::min(team * across, warpSize));
-    return {e,
-            team * across > warpSize ? combineWarps(combiner, total) : total};
-  }
-
-  Value combineWarps(Combiner combiner, Value total) {
-    int64_t warps = team * across / warpSize;
-    Lanes these = along ? Lanes() : lanes;
-    Pointer totals = e.allocateShared(
-        scalarTypeOf(type), e.block.threads / warpSize * across * these.width);
-    auto slot = [&](const SymInt &warp) {
-      return totals + (warp * across + mod(e.thread, across)) * these.width +
-             these.id;
-    };
-    SymInt warp = floorDiv(e.thread, warpSize);
-    e.whenLess(mod(e.thread, warpSize), across,
-               [&] { e.store(total, slot(warp), these); });
-    e.barrier();
-    return emitReduction(
-        e, combiner, type, SymInt(warps), these, [&](const Index &i) {
-          return e.load(slot(floorDiv(warp, warps) * warps + i[0]), these);
-        });
+    return {e, team.combine(combiner, type, total)};
   }
 
   BlockEmitter &e;
   Slices slices;
   bool along;
-  int64_t team, across;
+  Team team;
   Type type;
+  const Sharing &sharing;
+  SymInt part;
+  size_t phase, reductions = 0; // The latter are those so far.
+  SymInt member, members;       // Of all parts together.
+  Bound hasSlice;
+  SymInt number, items; // The first is the team's. An item is a vector.
   Lanes lanes;
   Index point;
-  Bound hasSlice;
-  SymInt member, items; // An item is a vector.
   Values kept;
 };
+
+size_t countReductions(BlockEmitter &e) {
+  size_t count = 0;
+  if (hasTrait<Normalizes>(e.anchor))
+    emitNormalizer(e, [&](Combiner how, const ElementFunction &) {
+      return ++count, Real(e, e.constant(identityOf(
+                                  how, elementTypeOf(e.anchor->getResult(0)))));
+    });
+  return std::max<size_t>(count, 1);
+}
+
+void emitTeams(BlockEmitter &e, const TeamChoices<int64_t> &settings,
+               const Gpu &gpu) {
+  // A block takes about as long for so many as another phase takes to start.
+  constexpr int64_t minBlockElements = 1 << 14;
+  Slices slices(e.anchor);
+  int64_t threads = std::max(settings.team * settings.across, minTeamsBlock),
+          perBlock = threads / settings.team,
+          width = settings.along ? 1 : settings.lanes;
+  Sharing sharing{floorDiv(numElements(slices.points), width)};
+  SymInt blocks = ceilDiv(sharing.teams, perBlock);
+  sharing.parts =
+      partsFor(e, blocks, numElements(slices.slice), busyBlocks(gpu),
+               std::max(minBlockElements / perBlock / width, settings.team));
+  if (sharing.parts == 1)
+    return TeamEmitter(e, settings, sharing, e.beginBlocks(blocks, threads)[0])
+        .emit();
+
+  for (size_t count = countReductions(e); sharing.totals.size() < count;)
+    sharing.totals.push_back(
+        e.allocateGlobal(scalarTypeOf(elementTypeOf(e.anchor->getResult(0))),
+                         sharing.teams * sharing.parts * width));
+  SmallVector<BlockEmitter::Phase> phases;
+  for (size_t phase = 0; phase <= sharing.totals.size(); ++phase) {
+    bool isShared =
+        phase < sharing.totals.size() || hasTrait<Normalizes>(e.anchor);
+    phases.push_back(
+        {{blocks, isShared ? sharing.parts : 1}, [&, phase](const Index &task) {
+           TeamEmitter(e, settings, sharing, task[0], task[1], phase).emit();
+         }});
+  }
+  e.runPhases(phases, threads, gpu);
+}
 
 /// Whether each column of the weight is packed as one run. One that is read
 /// just once would gain nothing by a kernel for that.
@@ -311,8 +403,8 @@ public:
   }
 
   void emit(BlockEmitter &e, const Settings &settings,
-            const Target &) const override {
-    TeamEmitter(e, settings).emit();
+            const Target &target) const override {
+    emitTeams(e, settings, *target.gpu);
   }
 };
 

@@ -9,6 +9,7 @@
 //    each. The last one to arrive adds up the parts, always in the same order.
 
 #include "codegen/cuda/generators/Tiled.h"
+#include "codegen/cuda/RowScales.h"
 #include "codegen/emit/Anchors.h"
 #include "codegen/emit/Sums.h"
 
@@ -57,6 +58,8 @@ public:
     e.releaseShared();
     SharedTile result = warp.allocateSums(tiling.rows, tiling.columns);
     warp.store(sums, result);
+    if (statisticOf(product))
+      scales->finish(moments, e.allocateShared(e.f32, tiling.rows));
     e.barrier();
     if (parts == 1)
       return finish(result, [&](const Index &i, int64_t width) {
@@ -70,27 +73,31 @@ private:
 
   //===- Operands ---------------------------------------------------------===//
 
-  /// Where this block's `step` starts in the depth, and whether it has one.
+  /// Any step of the depth, of any part. If none straddles two taps of a conv,
+  /// it has a probe for its segment too, and `first` is within that.
   struct Slab {
-    SymInt first;
-    Bound exists;
+    SymInt step, segment, first, depth;
   };
-  Slab slabAt(const SymInt &step) {
-    return {e.assume(part * steps + step, parts * steps + tiling.stages) *
-                tiling.depth,
-            {step, steps}};
-  }
+
   Slab anySlab() {
-    return {e.probe(parts * steps + tiling.stages) * tiling.depth, {0, 1}};
+    SymInt step = e.probe(parts * steps + tiling.stages);
+    if (product.segments == 1 || !product.depth.isConstant() ||
+        mod(product.depth, tiling.depth) != 0)
+      return {step, 0, step * tiling.depth, product.wholeDepth()};
+    SymInt perSegment = floorDiv(product.depth, tiling.depth);
+    return {step, e.probe(product.segments + 1),
+            mod(step, perSegment) * tiling.depth, product.depth};
   }
 
   TileSource lhsSource(const Slab &slab) const {
-    return [this, slab](const SymInt &row, const SymInt &k) {
+    return [this, slab](const SymInt &inTile, const SymInt &k) {
+      SymInt row = corner[0] + inTile, at = slab.first + k;
       Product::Element element =
-          product.lhsAt(batch, corner[0] + row, slab.first + k);
-      element.bounds.append({slab.exists,
-                             {corner[0] + row, product.rows},
-                             {slab.first + k, product.wholeDepth()}});
+          slab.segment == 0 ? product.lhsAt(batch, row, at)
+                            : product.lhsAt(batch, row, slab.segment, at);
+      element.bounds.append({{row, product.rows},
+                             {at, slab.depth},
+                             {slab.segment, product.segments}});
       return element;
     };
   }
@@ -99,11 +106,15 @@ private:
     return [this, slab, as](SymInt k, SymInt column) {
       if (as == RhsLayout::ColumnsByDepth)
         std::swap(k, column);
-      return Product::Element{
-          product.rhsAt(batch, slab.first + k, corner[1] + column),
-          {slab.exists,
-           {corner[1] + column, storedColumns},
-           {slab.first + k, product.wholeDepth()}}};
+      k += slab.step * tiling.depth;
+      column += corner[1];
+      // One test serves all threads, if no step straddles the end.
+      SymInt depth = product.wholeDepth();
+      Bound isInDepth = mod(depth, tiling.depth) == 0
+                            ? Bound{slab.step, floorDiv(depth, tiling.depth)}
+                            : Bound{k, depth};
+      return Product::Element{product.rhsAt(batch, k, column),
+                              {{column, storedColumns}, isInDepth}};
     };
   }
 
@@ -114,7 +125,7 @@ private:
                                  rhsSource(anySlab(), DepthByColumns));
     int64_t down = directLanes(e, product.rhs, tiling.columns, tiling.depth,
                                rhsSource(anySlab(), ColumnsByDepth));
-    return down > across ? ColumnsByDepth : DepthByColumns;
+    return down > across || core.hasBytes() ? ColumnsByDepth : DepthByColumns;
   }
 
   //===- The main loop ----------------------------------------------------===//
@@ -123,19 +134,22 @@ private:
     SharedTile lhs(e, core.element, tiling.rows, tiling.depth, tiling.stages);
     SharedTile rhs =
         warp.allocateRhs(tiling.depth, tiling.columns, tiling.stages);
-    prepareCopies(e, product.lhs, lhsSource(anySlab()), lhs);
-    prepareCopies(e, product.rhs, rhsSource(anySlab(), layout), rhs);
-    // Past the last step it copies zeros, which keeps the loop free of
-    // branches.
-    auto copyRhs = [&](const SymInt &step) {
-      copyTile(e, product.rhs, rhsSource(slabAt(step), layout),
-               rhs.stage(mod(step, tiling.stages)));
+    Slab slab = anySlab();
+    TileCopier lhsCopier(e, product.lhs, lhsSource(slab), lhs, slab.step,
+                         slab.segment),
+        rhsCopier(e, product.rhs, rhsSource(slab, layout), rhs, slab.step);
+    // Past its last step it copies what no one reads, which keeps the loop free
+    // of branches.
+    auto wholeStep = [&](const SymInt &step) {
+      return e.assume(part * steps + step, parts * steps + tiling.stages);
     };
-    auto copy = [&](const SymInt &step, bool needsRhs) {
-      copyTile(e, product.lhs, lhsSource(slabAt(step)),
-               lhs.stage(mod(step, tiling.stages)));
+    auto copy = [&](const SymInt &step, const SymInt &stage, bool needsRhs) {
+      SymInt whole = wholeStep(step);
+      lhsCopier.copy(
+          whole, stage,
+          min(floorDiv(whole * tiling.depth, slab.depth), product.segments));
       if (needsRhs)
-        copyRhs(step);
+        rhsCopier.copy(whole, stage);
       e.commitCopies();
     };
     auto awaitNext = [&] {
@@ -143,10 +157,10 @@ private:
       e.barrier();
     };
     size_t lhsCount = 0;
-    auto loadFragments = [&](const SymInt &step, int64_t k) {
-      Values fragments = warp.loadLhs(lhs.stage(mod(step, tiling.stages)), k);
+    auto loadFragments = [&](const SymInt &stage, int64_t k) {
+      Values fragments = warp.loadLhs(lhs.stage(stage), k);
       lhsCount = fragments.size();
-      fragments.append(warp.loadRhs(rhs.stage(mod(step, tiling.stages)), k));
+      fragments.append(warp.loadRhs(rhs.stage(stage), k));
       return fragments;
     };
 
@@ -155,28 +169,46 @@ private:
         findAccess(product.rhs, coordinatesOf(shapeOf(product.rhs)));
     bool isEarly = weight && e.isConstant(weight->input);
     if (isEarly)
-      e.loop(tiling.stages - 1, copyRhs);
+      e.loop(tiling.stages - 1, [&](const SymInt &step) {
+        rhsCopier.copy(wholeStep(step), step);
+      });
     e.awaitPredecessor();
     e.loop(tiling.stages - 1,
-           [&](const SymInt &step) { copy(step, !isEarly); });
+           [&](const SymInt &step) { copy(step, step, !isEarly); });
+    scales.emplace(e, product, corner[0], Span{0, tiling.rows},
+                   e.block.threads);
     awaitNext();
     Values carried = warp.zeros();
-    size_t sumCount = carried.size();
+    carried.append(scales->start());
+    size_t sumCount = carried.size(), tileCount = warp.zeros().size();
     carried.append(loadFragments(0, 0));
+    // The last two are the stages of the step before, and of this one.
+    carried.append({e.integer(tiling.stages - 1), e.integer(0)});
     auto advance = [&](const SymInt &step, ValueRange before) {
-      Values sums(before.take_front(sumCount)),
-          fragments(before.drop_front(sumCount));
+      Values sums(before.take_front(tileCount)),
+          fragments(before.drop_front(sumCount).drop_back(2));
+      SymInt stage = e.bind(before.back(), tiling.stages);
+      Value following = emitSelect(e, e.holds(Bound{stage + 1, tiling.stages}),
+                                   e.integer(stage + 1), e.integer(0));
       // All warps had read the previous stage by the last barrier.
-      copy(step + tiling.stages - 1, /*needsRhs=*/true);
+      copy(step + tiling.stages - 1,
+           e.bind(before.drop_back().back(), tiling.stages), /*needsRhs=*/true);
+      Values seen = scales->absorb(
+          before.slice(tileCount, sumCount - tileCount), lhs.stage(stage));
       for (int64_t k = core.step(); k <= tiling.depth; k += core.step()) {
-        if (k == tiling.depth)
+        bool isLast = k == tiling.depth;
+        if (isLast)
           awaitNext();
-        Values next = loadFragments(step + k / tiling.depth, k % tiling.depth);
+        Values next =
+            loadFragments(isLast ? e.bind(following, tiling.stages) : stage,
+                          k % tiling.depth);
         sums = warp.multiply(ArrayRef(fragments).take_front(lhsCount),
                              ArrayRef(fragments).drop_front(lhsCount), sums);
         fragments = next;
       }
+      sums.append(seen);
       sums.append(fragments);
+      sums.append({before.back(), following});
       return sums;
     };
     bool isPlain = !getElementTypeOrSelf(carried[0]).isF32() ||
@@ -185,7 +217,8 @@ private:
                       : loopInRuns(carried, sumCount, advance);
     e.awaitCopies(0);
     e.barrier();
-    carried.truncate(sumCount);
+    moments.assign(ArrayRef(carried).slice(tileCount, sumCount - tileCount));
+    carried.truncate(tileCount);
     return carried;
   }
 
@@ -228,6 +261,7 @@ private:
               function_ref<Value(const Index &, int64_t)> sumsAt) {
     forEachVectorOf(result, [&](const Index &inTile, const Index &whole,
                                 const Lanes &lanes) {
+      scales->supply(inTile[0]);
       e.finish(sumsAt(inTile, lanes.width),
                product.resultAt(batch, whole[0], whole[1]), lanes);
     });
@@ -236,7 +270,7 @@ private:
   void finishParts(const SharedTile &result) {
     int64_t area = tiling.rows * tiling.columns;
     Pointer partials =
-        e.allocateGlobal(e.f32, tiling.split * tiles.typical() * area);
+        e.allocateGlobal(core.sumType(), tiling.split * tiles.typical() * area);
     auto partial = [&](const SymInt &of, const Index &i) {
       return partials + (tile * parts + of) * area + i[0] * tiling.columns +
              i[1];
@@ -272,7 +306,7 @@ private:
     };
     auto addParts = [&](const Index &i, int64_t width) {
       Lanes lanes = e.makeLanes(width, width);
-      return emitReduction(e, Combiner::Sum, e.f32, parts, {width},
+      return emitReduction(e, Combiner::Sum, core.sumType(), parts, {width},
                            [&](const Index &of) {
                              return e.load(partial(of[0], i) + lanes.id, lanes);
                            });
@@ -282,7 +316,7 @@ private:
         last);
     auto total = [&](const Index &i, int64_t width) {
       return ifSplit(
-          widen(e.f32, width), [&] { return addParts(i, width); },
+          widen(core.sumType(), width), [&] { return addParts(i, width); },
           [&] { return loadSums(e, result, i, width); });
     };
     e.when(isLast, [&] { finish(result, total); });
@@ -297,6 +331,8 @@ private:
   SymInt tiles, parts, steps; // The last is of one part.
   SymInt tile, part;
   Index batch, corner;
+  std::optional<RowScales> scales;
+  Values moments; // What that has gathered.
 };
 
 } // namespace

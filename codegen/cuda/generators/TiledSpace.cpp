@@ -2,6 +2,7 @@
 
 #include "codegen/cuda/generators/Tiled.h"
 
+#include "codegen/cuda/RowScales.h"
 #include "codegen/cuda/generators/Generators.h"
 #include "runtime/cuda/Program.h"
 
@@ -24,12 +25,17 @@ int64_t coveringPower(const SymInt &extent, int64_t most) {
       llvm::PowerOf2Ceil(std::max<int64_t>(extent.typical(), 1)), most);
 }
 
+/// Each of a multiprocessor's four schedulers needs two warps, as one waits for
+/// its own results.
+constexpr int64_t busyWarps = 8;
+
 int64_t sharedBytesOf(const TiledSettings &tiling, Core core) {
-  constexpr int64_t flagBytes = 128;
+  // A flag, or a scale for each row.
+  int64_t extraBytes = std::max<int64_t>(tiling.rows * sizeof(float), 128);
   return std::max<int64_t>(tiling.stages * (tiling.rows + tiling.columns) *
                                tiling.depth * byteWidthOf(core.element),
                            tiling.rows * tiling.columns * sizeof(float) +
-                               flagBytes);
+                               extraBytes);
 }
 
 /// Cuts the tile into `warps`, or as near as may be, that are near to square.
@@ -49,9 +55,9 @@ void chooseWarps(TiledSettings &tiling, Core core, int64_t warps) {
 double estimateCycles(const Product &product, Core core,
                       const TiledSettings &tiling, const Gpu &gpu) {
   // For one multiprocessor, in a cycle.
-  constexpr double cacheBytes = 32, sharedBytes = 128, schedulers = 4;
-  constexpr double memoryLatency = 700, barrierLatency = 60,
-                   fenceLatency = 2500;
+  constexpr double cacheBytes = 32, sharedBytes = 128;
+  constexpr double memoryLatency = 700, fenceLatency = 2500;
+  constexpr double stepLatency = 150; // Its barrier, and its addresses.
   auto bytes = double(byteWidthOf(core.element));
   double multiplyAdds = core.isTensor() ? 2048 / bytes : 64;
 
@@ -62,12 +68,12 @@ double estimateCycles(const Product &product, Core core,
   double blocks =
       std::ceil(double(tiling.tilesOf(product).typical() * tiling.split) /
                 double(gpu.multiprocessors));
-  double together = std::clamp(std::floor(Gpu::portableSharedBytes /
-                                          double(sharedBytesOf(tiling, core))),
-                               1.0, std::max(blocks, 1.0));
+  double together = std::clamp(
+      std::floor(double(gpu.sharedBytes) / double(sharedBytesOf(tiling, core))),
+      1.0, std::max(blocks, 1.0));
   auto warps = double(tiling.warps());
-  double arithmetic = area * depth / multiplyAdds /
-                      std::min(together * warps / schedulers, 1.0);
+  double arithmetic =
+      area * depth / multiplyAdds / std::min(together * warps / busyWarps, 1.0);
   double fragments = warps * double(tiling.warpRows + tiling.warpColumns) *
                      depth * bytes / sharedBytes;
   double copies =
@@ -77,32 +83,36 @@ double estimateCycles(const Product &product, Core core,
                 0.25 * (arithmetic + fragments + copies);
   double waiting = memoryLatency / double(tiling.stages - 1);
   double step =
-      std::max(together * busy + barrierLatency, waiting) + 0.25 * waiting;
+      std::max(together * busy + stepLatency, waiting) + 0.25 * waiting;
   double ending = area * sizeof(float) / cacheBytes * double(tiling.split) +
                   (tiling.split > 1 ? fenceLatency : 0);
   return blocks / together * (steps * step + 2 * memoryLatency + ending);
 }
 
 bool fits(const Product &product, Core core, const TiledSettings &tiling,
-          const Gpu &gpu) {
+          int64_t maxSharedBytes) {
   bool canSplit =
       tiling.split * tiling.depth <= product.wholeDepth().typical() &&
       tiling.split * tiling.tilesOf(product).typical() <= MaxCounters;
+  if (statisticOf(product) &&
+      (tiling.split > 1 || mod(product.depth, tiling.depth) != 0))
+    return false;
   return tiling.warpRows <= tiling.rows &&
          tiling.warpColumns <= tiling.columns &&
          tiling.warpRows * tiling.warpColumns <= maxWarpArea(core) &&
          tiling.warps() <= maxTileWarps &&
-         sharedBytesOf(tiling, core) <= gpu.sharedBytes &&
+         sharedBytesOf(tiling, core) <= maxSharedBytes &&
          (tiling.split == 1 || canSplit);
 }
 
-/// The depths of a step that are worth a guess: rows of 64 and 128 bytes. A
+/// The depths of a step that are worth a guess: rows of 64 to 256 bytes. A
 /// conv does best with a tile inside one tap.
 SmallVector<int64_t> likelyDepths(const Product &product, Core core,
                                   const Choice &offered) {
   SmallVector<int64_t> depths{offered.atMost(4 * chunkOf(core.element))};
-  if (int64_t deep = 2 * depths[0];
-      llvm::is_contained(offered.values, deep) && mod(product.depth, deep) == 0)
+  for (int64_t deep = 2 * depths[0]; llvm::is_contained(offered.values, deep) &&
+                                     mod(product.depth, deep) == 0;
+       deep *= 2)
     depths.push_back(deep);
   return depths;
 }
@@ -111,7 +121,8 @@ SmallVector<int64_t> likelyDepths(const Product &product, Core core,
 std::pair<double, TiledSettings> bestPipeline(const Product &product, Core core,
                                               TiledSettings tiling,
                                               const TiledChoices<Choice> &space,
-                                              const Gpu &gpu) {
+                                              const Gpu &gpu,
+                                              int64_t maxSharedBytes) {
   std::pair<double, TiledSettings> best{INFINITY, {}};
   for (int64_t depth : likelyDepths(product, core, space.depth)) {
     for (int64_t split : space.split.values) {
@@ -121,7 +132,7 @@ std::pair<double, TiledSettings> bestPipeline(const Product &product, Core core,
         tiling.depth = depth;
         tiling.split = split;
         tiling.stages = std::clamp<int64_t>(steps + 1, 2, stages);
-        double cycles = fits(product, core, tiling, gpu)
+        double cycles = fits(product, core, tiling, maxSharedBytes)
                             ? estimateCycles(product, core, tiling, gpu)
                             : INFINITY;
         if (cycles < best.first)
@@ -132,17 +143,21 @@ std::pair<double, TiledSettings> bestPipeline(const Product &product, Core core,
   return best;
 }
 
-/// The best settings for each shape of tile that fits `gpu`, from the fastest.
+/// The best settings for each shape of tile that fits, from the fastest.
 SmallVector<TiledSettings> rankTiles(const Product &product, Core core,
                                      const TiledChoices<Choice> &space,
-                                     const Gpu &gpu) {
+                                     const Gpu &gpu, int64_t maxSharedBytes) {
   SmallVector<std::pair<double, TiledSettings>> ranked;
   for (int64_t rows : space.rows.values) {
     for (int64_t columns : space.columns.values) {
       TiledSettings tiling{
           .rows = rows, .columns = columns, .panel = space.panel.values.back()};
-      chooseWarps(tiling, core, 4);
-      if (auto best = bestPipeline(product, core, tiling, space, gpu);
+      // A block whose sums leave no room for another must be busy by itself.
+      bool isAlone =
+          2 * rows * columns * int64_t(sizeof(float)) > gpu.sharedBytes;
+      chooseWarps(tiling, core, isAlone ? busyWarps : busyWarps / 2);
+      if (auto best =
+              bestPipeline(product, core, tiling, space, gpu, maxSharedBytes);
           std::isfinite(best.first))
         ranked.push_back(best);
     }
@@ -163,7 +178,7 @@ public:
   /// A depthwise conv has one column a group, and vectorises across groups.
   bool isPreferred(const Problem &problem) const override {
     Product product(problem.anchor());
-    return !isMatrixVector(problem.anchor()) &&
+    return (!isMatrixVector(problem.anchor()) || coreOf(problem).hasBytes()) &&
            (product.columns.typical() > 2 || numElements(product.batch) == 1);
   }
 
@@ -178,8 +193,12 @@ public:
     constexpr int64_t maxPanel = 64, minRowsToPack = 256;
     Product product(problem.anchor());
     // A line of a weight's panel is whole chunks, whatever the columns are.
-    int64_t panel = std::max(coveringPower(product.columns, maxPanel),
-                             chunkOf(coreOf(problem).element));
+    // Tensor cores take bytes only with the depth last.
+    Core core = coreOf(problem);
+    int64_t panel = core.hasBytes()
+                        ? 1
+                        : std::max(coveringPower(product.columns, maxPanel),
+                                   chunkOf(core.element));
     if (problem.packing)
       return {problem.packing->width};
     if (problem.weight != WeightKind::Given)
@@ -209,9 +228,10 @@ public:
 
   /// The `teams` generator has packed such a product's weight for itself.
   bool allows(const Problem &problem, const Settings &settings) const override {
-    return (settings.panel != 1 || !isMatrixVector(problem.anchor())) &&
+    return (settings.panel != 1 || !isMatrixVector(problem.anchor()) ||
+            coreOf(problem).hasBytes()) &&
            fits(Product(problem.anchor()), coreOf(problem), settings,
-                *problem.target.gpu);
+                problem.target.gpu->sharedBytes);
   }
 
   void adjust(const Problem &problem, Settings &changed,
@@ -224,12 +244,12 @@ public:
     Product product(problem.anchor());
     Space space = choices(problem);
     // The default must fit any GPU. A search may use all that this one has.
-    Gpu portable = *problem.target.gpu;
-    portable.sharedBytes = Gpu::portableSharedBytes;
-    SmallVector<Settings> suggestions{
-        rankTiles(product, coreOf(problem), space, portable).front()};
+    const Gpu &gpu = *problem.target.gpu;
+    SmallVector<Settings> suggestions{rankTiles(product, coreOf(problem), space,
+                                                gpu, Gpu::portableSharedBytes)
+                                          .front()};
     for (const Settings &other :
-         rankTiles(product, coreOf(problem), space, *problem.target.gpu))
+         rankTiles(product, coreOf(problem), space, gpu, gpu.sharedBytes))
       if (other != suggestions.front() &&
           suggestions.size() < tilingSuggestions)
         suggestions.push_back(other);

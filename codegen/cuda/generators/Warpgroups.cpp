@@ -14,6 +14,7 @@
 
 #include "codegen/cuda/generators/Warpgroups.h"
 #include "codegen/cuda/Epilogue.h"
+#include "codegen/cuda/RowScales.h"
 
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -78,27 +79,24 @@ private:
     patch = alignmentOf(rowTiles, maxPatchRows);
     grid = join(product.batch, floorDiv(rowTiles, patch),
                 ceilDiv(product.columns, tiling.columns), patch);
-    SymInt tiles = numElements(grid);
-    Index point =
-        e.beginBlocks({tiles, tiling.split}, tiling.warps() * warpSize);
-    firstTile = point[0];
-    part = point[1];
+    int64_t threads = tiling.warps() * warpSize;
+    if (tiling.split == 1) {
+      tiles = e.beginPersistentBlocks(numElements(grid), threads);
+    } else {
+      Index point = e.beginBlocks({numElements(grid), tiling.split}, threads);
+      tiles.first = point[0];
+      part = point[1];
+    }
     e.block.clusterBlocks = tiling.split;
     e.block.residentBlocks = tiling.residentBlocks();
-    e.block.isPersistent = tiling.split == 1;
-    if (e.block.isPersistent) {
-      blocks = e.bind(e.resize(e.create<BlockCountOp>(e.i32), e.indexType),
-                      tiles + 1);
-      turns = e.assume(floorDiv(tiles - 1 - firstTile, blocks) + 1, tiles + 1);
-    }
     warp = e.bind(e.resize(e.create<WarpNumberOp>(e.i32), e.indexType),
                   tiling.warps());
     lane = mod(e.thread, warpSize);
   }
 
   Tile tileAt(const SymInt &turn) {
-    Index point = delinearize(
-        e.assume(firstTile + turn * blocks, numElements(grid)), grid);
+    Index point =
+        delinearize(e.assume(tiles.at(turn), numElements(grid)), grid);
     for (auto [coordinate, extent] : llvm::zip(point, grid))
       coordinate = e.assume(coordinate, extent);
     ArrayRef<SymInt> at = ArrayRef(point).take_back(3);
@@ -108,7 +106,8 @@ private:
 
   void allocate() {
     static_assert(granule * boxWidth * 2 % tileAlignment == 0);
-    ring = e.allocateShared(element, tiling.stages * stageElements());
+    int64_t stageSize = (tiling.rows + tiling.columns) * boxWidth;
+    Pointer stages = e.allocateShared(element, tiling.stages * stageSize);
     // A strip for each warp; or, from all parts, the rows that are this
     // block's.
     bool isSplit = tiling.split > 1;
@@ -116,56 +115,26 @@ private:
                     tiling.stripWidth(),
                     isSplit ? strips : tiling.consumerWarps(),
                     WarpProduct::lanesPerRow * 2 * int64_t(sizeof(float)));
-    barriers = e.allocateShared(e.i64, 2 * tiling.stages + tiling.crews);
+    ring.emplace(e, stages, tiling.stages, stageSize);
+    batons = e.allocateShared(e.i64, tiling.crews);
+    if (statisticOf(product))
+      scaleTable = e.allocateShared(e.f32, tiling.crews * tiling.rows);
   }
 
-  int64_t stageElements() const {
-    return (tiling.rows + tiling.columns) * boxWidth;
-  }
-  /// The ring is used in `slots`, which count on through all of a block's
-  /// tiles.
-  Pointer lhsStage(const SymInt &slot) const {
-    return ring + mod(slot, tiling.stages) * stageElements();
-  }
   Pointer rhsStage(const SymInt &slot) const {
-    return lhsStage(slot) + tiling.rows * boxWidth;
-  }
-  Value filled(const SymInt &slot) {
-    return e.address(barriers + mod(slot, tiling.stages));
-  }
-  Value freed(const SymInt &slot) {
-    return e.address(barriers + tiling.stages + mod(slot, tiling.stages));
+    return ring->stage(slot) + tiling.rows * boxWidth;
   }
   /// Ends a phase each time that `crew` may start to multiply.
-  Value baton(const SymInt &crew) {
-    return e.address(barriers + 2 * tiling.stages + crew);
-  }
+  PhaseBarrier baton(const SymInt &crew) { return {e, batons + crew}; }
 
   void initBarriers() {
-    Value crewWarps = word(tiling.groups * groupWarps);
-    for (int64_t stage = 0; stage < tiling.stages; ++stage) {
-      e.create<InitBarrierOp>(filled(stage), word(1));
-      e.create<InitBarrierOp>(freed(stage), crewWarps);
-    }
+    ring->initialize(tiling.groups * groupWarps);
     for (int64_t crew = 0; crew < tiling.crews; ++crew)
-      e.create<InitBarrierOp>(baton(crew), crewWarps);
+      baton(crew).initialize(tiling.groups * groupWarps);
     e.create<PrefetchMapOp>(lhsMap);
     e.create<PrefetchMapOp>(rhsMap);
   }
 
-  Value word(const SymInt &value) { return e.resize(e.integer(value), e.i32); }
-  Value words(ArrayRef<SymInt> values) {
-    return e.vectorOf(llvm::map_to_vector(
-        values, [&](const SymInt &value) { return word(value); }));
-  }
-  /// Waits until `barrier` has ended so many phases. It must not be more than
-  /// one behind that, or ahead of it.
-  void awaitPhases(Value barrier, const SymInt &count) {
-    e.create<AwaitPhaseOp>(barrier, word(mod(count + 1, 2)));
-  }
-  void arriveAsWarp(Value barrier) {
-    e.whenLess(lane, 1, [&] { e.create<ArriveAtOp>(barrier); });
-  }
   void synchronize() {
     if (tiling.split > 1)
       e.create<ClusterBarrierOp>();
@@ -187,10 +156,10 @@ private:
 
   void copyLhs(const Tile &tile, const SymInt &step, const SymInt &slot) {
     auto [tap, channel] = depthAt(step);
-    Value to = e.address(lhsStage(slot));
+    Value to = e.address(ring->stage(slot));
     if (!boxed.isWindowed) {
       Index corner = lhs.coordinatesOf(join(tile.batch, tile.row, channel));
-      e.create<CopyBoxOp>(to, lhsMap, filled(slot), words(corner));
+      e.create<CopyBoxOp>(to, lhsMap, ring->filled(slot), wordsOf(e, corner));
       return;
     }
     Window window = boxed.conv.getWindow();
@@ -201,8 +170,8 @@ private:
       corner[window.rank() - axis] = first[axis];
       offsets[window.rank() - axis - 1] = tap[axis] * window.dilations[axis];
     }
-    e.create<CopyPixelsOp>(to, lhsMap, filled(slot), words(corner),
-                           words(offsets));
+    e.create<CopyPixelsOp>(to, lhsMap, ring->filled(slot), wordsOf(e, corner),
+                           wordsOf(e, offsets));
   }
 
   /// Visits the corner of each box of a step, and where it is in the stage.
@@ -215,16 +184,16 @@ private:
       SymInt column = tile.column + first;
       Index point = boxed.conv ? join(tap, channel, 0, column)
                                : join(tile.batch, channel, column);
-      visit(words(rhs.coordinatesOf(point)), first * boxWidth);
+      visit(wordsOf(e, rhs.coordinatesOf(point)), first * boxWidth);
     }
   }
 
   /// Also tells the stage's barrier of all its bytes.
   void copyRhs(const Tile &tile, const SymInt &step, const SymInt &slot) {
-    e.create<ArriveExpectingOp>(filled(slot), word(tiling.stageBytes()));
+    ring->expectCopies(slot);
     forEachRhsBox(tile, step, [&](Value corner, int64_t offset) {
       e.create<CopyBoxOp>(e.address(rhsStage(slot) + offset), rhsMap,
-                          filled(slot), corner);
+                          ring->filled(slot), corner);
     });
   }
 
@@ -250,15 +219,15 @@ private:
   void fillRing() {
     SymInt early = copyWeightsEarly();
     e.awaitPredecessor();
-    e.loop(turns, [&](const SymInt &turn) {
+    e.loop(tiles.turns, [&](const SymInt &turn) {
       Tile tile = tileAt(turn);
       if (boxed.isWindowed)
         for (const SymInt &at : product.resultAt(tile.batch, tile.row, 0))
           e.precompute(at);
       e.loop(steps, [&](const SymInt &step) {
-        SymInt slot = e.assume(turn * steps + step, turns * steps);
+        SymInt slot = e.assume(turn * steps + step, tiles.turns * steps);
         e.whenLess(early - 1, slot, [&] {
-          awaitPhases(freed(slot), floorDiv(slot, tiling.stages));
+          ring->awaitRoom(slot);
           copyRhs(tile, step, slot);
         });
         copyLhs(tile, step, slot);
@@ -286,22 +255,16 @@ private:
 
   Values multiplyStage(const SymInt &slot, Values sums) {
     SymInt group = mod(floorDiv(warp, groupWarps), tiling.groups);
-    Value left = e.create<DescribeTileOp>(
-        e.i64,
-        e.address(lhsStage(slot) + group * bands * groupRows * boxWidth));
-    Value right = e.create<DescribeTileOp>(e.i64, e.address(rhsStage(slot)));
-    auto advance = [&](Value descriptor, int64_t elements) -> Value {
-      return e.create<arith::AddIOp>(
-          descriptor, e.wideInteger(elements / chunkOf(element)));
-    };
+    DescribedTile left(e, ring->stage(slot) +
+                              group * bands * groupRows * boxWidth),
+        right(e, rhsStage(slot));
     bool isDepthByColumns = layout == RhsLayout::DepthByColumns;
     e.create<BeginProductsOp>();
     for (int64_t k = 0; k < boxWidth; k += granule)
       for (auto [band, sum] : llvm::enumerate(sums))
         sum = e.create<GroupMmaOp>(
-            sum.getType(),
-            advance(left, int64_t(band) * groupRows * boxWidth + k),
-            advance(right, isDepthByColumns ? k * boxWidth : k), sum,
+            sum.getType(), left.from(int64_t(band) * groupRows * boxWidth + k),
+            right.from(isDepthByColumns ? k * boxWidth : k), sum,
             typeName(element), isDepthByColumns);
     e.create<CommitProductsOp>();
     return sums;
@@ -309,33 +272,46 @@ private:
 
   Values settled(Values sums) {
     for (Value &sum : sums)
-      sum = e.create<SettledOp>(sum.getType(), sum);
+      sum = cuda::settled(e, sum);
     return sums;
   }
 
-  /// The sums of each band of the block's tile number `turn`.
-  Values accumulate(const SymInt &turn, const SymInt &crew) {
+  /// The sums of each band of the block's tile number `turn`. Also finishes any
+  /// `scales`, one for each band.
+  Values accumulate(const SymInt &turn, const SymInt &crew,
+                    MutableArrayRef<RowScales> scales = {}) {
     Value zeros =
         e.constant(e.builder.getZeroAttr(widen(e.f32, tiling.columns / 2)));
     Values sums = settled(Values(bands, zeros));
+    for (const RowScales &band : scales)
+      sums.append(band.start());
+    auto momentsOf = [&](ValueRange all, size_t band) {
+      return all.slice(bands + 2 * band, 2);
+    };
     // A crew that ran ahead would take an earlier phase of a stage for its own.
     if (tiling.crews > 1)
-      awaitPhases(baton(crew), floorDiv(turn + 1, 2));
-    SymInt first = e.assume(turn * steps, turns * steps);
+      baton(crew).awaitPhases(floorDiv(turn + 1, 2));
+    SymInt first = e.assume(turn * steps, tiles.turns * steps);
     sums = e.loop(steps, sums, [&](const SymInt &step, ValueRange before) {
-      SymInt slot = e.assume(first + step, turns * steps);
-      awaitPhases(filled(slot), floorDiv(slot, tiling.stages) + 1);
-      Values after = multiplyStage(slot, before);
+      SymInt slot = e.assume(first + step, tiles.turns * steps);
+      ring->awaitFilled(slot);
+      Values after = multiplyStage(slot, before.take_front(bands));
+      for (auto [band, scale] : llvm::enumerate(scales))
+        after.append(scale.absorb(momentsOf(before, band),
+                                  {ring->stage(slot), tiling.rows, boxWidth}));
       e.create<AwaitProductsOp>(1);
-      e.whenLess(0, step,
-                 [&] { arriveAsWarp(freed(slot + tiling.stages - 1)); });
+      e.whenLess(0, step, [&] { ring->free(slot + tiling.stages - 1); });
       return after;
     });
     if (tiling.crews > 1)
-      arriveAsWarp(baton(1 - crew));
+      baton(1 - crew).arriveAsWarp();
     e.create<AwaitProductsOp>(0);
+    for (auto [band, scale] : llvm::enumerate(scales))
+      scale.finish(momentsOf(sums, band),
+                   scaleTable + (warp * bands + int64_t(band)) * granule);
+    sums.truncate(bands);
     sums = settled(sums);
-    arriveAsWarp(freed(first + steps - 1));
+    ring->free(first + steps - 1);
     return sums;
   }
 
@@ -384,18 +360,25 @@ private:
     e.awaitPredecessor();
     epilogue.preload(vectorsAhead);
 
-    Values sums = accumulate(turn, crew);
+    SmallVector<RowScales, 0> scales;
+    for (int64_t band = 0; band < bands && statisticOf(product); ++band)
+      scales.emplace_back(e, product, tile.row, Span{firstRowOf(band), granule},
+                          warpSize);
+    Values sums = accumulate(turn, crew, scales);
 
     SharedTile own = staging->stage(warp);
     for (int64_t strip = 0; strip < strips; ++strip) {
-      for (Value band : sums) {
-        forEachPair(band, strip,
+      for (int64_t band = 0; band < bands; ++band) {
+        forEachPair(sums[band], strip,
                     [&](Value pair, const SymInt &row, const SymInt &column) {
                       storePair(pair, own.at(e, row, column));
                     });
         e.create<WarpBarrierOp>();
-        for (const Index &cell : cells)
+        for (const Index &cell : cells) {
+          if (!scales.empty())
+            scales[band].supply(cell[0]);
           epilogue.finishNext(loadSums(e, own, cell, epilogue.width));
+        }
         e.create<WarpBarrierOp>();
       }
     }
@@ -434,9 +417,9 @@ private:
                       row += firstRowOf(band);
                       Pointer to = staging->stage(strip).at(
                           e, part * ownRows + mod(row, ownRows), column);
-                      to.base =
-                          e.create<InBlockOp>(to.base.getType(), to.base,
-                                              word(floorDiv(row, ownRows)));
+                      to.base = e.create<InBlockOp>(
+                          to.base.getType(), to.base,
+                          wordsOf(e, floorDiv(row, ownRows)));
                       storePair(pair, to);
                     });
     synchronize();
@@ -458,8 +441,8 @@ private:
     if (tiling.split > 1)
       return computePart();
     SymInt crew = floorDiv(warp, tiling.groups * groupWarps);
-    e.loop(ceilDiv(turns - crew, tiling.crews), [&](const SymInt &round) {
-      computeTile(e.assume(round * tiling.crews + crew, turns), crew);
+    e.loop(ceilDiv(tiles.turns - crew, tiling.crews), [&](const SymInt &round) {
+      computeTile(e.assume(round * tiling.crews + crew, tiles.turns), crew);
     });
   }
 
@@ -478,11 +461,11 @@ private:
 
   Shape grid;
   int64_t patch = 1;
-  /// The block takes `turns` tiles, each `blocks` after the one before.
-  SymInt firstTile, blocks = 0, turns = 1;
+  BlockEmitter::Tasks tiles;
   SymInt part, warp, lane;
 
-  Pointer ring, barriers;
+  std::optional<Ring> ring;
+  Pointer batons, scaleTable;
   std::optional<SharedTile> staging;
 };
 

@@ -3,13 +3,11 @@
 
 #pragma once
 
+#include "codegen/cuda/Ring.h"
 #include "codegen/cuda/TensorView.h"
 #include "codegen/cuda/WarpProduct.h"
 
 namespace kerf::cuda {
-
-/// Four warps multiply together, 64 rows at a time.
-inline constexpr int64_t groupWarps = 4, groupRows = 64;
 
 template <typename T> struct WarpgroupChoices {
   T rows, columns; // Of a tile.
@@ -46,11 +44,12 @@ template <typename T> struct WarpgroupChoices {
   int64_t stripWidth() const { return std::gcd(columns, boxWidth); }
   int64_t stageBytes() const { return (rows + columns) * boxWidth * 2; }
   int64_t sharedBytes() const {
-    constexpr int64_t barrierBytes = 256;
+    constexpr int64_t barrierBytes = 384;
+    // Beside the sums that are staged, each crew may have a scale for each row.
     int64_t staged =
         split > 1 ? rows * columns
                   : consumerWarps() * WarpProduct::granule * stripWidth();
-    return stages * stageBytes() + staged * 4 + barrierBytes;
+    return stages * stageBytes() + (staged + crews * rows) * 4 + barrierBytes;
   }
   /// How many blocks a multiprocessor should have registers for.
   int64_t residentBlocks() const {

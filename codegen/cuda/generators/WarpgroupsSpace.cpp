@@ -2,6 +2,7 @@
 
 #include "codegen/cuda/generators/Warpgroups.h"
 
+#include "codegen/cuda/RowScales.h"
 #include "codegen/cuda/generators/Generators.h"
 #include "codegen/cuda/generators/Tiled.h"
 #include "runtime/cuda/Program.h"
@@ -101,7 +102,7 @@ struct Operands {
     // No part is left without a step.
     int64_t steps = boxed.steps().typical();
     bool canSplit =
-        tiling.crews == 1 &&
+        tiling.crews == 1 && !statisticOf(boxed.product) &&
         (tiling.split - 1) * llvm::divideCeilSigned(steps, tiling.split) <
             steps;
     return tiling.rows >= tiling.groups * groupRows &&

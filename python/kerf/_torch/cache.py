@@ -48,7 +48,7 @@ def key_of(program: Program, options: Options, tunes: bool) -> str:
             (status.st_size, status.st_mtime_ns)
             for status in map(Path.stat, filter(Path.exists, files))
         ],
-        _native.local_device(False),
+        _native.local_device(options.get("target") == "cuda" and _native.has_gpu()),
         _native.local_target(),
     )
     digest = hashlib.sha256(repr(facts).encode())

@@ -11,6 +11,7 @@ from torch.utils import _pytree as pytree
 from kerf import _native
 from kerf._torch import optimizers, rare_operators, strides, training_rewrites
 from kerf._torch.archive import operator_name, value_of
+from kerf._torch.devices import CPU
 
 Table = dict[Any, Callable[..., Any]]
 aten = torch.ops.aten
@@ -52,13 +53,13 @@ def _completed(defaults: Table) -> Table:
     } | rare_operators.TABLE
 
 
-def _where_kerf_runs(rewrite: Callable[..., Any]) -> Callable[..., Any]:
+def _where_kerf_runs(rewrite: Callable[..., Any], device: Any) -> Callable[..., Any]:
     """What is left to PyTorch anyway is best left whole."""
 
     def guarded(*args: Any, **kwargs: Any) -> Any:
         for x in pytree.tree_leaves((args, kwargs)):
             if isinstance(x, torch.Tensor) and (
-                x.is_complex() or x.device.type != "cpu" or x.layout != torch.strided
+                x.is_complex() or x.device not in (CPU, device) or x.layout != torch.strided
             ):
                 return NotImplemented
         return rewrite(*args, **kwargs)
@@ -67,10 +68,10 @@ def _where_kerf_runs(rewrite: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @cache
-def for_backend(trains: bool) -> Table:
+def for_backend(trains: bool, device: Any = CPU) -> Table:
     table = _completed(torch._decomp.core_aten_decompositions()) | strides.TABLE
     table |= optimizers.TABLE | (training_rewrites.TABLE if trains else {})
-    return {target: _where_kerf_runs(rewrite) for target, rewrite in table.items()}
+    return {target: _where_kerf_runs(rewrite, device) for target, rewrite in table.items()}
 
 
 def for_programs() -> Table:

@@ -15,7 +15,7 @@ from kerf import _compiler, _tuner
 from kerf._model import Model
 from kerf._options import Options
 from kerf._runtime import Error
-from kerf._torch import archive, cache, resources
+from kerf._torch import archive, cache, devices, resources
 from kerf._torch.archive import value_of
 from kerf._torch.layouts import hinted_size
 from kerf._torch.partition import Partition, Region
@@ -41,6 +41,7 @@ class Settings:
     options: Options
     tunes: bool
     graph_folder: Path | None
+    device: Any = devices.CPU
     role: Role = Role.INFERENCE
 
 
@@ -98,7 +99,7 @@ class CompiledGraph:
         } | dict(frozen)
         self._libraries: dict[str, Model] = {}
         refused: dict[Any, str] = {}
-        while more := self._compile(partition := Partition(module.graph, refused)):
+        while more := self._compile(partition := Partition(module.graph, refused, settings.device)):
             refused |= more
         self._forward = self._stitch(partition)
         if settings.role is not Role.INFERENCE:
@@ -124,7 +125,7 @@ class CompiledGraph:
             except Error as refusal:
                 return _refusals(region, refusal)
             self._libraries[program.text] = model
-            self._runners.append(Runner(model, program, region, self._settings.role))
+            self._runners.append(Runner(model, program, region, self._settings.role, self._settings.device))
         return {}
 
     def _stitch(self, partition: Partition) -> Any:

@@ -20,7 +20,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from kerf._torch import operators
+from kerf._torch import devices, operators
 from kerf._torch.archive import SYMBOLIC, operator_name, symbols_in, value_of
 from kerf._torch.decompositions import has_entry, tensors_of
 from kerf._torch.layouts import memory_order
@@ -104,11 +104,12 @@ def _lie_alike(a: Any, b: Any) -> bool:
     return forms[0] == forms[1] and memory_order(a) is not None
 
 
-def _obstacle(node: Any) -> str | None:
+def _obstacle(node: Any, device: Any) -> str | None:
     """Why the compiler need not be asked."""
     tensors = tensors_of(node)
-    if any(x.device.type != "cpu" for x in tensors):
-        return "its tensors are not all on the CPU"
+    results = [y for y in pytree.tree_leaves(value_of(node)) if isinstance(y, torch.Tensor)]
+    if elsewhere := devices.obstacle(device, tensors, results):
+        return elsewhere
     if any(x.layout != torch.strided or x.is_nested for x in tensors):
         return "it has sparse tensors"
     if any(x.is_complex() for x in tensors):
@@ -135,8 +136,8 @@ def _lone_symbol(size: Any) -> Any:
 class Partition:
     """`refused` gives the reason for each node that the compiler has turned down."""
 
-    def __init__(self, graph: Any, refused: Mapping[Any, str]) -> None:
-        self.graph = graph
+    def __init__(self, graph: Any, refused: Mapping[Any, str], device: Any = devices.CPU) -> None:
+        self.graph, self._device = graph, device
         self.reasons: dict[Any, str] = {}
         """Why PyTorch computes each node that it does."""
         self.sides: dict[Any, Side] = {}
@@ -158,7 +159,7 @@ class Partition:
             return self.sides[node.args[0]]
         if _is_size(node):
             return Side.EITHER
-        reason = refused.get(node) or _obstacle(node)
+        reason = refused.get(node) or _obstacle(node, self._device)
         if is_view(node):
             return Side.PYTORCH if reason else Side.EITHER
         if reason:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from kerf._model import Model
-from kerf._torch import archive, resources
+from kerf._torch import archive, devices, resources
 from kerf._torch.archive import value_of
 from kerf._torch.layouts import memory_order
 from kerf._torch.partition import Region
@@ -141,7 +141,7 @@ class Program:
 
 def _allocator(example: Any) -> Callable[[list[int]], Any]:
     """Makes a result with the example's strides, from its extents in the order of memory."""
-    options = {"dtype": example.dtype, "device": "cpu"}
+    options = {"dtype": example.dtype, "device": example.device}
     if all(isinstance(size, int) for size in (*example.shape, *example.stride())):
         shape, strides = tuple(example.shape), example.stride()
         return lambda _: torch.empty_strided(shape, strides, **options)
@@ -154,8 +154,9 @@ class Runner:
     """Calls the library of `program`. In a training step, that is on PyTorch's threads, and in
     working memory that all such libraries share."""
 
-    def __init__(self, model: Model, program: Program, region: Region, role: Role) -> None:
+    def __init__(self, model: Model, program: Program, region: Region, role: Role, device: Any) -> None:
         self.model = model
+        self._gpu = device if device == devices.GPU else None
         trains = role is not Role.INFERENCE or region.overwrites
         self._openmp = resources.openmp() if trains else None
         self._shared = resources.shared_memory() if trains else None
@@ -186,7 +187,7 @@ class Runner:
         tensors[:] = [x.contiguous() for x in tensors]
         results: list[Any] = [None] * len(self._allocators)
 
-        def allocate(position: int, shape: list[int], finished: list[int]) -> int:
+        def allocate(position: int, shape: list[int], finished: Sequence[int] = ()) -> int:
             if finished and owners is not None:
                 owners.clear()
                 for i in finished:
@@ -197,6 +198,11 @@ class Runner:
             return int(results[position].data_ptr())
 
         given = [(x.data_ptr(), x.nbytes, x.shape) for x in tensors]
+        if self._gpu:
+            # PyTorch frees the host's memory at once, but the GPU's in the stream's order.
+            waits = self.model._must_wait or any(x.is_cpu and x.numel() for x in tensors)
+            self.model._library.run_on_stream(given, allocate, devices.stream_of(self._gpu), waits)
+            return results
         is_same_team = self.model.threads == torch.get_num_threads()
         workspace = self._shared.workspace if self._shared else None
         self.model._library.run_at(

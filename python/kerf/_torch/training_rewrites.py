@@ -1,7 +1,8 @@
-"""Has a graph that needs gradients use Kerf's own dropout and attention."""
+"""Has a graph that needs gradients, or is on a GPU, use Kerf's own dropout and attention."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import torch
@@ -67,6 +68,7 @@ TABLE = {
 
 
 def _attention(
+    trains: bool,
     query: Any,
     key: Any,
     value: Any,
@@ -77,10 +79,12 @@ def _attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Any:
-    """With dropout, PyTorch would write out the scores on a CPU, and save them three times."""
+    """With dropout, PyTorch would write out the scores on a CPU, and save them three times.
+
+    On a GPU it would pick among operators of its own kernels.
+    """
     fits = (
-        _is_proper(dropout_p)
-        and query.is_cpu
+        (_is_proper(dropout_p) and query.is_cpu if trains else dropout_p == 0)
         and query.dim() == key.dim() == value.dim() == 4
         and key.shape == value.shape
         and query.dtype == key.dtype == value.dtype
@@ -91,14 +95,14 @@ def _attention(
     if not fits:
         given = (query, key, value, attn_mask, dropout_p, is_causal)
         return _ATTENTION._op_dk(_COMPOSITE, *given, scale=scale, enable_gqa=enable_gqa)
-    kept = operators.draw_mask([*query.shape[:3], key.shape[2]], 1 - dropout_p)
+    kept = operators.draw_mask([*query.shape[:3], key.shape[2]], 1 - dropout_p) if trains else None
     return operators.attention(query, key, value, attn_mask, kept, dropout_p, is_causal, scale)
 
 
-def own_composites() -> AbstractContextManager[None]:
+def own_composites(trains: bool) -> AbstractContextManager[None]:
     """PyTorch takes these apart before a table of rewrites would see them."""
     kernels: dict[Any, Callable[..., Any]] = {
-        _ATTENTION: _attention,
+        _ATTENTION: partial(_attention, trains),
         aten.affine_grid_generator_backward.default: gradient_rewrites.affine_grid_backward,
     }
     return replaced_kernels({(target, _COMPOSITE): kernel for target, kernel in kernels.items()})

@@ -25,7 +25,7 @@ func.func @bad(%row: !llvm.ptr<1>) {
 
 func.func @bad(%a: vector<4xi32>, %c: vector<4xf32>) {
   // expected-error @below {{operand #1 must be}}
-  %0 = cuda.mma(%a, %a, %c) {element = "f16"}
+  %0 = cuda.mma(%a, %a, %c) {lhs = "f16", rhs = "f16"}
       : (vector<4xi32>, vector<4xi32>, vector<4xf32>) -> vector<4xf32>
   return
 }
