@@ -10,12 +10,15 @@ layer, and a check passes with whole layers broken. These weights are drawn so t
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 from torch.nn import functional
+
+import gpu_operators as operators
 
 Module: Any = nn.Module  # The type checker does not look into PyTorch.
 Inputs = tuple[Any, ...]
@@ -204,10 +207,8 @@ class Network:
     """The symbolic ones of each input. Their names are among the arguments of `make_inputs`."""
     text: str = ""
     """In ONNX's syntax, for one that cannot be traced."""
-
-    @property
-    def has_control_flow(self) -> bool:
-        return bool(self.text)
+    depends_on_data: bool = False
+    """For its sizes or its path."""
 
     def module(self) -> Any:
         torch.manual_seed(0)
@@ -224,10 +225,38 @@ RESNET50 = Network("resnet50", lambda: resnet((3, 4, 6, 3), 64, side=224), pictu
 SMALL_RESNET = Network("small_resnet", lambda: resnet((1, 1), 8, side=32), pictures, PICTURE)
 WINDOWS = Network("windows", windows, pictures, PICTURE)
 BERT_BASE = Network("bert_base", lambda: Bert(12, 768, 30522), sentences(30522), SENTENCE)
-SMALL_BERT = Network("small_bert", lambda: Bert(1, 64, 100), sentences(100), SENTENCE)
+SMALL_BERT = Network("small_bert", lambda: Bert(2, 64, 100), sentences(100), SENTENCE)
 GEMM = Network("gemm", Product, matrices, ({0: "side", 1: "side"},) * 2)
 REFINER = Network(
-    "refiner", lambda: Refiner(64), choices, ({0: "rows"},) * 2 + ({}, {}), REFINER_TEXT
+    "refiner", lambda: Refiner(64), choices, ({0: "rows"},) * 2 + ({}, {}), REFINER_TEXT, True
+)
+HEADS = ({2: "queries"}, {2: "keys"}, {2: "keys"})
+CAUSAL, DECODING = (
+    Network(
+        name,
+        partial(operators.Attender, is_causal),
+        operators.heads,
+        HEADS,
+        operators.attender_text(is_causal),
+    )
+    for name, is_causal in (("causal", True), ("decoding", False))
+)
+BYTES = Network(
+    "bytes", operators.Bytes, operators.byte_pictures, ({0: "batch"},), operators.BYTES_TEXT
+)
+NIBBLES = Network(
+    "nibbles", operators.Nibbles, lambda: (torch.randn(1, 1024),), ({},), operators.NIBBLES_TEXT
+)
+SLICES = Network(
+    "slices", operators.Slices, operators.long_slices, ({0: "length"},) * 2, operators.SLICES_TEXT
+)
+SUPPRESSOR = Network(
+    "suppressor",
+    operators.Suppressor,
+    operators.scored_boxes,
+    ({1: "boxes"}, {2: "boxes"}),
+    operators.SUPPRESSOR_TEXT,
+    depends_on_data=True,
 )
 
 
@@ -252,11 +281,11 @@ class Model:
 def small(
     name: str, network: Network, precisions: tuple[str, ...], *sizes: Mapping[str, int]
 ) -> Model:
-    goal = None if network.has_control_flow else 1  # PyTorch cannot capture that in a graph.
+    goal = None if network.text else 1  # Such a module is written to be right, not fast.
     return Model(name, network, sizes, precisions, goal, is_small=True)
 
 
-ALL, F16 = ("f32", "tf32", "bf16", "f16"), ("f16",)
+ALL, F32, F16 = ("f32", "tf32", "bf16", "f16"), ("f32",), ("f16",)
 # The quickest come first, and among those the ones whose failure would explain the others'.
 MODELS = (
     small("small_gemm", GEMM, F16, {"side": 136}),
@@ -272,10 +301,16 @@ MODELS = (
     small(
         "small_control_flow",
         REFINER,
-        ("f32",),
+        F32,
         {"rows": 48, "steps": 3, "goes_left": 1},
         {"rows": 5, "steps": 0, "goes_left": 0},
     ),
+    small("small_causal", CAUSAL, F16, {"queries": 200, "keys": 200}, {"queries": 67, "keys": 67}),
+    small("small_decoding", DECODING, F16, {"queries": 1, "keys": 900}, {"queries": 1, "keys": 5}),
+    small("small_int8", BYTES, F32, {"batch": 2}, {"batch": 1}),
+    small("small_int4", NIBBLES, ("f32", "f16"), {}),
+    small("small_slices", SLICES, F32, {"length": 20000}, {"length": 120}),
+    small("small_boxes", SUPPRESSOR, F32, {"boxes": 300}, {"boxes": 7}),
     Model("resnet50", RESNET50, ({"batch": 1, "side": 224},), ALL, goal=1.3),
     Model("bert_base", BERT_BASE, ({"batch": 1, "length": 128},), ALL, goal=1.3),
     Model("gemm4096", GEMM, ({"side": 4096},), F16, goal=0.9, is_huge=True),

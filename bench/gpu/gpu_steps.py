@@ -6,8 +6,10 @@ while they compare results, but each has it alone while it tunes and times.
 
 import ctypes
 import fcntl
+import importlib.util
 import json
 import os
+import re
 import shutil
 import sqlite3
 import statistics
@@ -22,6 +24,7 @@ from typing import Any
 
 import torch
 
+import gpu_python
 from gpu_driver import Gpu, Library, Tensor
 from gpu_errors import TOLERANCES, error_of
 from gpu_models import MODELS, Inputs, Model, weights_of
@@ -32,6 +35,7 @@ ROUNDS, RUNS_PER_ROUND = 15, 20
 MAX_SMALL_TUNING_SECONDS = 10  # Small models are tuned to try more schedules, not to be fast.
 SANITIZER_TOOLS = ("memcheck", "racecheck", "synccheck")
 SHOWN_KERNELS = 5
+CUBIN_START = rb"(?s)\x7fELF(?=.{14}\xbe\x00)"  # Of an ELF file whose machine is EM_CUDA.
 
 
 def save_tensor(path: Path, tensor: Any) -> None:
@@ -115,6 +119,10 @@ class Check:
                 self.compare_kernels(precision)
                 if self.model.is_small:
                     self.sanitize(library)
+            if self.model.is_small:
+                self.check_fallback(precision)
+            if self.model.is_small and self.model.goal:
+                self.check_python(library, precision)
             rivals = self.prepare_rivals()
         with self.places.turn(fcntl.LOCK_EX):
             self.tune_and_race(library, precision, tuning_seconds, rivals)
@@ -176,15 +184,30 @@ class Check:
         error = error_of(output, sample.expected)
         self.note(what, error <= TOLERANCES[precision], f"error {error:.1e} at {sample.name}")
 
-    def check_from_host(self, path: Path, precision: str) -> None:
+    def check_from_host(self, path: Path, precision: str, how: str = "default schedules") -> None:
         with closing(Library(path)) as library:
             for sample in self.samples:
                 output = sample.blank_output()
                 inputs = [describe(x, x.data_ptr()) for x in sample.inputs]
                 library.run(inputs, describe(output, output.data_ptr()))
-                self.judge(
-                    f"{precision}, default schedules, host memory", precision, output, sample
-                )
+                self.judge(f"{precision}, {how}, host memory", precision, output, sample)
+
+    def check_fallback(self, precision: str) -> None:
+        """No driver loads a cubin whose first bytes are spoilt."""
+        library = self.compile(precision, "--no-db")
+        contents, cubins = re.subn(CUBIN_START, b"????", library.read_bytes())
+        if not cubins:
+            raise RuntimeError("the library has no cubin")
+        library.write_bytes(contents)
+        self.check_from_host(library, precision, "PTX in place of spoilt cubins")
+
+    def check_python(self, library: Path, precision: str) -> None:
+        if not importlib.util.find_spec("kerf"):
+            print("Python: skipped, as Kerf's wheel is not installed")
+            return
+        sample, device = self.samples[0], "cpu" if self.gpu.is_simulated else "cuda"
+        for name, output in gpu_python.outputs(library, self.module, sample.inputs, device):
+            self.judge(f"Python, {name}", precision, output, sample)
 
     def check_on_device(
         self, library: Library, sample: Sample, precision: str
@@ -203,7 +226,7 @@ class Check:
 
     def compare_kernels(self, precision: str) -> None:
         """With the evaluator: within a run if it can follow one, or else in a trial of each."""
-        if self.model.is_huge or self.model.network.has_control_flow:
+        if self.model.is_huge or self.model.network.depends_on_data:
             database = self.places.scratch / "checks.db"
             options = ["--trials", "1", "--time", "1h", "--db", str(database)]
             result = self.on_model("tune", precision, *options)

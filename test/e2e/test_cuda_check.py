@@ -18,6 +18,10 @@ from support import KERF, ROOT, records
 pytestmark = pytest.mark.usefixtures("simulator")
 NAMED = {model.name: model for model in MODELS}
 SMALL = [model.name for model in MODELS if model.is_small]
+GENERATORS = {
+    *("warpgroups", "warpgroup_attention", "tiled", "stem", "unpacking", "decoding", "teams"),
+    *("scanning", "sorting", "scattering", "suppressing", "transposing", "threads"),
+}
 
 
 @pytest.mark.parametrize(
@@ -115,9 +119,12 @@ def run(unpacked, folder, *options, status, **variables):
 def test_the_archive_needs_no_llvm_and_passes(unpacked, tmp_path):
     needed = subprocess.check_output(["ldd", unpacked / "bin/kerf"], text=True)
     assert "LLVM" not in needed and "MLIR" not in needed
-    report = run(unpacked, tmp_path, "--small", "--jobs", "2", status=0)
+    package = str(ROOT / "build/python")
+    report = run(unpacked, tmp_path, "--small", "--jobs", "2", status=0, PYTHONPATH=package)
+    assert report.count("Python, ") == 3 * sum(bool(NAMED[name].goal) for name in SMALL)
     sizes = sum(len(NAMED[name].sizes) for name in SMALL)
     assert report.count("tuned, device memory: right") == sizes
+    assert report.count("spoilt cubins, host memory: right") == sizes
     for_hopper = sum("f16" in NAMED[name].precisions for name in SMALL)
     assert report.count("--arch sm_90a") == for_hopper
     variants = for_hopper + sum(len(NAMED[name].precisions) for name in SMALL)
@@ -127,6 +134,9 @@ def test_the_archive_needs_no_llvm_and_passes(unpacked, tmp_path):
     profiles = list(map(json.loads, lines))
     assert sorted(p["model"] for p in profiles if p["schedules"] == "tuned") == sorted(SMALL)
     assert all("median_ms" in kernel for p in profiles for kernel in p["kernels"])
+    kernels = [kernel for p in profiles for kernel in p["kernels"]]
+    assert {kernel["schedule"].split()[0] for kernel in kernels} >= GENERATORS
+    assert any("row_statistic" in kernel["label"] for kernel in kernels)
 
 
 def test_the_tuning_database_comes_back(unpacked, tmp_path):

@@ -153,7 +153,7 @@ def test_a_size_that_depends_on_data_ends_a_stretch_of_the_graph(calls, tmp_path
         a = MatMul(x, w)  b = Softmax(a)
         top = ReduceMax<keepdims = 0>(b, last)  keep = Greater(top, least)
         kept = Compress<axis = 0>(b, keep)
-        c = MatMul(kept, w)  d = Softmax(c)  y = MatMul(d, w)
+        c = MatMul(kept, w)  d = Tanh(c)  e = MatMul(d, w)  y = Softmax(e)
     }"""
     path = write_model(tmp_path, text, {"w": (32, 32), "last": [1]})
     model = compile_for(path, precision="f32")

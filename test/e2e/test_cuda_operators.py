@@ -129,13 +129,14 @@ def test_a_transpose_moves_whole_sectors(tmp_path):
 
 
 def test_an_int8_network_has_its_convs_on_tensor_cores(tmp_path):
-    path = tutorial("resnet18_int8").path()
+    network = tutorial("resnet18_int8")
+    path = network.path()
     model = kerf.compile(path, target="cuda", arch="sm_90")
     kernels = model.description["kernels"]
     convs = [kernel for kernel in kernels if kernel["label"].startswith("conv")]
     assert len(convs) == 20 and all(k["schedule"].startswith("tiled") for k in convs)
     assert not any(kernel["cuda"]["spill_bytes"] for kernel in kernels)
-    _, launches = verify_counting(path, random_inputs(model), tmp_path)
+    _, launches = verify_counting(path, network.inputs(), tmp_path)
     for kernel, counted in zip(kernels, launches, strict=True):
         assert (counted["tensor_instructions"] > 0) == (kernel in convs), kernel
 

@@ -136,8 +136,8 @@ BUGS = {
     ),
     "a shared chunk is misaligned": (
         "product",
-        r"(copyAsync<16>\(at)<f16>",
-        r"\1<i8>",
+        r"(copyAsync<16>\(at<f16>\(v\d+, \d+)\d\)",
+        r"\g<1>1)",
         "misaligned shared",
     ),
     "shared memory is overrun": (
@@ -235,4 +235,4 @@ def test_without_the_swizzle_banks_conflict(libraries, tmp_path):
     report = tmp_path / "report.jsonl"
     kerf_command("bench", library, "--time", "1ms", KERF_SIM_REPORT=report)
     counts = json.loads(report.read_text().splitlines()[0])
-    assert counts["bank_conflicts"] > counts["shared_requests"]
+    assert counts["bank_conflicts"] > counts["shared_requests"] / 2

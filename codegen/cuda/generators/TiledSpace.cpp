@@ -152,9 +152,9 @@ SmallVector<TiledSettings> rankTiles(const Product &product, Core core,
     for (int64_t columns : space.columns.values) {
       TiledSettings tiling{
           .rows = rows, .columns = columns, .panel = space.panel.values.back()};
-      // A block whose sums leave no room for another must be busy by itself.
-      bool isAlone =
-          2 * rows * columns * int64_t(sizeof(float)) > gpu.sharedBytes;
+      // A large block may leave no room for another, to share the schedulers.
+      bool isAlone = 2 * rows * columns * int64_t(sizeof(float)) >
+                     Gpu::portableSharedBytes;
       chooseWarps(tiling, core, isAlone ? busyWarps : busyWarps / 2);
       if (auto best =
               bestPipeline(product, core, tiling, space, gpu, maxSharedBytes);
