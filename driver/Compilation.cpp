@@ -108,9 +108,10 @@ Expected<SmallVector<Program, 1>> Compilation::programs() {
   KERF_CHECK(advanceThrough("kernels"));
   SmallVector<Program, 1> programs;
   for (auto [number, target] : llvm::enumerate(draft.targets)) {
-    programs.push_back({target});
+    SmallVector<func::FuncOp> versions;
     for (size_t size = 0; size < draft.sizeCount(); ++size)
-      programs.back().versions.push_back(draft.modelFor(number, size));
+      versions.push_back(draft.modelFor(number, size));
+    programs.emplace_back(target, versions);
   }
   return programs;
 }

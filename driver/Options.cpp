@@ -43,7 +43,11 @@ static Expected<std::vector<Gpu>> gpusFor(StringRef arch) {
     return Gpu::forArchitectures(arch);
   std::optional<Device> local = llvm::expectedToOptional(Device::localGpu());
   int64_t own = local ? Gpu::architectureFor(local->capability) : 0;
-  return Gpu::forArchitectures(own ? formatText("sm_{}", own) : anyGpu.str());
+  KERF_TRY(
+      std::vector<Gpu> gpus,
+      Gpu::forArchitectures(own ? formatText("sm_{}", own) : anyGpu.str()));
+  gpus.front().triesWarpgroups = local && local->capability == Gpu::hopper;
+  return gpus;
 }
 
 static Expected<Targets> targetsFor(const CompileOptions &options) {

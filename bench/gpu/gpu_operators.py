@@ -32,14 +32,15 @@ class Attender(Module):  # type: ignore[misc]
 
 
 def attender_text(is_causal: bool) -> str:
-    return f"""{HEADER}attender (float[1, 4, queries, 64] input0, float[1, 2, keys, 64] input1,
-        float[1, 2, keys, 64] input2) => (float[] y) {{
+    return f"""{HEADER}attender (float16[1, 4, queries, 64] input0, float16[1, 2, keys, 64] input1,
+        float16[1, 2, keys, 64] input2) => (float16[] y) {{
         y = Attention<is_causal = {int(is_causal)}>(input0, input1, input2)
     }}"""
 
 
 def heads(queries: int, keys: int) -> tuple[Any, ...]:
-    return 2 * torch.randn(1, 4, queries, 64), *torch.randn(2, 1, 2, keys, 64).clone()
+    query = 2 * torch.randn(1, 4, queries, 64).half()
+    return query, *(torch.randn(1, 2, keys, 64).half() for _ in range(2))
 
 
 class Bytes(Module):  # type: ignore[misc]

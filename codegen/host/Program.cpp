@@ -2,6 +2,7 @@
 
 #include "codegen/host/Host.h"
 #include "codegen/library/Lowering.h"
+#include "codegen/schedule/Generator.h"
 
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InstIterator.h"
@@ -35,6 +36,18 @@ static void keepValuesShortLived(llvm::Function &function) {
       cuts.push_back(instruction.getNextNode());
   for (llvm::Instruction *cut : llvm::reverse(cuts))
     cut->getParent()->splitBasicBlock(cut);
+}
+
+Program::Program(Target wanted, ArrayRef<func::FuncOp> versions)
+    : target(std::move(wanted)), versions(versions) {
+  if (!target.gpu)
+    return;
+  for (func::FuncOp version : versions)
+    version.walk([&](KernelOp kernel) {
+      if (std::optional<Schedule> schedule = Schedule::of(kernel))
+        target.gpu->hasWarpgroups |=
+            findGenerator(target, schedule->generator)->usesWarpgroups();
+    });
 }
 
 WeightBlock weightsOf(ArrayRef<Program> programs) {

@@ -16,7 +16,7 @@ namespace kerf {
 
 /// Stored timings hold for one version. Raise it with any change that makes a
 /// schedule mean, or perform, differently.
-inline constexpr int64_t generatorVersion = 7;
+inline constexpr int64_t generatorVersion = 8;
 
 /// A choice that all generators for several CPU threads have: the most that the
 /// kernel takes near its typical size, or 0 for all.
@@ -100,6 +100,7 @@ public:
   virtual ~Generator() = default;
 
   virtual StringRef name() const = 0;
+  virtual bool usesWarpgroups() const = 0;
   virtual bool accepts(const Problem &problem) const = 0;
   virtual bool isPreferred(const Problem &problem) const = 0;
   virtual SmallVector<NamedChoice> choices(const Problem &problem) const = 0;

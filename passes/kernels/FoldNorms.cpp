@@ -6,8 +6,7 @@
 //    What is left is one factor for each row, which the kernel gathers as it
 //    goes.
 // 2. A residual sum moves on into the norm that follows it, which has whole
-// rows
-//    and so can work this one out again.
+//    rows and so can work this one out again.
 
 #include "passes/kernels/Editing.h"
 

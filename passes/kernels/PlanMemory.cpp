@@ -248,8 +248,8 @@ private:
   DenseMap<Operation *, int64_t> stepOf;
   llvm::EquivalenceClasses<Value> sharing;
   SmallVector<Buffer> buffers;
-  DenseMap<Value, size_t>
-      numberOf; // Of the buffer, by the leader of its values.
+  /// Of the buffer, by the leader of its values.
+  DenseMap<Value, size_t> numberOf;
   DenseMap<WritesMemoryOp, SmallVector<size_t>> buffersOf;
 };
 

@@ -31,7 +31,9 @@ class TensorInfo:
         self.check(str(array.dtype.newbyteorder("=")), array.shape)
         if self.layout == "nhwc":
             moved = array.transpose(0, 2, 3, 1)
-            is_marked = is_torch(value) and moved.flags.c_contiguous and not array.flags.c_contiguous
+            is_marked = (
+                is_torch(value) and moved.flags.c_contiguous and not array.flags.c_contiguous
+            )
             array = moved if self.is_channels_first(array.shape, is_marked) else array
         array = np.require(array, self.dtype, ["C", "ALIGNED"])
         return array if is_numpys_own(self.dtype) else array.view(f"u{self.dtype.itemsize}")
@@ -40,7 +42,9 @@ class TensorInfo:
         """Refuses an input of another type or rank."""
         if dtype != self.dtype.name or len(shape) != len(self.shape):
             found, wanted = (", ".join(map(str, each)) for each in (shape, self.shape))
-            raise Error(f"input '{self.name}' is {dtype}[{found}], but must be {self.dtype}[{wanted}]")
+            raise Error(
+                f"input '{self.name}' is {dtype}[{found}], but must be {self.dtype}[{wanted}]"
+            )
 
     def is_channels_first(self, shape: Sequence[int], is_marked: bool) -> bool:
         """PyTorch keeps an image's axes as NCHW, even if it `is_marked` as channels-last."""

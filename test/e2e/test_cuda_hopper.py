@@ -1,6 +1,8 @@
 """Code for sm_90a, on the simulator."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import numpy as np
 import onnx
@@ -145,3 +147,26 @@ def test_tuned_schedules_are_kept_apart_from_those_for_sm_90(tmp_path):
     for arch, is_tuned in [("sm_90a", True), ("sm_90", False)]:
         described = kerf_command("inspect", *options, "--arch", arch, "--json", **named).stdout
         assert json.loads(described)["kernels"][0]["tuned"] == is_tuned
+
+
+def test_on_hopper_only_the_tuner_brings_in_its_instructions(tmp_path):
+    """The simulator's times mean nothing, so the test crowns a trial that has passed its check."""
+    path, database = write_model(tmp_path, LAYER, WEIGHTS), tmp_path / "t.db"
+    options = [path, "--target", "cuda", "--dim", "N=200", "--db", database]
+
+    def ran(*more, device="Some GPU"):
+        result = kerf_command(
+            "bench", *options, *more, "--json", "--time", "1ms", KERF_SIM_NAME=device
+        )
+        return json.loads(result.stdout)["architecture"]
+
+    assert ran() == "sm_90"
+    result = kerf_command("tune", *options, "--trials", "2", KERF_SIM_NAME="Some GPU")
+    assert "warning" not in result.stderr
+    with closing(sqlite3.connect(database)) as connection, connection:
+        [(task, schedule), *_] = connection.execute(
+            "SELECT task, schedule FROM trials WHERE schedule LIKE 'warpgroups%' AND failure IS NULL"
+        )
+        connection.execute("UPDATE tasks SET winner = ? WHERE id = ?", (schedule, task))
+    assert ran() == "sm_90a"
+    assert ran("--arch", "sm_90") == ran(device="Another GPU") == "sm_90"

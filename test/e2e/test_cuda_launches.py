@@ -93,7 +93,13 @@ def test_the_stem_of_a_resnet_is_one_launch(name):
 @pytest.mark.parametrize(
     "filters, stride, activation, pool, precision",
     [
-        ((64, 3, 7, 7), 2, "Relu", "MaxPool<kernel_shape=[3,3],strides=[2,2],pads=[1,1,1,1]>", "f16"),
+        (
+            (64, 3, 7, 7),
+            2,
+            "Relu",
+            "MaxPool<kernel_shape=[3,3],strides=[2,2],pads=[1,1,1,1]>",
+            "f16",
+        ),
         ((64, 3, 7, 7), 2, "Neg", "MaxPool<kernel_shape=[3,3],strides=[2,2],ceil_mode=1>", "f32"),
         ((21, 1, 5, 3), 1, "Tanh", "MaxPool<kernel_shape=[2,3],strides=[2,1]>", "tf32"),
         ((8, 4, 3, 3), 4, "Relu", "AveragePool<kernel_shape=[2,2],strides=[2,2]>", "bf16"),

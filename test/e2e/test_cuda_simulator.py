@@ -68,7 +68,12 @@ BUGS = {
         "awaitProducts<2>",
         "may still be reading",
     ),
-    "the wrong phase is awaited": ("ring", r"(awaitPhase\(.*), ", r"\1, !", "deadlock|uninitialised"),
+    "the wrong phase is awaited": (
+        "ring",
+        r"(awaitPhase\(.*), ",
+        r"\1, !",
+        "deadlock|uninitialised",
+    ),
     "too many bytes are expected": ("ring", r"(arriveExpecting\(.*, )", r"\g<1>1", "deadlock"),
     "sums are used before their products end": (
         "ring",

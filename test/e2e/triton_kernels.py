@@ -56,4 +56,6 @@ def compile_kernel(kernel, types, constants, architecture, **options):
         if not name.startswith("tensordesc")
     }
     source = triton.compiler.ASTSource(kernel, signature, constants, aligned)
-    return triton.compile(source, GPUTarget("cuda", architecture, 32), options | {"enable_fp_fusion": True})
+    return triton.compile(
+        source, GPUTarget("cuda", architecture, 32), options | {"enable_fp_fusion": True}
+    )

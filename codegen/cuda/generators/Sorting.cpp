@@ -1,4 +1,4 @@
-// Sorts, TopK and ArgMax. Sorter.h has the algorithm; here elements become its
+// Sorts and TopK. Sorter.h has the algorithm; here elements become its
 // keys.
 
 #include "codegen/cuda/Sorter.h"

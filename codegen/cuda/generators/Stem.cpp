@@ -2,8 +2,7 @@
 // tile of the pool's pixels:
 //
 // 1. It copies the whole filter, and the patch of the image that the tile
-// needs,
-//    to shared memory. Whatever comes before the conv is computed on the way.
+//    needs, to shared memory. What comes before the conv is done on the way.
 // 2. Each warp takes 32 of the conv's pixels. Their windows are read straight
 //    from the patch.
 // 3. The sums pass through shared memory to the pool.

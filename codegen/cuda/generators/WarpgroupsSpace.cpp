@@ -64,7 +64,7 @@ struct Operands {
   /// None if the copy engine cannot read them.
   static std::optional<Operands> of(const Problem &problem) {
     Operation *anchor = problem.anchor();
-    if (!problem.target.gpu->hasWarpgroups ||
+    if (!problem.target.gpu->offersWarpgroups() ||
         !isa_and_present<ProductOp>(anchor) || isMatrixVector(anchor) ||
         !coreFor(anchor, problem.target) ||
         !isNarrowFloat(elementTypeOf(anchor->getOperand(0))))
@@ -150,6 +150,7 @@ bestForTile(const Operands &operands, int64_t rows, int64_t columns,
 class Warpgroups final : public BlockGenerator<WarpgroupChoices> {
 public:
   StringRef name() const override { return "warpgroups"; }
+  bool usesWarpgroups() const override { return true; }
 
   bool accepts(const Problem &problem) const override {
     return Operands::of(problem).has_value();

@@ -125,7 +125,9 @@ class CompiledGraph:
             except Error as refusal:
                 return _refusals(region, refusal)
             self._libraries[program.text] = model
-            self._runners.append(Runner(model, program, region, self._settings.role, self._settings.device))
+            self._runners.append(
+                Runner(model, program, region, self._settings.role, self._settings.device)
+            )
         return {}
 
     def _stitch(self, partition: Partition) -> Any:

@@ -154,7 +154,9 @@ class Runner:
     """Calls the library of `program`. In a training step, that is on PyTorch's threads, and in
     working memory that all such libraries share."""
 
-    def __init__(self, model: Model, program: Program, region: Region, role: Role, device: Any) -> None:
+    def __init__(
+        self, model: Model, program: Program, region: Region, role: Role, device: Any
+    ) -> None:
         self.model = model
         self._gpu = device if device == devices.GPU else None
         trains = role is not Role.INFERENCE or region.overwrites
