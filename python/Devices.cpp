@@ -56,7 +56,10 @@ struct DeviceMemory {
   CudaAddress address = nullptr;
 };
 
-using Borrowed = nb::ndarray<nb::ro, nb::device::cuda>;
+/// The exporter keeps the memory for as long as this lives.
+struct DeviceTensor {
+  nb::ndarray<nb::ro, nb::device::cuda> array;
+};
 
 } // namespace
 
@@ -76,21 +79,16 @@ void defineDevices(nb::module_ &module) {
                  .cast();
            });
 
-  // The exporter keeps the memory for as long as this lives.
-  nb::class_<std::optional<Borrowed>>(module, "DeviceTensor")
-      .def(
-          "__init__",
-          [](std::optional<Borrowed> *self, const Borrowed &tensor) {
-            new (self) std::optional(tensor);
-          },
-          nb::arg().noconvert())
-      .def("describe", [](const std::optional<Borrowed> &self) {
+  nb::class_<DeviceTensor>(module, "DeviceTensor")
+      .def(nb::init<decltype(DeviceTensor::array)>(), nb::arg().noconvert())
+      .def("describe", [](const DeviceTensor &self) {
+        const auto &array = self.array;
         auto each = [&](const int64_t *first) {
-          return std::vector(first, first + self->ndim());
+          return std::vector(first, first + array.ndim());
         };
-        return nb::make_tuple(std::bit_cast<uintptr_t>(self->data()),
-                              each(self->shape_ptr()), each(self->stride_ptr()),
-                              self->dtype().code, self->dtype().bits);
+        return nb::make_tuple(std::bit_cast<uintptr_t>(array.data()),
+                              each(array.shape_ptr()), each(array.stride_ptr()),
+                              array.dtype().code, array.dtype().bits);
       });
 
   module.def("finish_stream", [](uintptr_t stream) {

@@ -25,9 +25,9 @@ class Attender(Module):  # type: ignore[misc]
         super().__init__()
         self.is_causal = is_causal
 
-    def forward(self, *factors: Any) -> Any:
+    def forward(self, query: Any, key: Any, value: Any) -> Any:
         return functional.scaled_dot_product_attention(
-            *factors, is_causal=self.is_causal, enable_gqa=True
+            query, key, value, is_causal=self.is_causal, enable_gqa=True
         )
 
 
@@ -151,7 +151,8 @@ class Suppressor(Module):  # type: ignore[misc]
 
 SUPPRESSOR_TEXT = f"""{HEADER}suppressor (float[1, boxes, 4] input0, float[1, 1, boxes] input1)
     => (float[] y)
-    <int64[1] most = {{1000}}, float[1] overlap = {{0.4}}, int64[1] last = {{2}}, float one = {{1}}> {{
+    <int64[1] most = {{1000}}, float[1] overlap = {{0.4}}, int64[1] last = {{2}},
+     float one = {{1}}> {{
     triples = NonMaxSuppression(input0, input1, most, overlap)
     numbers = Gather<axis = 1>(triples, last)
     real = Cast<to = 1>(numbers)

@@ -34,11 +34,13 @@ static CudaExecutable graphOfStretch(kerf_context *context) {
 
 void kerfEndStretch(kerf_context *context) {
   Commands *commands = &context->commands;
-  CudaExecutable graph = NULL;
+  CudaExecutable graph =
+      !context->isCapturing && commands->count >= MinGraphCommands
+          ? graphOfStretch(context)
+          : NULL;
   if (context->isCapturing)
     record(context, context->stream);
-  else if (commands->count >= MinGraphCommands &&
-           (graph = graphOfStretch(context)))
+  else if (graph)
     CU(context->calls, cuGraphLaunch, graph, context->stream);
   else
     kerfIssue(&context->lanes, context->calls, commands, context->stream);

@@ -4,11 +4,13 @@
 #include "test/cuda/Fragments.h"
 #include "test/cuda/Machine.h"
 
+#pragma GCC diagnostic push // They make errors of some warnings, for good.
 #include <cute/tensor.hpp>
 
 #include <cute/atom/copy_traits_sm75.hpp>
 #include <cute/atom/mma_traits_sm80.hpp>
 #include <cute/atom/mma_traits_sm90_gmma.hpp>
+#pragma GCC diagnostic pop
 
 #include <gtest/gtest.h>
 

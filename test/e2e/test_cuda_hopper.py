@@ -165,7 +165,7 @@ def test_on_hopper_only_the_tuner_brings_in_its_instructions(tmp_path):
     assert "warning" not in result.stderr
     with closing(sqlite3.connect(database)) as connection, connection:
         [(task, schedule), *_] = connection.execute(
-            "SELECT task, schedule FROM trials WHERE schedule LIKE 'warpgroups%' AND failure IS NULL"
+            "SELECT task, schedule FROM trials WHERE schedule LIKE 'warpgroups%' AND ns > 0"
         )
         connection.execute("UPDATE tasks SET winner = ? WHERE id = ?", (schedule, task))
     assert ran() == "sm_90a"

@@ -55,7 +55,9 @@ LONG = {
         "scattering",
     ),
     "ScatterND": (
-        "(float[900, 40] x, int64[N, 1] i, float[N, 40] u) => (float[] y) { y = ScatterND(x, i, u) }",
+        """(float[900, 40] x, int64[N, 1] i, float[N, 40] u) => (float[] y) {
+            y = ScatterND(x, i, u)
+        }""",
         {},
         {"x": normal(900, 40), "i": RANDOM.permutation(900)[:600, None], "u": normal(600, 40)},
         "scattering",

@@ -99,7 +99,7 @@ def test_tensors_pass_with_no_copy_on_the_callers_stream(gpu, layer, calls):
 
 
 def test_the_stream_is_really_the_one_that_is_named(gpu, layer):
-    with pytest.raises(kerf.Error, match="cuStreamIsCapturing|cuStreamWaitEvent|cuGraphLaunch"):
+    with pytest.raises(kerf.Error, match=r"cuStreamIsCapturing|cuStreamWaitEvent|cuGraphLaunch"):
         layer(*[Lent(gpu, X)] * 2, stream=12345)
 
 
