@@ -113,13 +113,13 @@ def test_opinfo_gradients_of_any_size(name):
 
 
 def test_opinfo_notices_a_wrong_result(monkeypatch):
-    rewrites = kerf.torch_backend.decompositions.for_backend(False)
+    rewrites = kerf.torch_backend.decompositions.for_backend(False, torch.device("cpu"))
     monkeypatch.setitem(rewrites, torch.ops.aten.exp.default, lambda x: torch.expm1(x) + 1.0001)
     assert opinfo.check("exp", "f32").verdict == "wrong"
 
 
 def test_opinfo_notices_a_wrong_gradient(monkeypatch):
-    rewrites = kerf.torch_backend.decompositions.for_backend(True)
+    rewrites = kerf.torch_backend.decompositions.for_backend(True, torch.device("cpu"))
     monkeypatch.setitem(rewrites, torch.ops.aten.tanh_backward.default, lambda g, y: g * (1 - y))
     assert opinfo.check("tanh", "f32", route="gradients").verdict == "wrong"
 

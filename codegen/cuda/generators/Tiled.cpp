@@ -212,7 +212,8 @@ private:
       return sums;
     };
     bool isPlain = !getElementTypeOrSelf(carried[0]).isF32() ||
-                   e.assumes({steps * tiling.depth, core.maxPlainDepth() + 1});
+                   e.assumes({steps * tiling.depth * tiling.split,
+                              core.maxPlainDepth() + 1});
     carried = isPlain ? e.loop(steps, carried, advance)
                       : loopInRuns(carried, sumCount, advance);
     e.awaitCopies(0);

@@ -68,7 +68,7 @@ def _where_kerf_runs(rewrite: Callable[..., Any], device: Any) -> Callable[..., 
 
 
 @cache
-def for_backend(trains: bool, device: Any = CPU) -> Table:
+def for_backend(trains: bool, device: Any) -> Table:
     table = _completed(torch._decomp.core_aten_decompositions()) | strides.TABLE
     table |= optimizers.TABLE | (training_rewrites.TABLE if trains else {})
     return {target: _where_kerf_runs(rewrite, device) for target, rewrite in table.items()}
