@@ -1,5 +1,6 @@
 """How many launches a model takes on a GPU, and which of them run side by side."""
 
+import json
 import re
 import struct
 import subprocess
@@ -15,7 +16,7 @@ import networks
 from gpu_errors import TOLERANCES, error_of
 from gpu_models import Bert, sentences
 from models import MODELS
-from support import assert_close, labels, random_inputs, reference, write_model
+from support import assert_close, kerf_command, labels, random_inputs, reference, write_model
 
 pytestmark = pytest.mark.usefixtures("simulator")
 
@@ -27,6 +28,14 @@ def compile_for(path, arch="sm_90", precision="f16", **options):
 def check(path, model, inputs, precision="f16"):
     for actual, expected in zip(model.run(inputs).values(), reference(path)(inputs), strict=True):
         assert error_of(actual, expected) < TOLERANCES[precision]
+
+
+def verify_random_schedule(path, seed, *options):
+    """Against the evaluator. Returns the kernels' labels."""
+    options = [path, "--target", "cuda", *options]
+    kerf_command("verify", *options, "--each-kernel", "--random-schedules", str(seed))
+    described = json.loads(kerf_command("inspect", *options, "--json").stdout)
+    return [kernel["label"] for kernel in described["kernels"]]
 
 
 # Norms
@@ -75,6 +84,23 @@ def test_a_norm_in_a_product_takes_rows_that_are_flat_or_far_from_zero(norm, arc
         assert np.linalg.norm(actual - wanted) <= TOLERANCES["f16"] * np.linalg.norm(wanted)
 
 
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.usefixtures("either_form")
+def test_random_norms_in_products(seed, tmp_path):
+    random = np.random.default_rng(seed)
+    rows, depth, columns = random.integers([5, 1, 2], [200, 5, 150]) * [1, 64, 1]
+    norm, arch = (
+        ["LayerNormalization", "RMSNormalization"][seed % 2],
+        ["sm_80", "sm_90a"][seed // 3],
+    )
+    text = f"(float16[{rows}, {depth}] x) => (float16[] y) {{ n = {norm}(x, s)  y = MatMul(n, w) }}"
+    shapes = {"s": depth, "w": (depth, columns)}
+    weights = {key: random.standard_normal(shape).astype("f2") for key, shape in shapes.items()}
+    path = write_model(tmp_path, text, weights, opset=23)
+    [label] = verify_random_schedule(path, seed, "--arch", arch)
+    assert "row_statistic" in label
+
+
 # Stems
 
 STEM = """(float[N, {inputs}, H, W] x) => (float[] y) {{
@@ -118,6 +144,22 @@ def test_stems_are_right(filters, stride, activation, pool, precision, tmp_path)
         check(path, model, random_inputs(model, **sizes), precision)
     plain = compile_for(path, precision=precision, disable_pass=["schedule"])
     check(path, plain, random_inputs(model, **sizes), precision)
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.usefixtures("either_form")
+def test_random_stems(seed, tmp_path):
+    random = np.random.default_rng(seed)
+    outputs, inputs, *taps, stride = map(int, random.integers([3, 1, 2, 2, 1], [65, 5, 8, 8, 4]))
+    window, steps = random.integers([[2, 2], [1, 1]], 4).tolist()
+    pool = f"MaxPool<kernel_shape = {window}, strides = {steps}, pads = [1, 0, 0, 1]>(r)"
+    text = STEM.format(inputs=inputs, pad=taps[0] // 2, stride=stride, activation="Neg", pool=pool)
+    path = write_model(tmp_path, text, {"w": (outputs, inputs, *taps), "b": (outputs,)})
+    sizes = zip("NHW", random.integers([1, 16, 16], [3, 40, 40]), strict=True)
+    options = [word for name, size in sizes for word in ("--dim", f"{name}={size}")]
+    precision = ["f16", "f32", "bf16", "tf32"][seed % 4]
+    kernels = verify_random_schedule(path, seed, *options, "--precision", precision)
+    assert any("conv" in label and "pool" in label for label in kernels)
 
 
 # Branches
