@@ -47,6 +47,7 @@ kerf_library(KerfCodegen USES KerfIR KerfTarget ${LLD_ELF} ${LLD_COMMON} z zstd 
   cuda/BlockEmitter.cpp
   cuda/Epilogue.cpp
   cuda/Expressions.cpp
+  cuda/Gelu.cpp
   cuda/Kernel.cpp
   cuda/Nvrtc.cpp
   cuda/OnlineSoftmax.cpp

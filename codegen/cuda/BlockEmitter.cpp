@@ -1,5 +1,8 @@
 #include "codegen/cuda/BlockEmitter.h"
 
+#include "codegen/cuda/Gelu.h"
+#include "ir/build/Builder.h"
+
 #include "runtime/cuda/Program.h"
 
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -255,6 +258,15 @@ Pointer BlockEmitter::allocateGlobal(Type element, const SymInt &count) {
 
 Pointer BlockEmitter::counters() {
   return workspace(CountersParameter, i32, 0, MaxCounters);
+}
+
+Value BlockEmitter::emitMap(MapOp map, ValueRange inputs) {
+  if (!isGelu(map) || !getElementTypeOrSelf(inputs[0]).isF32())
+    return KernelEmitter::emitMap(map, inputs);
+  Values lanes = lanesOf(inputs[0]);
+  for (Value &lane : lanes)
+    lane = emitGelu({*this, lane});
+  return vectorOf(lanes);
 }
 
 void BlockEmitter::noteFault(StringRef node, Value index, Value extent) {

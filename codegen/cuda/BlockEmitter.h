@@ -106,6 +106,7 @@ public:
   Value vectorOf(ValueRange lanes);
 
 private:
+  Value emitMap(MapOp map, ValueRange inputs) override;
   void noteFault(StringRef node, Value index, Value extent) override;
   Pointer workspace(size_t parameter, Type element, const SymInt &offset,
                     const SymInt &count);

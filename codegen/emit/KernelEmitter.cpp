@@ -259,7 +259,7 @@ Value KernelEmitter::computeFresh(Operation *op, const Index &index,
         Values inputs;
         for (Value input : map.getInputs())
           inputs.push_back(compute(input, index, lanes));
-        return emitBody(*this, *map.getBody(), inputs);
+        return emitMap(map, inputs);
       })
       .Case([&](PadOp pad) {
         Index from = index;

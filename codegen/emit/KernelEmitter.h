@@ -96,6 +96,10 @@ protected:
   /// Makes `grid` the kernel's tasks, and returns the coordinates of number
   /// `task`.
   Index taskCoordinates(ArrayRef<SymInt> grid, Value task);
+  /// The elements of `map`, for those of its inputs.
+  virtual Value emitMap(MapOp map, ValueRange inputs) {
+    return emitBody(*this, *map.getBody(), inputs);
+  }
   /// Makes the run fail, as a gather of `node` has met `index`.
   virtual void noteFault(StringRef node, Value index, Value extent) = 0;
   /// Adds `value` to the total at `position` of the `kerf.tally` that is result

@@ -7,6 +7,7 @@
 #include "ir/Shorts.h"
 #include "ir/State.h"
 #include "ir/Winograd.h"
+#include "ir/build/Builder.h"
 #include "runtime/kerf.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -246,7 +247,7 @@ std::string wordFor(Operation *op) {
             elementTypeOf(map.getOperand(0)).isInteger(16))
           return ""; // It only gives the rounded weight its meaning.
         if (!scalar)
-          return map.getOps<math::ErfOp>().empty() ? "map" : "gelu";
+          return isGelu(map) ? "gelu" : "map";
         StringRef name = scalar->getName().stripDialect();
         if (isa<arith::ArithDialect>(scalar->getDialect()))
           name.consume_back("f") || name.consume_back("i");

@@ -225,6 +225,8 @@ inline Tensor round(Tensor x) { return applyReal<math::RoundEvenOp>(x); }
 inline Tensor sigmoid(Tensor x) { return 1 / (1 + exp(-x)); }
 /// The exact GELU, x * Phi(x), as one map.
 Tensor gelu(Tensor x);
+/// Whether `map` is one that `gelu` has made.
+bool isGelu(MapOp map);
 
 //===- Anchors ------------------------------------------------------------===//
 

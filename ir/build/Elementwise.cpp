@@ -278,4 +278,9 @@ Tensor gelu(Tensor x) {
   });
 }
 
+/// Any other use of erf is a map of its own, and maps are never merged.
+bool isGelu(MapOp map) {
+  return !map.getSoleOperation() && !map.getOps<math::ErfOp>().empty();
+}
+
 } // namespace kerf
