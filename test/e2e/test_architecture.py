@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 
+from listings import missing_part
 from support import ROOT, kerf_command, write_model
 
 PAGE = (ROOT / "docs/architecture.md").read_text()
@@ -21,16 +22,6 @@ def emit(tmp_path_factory):
     return lambda stage, **options: kerf_command(
         "compile", path, *flags.split(), "--emit", stage, "-o", "-", **options
     )
-
-
-def missing_part(listing, text):
-    """The first part between the ellipses that `text` lacks, in that order."""
-    rest = " ".join(text.split())
-    for part in (" ".join(part.split()) for part in listing.split("...")):
-        if part not in rest:
-            return part
-        rest = rest[rest.index(part) + len(part) :]
-    return None
 
 
 @pytest.mark.parametrize("stage", LISTINGS)
