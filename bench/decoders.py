@@ -144,7 +144,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for name in args.models:
             race(DECODERS[name], args, Path(folder))
-    print_header("Model", "Prompt", "Weights, MB", "Cache, MB", "Held, MB", "Goal, MB", "GB/s")
+    print_header("Model", "Prompt", "Weights, MB", "Cache, MB", "Peak, MB", "Goal, MB", "GB/s")
     for row in args.memory:
         print_row(row)
     if not args.no_perplexity:

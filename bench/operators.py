@@ -22,7 +22,7 @@ from operator_case import Case
 from operator_cases import FAMILIES
 from timing import Race, milliseconds, print_header, print_row
 
-GOAL, FLOOR = 1.5, 0.67
+FLOOR = 0.67
 BURST_SECONDS = 0.02
 # Of the largest element, by the bytes of a float. ONNX Runtime's own error is most of it.
 TOLERANCES = {2: 2e-3, 4: 2e-4, 8: 1e-6}
@@ -101,7 +101,7 @@ def main() -> int:
     results["all"] = [speedup for speedups in results.values() for speedup in speedups]
     if not results["all"]:
         parser.error("--only matches no case")
-    print_header("Family", "Cases", f"Geometric mean (goal {GOAL}x)", "Least", f"Below {FLOOR}x")
+    print_header("Family", "Cases", "Geometric mean", "Least", f"Below {FLOOR}x")
     for family, speedups in results.items():
         if timed := [speedup for speedup in speedups if speedup is not None]:
             summarize(family, timed)

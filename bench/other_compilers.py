@@ -1,9 +1,8 @@
 """Optional rivals, with their default options. Each raises ImportError if its package is missing.
 
-pip install apache-tvm iree-base-compiler iree-base-runtime
+pip install iree-base-compiler iree-base-runtime
 """
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -29,21 +28,6 @@ def inductor(model: Model, threads: int) -> Engine:
     return run
 
 
-def tvm(model: Model, threads: int) -> Engine:
-    """Untuned: its tuner takes hours."""
-    os.environ["TVM_NUM_THREADS"] = str(threads)
-    os.environ["TVM_BIND_THREADS"] = "0"  # Or it would pin this thread, which Kerf shares.
-    import onnx
-    import tvm
-    from tvm.relax.frontend.onnx import from_onnx
-
-    target = tvm.target.Target({"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()})
-    executable = tvm.compile(from_onnx(onnx.load(model.path())), target)
-    main = tvm.relax.VirtualMachine(executable, tvm.cpu())["main"]
-    inputs = [tvm.runtime.tensor(x) for x in model.inputs().values()]
-    return lambda: [main(*inputs).numpy()]
-
-
 def iree(model: Model, threads: int) -> Engine:
     from iree import compiler, runtime
 
@@ -62,5 +46,4 @@ def iree(model: Model, threads: int) -> Engine:
 COMPILERS: dict[str, Callable[[Model, int], Engine]] = {
     "Inductor": inductor,
     "IREE": iree,
-    "TVM, untuned": tvm,
 }

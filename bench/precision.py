@@ -18,7 +18,7 @@ from real_inputs import SOURCES
 from timing import Race, milliseconds, print_header, print_row
 
 SAMPLES, FRESH_INPUTS, ROUNDS = 32, 48, 9
-MAIN_BUDGET, GOAL = 0.01, 1.3
+MAIN_BUDGET = 0.01
 REFERENCE = "ONNX Runtime f32"
 
 
@@ -33,6 +33,7 @@ class Point:
     median_error: float
     budget: float | None
     remark: str
+    formats: dict[str, int]
 
     @property
     def is_ours(self) -> bool:
@@ -67,7 +68,7 @@ def measure(model: Model, folder: Path, args: argparse.Namespace) -> list[Point]
     samples, fresh = SOURCES[model.name](SAMPLES, 0), SOURCES[model.name](FRESH_INPUTS, 1)
     inputs = dict(fresh[0])  # All engines read from this.
     engines: dict[str, Engine] = {}
-    budgets, remarks = {}, {}
+    budgets, remarks, counts = {}, {}, {}
     for budget in (None, *args.budgets):
         name = f"Kerf within {100 * budget:g}%" if budget else "Kerf f32"
         options = {"threads": args.threads, "db": folder / f"{budget}.db"}
@@ -76,7 +77,7 @@ def measure(model: Model, folder: Path, args: argparse.Namespace) -> list[Point]
         result = kerf.tune(model.path(), seconds, **options)
         engines[name] = of_kerf(kerf.compile(model.path(), **options), inputs)
         formats = (f"{count} {each}" for each, count in result.formats.items())
-        budgets[name] = budget
+        budgets[name], counts[name] = budget, result.formats
         remarks[name] = ", ".join([f"{result.elapsed_seconds:.0f} s", *formats])
     engines |= rivals(model, samples, inputs, folder, args.threads)
 
@@ -96,6 +97,7 @@ def measure(model: Model, folder: Path, args: argparse.Namespace) -> list[Point]
             statistics.median(errors[name]),
             budgets.get(name),
             remarks.get(name, ""),
+            counts.get(name, {}),
         )
         for name in engines
     ]
@@ -117,24 +119,25 @@ def report(name: str, points: list[Point]) -> None:
                 print(f"MISSED: {other.name} is faster and more exact than {ours.name}")
 
 
-def plot(results: dict[str, list[Point]], path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure((3 * len(results), 3.6), layout="constrained")
-    for axes, (name, points) in zip(
-        figure.subplots(1, len(results), squeeze=False)[0], results.items(), strict=True
-    ):
-        ours = sorted((100 * p.error, 1e3 * p.seconds) for p in points if p.is_ours)
-        axes.plot(*zip(*ours, strict=True), "o-", color="black", label="Kerf")
-        for point in points:
-            if not point.is_ours:
-                marker = "s" if point.name.startswith("ONNX") else "^"
-                axes.plot(100 * point.error, 1e3 * point.seconds, marker, label=point.name)
-        axes.set_xscale("symlog", linthresh=0.01, linscale=1)
-        axes.xaxis.set_major_formatter("{x:g}")
-        axes.set(title=name, xlabel="Error, %", ylabel="ms", xlim=(-0.003, 1e3), ylim=(0, None))
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=7)
-    figure.savefig(path, dpi=100)
+def summarize(results: dict[str, list[Point]]) -> None:
+    """Of the main budget."""
+    errors, formats = ("Largest error", "Median error"), ("Products in f32", "In int16", "In int8")
+    print_header("Model", "f32, ms", "Within 1%, ms", "Speed-up", *errors, *formats)
+    speedups = []
+    for name, (plain, *others) in results.items():
+        [point] = (each for each in others if each.budget == MAIN_BUDGET)
+        speedups.append(point.speedup)
+        shorts = sum(n for each, n in point.formats.items() if each.startswith("int16"))
+        print_row(
+            [
+                name,
+                *(milliseconds(each.seconds) for each in (plain, point)),
+                f"{point.speedup:.2f}x",
+                *(f"{error:.2%}" for error in (point.error, point.median_error)),
+                *(point.formats.get("f32", 0), shorts, point.formats.get("int8", 0)),
+            ]
+        )
+    print_row(["Geometric mean", "", "", f"{statistics.geometric_mean(speedups):.2f}x", *[""] * 5])
 
 
 def main() -> None:
@@ -144,17 +147,14 @@ def main() -> None:
     parser.add_argument("--other-time", type=float, default=60, help="for each other budget")
     parser.add_argument("--budgets", type=float, nargs="*", default=[0.001, 0.003, 0.01, 0.03, 0.1])
     parser.add_argument("--models", nargs="+", choices=SOURCES, default=SOURCES)
-    parser.add_argument("--plot", type=Path, help="a .png file to write")
     args = parser.parse_args()
     results = {}
     for name in args.models:
         with tempfile.TemporaryDirectory() as folder:
             results[name] = measure((MODELS | {VIT.name: VIT})[name], Path(folder), args)
         report(name, results[name])
-    if gains := [p.speedup for own in results.values() for p in own if p.budget == MAIN_BUDGET]:
-        print(f"\nWithin 1%: {statistics.geometric_mean(gains):.2f}x in the mean (goal {GOAL}x)")
-    if args.plot:
-        plot(results, args.plot)
+    if MAIN_BUDGET in args.budgets:
+        summarize(results)
 
 
 if __name__ == "__main__":

@@ -4,10 +4,10 @@ All run on the same threads and inputs, at the same precision, and all outputs a
 """
 
 import argparse
-import statistics
 import sys
 import tempfile
 from pathlib import Path
+from statistics import geometric_mean
 
 import kerf
 from engines import Engine, of_kerf, onnx_runtime, open_vino, open_vino_has_bf16
@@ -62,22 +62,29 @@ def race(model: Model, group: Set, threads: int, args: argparse.Namespace) -> fl
     return speedup
 
 
-def race_set(name: str, args: argparse.Namespace) -> None:
+def race_set(name: str, args: argparse.Namespace) -> list[list[object]]:
+    """Prints its table, and returns its rows of the summary."""
     group = SETS[name]
     if group.precision == "bf16" and not open_vino_has_bf16():
         print(f"\n{name}: skipped, as OpenVINO has no bf16 on this CPU")
-        return
+        return []
     models = [model for model in group.models if not args.models or model.name in args.models]
     if not models:
-        return
+        return []
     times = (f"{engine} ms" for engine in ("Kerf", *RIVALS))
     print_header(name, "Threads", *times, "Speed-up", "Untuned / tuned", "Of the ceiling", "Error")
     speedups = {n: [race(model, group, n, args) for model in models] for n in args.threads}
-    for threads, ratios in speedups.items():
-        print(
-            f"\nThreads {threads}: geometric mean {statistics.geometric_mean(ratios):.2f}x "
-            f"(goal {group.goal}x), least {min(ratios):.2f}x (goal {group.floor}x)"
-        )
+    return [
+        [
+            name,
+            n,
+            f"{geometric_mean(xs):.2f}x",
+            f"{group.goal}x",
+            f"{min(xs):.2f}x",
+            f"{group.floor}x",
+        ]
+        for n, xs in speedups.items()
+    ]
 
 
 def main() -> None:
@@ -99,8 +106,10 @@ def main() -> None:
         args.db = args.db or Path(folder) / "tuning.db"
         args.ceiling = Ceiling(Path(folder))
         print(f"Ceiling of one core: {args.ceiling.flops_per_second(1) / 1e9:.0f} GFLOP/s in f32")
-        for name in args.sets:
-            race_set(name, args)
+        summary = [row for name in args.sets for row in race_set(name, args)]
+    print_header("Set", "Threads", "Geometric mean", "Goal for the mean", "Least", "Goal for each")
+    for row in summary:
+        print_row(row)
 
 
 if __name__ == "__main__":

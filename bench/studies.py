@@ -185,7 +185,7 @@ def avx2(threads: int) -> None:
 def programs(threads: int) -> None:
     """One library for three levels of x86, against a library for each."""
     levels = ["x86-64-v2", "x86-64-v3", "x86-64-v4"]
-    print_header("Model", "Level", "Size, over that for one level", "Time, likewise")
+    print_header("Model", "Level", "Size, all / one", "Time, all / one")
     for model in (MODELS["resnet50"], tutorial("densenet121"), MODELS["bert_base"]):
         path, inputs = model.path(), model.inputs()
         with tempfile.TemporaryDirectory() as folder:

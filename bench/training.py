@@ -139,7 +139,8 @@ def first(args: argparse.Namespace) -> None:
 def memory(args: argparse.Namespace) -> None:
     """For the model's figure, each tensor is mapped by itself, so `malloc` keeps nothing.
     It has the weights, the optimiser's state, the step's tensors, and any graphs and code."""
-    print_header("Peak memory, MB", "The model, Kerf", "eager", "The process, Kerf", "eager")
+    titles = "The model, Kerf", "The model, eager", "The process, Kerf", "The process, eager"
+    print_header("Peak memory, MB", *titles)
     for name in args.models:
         own, whole = {}, {}
         for key, variant in variants_for(TASKS[name]).items():

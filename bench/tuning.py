@@ -44,12 +44,12 @@ def command(*arguments: object, program: Path = KERF) -> str:
 
 def gains(folder: Path, args: argparse.Namespace) -> None:
     """Each model has a database of its own, so none gains from another's time."""
+    summary = []
     for name, (models, goal) in GROUPS.items():
         ratios = []
         if chosen := [model for model in models if not args.models or model.name in args.models]:
-            print_header(
-                name, "Before, ms", "Tuned, ms", "Tuning, s", "Before / untuned", "/ tuned"
-            )
+            titles = "Baseline, ms", "Tuned, ms", "Tuning, s"
+            print_header(name, *titles, "Baseline / untuned", "Baseline / tuned")
         for model in chosen:
             path, inputs, database = model.path(), model.inputs(), folder / f"{model.name}.db"
             library = folder / f"{model.name}.so"
@@ -74,9 +74,10 @@ def gains(folder: Path, args: argparse.Namespace) -> None:
                 print(*result.changes, sep="\n")
         if ratios:
             mean = statistics.geometric_mean(ratios)
-            print(
-                f"\nGeometric mean {mean:.3f}x (goal {goal}x), least {min(ratios):.2f}x (goal 1x)"
-            )
+            summary.append([name, f"{mean:.2f}x", f"{goal}x", f"{min(ratios):.2f}x", "1x"])
+    print_header("Set", "Geometric mean", "Goal for the mean", "Least", "Goal for each")
+    for row in summary:
+        print_row(row)
 
 
 class Kernel:
