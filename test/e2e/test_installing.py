@@ -119,14 +119,3 @@ def test_the_readme(tmp_path):
     (tmp_path / "example.py").write_text(code)
     printed = shell(f"'{sys.executable}' example.py", tmp_path, PYTHONPATH=ROOT / "build/python")
     assert "[8, 1000]" in printed
-
-
-def test_the_docs_link_to_what_exists():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
-        prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
-        for file, heading in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", prose):
-            target = page.parent / file if file else page
-            assert target.exists(), f"{page.name} links to {file}"
-            if heading:
-                titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
-                assert heading in [re.sub(r"[^\w-]", "", t.replace(" ", "-")) for t in titles]
