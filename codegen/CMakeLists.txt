@@ -54,7 +54,6 @@ kerf_library(KerfCodegen USES KerfIR KerfTarget ${LLD_ELF} ${LLD_COMMON} z zstd 
   cuda/Prelude.cpp
   cuda/Printer.cpp
   cuda/Ring.cpp
-  cuda/RowScales.cpp
   cuda/SharedTile.cpp
   cuda/Sorter.cpp
   cuda/Team.cpp
@@ -81,7 +80,6 @@ kerf_library(KerfCodegen USES KerfIR KerfTarget ${LLD_ELF} ${LLD_COMMON} z zstd 
   emit/Emitter.cpp
   emit/KernelEmitter.cpp
   emit/Memory.cpp
-  emit/Moments.cpp
   emit/ParallelLoops.cpp
   emit/Product.cpp
   emit/Scalars.cpp

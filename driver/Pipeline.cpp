@@ -188,7 +188,6 @@ ArrayRef<Stage> pipeline() {
       // Group it into kernels, and let them share buffers.
       always("fuse", fuse, {"fuse"}),
       always("narrow", narrow),
-      optional("fold-norms", onGpus(createFoldNormsPass)),
       optional("merge-stems", onGpus(createMergeStemsPass)),
       optional("append-in-place", createAppendInPlacePass),
       optional("merge-kernels", mergeKernels),

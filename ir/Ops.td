@@ -577,19 +577,6 @@ def TallyOp : GraphOp<"tally", "(`squares` $squares^)? $source"> {
   let arguments = (ins Kerf_Tensor:$source, UnitAttr:$squares);
 }
 
-def RowStatisticOp : GraphOp<"row_statistic",
-    "(`mean` $mean^)? (`centered` $centered^)? $source `epsilon` $epsilon"> {
-  let summary = "For each row of narrow floats, what its `kerf.norm` multiplies by, or subtracts";
-  let description = [{
-    The factor is 0 if all deviations are. It is no anchor: a kernel that reads whole
-    rows gathers it in passing. Only a GPU has this.
-
-        %s = kerf.row_statistic centered %x epsilon 1.0e-5 : f16[T, 64] -> f32[T, 1]
-  }];
-  let arguments = (ins Kerf_Tensor:$source, UnitAttr:$mean, UnitAttr:$centered,
-                       F64Attr:$epsilon);
-}
-
 def JoinOp : Op<Kerf_Dialect, "join", [Pure]> {
   let summary = "The tensor whose windows several kernels have written";
   let description = [{

@@ -479,15 +479,6 @@ Result TallyOp::inferType() {
                          shapeOf(getSource()).take_back());
 }
 
-Result RowStatisticOp::inferType() {
-  ArrayRef<SymInt> shape = shapeOf(getSource());
-  if (!isNarrowFloat(elementTypeOf(getSource())) || shape.empty() ||
-      !provablyLess(0, shape.back()))
-    return makeError("needs rows of 16-bit floats, which are not empty");
-  return TensorType::get(Float32Type::get(getContext()),
-                         join(shape.drop_back(), 1));
-}
-
 Result PoolOp::inferType() {
   ArrayRef<SymInt> shape = shapeOf(getSource());
   return slide(getSource(), getWindow(), shape.empty() ? 0 : shape.back());

@@ -23,7 +23,6 @@ kerf_library(KerfPasses USES KerfIR SOURCES
   kernels/AppendInPlace.cpp
   kernels/ConcatInPlace.cpp
   kernels/Editing.cpp
-  kernels/FoldNorms.cpp
   kernels/Fuse.cpp
   kernels/MergeKernels.cpp
   kernels/MergeStems.cpp

@@ -454,29 +454,6 @@ def NarrowPass : GraphPass<"narrow"> {
                         "float16 or bfloat16">];
 }
 
-def FoldNormsPass : GraphPass<"fold-norms"> {
-  let summary = "Compute a norm within the kernels that read it";
-  let description = [{
-    Applies to a norm along the last axis, with a constant scale and shift, whose source
-    has 16 bits in memory. Each reader must be a matmul by a weight of its own, or a product
-    that adds the norm's result just before another norm. The readers then read the source
-    and apply its `kerf.row_statistic`, which saves a launch. Assumes a GPU, and that
-    `narrow` has run.
-
-    Before, in @into_a_product:
-        %1 = kerf.kernel(%arg0) ... { ... kerf.norm centered %arg1 over [1] ... }
-        %2 = kerf.kernel(%1, %0) ... { ... kerf.matmul %arg1, %arg2 ... }
-    After:
-        %11 = kerf.kernel(%arg0, %10, %4) ... {
-          ...
-          %12 = kerf.matmul %arg1, %arg2 ...
-          %14 = kerf.row_statistic centered %arg1 ...
-          %16 = kerf.map %13, %15 : ... "arith.mulf"
-          ...
-        }
-  }];
-}
-
 def MergeStemsPass : GraphPass<"merge-stems"> {
   let summary = "Make one kernel of a network's first conv and its pool";
   let description = [{

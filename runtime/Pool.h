@@ -27,9 +27,10 @@ void kerfPoolRelease(Pool *pool);
 
 /// Calls `work(argument, 0)`, and `work(argument, i)` on each helper `i` below
 /// `count` that turns up before that returns. So call 0 must be able to finish
-/// the job. In return, a helper that is asleep, descheduled or lost to `fork`
-/// delays nothing. Helpers work in the caller's floating-point mode, and those
-/// from `count` on know nothing of the job.
+/// the job. In return, a helper that is asleep or lost to `fork` is not waited
+/// for. One that has turned up is, even if it is then descheduled. Helpers work
+/// in the caller's floating-point mode, and those from `count` on know nothing
+/// of the job.
 void kerfPoolRun(Pool *pool, void (*work)(void *, int32_t), void *argument,
                  int32_t count);
 

@@ -1,7 +1,6 @@
 #include "codegen/emit/KernelEmitter.h"
 
 #include "codegen/emit/Anchors.h"
-#include "codegen/emit/Moments.h"
 
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -284,9 +283,6 @@ Value KernelEmitter::computeFresh(Operation *op, const Index &index,
       })
       .Case([&](GatherOp pick) { return gather(pick, index, lanes); })
       .Case([&](UnpackOp packed) { return unpack(packed, index, lanes); })
-      .Case([&](RowStatisticOp rows) {
-        return emitRowStatistic(*this, rows, index, lanes);
-      })
       .Case([&](ConvOp conv) { return emitConv(*this, conv, index, lanes); })
       .DefaultUnreachable("not an operation that a kernel can hold");
 }

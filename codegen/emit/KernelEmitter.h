@@ -39,8 +39,8 @@ public:
   KernelOp kernel;
   Operation *const anchor;
   Launch launch;
-  /// Elements of a `kerf.row_statistic` or of an inner conv that the generator
-  /// has worked out, for whichever index is asked for next. Others take a loop.
+  /// Elements of an inner conv that the generator has worked out, for whichever
+  /// index is asked for next. Others take a loop.
   DenseMap<Value, Value> supplied;
 
   /// Whether the code may rely on `bound`. It may not in the general form.

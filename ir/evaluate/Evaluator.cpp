@@ -280,24 +280,6 @@ static Literal tally(TallyOp op, const Literal &source) {
   return Literal::from(elementTypeOf(op), source.shape().take_back(), totals);
 }
 
-static Literal rowStatistic(RowStatisticOp op, const Literal &source, Type type,
-                            ArrayRef<int64_t> shape) {
-  std::vector<double> all = source.values<double>(), results;
-  int64_t length = source.shape().back();
-  for (ArrayRef<double> rest = all; !rest.empty();
-       rest = rest.drop_front(length)) {
-    ArrayRef<double> row = rest.take_front(length);
-    double mean = op.getCentered() ? llvm::sum_of(row) / double(length) : 0,
-           squares = 0;
-    for (double x : row)
-      squares += (x - mean) * (x - mean);
-    double spread =
-        std::sqrt(squares / double(length) + op.getEpsilon().convertToDouble());
-    results.push_back(op.getMean() ? mean : squares == 0 ? 0 : 1 / spread);
-  }
-  return Literal::from(type, shape, results);
-}
-
 Expected<Literal> Evaluator::apply(GraphOp op,
                                    std::vector<Literal> operands) const {
   Type type = elementTypeOf(op->getResult(0));
@@ -359,9 +341,6 @@ Expected<Literal> Evaluator::apply(GraphOp op,
         return result;
       })
       .Case([&](TallyOp op) { return tally(op, operands[0]); })
-      .Case([&](RowStatisticOp op) {
-        return rowStatistic(op, operands[0], type, shape);
-      })
       .Case([&](DequantizeOp op) {
         return dequantize(operands, elementTypeOf(op)).converted(type);
       })

@@ -136,7 +136,6 @@ def test_the_archive_needs_no_llvm_and_passes(unpacked, tmp_path):
     assert all("median_ms" in kernel for p in profiles for kernel in p["kernels"])
     kernels = [kernel for p in profiles for kernel in p["kernels"]]
     assert {kernel["schedule"].split()[0] for kernel in kernels} >= GENERATORS
-    assert any("row_statistic" in kernel["label"] for kernel in kernels)
 
 
 def test_the_tuning_database_comes_back(unpacked, tmp_path):

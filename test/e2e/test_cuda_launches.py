@@ -38,67 +38,26 @@ def verify_random_schedule(path, seed, *options):
     return [kernel["label"] for kernel in described["kernels"]]
 
 
-# Norms
+# Transformers
 
 
 @pytest.mark.parametrize("arch", ["sm_90", "sm_90a"])
 @pytest.mark.parametrize("batch", [1, 32])
-def test_a_layer_of_bert_is_six_launches(batch, arch):
+def test_a_layer_of_bert_is_seven_launches(batch, arch):
     kernels = labels(compile_for(MODELS["bert_base"].path(), arch, dims={"batch": batch}))
     attentions = [i for i, label in enumerate(kernels) if "attention" in label]
-    assert len(attentions) == 12 and max(np.diff(attentions)) == 6
+    assert len(attentions) == 12 and max(np.diff(attentions)) == 7
 
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
 @pytest.mark.usefixtures("either_form")
-def test_layers_with_folded_norms_are_right(arch):
+def test_layers_are_right_at_any_size(arch):
     torch.manual_seed(0)
     module, example = Bert(2, 128, 100).eval(), sentences(100)(batch=2, length=70)
     shapes = ({0: "batch", 1: "length"},) * 3
     model = compile_for(module, arch, example_inputs=example, dynamic_shapes=shapes)
-    assert sum("row_statistic" in label for label in labels(model)) == 4
     for inputs in (example, sentences(100)(batch=1, length=3)):
         assert error_of(model(*inputs), module(*inputs).detach()) < TOLERANCES["f16"]
-
-
-NORMED = """(float16[N, 128] x) => (float16[N, 72] y) {{
-    n = {norm}<epsilon = 1e-12>(x, {constants})  y = MatMul(n, w)
-}}"""
-
-
-@pytest.mark.parametrize("arch", ["sm_90", "sm_90a"])
-@pytest.mark.parametrize("norm", ["LayerNormalization", "RMSNormalization"])
-def test_a_norm_in_a_product_takes_rows_that_are_flat_or_far_from_zero(norm, arch, tmp_path):
-    random = np.random.default_rng(0)
-    scale, shift, w = (random.standard_normal(s).astype("f2") for s in (128, 128, (128, 72)))
-    weights = {"scale": scale, "w": w} | ({"shift": shift} if "Layer" in norm else {})
-    text = NORMED.format(norm=norm, constants=", ".join(key for key in weights if key != "w"))
-    model = compile_for(write_model(tmp_path, text, weights, opset=23), arch, dims={"N": 100})
-    assert len(labels(model)) == 1
-    x = random.standard_normal((100, 128)).astype("f2")
-    x[3], x[4], x[5], x[6] = 0, 700, x[5] + 4, x[6] * 3000
-    rows = x.astype("d") - (x.mean(1, keepdims=True, dtype="d") if "Layer" in norm else 0)
-    rows = rows / np.sqrt((rows**2).mean(1, keepdims=True) + 1e-12) * scale
-    expected = (rows + weights.get("shift", 0)) @ w
-    for actual, wanted in zip(model(x), expected, strict=True):
-        assert np.linalg.norm(actual - wanted) <= TOLERANCES["f16"] * np.linalg.norm(wanted)
-
-
-@pytest.mark.parametrize("seed", range(6))
-@pytest.mark.usefixtures("either_form")
-def test_random_norms_in_products(seed, tmp_path):
-    random = np.random.default_rng(seed)
-    rows, depth, columns = random.integers([5, 1, 2], [200, 5, 150]) * [1, 64, 1]
-    norm, arch = (
-        ["LayerNormalization", "RMSNormalization"][seed % 2],
-        ["sm_80", "sm_90a"][seed // 3],
-    )
-    text = f"(float16[{rows}, {depth}] x) => (float16[] y) {{ n = {norm}(x, s)  y = MatMul(n, w) }}"
-    shapes = {"s": depth, "w": (depth, columns)}
-    weights = {key: random.standard_normal(shape).astype("f2") for key, shape in shapes.items()}
-    path = write_model(tmp_path, text, weights, opset=23)
-    [label] = verify_random_schedule(path, seed, "--arch", arch)
-    assert "row_statistic" in label
 
 
 # Stems

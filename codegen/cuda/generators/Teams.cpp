@@ -12,7 +12,6 @@
 #include "codegen/cuda/Team.h"
 #include "codegen/cuda/generators/Generators.h"
 #include "codegen/emit/Anchors.h"
-#include "codegen/emit/Moments.h"
 #include "codegen/emit/Product.h"
 
 namespace kerf::cuda {
@@ -155,31 +154,6 @@ private:
                     lanes.width);
   }
 
-  /// Those of the rows that an earlier norm has left to this one.
-  void supplyStatistics() {
-    auto statistics = e.kernel.getOps<RowStatisticOp>();
-    if (statistics.empty() || !along)
-      return;
-    RowStatisticOp any = *statistics.begin();
-    Moments all = Moments::start(e, any, point);
-    Value own = e.loop(
-        ceilDiv(items - team.member, team.size),
-        e.vectorOf({all.sum, all.squares}),
-        [&](const SymInt &turn, ValueRange so) {
-          Values sums = e.lanesOf(so[0]);
-          Moments next{all.pivot, {e, sums[0]}, {e, sums[1]}};
-          Index index = resultIndex(withinItem(turn * team.size + team.member));
-          for (Value x : e.lanesOf(e.spread(
-                   e.element(any.getSource(), index, lanes), lanes.width)))
-            next.add({e, x});
-          return Values{e.vectorOf({next.sum, next.squares})};
-        })[0];
-    Values totals = e.lanesOf(team.combine(Combiner::Sum, e.f32, own));
-    for (RowStatisticOp op : statistics)
-      e.supplied[op] =
-          Moments{all.pivot, {e, totals[0]}, {e, totals[1]}}.statistic(op);
-  }
-
   void emitNormalization() {
     std::optional<int64_t> turns = ceilDiv(items, members).constant();
     SmallVector<Index> places;
@@ -194,7 +168,6 @@ private:
           return e.isConstant(input);
         });
     e.awaitPredecessor();
-    supplyStatistics();
     for (auto [turn, place] : llvm::enumerate(places))
       kept.push_back(onTurn(
           turn, [&]() -> Value { return element(place); },

@@ -9,7 +9,6 @@
 //    each. The last one to arrive adds up the parts, always in the same order.
 
 #include "codegen/cuda/generators/Tiled.h"
-#include "codegen/cuda/RowScales.h"
 #include "codegen/emit/Anchors.h"
 #include "codegen/emit/Sums.h"
 
@@ -58,8 +57,6 @@ public:
     e.releaseShared();
     SharedTile result = warp.allocateSums(tiling.rows, tiling.columns);
     warp.store(sums, result);
-    if (statisticOf(product))
-      scales->finish(moments, e.allocateShared(e.f32, tiling.rows));
     e.barrier();
     if (parts == 1)
       return finish(result, [&](const Index &i, int64_t width) {
@@ -175,17 +172,14 @@ private:
     e.awaitPredecessor();
     e.loop(tiling.stages - 1,
            [&](const SymInt &step) { copy(step, step, !isEarly); });
-    scales.emplace(e, product, corner[0], Span{0, tiling.rows},
-                   e.block.threads);
     awaitNext();
     Values carried = warp.zeros();
-    carried.append(scales->start());
-    size_t sumCount = carried.size(), tileCount = warp.zeros().size();
+    size_t sumCount = carried.size();
     carried.append(loadFragments(0, 0));
     // The last two are the stages of the step before, and of this one.
     carried.append({e.integer(tiling.stages - 1), e.integer(0)});
     auto advance = [&](const SymInt &step, ValueRange before) {
-      Values sums(before.take_front(tileCount)),
+      Values sums(before.take_front(sumCount)),
           fragments(before.drop_front(sumCount).drop_back(2));
       SymInt stage = e.bind(before.back(), tiling.stages);
       Value following = emitSelect(e, e.holds(Bound{stage + 1, tiling.stages}),
@@ -193,8 +187,6 @@ private:
       // All warps had read the previous stage by the last barrier.
       copy(step + tiling.stages - 1,
            e.bind(before.drop_back().back(), tiling.stages), /*needsRhs=*/true);
-      Values seen = scales->absorb(
-          before.slice(tileCount, sumCount - tileCount), lhs.stage(stage));
       for (int64_t k = core.step(); k <= tiling.depth; k += core.step()) {
         bool isLast = k == tiling.depth;
         if (isLast)
@@ -206,7 +198,6 @@ private:
                              ArrayRef(fragments).drop_front(lhsCount), sums);
         fragments = next;
       }
-      sums.append(seen);
       sums.append(fragments);
       sums.append({before.back(), following});
       return sums;
@@ -218,8 +209,7 @@ private:
                       : loopInRuns(carried, sumCount, advance);
     e.awaitCopies(0);
     e.barrier();
-    moments.assign(ArrayRef(carried).slice(tileCount, sumCount - tileCount));
-    carried.truncate(tileCount);
+    carried.truncate(sumCount);
     return carried;
   }
 
@@ -262,7 +252,6 @@ private:
               function_ref<Value(const Index &, int64_t)> sumsAt) {
     forEachVectorOf(result, [&](const Index &inTile, const Index &whole,
                                 const Lanes &lanes) {
-      scales->supply(inTile[0]);
       e.finish(sumsAt(inTile, lanes.width),
                product.resultAt(batch, whole[0], whole[1]), lanes);
     });
@@ -332,8 +321,6 @@ private:
   SymInt tiles, parts, steps; // The last is of one part.
   SymInt tile, part;
   Index batch, corner;
-  std::optional<RowScales> scales;
-  Values moments; // What that has gathered.
 };
 
 } // namespace

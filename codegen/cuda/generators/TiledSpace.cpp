@@ -2,7 +2,6 @@
 
 #include "codegen/cuda/generators/Tiled.h"
 
-#include "codegen/cuda/RowScales.h"
 #include "codegen/cuda/generators/Generators.h"
 #include "runtime/cuda/Program.h"
 
@@ -30,12 +29,11 @@ int64_t coveringPower(const SymInt &extent, int64_t most) {
 constexpr int64_t busyWarps = 8;
 
 int64_t sharedBytesOf(const TiledSettings &tiling, Core core) {
-  // A flag, or a scale for each row.
-  int64_t extraBytes = std::max<int64_t>(tiling.rows * sizeof(float), 128);
+  constexpr int64_t flagBytes = 128;
   return std::max<int64_t>(tiling.stages * (tiling.rows + tiling.columns) *
                                tiling.depth * byteWidthOf(core.element),
                            tiling.rows * tiling.columns * sizeof(float) +
-                               extraBytes);
+                               flagBytes);
 }
 
 /// Cuts the tile into `warps`, or as near as may be, that are near to square.
@@ -94,9 +92,6 @@ bool fits(const Product &product, Core core, const TiledSettings &tiling,
   bool canSplit =
       tiling.split * tiling.depth <= product.wholeDepth().typical() &&
       tiling.split * tiling.tilesOf(product).typical() <= MaxCounters;
-  if (statisticOf(product) &&
-      (tiling.split > 1 || mod(product.depth, tiling.depth) != 0))
-    return false;
   return tiling.warpRows <= tiling.rows &&
          tiling.warpColumns <= tiling.columns &&
          tiling.warpRows * tiling.warpColumns <= maxWarpArea(core) &&

@@ -14,7 +14,6 @@
 
 #include "codegen/cuda/generators/Warpgroups.h"
 #include "codegen/cuda/Epilogue.h"
-#include "codegen/cuda/RowScales.h"
 
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -117,8 +116,6 @@ private:
                     WarpProduct::lanesPerRow * 2 * int64_t(sizeof(float)));
     ring.emplace(e, stages, tiling.stages, stageSize);
     batons = e.allocateShared(e.i64, tiling.crews);
-    if (statisticOf(product))
-      scaleTable = e.allocateShared(e.f32, tiling.crews * tiling.rows);
   }
 
   Pointer rhsStage(const SymInt &slot) const {
@@ -276,18 +273,11 @@ private:
     return sums;
   }
 
-  /// The sums of each band of the block's tile number `turn`. Also finishes any
-  /// `scales`, one for each band.
-  Values accumulate(const SymInt &turn, const SymInt &crew,
-                    MutableArrayRef<RowScales> scales = {}) {
+  /// The sums of each band of the block's tile number `turn`.
+  Values accumulate(const SymInt &turn, const SymInt &crew) {
     Value zeros =
         e.constant(e.builder.getZeroAttr(widen(e.f32, tiling.columns / 2)));
     Values sums = settled(Values(bands, zeros));
-    for (const RowScales &band : scales)
-      sums.append(band.start());
-    auto momentsOf = [&](ValueRange all, size_t band) {
-      return all.slice(bands + 2 * band, 2);
-    };
     // A crew that ran ahead would take an earlier phase of a stage for its own.
     if (tiling.crews > 1)
       baton(crew).awaitPhases(floorDiv(turn + 1, 2));
@@ -295,10 +285,7 @@ private:
     sums = e.loop(steps, sums, [&](const SymInt &step, ValueRange before) {
       SymInt slot = e.assume(first + step, tiles.turns * steps);
       ring->awaitFilled(slot);
-      Values after = multiplyStage(slot, before.take_front(bands));
-      for (auto [band, scale] : llvm::enumerate(scales))
-        after.append(scale.absorb(momentsOf(before, band),
-                                  {ring->stage(slot), tiling.rows, boxWidth}));
+      Values after = multiplyStage(slot, before);
       e.create<AwaitProductsOp>(1);
       e.whenLess(0, step, [&] { ring->free(slot + tiling.stages - 1); });
       return after;
@@ -306,10 +293,6 @@ private:
     if (tiling.crews > 1)
       baton(1 - crew).arriveAsWarp();
     e.create<AwaitProductsOp>(0);
-    for (auto [band, scale] : llvm::enumerate(scales))
-      scale.finish(momentsOf(sums, band),
-                   scaleTable + (warp * bands + int64_t(band)) * granule);
-    sums.truncate(bands);
     sums = settled(sums);
     ring->free(first + steps - 1);
     return sums;
@@ -360,11 +343,7 @@ private:
     e.awaitPredecessor();
     epilogue.preload(vectorsAhead);
 
-    SmallVector<RowScales, 0> scales;
-    for (int64_t band = 0; band < bands && statisticOf(product); ++band)
-      scales.emplace_back(e, product, tile.row, Span{firstRowOf(band), granule},
-                          warpSize);
-    Values sums = accumulate(turn, crew, scales);
+    Values sums = accumulate(turn, crew);
 
     SharedTile own = staging->stage(warp);
     for (int64_t strip = 0; strip < strips; ++strip) {
@@ -374,11 +353,8 @@ private:
                       storePair(pair, own.at(e, row, column));
                     });
         e.create<WarpBarrierOp>();
-        for (const Index &cell : cells) {
-          if (!scales.empty())
-            scales[band].supply(cell[0]);
+        for (const Index &cell : cells)
           epilogue.finishNext(loadSums(e, own, cell, epilogue.width));
-        }
         e.create<WarpBarrierOp>();
       }
     }
@@ -465,7 +441,7 @@ private:
   SymInt part, warp, lane;
 
   std::optional<Ring> ring;
-  Pointer batons, scaleTable;
+  Pointer batons;
   std::optional<SharedTile> staging;
 };
 

@@ -45,11 +45,10 @@ template <typename T> struct WarpgroupChoices {
   int64_t stageBytes() const { return (rows + columns) * boxWidth * 2; }
   int64_t sharedBytes() const {
     constexpr int64_t barrierBytes = 384;
-    // Beside the sums that are staged, each crew may have a scale for each row.
     int64_t staged =
         split > 1 ? rows * columns
                   : consumerWarps() * WarpProduct::granule * stripWidth();
-    return stages * stageBytes() + (staged + crews * rows) * 4 + barrierBytes;
+    return stages * stageBytes() + staged * 4 + barrierBytes;
   }
   /// How many blocks a multiprocessor should have registers for.
   int64_t residentBlocks() const {

@@ -2,7 +2,6 @@
 
 #include "codegen/cuda/generators/Warpgroups.h"
 
-#include "codegen/cuda/RowScales.h"
 #include "codegen/cuda/generators/Generators.h"
 #include "codegen/cuda/generators/Tiled.h"
 #include "runtime/cuda/Program.h"
@@ -102,7 +101,7 @@ struct Operands {
     // No part is left without a step.
     int64_t steps = boxed.steps().typical();
     bool canSplit =
-        tiling.crews == 1 && !statisticOf(boxed.product) &&
+        tiling.crews == 1 &&
         (tiling.split - 1) * llvm::divideCeilSigned(steps, tiling.split) <
             steps;
     return tiling.rows >= tiling.groups * groupRows &&

@@ -625,11 +625,3 @@ func.func @bad(%x: !kerf.tensor<f32[4, 8]>) {
   }
   return
 }
-
-// -----
-
-func.func @bad(%x: !kerf.tensor<f32[4, 8]>) {
-  // expected-error @below {{needs rows of 16-bit floats, which are not empty}}
-  %0 = kerf.row_statistic %x epsilon 1.0e-5 : f32[4, 8] -> f32[4, 1]
-  return
-}
