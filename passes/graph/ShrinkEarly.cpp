@@ -109,9 +109,15 @@ bool selectEarly(Operation *op, int64_t axis, ArrayRef<Reader> readers) {
   for (Reader reader : readers) {
     Index index = reader.index;
     index[axis] = Selection(reader, type.getShape(), axis).number;
-    replace(reader.view,
-            view(result, shapeOf(reader.view),
-                 [&](const Index &i) { return applyMap(makeMap(index), i); }));
+    ArrayRef<SymInt> shape = shapeOf(reader.view);
+    // Unlike a view, a reshape lets what follows join the smaller epilogue.
+    bool keepsOrder = numElements(shape) == numElements(result.shape()) &&
+                      linearize(index, result.shape()) ==
+                          linearize(coordinatesOf(shape), shape);
+    replace(reader.view, keepsOrder ? reshape(result, shape)
+                                    : view(result, shape, [&](const Index &i) {
+                                        return applyMap(makeMap(index), i);
+                                      }));
   }
   return !graph.failed();
 }
