@@ -9,11 +9,16 @@
 //    each. The last one to arrive adds up the parts, always in the same order.
 
 #include "codegen/cuda/generators/Tiled.h"
+#include "codegen/cuda/Epilogue.h"
 #include "codegen/emit/Anchors.h"
 #include "codegen/emit/Sums.h"
 
 namespace kerf::cuda {
 namespace {
+
+/// The vectors that a thread loads for at once, in the epilogue. Each such
+/// batch waits for memory once.
+constexpr int64_t maxBatchVectors = 8;
 
 class TileEmitter {
 public:
@@ -59,8 +64,8 @@ public:
     warp.store(sums, result);
     e.barrier();
     if (parts == 1)
-      return finish(result, [&](const Index &i, int64_t width) {
-        return loadSums(e, result, i, width);
+      return finish([&](ArrayRef<Index> cells, int64_t width) {
+        return sumsIn(result, cells, width);
       });
     finishParts(result);
   }
@@ -242,18 +247,39 @@ private:
 
   //===- The epilogue -----------------------------------------------------===//
 
-  void forEachVectorOf(
-      const SharedTile &result,
-      function_ref<void(const Index &, const Index &, const Lanes &)> body) {
-    forEachVector(e, result, corner, {product.rows, product.columns}, body);
+  /// Gives the sums of the vectors of `width` that start at `cells` of the
+  /// tile.
+  using SumsAt = function_ref<Values(ArrayRef<Index> cells, int64_t width)>;
+
+  Values sumsIn(const SharedTile &result, ArrayRef<Index> cells,
+                int64_t width) {
+    return llvm::map_to_vector<4>(cells, [&](const Index &cell) {
+      return loadSums(e, result, cell, width);
+    });
   }
 
-  void finish(const SharedTile &result,
-              function_ref<Value(const Index &, int64_t)> sumsAt) {
-    forEachVectorOf(result, [&](const Index &inTile, const Index &whole,
-                                const Lanes &lanes) {
-      e.finish(sumsAt(inTile, lanes.width),
-               product.resultAt(batch, whole[0], whole[1]), lanes);
+  void finish(SumsAt sumsAt) {
+    Epilogue epilogue(e, {product.rows, product.columns},
+                      [this](const SymInt &row, const SymInt &column) {
+                        return product.resultAt(batch, row, column);
+                      });
+    // All of these are powers of two, and a warp has a vector for each lane.
+    int64_t across = tiling.columns / epilogue.width,
+            own = tiling.rows * across / e.block.threads,
+            together = std::min(own, maxBatchVectors);
+    e.loop(own / together, [&](const SymInt &round) {
+      SmallVector<Index> cells;
+      for (int64_t i = 0; i < together; ++i) {
+        Index cell =
+            delinearize((round * together + i) * e.block.threads + e.thread,
+                        {tiling.rows, across});
+        cell[1] *= epilogue.width;
+        epilogue.plan(corner[0] + cell[0], corner[1] + cell[1]);
+        cells.push_back(cell);
+      }
+      epilogue.preload(together);
+      for (Value sums : sumsAt(cells, epilogue.width))
+        epilogue.finishNext(sums);
     });
   }
 
@@ -268,20 +294,19 @@ private:
     Pointer earlier = e.allocateShared(e.i32, 1); // The parts that came before.
     Value isSplit = e.holds(Bound{1, parts}),
           last = e.resize(e.integer(parts - 1), e.i32);
-    auto ifSplit = [&](Type type, function_ref<Value()> then,
-                       function_ref<Value()> otherwise) {
-      return !isSplit ? then()
-                      : e.branch(
-                            isSplit, type, [&] { return Values{then()}; },
-                            [&] { return Values{otherwise()}; })[0];
+    auto ifSplit = [&](TypeRange types, function_ref<Values()> then,
+                       function_ref<Values()> otherwise) {
+      return isSplit ? e.branch(isSplit, types, then, otherwise) : then();
     };
 
     auto handIn = [&] {
-      forEachVectorOf(result,
-                      [&](const Index &i, const Index &, const Lanes &lanes) {
-                        e.store(loadSums(e, result, i, lanes.width),
-                                partial(part, i) + lanes.id, lanes);
-                      });
+      int64_t width = chunkOf(core.sumType());
+      e.distribute({tiling.rows, tiling.columns / width}, [&](const Index &i) {
+        Index cell{i[0], i[1] * width};
+        Lanes lanes = e.makeLanes(width, width);
+        e.store(loadSums(e, result, cell, width),
+                partial(part, cell) + lanes.id, lanes);
+      });
       e.create<FenceOp>();
       e.barrier();
       e.whenLess(e.thread, 1, [&] {
@@ -292,24 +317,33 @@ private:
         e.create<FenceOp>();
       });
       e.barrier();
-      return e.load(earlier);
+      return Values{e.load(earlier)};
     };
-    auto addParts = [&](const Index &i, int64_t width) {
-      Lanes lanes = e.makeLanes(width, width);
-      return emitReduction(e, Combiner::Sum, core.sumType(), parts, {width},
-                           [&](const Index &of) {
-                             return e.load(partial(of[0], i) + lanes.id, lanes);
-                           });
+    auto addParts = [&](ArrayRef<Index> cells, int64_t width) {
+      Value zero =
+          e.spread(e.constant(scalarAttribute(core.sumType(), 0)), width);
+      return e.loop(parts, Values(cells.size(), zero),
+                    [&](const SymInt &of, ValueRange before) {
+                      Values totals(before);
+                      for (auto [total, cell] : llvm::zip(totals, cells)) {
+                        Lanes lanes = e.makeLanes(width, width);
+                        total = emitCombine(
+                            e, Combiner::Sum, core.sumType(), total,
+                            e.load(partial(of, cell) + lanes.id, lanes));
+                      }
+                      return totals;
+                    });
     };
     Value isLast = e.create<arith::CmpIOp>(
-        arith::CmpIPredicate::eq, ifSplit(e.i32, handIn, [&] { return last; }),
-        last);
-    auto total = [&](const Index &i, int64_t width) {
+        arith::CmpIPredicate::eq,
+        ifSplit(e.i32, handIn, [&] { return Values{last}; })[0], last);
+    auto totals = [&](ArrayRef<Index> cells, int64_t width) {
       return ifSplit(
-          widen(core.sumType(), width), [&] { return addParts(i, width); },
-          [&] { return loadSums(e, result, i, width); });
+          SmallVector<Type>(cells.size(), widen(core.sumType(), width)),
+          [&] { return addParts(cells, width); },
+          [&] { return sumsIn(result, cells, width); });
     };
-    e.when(isLast, [&] { finish(result, total); });
+    e.when(isLast, [&] { finish(totals); });
   }
 
   BlockEmitter &e;
