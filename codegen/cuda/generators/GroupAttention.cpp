@@ -331,13 +331,23 @@ public:
   }
 
   SmallVector<Settings> suggest(const Problem &problem) const override {
-    ArrayRef<SymInt> shape = shapeOf(problem.anchor()->getResult(0));
-    SymInt queries = shape.end()[-2], pairs = numElements(shape.drop_back(2)) *
-                                              ceilDiv(queries, 2 * groupRows);
-    // Two warpgroups share the keys and values, as long as the GPU stays full.
-    bool shares = queries.typical() > groupRows &&
-                  pairs.typical() >= problem.target.gpu->multiprocessors;
-    return {{.groups = shares ? 2 : 1, .keys = 64, .stages = 3}};
+    auto op = cast<AttentionOp>(problem.anchor());
+    ArrayRef<SymInt> shape = shapeOf(op);
+    int64_t keys = shapeOf(op.getKey()).end()[-2].typical(),
+            tiles = (numElements(shape.drop_back(2)) *
+                     ceilDiv(shape.end()[-2], groupRows))
+                        .typical();
+    // With few tiles, what counts is the latency of each step. With many, small
+    // blocks hide each other's, as several share a multiprocessor.
+    Settings longSteps{.groups = 1, .keys = 128, .stages = 3},
+        shortSteps{.groups = 1, .keys = 64, .stages = 3},
+        sharing{.groups = 2, .keys = 64, .stages = 3};
+    bool isSparse =
+        tiles < busyBlocks(*problem.target.gpu) && keys > shortSteps.keys &&
+        shape.back().typical() <= boxWidth && allows(problem, longSteps);
+    if (isSparse)
+      return {longSteps, shortSteps};
+    return {shortSteps, sharing};
   }
 
   /// The general form is for stretched operands, no keys, and long sums.

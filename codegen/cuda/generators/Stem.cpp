@@ -221,6 +221,12 @@ public:
     // Neighbouring tiles each compute the conv's pixels at their border, which
     // at this size is a fifth more.
     Settings settings{.height = 4, .width = 8};
+    // If such tiles leave multiprocessors idle, lines of pixels are faster.
+    ArrayRef<SymInt> shape = shapeOf(problem.anchor()->getResult(0));
+    if ((shape[0] * ceilDiv(shape[1], settings.height) *
+         ceilDiv(shape[2], settings.width))
+            .typical() < problem.target.gpu->multiprocessors)
+      settings.height = 1;
     while (!fitsIn(Gpu::portableSharedBytes, problem, settings))
       (settings.width > settings.height ? settings.width : settings.height) /=
           2;

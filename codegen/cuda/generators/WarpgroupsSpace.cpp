@@ -21,41 +21,15 @@ constexpr TiledSettings anyProductTiling{.rows = 64,
                                          .stages = 3,
                                          .split = 1};
 
-/// A rough count of a kernel's cycles, from the published rates of an H100. It
-/// only has to rank tilings.
-double estimateCycles(const BoxedProduct &boxed,
-                      const WarpgroupSettings &tiling, const Gpu &gpu) {
-  // For one multiprocessor, in a cycle.
-  constexpr double multiplyAdds = 4096, sharedBytes = 128, cacheBytes = 48,
-                   finishedSums = 10;
-  constexpr double copyLatency = 1200, launchLatency = 3000,
-                   clusterLatency = 1200, lateStart = 1000;
-
-  auto area = double(tiling.rows * tiling.columns);
-  auto steps = double(ceilDiv(boxed.steps(), tiling.split).typical());
-  double turns =
-      std::ceil(double(boxed.tilesOf(tiling).typical() * tiling.split) /
-                double(gpu.multiprocessors));
-  // Each band of rows reads all columns.
-  auto operands = double(tiling.rows * (groupRows + tiling.columns) * 2);
-  double step =
-      std::max({area * boxWidth / multiplyAdds, operands / sharedBytes,
-                double(tiling.stageBytes()) / cacheBytes});
-  // A ring that holds all steps waits just once.
-  if (steps * turns > double(tiling.stages))
-    step = std::max(step, copyLatency / double(tiling.stages - 1));
-  double multiplying = steps * step,
-         finishing = area / finishedSums / std::sqrt(double(tiling.groups)) +
-                     (tiling.split > 1 ? clusterLatency : 0);
-  double tile =
-      std::max(multiplying, (multiplying + finishing) / double(tiling.crews));
-  // The next kernel starts early only where it fits beside this one.
-  bool leavesRoom =
-      2 * tiling.sharedBytes() < gpu.sharedBytes && !tiling.movesRegisters();
-  // Of two that are otherwise equal, the smaller block with the longer ring.
-  auto tieBreak = double(tiling.warps() - tiling.stages);
-  return launchLatency + (leavesRoom ? 0 : lateStart) + (turns - 1) * tile +
-         multiplying + finishing + tieBreak;
+/// Whether the epilogue has an exponential or the like, as a GELU does.
+bool hasCostlyEpilogue(Operation *anchor) {
+  return anchor->getParentOp()
+      ->walk([](Operation *op) {
+        return isa<math::ErfOp, math::ExpOp, math::TanhOp>(op)
+                   ? WalkResult::interrupt()
+                   : WalkResult::advance();
+      })
+      .wasInterrupted();
 }
 
 /// What a problem's schedules depend on.
@@ -77,18 +51,19 @@ struct Operands {
     int64_t panel = problem.packing ? problem.packing->width
                                     : problem.mayPack &&
                                           problem.weight == WeightKind::Stored;
+    bool isCostly = hasCostlyEpilogue(anchor);
     if (panel == 0) {
       auto rhs = boxed->findRhs();
-      return rhs ? std::optional(Operands{*boxed, rhs->second, 0})
+      return rhs ? std::optional(Operands{*boxed, rhs->second, 0, isCostly})
                  : std::nullopt;
     }
     Value rhs = boxed->product.rhs;
     bool packsWell = panel == 1 && problem.weight != WeightKind::Widened &&
                      mod(boxed->channels, chunkOf(elementTypeOf(rhs))) == 0 &&
                      shapeOf(rhs).size() <= MaxViewRank;
-    return packsWell
-               ? std::optional(Operands{*boxed, RhsLayout::ColumnsByDepth, 1})
-               : std::nullopt;
+    return packsWell ? std::optional(Operands{*boxed, RhsLayout::ColumnsByDepth,
+                                              1, isCostly})
+                     : std::nullopt;
   }
 
   /// The engine's coordinates have 32 bits.
@@ -116,7 +91,59 @@ struct Operands {
   BoxedProduct boxed;
   RhsLayout layout;
   int64_t panel;
+  bool isCostly; // To finish.
 };
+
+/// A rough count of a kernel's cycles within a model. The constants are fitted
+/// to an H100, as docs/cuda-internals.md describes.
+double estimateCycles(const Operands &operands, const WarpgroupSettings &tiling,
+                      const Gpu &gpu) {
+  const BoxedProduct &boxed = operands.boxed;
+  // For one multiprocessor, in a cycle.
+  constexpr double multiplyAdds = 2048, sharedBytes = 93, cacheBytes = 58,
+                   sentSums = 2.9;
+  double finishedSums =
+      (tiling.groups > 1 ? 7.2 : 4.1) / (operands.isCostly ? 1.5 : 1);
+  constexpr double copyLatency = 1500, launchLatency = 2700,
+                   clusterLatency = 500, latencyPerPart = 400;
+  // A cluster must lie within one group of multiprocessors, which leaves a few
+  // of them over.
+  constexpr double shareInLargeClusters = 0.91;
+
+  auto area = double(tiling.rows * tiling.columns),
+       split = double(tiling.split), stages = double(tiling.stages);
+  auto steps = double(ceilDiv(boxed.steps(), tiling.split).typical());
+  bool fitsTwice = tiling.consumerWarps() == groupWarps &&
+                   2 * tiling.sharedBytes() < gpu.sharedBytes;
+  double turns =
+      std::ceil(double(boxed.tilesOf(tiling).typical()) * split /
+                (double(gpu.multiprocessors) *
+                 (tiling.split > 2 && !fitsTwice ? shareInLargeClusters : 1)));
+  bool runsInPairs = fitsTwice && turns > 1;
+
+  // Each band of rows reads all columns.
+  auto bytesRead = double(tiling.rows * (groupRows + tiling.columns) * 2);
+  double step =
+      std::max({area * boxWidth / multiplyAdds, bytesRead / sharedBytes,
+                double(tiling.stageBytes()) / cacheBytes});
+  // Once the ring has gone round, a step may have to wait for its copies.
+  double laterStep =
+      std::max(step, copyLatency / (stages - 1) / (runsInPairs ? 2 : 1));
+  double multiplying = steps * laterStep,
+         saved = std::min(steps, stages) * (laterStep - step),
+         finishing = area / finishedSums / split;
+  if (tiling.split > 1)
+    finishing += clusterLatency + latencyPerPart * split + area / sentSums;
+  double tile = tiling.crews > 1 || runsInPairs
+                    ? std::max(multiplying, (multiplying + finishing) / 2)
+                    : multiplying + finishing;
+  // Of two that are otherwise equal, the smaller block, with the longest ring
+  // that it can fill. Four stages cost little, and serve larger sizes too.
+  double tieBreak = double(tiling.warps()) +
+                    std::abs(std::max(steps * turns, 4.0) - stages) / 100;
+  return launchLatency + (turns - 1) * tile + multiplying - saved + finishing +
+         tieBreak;
+}
 
 /// Those of `sides` up to the first that covers `extent`.
 Choice sidesFor(const SymInt &extent, Choice sides) {
@@ -136,7 +163,7 @@ bestForTile(const Operands &operands, int64_t rows, int64_t columns,
         WarpgroupSettings tiling{rows,   columns, groups,        crews,
                                  stages, split,   operands.panel};
         double cycles = operands.allow(tiling, gpu)
-                            ? estimateCycles(operands.boxed, tiling, gpu)
+                            ? estimateCycles(operands, tiling, gpu)
                             : INFINITY;
         if (cycles < best.first)
           best = {cycles, tiling};
@@ -191,9 +218,9 @@ public:
   }
 
   Model costModel(const Problem &problem) const override {
-    return [boxed = Operands::of(problem)->boxed,
+    return [operands = *Operands::of(problem),
             gpu = *problem.target.gpu](const Settings &settings) {
-      return Estimate{estimateCycles(boxed, settings, gpu)};
+      return Estimate{estimateCycles(operands, settings, gpu)};
     };
   }
 
