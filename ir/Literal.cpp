@@ -121,13 +121,21 @@ double relativeError(const Literal &actual, const Literal &expected) {
     return actual.values<int64_t>() == expected.values<int64_t>() ? 0
                                                                   : INFINITY;
   double worst = 0, largest = 0;
-  for (auto [got, wanted] :
-       llvm::zip(actual.values<double>(), expected.values<double>())) {
-    if (std::isfinite(got) && std::isfinite(wanted)) {
-      worst = std::max(worst, std::abs(got - wanted));
-      largest = std::max(largest, std::abs(wanted));
-    } else if (got != wanted && !(std::isnan(got) && std::isnan(wanted))) {
-      return INFINITY;
+  // A block at a time, as the tuner checks each trial of a large kernel.
+  constexpr int64_t blockLength = 4096;
+  std::vector<double> gotBlock, wantedBlock;
+  for (int64_t first = 0; first < expected.size(); first += blockLength) {
+    gotBlock.resize(std::min(blockLength, expected.size() - first));
+    wantedBlock.resize(gotBlock.size());
+    actual.read<double>(first, gotBlock);
+    expected.read<double>(first, wantedBlock);
+    for (auto [got, wanted] : llvm::zip(gotBlock, wantedBlock)) {
+      if (std::isfinite(got) && std::isfinite(wanted)) {
+        worst = std::max(worst, std::abs(got - wanted));
+        largest = std::max(largest, std::abs(wanted));
+      } else if (got != wanted && !(std::isnan(got) && std::isnan(wanted))) {
+        return INFINITY;
+      }
     }
   }
   return worst == 0 ? 0 : worst / largest;

@@ -81,8 +81,10 @@ Expected<double> Measurer::open(Baseline &baseline) {
 
 Error Measurer::timeRounds(const Baseline &baseline, uint32_t rounds,
                            std::vector<double> &ratios) {
-  rounds *=
-      uint32_t(std::clamp(roundSeconds / baseline.seconds, 1.0, maxRepeats));
+  // Each of a GPU's samples is of many runs already.
+  if (!runner.isOnGpu())
+    rounds *=
+        uint32_t(std::clamp(roundSeconds / baseline.seconds, 1.0, maxRepeats));
   KERF_TRY(std::vector<double> seconds, runner.time({rounds, sampling}));
   for (size_t i = 0; i < seconds.size(); i += RunnerSlots)
     ratios.push_back(

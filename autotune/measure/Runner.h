@@ -37,6 +37,7 @@ public:
   /// Starts the runner, if need be.
   Expected<Device> connect();
   bool isConnected() const { return process > 0; }
+  bool isOnGpu() const { return threads == RunnerOnGpu; }
   /// Whether the last request got no reply, which need not be the code's fault.
   bool wasCutOff() const { return isCutOff; }
 

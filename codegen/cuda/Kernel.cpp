@@ -54,14 +54,31 @@ Expected<std::vector<Kernel>> generateKernels(func::FuncOp model,
   return kernels;
 }
 
+/// Tuning builds a model many times, and most of its kernels stay the same.
+static Expected<Nvrtc::Result>
+compileOnce(const Nvrtc &nvrtc, const std::string &source, const Gpu &gpu) {
+  constexpr size_t maxResults = 512; // Each takes about 200 KB.
+  static std::mutex mutex;
+  static std::map<std::pair<std::string, std::string>, Nvrtc::Result> results;
+  std::pair key(gpu.name(), source);
+  if (std::scoped_lock lock(mutex); results.contains(key))
+    return results.at(key);
+  KERF_TRY(Nvrtc::Result result, nvrtc.compile(source, gpu));
+  std::scoped_lock lock(mutex);
+  if (results.size() >= maxResults)
+    results.clear();
+  return results[key] = result;
+}
+
 static Expected<Nvrtc::Result>
 compileFor(const Nvrtc &nvrtc, const Kernel &kernel, const Gpu &gpu) {
   auto compile = [&](int64_t residentBlocks) {
     std::string bound =
         formatText("#define KERF_RESIDENT_BLOCKS {}\n", residentBlocks);
-    return nvrtc.compile((residentBlocks > 0 ? bound : "") + cudaPrelude(gpu) +
-                             "#line 1\n" + kernel.source,
-                         gpu);
+    return compileOnce(nvrtc,
+                       (residentBlocks > 0 ? bound : "") + cudaPrelude(gpu) +
+                           "#line 1\n" + kernel.source,
+                       gpu);
   };
   KERF_TRY(Nvrtc::Result result, compile(kernel.block.residentBlocks));
   // Left to itself, the assembler spills a little to fit one more block.

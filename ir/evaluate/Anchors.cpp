@@ -170,8 +170,9 @@ Type resultTypeOf(const Literal &factor) {
 }
 
 Literal matmul(const Literal &lhs, const Literal &rhs) {
-  // A strip of rhs this wide stays in the cache while the rows pass over it.
-  constexpr int64_t strip = 256;
+  // A strip of rhs this wide stays in the cache while a band of rows passes
+  // over it.
+  constexpr int64_t strip = 256, band = 256;
   int64_t rows = lhs.shape().drop_back().back(), depth = lhs.shape().back();
   int64_t columns = rhs.shape().back();
   int64_t batches = llvm::product_of(lhs.shape().drop_back(2));
@@ -180,16 +181,20 @@ Literal matmul(const Literal &lhs, const Literal &rhs) {
   Literal result(resultTypeOf(lhs), shape);
   auto multiply = [&]<typename T>(T) {
     std::vector<T> a = lhs.values<T>();
-    int64_t strips = llvm::divideCeil(columns, strip);
+    int64_t strips = llvm::divideCeilSigned(columns, strip),
+            bands = llvm::divideCeilSigned(rows, band);
     forEachInParallel(
-        batches * strips, rows * depth * columns * batches, [&](int64_t task) {
-          int64_t batch = task / strips, first = task % strips * strip;
+        batches * bands * strips, rows * depth * columns * batches,
+        [&](int64_t task) {
+          int64_t batch = task / strips / bands, first = task % strips * strip,
+                  firstRow = batch * rows + task / strips % bands * band,
+                  endRow = std::min(firstRow + band, (batch + 1) * rows);
           int64_t width = std::min(strip, columns - first);
           std::vector<T> b(depth * width), sums;
           for (int64_t k = 0; k < depth; ++k)
             rhs.read<T>((batch * depth + k) * columns + first,
                         {&b[k * width], size_t(width)});
-          for (int64_t row = batch * rows; row < (batch + 1) * rows; ++row) {
+          for (int64_t row = firstRow; row < endRow; ++row) {
             sums.assign(width, 0);
             accumulateRow(a.data() + row * depth, b.data(), sums.data(), depth,
                           width, width);
@@ -332,16 +337,27 @@ Literal conv(const Window &window, const Given &given, const Literal &filter) {
   int64_t inputs = channels[0], groups = channels[1], outputs = channels[2];
   Reals x = source.values<double>(), w = filter.values<double>();
   Reals y(llvm::product_of(shape)), zeros(inputs * groups);
-  slide(window, given.before, source.shape(), shape,
-        [&](int64_t pixel, int64_t tap, int64_t from) {
-          const double *row =
-              from < 0 ? zeros.data() : x.data() + from * inputs * groups;
-          for (int64_t group = 0; group < groups; ++group)
-            accumulateRow(row + group * inputs,
-                          w.data() + (tap * inputs * groups + group) * outputs,
-                          y.data() + (pixel * groups + group) * outputs, inputs,
-                          outputs, groups * outputs);
-        });
+  Extents image(shape);
+  image[0] = 1;
+  int64_t pixels = llvm::product_of(shape.drop_front().drop_back()),
+          inputPixels =
+              llvm::product_of(source.shape().drop_front().drop_back());
+  auto convolveImage = [&](int64_t number) {
+    const double *from = x.data() + number * inputPixels * inputs * groups;
+    double *to = y.data() + number * pixels * groups * outputs;
+    slide(window, given.before, source.shape(), image,
+          [&](int64_t pixel, int64_t tap, int64_t under) {
+            const double *row =
+                under < 0 ? zeros.data() : from + under * inputs * groups;
+            for (int64_t group = 0; group < groups; ++group)
+              accumulateRow(row + group * inputs,
+                            w.data() +
+                                (tap * inputs * groups + group) * outputs,
+                            to + (pixel * groups + group) * outputs, inputs,
+                            outputs, groups * outputs);
+          });
+  };
+  forEachInParallel(shape[0], shape[0] * pixels * filter.size(), convolveImage);
   return Literal::from(resultTypeOf(source), shape, y);
 }
 
