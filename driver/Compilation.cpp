@@ -61,6 +61,7 @@ Compilation::open(StringRef path, CompileOptions options) {
   self->opened = opened;
   KERF_TRY(ImportOptions import, importOptionsFor(self->options, &self->mlir));
   KERF_TRY(self->translated, self->file->import(import, &self->mlir));
+  addHopperTarget(self->draft.targets, self->options, *self->translated);
   self->draft.modules.emplace_back(self->translated->clone());
   KERF_CHECK(within(path, self->advanceThrough("imported")));
   self->imported = self->draft.modules.front()->clone();
@@ -100,6 +101,12 @@ Error Compilation::advanceThrough(StringRef name) {
 }
 
 size_t Compilation::localTarget() const {
+  if (draft.targets.front().gpu) {
+    std::optional<Device> device =
+        draft.targets.size() > 1 ? llvm::expectedToOptional(Device::localGpu())
+                                 : std::nullopt;
+    return device ? gpuTargetFor(device->capability, draft.targets) : 0;
+  }
   auto found = llvm::find_if(draft.targets, std::mem_fn(&Target::runsHere));
   return found == draft.targets.end() ? 0 : found - draft.targets.begin();
 }
@@ -108,10 +115,9 @@ Expected<SmallVector<Program, 1>> Compilation::programs() {
   KERF_CHECK(advanceThrough("kernels"));
   SmallVector<Program, 1> programs;
   for (auto [number, target] : llvm::enumerate(draft.targets)) {
-    SmallVector<func::FuncOp> versions;
+    Program &program = programs.emplace_back(target);
     for (size_t size = 0; size < draft.sizeCount(); ++size)
-      versions.push_back(draft.modelFor(number, size));
-    programs.emplace_back(target, versions);
+      program.versions.push_back(draft.modelFor(number, size));
   }
   return programs;
 }

@@ -3,6 +3,7 @@
 #include "driver/Options.h"
 
 #include "autotune/measure/Runner.h"
+#include "ir/Dialect.h"
 #include "runtime/Cpu.h"
 #include "runtime/kerf.h"
 
@@ -43,11 +44,7 @@ static Expected<std::vector<Gpu>> gpusFor(StringRef arch) {
     return Gpu::forArchitectures(arch);
   std::optional<Device> local = llvm::expectedToOptional(Device::localGpu());
   int64_t own = local ? Gpu::architectureFor(local->capability) : 0;
-  KERF_TRY(
-      std::vector<Gpu> gpus,
-      Gpu::forArchitectures(own ? formatText("sm_{}", own) : anyGpu.str()));
-  gpus.front().triesWarpgroups = local && local->capability == Gpu::hopper;
-  return gpus;
+  return Gpu::forArchitectures(own ? formatText("sm_{}", own) : anyGpu.str());
 }
 
 static Expected<Targets> targetsFor(const CompileOptions &options) {
@@ -154,6 +151,42 @@ Expected<Targets> chooseTargets(CompileOptions &options) {
   if (!hasAny)
     return makeError("{}", lack);
   return targets;
+}
+
+static bool hasNarrowFloats(ModuleOp model) {
+  return model
+      .walk([](GraphOp op) {
+        return isNarrowFloat(elementTypeOf(op->getResult(0)))
+                   ? WalkResult::interrupt()
+                   : WalkResult::advance();
+      })
+      .wasInterrupted();
+}
+
+void addHopperTarget(Targets &targets, const CompileOptions &options,
+                     ModuleOp model) {
+  auto plain = llvm::find_if(targets, [](const Target &target) {
+    return target.gpu && target.gpu->architecture == Gpu::hopper;
+  });
+  if (plain == targets.end() ||
+      !llvm::is_contained({"native", "all"}, options.arch) ||
+      !(llvm::is_contained({Precision::F16, Precision::BF16},
+                           plain->precision) ||
+        options.maxError || hasNarrowFloats(model)))
+    return;
+  // The oldest target stays, as its PTX serves later GPUs.
+  if (plain == targets.begin()) {
+    plain = std::next(targets.insert(plain, Target(*plain)));
+    targets.front().gpu->sharedBytes = Gpu::portableSharedBytes;
+  }
+  plain->gpu->hasWarpgroups = true;
+}
+
+size_t gpuTargetFor(int64_t capability, const Targets &targets) {
+  size_t number = targets.size() - 1;
+  while (number > 0 && !targets[number].gpu->hasCubinFor(capability))
+    --number;
+  return number;
 }
 
 } // namespace kerf

@@ -57,4 +57,12 @@ using Targets = std::vector<Target>;
 /// device's full name.
 Expected<Targets> chooseTargets(CompileOptions &options);
 
+/// Unless the options name their architectures, a `model` that has 16-bit
+/// floats gets sm_90a's code for an H100, which is up to twice as fast as
+/// sm_90's.
+void addHopperTarget(Targets &targets, const CompileOptions &options,
+                     ModuleOp model);
+/// The number of the target whose program a GPU of `capability` would choose.
+size_t gpuTargetFor(int64_t capability, const Targets &targets);
+
 } // namespace kerf

@@ -16,17 +16,10 @@ static Expected<size_t> targetFor(const Device &device, const Targets &targets,
                                   StringRef arch) {
   if (targets.front().gpu) {
     KERF_CHECK(cuda::Nvrtc::get().takeError());
-    auto hasCubin = [&](const Target &target) {
-      return target.gpu->runsOn(device.capability) &&
-             target.gpu->architecture / 10 == device.capability / 10;
-    };
-    if (!targets.front().gpu->runsOn(device.capability) &&
-        llvm::none_of(targets, hasCubin))
+    size_t number = gpuTargetFor(device.capability, targets);
+    if (!targets[number].gpu->runsOn(device.capability))
       return makeError("{} is sm_{}, so it cannot tune for {}", device.name,
                        device.capability, targets.front().architecture());
-    size_t number = targets.size() - 1;
-    while (number > 0 && !hasCubin(targets[number]))
-      --number;
     return number;
   }
   if (device.name != Device::localCpu().name) {

@@ -24,8 +24,6 @@ struct Gpu {
   /// Whether it is sm_90a: code may use Hopper's own instructions, and then
   /// runs on no later device.
   bool hasWarpgroups = false;
-  /// Whether it becomes sm_90a if the tuner finds that faster for some kernel.
-  bool triesWarpgroups = false;
 
   static constexpr int64_t warpSize = 32, hopper = 90;
   /// What all architectures have. Default schedules keep to it, as code for one
@@ -34,13 +32,16 @@ struct Gpu {
 
   /// Such as "sm_90a".
   std::string name() const;
-  bool offersWarpgroups() const { return hasWarpgroups || triesWarpgroups; }
   /// Whether a kernel can start while the one before it runs.
   bool startsEarly() const { return architecture >= hopper; }
   /// Whether a device of `capability` can run the code, from a cubin or PTX.
   bool runsOn(int64_t capability) const {
     return hasWarpgroups ? architecture == capability
                          : architecture <= capability;
+  }
+  /// Whether it can from a cubin, which serves one major version.
+  bool hasCubinFor(int64_t capability) const {
+    return runsOn(capability) && architecture / 10 == capability / 10;
   }
 
   /// `list` is such as "sm_80,sm_90", or "all". The oldest comes first.

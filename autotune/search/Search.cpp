@@ -49,8 +49,6 @@ Search::Search(const Problem &problem, Experience &experience)
         formatText("{} {} for {}", suggestion.generator,
                    candidate.identity.family, defaultSchedule().generator);
     offer(candidate);
-    if (seeds.empty() && isHeldBack(*spaceOf(suggestion)))
-      seeds.push_back(candidate);
   }
   for (Space &space : spaces) {
     std::multimap<double, Schedule> byCycles;
@@ -59,12 +57,6 @@ Search::Search(const Problem &problem, Experience &experience)
         byCycles.emplace(space.model(*schedule).cycles, *schedule);
     llvm::append_range(space.ranked, llvm::make_second_range(byCycles));
   }
-}
-
-bool Search::isHeldBack(const Space &space) const {
-  return space.generator->usesWarpgroups() &&
-         !problem.target.gpu->hasWarpgroups &&
-         space.generator->isPreferred(problem);
 }
 
 std::optional<Schedule> Search::singleThreaded() const {
@@ -102,7 +94,7 @@ Search::Candidate Search::describe(const Schedule &schedule) {
   Estimate estimate = space.model(schedule);
   bool hasModel = space.firstCycles > 0;
   double prior = hasModel ? std::log(estimate.cycles / space.firstCycles) : 0;
-  if (&space != &home && !isHeldBack(space))
+  if (&space != &home)
     prior += hasModel && home.firstCycles > 0
                  ? std::log(space.firstCycles / home.firstCycles)
                  : outsiderPenalty;

@@ -77,9 +77,6 @@ private:
     std::string choice, change;
   };
 
-  /// Whether it would have the default, had its code ever run on a card. It is
-  /// tried first.
-  bool isHeldBack(const Space &space) const;
   Space *spaceOf(const Schedule &schedule);
   Candidate describe(const Schedule &schedule);
   std::optional<Schedule> sample(const Space &space);

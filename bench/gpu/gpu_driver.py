@@ -92,8 +92,12 @@ class Library:
     def run(self, inputs: Sequence[Tensor], output: Tensor) -> None:
         self.call("kerf_run", self.context, *self.arguments(inputs, output))
 
-    def enqueue(self, stream: c_void_p, inputs: Sequence[Tensor], output: Tensor) -> None:
-        self.call("kerf_enqueue", self.context, stream, *self.arguments(inputs, output))
+    def enqueuer(
+        self, stream: c_void_p, inputs: Sequence[Tensor], output: Tensor
+    ) -> Callable[[], None]:
+        """Its arguments are made once, as that takes longer than a small model's run."""
+        arguments = self.arguments(inputs, output)
+        return lambda: self.call("kerf_enqueue", self.context, stream, *arguments)
 
     def wait(self) -> None:
         self.call("kerf_wait", self.context)

@@ -106,7 +106,7 @@ class Check:
         """The architectures and precisions to check. The last is tuned and timed."""
         variants = [("native", precision) for precision in self.model.precisions]
         if self.gpu.is_hopper and self.model.precisions[-1] == "f16":
-            variants.append(("sm_90a", "f16"))
+            variants.insert(-1, ("sm_90", "f16"))  # What other GPUs run, where native is sm_90a.
         return variants
 
     def run(self, tuning_seconds: float) -> None:
@@ -218,11 +218,12 @@ class Check:
         *inputs, result = on_device = [describe(x, gpu.allocate(x.nbytes)) for x in on_host]
         for tensor, given in zip(on_device, on_host, strict=True):
             gpu.copy(tensor.data, given.data_ptr(), tensor.bytes)
-        library.enqueue(gpu.stream, inputs, result)
+        enqueue = library.enqueuer(gpu.stream, inputs, result)
+        enqueue()
         library.wait()
         gpu.copy(output.data_ptr(), result.data, output.nbytes)
         self.judge(f"{precision}, tuned, device memory", precision, output, sample)
-        return lambda: library.enqueue(gpu.stream, inputs, result)
+        return enqueue
 
     def compare_kernels(self, precision: str) -> None:
         """With the evaluator: within a run if it can follow one, or else in a trial of each."""

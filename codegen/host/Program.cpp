@@ -38,18 +38,6 @@ static void keepValuesShortLived(llvm::Function &function) {
     cut->getParent()->splitBasicBlock(cut);
 }
 
-Program::Program(Target wanted, ArrayRef<func::FuncOp> versions)
-    : target(std::move(wanted)), versions(versions) {
-  if (!target.gpu)
-    return;
-  for (func::FuncOp version : versions)
-    version.walk([&](KernelOp kernel) {
-      if (std::optional<Schedule> schedule = Schedule::of(kernel))
-        target.gpu->hasWarpgroups |=
-            findGenerator(target, schedule->generator)->usesWarpgroups();
-    });
-}
-
 WeightBlock weightsOf(ArrayRef<Program> programs) {
   return WeightBlock(
       llvm::map_to_vector(programs, std::mem_fn(&Program::model)));

@@ -14,9 +14,6 @@ namespace kerf {
 /// A model for one target. A library has one or more, which list the same
 /// kernels, and chooses among them when it is opened.
 struct Program {
-  /// The target becomes sm_90a if a tuned schedule needs that.
-  Program(Target target, ArrayRef<func::FuncOp> versions);
-
   Target target;
   /// The planned model, and then the same with other typical sizes. Their
   /// kernels run where those are nearer.

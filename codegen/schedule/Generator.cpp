@@ -121,10 +121,8 @@ SmallVector<Schedule> suggestSchedules(const Problem &problem) {
   for (const Generator *generator : generators) {
     if (!generator->accepts(problem))
       continue;
-    bool needsTrial =
-        generator->usesWarpgroups() && !problem.target.gpu->hasWarpgroups;
-    bool wins = preferred.empty() && !needsTrial &&
-                (isPacked || generator->isPreferred(problem));
+    bool wins =
+        preferred.empty() && (isPacked || generator->isPreferred(problem));
     // Plain loops stand no chance against a generator that wants the kernel.
     if (!wins && generator == generators.back())
       continue;

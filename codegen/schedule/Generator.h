@@ -100,7 +100,6 @@ public:
   virtual ~Generator() = default;
 
   virtual StringRef name() const = 0;
-  virtual bool usesWarpgroups() const = 0;
   virtual bool accepts(const Problem &problem) const = 0;
   virtual bool isPreferred(const Problem &problem) const = 0;
   virtual SmallVector<NamedChoice> choices(const Problem &problem) const = 0;

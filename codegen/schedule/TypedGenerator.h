@@ -32,8 +32,6 @@ public:
   virtual bool accepts(const Problem &problem) const = 0;
   /// Whether it is likely to beat the less specialised generators.
   virtual bool isPreferred(const Problem &) const { return true; }
-  /// Whether its kernels need sm_90a.
-  virtual bool usesWarpgroups() const { return false; }
   /// If the problem's `packing` is fixed, just the values that can read that.
   virtual Space choices(const Problem &problem) const = 0;
   /// Whether values that are each on offer also go together.
@@ -90,7 +88,6 @@ template <typename Typed> class Untyped final : public Generator {
   bool accepts(const Problem &problem) const override {
     return typed.accepts(problem);
   }
-  bool usesWarpgroups() const override { return typed.usesWarpgroups(); }
   bool isPreferred(const Problem &problem) const override {
     return typed.isPreferred(problem);
   }

@@ -126,7 +126,7 @@ def test_the_archive_needs_no_llvm_and_passes(unpacked, tmp_path):
     assert report.count("tuned, device memory: right") == sizes
     assert report.count("spoilt cubins, host memory: right") == sizes
     for_hopper = sum("f16" in NAMED[name].precisions for name in SMALL)
-    assert report.count("--arch sm_90a") == for_hopper
+    assert report.count("--arch sm_90 ") == for_hopper
     variants = for_hopper + sum(len(NAMED[name].precisions) for name in SMALL)
     assert report.count("each kernel: right") == variants
     assert report.count("torch.compile: error") == sum(bool(NAMED[n].goal) for n in SMALL)

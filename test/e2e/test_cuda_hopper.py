@@ -1,8 +1,6 @@
 """Code for sm_90a, on the simulator."""
 
 import json
-import sqlite3
-from contextlib import closing
 
 import numpy as np
 import onnx
@@ -15,6 +13,7 @@ from test_cuda_models import PRETRAINED, inputs_of, pretrained, verify_counting
 
 pytestmark = pytest.mark.usefixtures("simulator")
 LAYER = "(float16[N, 64] x) => (float16[N, 48] y) { y = MatMul(x, w) }"
+WIDE_LAYER = LAYER.replace("float16", "float")
 WEIGHTS = {"w": np.linspace(-1, 1, 64 * 48, dtype=np.float16).reshape(64, 48)}
 
 
@@ -104,9 +103,33 @@ def test_kernels_that_differ_only_in_what_is_constant_share_no_code(tmp_path):
     assert symbols[0] != symbols[2] and symbols[1] == symbols[3]
 
 
-def test_it_is_used_only_when_asked_for(tmp_path):
-    model = kerf.compile(write_model(tmp_path, LAYER, WEIGHTS), target="cuda", dims={"N": 200})
-    assert generators_of(model) == ["tiled"]
+@pytest.mark.parametrize(
+    "text, options, device, programs",
+    [
+        (LAYER, [], "sm_90", ["sm_90", "sm_90a"]),
+        (LAYER, [], "none", ["sm_80", "sm_90a", "sm_100", "sm_120"]),
+        (LAYER, [], "sm_89", ["sm_89"]),
+        (LAYER, ["--arch", "sm_90"], "sm_90", ["sm_90"]),
+        (WIDE_LAYER, [], "sm_90", ["sm_90"]),
+        (WIDE_LAYER, ["--precision", "bf16"], "sm_90", ["sm_90", "sm_90a"]),
+    ],
+)
+def test_it_is_the_default_for_16_bits_on_hopper(text, options, device, programs, tmp_path):
+    path = write_model(tmp_path, text, WEIGHTS if text == LAYER else {"w": (64, 48)})
+    options = [path, "--target", "cuda", "--dim", "N=200", *options, "--json"]
+    described = json.loads(kerf_command("inspect", *options, KERF_SIM_ARCH=device).stdout)
+    architectures = [program["architecture"] for program in described.get("programs", [described])]
+    assert architectures == programs
+    is_chosen = device == "sm_90" and "sm_90a" in programs
+    assert described["kernels"][0]["schedule"].startswith("warpgroups") == is_chosen
+
+
+def test_a_library_for_this_hopper_still_runs_on_later_gpus(tmp_path):
+    path, library = write_model(tmp_path, LAYER, WEIGHTS), tmp_path / "m.so"
+    kerf_command("compile", path, "--target", "cuda", "--dim", "N=200", "-o", library)
+    for device, architecture in [("sm_90", "sm_90a"), ("sm_100", "sm_90"), ("sm_120", "sm_90")]:
+        result = kerf_command("bench", library, "--json", "--time", "1ms", KERF_SIM_ARCH=device)
+        assert json.loads(result.stdout)["architecture"] == architecture
 
 
 @pytest.mark.parametrize("device", ["sm_89", "sm_100"])
@@ -149,24 +172,13 @@ def test_tuned_schedules_are_kept_apart_from_those_for_sm_90(tmp_path):
         assert json.loads(described)["kernels"][0]["tuned"] == is_tuned
 
 
-def test_on_hopper_only_the_tuner_brings_in_its_instructions(tmp_path):
-    """The simulator's times mean nothing, so the test crowns a trial that has passed its check."""
+def test_what_is_tuned_on_hopper_is_compiled_there_and_elsewhere(tmp_path):
     path, database = write_model(tmp_path, LAYER, WEIGHTS), tmp_path / "t.db"
     options = [path, "--target", "cuda", "--dim", "N=200", "--db", database]
-
-    def ran(*more, device="Some GPU"):
-        result = kerf_command(
-            "bench", *options, *more, "--json", "--time", "1ms", KERF_SIM_NAME=device
-        )
-        return json.loads(result.stdout)["architecture"]
-
-    assert ran() == "sm_90"
     result = kerf_command("tune", *options, "--trials", "2", KERF_SIM_NAME="Some GPU")
     assert "warning" not in result.stderr
-    with closing(sqlite3.connect(database)) as connection, connection:
-        [(task, schedule), *_] = connection.execute(
-            "SELECT task, schedule FROM trials WHERE schedule LIKE 'warpgroups%' AND ns > 0"
-        )
-        connection.execute("UPDATE tasks SET winner = ? WHERE id = ?", (schedule, task))
-    assert ran() == "sm_90a"
-    assert ran("--arch", "sm_90") == ran(device="Another GPU") == "sm_90"
+    options += ["-o", tmp_path / "m.so"]
+    assert "1 tuned" in kerf_command("compile", *options, KERF_SIM_NAME="Some GPU").stderr
+    kerf_command("compile", *options, "--device", "Some GPU", KERF_SIM_ARCH="none")
+    [kernel] = json.loads(kerf_command("inspect", tmp_path / "m.so", "--json").stdout)["kernels"]
+    assert kernel["tuned"] and kernel["schedule"].startswith("warpgroups")

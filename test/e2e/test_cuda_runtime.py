@@ -58,7 +58,7 @@ class OnDevice:
         gpu.copy(self.input.data, self.words.ctypes.data, self.words.nbytes)
 
     def enqueue(self, library):
-        library.enqueue(self.gpu.stream, [self.input], self.output)
+        library.enqueuer(self.gpu.stream, [self.input], self.output)()
 
     def check(self):
         self.gpu.copy(self.y.ctypes.data, self.output.data, self.y.nbytes)

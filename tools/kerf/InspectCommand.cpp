@@ -1,3 +1,4 @@
+#include "autotune/measure/Runner.h"
 #include "codegen/library/Description.h"
 #include "runtime/Cpu.h"
 #include "tools/kerf/Commands.h"
@@ -49,10 +50,25 @@ Expected<json::Value> describe(const Invocation &invocation) {
   return description;
 }
 
-/// Shows the program that this CPU would choose, without running the library.
+/// Shows the newest of a GPU's programs that has cubins for this machine's.
+void selectLocalGpuProgram(json::Value &description) {
+  std::optional<Device> device = llvm::expectedToOptional(Device::localGpu());
+  std::string chosen;
+  for (const json::Object *program : objectsIn(description, "programs"))
+    if (auto gpus = llvm::expectedToOptional(Gpu::forArchitectures(
+            program->getString("architecture").value_or("")));
+        device && gpus && gpus->front().hasCubinFor(device->capability))
+      chosen = gpus->front().name();
+  selectProgram(description, chosen);
+}
+
+/// Shows the program that this machine would choose, without running the
+/// library.
 void selectLocalProgram(json::Value &description) {
   for (const json::Object *program : objectsIn(description, "programs")) {
     const json::Object *target = program->getObject("target");
+    if (target && target->getString("kind") == "cuda")
+      return selectLocalGpuProgram(description);
     const json::Array *features =
         target ? target->getArray("features") : nullptr;
     if (features && target->getString("kind") == "cpu" &&

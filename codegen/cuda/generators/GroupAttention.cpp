@@ -307,11 +307,9 @@ private:
 class GroupAttention final : public BlockGenerator<GroupAttentionChoices> {
 public:
   StringRef name() const override { return "warpgroup_attention"; }
-  bool usesWarpgroups() const override { return true; }
 
   bool accepts(const Problem &problem) const override {
-    return problem.target.gpu->offersWarpgroups() &&
-           attention().accepts(problem) &&
+    return problem.target.gpu->hasWarpgroups && attention().accepts(problem) &&
            BoxedHeads::of(cast<AttentionOp>(problem.anchor()));
   }
 

@@ -37,7 +37,7 @@ struct Operands {
   /// None if the copy engine cannot read them.
   static std::optional<Operands> of(const Problem &problem) {
     Operation *anchor = problem.anchor();
-    if (!problem.target.gpu->offersWarpgroups() ||
+    if (!problem.target.gpu->hasWarpgroups ||
         !isa_and_present<ProductOp>(anchor) || isMatrixVector(anchor) ||
         !coreFor(anchor, problem.target) ||
         !isNarrowFloat(elementTypeOf(anchor->getOperand(0))))
@@ -176,7 +176,6 @@ bestForTile(const Operands &operands, int64_t rows, int64_t columns,
 class Warpgroups final : public BlockGenerator<WarpgroupChoices> {
 public:
   StringRef name() const override { return "warpgroups"; }
-  bool usesWarpgroups() const override { return true; }
 
   bool accepts(const Problem &problem) const override {
     return Operands::of(problem).has_value();
