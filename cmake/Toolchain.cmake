@@ -24,6 +24,12 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+set(KERF_FOREIGN_ARCH aarch64)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  set(KERF_FOREIGN_ARCH x86_64)
+endif()
 
 # With no build type, the compiler is optimised and keeps its assertions.
 if(NOT CMAKE_BUILD_TYPE)
@@ -90,19 +96,4 @@ function(kerf_embedding library source)
   target_sources(${library} PRIVATE $<TARGET_OBJECTS:${library}Files>)
   set_source_files_properties(${source} PROPERTIES OBJECT_DEPENDS "${ARGN}" COMPILE_DEFINITIONS
     "KERF_BINARY_DIR=\"${PROJECT_BINARY_DIR}\";KERF_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"")
-endfunction()
-
-# kerf_link_statically(<target>) links the whole compiler, for a machine without LLVM.
-# LLVM's own CMake targets all lead to its shared library, so the archives are named directly.
-function(kerf_link_statically target)
-  foreach(part Commands Driver Autotune Codegen Passes Frontend IR Symbolic Target Support
-               Device Loader)
-    add_dependencies(${target} Kerf${part})
-    target_link_libraries(${target} PRIVATE $<TARGET_FILE:Kerf${part}>)
-  endforeach()
-  file(GLOB archives ${LLVM_LIBRARY_DIR}/libLLVM[A-Za-z]*.a ${LLVM_LIBRARY_DIR}/libMLIR[A-Z]*.a)
-  target_link_libraries(${target} PRIVATE ${LLD_ELF} ${LLD_COMMON} ${archives}
-    ${LLVM_LIBRARY_DIR}/libPolly.a ${LLVM_LIBRARY_DIR}/libPollyISL.a minizip sqlite3 z zstd)
-  # The process may have another LLVM, such as Triton's.
-  target_link_options(${target} PRIVATE -s -Wl,--gc-sections,--exclude-libs,ALL)
 endfunction()

@@ -54,7 +54,7 @@ PyArrayObject *asArray(nb::handle object) {
 /// Fails if `object` is not an array that the library could take as it is.
 bool describe(nb::handle object, int32_t dtype, kerf_tensor &tensor) {
   PyArrayObject *array = asArray(object);
-  bool isDense = PyArray_Check(array) && PyArray_ISCARRAY_RO(array);
+  bool isDense = PyArray_Check(object.ptr()) && PyArray_ISCARRAY_RO(array);
   if (!isDense || PyArray_NDIM(array) > KERF_MAX_RANK ||
       !PyArray_EquivTypenums(PyArray_TYPE(array), numpyTypeOf(dtype)))
     return false;
@@ -146,7 +146,7 @@ nb::object runByPosition(Runnable &library, const nb::tuple &inputs) {
   if (!all.is_valid())
     throw nb::python_error();
   for (auto [position, result] : llvm::enumerate(*results))
-    PyTuple_SET_ITEM(all.ptr(), position, result.release().ptr());
+    PyTuple_SetItem(all.ptr(), position, result.release().ptr());
   return all;
 }
 

@@ -1,22 +1,29 @@
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy
+             ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_runtime NOMINSIZE NB_SUPPRESS_WARNINGS
+nanobind_add_module(_runtime STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   Addresses.cpp Arrays.cpp Devices.cpp PooledLibrary.cpp Runtime.cpp ../driver/Library.cpp
   ../driver/Session.cpp ../support/Files.cpp ../support/Format.cpp)
 target_link_libraries(_runtime PRIVATE KerfLoader Python::NumPy
   ${LLVM_LIBRARY_DIR}/libLLVMSupport.a ${LLVM_LIBRARY_DIR}/libLLVMDemangle.a)
-target_link_options(_runtime PRIVATE -Wl,--gc-sections,--exclude-libs,ALL)
+kerf_stand_alone(_runtime)
 
-nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS Compiler.cpp Supervisor.cpp)
+nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS Compiler.cpp Supervisor.cpp)
+add_dependencies(_native _runtime)
+
 if(SKBUILD)
   kerf_link_statically(_native)
-else()
-  target_link_libraries(_native PRIVATE KerfCommands)
+  install(TARGETS _runtime LIBRARY DESTINATION kerf COMPONENT runtime)
+  install(TARGETS _native LIBRARY DESTINATION kerf COMPONENT compiler)
+  install(PROGRAMS ${KERF_RUNNERS} DESTINATION kerf/bin COMPONENT compiler)
+  return()
 endif()
-add_dependencies(_native _runtime kerf-runner KerfForeignRunner)
+
+target_link_libraries(_native PRIVATE KerfCommands)
+add_dependencies(_native kerf-runner KerfForeignRunner)
 
 # With build/python on the path, the package can be imported where it was built.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/kerf)
@@ -35,9 +42,3 @@ set(metadata ${CMAKE_CURRENT_BINARY_DIR}/kerf_compiler.dist-info)
 file(WRITE ${metadata}/METADATA "Name: kerf-compiler\nVersion: ${PROJECT_VERSION}\n")
 file(WRITE ${metadata}/entry_points.txt
      "[torch_dynamo_backends]\nkerf = kerf.torch_backend:backend\n")
-
-if(SKBUILD)
-  install(TARGETS _native _runtime DESTINATION kerf)
-  install(TARGETS kerf-runner DESTINATION kerf/bin)
-  install(PROGRAMS ${KERF_FOREIGN_RUNNER} DESTINATION kerf/bin)
-endif()

@@ -66,8 +66,10 @@ bool compile(const std::string &model, CompileOptions options,
 /// `function` may let go of the GIL, and so be running still as Python exits.
 void callBack(nb::handle function, nb::handle argument) {
   PyObject *result = nullptr;
-  callOrSleepForever(
-      [&] { result = PyObject_CallOneArg(function.ptr(), argument.ptr()); });
+  callOrSleepForever([&] {
+    result =
+        PyObject_CallFunctionObjArgs(function.ptr(), argument.ptr(), nullptr);
+  });
   if (!result)
     throw nb::python_error();
   Py_DECREF(result);

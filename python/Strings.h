@@ -16,8 +16,8 @@ template <> struct type_caster<std::string> {
     object encoded = steal(
         PyUnicode_AsEncodedString(source.ptr(), "utf-8", "surrogateescape"));
     if (encoded)
-      value.assign(PyBytes_AS_STRING(encoded.ptr()),
-                   PyBytes_GET_SIZE(encoded.ptr()));
+      value.assign(PyBytes_AsString(encoded.ptr()),
+                   PyBytes_Size(encoded.ptr()));
     else
       PyErr_Clear();
     return encoded.is_valid();

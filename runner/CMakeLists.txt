@@ -6,10 +6,7 @@ add_executable(kerf-runner kerf-runner.c)
 target_link_libraries(kerf-runner PRIVATE KerfServer)
 
 # For a board of the other architecture, which needs no toolchain then.
-set(foreign aarch64)
-if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
-  set(foreign x86_64)
-endif()
+set(foreign ${KERF_FOREIGN_ARCH})
 set(sources)
 foreach(target kerf-runner KerfServer KerfDevice KerfLoader)
   get_target_property(own ${target} SOURCES)
