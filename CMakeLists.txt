@@ -27,6 +27,8 @@ option(KERF_TESTS "Build the tests" OFF)
 option(KERF_SANITIZE "Build with ASan and UBSan, and build the fuzzers" OFF)
 set(KERF_CUDA_PACKAGES "" CACHE PATH
     "Where NVIDIA's header packages are. If given, build the CUDA simulator")
+set(KERF_SYSROOT "" CACHE PATH
+    "The root of an older glibc. If given, link the wheels and kerf-static against it")
 
 include(cmake/Toolchain.cmake)
 include(cmake/Standalone.cmake)

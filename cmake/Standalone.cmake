@@ -5,8 +5,20 @@ set(KERF_COMPILER_LIBRARIES KerfCommands KerfDriver KerfAutotune KerfCodegen Ker
 
 # kerf_stand_alone(<target>) puts the C++ library inside it, and hides all that it takes from
 # archives: the process may have another C++ library, or another LLVM such as Triton's.
+#
+# KERF_SYSROOT changes only how the target is linked, so the objects of any build will do.
 function(kerf_stand_alone target)
   target_link_options(${target} PRIVATE -static-libstdc++ -Wl,--gc-sections,--exclude-libs,ALL)
+  if(NOT KERF_SYSROOT)
+    return()
+  endif()
+  set(glibc ${KERF_SYSROOT}/usr/lib64)
+  target_sources(${target} PRIVATE ${PROJECT_SOURCE_DIR}/support/NewerGlibc.c)
+  target_link_libraries(${target} PRIVATE -L${glibc} pthread dl rt)
+  set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${glibc}/libc.so)
+  # This machine's libgcc_s needs this machine's glibc, but the other machine has its own.
+  target_link_options(${target} PRIVATE
+    -B${glibc} LINKER:--sysroot=${KERF_SYSROOT} LINKER:--allow-shlib-undefined)
 endfunction()
 
 # kerf_link_statically(<target>) links the whole compiler, for a machine without LLVM.

@@ -30,6 +30,7 @@ set(KERF_FOREIGN_ARCH aarch64)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
   set(KERF_FOREIGN_ARCH x86_64)
 endif()
+set(KERF_RUNNERS kerf-runner kerf-runner-${KERF_FOREIGN_ARCH})
 
 # With no build type, the compiler is optimised and keeps its assertions.
 if(NOT CMAKE_BUILD_TYPE)

@@ -57,7 +57,7 @@ function(kerf_import step)
 endfunction()
 
 kerf_import(KerfBuildLoader LIBRARIES KerfLoader)
-kerf_import(KerfBuildCompiler LIBRARIES ${KERF_COMPILER_LIBRARIES}
-            PROGRAMS kerf-runner KerfForeignRunner)
+kerf_import(KerfBuildCompiler LIBRARIES ${KERF_COMPILER_LIBRARIES} PROGRAMS ${KERF_RUNNERS})
 add_dependencies(KerfBuildCompiler KerfBuildLoader)
-set(KERF_RUNNERS ${build}/bin/kerf-runner ${build}/bin/kerf-runner-${KERF_FOREIGN_ARCH})
+list(TRANSFORM KERF_RUNNERS PREPEND ${build}/bin/ OUTPUT_VARIABLE runners)
+install(PROGRAMS ${runners} DESTINATION kerf/bin COMPONENT compiler)

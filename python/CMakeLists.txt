@@ -13,17 +13,21 @@ kerf_stand_alone(_runtime)
 
 nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS Compiler.cpp Supervisor.cpp)
 add_dependencies(_native _runtime)
+foreach(module _runtime _native)
+  target_link_options(${module} PRIVATE
+    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/Exports.map)
+endforeach()
 
 if(SKBUILD)
   kerf_link_statically(_native)
   install(TARGETS _runtime LIBRARY DESTINATION kerf COMPONENT runtime)
   install(TARGETS _native LIBRARY DESTINATION kerf COMPONENT compiler)
-  install(PROGRAMS ${KERF_RUNNERS} DESTINATION kerf/bin COMPONENT compiler)
+  install(FILES runtime-only/_native.py DESTINATION kerf COMPONENT no-compiler)
   return()
 endif()
 
 target_link_libraries(_native PRIVATE KerfCommands)
-add_dependencies(_native kerf-runner KerfForeignRunner)
+add_dependencies(_native ${KERF_RUNNERS})
 
 # With build/python on the path, the package can be imported where it was built.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/kerf)

@@ -1,5 +1,5 @@
-# For each architecture: each target's runtime as one object, and stubs of libc
-# and libm. The compiler embeds them, and links them into each model library.
+# For each architecture: each target's runtime as one object, and stubs of glibc.
+# The compiler embeds them, and links them into each model library.
 set(common Cpu.c Dispatch.c Flow.c Model.c Session.c Shapes.c State.c)
 set(cpu Affinity.c Chain.c Context.c CpuCount.c Pool.c)
 set(cuda Commands.c Context.c Device.c Driver.c Graphs.c Lanes.c Launch.c Stretches.c)
@@ -22,10 +22,8 @@ foreach(arch x86_64 aarch64)
       DEPENDS ${sources} ${headers} COMMAND_EXPAND_LISTS)
     list(APPEND parts ${folder}/${target}.o)
   endforeach()
-  foreach(library libc libm)
-    kerf_stub(${library} ${arch} ${folder})
-    list(APPEND parts ${folder}/${library}.so)
-  endforeach()
+  kerf_stubs(stubs ${arch} ${folder} ${CMAKE_CURRENT_SOURCE_DIR})
+  list(APPEND parts ${stubs})
 endforeach()
 add_custom_target(KerfRuntime DEPENDS ${parts})
 set(KERF_RUNTIME_PARTS ${parts} ${CMAKE_CURRENT_SOURCE_DIR}/kerf.h PARENT_SCOPE)

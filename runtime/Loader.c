@@ -15,6 +15,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #if defined(__x86_64__)
@@ -78,7 +79,8 @@ static kerf_status checkFile(const char *path, kerf_error *error) {
   int file = open(path, O_RDONLY | O_CLOEXEC);
   struct stat status = {0};
   const char *bytes = MAP_FAILED;
-  if (file >= 0 && fstat(file, &status) == 0)
+  // glibc exports fstat itself only from 2.33 on.
+  if (file >= 0 && syscall(SYS_fstat, file, &status) == 0)
     bytes = mmap(NULL, status.st_size + 1, PROT_READ, MAP_PRIVATE, file, 0);
   int cause = S_ISDIR(status.st_mode) ? EISDIR : errno;
   if (file >= 0)

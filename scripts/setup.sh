@@ -5,6 +5,9 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/kerf
 # Outside the checkout, as it is several gigabytes and all checkouts can share it.
 venv=$cache/venv
+# The oldest glibc that Kerf's libraries, wheels and archive run on.
+old_glibc=$cache/glibc-2.28
+sysroot=$old_glibc/$(uname -m)-conda-linux-gnu/sysroot
 as_root=()
 ((EUID == 0)) || as_root=(sudo)
 
@@ -50,6 +53,31 @@ install_wheels() {
     echo "$*" >"$folder/packages.txt"
 }
 
+# install_conda_packages FOLDER PACKAGE... takes them from conda-forge, unless FOLDER has just those.
+install_conda_packages() {
+  local folder=$1
+  shift
+  [[ $(cat "$folder/packages.txt" 2>/dev/null) != "$*" ]] || return 0
+  install_wheels "$cache/rattler" py-rattler==0.30.0
+  say "Installing $* into $folder"
+  rm -rf "$folder"
+  PYTHONPATH=$cache/rattler /usr/bin/python3 "$root/scripts/conda_install.py" "$folder" "$@"
+  echo "$*" >"$folder/packages.txt"
+}
+
+install_old_glibc() {
+  install_conda_packages "$old_glibc" sysroot_linux-64=2.28 sysroot_linux-aarch64=2.28 libgcc
+  rm -rf "$old_glibc"/*/sysroot/usr/lib64/locale # Four fifths of its size.
+}
+
+# install_python VERSION gives $cache/python-VERSION, with the tools that build a wheel. Debian 12
+# has only Python 3.11, and that does not run on the old glibc.
+install_python() {
+  install_conda_packages "$cache/python-$1" "python=$1" pip libstdcxx # NumPy needs the last.
+  "$cache/python-$1/bin/python" -m pip install --quiet --no-cache-dir --root-user-action=ignore \
+    auditwheel==6.8.2 nanobind==3.1.0 numpy==2.4.6 patchelf==0.19.3.0 scikit-build-core==1.2.1
+}
+
 # Kerf loads NVRTC only for --target cuda, and looks for it in these places too.
 install_nvrtc() {
   local toolkit
@@ -84,8 +112,10 @@ install_ssh() {
 
 install_test_tools() {
   install_packages git ca-certificates make clang-format-22 clang-tidy-22 shellcheck libgtest-dev \
-    libgmock-dev python3-dev python3-venv qemu-user libgomp1 iproute2 chromium libclang-rt-22-dev
+    libgmock-dev python3-dev python3-venv qemu-user libgomp1 iproute2 chromium libclang-rt-22-dev \
+    bubblewrap busybox-static
   install_ssh
+  install_old_glibc
   install_simulator_tools
   cmp -s "$root/scripts/requirements.txt" "$venv/requirements.txt" && return
   say "Installing the Python packages of scripts/requirements.txt into $venv"
@@ -123,15 +153,16 @@ build_everything() {
   install_test_tools
   say "Building"
   cmake -S "$root" -B "$root/build" -G Ninja -DKERF_CUDA_PACKAGES="$cache/cuda-headers" \
-    -DKERF_TESTS=ON -DKERF_PYTHON=ON -DPython_EXECUTABLE="$venv/bin/python" >&2
+    -DKERF_TESTS=ON -DKERF_PYTHON=ON -DPython_EXECUTABLE="$venv/bin/python" \
+    -DKERF_SYSROOT="$sysroot" >&2
   ninja -C "$root/build" >&2
 }
 
-# install_standalone FOLDER installs the command that has LLVM inside, with the libraries that
-# it needs. The C library must be the machine's own.
+# install_standalone FOLDER installs the command that has LLVM inside, and runs on the old glibc.
 install_standalone() {
+  install_old_glibc
+  cmake -S "$root" -B "$root/build" -DKERF_SYSROOT="$sysroot" >/dev/null
   ninja -C "$root/build" kerf kerf-static >&2
   cmake --install "$root/build" --prefix "$1" >/dev/null
   cp "$root/build/bin/kerf-static" "$1/bin/kerf"
-  ldd "$1/bin/kerf" | awk '$3 ~ /^\// && $1 !~ /^lib[cm]\.so/ { print $3 }' | xargs cp -t "$1/lib"
 }

@@ -9,7 +9,8 @@ namespace kerf {
 
 /// What each model library is linked with.
 struct RuntimeFiles {
-  StringRef object, libcStub, libmStub;
+  StringRef object;
+  SmallVector<StringRef> glibcStubs;
 };
 RuntimeFiles runtimeFilesFor(const Target &target);
 

@@ -84,12 +84,12 @@ Error writeLibrary(ArrayRef<Program> programs, const LinkOptions &options,
            emitMachineCode(*module, target, llvm::CodeGenFileType::ObjectFile));
   RuntimeFiles runtime = runtimeFilesFor(target);
   WeightWriter weights(block, target);
+  std::string placeholder = weights.placeholder();
   Progress rest = options.progress.part(emitted, 1);
 
   if (options.isStatic) {
     KERF_TRY(std::string object,
-             runLinker({"--relocatable"},
-                       {code, runtime.object, weights.placeholder()},
+             runLinker({"--relocatable"}, {code, runtime.object, placeholder},
                        options.name));
     KERF_TRY(object, isolateSymbols(object));
     KERF_TRY(std::string archive, archiveOf(object));
@@ -100,13 +100,13 @@ Error writeLibrary(ArrayRef<Program> programs, const LinkOptions &options,
   std::string script =
       formatText("SECTIONS {{ {0} : {{ *({0}) }} }} INSERT BEFORE .comment",
                  WeightWriter::section);
+  SmallVector<StringRef> inputs{code, runtime.object, placeholder, script};
+  llvm::append_range(inputs, runtime.glibcStubs);
   KERF_TRY(
       std::string linked,
       runLinker({"-shared", "-Bsymbolic", "--no-undefined", "--eh-frame-hdr",
                  "-znoexecstack", "-znow", "--soname=" + options.soname},
-                {code, runtime.object, runtime.libcStub, runtime.libmStub,
-                 weights.placeholder(), script},
-                options.name));
+                inputs, options.name));
   return library.write([&](llvm::raw_ostream &out) {
     return weights.writeShared(std::move(linked), out, rest);
   });

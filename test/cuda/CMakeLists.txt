@@ -32,6 +32,16 @@ target_link_options(KerfSimulator PRIVATE -Wl,-Bsymbolic)
 set_target_properties(KerfSimulator PROPERTIES OUTPUT_NAME cuda SOVERSION 1
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/cuda-sim)
 
+# Lets the tests run a CUDA library on the old glibc. There it can only interpret PTX.
+if(KERF_TESTS AND KERF_SYSROOT)
+  add_library(KerfOldSimulator SHARED $<TARGET_OBJECTS:KerfSimulator>)
+  kerf_stand_alone(KerfOldSimulator)
+  target_link_libraries(KerfOldSimulator PRIVATE libboost_context.a)
+  target_link_options(KerfOldSimulator PRIVATE LINKER:--no-undefined)
+  set_target_properties(KerfOldSimulator PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+    LINKER_LANGUAGE CXX LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/cuda-sim-old-glibc)
+endif()
+
 if(KERF_TESTS)
   find_package(GTest REQUIRED CONFIG)
   add_executable(kerf-cute-tests CuteLayouts.cpp)

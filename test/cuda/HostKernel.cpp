@@ -6,6 +6,7 @@
 #include <semaphore>
 #include <spawn.h>
 #include <sstream>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -76,7 +77,8 @@ Code load(const std::string &text) {
            library = folder / (fingerprint(text) + ".so");
   if (!fs::exists(library)) {
     // Other processes may be making the same one.
-    fs::path draft = library.string() + "." + std::to_string(gettid());
+    fs::path draft =
+        library.string() + "." + std::to_string(syscall(SYS_gettid));
     fs::path source = draft.string() + ".cpp";
     fs::create_directories(folder);
     std::ofstream(source) << text;

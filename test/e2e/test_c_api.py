@@ -52,10 +52,11 @@ def test_sessions(tmp_path):
     subprocess.run(client, check=True)
 
 
-def test_a_library_needs_libc_and_libm_alone(tmp_path):
+def test_a_library_needs_glibc_alone(tmp_path):
     kerf_command("compile", DIGITS, "-o", tmp_path / "m.so")
     dynamic = subprocess.check_output(["llvm-readelf-22", "-d", tmp_path / "m.so"], text=True)
-    assert re.findall(r"NEEDED.*\[(.*)\]", dynamic) == ["libc.so.6", "libm.so.6"]
+    needed = re.findall(r"NEEDED.*\[(.*)\]", dynamic)
+    assert needed == ["libc.so.6", "libdl.so.2", "libm.so.6", "libpthread.so.0"]
 
 
 def test_a_program_names_a_library_by_its_file_and_not_by_its_path(tmp_path):
@@ -71,22 +72,6 @@ def symbols(*arguments):
     return re.findall(r"^(\w+)@?(\S*) \w (\w+)", listing, re.MULTILINE)
 
 
-@needs_x86
-@pytest.mark.parametrize(
-    "arch, system", [("x86_64", "/lib/x86_64-linux-gnu"), ("aarch64", "/usr/aarch64-linux-gnu/lib")]
-)
-@pytest.mark.parametrize("library", ["libc", "libm"])
-def test_each_import_is_the_code_that_glibc_gives_new_programs(arch, system, library):
-    offered = symbols("--defined-only", f"{system}/{library}.so.6")
-    addresses = {(name, version.lstrip("@")): address for name, version, address in offered}
-    imports = symbols("--defined-only", ROOT / f"build/runtime/{arch}/{library}.so")
-    assert len(imports) > 30
-    for name, version, _ in imports:
-        assert addresses[name, version[1:]] == next(
-            address for other, default, address in offered if (other, default[:1]) == (name, "@")
-        ), name
-
-
 @pytest.mark.parametrize("arch", ["native", "aarch64"])
 def test_a_library_asks_for_versions(arch, tmp_path):
     text = "(float[N] x, double[N] z) => (float[N] y, double[N] w) { y = Sin(x) w = Pow(z, z) }"
@@ -94,7 +79,7 @@ def test_a_library_asks_for_versions(arch, tmp_path):
     imports = symbols("--undefined-only", tmp_path / "m.so")
     versions = {name: version for name, version, _ in imports}
     assert all(versions.values())
-    assert versions["pow"] == "GLIBC_2.29" and versions["sinf"] in ("GLIBC_2.2.5", "GLIBC_2.17")
+    assert {versions["pow"], versions["sinf"]} <= {"GLIBC_2.2.5", "GLIBC_2.17"}
 
 
 @pytest.mark.parametrize("linker", ["bfd", "lld"])

@@ -18,12 +18,8 @@ set_source_files_properties(CommandLine.cpp PROPERTIES
 
 add_executable(kerf kerf.cpp)
 target_link_libraries(kerf PRIVATE KerfCommands)
-add_dependencies(kerf kerf-runner KerfForeignRunner)
+add_dependencies(kerf ${KERF_RUNNERS})
 
 add_executable(kerf-static EXCLUDE_FROM_ALL kerf.cpp)
 kerf_link_statically(kerf-static)
-add_dependencies(kerf-static kerf-runner KerfForeignRunner)
-set_target_properties(kerf-static PROPERTIES
-  BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN/../lib")
-# Unlike a RUNPATH, an RPATH also serves the libraries' own needs.
-target_link_options(kerf-static PRIVATE -Wl,--disable-new-dtags)
+add_dependencies(kerf-static ${KERF_RUNNERS})
