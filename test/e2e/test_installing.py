@@ -188,16 +188,3 @@ def test_a_wheel_from_git(tmp_path):
     do_the_main_job(tmp_path, tmp_path / "env/bin")
     code = f"import kerf, numpy; print(kerf.compile('{DIGITS}')(numpy.load('{IMAGES}')).shape)"
     assert shell(f'env/bin/python -c "{code}"', tmp_path) == "(8, 10)\n"
-
-
-def test_the_readme(tmp_path):
-    """Its commands that install are the tests above; the ones that use Kerf run here."""
-    text = (ROOT / "README.md").read_text()
-    shutil.copytree(DIGITS.parent, tmp_path / "examples/digits")
-    commands = re.findall(r"^    (kerf .*)", text, re.MULTILINE)
-    [code] = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    assert len(commands) >= 3
-    shell("\n".join(commands), tmp_path, PATH=ROOT / "build/bin")
-    (tmp_path / "example.py").write_text(code)
-    printed = shell(f"'{sys.executable}' example.py", tmp_path, PYTHONPATH=ROOT / "build/python")
-    assert "[8, 1000]" in printed

@@ -1,4 +1,4 @@
-"""The guides' examples work, the pages' links lead somewhere, and their figures are current."""
+"""The examples of the README and the guides work, links lead somewhere, and figures are current."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from listings import missing_part
 from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-GUIDES = [page for page in PAGES if page.parent.name == "guides"]
+GUIDES = [page for page in PAGES if page.parent.name == "guides" or page.parent == ROOT]
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
