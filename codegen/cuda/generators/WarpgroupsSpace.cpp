@@ -126,6 +126,10 @@ double estimateCycles(const Operands &operands, const WarpgroupSettings &tiling,
   double step =
       std::max({area * boxWidth / multiplyAdds, bytesRead / sharedBytes,
                 double(tiling.stageBytes()) / cacheBytes});
+  // Unlike two crews, two blocks do not take turns, and get in each other's
+  // way.
+  constexpr double contention = 1.15;
+  step *= runsInPairs ? contention : 1;
   // Once the ring has gone round, a step may have to wait for its copies.
   double laterStep =
       std::max(step, copyLatency / (stages - 1) / (runsInPairs ? 2 : 1));
