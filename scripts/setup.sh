@@ -124,11 +124,16 @@ install_test_tools() {
   cp "$root/scripts/requirements.txt" "$venv/"
 }
 
+# Several scripts may run at once, as the tests do, but only one may work in the build at a time.
+in_build() { mkdir -p "$root/build" && flock "$root/build/.lock" "$@"; }
+configure() { in_build cmake -S "$root" -B "$root/build" -G Ninja "$@"; }
+build() { in_build ninja -C "$root/build" "$@"; }
+
 build_command() {
   install_build_tools
   say "Building"
-  [[ -f $root/build/build.ninja ]] || cmake -S "$root" -B "$root/build" -G Ninja >&2
-  ninja -C "$root/build" kerf >&2
+  [[ -f $root/build/build.ninja ]] || configure >&2
+  build kerf >&2
 }
 
 # Says nothing if it is up to date. Several commands may start at once.
@@ -139,10 +144,10 @@ build_simulator() {
     if [[ ! -e $root/build/cuda-sim/libcuda.so.1 ]]; then
       install_build_tools
       install_simulator_tools
-      cmake -S "$root" -B "$root/build" -G Ninja -DKERF_CUDA_PACKAGES="$cache/cuda-headers" >&2
+      configure -DKERF_CUDA_PACKAGES="$cache/cuda-headers" >&2
     fi
     local log
-    log=$(ninja -C "$root/build" KerfSimulator) || { echo "$log" >&2 && exit 1; }
+    log=$(build KerfSimulator) || { echo "$log" >&2 && exit 1; }
   ) 9>"$root/build/simulator.lock"
   # It keeps each kernel that it has compiled.
   find "$cache/cuda-sim" -type f -atime +7 -delete
@@ -152,17 +157,17 @@ build_everything() {
   install_build_tools
   install_test_tools
   say "Building"
-  cmake -S "$root" -B "$root/build" -G Ninja -DKERF_CUDA_PACKAGES="$cache/cuda-headers" \
+  configure -DKERF_CUDA_PACKAGES="$cache/cuda-headers" \
     -DKERF_TESTS=ON -DKERF_PYTHON=ON -DPython_EXECUTABLE="$venv/bin/python" \
     -DKERF_SYSROOT="$sysroot" >&2
-  ninja -C "$root/build" >&2
+  build >&2
 }
 
 # install_standalone FOLDER installs the command that has LLVM inside, and runs on the old glibc.
 install_standalone() {
   install_old_glibc
-  cmake -S "$root" -B "$root/build" -DKERF_SYSROOT="$sysroot" >/dev/null
-  ninja -C "$root/build" kerf kerf-static >&2
-  cmake --install "$root/build" --prefix "$1" >/dev/null
+  configure -DKERF_SYSROOT="$sysroot" >/dev/null
+  build kerf kerf-static >&2
+  in_build cmake --install "$root/build" --prefix "$1" >/dev/null
   cp "$root/build/bin/kerf-static" "$1/bin/kerf"
 }
