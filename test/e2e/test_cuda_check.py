@@ -70,7 +70,7 @@ def test_a_fault_in_what_kerf_is_given_is_caught(name, plant, tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    "name, bug", [("small_bert", "erff=>tanhf"), ("small_control_flow", "tanhf=>erff")]
+    "name, bug", [("small_bert", "roughExp2=>expf"), ("small_control_flow", "tanhf=>erff")]
 )
 def test_a_wrong_kernel_is_named(name, bug, tmp_path, monkeypatch, capsys):
     check = open_check(name, tmp_path)

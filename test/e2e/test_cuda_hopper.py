@@ -13,7 +13,7 @@ from test_cuda_models import PRETRAINED, inputs_of, pretrained, verify_counting
 
 pytestmark = pytest.mark.usefixtures("simulator")
 LAYER = "(float16[N, 64] x) => (float16[N, 48] y) { y = MatMul(x, w) }"
-WIDE_LAYER = LAYER.replace("float16", "float")
+WIDE_LAYER = "(float[N, 64] x) => (float[N, 48] y) { s = Softmax(x)  y = MatMul(s, w) }"
 WEIGHTS = {"w": np.linspace(-1, 1, 64 * 48, dtype=np.float16).reshape(64, 48)}
 
 
@@ -121,7 +121,7 @@ def test_it_is_the_default_for_16_bits_on_hopper(text, options, device, programs
     architectures = [program["architecture"] for program in described.get("programs", [described])]
     assert architectures == programs
     is_chosen = device == "sm_90" and "sm_90a" in programs
-    assert described["kernels"][0]["schedule"].startswith("warpgroups") == is_chosen
+    assert described["kernels"][-1]["schedule"].startswith("warpgroups") == is_chosen
 
 
 def test_a_library_for_this_hopper_still_runs_on_later_gpus(tmp_path):
@@ -180,5 +180,5 @@ def test_what_is_tuned_on_hopper_is_compiled_there_and_elsewhere(tmp_path):
     options += ["-o", tmp_path / "m.so"]
     assert "1 tuned" in kerf_command("compile", *options, KERF_SIM_NAME="Some GPU").stderr
     kerf_command("compile", *options, "--device", "Some GPU", KERF_SIM_ARCH="none")
-    [kernel] = json.loads(kerf_command("inspect", tmp_path / "m.so", "--json").stdout)["kernels"]
-    assert kernel["tuned"] and kernel["schedule"].startswith("warpgroups")
+    described = json.loads(kerf_command("inspect", tmp_path / "m.so", "--json").stdout)
+    assert "sm_90a" in described["target"]["architectures"] and described["kernels"][0]["tuned"]

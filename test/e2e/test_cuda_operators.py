@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.special import ndtr
 
 import kerf
 from gpu_errors import TOLERANCES, error_of
@@ -173,13 +174,14 @@ def test_one_query_is_split_over_the_keys(tmp_path):
     assert parts["blocks"] >= 100
 
 
-@pytest.mark.parametrize("arch", ["sm_90", "sm_90a"])
-def test_causal_attention_skips_the_blocks_that_it_hides(arch, tmp_path_factory):
+@pytest.mark.parametrize("arch, sixteenths", [("sm_90", 9), ("sm_90a", 10)])
+def test_causal_attention_skips_the_blocks_that_it_hides(arch, sixteenths, tmp_path_factory):
+    """A block has 64 queries, and 64 keys on sm_90 or 128 on sm_90a."""
     [[whole], [causal]] = (
         attend(tmp_path_factory.mktemp("attention"), causal, 512, 512, "--arch", arch)
         for causal in (0, 1)
     )
-    assert 16 * causal["tensor_instructions"] == 9 * whole["tensor_instructions"] > 0
+    assert 16 * causal["tensor_instructions"] == sixteenths * whole["tensor_instructions"] > 0
 
 
 @pytest.mark.parametrize("arch", ["sm_90", "sm_90a"])
@@ -198,3 +200,13 @@ def test_rows_that_a_finite_mask_hides_whole_or_in_part(hidden, arch, tmp_path):
     expected = weights / weights.sum(-1, keepdims=True) @ inputs["v"]
     assert any("attention" in generator for generator in generators_of(model))
     assert error_of(model.run(inputs)["y"][:, :3], expected[:, :3]) < TOLERANCES["f16"]
+
+
+@pytest.mark.usefixtures("either_form")
+def test_gelu_is_as_exact_as_f32_out_to_its_tails(tmp_path):
+    path = write_model(tmp_path, "(float[N] x) => (float[N] y) { y = Gelu(x) }")
+    model = kerf.compile(path, target="cuda")
+    far = np.geomspace(1e-30, 1e38, 500)
+    x = np.concatenate([np.linspace(-8, 8, 4001), far, -far]).astype("f")
+    assert (abs(model(x) - x * ndtr(x.astype("d"))) <= 2e-7 * abs(x.astype("d"))).all()
+    np.testing.assert_array_equal(model(np.array([np.inf, np.nan, -30], "f")), [np.inf, np.nan, 0])

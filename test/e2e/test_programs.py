@@ -110,7 +110,7 @@ def test_each_gpu_has_its_own_schedules(simulator, tmp_path):
 
     def describe(arch):
         options = ["--target", "cuda", "--precision", "f16", "--arch", arch, "--json"]
-        return json.loads(kerf_command("inspect", path, *options).stdout)
+        return json.loads(kerf_command("inspect", path, *options, KERF_SIM_ARCH="none").stdout)
 
     both = describe("sm_80,sm_90")
     for program in both["programs"]:

@@ -13,6 +13,20 @@ func.func @last_token_climbs_through_a_reshape(%x: !kerf.tensor<f32[N*T{1:128:51
   return %3 : !kerf.tensor<f32[N, 4]>
 }
 
+// A view here would keep the map out of the product's kernel.
+// CHECK-LABEL: @a_reshape_follows_the_smaller_product
+// CHECK: kerf.matmul {{.*}} -> f32[8, 4]
+// CHECK-NEXT: kerf.reshape {{.*}} -> f32[8, 1, 4]
+// CHECK-NEXT: kerf.map
+func.func @a_reshape_follows_the_smaller_product(%x: !kerf.tensor<f32[48, 5]>,
+    %w: !kerf.tensor<f32[5, 4]>) -> !kerf.tensor<f32[8, 4]> {
+  %0 = kerf.matmul %x, %w : f32[48, 5], f32[5, 4] -> f32[48, 4]
+  %1 = kerf.reshape %0 : f32[48, 4] -> f32[8, 6, 4]
+  %2 = kerf.map %1 : f32[8, 6, 4] -> f32[8, 6, 4] "math.exp"
+  %3 = kerf.view %2 [i0, 0, i1] : f32[8, 6, 4] -> f32[8, 4]
+  return %3 : !kerf.tensor<f32[8, 4]>
+}
+
 // CHECK-LABEL: @a_reduced_axis_stays_whole
 // CHECK-NEXT: kerf.softmax %arg0
 func.func @a_reduced_axis_stays_whole(%x: !kerf.tensor<f32[4, 9]>) -> !kerf.tensor<f32[4]> {
