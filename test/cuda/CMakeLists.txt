@@ -1,4 +1,4 @@
-# The simulator: a libcuda.so.1 that runs kernels on this CPU. See docs/cuda.md.
+# The simulator: a libcuda.so.1 that runs kernels on this CPU. See docs/cuda-internals.md.
 find_package(Boost REQUIRED CONFIG COMPONENTS context)
 set(KERF_CUDA_HEADERS ${KERF_CUDA_PACKAGES}/nvidia/cu13/include)
 
