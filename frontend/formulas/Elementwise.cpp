@@ -49,6 +49,13 @@ Tensor mixedPow(Tensor base, Tensor exponent) {
     return convert(powerAs(i64, exponent), type);
   if (type.isFloat() && holdsExactly(scalarTypeOf(type), exponent))
     return relabel(powerAs(scalarTypeOf(type), exponent), type);
+  if (type.isInteger()) {
+    // A GPU's pow may be two units in the last place off, which would make the
+    // square root of 9 round down to 2.
+    Tensor power = powerAs(f64, exponent), whole = round(power);
+    return convert(
+        where(abs(power - whole) <= abs(power) * 0x1p-51, whole, power), type);
+  }
   if (holdsExactly(f64, exponent))
     return convert(powerAs(f64, exponent), type);
   // Even f64 may round a 64-bit integer, but an even one stays even.

@@ -361,7 +361,9 @@ def check(folder, way, text, inputs, expected, constants=None, opset=20):
         np.testing.assert_array_equal(got, wanted)
 
 
-@pytest.mark.parametrize("way", ["cpu", "folded", "cuda"])
+@pytest.mark.parametrize("way", ["cpu", "folded", "cuda", "ptx"])
 @pytest.mark.parametrize("name", CASES)
-def test_case(name, way, tmp_path, simulator):
-    check(tmp_path, way, *CASES[name])
+def test_case(name, way, tmp_path, simulator, monkeypatch):
+    """Only the PTX has NVIDIA's own mathematical functions, which round otherwise than libm's."""
+    monkeypatch.setenv("KERF_SIM_PTX", "1" * (way == "ptx"))
+    check(tmp_path, way.replace("ptx", "cuda"), *CASES[name])
