@@ -127,9 +127,12 @@ protected:
   }
 
   Tensor reduction(ArrayRef<int64_t> axes) {
-    Tensor x = input({extentUpTo(5), extentUpTo(9),
-                      random() % 2 ? 8 * upTo(40) : extentUpTo(100)}) *
-               3;
+    Shape shape{extentUpTo(5), extentUpTo(9),
+                random() % 2 ? 8 * upTo(40) : extentUpTo(100)};
+    // The builder would fold a reduction of one element away.
+    for (int64_t axis : axes)
+      shape[axis] = shape[axis] == 1 ? 2 : shape[axis];
+    Tensor x = input(shape) * 3;
     int64_t kind = upTo(4);
     return 1 + (kind == 1   ? softmax(x, axes, random() % 2)
                 : kind == 2 ? normalize(x, axes, 0.1, random() % 2)
