@@ -32,7 +32,7 @@ def kill_a_worker():
 
 def lose_a_worker(database, *models):
     threading.Thread(target=wait_until, args=[kill_a_worker], daemon=True).start()
-    result = kerf.fleet.tune(models, time=40, db=database, threads=1)
+    result = kerf.fleet.tune(models, time=60, db=database, threads=1)
     return {"trials": result.trials, "lost": len(result.lost)}
 
 
