@@ -57,7 +57,7 @@ Expected<std::vector<Kernel>> generateKernels(func::FuncOp model,
 /// Tuning builds a model many times, and most of its kernels stay the same.
 static Expected<Nvrtc::Result>
 compileOnce(const Nvrtc &nvrtc, const std::string &source, const Gpu &gpu) {
-  constexpr size_t maxResults = 512; // Each takes about 200 KB.
+  constexpr size_t maxResults = 512; // Enough for several large models.
   static std::mutex mutex;
   static std::map<std::pair<std::string, std::string>, Nvrtc::Result> results;
   std::pair key(gpu.name(), source);

@@ -2,7 +2,6 @@
 
 #include "codegen/host/Host.h"
 #include "codegen/library/Lowering.h"
-#include "codegen/schedule/Generator.h"
 
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InstIterator.h"

@@ -70,6 +70,17 @@ def test_the_copy_engine_gets_just_the_convs_that_it_can_read(
     check(path, model, random_inputs(model))
 
 
+@pytest.mark.parametrize(
+    "batch, length, choices",
+    [(1, 128, "groups=1 keys=128"), (32, 128, "groups=1 keys=64"), (8, 2048, "groups=2 keys=64")],
+)
+def test_the_default_for_attention_follows_its_size(batch, length, choices, tmp_path):
+    heads = f"float16[{batch}, 12, {length}, 64]"
+    text = f"({heads} q, {heads} k, {heads} v) => (float16[] y) {{ y = Attention(q, k, v) }}"
+    [kernel] = compile_for_hopper(write_model(tmp_path, text, opset=23)).description["kernels"]
+    assert choices in kernel["schedule"] and not kernel["cuda"]["spill_bytes"]
+
+
 def test_an_operand_that_turns_out_to_be_stretched(tmp_path):
     text = """(float16[A, 20, 16] x, float16[B, 16, 24] w) => (float16[?, 20, 24] y) {
         y = MatMul(x, w)

@@ -345,6 +345,10 @@ public:
         shape.back().typical() <= boxWidth && allows(problem, longSteps);
     if (isSparse)
       return {longSteps, shortSteps};
+    // Many keys are worth sharing between two warpgroups.
+    if (tiles >= busyBlocks(*problem.target.gpu) && keys > longSteps.keys &&
+        shape.end()[-2].typical() > groupRows)
+      return {sharing, shortSteps};
     return {shortSteps, sharing};
   }
 
