@@ -20,6 +20,14 @@ pytestmark = pytest.mark.parametrize(
     "release", sorted((ROOT / "test/compatibility").iterdir()), ids=lambda path: path.name
 )
 SQUARE = "(float[N] x) => (float[N] y) { y = Mul(x, x) }"
+HISTORY = """(float[N] x, float[T] past) => (float[1] total, float[1] draw, float[U] present) {
+    squares = Mul(x, x)
+    present = Concat<axis = 0>(past, squares)
+    total = ReduceSum(present)
+    draw = RandomUniform<shape = [1]>() }"""
+# The model and the options behind each stored library, by its name.
+LIBRARIES = {"square.so": (SQUARE, []), "history.so": (HISTORY, ["--state", "present=past"])}
+needs_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the libraries are x86-64's")
 
 
 def assert_whole(database, release):
@@ -59,17 +67,29 @@ def test_the_export(release, tmp_path):
     assert_whole(tmp_path / "t.db", release)
 
 
+def run_client(release, header_folder, library, folder):
+    command = ["clang-22", "-Wall", "-Werror", "-I", header_folder, release / "client.c", library]
+    subprocess.run([*command, f"-Wl,-rpath,{library.parent}", "-o", folder / "client"], check=True)
+    subprocess.run(folder / "client", check=True)
+
+
 @pytest.mark.parametrize("header", ["its own", "today's"])
 def test_the_client(release, header, tmp_path):
-    kerf_command("compile", write_model(tmp_path, SQUARE), "-o", tmp_path / "square.so")
-    folder = release if header == "its own" else ROOT / "runtime"
-    command = ["clang-22", "-Wall", "-Werror", "-I", folder, release / "client.c"]
-    command += ["-Wl,-rpath,$ORIGIN"]
-    subprocess.run([*command, tmp_path / "square.so", "-o", tmp_path / "client"], check=True)
-    subprocess.run(tmp_path / "client", check=True)
+    [stored] = release.glob("*.so")
+    text, options = LIBRARIES[stored.name]
+    library = tmp_path / stored.name
+    kerf_command("compile", write_model(tmp_path, text), *options, "-o", library)
+    run_client(release, release if header == "its own" else ROOT / "runtime", library, tmp_path)
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="the stored library is for x86-64")
-def test_the_library(release):
-    assert kerf.load(release / "square.so")(np.arange(4, dtype="f")).tolist() == [0, 1, 4, 9]
-    assert "mul" in kerf_command("profile", release / "square.so", "--time", "1ms").stdout
+@needs_x86
+def test_the_library(release, tmp_path):
+    [library] = release.glob("*.so")
+    run_client(release, release, library, tmp_path)
+    model, x = kerf.load(library), np.arange(4, dtype="f")
+    if library.name == "history.so":
+        session = model.session()
+        assert [session.run({"x": x})["total"].item() for _ in range(2)] == [14, 28]
+    else:
+        assert model(x).tolist() == [0, 1, 4, 9]
+    assert "mul" in kerf_command("profile", library, "--time", "1ms").stdout
