@@ -212,13 +212,19 @@ Value emitCombineLanes(Emitter &e, Combiner combiner, Type elementType,
                        Value vector) {
   if (widthOf(vector) == 1)
     return vector;
+  Values unpaired; // The last lane of each odd width.
   for (int64_t half = widthOf(vector) / 2; half > 0; half /= 2) {
+    if (widthOf(vector) % 2 != 0)
+      unpaired.push_back(e.create<vector::ExtractOp>(vector, 2 * half));
     Value low = e.create<vector::ShuffleOp>(vector, vector, axisRange(0, half));
     Value high =
         e.create<vector::ShuffleOp>(vector, vector, axisRange(half, 2 * half));
     vector = emitCombine(e, combiner, elementType, low, high);
   }
-  return e.create<vector::ExtractOp>(vector, int64_t(0));
+  Value total = e.create<vector::ExtractOp>(vector, int64_t(0));
+  for (Value lane : unpaired)
+    total = emitCombine(e, combiner, elementType, total, lane);
+  return total;
 }
 
 Value emitFactor(Emitter &e, Value value, Type elementType) {
