@@ -124,7 +124,7 @@ Value Arithmetic::packGroup(
     Value bits = e.guarded(
         Bound{k, depth}, lanes, scalar,
         [&](const Lanes &in) { return member(k, in); },
-        [&](const Lanes &) { return e.constant(scalarAttribute(scalar, 0)); });
+        [&](const Lanes &) { return e.zero(scalar); });
     word = e.combine<arith::OrIOp>(word, shiftIntoGroup(e, bits, number));
   }
   return word;

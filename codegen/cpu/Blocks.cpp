@@ -115,7 +115,7 @@ void PanelBlocks::stage(
   // denormal, which is slow.
   e.whenLess(columns, (panel + 1) * width, [&] {
     e.vectors(depth * width, lanes, [&](const SymInt &i, const Lanes &these) {
-      e.store(e.constant(scalarAttribute(to.element, 0)), to + i, these);
+      e.store(e.zero(to.element), to + i, these);
     });
   });
   if (transposes)
@@ -135,11 +135,19 @@ void PanelBlocks::stage(
   });
 }
 
+ScratchRows ScratchRows::of(TaskEmitter &e, const Pointer &data, int64_t count,
+                            const SymInt &step) {
+  ScratchRows rows{data, e.allocate(e.pointerType, count), step};
+  e.loop(count,
+         [&](const SymInt &i) { e.store(e.address(rows[i]), rows.table + i); });
+  return rows;
+}
+
 Pointer allocateZeros(TaskEmitter &e, const SymInt &count, int64_t lanes) {
   Pointer zeros = e.allocate(e.f32, roundUp(count, lanes));
   e.vectors(roundUp(count, lanes), lanes,
             [&](const SymInt &i, const Lanes &these) {
-              e.store(e.constant(scalarAttribute(e.f32, 0)), zeros + i, these);
+              e.store(e.zero(e.f32), zeros + i, these);
             });
   return zeros;
 }

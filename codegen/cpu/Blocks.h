@@ -72,6 +72,17 @@ private:
   int64_t width, maxPanels;
 };
 
+/// Rows in scratch memory, and the table by which tiles reach them.
+struct ScratchRows {
+  /// Makes the table for `count` rows of `data`, which are `step` apart.
+  static ScratchRows of(TaskEmitter &e, const Pointer &data, int64_t count,
+                        const SymInt &step);
+  Pointer operator[](const SymInt &row) const { return data + row * step; }
+
+  Pointer data, table;
+  SymInt step;
+};
+
 /// `count` zeros in scratch memory, for the rows that lie in a conv's padding.
 Pointer allocateZeros(TaskEmitter &e, const SymInt &count, int64_t lanes);
 /// The address of `row` where `bounds` hold, and of `zeros` elsewhere.

@@ -80,7 +80,7 @@ void Partition::forEachVector(
     e.vectors(
         span, piece.size, width, [&](const SymInt &i, const Lanes &these) {
           // The prover cannot see that a task's vectors keep within the piece.
-          SymInt first = these.width == 1 ? i : i.substitute(these.id, 0);
+          SymInt first = these.inFirst(i);
           visit(these.mask ? i
                            : e.assume(first, piece.size - these.width + 1) +
                                  (i - first),

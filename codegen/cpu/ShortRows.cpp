@@ -20,7 +20,7 @@ Real reduceRow(Emitter &e, const Pointer &row, int64_t length, Combiner how) {
   // A long row would wait for the latency of so few sums.
   if (length % (2 * width) == 0 && length >= 8 * width)
     width *= 2;
-  Value zeros = e.spread(e.constant(scalarAttribute(e.f32, 0)), width);
+  Value zeros = e.zero(e.f32, width);
   Value totals =
       e.vectors(length, width, zeros,
                 [&](const SymInt &k, const Lanes &lanes, ValueRange before) {

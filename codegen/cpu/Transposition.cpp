@@ -36,8 +36,7 @@ void emitTransposition(
             return store(load(row, column, down.width == 1 ? across : down),
                          row, column, down.width == 1 ? across : down);
           }
-          SymInt top = row.substitute(down.id, 0),
-                 left = column.substitute(across.id, 0);
+          SymInt top = down.inFirst(row), left = across.inFirst(column);
           Emitter::Values square;
           for (int64_t i = 0; i < lanes; ++i) {
             SymInt source =

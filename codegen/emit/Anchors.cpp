@@ -11,10 +11,6 @@ namespace {
 
 using Values = Emitter::Values;
 
-Value zeros(Emitter &e, Type elementType, const Lanes &lanes) {
-  return e.spread(e.constant(scalarAttribute(elementType, 0)), lanes.width);
-}
-
 /// The sum over `shape` of the products of the pairs that `factors` gives.
 Value emitDot(KernelEmitter &e, Type elementType, ArrayRef<SymInt> shape,
               const Lanes &lanes, function_ref<Values(const Index &)> factors) {
@@ -109,7 +105,7 @@ void emitPlain(KernelEmitter &e, WinogradOp op, const Index &index,
   SymInt inputs = shapeOf(op.getSource()).back();
   Type type = elementTypeOf(op);
   auto weightAt = [&](ArrayRef<int64_t> tap, const SymInt &depth) {
-    Real weight(e, zeros(e, type, lanes));
+    Real weight(e, e.zero(type, lanes.width));
     forEachIndex(
         {plan.down.points(), plan.across.points()}, [&](ArrayRef<int64_t> i) {
           Real point(e, e.element(op.getFilter(), join(i, depth, index.back()),
@@ -119,7 +115,7 @@ void emitPlain(KernelEmitter &e, WinogradOp op, const Index &index,
         });
     return weight;
   };
-  Real sum(e, zeros(e, type, lanes));
+  Real sum(e, e.zero(type, lanes.width));
   forEachIndex(
       {plan.down.taps, plan.across.taps, plan.pieces()},
       [&](ArrayRef<int64_t> i) {
@@ -274,7 +270,7 @@ void emitPlain(KernelEmitter &e, AttentionOp op, const Index &index,
                                join(query, key), lanes));
     return Values{
         op.getSafe()
-            ? emitSelect(e, weight.isNaN(), zeros(e, type, lanes), weight)
+            ? emitSelect(e, weight.isNaN(), e.zero(type, lanes.width), weight)
             : weight,
         e.element(op.getValue(), join(batch, key, index.back()), lanes)};
   });

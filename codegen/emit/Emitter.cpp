@@ -282,7 +282,7 @@ Value Emitter::isNonNegative(const SymInt &value, const Lanes &lanes) {
   // Only so many first or last lanes can be, and 32 bits tell those apart.
   if (context.cpu && lanes.width > 1 && isVarying(value)) {
     std::optional<SymInt> step = laneStride(value, lanes);
-    SymInt first = value.substitute(lanes.id, 0);
+    SymInt first = lanes.inFirst(value);
     auto firstOf = [&](const SymInt &count) {
       return firstLanes(lanes.width, min(max(count, 0), lanes.width));
     };

@@ -19,6 +19,9 @@ struct Lanes {
   Value mask; // Null if all are active.
   /// Set if the mask is known to be of just this many first lanes.
   std::optional<SymInt> prefix;
+
+  /// What `index` is in the first lane.
+  SymInt inFirst(const SymInt &index) const { return index.substitute(id, 0); }
 };
 
 /// The lanes of `value`; 1 for a scalar.
@@ -94,6 +97,10 @@ public:
   Value argument(unsigned position) { return function.getArgument(position); }
   Value dimensionArray() const { return dimensions; }
   Value constant(TypedAttr value) { return create<arith::ConstantOp>(value); }
+  /// A zero of `element`'s scalar type, in each of `width` lanes.
+  Value zero(Type element, int64_t width = 1) {
+    return spread(constant(scalarAttribute(element, 0)), width);
+  }
   /// `value`, as a scalar or a vector like `like`.
   Value constantLike(Value like, double value);
   /// A pointer to a constant C string.

@@ -337,7 +337,7 @@ Value KernelEmitter::gather(GatherOp op, const Index &index,
   return guarded( // An empty source has no element to fall back on.
       Bound{0, extent}, lanes, scalar,
       [&](const Lanes &in) { return element(op.getSource(), from, in); },
-      [&](const Lanes &) { return constant(scalarAttribute(scalar, 0)); });
+      [&](const Lanes &) { return zero(scalar); });
 }
 
 Value KernelEmitter::parameter(Value tensor, const Index &index,

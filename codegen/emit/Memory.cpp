@@ -32,8 +32,7 @@ static Pointer atLane(Pointer pointer, const Lanes &lanes, int64_t lane) {
 std::optional<SymInt> Emitter::laneStride(const SymInt &offset,
                                           const Lanes &lanes) const {
   std::optional<SymInt> stride = strideOf(offset, lanes.id);
-  if (!stride || isVarying(*stride) ||
-      isVarying(offset.substitute(lanes.id, 0)))
+  if (!stride || isVarying(*stride) || isVarying(lanes.inFirst(offset)))
     return std::nullopt;
   return stride;
 }

@@ -27,7 +27,7 @@ Value roundTotal(Emitter &e, Value total) {
 
 Value emitSum(Emitter &e, Type scalar, ArrayRef<SymInt> shape, int64_t width,
               function_ref<Value(const Index &, Value sum)> add) {
-  Value zero = e.spread(e.constant(scalarAttribute(scalar, 0)), width);
+  Value zero = e.zero(scalar, width);
   if (!scalar.isF32() || provablyLessEqual(numElements(shape), maxSerialTerms))
     return e.loops(shape, zero, [&](const Index &i, ValueRange sum) {
       return Values{add(i, sum[0])};

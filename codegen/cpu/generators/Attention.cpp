@@ -93,21 +93,9 @@ public:
   }
 
 private:
-  /// A tile's worth of rows in scratch memory, and the table that points at
-  /// them.
-  struct Rows {
-    Pointer data, table;
-    SymInt step;
-    Pointer operator[](const SymInt &row) const { return data + row * step; }
-  };
-
-  Rows allocateRows(Type element, const SymInt &length) {
-    Rows rows{e.allocate(element, height * length),
-              e.allocate(e.pointerType, height), length};
-    e.loop(height, [&](const SymInt &i) {
-      e.store(e.address(rows[i]), rows.table + i);
-    });
-    return rows;
+  ScratchRows allocateRows(Type element, const SymInt &length) {
+    return ScratchRows::of(e, e.allocate(element, height * length), height,
+                           length);
   }
 
   Pointer
@@ -137,7 +125,7 @@ private:
       e.store(element(k, these), row + k, these);
     });
     e.loop(mod(-length, group), [&](const SymInt &i) {
-      e.store(e.constant(scalarAttribute(e.f32, 0)), row + (length + i));
+      e.store(e.zero(e.f32), row + (length + i));
     });
   }
 
@@ -219,8 +207,8 @@ private:
   // Of this task.
   Index head;
   Pointer keys, values, scales;
-  Rows queries, scores;
-  Rows weights; // The exponentials as tiles read them.
+  ScratchRows queries, scores;
+  ScratchRows weights; // The exponentials as tiles read them.
 };
 
 class Attention final : public TileGenerator<AttentionChoices> {

@@ -84,21 +84,10 @@ public:
   }
 
 private:
-  /// Rows in scratch memory, and the table that points at them.
-  struct Rows {
-    Pointer data, table;
-    SymInt step;
-    Pointer operator[](const SymInt &row) const { return data + row * step; }
-  };
-
   /// Of zeros, as all tiles are whole, and so read beyond what is copied.
-  Rows allocateRows(int64_t count, const SymInt &length) {
-    Rows rows{allocateZeros(e, count * length, lanes),
-              e.allocate(e.pointerType, count), length};
-    e.loop(count, [&](const SymInt &i) {
-      e.store(e.address(rows[i]), rows.table + i);
-    });
-    return rows;
+  ScratchRows allocateRows(int64_t count, const SymInt &length) {
+    return ScratchRows::of(e, allocateZeros(e, count * length, lanes), count,
+                           length);
   }
 
   /// In panels of the keys if it `transposes`, and else of the depth.
@@ -119,7 +108,7 @@ private:
     return copy;
   }
 
-  void copyRows(Value tensor, const Span &rows, const Rows &to) {
+  void copyRows(Value tensor, const Span &rows, const ScratchRows &to) {
     e.loop(rows.size, [&](const SymInt &i) {
       SymInt query = e.assume(rows.first + i, queryCount);
       e.vectors(depth, lanes, [&](const SymInt &k, const Lanes &these) {
@@ -134,8 +123,8 @@ private:
     emitMultiply(e, tile, height, height, operands);
   }
 
-  void multiplyByTransposed(const Rows &lhs, const Pointer &panels,
-                            const Rows &out, const Span &rows,
+  void multiplyByTransposed(const ScratchRows &lhs, const Pointer &panels,
+                            const ScratchRows &out, const Span &rows,
                             const SymInt &visible) {
     e.loops({ceilDiv(visible, width), ceilDiv(rows.size, height)},
             [&](const Index &i) {
@@ -154,7 +143,7 @@ private:
   void differentiate(const SymInt &i, const SymInt &query,
                      const SymInt &visible) {
     using OfKey = function_ref<Value(const SymInt &, const Lanes &)>;
-    auto rewrite = [&](const Rows &rows, Combiner combiner, OfKey to) {
+    auto rewrite = [&](const ScratchRows &rows, Combiner combiner, OfKey to) {
       Value totals =
           emitRowReduction(e, combiner, e.f32, visible, lanes,
                            [&](const SymInt &key, const Lanes &these) {
@@ -164,7 +153,8 @@ private:
                            });
       return Real(e, emitCombineLanes(e, combiner, e.f32, totals));
     };
-    auto at = [&](const Rows &rows, const SymInt &key, const Lanes &these) {
+    auto at = [&](const ScratchRows &rows, const SymInt &key,
+                  const Lanes &these) {
       return Real(e, e.load(rows[i] + key, these));
     };
     Real largest = unlessAllMasked(rewrite(
@@ -235,8 +225,9 @@ private:
   }
 
   /// sums += lhs' * rhs
-  void addTransposed(const Rows &lhs, const Rows &rhs, const Pointer &sums,
-                     const Span &rows, const SymInt &visible) {
+  void addTransposed(const ScratchRows &lhs, const ScratchRows &rhs,
+                     const Pointer &sums, const Span &rows,
+                     const SymInt &visible) {
     e.loop(ceilDiv(visible, height), [&](const SymInt &tile) {
       for (int64_t key = 0; key < height; ++key)
         e.store(e.address(lhs.data + (tile * height + key)), columns + key);
@@ -273,7 +264,7 @@ private:
   // Of this task.
   Index head;
   Pointer keysTransposed, valuesTransposed, keys;
-  Rows queries, gradients, weights, terms;
+  ScratchRows queries, gradients, weights, terms;
   Pointer columns; // The table of a transposed tile.
 };
 

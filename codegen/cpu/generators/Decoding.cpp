@@ -208,7 +208,7 @@ private:
     });
     int64_t vector = mod(depth, 2 * native) == 0 ? 2 * native : native,
             bundles = taskHeads / heads;
-    Value zero = e.spread(e.constant(scalarAttribute(e.f32, 0)), vector);
+    Value zero = e.zero(e.f32, vector);
     e.loops({keys.size, bundles}, [&](const Index &i) {
       constexpr int64_t keysAhead = 16;
       SymInt key = keyAt(keys, i[0]), head = i[1] * heads;
@@ -248,8 +248,7 @@ private:
   /// For each head, the sums of some columns of the values, by its weights.
   Values mixValues(const SymInt &head, const Span &keys, const SymInt &column,
                    const Lanes &lanes) {
-    Values zeros(heads,
-                 e.spread(e.constant(scalarAttribute(e.f32, 0)), lanes.width));
+    Values zeros(heads, e.zero(e.f32, lanes.width));
     auto sumOf = [&](const Span &run) {
       return e.loop(run.size, zeros, [&](const SymInt &i, ValueRange before) {
         SymInt number = run.first + i;

@@ -70,7 +70,7 @@ public:
 private:
   Emitter::Values sumsOver(const Span &pixels, const Origins &origins,
                            const SymInt &channel, const Lanes &these) {
-    Value zero = e.constant(scalarAttribute(e.f32, 0));
+    Value zero = e.zero(e.f32);
     auto addPixel = [&](const SymInt &item, ValueRange before) {
       Index pixel =
           delinearize(e.assume(pixels.first + item, numElements(product.grid)),

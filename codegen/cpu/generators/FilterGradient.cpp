@@ -109,13 +109,11 @@ private:
       });
       e.whenLess(product.outputs - 1, first, [&] {
         e.loop(product.points(), [&](const SymInt &point) {
-          e.store(zero(), to + point * lhsStep, all);
+          e.store(e.zero(type), to + point * lhsStep, all);
         });
       });
     });
   }
-
-  Value zero() { return e.constant(scalarAttribute(type, 0)); }
 
   //===- Single pixels ----------------------------------------------------===//
 
@@ -164,7 +162,7 @@ private:
     return e.mostlyInside(
         bounds, all, type,
         [&](const Lanes &in) { return e.element(op.getSource(), at, in); },
-        [&](const Lanes &) { return zero(); });
+        [&](const Lanes &) { return e.zero(type); });
   }
 
   void copyInputs(const SymInt &count, const SymInt &panel) {

@@ -85,7 +85,7 @@ public:
       }
       for (Value &vector : vectors)
         vector = e.spread(vector, lanes.width);
-      pixel.back() = pixel.back().substitute(lanes.id, 0);
+      pixel.back() = lanes.inFirst(pixel.back());
       SymInt pixels =
           lanes.mask ? shape.end()[-2] - pixel.back() : SymInt(lanes.width);
       // The last coordinate runs on into the pixels that follow.

@@ -108,8 +108,7 @@ private:
     });
     e.vectors(chunks * chunk - depth, lanes.width,
               [&](const SymInt &k, const Lanes &these) {
-                e.store(e.constant(scalarAttribute(e.f32, 0)), to + (depth + k),
-                        these);
+                e.store(e.zero(e.f32), to + (depth + k), these);
               });
   }
 
@@ -211,16 +210,12 @@ private:
     return sums + (row * settings.panel + vector * lanes.width + lanes.id);
   }
 
-  Value zeros() {
-    return e.spread(e.constant(scalarAttribute(e.f32, 0)), lanes.width);
-  }
-
   //===- Single rows ------------------------------------------------------===//
 
   /// The vectors take turns, so that their words fit the registers.
   void stream(const SymInt &panel, const SymInt &row) {
     Values totals = e.loop(
-        chunks, Values(vectors, zeros()),
+        chunks, Values(vectors, e.zero(e.f32, lanes.width)),
         [&](const SymInt &number, ValueRange before) {
           Values after;
           for (int64_t vector = 0; vector < vectors; ++vector) {
@@ -368,7 +363,7 @@ private:
     Unpacked unpacked{words, {words.base, e.f32, 0}, lines, settings.panel};
     e.loop(tiledRows(), [&](const SymInt &row) {
       for (int64_t vector = 0; vector < vectors; ++vector)
-        e.store(zeros(), sumsOf(row, vector), lanes);
+        e.store(e.zero(e.f32, lanes.width), sumsOf(row, vector), lanes);
     });
     forEachPass(4 * size, [&](const SymInt &, const Span &part) {
       e.loop(part.size, [&](const SymInt &i) {

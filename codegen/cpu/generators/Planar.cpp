@@ -216,8 +216,7 @@ private:
               [&](const SymInt &column, const Lanes &lanes) {
                 // The copy has room for the lanes that are masked.
                 Lanes all = e.makeLanes(lanes.width, lanes.width);
-                SymInt first =
-                    lanes.width == 1 ? column : column.substitute(lanes.id, 0);
+                SymInt first = lanes.inFirst(column);
                 Index pixel = join(line, first - corner.back() + all.id);
                 Emitter::Values values =
                     block > 1
@@ -252,7 +251,7 @@ private:
   /// A conv's outputs from `first` on.
   Emitter::Values sumBlock(const Index &pixel, const SymInt &first,
                            const Lanes &lanes) {
-    Value zero = e.spread(e.constant(scalarAttribute(type, 0)), lanes.width);
+    Value zero = e.zero(type, lanes.width);
     auto add = [&](const SymInt &input, const Index &tap,
                    Emitter::Values sums) {
       Value x = loadTap(pixel, input, tap, lanes);

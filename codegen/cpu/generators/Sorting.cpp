@@ -201,7 +201,7 @@ private:
     Value kept = e.vectors(
         length, width, e.integer(0),
         [&](const SymInt &i, const Lanes &lanes, ValueRange before) {
-          SymInt first = lanes.width == 1 ? i : i.substitute(lanes.id, 0);
+          SymInt first = lanes.inFirst(i);
           return e.branch(
               e.anyLane(compare(ule, e.load(keys + i, lanes), limit), lanes),
               e.i64,

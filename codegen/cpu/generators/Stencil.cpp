@@ -157,7 +157,7 @@ private:
           return emitFactor(e, e.element(source, join(pixel, from), in),
                             element);
         },
-        [&](const Lanes &) { return e.constant(scalarAttribute(type, 0)); });
+        [&](const Lanes &) { return e.zero(type); });
     if (group == 1 || group >= lanes || widthOf(x) == 1)
       return x;
     Axes picks;

@@ -56,9 +56,7 @@ void emitDotProducts(TaskEmitter &e, const ThinChoices<int64_t> &settings) {
                              [&](const Lanes &in) {
                                return e.element(product.lhs, lhs.index, in);
                              },
-                             [&](const Lanes &) {
-                               return e.constant(scalarAttribute(type, 0));
-                             }));
+                             [&](const Lanes &) { return e.zero(type); }));
             return left * e.element(product.rhs,
                                     product.rhsAt(batch, segment, k, column),
                                     lanes);

@@ -299,7 +299,7 @@ private:
   /// Copies one segment of a row, and zeros to the end of its last group.
   void stageRun(const Pointer &run, const SymInt &row, const SymInt &segment) {
     Type scalar = scalarTypeOf(run.element);
-    Value zero = e.constant(scalarAttribute(scalar, 0));
+    Value zero = e.zero(scalar);
     auto element = [&](const SymInt &k, const Lanes &these) {
       Value value = e.element(
           product.lhs, product.lhsAt(batch, row, segment, k).index, these);
@@ -362,7 +362,7 @@ private:
                                    join(batch, firstRow + row, member), in);
                 });
             Lanes all = e.makeLanes(these.width, these.width);
-            SymInt first = these.width == 1 ? row : row.substitute(these.id, 0);
+            SymInt first = these.inFirst(row);
             e.store(words,
                     lhsCopy +
                         (strips->offsetOf(floorDiv(first, lanes), k) + all.id),

@@ -347,7 +347,7 @@ private:
             }
             // Whole vectors, as stale bits could be denormal, which is slow.
             Lanes all = e.makeLanes(lanes * group, lanes * group);
-            SymInt at = (i * width + firstOf(offset, these)) * group + all.id;
+            SymInt at = (i * width + these.inFirst(offset)) * group + all.id;
             for (auto [x, point] :
                  llvm::enumerate(emitLinearMap(e, plan.across.filter, line)))
               e.store(point, to + (x * filterStep + at), all);
@@ -355,14 +355,10 @@ private:
     });
   }
 
-  static SymInt firstOf(const SymInt &position, const Lanes &lanes) {
-    return lanes.width > 1 ? position.substitute(lanes.id, 0) : position;
-  }
-
   Value loadRaw(Index at, const Lanes &these) {
     if (!isExact)
       return e.element(filter, at, these);
-    at.back() = firstOf(at.back(), these);
+    at.back() = these.inFirst(at.back());
     return Arithmetic(e.anchor, group, *e.context.cpu)
         .loadRhs(e, e.pointerTo(filter, at));
   }
