@@ -133,12 +133,14 @@ ByteProducts::multiply(Emitter &e, ArrayRef<Row> rows, const SymInt &number,
       Value bytes = asBytes(e, e.spread(four, lanes));
       for (auto [column, sum] : llvm::zip(
                columns, MutableArrayRef(sums).drop_front(position * vectors))) {
-        if (instruction)
+        if (instruction) {
           sum = instruction->emit(
               e, column, bytes,
               sum ? sum : e.constantLike(e.spread(four, lanes), 0));
-        else if (Value pairs = multiplyPairs(e, column, bytes))
+        } else {
+          Value pairs = multiplyPairs(e, column, bytes);
           sum = sum ? addInPlace(e, sum, pairs) : pairs;
+        }
       }
     }
   }

@@ -91,8 +91,8 @@ Estimate ProductCost::operator()(const ProductBlocking &blocking) const {
 
   double tasks = batch * rowBlocks * columnBlocks,
          turns = parts(tasks, double(target.threads));
-  constexpr double unevenness =
-      0.05; // Of threads' speeds, which only spare tasks make up for.
+  // Of threads' speeds, which only spare tasks make up for.
+  constexpr double unevenness = 0.05;
   double each = cycles * batch / tasks + taskCycles;
   bool orderMatters = rowBlocks > 1 && columnBlocks > 1;
   return {each * (turns + (target.threads > 1 ? unevenness : 0)),

@@ -62,7 +62,7 @@ using enum Factors;
 /// on Zen; those of Arm are its products for each instruction.
 // clang-format off
 constexpr Instruction table[] = {
-  // name        features                        factors     group speed temporaries rows
+  // name        features                        factors     group, speed, temporaries, rows, wantsSignedLhs, emit
   {"vpdpbusd",   vnni,                           UnsignedBySigned, 4, 4,    0, 1, false, accumulate<vpdpbusd>},
   {"vpdpwssd",   vnni,                           Bytes,            2, 2,    0, 1, false, accumulate<vpdpwssd>},
   {"vpmaddubsw", {"ssse3", "avx2", "avx512bw"},  SmallPairs,       4, 1.96, 2, 1, false, multiplySmallPairs},

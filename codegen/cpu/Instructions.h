@@ -3,7 +3,8 @@
 // schedule names the group, and gets the first row that has it, suits the
 // factors and is on the CPU.
 //
-// No row saturates, so integer sums are the same on all CPUs.
+// No row saturates on the factors that it suits, so integer sums are the same
+// on all CPUs.
 
 #pragma once
 

@@ -1,7 +1,6 @@
 #include "codegen/cpu/ShortRows.h"
 
 #include "codegen/cpu/ByteProducts.h"
-#include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 #include <cfloat>
 

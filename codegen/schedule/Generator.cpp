@@ -212,7 +212,8 @@ Packing sharedPacking(ArrayRef<Problem> problems) {
     shared.group =
         wish.width ? std::min(shared.group, wish.group) : shared.group;
 
-  // Of the algorithms that some target wants, the one that costs any least.
+  // Of the algorithms that some target wants, the one whose worst slowdown on
+  // any target is least.
   auto worstSlowdown = [&](const Packing &wish) {
     double worst = 1;
     for (Problem problem : problems) {

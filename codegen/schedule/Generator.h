@@ -54,7 +54,7 @@ struct Problem {
   /// If there is one, other code shares the weight, which has this form.
   std::optional<Packing> packing;
 
-  /// Allows both for any weight.
+  /// If there is a weight, it may be packed and transformed.
   static Problem of(KernelOp kernel, const Target &target,
                     WeightAnalysis &weights);
   Operation *anchor() const { return KernelOp(kernel).getAnchor(); }

@@ -1,4 +1,4 @@
-// Attention for a query or two, as in decoding with a cache. A copy of the keys
+// Attention for a few queries, as in decoding with a cache. A copy of the keys
 // and the values would cost more than all the arithmetic, so a task reads them
 // where they are, once for all the heads that share them:
 //

@@ -53,7 +53,8 @@ public:
     Index task = e.beginTasks({shapeOf(op)[0], int64_t(op.getGroups()),
                                ceilDiv(product.outputs, rows),
                                panelBlocks.blockCount()});
-    std::tie(part, group) = std::pair(task[0], task[1]);
+    part = task[0];
+    group = task[1];
     firstRow = task[2] * rows;
     Span panels = panelBlocks.block(e, task[3]);
     allocate();
@@ -87,8 +88,10 @@ private:
     rhs = e.allocate(type, product.points() * rhsStep);
     table = e.allocate(e.pointerType, rows);
     strips.pointAtRows(e, lhs, rows, table);
-    if (!product.plan)
-      return void(origins.emplace(e, product, passes.length));
+    if (!product.plan) {
+      origins.emplace(e, product, passes.length);
+      return;
+    }
     pixels = e.allocate(e.pointerType, (passes.length + 1) * product.points());
     zeros = allocateZeros(e, std::max(product.inputs, product.outputs), lanes);
   }

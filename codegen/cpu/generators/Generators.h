@@ -12,7 +12,7 @@ const Generator &planar();
 const Generator &packed();
 /// Products of a few rows or columns.
 const Generator &thin();
-/// 3x3 convs, with fewer multiplications.
+/// Dense 2-d convs, with fewer multiplications.
 const Generator &winograd();
 /// Depthwise convs, and those of small groups.
 const Generator &stencil();

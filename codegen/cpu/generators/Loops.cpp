@@ -1,7 +1,7 @@
 // A loop over the result, with the anchor as inner loops. With one lane this is
-// the plain generator. With more it is the one for elementwise kernels, pools,
-// depthwise convs and reductions over outer axes; a vector of several registers
-// is their register tile.
+// the plain generator. With more it is the one for elementwise kernels, pools
+// and reductions over outer axes; a vector of several registers is their
+// register tile.
 
 #include "codegen/cpu/Partition.h"
 #include "codegen/cpu/Pieces.h"

@@ -41,8 +41,9 @@ struct Channels {
       : groups(shapeOf(anchor->getOperand(0)).back()) {
     if (auto conv = dyn_cast<ConvOp>(anchor)) {
       ArrayRef<SymInt> filter = shapeOf(conv.getFilter()).take_back(3);
-      std::tie(inputs, groups, outputs) =
-          std::tie(filter[0], filter[1], filter[2]);
+      inputs = filter[0];
+      groups = filter[1];
+      outputs = filter[2];
     }
   }
 
@@ -435,10 +436,14 @@ public:
     while (copyBytes(problem, settings) > problem.target.l1Bytes * 2 / 3 &&
            (settings.lines > fewLines || lanes * settings.vectors > shortLine))
       (settings.lines > fewLines ? settings.lines : settings.vectors) /= 2;
-    while (!allows(problem, settings))
-      (settings.lines > 1     ? settings.lines
-       : settings.vectors > 1 ? settings.vectors
-                              : settings.lanes) /= 2;
+    while (!allows(problem, settings)) {
+      if (settings.lines > 1)
+        settings.lines /= 2;
+      else if (settings.vectors > 1)
+        settings.vectors /= 2;
+      else
+        settings.lanes /= 2;
+    }
     return {settings};
   }
 

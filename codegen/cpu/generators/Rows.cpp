@@ -45,8 +45,7 @@ class RowEmitter {
 public:
   RowEmitter(TaskEmitter &e, const Index &point, int64_t width)
       : e(e), point(point), width(width), source(e.anchor->getOperand(0)),
-        type(elementTypeOf(source)), axes(reducedAxes(e.anchor)),
-        slice(sliceOf(e.anchor)) {}
+        type(elementTypeOf(source)), slice(sliceOf(e.anchor)) {}
 
   void emit() {
     if (auto op = dyn_cast<ReduceOp>(e.anchor)) {
@@ -145,7 +144,6 @@ private:
   int64_t width;
   Value source;
   Type type;
-  ArrayRef<int64_t> axes;
   Shape slice;
   std::optional<Pointer> staged;
 };

@@ -1,7 +1,7 @@
 // Sorts and top-k, with hardly a branch on the data. For each slice:
 //
 // 1. Each element gets an unsigned key, which is smaller the earlier it
-// belongs.
+//    belongs.
 // 2. If few are wanted, the slice is dealt into twice as many groups. No wanted
 //    key is beyond the k-th least of the groups' minima, so the others go.
 //    If more are wanted, each key is a group.

@@ -36,10 +36,10 @@ struct Passes {
       parts = ceilDiv(depth, limit);
       length = depth.isConstant() ? ceilDiv(depth, parts) : limit;
     }
-    for (int64_t count = 2; count <= std::min(product.segments, limit); ++count)
-      if (product.segments % count == 0 &&
-          provablyLessEqual(depth * count, limit))
-        segments = count;
+    for (int64_t taken = 2; taken <= std::min(product.segments, limit); ++taken)
+      if (product.segments % taken == 0 &&
+          provablyLessEqual(depth * taken, limit))
+        segments = taken;
     // With no depth there is still a pass, which makes the zeros.
     parts = max(parts, 1);
     count = parts * (product.segments / segments);
@@ -53,8 +53,11 @@ struct Passes {
     return {first, min(length, depth - first)};
   }
 
-  SymInt depth, length, parts = 1, count;
-  int64_t segments = 1;
+  SymInt depth;     // Of a segment.
+  SymInt length;    // Of a pass within a segment, at most.
+  SymInt parts = 1; // The passes that a segment takes.
+  SymInt count;
+  int64_t segments = 1; // Of a pass.
 };
 
 class TiledEmitter {
@@ -189,9 +192,9 @@ private:
     Shape grid{rowBlocks.blockCount(), panelBlocks.blockCount()};
     bool swap = settings.splitColumns;
     batch = e.beginTasks(join(product.batch, grid[swap], grid[!swap]));
-    Index blocks = {batch.pop_back_val(), batch.pop_back_val()};
-    rowBlock = rowBlocks.block(e, blocks[!swap]);
-    panels = panelBlocks.block(e, blocks[swap]);
+    SymInt inner = batch.pop_back_val(), outer = batch.pop_back_val();
+    rowBlock = rowBlocks.block(e, swap ? inner : outer);
+    panels = panelBlocks.block(e, swap ? outer : inner);
   }
 
   //===- The rows of lhs --------------------------------------------------===//
@@ -213,6 +216,7 @@ private:
     return table + (segment * tile.tableStep + inBlock);
   }
 
+  /// Whether the micro-kernel can read lhs where it is. If so, fills the table.
   bool pointAtLhs() {
     SymInt k = e.probe(product.depth);
     std::optional<Access> any =
@@ -227,6 +231,7 @@ private:
         (product.isPadded() && !provablyInRange(*step, 2)))
       return false;
     tile.lhsStep = *step * group;
+    // The zeros are f32, of which an f64 takes two.
     SymInt words = product.depth * (target.lanes() / lanes);
     Pointer zeros =
         product.isPadded() ? allocateZeros(e, words, lanes) : Pointer();
@@ -403,8 +408,8 @@ private:
       std::optional<SymInt> stripStep = fixedStride(any->offset, strip);
       if (!stripStep)
         return false;
-      std::tie(tile.stripWidth, tile.stripStep) =
-          std::pair(stripWidth, *stripStep);
+      tile.stripWidth = stripWidth;
+      tile.stripStep = *stripStep;
     }
     tile.rhsStep = *step;
     if (isPacked && !settings.tileOuter && settings.fetchesRhs)
@@ -522,11 +527,12 @@ private:
 
   /// A tile's rows lie too far apart for the hardware's prefetcher to follow.
   void prefetchFinish(const Span &rows, const SymInt &panel) {
+    if (!settings.fetchesResults || staysInBand(e.kernel))
+      return;
     Value first = e.kernel.getResult(0);
     TensorType result =
         isTally(first) ? typeOf(e.anchor->getResult(0)) : writtenTypeOf(first);
-    if (!settings.fetchesResults || staysInBand(e.kernel))
-      return;
+
     int64_t line = cacheLine / byteWidthOf(result.getElementType());
     e.loop(rows.size, [&](const SymInt &i) {
       SymInt row = rowAt(rows.first + i);

@@ -270,9 +270,10 @@ private:
     tile.distance = settings.distance;
     tile.prefetchers = tile.distance ? 0 : rowBlocks.typicalBlockTiles();
     int64_t line = strip * group;
-    if (strip != width)
-      std::tie(tile.stripWidth, tile.stripStep) =
-          std::pair(strip, plan.points() * depth * line);
+    if (strip != width) {
+      tile.stripWidth = strip;
+      tile.stripStep = plan.points() * depth * line;
+    }
     Pointer first = e.pointerTo(filter, {0, 0, 0, panel * width});
     e.loops({plan.points(), passes}, [&](const Index &i) {
       Span part = spanOf(i[1]);
