@@ -1,6 +1,9 @@
 """A slice of the long run of test/fuzz/differential.py, and that it can find a fault."""
 
+import os
 import platform
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -22,6 +25,15 @@ def test_in_the_simulator(seed, simulator):
     case = make_case(seed, "sm_90")
     case.flags += ["--precision=f16"] * (seed % 2)
     assert fault_in(case) is None
+
+
+def test_fresh_memory_is_poisoned():
+    script = """if True:
+        import ctypes
+        malloc = ctypes.CDLL(None).malloc
+        malloc.restype = ctypes.c_void_p
+        assert set(ctypes.string_at(malloc(5000), 5000)) == {0xFE}"""
+    subprocess.run([sys.executable, "-c", script], env=os.environ | differential.POISON, check=True)
 
 
 def test_a_planted_fault_is_found_and_shrunk(monkeypatch):

@@ -24,8 +24,9 @@ from graphs import F16
 from sharing import SharingGrower
 
 KERF = Path(__file__).parents[2] / "build/bin/kerf"
-# glibc then fills what it allocates, the arena included, with NaN.
-POISON = {"MALLOC_PERTURB_": "256"}
+# glibc then fills what it allocates, the arena included, with the byte 0xfe: -1.7e38 in f32,
+# and NaN in f16. No value gives 0xff: 0 turns the filling off, and 256 is ignored.
+POISON = {"MALLOC_PERTURB_": "1"}
 
 
 def names_in(case):
