@@ -41,8 +41,10 @@ def save(folder, samples):
 
 
 def l2_error(actual, wanted):
+    """Infinite if there is a NaN, which Python's `max` would pass over."""
     wanted = np.asarray(wanted, float)
-    return np.linalg.norm(actual - wanted) / np.linalg.norm(wanted)
+    error = np.linalg.norm(actual - wanted) / np.linalg.norm(wanted)
+    return np.inf if np.isnan(error) else error
 
 
 def errors_of(model, path, inputs):

@@ -164,7 +164,7 @@ def test_a_read_only_database_serves_to_compile(database):
 def test_a_locked_database_is_waited_for_and_then_reported(database):
     with closing(sqlite3.connect(database)) as holder:
         holder.execute("BEGIN EXCLUSIVE")
-        assert "locked" in kerf_command("tune", DIGITS, "--db", database, status=1).stderr
+        assert "is locked" in kerf_command("tune", DIGITS, "--db", database, status=1).stderr
 
 
 @pytest.mark.parametrize("command", [["tune", DIGITS], ["db", "import", "-"]])
@@ -178,5 +178,5 @@ def test_a_full_disk_loses_nothing(database, command):
         text=True,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room // 8, room // 8)),
     )
-    assert result.returncode == 1 and "disk" in result.stderr
+    assert result.returncode == 1 and "disk may be full" in result.stderr
     assert db("export", database) == before

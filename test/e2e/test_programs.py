@@ -122,9 +122,8 @@ def test_each_gpu_has_its_own_schedules(simulator, tmp_path):
 
 
 def test_a_list_must_be_of_one_instruction_set(tmp_path):
-    assert "aarch64" in refusal(
-        "compile", DIGITS, "--arch", "x86-64-v3,aarch64", "-o", tmp_path / "m.so"
-    )
+    message = refusal("compile", DIGITS, "--arch", "x86-64-v3,aarch64", "-o", tmp_path / "m.so")
+    assert "both x86-64 and Arm" in message and "aarch64" in message
 
 
 def test_f16_converts_exactly_without_f16c(tmp_path):

@@ -259,7 +259,5 @@ def test_a_file_that_is_cut_off_or_damaged(path, tmp_path):
 
 def test_a_checkpoint(tmp_path):
     torch.save(network().state_dict(), tmp_path / "m.pt2")
-    assert (
-        "checkpoint" in (message := refusal("inspect", tmp_path / "m.pt2"))
-        and "torch.export.save" in message
-    )
+    message = refusal("inspect", tmp_path / "m.pt2")
+    assert "PyTorch checkpoint" in message and "torch.export.save" in message

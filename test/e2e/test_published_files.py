@@ -9,6 +9,7 @@ import kerf
 import speak
 from models import tokens
 from nodes import reals
+from precision_support import l2_error
 from support import assert_close, reference
 
 KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
@@ -32,7 +33,7 @@ def errors_between_cuts(path, inputs, cuts_of, folder):
         model.graph.input.append(onnx.helper.make_tensor_value_info(name, kind, x.shape))
     onnx.save(model, cut)
     got = kerf.compile(cut).run(inputs | given).values()
-    return [np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(got, wanted, strict=True)]
+    return [l2_error(a, b) for a, b in zip(got, wanted, strict=True)]
 
 
 def before_rounding(node):

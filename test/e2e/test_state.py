@@ -198,6 +198,8 @@ def test_a_merged_decoder(tmp_path, target):
     path = write_model(tmp_path, MERGED, weights)
     model = kerf.compile(path, state={"present": "past", "kept": "held"}, **target)
     assert "concat" not in labels(model)
+    results = [result for kernel in model.description["kernels"] for result in kernel["results"]]
+    assert sum("window_of" in result for result in results) == 1, "only the new rows are written"
     session, run, source = model.session(), reference(path), reals(2, 5, 8)
     state = dict.fromkeys(["past", "held"], np.zeros((2, 0, 8), np.float32))
     for step, length in enumerate([3, 1, 2, 1]):

@@ -310,7 +310,7 @@ def test_a_cache_in_a_buffer_is_written_in_place():
     for x in torch.randn(5, 1, 2, 1, 8):
         torch.testing.assert_close(session(x), module(x))
     large = [k for k in model.description["kernels"] if k["result_bytes"] >= module.cache.nbytes]
-    assert all("tied_to" in kernel["results"][0] for kernel in large)
+    assert large and all("tied_to" in kernel["results"][0] for kernel in large)
 
 
 def test_an_input_is_never_changed():

@@ -3,6 +3,7 @@
 import itertools
 import json
 
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -151,7 +152,7 @@ def test_the_training_set_is_as_exact_as_eager(name):
 
         exact = gradients(dtype=torch.float64)
         ratios.append(distance(gradients(wrap=compiled), exact) / distance(gradients(), exact))
-    assert sorted(ratios)[1] < 4, ratios
+    assert np.median(ratios) < 4, ratios
 
 
 # The graphs as files
@@ -238,7 +239,8 @@ def test_the_tuner_and_the_profile_take_a_backward_graph(tmp_path):
     kerf_command("tune", backward, "--time", 3)
     kerf_command("verify", backward, "--each-kernel")
     assert "filter_gradient" in kerf_command("profile", backward).stdout
-    assert json.loads(kerf_command("db", "export").stdout.splitlines()[-1])
+    exported = list(map(json.loads, kerf_command("db", "export").stdout.splitlines()))
+    assert any("trial" in line for line in exported)
 
 
 @pytest.mark.parametrize("make", [small_network, small_decoder])

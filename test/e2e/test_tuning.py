@@ -109,10 +109,10 @@ def test_one_operator_needs_no_model_file(tmp_path):
     "text, cause",
     [
         ("op:MatMul", "name and '('"),
-        ("op:MatMul(a: [2,3], b: [4,5])", "MatMul"),
+        ("op:MatMul(a: [2,3], b: [4,5])", "(MatMul): cannot multiply"),
         ("op:Relu(x: real[2])", "unknown type 'real'"),
         ("op:Relu(x: [2,-1])", "'-1'"),
-        ("op:Nothing(x: [2])", "Nothing"),
+        ("op:Nothing(x: [2])", "not supported:\n  Nothing"),
     ],
 )
 def test_a_bad_operator_is_refused(text, cause):
