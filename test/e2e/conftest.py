@@ -33,6 +33,11 @@ def own_context(request):
         request.getfixturevalue("simulator").kerfSimForgetFault()
 
 
+@pytest.fixture(params=["cpu", "cuda"])
+def target(request, simulator):
+    return request.param
+
+
 @pytest.fixture
 def calls(simulator):
     """How often a driver function has been called since the last time of asking."""

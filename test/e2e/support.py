@@ -10,11 +10,14 @@ import numpy as np
 import onnx
 import onnx.parser
 import onnxruntime
+import pytest
 
 ROOT = Path(__file__).parents[2]
 KERF = ROOT / "build/bin/kerf"
 DIGITS = ROOT / "examples/digits/digits.onnx"
 IMAGES = ROOT / "examples/digits/images.npy"
+
+slow = pytest.mark.skipif(not os.environ.get("KERF_SLOW"), reason="takes minutes; set KERF_SLOW=1")
 
 
 def kerf_command(*arguments, status=0, **variables):
@@ -78,6 +81,10 @@ def assert_close(actual, expected, least_scale=0, tolerance=1e-4):
 
 def labels(model):
     return [kernel["label"] for kernel in model.description["kernels"]]
+
+
+def generators_of(model):
+    return [kernel["schedule"].split()[0] for kernel in model.description["kernels"]]
 
 
 def records(database):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import kerf
-from support import KERF, assert_close, random_inputs, reference, write_model
+from support import KERF, assert_close, generators_of, random_inputs, reference, write_model
 
 needs_avx2 = pytest.mark.skipif(
     "avx2" not in Path("/proc/cpuinfo").read_text(), reason="this CPU has no AVX2"
@@ -21,10 +21,6 @@ def compile_and_check(folder, text, weights=None, sizes=({},), opset=20):
         inputs = random_inputs(model, **each)
         assert_close(model.run(inputs).values(), reference(path)(inputs), tolerance=1e-5)
     return model
-
-
-def generators_of(model):
-    return [kernel["schedule"].split()[0] for kernel in model.description["kernels"]]
 
 
 def as_complex(x):

@@ -13,11 +13,8 @@ GRAPHS = {
 }
 
 
-@pytest.mark.parametrize("target", ["cpu", "cuda"])
 @pytest.mark.parametrize("own_key", GRAPHS)
-def test_causal_with_shared_heads(own_key, target, tmp_path, request):
-    if target == "cuda":
-        request.getfixturevalue("simulator")
+def test_causal_with_shared_heads(own_key, target, tmp_path):
     path = write_model(tmp_path, GRAPHS[own_key], opset=23)
     graph = kerf_command("compile", path, "--emit", "graph", "-o", "-").stdout
     [line] = [line for line in graph.splitlines() if "kerf.attention" in line]

@@ -13,11 +13,6 @@ from models import MODELS
 from support import assert_close, kerf_command, labels, random_inputs, reference, write_model
 
 
-@pytest.fixture(params=["cpu", "cuda"])
-def target(request, simulator):
-    return request.param
-
-
 def check(path, target, *feeds):
     model, oracle = kerf.compile(path, target=target), reference(path)
     for feed in feeds:

@@ -8,7 +8,7 @@ import pytest
 
 import kerf
 from gpu_errors import TOLERANCES, error_of
-from support import kerf_command, random_inputs, reference, write_model
+from support import generators_of, kerf_command, random_inputs, reference, write_model
 from test_cuda_models import PRETRAINED, inputs_of, pretrained, verify_counting
 
 pytestmark = pytest.mark.usefixtures("simulator")
@@ -19,10 +19,6 @@ WEIGHTS = {"w": np.linspace(-1, 1, 64 * 48, dtype=np.float16).reshape(64, 48)}
 
 def compile_for_hopper(path, **options):
     return kerf.compile(path, **{"target": "cuda", "arch": "sm_90a", "precision": "f16"} | options)
-
-
-def generators_of(model):
-    return [kernel["schedule"].split()[0] for kernel in model.description["kernels"]]
 
 
 def check(path, model, inputs):

@@ -1,7 +1,6 @@
 """Whole models on the simulator, which checks every access of every kernel."""
 
 import json
-import os
 
 import numpy as np
 import onnx
@@ -21,11 +20,11 @@ from support import (
     labels,
     random_inputs,
     reference,
+    slow,
     write_model,
 )
 
 pytestmark = pytest.mark.usefixtures("simulator")
-slow = pytest.mark.skipif(not os.environ.get("KERF_SLOW"), reason="takes minutes; set KERF_SLOW=1")
 PRETRAINED = [
     "resnet18",
     "minilm",

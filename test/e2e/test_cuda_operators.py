@@ -7,15 +7,11 @@ from scipy.special import ndtr
 import kerf
 from gpu_errors import TOLERANCES, error_of
 from sets import tutorial
-from support import assert_close, random_inputs, reference, write_model
+from support import assert_close, generators_of, random_inputs, reference, write_model
 from test_cuda_models import verify_counting
 
 pytestmark = pytest.mark.usefixtures("simulator")
 RANDOM = np.random.default_rng(3)
-
-
-def generators_of(model):
-    return {kernel["schedule"].split()[0] for kernel in model.description["kernels"]}
 
 
 def normal(*shape):

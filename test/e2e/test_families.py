@@ -1,7 +1,5 @@
 """Kinds of network that the tutorials lack, at small sizes, against PyTorch."""
 
-import os
-
 import pytest
 import timm
 import torch
@@ -10,9 +8,9 @@ import transformers
 from torch import nn
 
 import kerf
+from support import slow
 from tutorials import Tutorial
 
-slow = pytest.mark.skipif(not os.environ.get("KERF_SLOW"), reason="takes minutes; set KERF_SLOW=1")
 SIZES = {
     "hidden_size": 32,
     "num_hidden_layers": 2,

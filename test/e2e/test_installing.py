@@ -11,9 +11,8 @@ from pathlib import Path
 import pytest
 
 from old_glibc import CACHE, HOST, on_old_glibc
-from support import DIGITS, IMAGES, ROOT, kerf_command, write_model
+from support import DIGITS, IMAGES, ROOT, kerf_command, slow, write_model
 
-slow = pytest.mark.skipif(not os.environ.get("KERF_SLOW"), reason="builds wheels; set KERF_SLOW=1")
 each_python = pytest.mark.parametrize("version", ["3.11", "3.12", "3.13"])
 
 

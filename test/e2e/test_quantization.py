@@ -9,11 +9,6 @@ from support import kerf_command, write_model
 RANDOM = np.random.default_rng(0)
 
 
-@pytest.fixture(params=["cpu", "cuda"])
-def target(request, simulator):
-    return request.param
-
-
 def integers(dtype, *shape):
     """Mostly the extremes, which is where sums saturate."""
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max

@@ -9,11 +9,6 @@ from support import assert_close, reference, write_model
 NUMBERS = {"flat": [-1], "zero": [0], "yes": np.array(True), "last": np.array(-1)}
 
 
-@pytest.fixture(params=["cpu", "cuda"])
-def target(request, simulator):
-    return request.param
-
-
 def check(folder, target, text, *feeds):
     path = write_model(folder, text, NUMBERS)
     model, oracle = kerf.compile(path, target=target), reference(path)

@@ -7,21 +7,19 @@ import kerf
 from support import assert_close, kerf_command, labels, random_inputs, reference, write_model
 
 
-@pytest.fixture(params=["cpu", "cuda"])
-def checked(request, tmp_path):
+@pytest.fixture
+def checked(target, tmp_path):
     """Compiles a graph, and checks it between guard pages or in the simulator."""
-    if request.param == "cuda":
-        request.getfixturevalue("simulator")
 
     def check(text, weights=None, inputs=None, **sizes):
         path = write_model(tmp_path, text, weights)
-        model = kerf.compile(path, target=request.param)
+        model = kerf.compile(path, target=target)
         inputs = random_inputs(model, **sizes) | (inputs or {})
         before = {name: x.copy() for name, x in inputs.items()}
         outputs = list(model.run(inputs).values())
         assert_close(outputs, reference(path)(before))
         assert_close(list(inputs.values()), list(before.values()), tolerance=0)
-        options = ["--target", request.param, *["--each-kernel"] * ("Loop" not in text)]
+        options = ["--target", target, *["--each-kernel"] * ("Loop" not in text)]
         for name, x in inputs.items():
             np.save(tmp_path / f"{name}.npy", x)
             options += ["--input", f"{name}={tmp_path / name}.npy"]

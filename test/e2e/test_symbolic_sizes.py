@@ -11,11 +11,6 @@ import kerf
 from support import assert_close, labels, random_inputs, reference, write_model
 
 
-@pytest.fixture(params=["cpu", "cuda"])
-def target(request, simulator):
-    return request.param
-
-
 def check(path, target, **sizes):
     """One library agrees with ONNX Runtime at each combination of `sizes`."""
     model, oracle = kerf.compile(path, target=target), reference(path)

@@ -6,7 +6,6 @@ KERF_SLOW=1 adds the second exporter of the large ones, and runs them in the sim
 import functools
 import itertools
 import json
-import os
 
 import numpy as np
 import onnx
@@ -15,10 +14,8 @@ import torch
 
 import kerf
 import networks_large
-from support import kerf_command
+from support import kerf_command, slow
 from tutorials import EXAMPLE_SIZES, TUTORIALS, Detector
-
-slow = pytest.mark.skipif(not os.environ.get("KERF_SLOW"), reason="takes minutes; set KERF_SLOW=1")
 
 
 def cases():

@@ -11,13 +11,6 @@ BYTES = RANDOM.integers(-128, 128, (512, 1000), np.int8)
 SCALES = RANDOM.uniform(0.001, 0.01, 1000).astype("f")
 
 
-@pytest.fixture(params=["cpu", "cuda"])
-def target(request):
-    if request.param == "cuda":
-        request.getfixturevalue("simulator")
-    return request.param
-
-
 def compile_and_check(path, target="cpu", **sizes):
     kerf_command("compile", path, "-o", path.with_suffix(".so"), "--target", target)
     model = kerf.load(path.with_suffix(".so"))
