@@ -14,8 +14,8 @@ needs_avx2 = pytest.mark.skipif(
 )
 
 
-def compile_and_check(folder, text, weights=None, sizes=({},), opset=20):
-    path = write_model(folder, text, weights, opset)
+def compile_and_check(folder, text, weights=None, sizes=({},)):
+    path = write_model(folder, text, weights)
     model = kerf.compile(path)
     for each in sizes:
         inputs = random_inputs(model, **each)
@@ -29,7 +29,7 @@ def as_complex(x):
 
 def assert_transform(actual, expected):
     error = np.linalg.norm(as_complex(actual) - expected) / np.linalg.norm(expected)
-    assert error < 100 * np.finfo(actual.dtype).eps if actual.itemsize == 8 else error < 1e-6
+    assert error < (100 * np.finfo(actual.dtype).eps if actual.itemsize == 8 else 1e-6)
 
 
 # One product; two stages and three; a large prime as a radix; and primes too large for that.

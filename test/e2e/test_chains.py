@@ -51,7 +51,8 @@ class Network:
         stride = self.random.choice([1, 1, 2])
         self.conv(wide)
         self.conv(wide, self.random.choice([3, 5]), stride, self.random.choice([1, wide]))
-        if self.conv(narrow) and stride == 1:
+        self.conv(narrow)
+        if stride == 1:
             self.add("Add", self.last, skipped)
 
     def pool(self):

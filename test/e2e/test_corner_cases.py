@@ -27,9 +27,9 @@ def image(*values):
     return f(*values)[None, None]
 
 
-def resize(options, scale, x, y, opset=19):
+def resize(options, scale, x, y):
     text = f"y = Resize<{options}>(a, , scales)"
-    return text, [image(*x)], [image(*y)], {"scales": f(1, 1, scale)}, opset
+    return text, [image(*x)], [image(*y)], {"scales": f(1, 1, scale)}, 19
 
 
 def attention(hide, second_row):

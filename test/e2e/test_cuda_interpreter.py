@@ -15,8 +15,7 @@ from gpu_driver import Gpu
 from gpu_errors import error_of
 from support import kerf_command, write_model
 from test_cuda_simulator import HOPPER_MODELS, MODELS
-
-compile_kernel = triton_kernels.compile_kernel
+from triton_kernels import compile_kernel
 
 
 @pytest.fixture(autouse=True)

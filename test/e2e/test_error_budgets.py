@@ -127,7 +127,7 @@ def test_no_input_overflows_a_sum_of_shorts(tmp_path, depth):
     assert not np.isfinite(y[1:3, 4:]).any() and l2_error(y[[0, 3]], x[[0, 3]] @ w) < 0.01
 
 
-def test_a_product_in_a_loop_or_a_branch_is_lowered_too(tmp_path):
+def test_a_product_in_a_branch_is_lowered_too(tmp_path):
     text = """(float[N, 96] x, bool wanted) => (float[N, 128] y) {
         y = If(wanted) <then_branch = yes () => (float[] a) { a = MatMul(x, w1) },
                         else_branch = no () => (float[] b) { b = MatMul(x, w1) }> }"""

@@ -19,8 +19,8 @@ def tokens(width=WIDTH, length=S, dtype=f32):
     return Fed(reals(B, length, width).astype(dtype), {0: "B", 1: "S" if length == S else "L"})
 
 
-def cache(heads=HEADS, length=T, name="T"):
-    return Fed(reals(B, heads, length, SIZE), {0: "B", 2: name} if name else {0: "B"})
+def cache():
+    return Fed(reals(B, HEADS, T, SIZE), {0: "B", 2: "T"})
 
 
 def ones_and_zeros(*shape):

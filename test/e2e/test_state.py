@@ -78,8 +78,8 @@ def assert_follows(path, model, start, steps):
     return session
 
 
-def empty_cache(batch=2):
-    return dict.fromkeys(["past_k", "past_v"], np.zeros((batch, 2, 0, 16), np.float32))
+def empty_cache():
+    return dict.fromkeys(["past_k", "past_v"], np.zeros((2, 2, 0, 16), np.float32))
 
 
 def test_a_state_that_is_replaced(tmp_path, target):
@@ -98,8 +98,8 @@ def test_a_state_that_is_replaced(tmp_path, target):
 def test_a_cache_that_grows(tmp_path, disabled):
     path = cached(tmp_path)
     model = kerf.compile(path, state=CACHE, threads=2, disable_pass=disabled)
-    lengths = [1, 70, 1, 2, 3, 4, 0, 200, 1, 1]
-    steps = [tokens(n) for n in lengths if n]
+    lengths = [1, 70, 1, 2, 3, 4, 200, 1, 1]
+    steps = [tokens(n) for n in lengths]
     assert assert_follows(path, model, empty_cache(), steps).length == sum(lengths)
 
 

@@ -108,12 +108,12 @@ def sentences(batch=3, length=11):
     }
 
 
-def export(module, inputs, path, axes, opset=17):
+def export(module, inputs, path, axes):
     torch.manual_seed(0)
     examples = tuple(map(torch.tensor, inputs.values()))
     torch.onnx.export(
         lively(module()), examples, path, input_names=list(inputs), output_names=["y"],
-        dynamic_axes=dict.fromkeys([*inputs, "y"], axes), opset_version=opset, dynamo=False,
+        dynamic_axes=dict.fromkeys([*inputs, "y"], axes), opset_version=17, dynamo=False,
     )  # fmt: skip
     return path
 

@@ -16,6 +16,7 @@ protected:
     if (!found)
       GTEST_SKIP() << messageOf(found.takeError()) << "; try scripts/cuda-sim";
     capability = found->capability;
+    // The seed is 0, unless --gtest_shuffle asks for another.
     random.seed(testing::UnitTest::GetInstance()->random_seed() *
                 GTEST_FLAG_GET(shuffle));
   }
