@@ -38,6 +38,8 @@ _MODES = {
     "max-autotune": True,
     "max-autotune-no-cudagraphs": True,
 }
+# These change a library's inputs or outputs, which must be the ones that PyTorch traced.
+_INTERFACE_OPTIONS = ("const", "from_", "input_layout", "state", "to")
 
 
 def _needs_gradients(graph: Any) -> bool:
@@ -70,6 +72,12 @@ def backend(
             "torch.compile takes no samples or max_error, as its graphs have other inputs than "
             "the module; give them to kerf.tune and kerf.compile"
         )
+    for option in _INTERFACE_OPTIONS:
+        if given.get(option):
+            raise Error(
+                f"torch.compile takes no option '{option}', as PyTorch decides its graphs' inputs "
+                "and outputs; give it to kerf.compile"
+            )
     freezes, folder = given.pop("freeze", False), given.pop("graph_folder", None)
     trains = _needs_gradients(graph)
     optimizers.mend(graph)
