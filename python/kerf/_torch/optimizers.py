@@ -88,6 +88,10 @@ def _scaled(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda x, a, b, value=1: function(x, a, b, value=value)
 
 
+def _norm(x: Any, order: float = 2, dtype: Any = None) -> Any:
+    return torch.linalg.vector_norm(x, order, dtype=dtype)
+
+
 _SAME_NAME = "abs add sub mul div neg sqrt rsqrt reciprocal pow lerp sign"
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{name: getattr(torch, name) for name in _SAME_NAME.split()},
@@ -95,7 +99,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "addcdiv": _scaled(torch.addcdiv),
     "maximum": torch.clamp_min,
     "minimum": torch.clamp_max,
-    "norm": torch.linalg.vector_norm,
+    "norm": _norm,
 }
 # With `foreach=True`, each operator takes lists. One at a time, they fuse.
 TABLE: dict[Any, Callable[..., Any]] = {
