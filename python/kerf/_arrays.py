@@ -31,10 +31,15 @@ def is_torch(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def _passes_as_bits(name: str) -> bool:
+    """Whether PyTorch and ml_dtypes both have this type, which PyTorch will not convert."""
+    return name == "bfloat16" or name.startswith("float8_")
+
+
 def _from_torch(tensor: Any) -> Array:
-    torch = sys.modules["torch"]
-    if tensor.dtype == torch.bfloat16:
-        return _from_torch(tensor.detach().view(torch.uint16)).view(dtype_named("bfloat16"))
+    if _passes_as_bits(name := str(tensor.dtype).removeprefix("torch.")):
+        bits = getattr(sys.modules["torch"], f"uint{8 * tensor.itemsize}")
+        return _from_torch(tensor.detach().view(bits)).view(dtype_named(name))
     return np.asarray(tensor.numpy(force=True))
 
 
@@ -62,6 +67,8 @@ def to_numpy(value: Any, role: str, name: str) -> Array:
 
 def to_torch(array: Array, device: object) -> Any:
     torch = sys.modules["torch"]
-    if array.dtype.name == "bfloat16":
-        return to_torch(array.view(np.uint16), device).view(torch.bfloat16)
-    return torch.from_numpy(array).to(device)
+    if is_numpys_own(array.dtype):
+        return torch.from_numpy(array).to(device)
+    if not _passes_as_bits(name := array.dtype.name):
+        raise Error(f"an output is {name}, which PyTorch cannot hold; give the inputs as NumPy's")
+    return to_torch(array.view(f"u{array.itemsize}"), device).view(getattr(torch, name))

@@ -108,9 +108,8 @@ class Runnable:
         assert outputs is not None, "conformed inputs are always taken"
         if not self._is_plain:
             outputs = tuple(y.view(t.dtype) for y, t in zip(outputs, self.outputs, strict=True))
-        for tensor in filter(is_torch, inputs):
-            return tuple(to_torch(y, tensor.device) for y in outputs)
-        return outputs
+        tensor = next(filter(is_torch, inputs), None)
+        return outputs if tensor is None else tuple(to_torch(y, tensor.device) for y in outputs)
 
     def _signature(self) -> str:
         return f"({', '.join(self._input_names)}) -> ({', '.join(self._output_names)})"

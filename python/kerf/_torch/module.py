@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.utils import _pytree as pytree
 
+from kerf._arrays import is_torch, to_torch
 from kerf._runtime import Error
 
 if TYPE_CHECKING:
@@ -168,7 +169,8 @@ class CompiledModule(Module):  # type: ignore[misc]
     def _results(self, outputs: dict[str, Any]) -> Any:
         def leaf_of(leaf: dict[str, Any]) -> Any:
             if "tensor" in leaf:
-                tensor = torch.as_tensor(outputs[leaf["tensor"]])
+                output = outputs[leaf["tensor"]]
+                tensor = output if is_torch(output) else to_torch(output, "cpu")
                 return torch.complex(*tensor.unbind(-1)) if leaf.get("complex") else tensor
             return outputs[leaf["number"]].item() if "number" in leaf else _constant_of(leaf)
 
