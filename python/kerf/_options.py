@@ -50,7 +50,8 @@ class Options(TypedDict, total=False):
     name: str
 
 
-def _names(given: Iterable[str] | None) -> list[str]:
+def names_in(given: Iterable[str] | None) -> list[str]:
+    """A string is one name, not a name for each letter."""
     return [given] if isinstance(given, str) else list(given or ())
 
 
@@ -101,8 +102,8 @@ def to_native(given: Options) -> Iterator["_native.Options"]:
     options.input_layouts = dict(given.get("input_layout") or {})
     options.database = "" if given.get("no_db") else os.fspath(given.get("db") or options.database)
     options.device = given.get("device", "")
-    options.disabled_passes = set(_names(given.get("disable_pass")))
-    options.cut_from, options.cut_to = _names(given.get("from_")), _names(given.get("to"))
+    options.disabled_passes = set(names_in(given.get("disable_pass")))
+    options.cut_from, options.cut_to = names_in(given.get("from_")), names_in(given.get("to"))
     for name, size in (given.get("dims") or {}).items():
         parts = size if isinstance(size, tuple | list) else [size]
         options.set_dimension(name, ":".join(",".join(map(str, np.ravel(n))) for n in parts))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Unpack
 
 from kerf._compiler import PROGRAMS, prepared
-from kerf._options import Options, PathLike
+from kerf._options import Options, PathLike, names_in
 from kerf._runtime import Error
 
 
@@ -101,7 +101,8 @@ def tune(
     from kerf import _native
 
     tuning = _native.TuningOptions()
-    tuning.seconds, tuning.max_trials, tuning.kernels = time, trials or 0, set(kernels)
+    tuning.seconds, tuning.max_trials = time, trials or 0
+    tuning.kernels = set(names_in(kernels))
     tuning.runner = runner or shlex.quote(str(PROGRAMS / "kerf-runner"))
     with (
         _logger(tensorboard) as log,

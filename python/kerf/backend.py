@@ -120,10 +120,12 @@ class Backend(base.Backend):  # type: ignore[misc]
     def run_node(
         cls, node: Any, inputs: Any, device: str = "CPU", outputs_info: Any = None, **options: Any
     ) -> Any:
-        make, arrays = onnx.helper, [_array(value) for value in inputs]
+        make = onnx.helper
+        # A node may read one value twice, which the graph then takes once.
+        arrays = dict(zip(filter(None, node.input), map(_array, inputs), strict=True))
         declared = [
             make.make_tensor_value_info(name, make.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-            for name, x in zip(filter(None, node.input), arrays, strict=True)
+            for name, x in arrays.items()
         ]
         outputs = [make.make_empty_tensor_value_info(name) for name in node.output if name]
         opset = make.make_opsetid("", options.get("opset_version", onnx.defs.onnx_opset_version()))

@@ -7,6 +7,7 @@ each kernel that the models have between them is tuned once.
 """
 
 import logging
+import os
 import subprocess
 import sys
 import tempfile
@@ -275,6 +276,9 @@ def tune(
         raise Error("no Ray cluster has been joined; call ray.init(address=...) first")
     if options.get("no_db"):
         raise Error("tuning needs a database")
+    if isinstance(samples := options.get("samples"), Iterator):
+        options["samples"] = list(samples)  # They are read more than once.
+    paths = [models] if isinstance(models, str | os.PathLike) else models
     fleet = _Fleet(options, wait)
-    fleet.begin([Path(m) for m in ([models] if isinstance(models, str) else models)], time)
+    fleet.begin([Path(path) for path in paths], time)
     return fleet.run()
