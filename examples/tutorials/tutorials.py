@@ -160,7 +160,7 @@ class Tutorial:
             actual = list(model.run(feed).values())
             if self.variant == "detector":
                 actual = in_order_of(actual, expected)
-            yield max(map(relative_error, actual, expected))
+            yield max(relative_error(*pair) for pair in zip(actual, expected, strict=True))
 
 
 def relative_error(actual: Any, expected: Any) -> float:
