@@ -22,9 +22,9 @@ struct Workspace {
 SmallVector<kerf_tensor, 8> tensorsAt(const nanobind::list &inputs,
                                       ArrayRef<kerf_tensor_info> wanted);
 
-/// `inputs` are as for that. `allocate` takes an
-/// output's position, its shape, and the positions of some inputs that the run
-/// has finished with. It gives an address.
+/// `inputs` are as for `tensorsAt`. `allocate` takes an output's position, its
+/// shape, and the positions of some inputs that the run has finished with. It
+/// gives an address.
 ///
 /// With a `workspace`, this build of Kerf must have compiled the library, and a
 /// large output is allocated only when it is about to be written.

@@ -56,7 +56,7 @@ class Detector(Module):  # type: ignore[misc]
 
 def pyramid(body: Any, width: int) -> Any:
     layers = {f"layer{i + 1}": str(i) for i in range(4)}
-    widths = [body.inplanes >> 3 - i for i in range(4)]
+    widths = [body.inplanes >> (3 - i) for i in range(4)]
     return detection.backbone_utils.BackboneWithFPN(body, layers, widths, width)
 
 

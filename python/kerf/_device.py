@@ -125,7 +125,8 @@ def run(
 ) -> tuple[Any, ...]:
     """Some of `inputs` are on the GPU. `ports` are the library's inputs and outputs."""
     example = next(filter(is_on_gpu, inputs))
-    # Else a caller who names no stream could not know how long to keep them.
+    # The run may outlast this call only if the inputs are sure to: PyTorch frees a GPU's memory in
+    # the stream's order, and a caller who names the stream knows how long to keep them.
     is_safe = all(map(is_on_gpu, inputs)) and (stream is not None or all(map(is_torch, inputs)))
     own_stream = current_stream(example) or _DEFAULT_STREAM
     chosen = own_stream if stream is None else stream or _DEFAULT_STREAM

@@ -31,8 +31,10 @@ class Outputs(dict[str, Any]):
         self._former_names = former_names
 
     def _own_name(self, name: object) -> str | None:
-        if not isinstance(name, str) or name in self._former_names:
-            return self._former_names.get(str(name))
+        if not isinstance(name, str):
+            return None
+        if name in self._former_names:
+            return self._former_names[name]
         alike = [
             own
             for former, own in self._former_names.items()

@@ -29,5 +29,6 @@ def save(model: Any, path: Path) -> None:
                 f"tensor '{tensor.name}' has its data in a file, but a ModelProto has no folder; "
                 "call onnx.load_external_data_for_model, or give the model's path"
             )
-    # A protobuf holds at most 2 GB, so the weights go beside it. Saving so takes them from a model.
+    # A protobuf holds at most 2 GB, so the weights go beside it. That moves them out of the model
+    # that is saved, which is therefore a copy.
     onnx.save(copy.deepcopy(model), path, save_as_external_data=True, convert_attribute=True)

@@ -74,15 +74,18 @@ def explaining_failure(module: Any) -> Iterator[None]:
         cause: BaseException = failure
         while cause.__cause__:
             cause = cause.__cause__
-        reason = f"{type(cause).__name__}: {str(cause).strip().partition(chr(10))[0]}"
+        first_line = str(cause).strip().partition("\n")[0]
+        reason = f"{type(cause).__name__}: {first_line}"
         raise Error(f"PyTorch could not export {type(module).__name__}: {reason}") from failure
 
 
 def register_caches(module: Any) -> None:
     """A Hugging Face model takes and gives its keys and values in a class of its own."""
     transformers = sys.modules.get("transformers.modeling_utils")
-    for part in module.modules() if transformers else ():
-        if transformers and isinstance(part, transformers.PreTrainedModel):
+    if transformers is None:
+        return
+    for part in module.modules():
+        if isinstance(part, transformers.PreTrainedModel):
             try:
                 from transformers.exporters.exporter_dynamo import register_cache_pytrees_for_model
             except ImportError:  # Older versions register their caches as they are imported.
@@ -122,16 +125,11 @@ def _axes_of(module: Any, examples: Examples, dynamic_shapes: Any) -> list[dict[
     found: dict[int, dict[int, Any]] = {}
 
     def note(path: Any, example: Any, axes: Any) -> None:
-        pairs = (
-            axes.items()
-            if isinstance(axes, dict)
-            else enumerate(axes)
-            if isinstance(axes, list | tuple)
-            else ()
-        )
+        if not isinstance(axes, dict):
+            axes = dict(enumerate(axes)) if isinstance(axes, list | tuple) else {}
         found[id(example)] = {
             axis: dim
-            for axis, dim in pairs
+            for axis, dim in axes.items()
             if not isinstance(dim, int | None) and dim != torch.export.Dim.STATIC
         }
 
@@ -155,9 +153,8 @@ def _noting_branches() -> Iterator[list[Any]]:
 
     def noting(truth: Any) -> bool:
         holds, frame = bool(decide(truth)), sys._getframe(1)
-        while (
-            frame.f_globals.get("__name__") == "torch" and frame.f_back
-        ):  # As for `if len(x) - 1`.
+        # `if len(x) - 1` comes here through `SymInt.__bool__`, whose caller is the one that counts.
+        while frame.f_globals.get("__name__") == "torch" and frame.f_back:
             frame = frame.f_back
         if frame.f_globals.get("__name__", "").partition(".")[0] not in ("torch", "transformers"):
             conditions.append(truth if holds else torch.sym_not(truth))

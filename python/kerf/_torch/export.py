@@ -169,9 +169,8 @@ def export(
             examples = Examples.of(model, example_inputs)
             with evaluating(model):
                 if isinstance(model, torch.jit.ScriptModule):
-                    _export_script(
-                        model, examples, dynamic_shapes, path := path.with_suffix(".onnx")
-                    )
+                    path = path.with_suffix(".onnx")
+                    _export_script(model, examples, dynamic_shapes, path)
                     return path, {}, None
                 _write(captured := capture(model, examples, dynamic_shapes), path)
             signature = inspect.signature(model.forward)

@@ -31,9 +31,9 @@ def _random_mask(key: Any, size: Sequence[int], probability: float) -> Any:
         (second, 15, 0x735A2D97),
         (first, 15, 0x2C1B3C6D),
     ):
-        x = x + salt & 0xFFFFFFFF
-        x = (x ^ x >> shift) * factor & 0xFFFFFFFF
-    return x >> 32 - _MASK_BITS < math.floor(probability * 2**_MASK_BITS)
+        x = (x + salt) & 0xFFFFFFFF
+        x = ((x ^ (x >> shift)) * factor) & 0xFFFFFFFF
+    return (x >> (32 - _MASK_BITS)) < math.floor(probability * 2**_MASK_BITS)
 
 
 random_mask = _define(

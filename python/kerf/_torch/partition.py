@@ -136,7 +136,7 @@ def _lone_symbol(size: Any) -> Any:
 class Partition:
     """`refused` gives the reason for each node that the compiler has turned down."""
 
-    def __init__(self, graph: Any, refused: Mapping[Any, str], device: Any = devices.CPU) -> None:
+    def __init__(self, graph: Any, refused: Mapping[Any, str], device: Any) -> None:
         self.graph, self._device = graph, device
         self.reasons: dict[Any, str] = {}
         """Why PyTorch computes each node that it does."""
@@ -176,8 +176,9 @@ class Partition:
                 *(self.sources[s][0] for s in symbols_in(node) if s in self.sources),
             ]
             level = max((self.levels[other] for other in needed), default=0)
-            if self.sides[node] is not Side.EITHER:
-                level += level % 2 != (self.sides[node] is Side.KERF)
+            side_at_level = Side.KERF if level % 2 else Side.PYTORCH
+            if self.sides[node] not in (side_at_level, Side.EITHER):
+                level += 1
             if node in self.reasons or _draws_key(node):
                 level = latest = max(level, latest)
             if _changes_input(node):
@@ -254,7 +255,8 @@ class Partition:
                     user is copy or user not in self.outside for user in (*old.users, *new.users)
                 )
             ):
-                region.inputs += [] if old in region.inputs else [old]
+                if old not in region.inputs:
+                    region.inputs.append(old)
                 region.overwrites[new] = self.written[copy] = old
 
     def _hand_over_odd_layouts(self) -> bool:

@@ -38,7 +38,7 @@ _CHEAP = {
 _MAX_STEPS = 4
 # A tensor that is so many times smaller than another costs nothing to save beside it.
 _SMALLER = 16
-# Of their second argument.
+# These read only the shape of their second argument.
 _READ_ONLY_SHAPE = {
     *(
         getattr(aten, f"{name}{rank}d_backward")
