@@ -24,6 +24,10 @@ Value materializeIntegers(OpBuilder &builder, Operation *op,
 
 using MaybeInt = std::optional<SymInt>;
 
+/// The difference of two such sizes does not wrap. Models write the ends of
+/// int64 to mean "no limit", and the prover would misjudge a wrapped formula.
+bool isTame(const SymInt &size) { return llvm::isInt<62>(size.constantTerm()); }
+
 MaybeInt compareSizes(arith::CmpIPredicate predicate, const SymInt &a,
                       const SymInt &b) {
   using enum arith::CmpIPredicate;
@@ -31,10 +35,6 @@ MaybeInt compareSizes(arith::CmpIPredicate predicate, const SymInt &a,
     if (provablyLess(x, y) || provablyLessEqual(y, x))
       return provablyLess(x, y);
     return oneIfPositive(y - x);
-  };
-  // The difference of two sizes must not wrap.
-  auto isTame = [](const SymInt &x) {
-    return llvm::isInt<62>(x.constantTerm());
   };
   SymInt less = isLess(a, b), greater = isLess(b, a);
   if (!(less + greater).isConstant() && !(isTame(a) && isTame(b)))
@@ -59,6 +59,8 @@ MaybeInt compareSizes(arith::CmpIPredicate predicate, const SymInt &a,
 
 /// The quotient, rounded towards zero, and 0 for a divisor of 0.
 MaybeInt divideSizes(const SymInt &a, const SymInt &b) {
+  if (a == INT64_MIN) // It has no negation.
+    return std::nullopt;
   if (!provablyLessEqual(0, b))
     return b.isConstant() && b != INT64_MIN ? divideSizes(-a, -b)
                                             : std::nullopt;
@@ -71,7 +73,7 @@ MaybeInt divideSizes(const SymInt &a, const SymInt &b) {
 
 /// The remainder, with the sign of `a`.
 MaybeInt remainderOfSizes(const SymInt &a, const SymInt &b) {
-  if (!provablyLessEqual(0, b))
+  if (a == INT64_MIN || !provablyLessEqual(0, b))
     return std::nullopt;
   return simplifyByCases((mod(max(a, 0), b) - mod(max(-a, 0), b)) * min(b, 1));
 }
@@ -99,7 +101,10 @@ MaybeInt applyToSizes(Operation *op, ArrayRef<SymInt> x) {
       .Case([&](arith::ExtUIOp op) {
         return when(op.getIn().getType().isInteger(1), x[0]);
       })
-      .Case([&](arith::SelectOp) { return x[2] + x[0] * (x[1] - x[2]); })
+      .Case([&](arith::SelectOp) {
+        return when(x[0].isConstant() || (isTame(x[1]) && isTame(x[2])),
+                    x[2] + x[0] * (x[1] - x[2]));
+      })
       .Case([&](arith::CmpIOp op) {
         return compareSizes(op.getPredicate(), x[0], x[1]);
       })
