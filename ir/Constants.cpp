@@ -70,11 +70,9 @@ bool isUniformAlong(Value value, int64_t axis) {
 }
 
 Value beforeNarrowing(Value weight) {
-  auto map = weight.getDefiningOp<MapOp>();
-  bool narrows = map && map.getNumOperands() == 1 &&
-                 map.getBody()->without_terminator().empty() &&
-                 elementTypeOf(map.getOperand(0)).isF32();
-  return narrows ? map.getOperand(0) : weight;
+  Operation *op = weight.getDefiningOp();
+  bool narrows = isRelabelling(op) && elementTypeOf(op->getOperand(0)).isF32();
+  return narrows ? op->getOperand(0) : weight;
 }
 
 //===- Weights ------------------------------------------------------------===//

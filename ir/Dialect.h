@@ -65,8 +65,10 @@ bool canRunAlongLines(Operation *anchor);
 bool hasFewOutputs(Operation *anchor);
 /// None unless it is a `ReducingOp`.
 ArrayRef<int64_t> reducedAxes(Operation *anchor);
-/// Whether `op` is a map that only makes 16-bit floats into f32, as any load
-/// does.
+/// Whether `op` is a map that computes nothing, and only stores its operand as
+/// another type.
+bool isRelabelling(Operation *op);
+/// Whether it is one that makes 16-bit floats into f32, as any load does.
 bool isWidening(Operation *op);
 
 /// Whether `op` is a reshape or a transpose: it keeps each element, once.

@@ -109,12 +109,15 @@ bool isRearrangement(Operation *op) {
               : isa_and_present<ReshapeOp>(op);
 }
 
-bool isWidening(Operation *op) {
+bool isRelabelling(Operation *op) {
   auto map = dyn_cast_if_present<MapOp>(op);
   return map && map.getNumOperands() == 1 &&
-         map.getBody()->without_terminator().empty() &&
-         isNarrowFloat(elementTypeOf(map.getOperand(0))) &&
-         elementTypeOf(map).isF32();
+         map.getBody()->without_terminator().empty();
+}
+
+bool isWidening(Operation *op) {
+  return isRelabelling(op) && isNarrowFloat(elementTypeOf(op->getOperand(0))) &&
+         elementTypeOf(op->getResult(0)).isF32();
 }
 
 } // namespace kerf

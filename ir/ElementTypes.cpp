@@ -92,10 +92,10 @@ TypedAttr identityOf(Combiner combiner, Type elementType) {
   if (elementType.isFloat())
     return scalarAttribute(elementType, lowest ? -INFINITY : INFINITY);
   unsigned width = elementType.getIntOrFloatBitWidth();
-  bool isUnsigned = elementType.isUnsignedInteger() || width == 1;
-  return IntegerAttr::get(scalarTypeOf(elementType),
-                          lowest ? APSInt::getMinValue(width, isUnsigned)
-                                 : APSInt::getMaxValue(width, isUnsigned));
+  return IntegerAttr::get(
+      scalarTypeOf(elementType),
+      lowest ? APSInt::getMinValue(width, isUnsigned(elementType))
+             : APSInt::getMaxValue(width, isUnsigned(elementType)));
 }
 
 } // namespace kerf

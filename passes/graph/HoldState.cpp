@@ -179,9 +179,7 @@ private:
       GraphBuilder early(change.op);
       if (Operation *op = next.value().getDefiningOp())
         hoist(op, change.op);
-      Axes order = orderOf(change), back(order.size());
-      for (auto [to, from] : llvm::enumerate(order))
-        back[from] = int64_t(to);
+      Axes back = inversePermutation(orderOf(change));
       replace(view.getSource(), transpose(fromHeld(early(next.value())), back));
     }
     return next.value();

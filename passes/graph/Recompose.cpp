@@ -184,11 +184,8 @@ Value withNaNZeroed(Value p) {
 
 /// The map that only gives `value` another type, if that is all its use.
 Value afterRelabelling(Value value) {
-  auto map = dyn_cast_if_present<MapOp>(soleUser(value));
-  return map && map.getNumOperands() == 1 &&
-                 map.getBody()->without_terminator().empty()
-             ? map
-             : value;
+  Operation *user = soleUser(value);
+  return isRelabelling(user) ? Value(user->getResult(0)) : value;
 }
 
 /// Exporters scale the queries and the keys. A kernel that is given them plain

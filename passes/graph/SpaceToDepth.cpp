@@ -24,7 +24,7 @@ bool mayGain(ConvOp conv) {
   Window window = conv.getWindow();
   ArrayRef<SymInt> filter = shapeOf(conv.getFilter());
   return elementTypeOf(conv).isF32() && window.strides == Axes{side, side} &&
-         window.dilations == Axes{1, 1} && isStatic(filter) &&
+         window.dilations == Axes{1, 1} &&
          isAtLeast(min(filter[0], filter[1]), minTaps) &&
          isAtLeast(filter[2], minInputs) &&
          !isAtLeast(filter[2], maxInputs + 1) && filter[3] == 1 &&

@@ -46,9 +46,9 @@ using Group = std::set<Operation *, InBlockOrder>;
 
 /// Whether `value`, after some maps, is transposed to have its channels first.
 bool endsPlanar(Value value) {
-  if (value.use_empty() || !llvm::all_equal(value.getUsers()))
+  Operation *user = soleUser(value);
+  if (!user)
     return false;
-  Operation *user = *value.user_begin();
   if (isa<MapOp>(user))
     return endsPlanar(user->getResult(0));
   auto view = dyn_cast<ViewOp>(user);
@@ -380,9 +380,7 @@ private:
              (isTransposedLhs(view) && member.reading == Reading::FromMemory);
     if (isa<ReshapeOp>(op))
       return true;
-    if (isa<StretchOp>(op) || onlyWidens(op))
-      return member.reading != Reading::FromMemory;
-    if (isa<UnpackOp>(op))
+    if (isa<StretchOp, UnpackOp>(op) || onlyWidens(op))
       return member.reading != Reading::FromMemory;
     if (!isa<MapOp, ConcatOp, PadOp, GatherOp>(op) ||
         op->getNumOperands() >= maxConcatParts ||

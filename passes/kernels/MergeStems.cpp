@@ -31,8 +31,7 @@ bool isStem(ConvOp conv) {
   ArrayRef<SymInt> filter = shapeOf(conv.getFilter());
   Type type = elementTypeOf(conv);
   return isSmall(conv.getWindow(), maxTaps) &&
-         (type.isF32() || isNarrowFloat(type)) &&
-         numElements(filter).isConstant() && filter[3] == 1 &&
+         (type.isF32() || isNarrowFloat(type)) && filter[3] == 1 &&
          provablyInRange(filter[2] - 1, maxInputs) &&
          provablyInRange(filter[4] - 1, maxOutputs);
 }
