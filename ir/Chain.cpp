@@ -100,11 +100,13 @@ void findHeights(Chain &chain) {
   ArrayRef<SymInt> last = shapeOf(domainOf(chain.links.back().kernel));
   chain.images = 1;
   SymInt height = last.empty() ? 1 : numElements(last.drop_back());
-  for (Chain::Link &link : chain.links)
-    if (WindowedOp windowed = windowedAnchorOf(link.kernel))
-      std::tie(chain.images, height) =
-          std::pair(shapeOf(windowed->getResult(0))[0],
-                    shapeOf(windowed->getResult(0))[1]);
+  for (Chain::Link &link : chain.links) {
+    if (WindowedOp windowed = windowedAnchorOf(link.kernel)) {
+      ArrayRef<SymInt> shape = shapeOf(windowed->getResult(0));
+      chain.images = shape[0];
+      height = shape[1];
+    }
+  }
   for (Chain::Link &link : llvm::reverse(chain.links)) {
     WindowedOp windowed = windowedAnchorOf(link.kernel);
     link.height = windowed ? shapeOf(windowed->getResult(0))[1] : height;

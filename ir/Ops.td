@@ -506,12 +506,14 @@ def KernelOp : Op<Kerf_Dialect, "kernel", [NoMemoryEffect, IsolatedFromAbove, Si
   let summary = "Operations that run as one loop nest";
   let description = [{
     Only the inputs and the results are in memory. The body has at most one
-    anchor, but that a conv may feed a pool, which is then the anchor. What feeds
-    the anchor is computed as it is loaded, and what follows it
-    as it is stored. Each result has one element for each of the anchor's. It
-    follows from the anchor, or else it leads to the source of a softmax or a
-    norm. With no anchor, each result and the first follow from one value. A
-    result may also be the `kerf.tally` of any of these.
+    anchor, except that a conv may feed a pool, which is then the anchor. What
+    feeds the anchor is computed as it is loaded, and what follows it as it is
+    stored.
+
+    Each result has one element for each of the anchor's. It follows from the
+    anchor, or else it leads to the source of a softmax or a norm. With no anchor,
+    each result and the first follow from one value. A result may also be the
+    `kerf.tally` of any of these.
 
     `schedule` names a generator and its choices. `packing` asks the `prepare`
     pass for the anchor's weight in another form. `link` has it take turns with its

@@ -26,10 +26,14 @@ ParseResult parseSignature(AsmParser &parser, Type &result,
   result = results.front();
   ArrayRef<Type> rest = types;
   auto deal = [&]<typename Operand>(Operand &operand) {
-    if constexpr (std::is_same_v<Operand, Type>)
-      return !rest.empty() && (operand = rest.consume_front());
-    else
-      return llvm::append_range(operand, std::exchange(rest, {})), true;
+    if constexpr (std::is_same_v<Operand, Type>) {
+      if (rest.empty())
+        return false;
+      operand = rest.consume_front();
+    } else {
+      llvm::append_range(operand, std::exchange(rest, {}));
+    }
+    return true;
   };
   if ((deal(operands) && ...) && rest.empty() && results.size() == 1)
     return success();

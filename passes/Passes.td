@@ -217,9 +217,10 @@ def ShrinkEarlyPass : GraphPass<"shrink-early"> {
 def SpaceToDepthPass : GraphPass<"space-to-depth"> {
   let summary = "Trade a stride of 2 for four times the channels";
   let description = [{
-    Applies only to an f32 conv with a large filter and two to four input channels, so
-    that Winograd's algorithm can take it. Afterwards the conv has no padding of its own.
-    Assumes that no later pass scales its weight. Asks the tuner about each such conv.
+    Applies to an f32 conv of two to eight input channels, so that Winograd's algorithm can
+    take it. Afterwards the conv has no padding of its own. Assumes that no later pass
+    scales its weight. Asks the tuner about each such conv. By default it rewrites only
+    those with a large filter, a large image and at most four channels.
 
     Before, in @a_stem:
         %0 = kerf.conv %arg0, %arg1 strides [2, 2] ...

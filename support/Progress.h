@@ -1,4 +1,4 @@
-// How long work tells its caller how far it is, and is told to stop.
+// Lets a long task report how far it has got, and lets its caller stop it.
 
 #pragma once
 

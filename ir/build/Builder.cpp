@@ -121,7 +121,7 @@ Error GraphBuilder::takeError() {
 //===- Anchors ------------------------------------------------------------===//
 
 Tensor reduce(Combiner combiner, Tensor source, ArrayRef<int64_t> axes) {
-  // Unlike a sum's, a product's rounding does not depend on the order.
+  // No order of its terms makes a long product round less, so it is in f64.
   if (Type type = source.elementType();
       combiner == Combiner::Product && scalarTypeOf(type).isF32() &&
       !provablyLessEqual(numElements(select(source.shape(), source.axes(axes))),

@@ -302,7 +302,7 @@ Tensors loop(GraphBuilder &graph, const SymInt &count, ArrayRef<Tensor> initial,
         join(iteration.proceeds == 1 ? max(count, 0) : step, slice.shape())));
   }
   graph.require(Relation::Ordered, count, maxLateSize, "the number of steps");
-  if (graph.failed())
+  if (graph.failed()) // The first error stays, so this only makes placeholders.
     return Tensors(types.size(), graph.fail(""));
   return resultsOf(
       graph, createOp<LoopOp>(graph.ops, graph.location,

@@ -1,11 +1,11 @@
 // Constant weights can prove that a product of bytes needs fewer bits than its
 // types do, which lets it use faster arithmetic.
 //
-// It is faster on some CPUs if two neighbours along the depth
-// can be summed in 16 bits. With any lhs, that holds just if the two weights
-// add up to at most 128. Weights that share one scale seldom break that. Where
-// a few do, their excess moves to extra rows of the weight, and lhs repeats the
-// columns that those rows are for.
+// Some CPUs are faster if two neighbouring terms along the depth can be summed
+// in 16 bits. With any lhs, that holds just if the two weights add up to at
+// most 128. Weights that share one scale seldom break that. Where a few do,
+// their excess moves to extra rows of the weight, and lhs repeats the columns
+// that those rows are for.
 
 #include "ir/Kernels.h"
 #include "ir/evaluate/Evaluator.h"

@@ -22,7 +22,9 @@ struct Buffer {
   SymInt size;
   int64_t firstStep, lastStep;
   StorageKind kind;
-  SymInt offset, end; // The first is a number, unless it is in the arena.
+  /// Bytes, in the arena. For any other kind, `offset` is the number of the
+  /// slot, the result or the argument, and `end` is unused.
+  SymInt offset, end;
 };
 
 /// At least `a` and `b`. Nested `max`es would grow with the graph, so terms
