@@ -117,10 +117,15 @@ void addTime(CLI::App *command, Invocation &invocation, double seconds,
       [&invocation, seconds](size_t) { invocation.seconds = seconds; });
   auto take = [&](const std::string &text) {
     StringRef number = text;
-    double unit = number.consume_back("ms")  ? 1e-3
-                  : number.consume_back("m") ? 60
-                  : number.consume_back("h") ? 3600
-                                             : (number.consume_back("s"), 1);
+    double unit = 1;
+    if (number.consume_back("ms"))
+      unit = 1e-3;
+    else if (number.consume_back("m"))
+      unit = 60;
+    else if (number.consume_back("h"))
+      unit = 3600;
+    else
+      number.consume_back("s");
     if (number.getAsDouble(invocation.seconds) || !(invocation.seconds > 0))
       throw CLI::ValidationError(
           "--time",
@@ -207,6 +212,16 @@ std::string findMistyping(const CLI::App *command,
                         suggestion(word, known));
   }
   return "";
+}
+
+/// LLVM treats a stream's error as fatal, unless it has been cleared.
+Error flushResults() {
+  llvm::outs().flush();
+  std::error_code code = llvm::outs().error();
+  llvm::outs().clear_error();
+  if (code)
+    return makeError("standard output: cannot write: {}", code.message());
+  return Error::success();
 }
 
 ExitStatus run(const std::vector<std::string> &arguments,
@@ -318,9 +333,9 @@ ExitStatus run(const std::vector<std::string> &arguments,
     llvm::errs() << "kerf: error: " << mistake << '\n';
     return BadUsage;
   }
-  if (Error error = chosen(invocation)) {
-    llvm::outs().flush();
-    llvm::errs() << "kerf: error: " << llvm::toString(std::move(error)) << '\n';
+  Error error = chosen(invocation);
+  if (Error all = llvm::joinErrors(std::move(error), flushResults())) {
+    llvm::errs() << "kerf: error: " << llvm::toString(std::move(all)) << '\n';
     return Failed;
   }
   return Done;

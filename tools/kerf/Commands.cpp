@@ -39,6 +39,7 @@ static Expected<DimensionSizes> sizesForLibrary(const Invocation &invocation) {
   if (!options.constants.empty() || !options.from.empty() ||
       !options.to.empty() || !options.inputLayouts.empty() ||
       !options.disabledPasses.empty() || !options.device.empty() ||
+      !options.state.empty() || !options.weights.empty() ||
       !options.samples.empty() || options.maxError ||
       options.arch != defaults.arch ||
       options.precision != defaults.precision ||

@@ -10,6 +10,12 @@ Error compileCommand(const Invocation &invocation) {
   if (llvm::sys::fs::equivalent(invocation.output, invocation.file))
     return makeError("{}: the output would replace the model",
                      invocation.output);
+  if (llvm::sys::fs::equivalent(invocation.output, invocation.compile.database))
+    return makeError("{}: the output would replace the tuning database",
+                     invocation.output);
+  if (invocation.output == "-" && invocation.emit.empty())
+    return makeError("a library cannot go to standard output; give -o a "
+                     "file, or --emit a stage");
   Foreground foreground;
   KERF_TRY(auto compilation,
            Compilation::open(invocation.file,
