@@ -29,8 +29,9 @@ function add(parent, tag, attributes = {}, text = "") {
 
 const kinds = new Map();
 kernels.forEach((kernel, number) => {
-  const anchor = /conv [\dx]+|matmul|attention|\w+ pool|reduce|softmax|norm|scan|sort|scatter|suppress/;
-  const kind = kernel.label.match(anchor)?.[0] ?? "elementwise";
+  // Convs are told apart by their windows, and pools by their combiners. A library of the first
+  // release has no `kind`.
+  const kind = kernel.label.match(/conv [\dx]+|\w+ pool/)?.[0] ?? kernel.kind ?? "other";
   if (!kinds.has(kind)) kinds.set(kind, []);
   kinds.get(kind).push(kernel);
   Object.assign(kernel, { number, marks: [], readers: [] });
