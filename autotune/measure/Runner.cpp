@@ -44,7 +44,7 @@ Expected<Device> Runner::connect() {
   int ends[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
     return makeError("cannot connect to {}: {}", command, std::strerror(errno));
-  // The command must not share our byDefault error. ssh makes it non-blocking,
+  // The command must not share our standard error. ssh makes it non-blocking,
   // for all who have it, and leaves it so when it is killed.
   int errorEnds[2];
   if (pipe2(errorEnds, O_CLOEXEC) != 0) {
@@ -88,7 +88,8 @@ Expected<Device> Runner::connect() {
                      "is not possible, or not the one that it led to before",
                      command, now.name, now.threads);
   }
-  threads = threads == RunnerOnGpu ? threads : now.threads;
+  if (!isOnGpu())
+    threads = now.threads;
   return device = now;
 }
 
@@ -171,7 +172,7 @@ Expected<std::string> Runner::request(RunnerRequest code, int64_t argument,
       header.length > UINT32_MAX) {
     stop();
     return makeError("`{}` does not answer as this version's kerf-runner; "
-                     "nothing else may write to its byDefault output",
+                     "nothing else may write to its standard output",
                      command);
   }
   std::string reply(header.length, '\0');
@@ -180,8 +181,7 @@ Expected<std::string> Runner::request(RunnerRequest code, int64_t argument,
   if (header.code == RunnerDone)
     return reply;
   // After a kernel's fault, a GPU is of no more use to the process.
-  if (header.code != RunnerRefused || code == RunnerStart ||
-      threads == RunnerOnGpu)
+  if (header.code != RunnerRefused || code == RunnerStart || isOnGpu())
     stop();
   return makeError("{}", reply);
 }

@@ -55,7 +55,7 @@ private:
   Error transfer(char *bytes, size_t length, bool isSending);
   /// Waits until the socket can send or receive. False if the time runs out.
   bool awaitSocket(bool isSending, uint32_t seconds);
-  /// Passes on what the command has written to its byDefault error.
+  /// Passes on what the command has written to its standard error.
   void relayMessages();
   /// Ends the process, and says how it went.
   std::string stop();
