@@ -91,7 +91,6 @@ Draft Compilation::freshDraft(Targets targets) const {
 func::FuncOp Compilation::source() const { return modelIn(*imported); }
 
 Error Compilation::advanceThrough(StringRef name) {
-
   for (; finishedStages < stagesThrough(name); ++finishedStages) {
     KERF_CHECK(options.progress(passesShare * double(finishedStages) /
                                 double(pipeline().size())));

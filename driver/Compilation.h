@@ -30,7 +30,6 @@ public:
   /// The one of those that this machine would choose, or else the first.
   Expected<func::FuncOp> planned();
   const Target &target() const { return draft.targets[localTarget()]; }
-  const Targets &targets() const { return draft.targets; }
   std::vector<std::string> dataFiles() const { return file->dataFiles(); }
   MLIRContext *context() { return &mlir; }
 

@@ -4,7 +4,7 @@
 
 namespace kerf {
 
-/// Infinite if the shapes differ, or what is not finite.
+/// Infinite if the shapes differ, or if a NaN or an infinity is in just one.
 static double relativeL2Error(const Literal &actual, const Literal &exact) {
   if (actual.shape() != exact.shape())
     return INFINITY;

@@ -79,7 +79,8 @@ inline bool hasLateShape(const kerf_tensor &output) {
   return llvm::is_contained(ArrayRef(output.shape, output.rank), -1);
 }
 
-/// Whether the file is a library rather than a model, judging by how it starts.
+/// Whether the file is a shared library rather than a model, judging by its
+/// name or by how it starts.
 bool isLibraryFile(StringRef path);
 /// Reads a library's description without loading it, so it may be for any CPU.
 Expected<llvm::json::Value> readDescription(StringRef path);

@@ -1,4 +1,5 @@
-// Sets a compilation's model before the searches that change its graph.
+// Runs the searches that change a model's graph: for its precision, and for its
+// decisions.
 
 #include "autotune/measure/IsolatedKernel.h"
 #include "autotune/model/DecisionSearch.h"

@@ -1,4 +1,5 @@
-// Sets a compilation's model before the tuner.
+// Tunes a compilation's model: first its graph, and then its kernels at each
+// typical size.
 
 #include "codegen/cuda/Nvrtc.h"
 #include "codegen/library/Link.h"

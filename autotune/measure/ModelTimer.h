@@ -28,8 +28,8 @@ public:
   enum class Detail : uint8_t { Kernels, Run };
   using Seconds = std::vector<double>;
 
-  /// For each slot; empty for one that is. It makes up to `rounds` rounds, or
-  /// fewer if the clock reaches `deadline`.
+  /// The times of each slot; none for a slot that is empty. It makes up to
+  /// `rounds` rounds, or fewer if the clock reaches `deadline`.
   Expected<std::array<Seconds, RunnerSlots>> time(Detail detail, int64_t rounds,
                                                   double deadline);
   /// Of one slot's turn in a round; 0 until there has been one.

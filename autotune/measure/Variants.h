@@ -12,7 +12,7 @@
 
 namespace kerf {
 
-/// What it has other than the database says.
+/// The answers and the mix to build a model with, in place of the database's.
 struct Variant {
   Answers answers;
   std::optional<Mix> mix;
@@ -56,7 +56,8 @@ public:
   Expected<Outcome> race(const Variant &incumbent, const Variant &challenger,
                          ModelTimer::Detail detail);
   Expected<std::map<std::string, Question>> questionsOf(const Variant &variant);
-  /// Of the last race that had a variant to build.
+  /// How long the last race took, or half of the previous value if that is
+  /// more: a race with nothing to build is shorter than the next will be.
   double raceSeconds = 0;
 
 private:

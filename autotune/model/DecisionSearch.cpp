@@ -181,12 +181,13 @@ private:
     if (!record.find(answer))
       KERF_CHECK(
           context.store(record, {answer, nanosecondsOf(attempt.before)}));
-    double held = double(record.find(answer)->nanoseconds) * 1e-9;
+    double held = record.find(answer)->seconds();
     ++context.report.otherTrials;
     KERF_CHECK(context.store(
         record, {attempt.option,
                  nanosecondsOf(held * attempt.after / attempt.before)}));
-    return context.database.recordWinner(record, record.winner = answer);
+    record.winner = answer;
+    return context.database.recordWinner(record, record.winner);
   }
 
   Expected<bool> confirm(ArrayRef<Attempt> attempts) {
@@ -203,8 +204,8 @@ private:
           {record.label,
            formatText("{}, not {}", attempt.option, record.winner),
            attempt.before, attempt.after});
-      KERF_CHECK(context.database.recordWinner(record,
-                                               record.winner = attempt.option));
+      record.winner = attempt.option;
+      KERF_CHECK(context.database.recordWinner(record, record.winner));
     }
     return true;
   }

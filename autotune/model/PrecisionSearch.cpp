@@ -69,6 +69,11 @@ double secondsOf(size_t number, Format format, const VariantRace::Side &side) {
   return total;
 }
 
+/// The record's `kernel` for the mixes that were tried for a budget.
+std::string mixesKey(StringRef fingerprint, double maxError) {
+  return formatText("{} within {}", fingerprint, maxError);
+}
+
 class PrecisionSearch {
 public:
   PrecisionSearch(const ModelContext &context, const PrecisionSubject &subject,
@@ -374,10 +379,6 @@ private:
 };
 
 } // namespace
-
-std::string mixesKey(StringRef fingerprint, double maxError) {
-  return formatText("{} within {}", fingerprint, maxError);
-}
 
 Expected<std::optional<TaskRecord>> findMixes(Database &database,
                                               const TuningKey &key,

@@ -34,10 +34,8 @@ struct PrecisionSubject {
   ErrorMeter &meter;
 };
 
-/// The record's `kernel` for the mixes that were tried for a budget.
-std::string mixesKey(StringRef fingerprint, double maxError);
-/// Of the largest budget that is at most `maxError`, with its trials. None if
-/// `key`'s device has no winner for such a budget.
+/// The record of mixes for the largest budget that is at most `maxError`, with
+/// its trials. None if `key`'s device has no winner for such a budget.
 Expected<std::optional<TaskRecord>> findMixes(Database &database,
                                               const TuningKey &key,
                                               StringRef fingerprint,

@@ -81,8 +81,8 @@ private:
   Candidate describe(const Schedule &schedule);
   std::optional<Schedule> sample(const Space &space);
   void offer(const Candidate &candidate);
-  void offerNeighbours(const Candidate &tried, double logarithm);
-  void offerLeaps(const Candidate &tried, double logarithm);
+  void offerNeighbours(const Candidate &from, double logarithm);
+  void offerLeaps(const Candidate &from, double logarithm);
   double expectedGainOf(const Candidate &candidate);
 
   Problem problem;

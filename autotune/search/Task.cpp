@@ -187,7 +187,7 @@ bool Task::nominateRunnerUp(double near) {
   return best != winner;
 }
 
-bool Task::nominateSingleThreaded() {
+void Task::nominateSingleThreaded() {
   // About what it takes for threads to meet, and to trade their results.
   constexpr double fewMicroseconds = 5e-6;
   std::optional<Schedule> alone =
@@ -197,7 +197,6 @@ bool Task::nominateSingleThreaded() {
               progress.defaultSeconds <
           fewMicroseconds)
     best = *alone;
-  return best != winner;
 }
 
 Error Task::confirm(double ratio) {

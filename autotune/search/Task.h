@@ -44,18 +44,19 @@ public:
   Error confirm(double ratio);
   /// The time of `best` over the winner's, each by itself.
   double ratioByItself() const;
-  /// It was not, and gives way to the winner for the rest of this run. Nothing
-  /// is stored: the verdict may be noise, and another model may share the
-  /// record.
+  /// `best` was no faster in the model, and gives way to the winner for the
+  /// rest of this run. Nothing is stored: the verdict may be noise, and another
+  /// model may share the record.
   Error reject(bool searchesOn);
 
   /// Makes `best` the next schedule that took at most `near` times as long as
   /// the winner by itself, and so may beat it among its neighbours. False if
   /// there is none.
   bool nominateRunnerUp(double near);
-  /// Likewise, but for one thread. The kernel's inputs are then in the right
-  /// cache only if its neighbours keep to that thread too.
-  bool nominateSingleThreaded();
+  /// Makes `best` the schedule for one thread, if that was little slower by
+  /// itself. The kernel's inputs are then in the right cache only if its
+  /// neighbours keep to that thread too.
+  void nominateSingleThreaded();
 
   TaskReport report() const;
 

@@ -31,9 +31,7 @@ Expected<Records> chosenRecords(const Invocation &invocation) {
 }
 
 std::string timeOf(const Trial *trial) {
-  return trial && trial->failure.empty()
-             ? durationText(double(trial->nanoseconds) * 1e-9)
-             : "-";
+  return trial && trial->failure.empty() ? durationText(trial->seconds()) : "-";
 }
 
 json::Object summarize(const TaskRecord &task) {
@@ -190,11 +188,17 @@ Error pruneRecordsCommand(const Invocation &invocation) {
              Database::openToWrite(invocation.compile.database));
     KERF_CHECK(database.remove(
         [&](const TaskRecord &task) {
-          return (device.empty() ? task.key.generator < generatorVersion
-                                 : task.key.device == device) &&
-                 ++tasks;
+          bool isUnwanted = device.empty()
+                                ? task.key.generator < generatorVersion
+                                : task.key.device == device;
+          tasks += isUnwanted;
+          return isUnwanted;
         },
-        [&](const RunRecord &run) { return run.device == device && ++runs; }));
+        [&](const RunRecord &run) {
+          bool isUnwanted = run.device == device;
+          runs += isUnwanted;
+          return isUnwanted;
+        }));
   }
   return report(invocation, "removed", tasks, runs);
 }
