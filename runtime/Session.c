@@ -55,8 +55,7 @@ kerf_status kerfSessionCopy(kerf_session *session, kerf_session **copy,
   return status;
 }
 
-//===- Steps
-//---------------------------------------------------------------===//
+//===- Steps --------------------------------------------------------------===//
 
 static bool isOfState(int64_t tensor) {
   return kerfManifest.partOfTensor[tensor] >= 0;
@@ -146,8 +145,7 @@ kerf_status kerfSessionRun(kerf_session *session, const kerf_tensor *inputs,
   return status;
 }
 
-//===- The state
-//-----------------------------------------------------------===//
+//===- The state ----------------------------------------------------------===//
 
 void kerfSessionReset(kerf_session *session) {
   for (int64_t part = 0; part < kerfManifest.partCount; ++part)
@@ -246,8 +244,7 @@ kerf_status kerfSessionSet(kerf_session *session, size_t part,
              : status;
 }
 
-//===- A run with no session
-//-----------------------------------------------===//
+//===- A run with no session ----------------------------------------------===//
 
 /// Hands `part` to the caller as `output`, whose shape may have been late.
 static kerf_status deliver(kerf_context *context, int64_t part,

@@ -115,6 +115,8 @@ kerf_status kerfMeasure(const kerf_model *model, const kerf_tensor *inputs,
     return kerfFail(error, KERF_INVALID_ARGUMENT, "the list of %s is NULL",
                     outputs ? "inputs" : "outputs");
 
+  // An input's dimension is -1 until it is bound. A late one needs a value too,
+  // as a GPU passes it to each launch, even before it is known.
   for (int64_t slot = 0; slot < kerfManifest.allDimensionCount; ++slot)
     dimensions[slot] = slot < kerfManifest.dimensionCount ? -1 : 0;
   for (size_t i = 0; i < inputCount; ++i) {
@@ -191,8 +193,8 @@ static Range rangeOf(const kerf_tensor *tensor) {
   return (Range){begin, begin + bytes};
 }
 
-/// Whether the last of `count` overlaps another, but for being number
-/// `allowed`.
+/// Whether the last of `count` ranges overlaps an earlier one. It may overlap
+/// number `allowed`, if the two begin together; -1 allows none.
 static bool overlapsAny(const Range *ranges, int64_t count, int64_t allowed) {
   Range last = ranges[count - 1];
   int64_t overlaps = 0;

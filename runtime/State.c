@@ -44,8 +44,7 @@ void kerfReleaseState(kerf_context *context) {
   free(state);
 }
 
-//===- Starting
-//------------------------------------------------------------===//
+//===- Starting -----------------------------------------------------------===//
 
 /// The extent that an input outside of the state gives the dimension `symbol`.
 static int64_t extentAmong(const kerf_tensor *inputs, const char *symbol,
@@ -83,8 +82,7 @@ kerf_status kerfStartPart(kerf_context *context, int64_t part, kerf_tensor like,
   return kerfLoadPart(context, part, &like, error);
 }
 
-//===- Copying in and out
-//--------------------------------------------------===//
+//===- Copying in and out -------------------------------------------------===//
 
 /// Copies a matrix of `rows` by `columns` runs, and transposes it.
 typedef struct Transposition {
@@ -97,10 +95,14 @@ typedef struct Transposition {
 static Transposition transpositionOf(int64_t part, const kerf_tensor *tensor) {
   int32_t grows = kerfManifest.parts[part].info.axis;
   Transposition copy = {NULL, NULL, 1, 1, kerf_dtype_bytes(tensor->dtype)};
-  for (int32_t axis = 0; axis < tensor->rank; ++axis)
-    *(axis < grows    ? &copy.rows
-      : axis == grows ? &copy.columns
-                      : &copy.runBytes) *= tensor->shape[axis];
+  for (int32_t axis = 0; axis < tensor->rank; ++axis) {
+    if (axis < grows)
+      copy.rows *= tensor->shape[axis];
+    else if (axis == grows)
+      copy.columns *= tensor->shape[axis];
+    else
+      copy.runBytes *= tensor->shape[axis];
+  }
   return copy;
 }
 
@@ -113,12 +115,13 @@ static void transpose(kerf_context *context, Transposition copy) {
     kerfCopy(context, copy.to, copy.from, (int64_t)bytes);
     return;
   }
-  char *sorted = calloc(2, bytes), *given = sorted + (sorted ? bytes : 0);
+  char *sorted = calloc(2, bytes);
   if (!sorted) {
     lackMemory(context);
     return;
   }
   if (copy.from) {
+    char *given = sorted + bytes;
     kerfCopy(context, given, copy.from, (int64_t)bytes);
     kerfDeviceFinish(context);
     for (size_t row = 0; row < copy.rows; ++row)
@@ -197,8 +200,7 @@ kerf_status kerfCopyState(kerf_context *to, const State *from,
   return kerfWithDevice(to, copyParts, (void *)from, error);
 }
 
-//===- A step
-//--------------------------------------------------------------===//
+//===- A step -------------------------------------------------------------===//
 
 void *kerfHeld(kerf_context *context, int64_t number, int64_t bytes) {
   Part *part = partOf(context, number);

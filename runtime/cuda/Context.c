@@ -249,8 +249,8 @@ static void submit(kerf_context *context, const kerf_tensor *const *tensors,
         calls, KERF_INVALID_ARGUMENT,
         "a model with random operators, or whose sizes or flow depend on data, "
         "cannot be captured");
-  if (context->isPending &&
-      !isCapturing) // The last run may be on another stream.
+  // The last run may be on another stream.
+  if (context->isPending && !isCapturing)
     CU(calls, cuStreamWaitEvent, context->stream, context->done, 0);
   place(context, tensors, sizes, addresses, bytes);
   if (calls->status != KERF_OK)
@@ -283,8 +283,6 @@ kerf_status kerfEnqueue(kerf_context *context, void *stream,
                         kerf_error *error) {
   int64_t dimensions[kerfManifest.allDimensionCount + 1],
       sizes[kerfSizeCount()];
-  // Late ones are parameters of each launch, even before they are known.
-  memset(dimensions, 0, sizeof dimensions);
   kerf_status status =
       kerfPrepare(&context->header, inputs, inputCount, outputs, outputCount,
                   dimensions, sizes, error);

@@ -53,7 +53,8 @@ static const ProgramTable *programFor(int capability) {
   return kerfManifest.programs[number];
 }
 
-/// False, with no failure, if the driver refuses a cubin.
+/// False only if the driver refuses a cubin, so that PTX is worth a try. Any
+/// other failure is left in `calls`.
 static bool loadFunction(Calls *calls, const DeviceKernel *kernel,
                          bool takesPtx, LoadedKernel *loaded) {
   if (calls->status != KERF_OK)
@@ -94,9 +95,10 @@ static bool loadKernels(Calls *calls, kerf_model *model,
   resources->program = devicePartOf(program);
   resources->kernels =
       calloc(resources->program->kernelCount + 1, sizeof(LoadedKernel));
-  if (!resources->kernels)
-    return !kerfDriverFail(calls, KERF_OUT_OF_MEMORY,
-                           "no memory for the model");
+  if (!resources->kernels) {
+    kerfDriverFail(calls, KERF_OUT_OF_MEMORY, "no memory for the model");
+    return true;
+  }
   int sharedBytes = 0, multiprocessors = 0;
   CU(calls, cuDeviceGetAttribute, &multiprocessors, CudaMultiprocessors,
      driver->device);
