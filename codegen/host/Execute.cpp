@@ -308,7 +308,8 @@ private:
     if (tensor.getDefiningOp() != kernel)
       return bufferOf(tensor);
     Value buffer = bufferOf(tensor, bytesOf(tensor));
-    // See `signatureOf`.
+    // A CPU's kernel is given the start of its window, so that windows at
+    // different offsets share their code; see `signatureOf`.
     return isForGpu() ? buffer : firstByteOf(tensor, buffer);
   }
 
@@ -364,7 +365,10 @@ private:
             emit(link.kernel);
           return Values();
         },
-        [&] { return launchInBands(chain), Values(); });
+        [&] {
+          launchInBands(chain);
+          return Values();
+        });
   }
 
   void launchInBands(const Chain &chain) {
@@ -425,9 +429,12 @@ private:
       ValueRange results = emitCall(
           function, llvm::to_vector(isFirst ? captured.take_front(count)
                                             : captured.take_back(count)));
-      for (auto [target, result] : llvm::zip(op.getResults(), results))
-        keptInBranch.contains(target) ? keep(keptInBranch[target], result)
-                                      : copy(target, result);
+      for (auto [target, result] : llvm::zip(op.getResults(), results)) {
+        if (keptInBranch.contains(target))
+          keep(keptInBranch[target], result);
+        else
+          copy(target, result);
+      }
       takeSizes(op.getResults(), results, op.getDefines());
       return Values();
     };

@@ -14,7 +14,7 @@ void emitMeasure(ModuleContext &context, func::FuncOp model,
 void emitExecute(ModuleContext &context, func::FuncOp model,
                  const KernelCode &code, const WeightBlock &weights);
 
-/// Defines the library's `Program` of that `number`.
+/// Defines the library's `ProgramTable` of that `number`.
 void addProgramTable(llvm::Module &module, size_t number, const Target &target,
                      const KernelCode &code);
 /// Defines `kerfManifest` and the description section, once `module` has all

@@ -81,7 +81,8 @@ double issuedFlopsOf(KernelOp kernel) {
         mayMultiplyShorts(kernel.getAnchor()))
       flops /= 2; // In pairs.
   }
-  return flops / double(choices.try_emplace("group", 1).first->second);
+  auto group = choices.find("group");
+  return group == choices.end() ? flops : flops / double(group->second);
 }
 
 /// What the kernel reads of its input `inside`, at typical sizes.
@@ -226,7 +227,6 @@ json::Array differences(const json::Array &own, const json::Array &first) {
 std::string wordFor(Operation *op) {
   auto sizeOf = [](const Window &window) { return joinText(window.taps, "x"); };
   return TypeSwitch<Operation *, std::string>(op)
-
       .Case([&](PoolOp pool) {
         return formatText("{} pool {}", stringifyEnum(pool.getCombiner()),
                           sizeOf(pool.getWindow()));
