@@ -129,6 +129,13 @@ BlockEmitter::beginPersistentBlocks(const SymInt &count,
           assume(floorDiv(count - 1 - first, blocks) + 1, count + 1)};
 }
 
+Index BlockEmitter::pointOfTask(const SymInt &task, ArrayRef<SymInt> grid) {
+  Index point = delinearize(assume(task, numElements(grid)), grid);
+  for (auto [coordinate, extent] : llvm::zip(point, grid))
+    coordinate = assume(coordinate, extent);
+  return point;
+}
+
 void BlockEmitter::runPhases(ArrayRef<Phase> phases, int64_t threadsPerBlock,
                              const Gpu &gpu) {
   // All phases have one grid, and blocks with no task still take time to start.
@@ -140,15 +147,8 @@ void BlockEmitter::runPhases(ArrayRef<Phase> phases, int64_t threadsPerBlock,
   SymInt blocks = isAlone ? most : min(most, maxBlocks),
          first = beginBlocks(blocks, threadsPerBlock)[0];
   awaitPredecessor();
-  auto run = [&](const Phase &phase, const SymInt &task) {
-    Index point =
-        delinearize(assume(task, numElements(phase.grid)), phase.grid);
-    for (auto [coordinate, extent] : llvm::zip(point, phase.grid))
-      coordinate = assume(coordinate, extent);
-    phase.task(point);
-  };
   if (isAlone)
-    return run(phases[0], first);
+    return phases[0].task(pointOfTask(first, phases[0].grid));
 
   block.phases = std::ssize(phases);
   Value current = argument(buffers.size() + PhaseParameter);
@@ -161,7 +161,7 @@ void BlockEmitter::runPhases(ArrayRef<Phase> phases, int64_t threadsPerBlock,
     releaseShared();
     SymInt tasks = numElements(phase.grid);
     auto runTask = [&](const SymInt &turn) {
-      run(phase, first + turn * blocks);
+      phase.task(pointOfTask(first + turn * blocks, phase.grid));
       if (sharedEnd > 0) // The next task has the same memory.
         barrier();
     };

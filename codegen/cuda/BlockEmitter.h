@@ -51,6 +51,8 @@ public:
   };
   /// The same for `count` tasks, with only as many blocks as the GPU holds.
   Tasks beginPersistentBlocks(const SymInt &count, int64_t threadsPerBlock);
+  /// The point of `grid` that has the number `task`, which must be within it.
+  Index pointOfTask(const SymInt &task, ArrayRef<SymInt> grid);
   /// A task for a block at each point of a grid.
   struct Phase {
     Shape grid;
@@ -132,4 +134,5 @@ inline int64_t chunkOf(Type type) { return chunkBytes / byteWidthOf(type); }
 /// The lanes that move a whole chunk of the narrowest float that `kernel` has
 /// in memory.
 int64_t fullLanes(KernelOp kernel);
+
 } // namespace kerf::cuda

@@ -132,8 +132,7 @@ Expected<Nvrtc> Nvrtc::load() {
   return makeError(
       "compiling for CUDA needs NVRTC 12.8 or later, which was not found as "
       "{}{}. Install the CUDA Toolkit or NVIDIA's nvidia-cuda-nvrtc package, "
-      "and "
-      "if need be set KERF_NVRTC to the library's path",
+      "and if need be set KERF_NVRTC to the library's path",
       llvm::join(candidates, ", "),
       isGiven ? "" : ", or in Python's site-packages");
 }

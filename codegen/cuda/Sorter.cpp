@@ -174,8 +174,10 @@ void Sorter::sortChunk(const SymInt &slice, const SymInt &run) {
                         e.create<arith::AndIOp>(e.integer(first), piece),
                         e.integer(0));
     e.when(test(Relation::ne, isUp, goesUp), [&] {
-      e.store(b, keys + first), e.store(j, positions + first);
-      e.store(a, keys + second), e.store(i, positions + second);
+      e.store(b, keys + first);
+      e.store(j, positions + first);
+      e.store(a, keys + second);
+      e.store(i, positions + second);
     });
   };
   e.loop(llvm::Log2_64(chunk), [&](const SymInt &round) {

@@ -107,8 +107,8 @@ public:
         e.holds(Bound{warp, consumers}), {},
         [&] {
           llvm::SaveAndRestore consumer(warp, e.assume(warp, consumers));
-          return forEachTile([&](const Tile &tile) { consume(tile); }),
-                 Values();
+          forEachTile([&](const Tile &tile) { consume(tile); });
+          return Values();
         },
         [&] {
           e.when(e.create<IsElectedOp>(e.builder.getI1Type()), [&] {
@@ -135,10 +135,7 @@ private:
     // Slots that are two rounds apart are the same to the ring.
     int64_t period = 2 * stages;
     e.loop(tiles.turns, e.integer(0), [&](const SymInt &turn, ValueRange slot) {
-      Index point =
-          delinearize(e.assume(tiles.at(turn), numElements(grid)), grid);
-      for (auto [coordinate, extent] : llvm::zip(point, grid))
-        coordinate = e.assume(coordinate, extent);
+      Index point = e.pointOfTask(tiles.at(turn), grid);
       // If attention is causal, the last queries take longest.
       SymInt first = (grid[0] - 1 - point[0]) * tileQueries;
       Tile tile{turn, Index(ArrayRef(point).drop_front()), first,

@@ -50,12 +50,10 @@ struct Slices {
 
   /// The extent of the axis that vectors run along.
   SymInt run(bool along) const {
-    ArrayRef<SymInt> shape = along ? slice : points;
-    const auto *last =
-        std::find_if(shape.rbegin(), shape.rend(), [](const SymInt &n) {
-          return n != 1;
-        }).base();
-    return last == shape.begin() ? 1 : last[-1];
+    for (const SymInt &extent : llvm::reverse(along ? slice : points))
+      if (extent != 1)
+        return extent;
+    return 1;
   }
 
   ArrayRef<int64_t> axes;
@@ -256,8 +254,9 @@ size_t countReductions(BlockEmitter &e) {
   size_t count = 0;
   if (hasTrait<Normalizes>(e.anchor))
     emitNormalizer(e, [&](Combiner how, const ElementFunction &) {
-      return ++count, Real(e, e.constant(identityOf(
-                                  how, elementTypeOf(e.anchor->getResult(0)))));
+      ++count;
+      return Real(e, e.constant(identityOf(
+                         how, elementTypeOf(e.anchor->getResult(0)))));
     });
   return std::max<size_t>(count, 1);
 }

@@ -232,7 +232,7 @@ public:
   void adjust(const Problem &problem, Settings &changed,
               const Settings &before) const override {
     if (changed.rows != before.rows || changed.columns != before.columns)
-      chooseWarps(changed, coreOf(problem), 4);
+      chooseWarps(changed, coreOf(problem), busyWarps / 2);
   }
 
   SmallVector<Settings> suggest(const Problem &problem) const override {

@@ -47,8 +47,14 @@ public:
     synchronize();
     e.branch(
         e.holds(Bound{warp, tiling.consumerWarps()}), {},
-        [&] { return consume(), Values(); },
-        [&] { return produce(), Values(); });
+        [&] {
+          consume();
+          return Values();
+        },
+        [&] {
+          produce();
+          return Values();
+        });
   }
 
 private:
@@ -94,10 +100,7 @@ private:
   }
 
   Tile tileAt(const SymInt &turn) {
-    Index point =
-        delinearize(e.assume(tiles.at(turn), numElements(grid)), grid);
-    for (auto [coordinate, extent] : llvm::zip(point, grid))
-      coordinate = e.assume(coordinate, extent);
+    Index point = e.pointOfTask(tiles.at(turn), grid);
     ArrayRef<SymInt> at = ArrayRef(point).take_back(3);
     return {Index(ArrayRef(point).drop_back(3)),
             (at[0] * patch + at[2]) * tiling.rows, at[1] * tiling.columns};
