@@ -532,7 +532,6 @@ private:
     Value first = e.kernel.getResult(0);
     TensorType result =
         isTally(first) ? typeOf(e.anchor->getResult(0)) : writtenTypeOf(first);
-
     int64_t line = cacheLine / byteWidthOf(result.getElementType());
     e.loop(rows.size, [&](const SymInt &i) {
       SymInt row = rowAt(rows.first + i);
