@@ -64,11 +64,14 @@ Tensor insertBox(Tensor source, Tensor box, ArrayRef<Span> spans,
 } // namespace
 
 Tensor View::of(Tensor source) const {
-  return map ? view(source, shape, map) : reshape(source, shape);
+  Tensor shown = map ? view(source, shape, map) : reshape(source, shape);
+  return elementType ? bitCast(shown, elementType) : shown;
 }
 
 Tensor View::into(Tensor source, Tensor values) const {
   GraphBuilder &graph = source.graph();
+  if (elementType)
+    values = bitCast(values, source.elementType());
   values = broadcastTo(values, shape);
   if (graph.failed() || numElements(shape) == 0)
     return source;

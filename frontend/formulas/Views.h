@@ -10,6 +10,8 @@ struct View {
   Shape shape;
   /// The source's coordinates for the view's. Null for a reshape.
   std::function<Index(const Index &)> map;
+  /// The type as which it shows the source's bits. Null for the source's own.
+  Type elementType;
 
   Tensor of(Tensor source) const;
   /// `source`, with `values` for the elements that the view shows.

@@ -52,6 +52,13 @@ Item importConversion(Node &n) {
   return viewOrCopy(n, source, std::mem_fn(&Layout::hasStridesOf));
 }
 
+Item importBits(Node &n) {
+  if (n.item(0).isComplex() || (n.meta() && n.meta()->isComplex()))
+    return n.graph.fail("complex tensors cannot be viewed as another type");
+  return n.viewOfFirst(
+      {.shape = Shape(n.tensor(0).shape()), .elementType = n.type()});
+}
+
 /// Whether an axis goes depends on its extent, and the rank must not.
 Item importSqueeze(Node &n) {
   Tensor x = withAnAxis(sourceOf(n));
@@ -195,7 +202,11 @@ Item importAsStrided(Node &n) {
   Alias &root = n.item(0).alias->root();
   Item storage(root.read());
   storage.alias = &root;
-  return n.scope.viewOf(storage, stridesOf(n, storage.tensor, root.meta));
+  View view = stridesOf(n, storage.tensor, root.meta);
+  if (Type type = n.tensor(0).elementType();
+      type != storage.tensor.elementType())
+    view.elementType = type;
+  return n.scope.viewOf(storage, view);
 }
 
 Tensor scatterThrough(Node &n, const View &view) {
@@ -267,12 +278,7 @@ void addViewOperators(OperatorTables &tables) {
             reshaped);
   table.add("reshape reshape_as _reshape_alias flatten ravel", importReshape);
   table.add("squeeze", importSqueeze);
-  table.add("view.dtype", [](Node &n) {
-    return n.item(0).isComplex() || (n.meta() && n.meta()->isComplex())
-               ? n.graph.fail(
-                     "complex tensors cannot be viewed as another type")
-               : bitCast(n.tensor(0), n.type());
-  });
+  table.add("view.dtype", importBits);
   table.add("expand expand_as broadcast_to", importExpand);
 
   table.add("permute", [](Node &n) { return permuted(n, n.integers("dims")); });
