@@ -66,7 +66,6 @@ public:
   }
 
   Error run() {
-    bool isWhole = options.from.empty() && options.to.empty();
     KERF_TRY(part, partBetween(program, options.from, options.to));
     KERF_CHECK(refuseOperators(
         unsupportedAmong(part.calls, program.graph),
@@ -78,10 +77,10 @@ public:
         llvm::map_to_vector(part.inputs, [](const Argument &input) {
           return StringRef(input.text);
         })));
-    KERF_CHECK(addGuards(program, scope, isWhole));
+    KERF_CHECK(addGuards(program, scope, isWhole()));
     for (const Argument &output : llvm::make_second_range(part.outputs))
       scope.markUsed(output.text);
-    if (!isWhole && !changed.empty())
+    if (!isWhole() && !changed.empty())
       return makeError("the module changes '{}', so it cannot be cut",
                        program.weights.at(changed.begin()->first()).name);
     for (const auto &[name, contents] : program.changedWeights)
@@ -91,12 +90,14 @@ public:
     findChangedWeights();
     std::string signature = describeSignature(program, changedInputs());
     KERF_TRY(func::FuncOp function, addOutputs());
-    if (isWhole && !program.inputTree.empty())
+    if (isWhole() && !program.inputTree.empty())
       function->setAttr(signatureAttribute, graph.ops.getStringAttr(signature));
     return Error::success();
   }
 
 private:
+  bool isWhole() const { return options.from.empty() && options.to.empty(); }
+
   Error addCalls() {
     for (const Call *call : part.calls) {
       KERF_CHECK(scope.add(*call));
@@ -168,12 +169,10 @@ private:
     return function;
   }
 
-  /// A part of the program, or one with an input made constant, has other
-  /// numbers for them.
+  /// The marks number the program's own inputs and outputs. So they do not fit
+  /// a part of it, nor a function that lacks an input or has state.
   Error markOverwrites(func::FuncOp function) {
-    if (!options.from.empty() || !options.to.empty() ||
-        function.getNumArguments() + program.weights.size() !=
-            part.inputs.size())
+    if (!isWhole() || !options.constants.empty() || !held.empty())
       return Error::success();
     llvm::SmallDenseSet<int64_t> taken;
     for (auto [output, input] : llvm::enumerate(program.extras.overwrites)) {
