@@ -53,8 +53,10 @@ Tensor importHardmax(Node &n) {
 
 Tensor importCumulative(Node &n, Combiner combiner) {
   Axes given = n.constants(1);
-  return runningTotal(combiner, n[0], given.empty() ? 0 : given[0],
-                      n.integer("reverse", 0), n.integer("exclusive", 0));
+  if (given.size() != 1)
+    return n.graph.fail("wanted one axis, but got {}", given.size());
+  return runningTotal(combiner, n[0], given[0], n.integer("reverse", 0),
+                      n.integer("exclusive", 0));
 }
 
 } // namespace

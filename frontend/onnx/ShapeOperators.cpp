@@ -16,14 +16,24 @@ Item importConstant(Node &n) {
   return n.tensor("value");
 }
 
-Tensor importConstantOfShape(Node &n) {
-  Tensor value = n.has("value")
-                     ? reshape(n.tensor("value").tensor, {})
-                     : n.graph.fill(n.graph.ops.getF32Type(), {}, 0.0);
+Item importConstantOfShape(Node &n) {
+  Item value = n.has("value") ? n.tensor("value")
+                              : n.graph.fill(n.graph.ops.getF32Type(), {}, 0.0);
+  Tensor scalar = reshape(value.tensor, {});
   Shape shape = n.sizes(0);
   for (const SymInt &extent : shape)
     n.graph.require(Relation::Ordered, 0, extent, "the shape");
-  return broadcastTo(value, shape);
+  return Item::ofCodes(broadcastTo(scalar, shape), value.coding);
+}
+
+Tensor importEyeLike(Node &n) {
+  if (n[0].rank() != 2)
+    return n.graph.fail("the input is {}, but must be a matrix",
+                        toString(n[0].type()));
+  Tensor diagonal =
+      n.graph.iota(n[0].shape(), [](const Index &i) { return i[1] - i[0]; });
+  return convert(equal(diagonal, double(n.integer("k", 0))),
+                 n.has("dtype") ? n.elementType("dtype") : n[0].elementType());
 }
 
 Tensor importRange(Node &n) {
@@ -110,8 +120,10 @@ Tensor importTranspose(Node &n) {
 /// DepthToSpace, or the reverse.
 auto importBlocks(Tensor (*formula)(Tensor, const SymInt &, bool)) {
   return [=](Node &n) {
-    return formula(n[0], std::max<int64_t>(n.integer("blocksize"), 1),
-                   n.choice("mode", {"DCR", "CRD"}) == "DCR");
+    int64_t side = n.integer("blocksize");
+    if (side < 1)
+      return n.graph.fail("blocksize is {}, but must be positive", side);
+    return formula(n[0], side, n.choice("mode", {"DCR", "CRD"}) == "DCR");
   };
 }
 
@@ -120,13 +132,7 @@ auto importBlocks(Tensor (*formula)(Tensor, const SymInt &, bool)) {
 void addShapeOperators(OperatorTable &table) {
   table["Constant"] = importConstant;
   table["ConstantOfShape"] = importConstantOfShape;
-  table["EyeLike"] = [](Node &n) {
-    Tensor diagonal = n.graph.iota({n[0].extent(0), n[0].extent(1)},
-                                   [](const Index &i) { return i[1] - i[0]; });
-    return convert(equal(diagonal, double(n.integer("k", 0))),
-                   n.has("dtype") ? n.elementType("dtype")
-                                  : n[0].elementType());
-  };
+  table["EyeLike"] = importEyeLike;
   table["Range"] = importRange;
   table["Shape"] = importShape;
   table["Size"] = [](Node &n) {
