@@ -20,6 +20,12 @@ Tensor spreadOver(Tensor x, Tensor parameter, int64_t axis, int64_t blockSize) {
   });
 }
 
+Tensor centeredMatmul(const Quantized &a, const Quantized &b) {
+  return fitsInt32(a.values.extent(-1))
+             ? integerMatmul(a, b)
+             : matmul(asFloat(centered(a)), asFloat(centered(b)));
+}
+
 Tensor dequantizePacked(Tensor codes, int64_t axis, Packed form,
                         Type elementType) {
   // Blocks lie along the matrix's depth. Without any, `axis` is its columns.

@@ -13,6 +13,10 @@ namespace kerf {
 Tensor spreadOver(Tensor x, Tensor parameter, int64_t axis,
                   int64_t blockSize = 0);
 
+/// The sums of the products of the centered values: in int32 if that holds
+/// them, and else in f32.
+Tensor centeredMatmul(const Quantized &a, const Quantized &b);
+
 /// The reals of a constant's unsigned `codes`, which stay as narrow as they
 /// are. The scales and the zero points of `form` are as for `spreadOver`.
 Tensor dequantizePacked(Tensor codes, int64_t axis, Packed form,

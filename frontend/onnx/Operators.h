@@ -5,7 +5,7 @@
 #pragma once
 
 #include "frontend/onnx/Onnx.h"
-#include "ir/build/Builder.h"
+#include "ir/build/Quantized.h"
 
 #include "llvm/ADT/StringSet.h"
 
@@ -168,7 +168,6 @@ void computeInFloat32(OperatorTable &table, ArrayRef<StringRef> names);
 void addAttentionOperators(OperatorTable &table);
 void addControlOperators(OperatorTable &table);
 void addConvOperators(OperatorTable &table);
-
 void addElementwiseOperators(OperatorTable &table);
 void addIndexingOperators(OperatorTable &table);
 void addLossOperators(OperatorTable &table);
@@ -197,6 +196,10 @@ std::optional<Window> readFilterWindow(Node &n, Tensor x, Tensor w);
 
 /// The node's `scale`, or else that of its heads' size.
 Tensor scaleOf(Node &n, Tensor query);
+/// The input `values`, with the inputs that are its scale and its optional zero
+/// point. Each of those is one number, or a vector along `axis`, or broadcasts.
+Quantized readBytes(Node &n, size_t values, std::optional<size_t> scale,
+                    size_t zero, int64_t axis = -1);
 /// Input 0 as reals. Its scale is input `parameters`, and then comes its zero
 /// point.
 Tensor importDequantized(Node &n, size_t parameters, int64_t axis,

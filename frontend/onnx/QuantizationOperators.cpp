@@ -69,22 +69,6 @@ bool staysPacked(Node &n, Tensor scale, int64_t blockSize, Type elementType) {
          scalarTypeOf(elementType).isF32();
 }
 
-/// A matmul's lhs may have parameters for each row, and its rhs for each
-/// column.
-Quantized readFactor(Node &n, size_t values, std::optional<size_t> scale,
-                     size_t zero, int64_t axis) {
-  Tensor x = n[values];
-  auto shaped = [&](Tensor parameter) {
-    return parameter.rank() > 1 ? parameter : spreadOver(x, parameter, axis);
-  };
-  if (!x.elementType().isInteger(8))
-    n.graph.fail("an operand is {}, but must be int8 or uint8",
-                 dtypeName(x.elementType()));
-  return {x, scale ? shaped(n[*scale]) : Tensor(),
-          n.optional(zero) ? shaped(n[zero])
-                           : n.graph.fill(x.elementType(), {}, 0.0)};
-}
-
 Tensor requantizeSums(Node &n, Tensor sums, Tensor scale) {
   return requantize(asFloat(sums) *
                         (scale / asFloat(spreadOver(sums, n[6], 1))),
@@ -92,15 +76,13 @@ Tensor requantizeSums(Node &n, Tensor sums, Tensor scale) {
 }
 
 Tensor importQLinearMatMul(Node &n) {
-  Quantized a = readFactor(n, 0, 1, 2, -2), b = readFactor(n, 3, 4, 5, -1);
-  Tensor sums = fitsInt32(a.values.extent(-1))
-                    ? integerMatmul(a, b)
-                    : matmul(asFloat(centered(a)), asFloat(centered(b)));
+  Quantized a = readBytes(n, 0, 1, 2, -2), b = readBytes(n, 3, 4, 5, -1);
+  Tensor sums = centeredMatmul(a, b);
   return requantizeSums(n, sums, asFloat(a.scale) * asFloat(b.scale));
 }
 
 Tensor importQLinearConv(Node &n) {
-  Quantized x = readFactor(n, 0, 1, 2, 1), w = readFactor(n, 3, 4, 5, 0);
+  Quantized x = readBytes(n, 0, 1, 2, 1), w = readBytes(n, 3, 4, 5, 0);
   std::optional<Window> window = readFilterWindow(n, x.values, w.values);
   if (!window)
     return x.values;
@@ -116,6 +98,20 @@ Tensor importQLinearConv(Node &n) {
 }
 
 } // namespace
+
+Quantized readBytes(Node &n, size_t values, std::optional<size_t> scale,
+                    size_t zero, int64_t axis) {
+  Tensor x = n[values];
+  auto shaped = [&](Tensor parameter) {
+    return parameter.rank() > 1 ? parameter : spreadOver(x, parameter, axis);
+  };
+  if (!x.elementType().isInteger(8))
+    n.graph.fail("input {} is {}, but must be int8 or uint8", values,
+                 dtypeName(x.elementType()));
+  return {x, scale ? shaped(n[*scale]) : Tensor(),
+          n.optional(zero) ? shaped(n[zero])
+                           : n.graph.fill(x.elementType(), {}, 0.0)};
+}
 
 Tensor importDequantized(Node &n, size_t parameters, int64_t axis,
                          int64_t blockSize, Type elementType) {
@@ -162,11 +158,11 @@ void addQuantizationOperators(OperatorTable &table) {
     return Outputs{y.values, y.scale, y.zero};
   };
   table["MatMulInteger"] = [](Node &n) {
-    return integerMatmul(readFactor(n, 0, {}, 2, -2),
-                         readFactor(n, 1, {}, 3, -1));
+    return integerMatmul(readBytes(n, 0, {}, 2, -2),
+                         readBytes(n, 1, {}, 3, -1));
   };
   table["ConvInteger"] = [](Node &n) {
-    Quantized x = readFactor(n, 0, {}, 2, 1), w = readFactor(n, 1, {}, 3, 0);
+    Quantized x = readBytes(n, 0, {}, 2, 1), w = readBytes(n, 1, {}, 3, 0);
     std::optional<Window> window = readFilterWindow(n, x.values, w.values);
     return window ? convolveIntegers(x, w, n.integer("group", 1), *window)
                   : x.values;

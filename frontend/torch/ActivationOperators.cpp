@@ -11,12 +11,6 @@ Tensor scaledElu(Tensor x, double alpha, double scale, double inputScale) {
          where(x > 0, x, alpha * applyReal<math::ExpM1Op>(x * inputScale));
 }
 
-Tensor refuseTraining(Node &n) {
-  return n.graph.fail(
-      "it draws random numbers; for inference, call the module's "
-      "eval() first");
-}
-
 /// Outside training it changes nothing.
 Item importDropout(Node &n) {
   double share = n.real("p");

@@ -33,8 +33,7 @@ static Outputs importAttentionGradients(Node &n) {
 static Outputs importAttention(Node &n) {
   n.ignore({"enable_gqa"}); // The shapes show it.
   if (n.real("dropout_p", 0) != 0 && !n.has("kept"))
-    return n.graph.fail("it draws random numbers; for inference, call the "
-                        "module's eval() first");
+    return refuseTraining(n);
   Shape shape = n.shape();
   int64_t rank = std::max<int64_t>(std::ssize(shape), 4);
   shape.insert(shape.begin(), rank - shape.size(), 1);

@@ -193,6 +193,12 @@ inline Tensor withRank(Tensor x, int64_t rank) {
   return reshape(x, join(Shape(rank - x.rank(), 1), x.shape()));
 }
 
+/// For a node that is random in training, such as a dropout.
+inline Tensor refuseTraining(Node &n) {
+  return n.graph.fail("it draws random numbers; for inference, call the "
+                      "module's eval() first");
+}
+
 /// The window of a node that has `taps` along each axis. The names of its
 /// arguments are the same for all such operators.
 Window readWindow(Node &n, ArrayRef<int64_t> taps,

@@ -66,8 +66,7 @@ Outputs importLayers(Node &n, const Variant &variant) {
   Tensors parameters = n.tensors("params"), initial = stateOf(n, variant);
   Tensor x = isBatchFirst ? moveAxis(n[0], 1, 0) : n[0];
   if (n.flag("train") && drops && layers > 1)
-    n.graph.fail("it draws random numbers; for inference, call the module's "
-                 "eval() first");
+    refuseTraining(n);
   int64_t each = layers > 0 ? std::ssize(parameters) / layers / directions : 0;
   if (each < (hasBiases ? 4 : 2) || x.rank() != 3)
     n.graph.fail("the input and the {} parameters do not fit {} layers",

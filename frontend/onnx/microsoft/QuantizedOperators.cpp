@@ -8,22 +8,6 @@
 namespace kerf::microsoft {
 namespace {
 
-/// The input `values`, with one scale and zero point, or one for each of
-/// `axis`.
-Quantized readBytes(Node &n, size_t values, size_t scale, size_t zero,
-                    int64_t axis = -1) {
-  Tensor x = n[values];
-  auto shaped = [&](Tensor parameter) {
-    return parameter.rank() > 1 ? parameter : spreadOver(x, parameter, axis);
-  };
-  if (!x.elementType().isInteger(8))
-    n.graph.fail("input {} is {}, but must be int8 or uint8", values,
-                 dtypeName(x.elementType()));
-  return {x, shaped(n[scale]),
-          n.optional(zero) ? shaped(n[zero])
-                           : n.graph.fill(x.elementType(), {}, 0.0)};
-}
-
 Tensor realsOf(const Quantized &x) {
   return dequantize(x, x.values.graph().ops.getF32Type());
 }
@@ -45,9 +29,7 @@ Tensor toBytes(Node &n, Tensor y, size_t scale, size_t like = 0) {
 /// The f32 product of the reals that `a` and `b` stand for, with `bias` among
 /// its integer sums.
 Tensor multiply(const Quantized &a, const Quantized &b, Tensor bias = {}) {
-  Tensor sums = fitsInt32(a.values.extent(-1))
-                    ? integerMatmul(a, b)
-                    : matmul(asFloat(centered(a)), asFloat(centered(b)));
+  Tensor sums = centeredMatmul(a, b);
   if (bias)
     sums = sums + convert(bias, sums.elementType());
   return asFloat(sums) * (asFloat(a.scale) * asFloat(b.scale));
@@ -92,7 +74,7 @@ Outputs importQEmbedNorm(Node &n) {
                : Tensor();
   };
   for (size_t input : {2, 3, 5, 6})
-    n[input];
+    n[input]; // Fails if it is missing. Only the segments' table may be.
   if (n.graph.failed())
     return n[0];
   return embedAndNormalize(
