@@ -69,8 +69,8 @@ Expected<Archive> unzip(StringRef bytes, TopFolder top) {
   unzFile zip = unzOpen2_64("", &functions);
   if (!zip)
     return makeError("this zip archive, such as a .pt2 file, a checkpoint or "
-                     "an .npz file, has "
-                     "no directory at its end; it is cut off or damaged");
+                     "an .npz file, has no directory at its end; it is cut off "
+                     "or damaged");
   llvm::scope_exit closing([&] { unzClose(zip); });
 
   Archive archive;

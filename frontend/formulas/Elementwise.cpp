@@ -65,10 +65,8 @@ Tensor mixedPow(Tensor base, Tensor exponent) {
 
 Tensor flooredMod(Tensor dividend, Tensor divisor) {
   Tensor rest = dividend % divisor;
-
   if (Tensor size = moduloOfSizes(dividend, divisor))
     return size;
-
   Tensor isNegative = divisor < 0;
   rest = where(notEqual(rest, 0) & ((rest < 0) ^ isNegative), rest + divisor,
                rest);

@@ -12,7 +12,7 @@ Tensor scaleChannels(Tensor x, Tensor scale, Tensor shift);
 /// In inference. The parameters may have other types than `x`.
 Tensor batchNorm(Tensor x, Tensor scale, Tensor bias, Tensor center,
                  Tensor variance, double epsilon);
-/// The result is [batch, groups, the rest].
+/// The result is [batch, groups, the rest in one or two axes].
 Tensor normalizeGroups(Tensor x, const SymInt &groups, double epsilon);
 /// The result has the scale's type, which need not be that of `x`.
 Tensor rmsNorm(Tensor x, Tensor scale, int64_t firstAxis, double epsilon);

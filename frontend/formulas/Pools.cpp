@@ -131,7 +131,6 @@ Tensor positionsAmongFew(Tensor x, Tensor largest, const Window &window) {
 } // namespace
 
 Window withCeilMode(Tensor x, Window window) {
-
   for (int64_t axis = 0; axis < window.rank(); ++axis) {
     SymInt reach = x.extent(axis + 2) + window.before[axis];
     SymInt stride = window.strides[axis], span = window.span(axis);

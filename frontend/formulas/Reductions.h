@@ -15,8 +15,8 @@ Tensor positionOfExtreme(Tensor x, int64_t axis, Combiner extreme, bool last);
 Tensor topPositions(Tensor x, int64_t axis, const SymInt &count, bool largest);
 
 /// If `isExclusive`, each total leaves out its own element.
-Tensor runningTotal(Combiner combiner, Tensor x, int64_t axis,
-                    bool isBackward = false, bool isExclusive = false);
+Tensor runningTotal(Combiner combiner, Tensor x, int64_t axis, bool isBackward,
+                    bool isExclusive);
 Tensor logCumSumExp(Tensor x, int64_t axis);
 
 } // namespace kerf

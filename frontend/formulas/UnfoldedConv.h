@@ -1,5 +1,6 @@
-// Convs whose filter has symbolic extents, which `kerf.conv` cannot take. Each
-// is a matrix product with a view of the input's windows.
+// Convs whose filter has symbolic extents or is of integers, which `convolve`
+// does not give to `kerf.conv`. Each is a matrix product with a view of the
+// input's windows.
 
 #pragma once
 

@@ -19,8 +19,10 @@ SmallVector<Activation> readActivations(Node &n, ArrayRef<StringRef> defaults,
   std::vector<double> alphas = n.reals("activation_alpha"),
                       betas = n.reals("activation_beta");
   auto next = [](std::vector<double> &list, double otherwise) {
-    double value = list.empty() ? otherwise : list.front();
-    list.erase(list.begin(), list.begin() + !list.empty());
+    if (list.empty())
+      return otherwise;
+    double value = list.front();
+    list.erase(list.begin());
     return value;
   };
   std::optional<double> limit =
@@ -30,10 +32,12 @@ SmallVector<Activation> readActivations(Node &n, ArrayRef<StringRef> defaults,
   for (StringRef given : names) {
     std::string name = given.lower();
     Activation f;
-    if (name == "sigmoid" || name == "tanh" || name == "softplus")
-      f = name == "sigmoid" ? sigmoid
-          : name == "tanh"  ? static_cast<Tensor (*)(Tensor)>(tanh)
-                            : softplus;
+    if (name == "sigmoid")
+      f = sigmoid;
+    else if (name == "tanh")
+      f = [](Tensor x) { return tanh(x); };
+    else if (name == "softplus")
+      f = softplus;
     else if (name == "relu")
       f = relu;
     else if (name == "softsign")

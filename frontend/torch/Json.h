@@ -18,9 +18,14 @@ inline Expected<json::Value> parseJson(StringRef text) {
   bool isInString = false;
   for (size_t i = 0; i < text.size(); ++i) {
     char c = text[i];
-    i += isInString && c == '\\';
-    isInString ^= c == '"';
-    depth += isInString ? 0 : (c == '[' || c == '{') - (c == ']' || c == '}');
+    if (c == '"')
+      isInString = !isInString;
+    else if (isInString && c == '\\')
+      ++i; // What it escapes.
+    else if (!isInString && (c == '[' || c == '{'))
+      ++depth;
+    else if (!isInString && (c == ']' || c == '}'))
+      --depth;
     if (depth > maxDepth)
       return makeError("its JSON nests more than {} deep", maxDepth);
   }

@@ -139,8 +139,8 @@ Outputs importChannelNorm(Node &n, bool measures, bool poolsBatch) {
   Outputs outputs = batchNorm(x, flatten(perChannel(n, "weight", x, 1)),
                               flatten(perChannel(n, "bias", x, 0)),
                               n["running_mean"], n["running_var"], epsilon);
-  for (size_t saved = 1; saved < n.resultCount();
-       ++saved) // In inference these are empty.
+  // In inference, the saved statistics are empty.
+  for (size_t saved = 1; saved < n.resultCount(); ++saved)
     outputs.push_back(n.isUsed(saved)
                           ? n.graph.fill(n.type(saved), SymInt(0), 0.0)
                           : Tensor());

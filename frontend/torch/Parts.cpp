@@ -81,8 +81,12 @@ Expected<Part> partBetween(const Program &program, ArrayRef<std::string> from,
     read.insert(value.text);
     readStorages.insert(storageOf(value.text));
   };
-  for (const Argument &output : llvm::make_second_range(part.outputs))
-    to.empty() ? noteRead(output) : void(read.insert(output.text));
+  for (const Argument &output : llvm::make_second_range(part.outputs)) {
+    read.insert(output.text);
+    // A value to cut at is taken before anything is written over it.
+    if (to.empty())
+      readStorages.insert(storageOf(output.text));
+  }
   for (const Call *call : llvm::reverse(whole.calls)) {
     bool isInPlace = findOperator(*call, program.graph).isInPlace;
     if (isSizeArithmetic(call->target) ||

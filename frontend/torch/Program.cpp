@@ -224,7 +224,6 @@ static bool fromJSON(const json::Value &value, Extras &extras, Path path) {
   return fields &&
          fields.mapOptional("dimension_names", extras.dimensionNames) &&
          fields.mapOptional("former_names", extras.formerNames) &&
-
          fields.mapOptional("chosen_ranges", extras.chosenRanges) &&
          fields.mapOptional("decomposed", extras.isDecomposed) &&
          fields.mapOptional("overwrites", extras.overwrites) &&

@@ -55,6 +55,13 @@ private:
     return (!isWord || rest.take_while(isWordCharacter) == token) &&
            rest.consume_front(token);
   }
+  /// `tokens` has spaces between them.
+  std::optional<StringRef> acceptOneOf(StringRef tokens) {
+    for (StringRef token : llvm::split(tokens, ' '))
+      if (accept(token))
+        return token;
+    return std::nullopt;
+  }
   void expect(StringRef token) {
     if (!accept(token))
       unexpected();
@@ -93,12 +100,8 @@ private:
     if (level == std::size(operators))
       return signedPower();
     Number value = binary(level + 1);
-    for (bool goesOn = true; std::exchange(goesOn, false);)
-      for (StringRef token : llvm::split(operators[level], ' '))
-        if (!goesOn && accept(token)) {
-          value = call(token, {value, binary(level + 1)});
-          goesOn = true;
-        }
+    while (std::optional<StringRef> token = acceptOneOf(operators[level]))
+      value = call(*token, {value, binary(level + 1)});
     return value;
   }
 

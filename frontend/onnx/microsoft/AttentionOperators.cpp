@@ -15,8 +15,7 @@ Tensor perSequence(Tensor x, const SymInt &batch) {
   return reshape(asIndices(withExtent(flatten(x), 0, batch)), {batch, 1, 1, 1});
 }
 
-//===- Attention and MultiHeadAttention
-//------------------------------------===//
+//===- Attention and MultiHeadAttention -----------------------------------===//
 
 /// Which keys a mask lets through. One of a single axis has each sequence's
 /// end, and then perhaps its start, or offsets that only a GPU's kernel needs.
@@ -135,8 +134,7 @@ Outputs importAttention(Node &n) {
                           n.optional(3), n.optional(4), n.optional(5));
 }
 
-//===- Rotary embeddings
-//---------------------------------------------------===//
+//===- Rotary embeddings --------------------------------------------------===//
 
 /// `x` has its heads split, and `positions` are [batch, length].
 Tensor rotate(Tensor x, Tensor cosines, Tensor sines, Tensor positions,
@@ -172,8 +170,7 @@ Tensor importRotaryEmbedding(Node &n) {
   return n[0].rank() == 3 ? mergeHeads(y) : y;
 }
 
-//===- GroupQueryAttention
-//-------------------------------------------------===//
+//===- GroupQueryAttention ------------------------------------------------===//
 
 class GroupQueryAttention {
   enum Input : uint8_t {
@@ -245,9 +242,10 @@ private:
   void split() {
     int64_t heads = n.integer("num_heads"),
             keyHeads = n.integer("kv_num_heads");
-    if (heads < 1 || keyHeads < 1 || !llvm::isInt<30>(heads | keyHeads))
-      heads = keyHeads =
-          (graph.fail("the numbers of heads must be positive"), 1);
+    if (heads < 1 || keyHeads < 1 || !llvm::isInt<30>(heads | keyHeads)) {
+      graph.fail("the numbers of heads must be positive");
+      heads = keyHeads = 1;
+    }
     if (n.optional(Key)) {
       query = splitHeads(n[Query], heads);
       key = withExtent(splitHeads(n[Key], keyHeads), 2, length());

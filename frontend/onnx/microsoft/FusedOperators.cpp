@@ -10,8 +10,7 @@ namespace {
 
 constexpr double defaultEpsilon = 1e-12;
 
-//===- Norms
-//---------------------------------------------------------------===//
+//===- Norms --------------------------------------------------------------===//
 
 Outputs importSkipNorm(Node &n, bool isCentered) {
   double epsilon = n.real("epsilon", defaultEpsilon);
@@ -48,8 +47,7 @@ Outputs importSkipGroupNorm(Node &n) {
   return {groupNorm(n, sum), sum};
 }
 
-//===- Products
-//------------------------------------------------------------===//
+//===- Products -----------------------------------------------------------===//
 
 Tensor importFusedMatMul(Node &n) {
   auto factor = [&](size_t input, StringRef side) {
