@@ -81,9 +81,8 @@ Expected<Target> Target::forArch(StringRef arch) {
   }
   if (arch == "aarch64")
     return armTarget("generic", hasNone);
-  // LLVM's "generic" is an Arm CPU here, which a user of x86 would not expect.
-  if (std::optional<llvm::AArch64::CpuInfo> cpu = llvm::AArch64::parseCpu(arch);
-      cpu && arch != "generic") {
+  if (std::optional<llvm::AArch64::CpuInfo> cpu =
+          llvm::AArch64::parseCpu(arch)) {
     std::vector<StringRef> named;
     llvm::AArch64::getExtensionFeatures(cpu->getImpliedExtensions(), named);
     return armTarget(arch, [&](StringRef feature) {
