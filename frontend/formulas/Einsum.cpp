@@ -20,13 +20,21 @@ struct Term {
                                   [&](char label) { return extent(label); });
   }
   /// Its axes in the order `wanted`. A repeated label walks the diagonal.
-  Tensor arranged(StringRef wanted) const {
-    return view(x, shape(wanted), [&](const Index &i) {
-      return llvm::map_to_vector<4>(labels, [&](char label) {
-        return wanted.contains(label) ? i[wanted.find(label)] : SymInt(0);
-      });
-    });
+  View arrangement(StringRef wanted) const {
+    return {shape(wanted),
+            [own = labels, wanted = wanted.str()](const Index &i) {
+              return llvm::map_to_vector<4>(own, [&](char label) {
+                size_t axis = wanted.find(label);
+                return axis == std::string::npos ? SymInt(0) : i[axis];
+              });
+            }};
   }
+  Tensor arranged(StringRef wanted) const { return arrangement(wanted).of(x); }
+};
+
+struct Equation {
+  SmallVector<Term> terms;
+  std::string result;
 };
 
 /// Each of `labels` once, if it satisfies `predicate`.
@@ -88,31 +96,25 @@ Term contract(const Term &a, const Term &b, StringRef later) {
       batch + rows + columns};
 }
 
-} // namespace
-
-Tensor einsum(std::string equation, SmallVector<Tensor> inputs) {
+/// `equation` has no spaces. The result is of no use if the graph has failed.
+Equation parse(StringRef equation, ArrayRef<Tensor> inputs) {
   GraphBuilder &graph = inputs.front().graph();
-  std::erase(equation, ' ');
-  auto [left, right] = StringRef(equation).split("->");
+  auto [left, right] = equation.split("->");
   SmallVector<StringRef> parts(llvm::split(left, ','));
-  if (parts.size() != inputs.size() || llvm::any_of(equation, llvm::isDigit))
-    return graph.fail("equation '{}' does not fit {} inputs", equation,
-                      inputs.size());
-  // Only a plain product of two has no sums that are stored along the way.
-  Type type = inputs.front().elementType();
-  if (parts.size() > 2 || llvm::any_of(left, [&](char label) {
-        return llvm::isAlpha(label) && llvm::count(equation, label) == 1 &&
-               !right.empty();
-      }))
-    llvm::transform(inputs, inputs.begin(), widen);
+  if (parts.size() != inputs.size() || llvm::any_of(equation, llvm::isDigit)) {
+    graph.fail("equation '{}' does not fit {} inputs", equation, inputs.size());
+    return {};
+  }
   SmallVector<Term> terms;
   std::string all;
   for (auto [part, x] : llvm::zip(parts, inputs)) {
     const Term &term = terms.emplace_back(
         Term{x, expandEllipsis(part, x.rank() + 3 - std::ssize(part))});
     if (std::ssize(term.labels) != x.rank() ||
-        !llvm::all_of(term.labels, llvm::isAlnum))
-      return graph.fail("'{}' does not fit {}", part, toString(x.shape()));
+        !llvm::all_of(term.labels, llvm::isAlnum)) {
+      graph.fail("'{}' does not fit {}", part, toString(x.shape()));
+      return {};
+    }
     for (auto [label, extent] : llvm::zip(term.labels, x.shape()))
       graph.require(Relation::Equal, extent, term.extent(label), "a diagonal");
     all += term.labels;
@@ -120,7 +122,7 @@ Tensor einsum(std::string equation, SmallVector<Tensor> inputs) {
 
   std::string result = labelsWhere(
       ellipsisLabels, [&](char l) { return StringRef(all).contains(l); });
-  if (StringRef(equation).contains("->")) {
+  if (equation.contains("->")) {
     result = expandEllipsis(right, std::ssize(result));
   } else {
     std::string once = labelsWhere(all, [&](char l) {
@@ -131,8 +133,36 @@ Tensor einsum(std::string equation, SmallVector<Tensor> inputs) {
   }
   if (labelsWhere(result, [&](char l) { return StringRef(all).contains(l); }) !=
       result)
-    return graph.fail(
-        "the result of '{}' repeats a label, or has an unknown one", equation);
+    graph.fail("the result of '{}' repeats a label, or has an unknown one",
+               equation);
+  return {terms, result};
+}
+
+} // namespace
+
+std::optional<View> einsumView(std::string equation, Tensor input) {
+  std::erase(equation, ' ');
+  auto [terms, result] = parse(equation, input);
+  if (input.graph().failed() ||
+      terms[0].labels.find_first_not_of(result) != std::string::npos)
+    return std::nullopt;
+  return terms[0].arrangement(result);
+}
+
+Tensor einsum(std::string equation, SmallVector<Tensor> inputs) {
+  GraphBuilder &graph = inputs.front().graph();
+  std::erase(equation, ' ');
+  // Only a plain product of two has no sums that are stored along the way.
+  auto [left, right] = StringRef(equation).split("->");
+  Type type = inputs.front().elementType();
+  if (inputs.size() > 2 || llvm::any_of(left, [&](char label) {
+        return llvm::isAlpha(label) && llvm::count(equation, label) == 1 &&
+               !right.empty();
+      }))
+    llvm::transform(inputs, inputs.begin(), widen);
+  auto [terms, result] = parse(equation, inputs);
+  if (graph.failed())
+    return inputs.front();
 
   Term total = terms[0];
   for (size_t i = 1; i < terms.size() && !graph.failed(); ++i) {

@@ -2,11 +2,13 @@
 
 #pragma once
 
-#include "ir/build/Builder.h"
+#include "frontend/formulas/Views.h"
 
 namespace kerf {
 
 /// As numpy.einsum. It becomes a chain of matmuls, from left to right.
 Tensor einsum(std::string equation, SmallVector<Tensor> inputs);
+/// The same for one input, unless the equation sums over some axis.
+std::optional<View> einsumView(std::string equation, Tensor input);
 
 } // namespace kerf

@@ -36,10 +36,12 @@ Operator findOperator(StringRef target, bool isComplex) {
                       : name.ends_with("__")
                           ? name.str()
                           : name.drop_back(name.ends_with("_")).str();
+  // An einsum is mostly a new tensor, but a view if it only rearranges one.
   if (const auto *entry =
           find(isComplex ? tables.complex : tables.fresh, plain))
-    return {
-        .entry = entry, .isInPlace = plain != name, .mayAlias = plain != name};
+    return {.entry = entry,
+            .isInPlace = plain != name,
+            .mayAlias = plain != name || name == "einsum"};
   if (const auto *entry = find(tables.views, plain))
     return {.entry = entry, .mayAlias = true};
   if (name.consume_back("_copy"))

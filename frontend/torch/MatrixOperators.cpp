@@ -32,10 +32,14 @@ Tensor importLinear(Node &n) {
   return n.has("bias") ? y + n["bias"] : y;
 }
 
-Tensor importEinsum(Node &n) {
+Item importEinsum(Node &n) {
   n.ignore({"path"});
-  return einsum(n.item("equation").text.value_or("").str(),
-                llvm::map_to_vector(n.tensors("tensors"), [&](Tensor x) {
+  std::string equation = n.item("equation").text.value_or("").str();
+  Tensors operands = n.tensors("tensors");
+  if (operands.size() == 1 && !n.graph.failed())
+    if (std::optional<View> view = einsumView(equation, operands[0]))
+      return n.viewOf(n.item("tensors").list->front(), *view);
+  return einsum(equation, llvm::map_to_vector(operands, [&](Tensor x) {
                   return convert(x, n.type());
                 }));
 }

@@ -229,15 +229,15 @@ void Node::check(Tensor holds, StringRef purpose) {
                 formatText("{}, so the count of failures", purpose));
 }
 
-Item Node::viewOfFirst(View view) {
-  if (item(0).isComplex()) {
+Item Node::viewOf(const Item &source, View view) {
+  if (source.isComplex()) {
     view.shape.push_back(2);
     if (view.map)
       view.map = [map = view.map](const Index &index) {
         return join(map(Index(ArrayRef(index).drop_back())), index.back());
       };
   }
-  return scope.viewOf(item(0), std::move(view));
+  return scope.viewOf(source, std::move(view));
 }
 
 void OperatorTable::add(StringRef names, const Entry &entry) {

@@ -119,9 +119,10 @@ public:
 
   /// Makes the run fail unless all of the bool tensor `holds` is true.
   void check(Tensor holds, StringRef purpose);
-  /// A result that shares memory with the first argument. `view` leaves out the
-  /// parts of a complex number.
-  Item viewOfFirst(View view);
+  /// A result that shares memory with `source`. `view` leaves out the parts of
+  /// a complex number.
+  Item viewOf(const Item &source, View view);
+  Item viewOfFirst(View view) { return viewOf(item(0), std::move(view)); }
 
 private:
   const Number *number(const Item &item, Key key);

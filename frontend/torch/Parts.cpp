@@ -29,13 +29,23 @@ llvm::StringMap<std::string> storagesOf(const Graph &graph,
                                         const llvm::StringSet<> &given) {
   llvm::StringMap<std::string> storages;
   for (const Call &call : graph.calls) {
-    if (call.inputs.empty() || !findOperator(call, graph).mayAlias)
+    if (!findOperator(call, graph).mayAlias)
       continue;
-    const std::string &first = call.inputs[0].value.text;
-    for (const Argument &output : call.outputs)
-      if (!given.contains(output.text))
-        storages[output.text] =
-            storages.contains(first) ? storages.lookup(first) : first;
+    // The first argument with tensors has one for all results, or one for each.
+    SmallVector<std::string> sources;
+    for (const NamedArgument &input : call.inputs)
+      if (sources.empty())
+        forEachValue(input.value, [&](const Argument &value) {
+          sources.push_back(value.text);
+        });
+    for (auto [position, output] : llvm::enumerate(call.outputs)) {
+      if (sources.empty() || given.contains(output.text))
+        continue;
+      const std::string &source = sources[position % sources.size()];
+      std::string storage =
+          storages.contains(source) ? storages.lookup(source) : source;
+      storages[output.text] = storage;
+    }
   }
   return storages;
 }

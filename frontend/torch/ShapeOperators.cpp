@@ -127,22 +127,6 @@ Tensor asImages(Tensor x) {
       x, join(numElements(x.shape().drop_back(3)), x.shape().take_back(3)));
 }
 
-Outputs importMeshgrid(Node &n) {
-  Tensors vectors = n.tensors(0);
-  bool swaps = n.choice("indexing", {"ij", "xy"}) == "xy" && vectors.size() > 1;
-  Shape shape = n.shape();
-  if (shape.size() != vectors.size())
-    return n.graph.fail("a grid has an axis for each vector");
-  Outputs grids;
-  for (auto [position, vector] : llvm::enumerate(vectors)) {
-    Shape own(shape.size(), 1);
-    size_t axis = swaps && position < 2 ? 1 - position : position;
-    own[axis] = shape[axis];
-    grids.push_back(broadcastTo(reshape(vector, own), shape));
-  }
-  return grids;
-}
-
 Tensor importDiff(Node &n) {
   constexpr int64_t maxOrder = 64;
   int64_t axis = n.integer("dim", -1), order = n.integer("n", 1);
@@ -207,11 +191,6 @@ void addShapeOperators(OperatorTables &tables) {
     return spaceToDepth(asImages(n.tensor(0)), n.size(1), false);
   });
   table.add("channel_shuffle", importChannelShuffle);
-  table.add("meshgrid", importMeshgrid);
-  table.add("broadcast_tensors", [](Node &n) {
-    return llvm::map_to_vector<4>(
-        n.tensors(0), [&](Tensor x) { return broadcastTo(x, n.shape()); });
-  });
   table.add("diff", importDiff);
   table.add("resize resize_as", importResize);
 }

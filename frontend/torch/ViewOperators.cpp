@@ -1,4 +1,4 @@
-// Operators whose results may share memory with their first argument.
+// Operators whose results may share memory with an argument.
 
 #include "frontend/formulas/Indexing.h"
 #include "frontend/torch/Scope.h"
@@ -6,11 +6,14 @@
 namespace kerf::torch {
 namespace {
 
-/// A stand-in for the first argument, without the parts of a complex number.
+/// A stand-in for `x`, without the parts of a complex number.
+Tensor standInFor(Tensor x, bool isComplex) {
+  return x.graph().fill(x.graph().ops.getF32Type(),
+                        x.shape().drop_back(isComplex), 0.0);
+}
+
 Tensor sourceOf(Node &n) {
-  ArrayRef<SymInt> shape = n.tensor(0).shape();
-  return n.graph.fill(n.graph.ops.getF32Type(),
-                      shape.drop_back(n.item(0).isComplex()), 0.0);
+  return standInFor(n.tensor(0), n.item(0).isComplex());
 }
 
 int64_t axisOf(Node &n, Key key, std::optional<int64_t> otherwise = {}) {
@@ -110,20 +113,55 @@ Item importMoveAxes(Node &n) {
   return permuted(n, order);
 }
 
-Item importExpand(Node &n) {
-  n.ignoreOthers();
-  Tensor x = sourceOf(n);
+/// `source`, broadcast to the shape of the node's first result.
+Item expanded(Node &n, const Item &source) {
+  Tensor x = standInFor(source.tensor, source.isComplex());
   Shape shape = n.shape();
   broadcastTo(x, shape); // It checks that they fit.
   if (n.graph.failed())
     return x;
-  return n.viewOfFirst({shape, [from = Shape(x.shape())](const Index &index) {
-                          Index source(ArrayRef(index).take_back(from.size()));
-                          for (auto [coordinate, extent] :
-                               llvm::zip(source, from))
-                            coordinate = extent == 1 ? 0 : coordinate;
-                          return source;
-                        }});
+  auto map = [from = Shape(x.shape())](const Index &index) {
+    Index own(ArrayRef(index).take_back(from.size()));
+    for (auto [coordinate, extent] : llvm::zip(own, from))
+      coordinate = extent == 1 ? 0 : coordinate;
+    return own;
+  };
+  return n.viewOf(source, {shape, map});
+}
+
+Item importExpand(Node &n) {
+  n.ignoreOthers();
+  Tensor x = n.tensor(0);
+  return n.graph.failed() ? x : expanded(n, n.item(0));
+}
+
+//===- A view of each tensor in a list ------------------------------------===//
+
+Outputs importBroadcastTensors(Node &n) {
+  Outputs views;
+  for (size_t i = 0, count = n.tensors(0).size();
+       i < count && !n.graph.failed(); ++i)
+    views.push_back(expanded(n, (*n.item(0).list)[i]));
+  return views;
+}
+
+Outputs importMeshgrid(Node &n) {
+  size_t count = n.tensors(0).size();
+  bool swaps = n.choice("indexing", {"ij", "xy"}) == "xy" && count > 1;
+  Shape shape = n.shape();
+  if (shape.size() != count)
+    return n.graph.fail("a grid has an axis for each vector");
+  Outputs grids;
+  for (size_t i = 0; i < count && !n.graph.failed(); ++i) {
+    const Item &vector = (*n.item(0).list)[i];
+    Shape own(count, 1);
+    size_t axis = swaps && i < 2 ? 1 - i : i;
+    own[axis] = shape[axis];
+    Item along = n.viewOf(vector, {own});
+    along.meta = vector.meta; // It says whether the elements are complex.
+    grids.push_back(n.graph.failed() ? along : expanded(n, along));
+  }
+  return grids;
 }
 
 //===- Views that a `_scatter` writes through -----------------------------===//
@@ -280,6 +318,8 @@ void addViewOperators(OperatorTables &tables) {
   table.add("squeeze", importSqueeze);
   table.add("view.dtype", importBits);
   table.add("expand expand_as broadcast_to", importExpand);
+  table.add("broadcast_tensors", importBroadcastTensors);
+  table.add("meshgrid", importMeshgrid);
 
   table.add("permute", [](Node &n) { return permuted(n, n.integers("dims")); });
   table.add("transpose swapaxes swapdims",
