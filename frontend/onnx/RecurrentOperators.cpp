@@ -62,8 +62,10 @@ SmallVector<Activation> readActivations(Node &n, ArrayRef<StringRef> defaults,
       };
     else
       n.graph.fail("activation '{}' is not supported", given);
-    all.push_back(
-        [=](Tensor x) { return f(limit ? clamp(x, -*limit, *limit) : x); });
+    // An LSTM's third is for its memory, which ONNX Runtime does not clip.
+    if (limit && all.size() % defaults.size() != 2)
+      f = [=](Tensor x) { return f(clamp(x, -*limit, *limit)); };
+    all.push_back(f);
   }
   return all;
 }
