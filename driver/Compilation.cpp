@@ -145,12 +145,30 @@ Expected<std::unique_ptr<Library>> Compilation::load(int64_t threads) {
   return Library::open(library.path(), threads);
 }
 
+Error Compilation::checkOutput(StringRef path) const {
+  std::vector<std::pair<std::string, StringRef>> inputs{
+      {file->path().str(), "the model"},
+      {options.database, "the tuning database"}};
+  for (const std::string &data : dataFiles()) {
+    SmallString<128> full(llvm::sys::path::parent_path(file->path()));
+    llvm::sys::path::append(full, data);
+    inputs.emplace_back(full.str(), "the model's weights");
+  }
+  for (const std::string &constant : llvm::make_second_range(options.constants))
+    inputs.emplace_back(constant, "a constant's file");
+  for (const auto &[input, role] : inputs)
+    if (llvm::sys::fs::equivalent(path, input))
+      return makeError("{}: the output would replace {}", path, role);
+  return Error::success();
+}
+
 Error Compilation::writeLibraryAndHeader(StringRef path) {
   SmallString<128> headerPath(path);
   llvm::sys::path::replace_extension(headerPath, "h");
-  if (headerPath == path || llvm::sys::fs::equivalent(path, file->path()))
-    return makeError("{}: the library would replace its own header or model",
-                     path);
+  if (headerPath == path)
+    return makeError("{}: the library would replace its own header", path);
+  KERF_CHECK(checkOutput(path));
+  KERF_CHECK(checkOutput(headerPath));
   KERF_TRY(PendingFile library, PendingFile::create(path));
   KERF_TRY(PendingFile header, PendingFile::create(headerPath));
   KERF_CHECK(writeLibrary(library, llvm::sys::path::filename(path)));

@@ -38,6 +38,8 @@ public:
   Error writeLibrary(PendingFile &library, StringRef fileName = "");
   /// Compiles to a temporary file, and loads that.
   Expected<std::unique_ptr<Library>> load(int64_t threads);
+  /// Fails if `path` is a file that this compilation reads.
+  Error checkOutput(StringRef path) const;
   /// Writes the library and its header, both or neither. One whose name ends in
   /// ".a" is static.
   Error writeLibraryAndHeader(StringRef path);

@@ -2,17 +2,9 @@
 #include "driver/Precision.h"
 #include "tools/kerf/Commands.h"
 
-#include "llvm/Support/FileSystem.h"
-
 namespace kerf {
 
 Error compileCommand(const Invocation &invocation) {
-  if (llvm::sys::fs::equivalent(invocation.output, invocation.file))
-    return makeError("{}: the output would replace the model",
-                     invocation.output);
-  if (llvm::sys::fs::equivalent(invocation.output, invocation.compile.database))
-    return makeError("{}: the output would replace the tuning database",
-                     invocation.output);
   if (invocation.output == "-" && invocation.emit.empty())
     return makeError("a library cannot go to standard output; give -o a "
                      "file, or --emit a stage");
@@ -21,6 +13,7 @@ Error compileCommand(const Invocation &invocation) {
            Compilation::open(invocation.file,
                              foreground.watching(invocation.compile)));
   if (!invocation.emit.empty()) {
+    KERF_CHECK(compilation->checkOutput(invocation.output));
     KERF_TRY(std::string text, compilation->text(invocation.emit));
     foreground.bar.clear();
     if (invocation.output != "-")
