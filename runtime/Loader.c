@@ -3,6 +3,7 @@
 #include "runtime/Handles.h"
 #include "runtime/Program.h"
 
+#include <ctype.h>
 #include <dlfcn.h>
 #include <elf.h>
 #include <errno.h>
@@ -128,9 +129,27 @@ static void spellAnew(const char *path, char *spelling, size_t room) {
   snprintf(spelling + used, room - used, "%s", path);
 }
 
+/// dlopen would replace it, and so open another file than was checked.
+static bool hasLoaderToken(const char *path) {
+  static const char *const tokens[] = {"$ORIGIN", "${ORIGIN}", "$LIB",
+                                       "${LIB}",  "$PLATFORM", "${PLATFORM}"};
+  for (size_t i = 0; i < sizeof tokens / sizeof *tokens; ++i) {
+    size_t length = strlen(tokens[i]);
+    for (const char *at = path; (at = strstr(at, tokens[i])); at += length)
+      if (at[1] == '{' ||
+          !(isalnum((unsigned char)at[length]) || at[length] == '_'))
+        return true;
+  }
+  return false;
+}
+
 kerf_status kerfLoad(const char *path, const kerf_options *options,
                      LoadedLibrary *library, kerf_error *error) {
   *library = (LoadedLibrary){0};
+  if (hasLoaderToken(path))
+    return kerfFail(error, KERF_INVALID_ARGUMENT,
+                    "the system's loader would expand the $ in this path; "
+                    "move the library to one without it");
   kerf_status status = checkFile(path, error);
   if (status != KERF_OK)
     return status;

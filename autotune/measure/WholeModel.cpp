@@ -6,7 +6,8 @@ namespace kerf {
 
 Expected<unsigned> WholeModel::load(const Schedules &schedules,
                                     std::optional<unsigned> keep) {
-  for (unsigned slot = 0; slot < RunnerSlots; ++slot)
+  // Without slot 0, the timer starts afresh and drops the other too.
+  for (unsigned slot = 0; slot < RunnerSlots && timer.isLoaded(0); ++slot)
     if (timer.isLoaded(slot) && loaded[slot] == schedules)
       return slot;
   unsigned slot = keep == 0U ? 1 : 0;
