@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 from support import (
     DIGITS,
     IMAGES,
+    KERF,
     ROOT,
     assert_close,
     kerf_command,
@@ -169,6 +171,33 @@ def test_cut_off_libraries_and_tensors_are_refused(library, tmp_path):
     assert "cut off" in refusal("bench", tmp_path / "cut.so")
     assert "cut off" in refusal("run", library, "--input", f"images={tmp_path}/cut.npy")
     assert "'images' is missing" in refusal("run", library)
+
+
+@pytest.mark.parametrize("emit", [[], ["--emit", "graph"]])
+@pytest.mark.parametrize("victim", ["model.onnx", "weights.bin", "c.npy", "tuning.db"])
+def test_the_output_replaces_no_input(victim, emit, tmp_path):
+    text = "(float[512] x, float[512] c) => (float[512] y) { y = Sum(x, c, w) }"
+    path = write_model(tmp_path, text, {"w": (512,)}, data_file="weights.bin")
+    np.save(tmp_path / "c.npy", np.ones(512, "f"))
+    shutil.copy(ROOT / "test/compatibility/3/tuning.db", tmp_path)
+    options = [*emit, "--const", f"c={tmp_path}/c.npy", "--db", tmp_path / "tuning.db"]
+    before = (tmp_path / victim).read_bytes()
+    assert "output would replace" in refusal("compile", path, "-o", tmp_path / victim, *options)
+    assert (tmp_path / victim).read_bytes() == before
+
+
+def test_standard_output_takes_no_library_and_may_be_full(library, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "cannot go to standard output" in refusal("compile", DIGITS, "-o", "-")
+    assert not list(tmp_path.glob("-*"))
+    with open("/dev/full", "w") as full:
+        result = subprocess.run([KERF, "inspect", library], stdout=full, stderr=subprocess.PIPE)
+    assert result.returncode == 1 and b"standard output: cannot write" in result.stderr
+
+
+@pytest.mark.parametrize("option", ["--weights=int4", "--state=a=b", "--arch=aarch64"])
+def test_a_library_is_not_timed_as_if_it_had_other_options(library, option):
+    assert "this is a compiled library" in refusal("bench", library, option)
 
 
 @pytest.mark.parametrize(

@@ -202,3 +202,11 @@ def test_a_cut_leaves_out_what_kerf_lacks(tmp_path):
         kerf.compile(path, to="e")
     with pytest.raises(kerf.Error, match="do not depend on 'd'"):
         kerf.compile(path, from_="d", to="a")
+
+
+def test_an_lstm_clips_its_gates_and_not_its_memory(tmp_path):
+    text = """(float[3, 1, 2] x) => (float[] y) {
+        all, y = LSTM<hidden_size = 2, clip = 0.5>(x, w, r, , , , memory) }"""
+    weights = {"w": (1, 8, 2), "r": (1, 8, 2), "memory": np.full((1, 1, 2), 9, "f")}
+    path, feed = write_model(tmp_path, text, weights), {"x": np.ones((3, 1, 2), "f")}
+    assert_close(kerf.compile(path).run(feed).values(), reference(path)(feed))

@@ -329,6 +329,14 @@ CASES = {
         {},
         23,
     ),
+    "a filling of few bits is a number and not its code": (
+        """n = Shape(a)  f = ConstantOfShape<value = float8e4m3fn[1] {60}>(n)  y = Cast<to = 1>(f)
+        i = ConstantOfShape<value = int4[1] {13}>(n)  z = Cast<to = 1>(i)""",
+        [f(0, 0)],
+        [f(1.5, 1.5), f(-3, -3)],
+        {},
+        21,
+    ),
     "an f16 batch norm cancels": (
         "y = BatchNormalization(a, one, zero, b, c)",
         [half([50]), half(50), half(1e-4)],

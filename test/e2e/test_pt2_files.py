@@ -77,10 +77,15 @@ def test_the_options_of_a_model_apply(path):
         kerf.compile(path, dims={size: 9})
 
 
-def test_a_cut_sees_what_is_written_in_place(tmp_path):
+@pytest.mark.parametrize(
+    "view_of",
+    [lambda y: y, lambda y: torch.einsum("i->i", y), lambda y: torch.broadcast_tensors(-y, y)[1]],
+    ids=["itself", "einsum", "the second of a list"],
+)
+def test_a_cut_sees_what_is_written_in_place(tmp_path, view_of):
     def function(x):
         y = x.cos()
-        y[0].zero_()
+        view_of(y)[0].zero_()
         return y.sin()
 
     path, x = save(tmp_path, Function(function), torch.ones(2)), torch.randn(2)

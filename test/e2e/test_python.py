@@ -176,6 +176,32 @@ def test_an_index_out_of_range_is_an_error_and_the_model_lives_on(tmp_path):
     assert model(np.array([-1, 0])).tolist() == [3, 1]
 
 
+def test_a_bad_index_is_named_in_a_vector_of_any_width(tmp_path):
+    """Repeating each of `z` three times makes a vector's width a multiple of 3."""
+    text = """(int64[96] i, float[32, 1] z) => (float[96] y) {
+        q = Expand(z, thrice)  r = Reshape(q, flat)  p = Gather(w, i)  y = Add(r, p) }"""
+    model = kerf.compile(write_model(tmp_path, text, {"w": (9,), "thrice": [32, 3], "flat": [96]}))
+    for position in range(48):
+        with pytest.raises(kerf.Error, match="index 777 is out of range"):
+            model(777 * (np.arange(96) == position), np.zeros((32, 1), "f"))
+
+
+def test_a_path_that_the_loader_would_expand_is_refused(tmp_path):
+    kerf.compile(DIGITS, tmp_path / "$LIBRARY.so")
+    (tmp_path / "$LIBRARY.so").rename(tmp_path / "$LIB.so")
+    with pytest.raises(kerf.Error, match="loader would expand"):
+        kerf.load(tmp_path / "$LIB.so")
+
+
+def test_a_lone_kernel_to_tune_needs_no_list():
+    assert kerf.tune(DIGITS, trials=2, kernels=kerf.kernel_ids(DIGITS)[1]).trials > 0
+
+
+def test_a_node_may_read_one_input_twice():
+    [y] = kerf.backend.run_node(onnx.helper.make_node("Add", ["x", "x"], ["y"]), [X, X])
+    np.testing.assert_array_equal(y, 2 * X)
+
+
 def test_sizes_that_must_agree_are_checked(tmp_path):
     model = kerf.compile(
         write_model(tmp_path, "(float[A] a, float[B] b) => (float[] y) { y = Add(a, b) }")

@@ -108,7 +108,7 @@ def test_an_aarch64_runner(tmp_path):
         ("exit 3", "exit status 3"),
         ("echo Last words >&2", "Last words\n"),
         ("cat", "does not answer as"),
-        ("yes", "does not answer as"),
+        ("yes", "nothing else may write to its standard output"),
     ],
 )
 def test_a_command_that_is_no_runner(runner, cause):

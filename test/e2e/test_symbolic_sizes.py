@@ -24,6 +24,21 @@ def ints(**values):
     return {name: np.array([value]) for name, value in values.items()}
 
 
+@pytest.mark.parametrize("a, b", [(-2, 2**63 - 1), (2**63 - 1, -1), (2, -(2**63))])
+def test_a_choice_between_a_size_and_no_limit(tmp_path, a, b):
+    text = """(float[N] x) => (float[] y) {
+        n = Shape(x)  long = Greater(n, three)  end = Where(long, a, b)
+        y = Slice(x, zero, end) }"""
+    check(write_model(tmp_path, text, ints(a=a, b=b, three=3, zero=0)), "cpu", N=[2, 6])
+
+
+def test_the_lowest_integer_is_divided_beside_a_size(tmp_path):
+    text = """(float[N] x) => (int64[2] y, int64[2] z) {
+        n = Shape(x)  both = Concat<axis = 0>(lowest, n)
+        y = Div(both, three)  z = Mod(both, three) }"""
+    check(write_model(tmp_path, text, ints(lowest=-(2**63), three=3)), "cpu", N=[7])
+
+
 @pytest.mark.parametrize(
     "body",
     [

@@ -221,6 +221,27 @@ def test_inputs_are_changed_in_place(counts, mode):
     assert counts["run"] == 3
 
 
+def test_a_frozen_module_changes_its_input():
+    class Scale(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = nn.Parameter(torch.arange(4.0))
+
+        def forward(self, x):
+            return x.mul_(self.weight) + 1
+
+    module, ours, theirs = Scale().eval(), torch.ones(4), torch.ones(4)
+    fast = compiled(module, options={"freeze": True})
+    torch.testing.assert_close((fast(ours), ours), (module(theirs), theirs))
+
+
+def test_the_norms_of_a_list_in_another_type():
+    def function(x):
+        return torch._foreach_norm([x, x + 1], 2, dtype=torch.float64)
+
+    assert_matches(compiled(function), function, image())
+
+
 def test_inputs_that_overlap():
     def function(a, b):
         return a.add_(1) * b
@@ -334,6 +355,12 @@ def test_modes(mode, monkeypatch):
 def test_an_error_budget_is_refused():
     with pytest.raises(RuntimeError, match="takes no samples or max_error"):
         compiled(torch.cos, options={"max_error": 0.01})(image())
+
+
+@pytest.mark.parametrize("name, value", [("to", ["cos"]), ("input_layout", {"arg0_1": "nhwc"})])
+def test_an_option_that_changes_the_inputs_or_outputs_is_refused(name, value):
+    with pytest.raises(RuntimeError, match=f"takes no option '{name}'"):
+        compiled(torch.cos, options={name: value})(image())
 
 
 def test_a_mistyped_option_is_an_error():

@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 import torch
 import transformers
@@ -100,6 +101,26 @@ def test_what_passes_without_a_copy(tmp_path):
         assert np.shares_memory(model.inputs[0].conform(given), x)
         np.testing.assert_array_equal(model.run({"x": given})["y"], -x)
     assert torch.equal(model(torch.arange(8.0)[::2]), -torch.arange(8.0)[::2])
+
+
+def test_tensors_of_a_byte_or_less(tmp_path):
+    def cast(given, wanted):
+        code = getattr(onnx.TensorProto, wanted.upper())
+        text = f"({given}[2] x) => ({wanted}[2] y) {{ y = Cast<to = {code}>(x) }}"
+        return kerf.compile(write_model(tmp_path, text, opset=21))
+
+    x = torch.tensor([1.5, -3])
+    narrow = cast("float", "float8e4m3fn")(x)
+    assert narrow.dtype == torch.float8_e4m3fn
+    assert cast("float8e4m3fn", "float")(narrow).tolist() == narrow.float().tolist() == x.tolist()
+    with pytest.raises(kerf.Error, match="int4, which PyTorch cannot hold"):
+        cast("float", "int4")(x)
+
+
+def test_a_bfloat16_result_of_no_tensor():
+    weight = torch.tensor([1.5, -3], dtype=torch.bfloat16)
+    model = kerf.compile(Function(lambda n: weight * n), example_inputs=(2,))
+    torch.testing.assert_close(model.as_module()(2), weight * 2)
 
 
 def test_bfloat16_tensors(tmp_path):

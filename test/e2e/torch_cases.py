@@ -48,6 +48,24 @@ def copies_stay_apart(x):
     return copied, shared, same, other
 
 
+def through_bits(x):
+    y, z = x + 1, x + 2
+    bits = z.view(torch.int32)
+    y.view(torch.int32).bitwise_and_(-(2**22))
+    z.mul_(2)
+    return y, bits + 0, bits.as_strided((2,), (3,), 1) + 0
+
+
+def through_lists(x):
+    y, row = x + 1, x[0] + 1
+    grids = torch.meshgrid(row, row[1:], indexing="xy")
+    _, stretched = torch.broadcast_tensors(y, row)
+    turned, summed = torch.einsum("ij->ji", y), torch.einsum("ij->j", y)
+    torch.einsum("ii->i", y[:2, :2]).zero_()
+    row.mul_(2)
+    return y, grids[0] * grids[1], stretched + 0, turned + 0, summed
+
+
 def through_indices(x):
     y = x.clone()
     y[x > 0.5] = 9
@@ -96,6 +114,7 @@ SHARES = tensor(0.0, 1e-30, 1e-7, 0.02, 0.5, 0.6, 1 - 1e-7, 1.0)
 EXACT = {
     "logsigmoid": (F.logsigmoid, EDGES[:-4]),
     "log1p": (torch.log1p, EDGES),
+    "writes through bits": (through_bits, random(3, 4)),
     "expm1": (torch.expm1, EDGES),
     "softplus": (lambda x: F.softplus(x, 2, 3), EDGES[1:]),
     "atan2": (lambda x: torch.atan2(x[:, None], x), EDGES),
@@ -146,6 +165,7 @@ EXACT = {
 }
 
 CLOSE = {
+    "writes through views of lists": (through_lists, random(3, 4)),
     "divisor_override": (
         lambda x: F.avg_pool2d(x, 3, 2, 1, ceil_mode=True, divisor_override=1),
         IMAGE,

@@ -10,6 +10,7 @@ from pathlib import Path
 
 os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
+import numpy as np
 import pytest
 import ray
 from ray.cluster_utils import Cluster
@@ -37,8 +38,9 @@ def lose_a_worker(database, *models):
 
 
 def tune_within_a_budget(database, model, samples):
-    options = {"samples": samples, "max_error": 0.1, "db": database, "threads": 1}
-    return kerf.fleet.tune([model], time=30, **options).trials
+    arrays = (dict(np.load(path)) for path in sorted(Path(samples).iterdir()))
+    options = {"samples": arrays, "max_error": 0.1, "db": database, "threads": 1}
+    return kerf.fleet.tune(Path(model), time=30, **options).trials
 
 
 @ray.remote(num_cpus=1)
