@@ -3,7 +3,6 @@
 #include "runtime/Handles.h"
 #include "runtime/Program.h"
 
-#include <ctype.h>
 #include <dlfcn.h>
 #include <elf.h>
 #include <errno.h>
@@ -129,17 +128,22 @@ static void spellAnew(const char *path, char *spelling, size_t room) {
   snprintf(spelling + used, room - used, "%s", path);
 }
 
+static bool isInName(char c) {
+  return c == '_' || (c >= '0' && c <= '9') || (c >= 'A' && c <= 'Z') ||
+         (c >= 'a' && c <= 'z');
+}
+
 /// dlopen would replace it, and so open another file than was checked.
 static bool hasLoaderToken(const char *path) {
   static const char *const tokens[] = {"$ORIGIN", "${ORIGIN}", "$LIB",
                                        "${LIB}",  "$PLATFORM", "${PLATFORM}"};
-  for (size_t i = 0; i < sizeof tokens / sizeof *tokens; ++i) {
-    size_t length = strlen(tokens[i]);
-    for (const char *at = path; (at = strstr(at, tokens[i])); at += length)
-      if (at[1] == '{' ||
-          !(isalnum((unsigned char)at[length]) || at[length] == '_'))
+  for (const char *at = path; *at; ++at)
+    for (size_t i = 0; i < sizeof tokens / sizeof *tokens; ++i) {
+      size_t length = strlen(tokens[i]);
+      if (strncmp(at, tokens[i], length) == 0 &&
+          (at[1] == '{' || !isInName(at[length])))
         return true;
-  }
+    }
   return false;
 }
 
