@@ -149,10 +149,13 @@ Expected<std::optional<Calibration>> Observations::calibrate() const {
   bool isConv = isa<ConvOp>(*product);
   SmallVector<float> shares =
       isConv ? SmallVector<float>{1, 0.85, 0.7} : SmallVector<float>{1};
+  SmallVector<bool> centerings{false};
+  if (!isConv)
+    centerings.push_back(true);
   std::optional<Calibration> best;
   double least = INFINITY;
   for (double moved : {0.0, 0.25, 0.5}) {
-    for (bool centers : ArrayRef<bool>{false, true}.drop_back(isConv)) {
+    for (bool centers : centerings) {
       double ofWeight =
           weightError(weight, candidate(weight, moved, centers, 1));
       for (float kept : shares) {

@@ -73,7 +73,7 @@ public:
         grid(join(ceilDiv(queries, tileQueries), shapeOf(op).drop_back(2))) {
     for (auto [view, map, rows] :
          llvm::zip(heads.views, maps,
-                   ArrayRef<int64_t>{tileQueries, stepKeys, boxWidth})) {
+                   std::array<int64_t, 3>{tileQueries, stepKeys, boxWidth})) {
       view.axes[0].box = boxWidth;
       view.axes[1].box = rows;
       map = e.addView(view);
