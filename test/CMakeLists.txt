@@ -12,7 +12,7 @@ add_executable(kerf-tests
   unit/TallyTest.cpp
   unit/TunerTest.cpp)
 target_link_libraries(kerf-tests PRIVATE KerfDriver GTest::gmock_main)
-add_dependencies(kerf-tests kerf-runner)
+add_dependencies(kerf-tests kerf-runner kerf-runner-${KERF_FOREIGN_ARCH})
 kerf_use_precompiled_header(kerf-tests)
 set_source_files_properties(unit/ArmTest.cpp unit/TunerTest.cpp PROPERTIES
   COMPILE_DEFINITIONS KERF_BINARY_DIR="${PROJECT_BINARY_DIR}")
