@@ -38,6 +38,8 @@ Moments momentsOfGroups(Tensor x, const SymInt &groups) {
 }
 
 Tensor forChannels(Tensor ofGroups, Tensor x) {
+  if (x.rank() < 2)
+    return x.graph().fail("{} has no channels", toString(x.type()));
   return reshape(broadcastTo(unsqueeze(ofGroups, 2),
                              join(ofGroups.shape(),
                                   floorDiv(x.extent(1), ofGroups.extent(1)))),

@@ -156,6 +156,8 @@ Tensor transformRows(Tensor x, const SymInt &length, const Shape &outputs,
   // A matrix of this size stays in L2, and costs about as much as two stages.
   constexpr int64_t maxMatrix = 3 << 16;
   GraphBuilder &graph = x.graph();
+  if (graph.failed())
+    return x;
   Shape shape = join(x.shape().drop_front(), outputs);
   if (provablyLessEqual(numElements(shape), maxMatrix)) {
     Tensor matrix =

@@ -60,7 +60,9 @@ Item partView(Node &n, int64_t part) {
 }
 
 /// An axis of the numbers, as one of the tensor that holds their parts.
-int64_t amongParts(int64_t axis) { return axis < 0 ? axis - 1 : axis; }
+int64_t amongParts(int64_t axis) {
+  return axis < 0 && axis != INT64_MIN ? axis - 1 : axis;
+}
 
 Tensors joinedParts(Node &n) {
   for (const Item &part : n.item(0).list.value_or(std::vector<Item>()))

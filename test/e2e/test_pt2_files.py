@@ -252,6 +252,20 @@ def test_a_bad_program(path, tmp_path, change, cause):
     assert cause in message and "changed.pt2" in message and not (tmp_path / "m.so").exists()
 
 
+def test_a_group_norm_of_no_channels(tmp_path):
+    def function(x, vector):
+        return *torch.native_group_norm(x, None, None, 1, 6, 3, 2, 1e-5), vector + 1
+
+    def give_it_the_vector(files):
+        nodes = graph(files)["nodes"]
+        nodes[0]["inputs"][0]["arg"] = nodes[-1]["inputs"][0]["arg"]
+
+    path = save(tmp_path, Function(function), torch.ones(1, 6, 3), torch.ones(6))
+    assert "axis 1 is out of range" in refusal(
+        "inspect", rewritten(path, tmp_path, give_it_the_vector)
+    )
+
+
 def test_a_file_that_is_cut_off_or_damaged(path, tmp_path):
     contents, bad = path.read_bytes(), tmp_path / "bad.pt2"
     for length in (10, len(contents) // 2, len(contents) - 30):
