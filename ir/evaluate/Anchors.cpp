@@ -77,6 +77,8 @@ Literal evaluate(ReduceOp op, const Given &given) {
   return withWideType(type, [&]<typename T>(T) {
     Combiner combiner = op.getCombiner();
     std::vector<T> totals = identities<T>(combiner, type, shape);
+    if (llvm::is_contained(source.shape(), 0)) // Its other axes may be vast.
+      return Literal::from(type, shape, totals);
     // A line at a time, as whole weights come through here.
     ArrayRef<int64_t> lines = source.shape().drop_back(!shape.empty());
     std::vector<T> line(shape.empty() ? 1 : source.shape().back());

@@ -337,6 +337,12 @@ CASES = {
         {},
         21,
     ),
+    "a sum of a vast nothing": (
+        "s = ReduceSum(nothing)  y = Add(a, s)",
+        [f([1])],
+        [f([1])],
+        {"nothing": np.empty((2**40, 0), "f")},
+    ),
     "an f16 batch norm cancels": (
         "y = BatchNormalization(a, one, zero, b, c)",
         [half([50]), half(50), half(1e-4)],
