@@ -103,12 +103,13 @@ struct Phase {
             start = phase + window.before[axis].constantTerm();
     tapStep = stride / std::gcd(stride, dilation);
     inputStep = tapStep * dilation / stride;
-    for (int64_t tap = 0; tap < window.taps[axis]; ++tap) {
+    // At most one tap of the first step reaches the phase.
+    for (int64_t tap = 0; tap < std::min(tapStep, window.taps[axis]); ++tap) {
       if ((start - tap * dilation) % stride != 0)
         continue;
-      ++taps;
-      lastTap = tap;
-      firstInput = (start - tap * dilation) / stride;
+      taps = llvm::divideCeilSigned(window.taps[axis] - tap, tapStep);
+      lastTap = tap + (taps - 1) * tapStep;
+      firstInput = (start - lastTap * dilation) / stride;
     }
   }
 
