@@ -3,7 +3,7 @@ import ctypes
 import pytest
 
 import nodes
-from support import ROOT
+from support import CACHE, ROOT
 
 
 @pytest.fixture(autouse=True)
@@ -64,6 +64,9 @@ def own_torch_cache(tmp_path, monkeypatch):
 
     from kerf import torch_backend
 
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    own = tmp_path / "cache/kerf"
+    own.mkdir(parents=True)
+    (own / "cuda").symlink_to(CACHE / "cuda")  # NVRTC, on a machine without the CUDA Toolkit.
+    monkeypatch.setenv("XDG_CACHE_HOME", str(own.parent))
     torch.compiler.reset()
     return torch_backend.cache_folder()

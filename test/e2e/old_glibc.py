@@ -1,11 +1,11 @@
 """A machine with glibc 2.28, made of the files that scripts/setup.sh installs."""
 
-import os
 import platform
 import shutil
 from pathlib import Path
 
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kerf"
+from support import CACHE
+
 HOST = platform.machine()
 
 

@@ -16,6 +16,8 @@ ROOT = Path(__file__).parents[2]
 KERF = ROOT / "build/bin/kerf"
 DIGITS = ROOT / "examples/digits/digits.onnx"
 IMAGES = ROOT / "examples/digits/images.npy"
+# What scripts/setup.sh installs.
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kerf"
 
 slow = pytest.mark.skipif(not os.environ.get("KERF_SLOW"), reason="takes minutes; set KERF_SLOW=1")
 

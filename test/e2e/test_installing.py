@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from old_glibc import CACHE, HOST, on_old_glibc
-from support import DIGITS, IMAGES, ROOT, kerf_command, slow, write_model
+from old_glibc import HOST, on_old_glibc
+from support import CACHE, DIGITS, IMAGES, ROOT, kerf_command, slow, write_model
 
 each_python = pytest.mark.parametrize("version", ["3.11", "3.12", "3.13"])
 
