@@ -31,7 +31,7 @@ def headline() -> Table:
         ["Ten other families, such as MobileNet and ViT", runtimes, mean_of("families")],
         ["Eleven small models", runtimes, mean_of("small")],
         [
-            "Five models, tuned within an error of 1%",
+            "Five models, tuned with an error budget of 1%",
             "Kerf's own tuned f32",
             cell("precision", "Speed-up", "Model", "Geometric mean"),
         ],
