@@ -103,7 +103,7 @@ struct Phase {
             start = phase + window.before[axis].constantTerm();
     tapStep = stride / std::gcd(stride, dilation);
     inputStep = tapStep * dilation / stride;
-    // At most one tap of the first step reaches the phase.
+    // The phase's taps are `tapStep` apart, so the first gives all the others.
     for (int64_t tap = 0; tap < std::min(tapStep, window.taps[axis]); ++tap) {
       if ((start - tap * dilation) % stride != 0)
         continue;

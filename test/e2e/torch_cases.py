@@ -214,6 +214,11 @@ CLOSE = {
         lambda t: F.affine_grid(t, [2, 1, 1, 3], align_corners=True),
         random(2, 2, 3),
     ),
+    "a transposed conv whose phases have three, two or no taps": (
+        lambda x, w: F.conv_transpose2d(x, w, stride=(2, 4), padding=(2, 1), dilation=(3, 2)),
+        random(1, 3, 6, 7),
+        random(3, 16, 5, 5),
+    ),
     "integer convolutions": (
         lambda x, w: F.conv_transpose1d(F.conv1d(x, w, padding=1), w, stride=2),
         (random(1, 2, 5) * 2**20).long(),
