@@ -113,10 +113,10 @@ def report(name: str, points: list[Point]) -> None:
         if not ours.budget:
             continue
         if ours.error > ours.budget:
-            print(f"MISSED: {ours.name} is over its budget")
+            print(f"MISSED: on {name}, {ours.name} is over its budget")
         for other in points:
             if not other.is_ours and other.speedup > ours.speedup and other.error < ours.error:
-                print(f"MISSED: {other.name} is faster and more exact than {ours.name}")
+                print(f"MISSED: on {name}, {other.name} is faster and more exact than {ours.name}")
 
 
 def summarize(results: dict[str, list[Point]]) -> None:
