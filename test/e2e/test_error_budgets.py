@@ -54,12 +54,14 @@ def mlp(tmp_path):
     ids=lambda value: {MLP: "mlp", CNN: "cnn"}.get(value, value),
 )
 def test_the_fastest_format_is_taken_if_the_budget_allows(tmp_path, text, name, least, most):
-    path = write_model(tmp_path, text, weights())
-    result, model = tuned(path, draw(text, 8), 0.5, {name: 0.5})
+    path, samples = write_model(tmp_path, text, weights()), draw(text, 8)
+    result, model = tuned(path, samples, 0.5, {name: 0.5})
     assert set(formats_of(model)) == {name} == set(result.formats)
     errors = errors_of(model, path, draw(text, 4, seed=1))
     assert least < min(errors) and max(errors) < most
-    assert result.error == pytest.approx(max(errors), rel=0.4)
+    # It is the worst of the half that is held out.
+    half_or_more = sorted(errors_of(model, path, samples))[len(samples) // 2 - 1 :]
+    assert pytest.approx(result.error, rel=1e-2) in half_or_more
 
 
 @needs_shorts
