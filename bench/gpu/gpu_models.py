@@ -219,6 +219,16 @@ class Network:
         return self.make_inputs(**sizes)
 
 
+def attender(name: str, is_causal: bool, heads: int, key_heads: int, depth: int) -> Network:
+    return Network(
+        name,
+        partial(operators.Attender, is_causal),
+        partial(operators.attended, heads, key_heads, depth),
+        ({2: "queries"}, {2: "keys"}, {2: "keys"}),
+        operators.attender_text(is_causal, heads, key_heads, depth),
+    )
+
+
 PICTURE = ({0: "batch", 2: "side", 3: "side"},)
 SENTENCE = ({0: "batch", 1: "length"},) * 3
 RESNET50 = Network("resnet50", lambda: resnet((3, 4, 6, 3), 64, side=224), pictures, PICTURE)
@@ -230,17 +240,10 @@ GEMM = Network("gemm", Product, matrices, ({0: "side", 1: "side"},) * 2)
 REFINER = Network(
     "refiner", lambda: Refiner(64), choices, ({0: "rows"},) * 2 + ({}, {}), REFINER_TEXT, True
 )
-HEADS = ({2: "queries"}, {2: "keys"}, {2: "keys"})
-CAUSAL, DECODING = (
-    Network(
-        name,
-        partial(operators.Attender, is_causal),
-        operators.heads,
-        HEADS,
-        operators.attender_text(is_causal),
-    )
-    for name, is_causal in (("causal", True), ("decoding", False))
-)
+CAUSAL = attender("causal", is_causal=True, heads=4, key_heads=2, depth=64)
+DECODING = attender("decoding", is_causal=False, heads=4, key_heads=2, depth=64)
+ENCODER_HEADS = attender("encoder_heads", is_causal=False, heads=48, key_heads=48, depth=64)
+DECODER_HEADS = attender("decoder_heads", is_causal=True, heads=32, key_heads=8, depth=128)
 BYTES = Network(
     "bytes", operators.Bytes, operators.byte_pictures, ({0: "batch"},), operators.BYTES_TEXT
 )
@@ -323,6 +326,8 @@ MODELS = (
     ),
     Model("bert_base_batch32", BERT_BASE, ({"batch": 32, "length": 128},), F16, 1, is_huge=True),
     Model("resnet50_batch32", RESNET50, ({"batch": 32, "side": 224},), F16, 1, is_huge=True),
+    Model("attention2048", ENCODER_HEADS, ({"queries": 2048, "keys": 2048},), F16, 1, is_huge=True),
+    Model("causal2048", DECODER_HEADS, ({"queries": 2048, "keys": 2048},), F16, 1, is_huge=True),
 )
 
 

@@ -19,7 +19,7 @@ def whole_numbers(low: int, high: int, *shape: int) -> Any:
 
 
 class Attender(Module):  # type: ignore[misc]
-    """Two heads of queries share each head of keys."""
+    """Several heads of queries may share each head of keys."""
 
     def __init__(self, is_causal: bool) -> None:
         super().__init__()
@@ -31,16 +31,17 @@ class Attender(Module):  # type: ignore[misc]
         )
 
 
-def attender_text(is_causal: bool) -> str:
-    return f"""{HEADER}attender (float16[1, 4, queries, 64] input0, float16[1, 2, keys, 64] input1,
-        float16[1, 2, keys, 64] input2) => (float16[] y) {{
+def attender_text(is_causal: bool, heads: int, key_heads: int, depth: int) -> str:
+    keys = f"float16[1, {key_heads}, keys, {depth}]"
+    return f"""{HEADER}attender (float16[1, {heads}, queries, {depth}] input0, {keys} input1,
+        {keys} input2) => (float16[] y) {{
         y = Attention<is_causal = {int(is_causal)}>(input0, input1, input2)
     }}"""
 
 
-def heads(queries: int, keys: int) -> tuple[Any, ...]:
-    query = 2 * torch.randn(1, 4, queries, 64).half()
-    return query, *(torch.randn(1, 2, keys, 64).half() for _ in range(2))
+def attended(heads: int, key_heads: int, depth: int, queries: int, keys: int) -> tuple[Any, ...]:
+    query = 2 * torch.randn(1, heads, queries, depth).half()
+    return query, *(torch.randn(1, key_heads, keys, depth).half() for _ in range(2))
 
 
 class Bytes(Module):  # type: ignore[misc]

@@ -31,7 +31,8 @@ class Rival:
             # Inductor's code for a CPU would take long to compile, and show nothing.
             module = torch.compile(module, backend="eager" if gpu.is_simulated else "inductor")
         given = [x.to(device, torch.half if x.is_floating_point() else None) for x in inputs]
-        given = [x.to(memory_format=torch.channels_last) if x.ndim == 4 else x for x in given]
+        if any(isinstance(layer, nn.Conv2d) for layer in module.modules()):
+            given = [x.to(memory_format=torch.channels_last) for x in given]
         self.memory = module, given  # The graph has their addresses.
         if gpu.is_simulated:
             self.output = module(*given)
