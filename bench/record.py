@@ -60,9 +60,10 @@ def circumstances(seconds: float) -> str:
     cpus = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or ["a CPU"]
     versions = {each.name: each.version for each in importlib.metadata.distributions()}
     rivals = ", ".join(f"{name} {versions[name]}" for name in RIVALS if name in versions)
+    duration = f"{seconds / 60:.0f} minutes" if seconds >= 90 else "about a minute"
     return (
         f"Measured on {datetime.date.today()}, on {len(os.sched_getaffinity(0))} logical cores of "
-        f"{cpus[0]}, in {seconds / 60:.0f} minutes.\nThe rivals were {rivals}.\n"
+        f"{cpus[0]}, in {duration}.\nThe rivals were {rivals}.\n"
     )
 
 
