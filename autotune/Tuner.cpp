@@ -37,6 +37,9 @@ constexpr double maxReserveShare = 0.9;
 constexpr double runnersUpShare = 0.2;
 /// Timing each kernel of a shorter model would change what is timed.
 constexpr double shortModelSeconds = 5e-4;
+/// Waking a helper thread takes about half of this. The tuner's runs find the
+/// helpers awake, but a user's may not, and a shorter model cannot win it back.
+constexpr double tinyModelSeconds = 1e-5;
 /// So an interrupted run has left winners, at a tenth of its time or less.
 constexpr double minSecondsBetweenConfirmations = 120;
 
@@ -320,6 +323,7 @@ private:
         total = runs->front().front();
     report.secondsBefore = total * options.speedup;
     report.secondsAfter = total;
+    context.keepsToOneThread = total < tinyModelSeconds;
   }
 
   /// The seconds to keep for a confirmation.

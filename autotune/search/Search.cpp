@@ -26,9 +26,10 @@ constexpr size_t samples = 1000, leaps = 24, maxSeeds = 2;
 
 } // namespace
 
-Search::Search(const Problem &problem, Experience &experience)
-    : problem(problem), suggestions(suggestSchedules(problem)),
-      experience(experience) {
+Search::Search(const Problem &problem, Experience &experience,
+               bool keepsToOneThread)
+    : problem(problem), keepsToOneThread(keepsToOneThread),
+      suggestions(suggestSchedules(problem)), experience(experience) {
   llvm::append_range(suggestions, furtherSchedules(problem));
   for (const Schedule &suggestion : suggestions) {
     if (spaceOf(suggestion))
@@ -42,7 +43,7 @@ Search::Search(const Problem &problem, Experience &experience)
   if (std::optional<Schedule> alone = singleThreaded())
     suggestions.push_back(*alone);
   for (const Schedule &suggestion : suggestions) {
-    Candidate candidate = describe(suggestion);
+    Candidate candidate = describe(withinThreadLimit(suggestion));
     candidate.expected = candidate.prior;
     candidate.spread = familySpread;
     candidate.choice = candidate.change =
@@ -83,8 +84,16 @@ Search::Space *Search::spaceOf(const Schedule &schedule) {
   return found == spaces.end() ? nullptr : found;
 }
 
+Schedule Search::withinThreadLimit(Schedule schedule) const {
+  if (auto threads = schedule.choices.find(std::string_view(threadsChoice));
+      keepsToOneThread && threads != schedule.choices.end())
+    threads->second = 1;
+  return schedule;
+}
+
 std::optional<Schedule> Search::sample(const Space &space) {
-  Schedule schedule = drawSchedule(*space.generator, space.choices, random);
+  Schedule schedule =
+      withinThreadLimit(drawSchedule(*space.generator, space.choices, random));
   return space.generator->allows(problem, schedule) ? std::optional(schedule)
                                                     : std::nullopt;
 }
@@ -121,7 +130,7 @@ void Search::offerNeighbours(const Candidate &from, double logarithm) {
       changed = space.generator->adjust(problem, changed, from.schedule);
       if (!space.generator->allows(problem, changed))
         continue;
-      Candidate candidate = describe(changed);
+      Candidate candidate = describe(withinThreadLimit(changed));
       candidate.expected = logarithm + candidate.prior - from.prior;
       candidate.spread = candidate.identity.family != from.identity.family
                              ? familySpread / 2
@@ -150,7 +159,7 @@ void Search::offerLeaps(const Candidate &from, double logarithm) {
           space.model(nearer).cycles == cycles)
         leap = nearer;
     }
-    Candidate candidate = describe(leap);
+    Candidate candidate = describe(withinThreadLimit(leap));
     candidate.expected = logarithm + candidate.prior - from.prior + leapPenalty;
     candidate.spread = space.firstCycles > 0 ? 1.5 * modelSpread : blindSpread;
     candidate.choice = candidate.change = leap.generator + " leap";
@@ -174,7 +183,7 @@ void Search::seed(const Schedule &foreign) {
     near.choices[choice.name.str()] = choice.atMost(theirs[choice.name.str()]);
   if (!isLegal(problem, near))
     return;
-  Candidate candidate = describe(near);
+  Candidate candidate = describe(withinThreadLimit(near));
   if (candidate.prior < modelSpread && !tried.contains(candidate.identity))
     seeds.push_back(candidate);
 }

@@ -24,7 +24,9 @@ using Experience = std::map<std::string, Surprises>;
 /// expected to gain most.
 class Search {
 public:
-  Search(const Problem &problem, Experience &experience);
+  /// With `keepsToOneThread`, it proposes nothing that calls on helpers.
+  Search(const Problem &problem, Experience &experience,
+         bool keepsToOneThread = false);
 
   const Schedule &defaultSchedule() const { return suggestions.front(); }
   /// The default for one thread, kept to one thread, if there are several.
@@ -78,6 +80,7 @@ private:
   };
 
   Space *spaceOf(const Schedule &schedule);
+  Schedule withinThreadLimit(Schedule schedule) const;
   Candidate describe(const Schedule &schedule);
   std::optional<Schedule> sample(const Space &space);
   void offer(const Candidate &candidate);
@@ -86,6 +89,7 @@ private:
   double expectedGainOf(const Candidate &candidate);
 
   Problem problem;
+  bool keepsToOneThread;
   SmallVector<Schedule> suggestions;
   SmallVector<Space, 3> spaces;
   std::map<Identity, Candidate> pool;

@@ -55,7 +55,7 @@ double Task::expectedGain() const {
 }
 
 Error Task::begin() {
-  search.emplace(problem, context.experience);
+  search.emplace(problem, context.experience, context.keepsToOneThread);
   if (ratios.empty())
     best = byDefault;
   Expected<double> seconds = openBaseline();

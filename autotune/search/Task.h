@@ -21,6 +21,8 @@ struct TuningContext {
   /// As it stands after that trial.
   RunRecord run;
   Experience experience;
+  /// The model is so short that no candidate may call on helper threads.
+  bool keepsToOneThread = false;
   double start = clockSeconds();
 };
 

@@ -5,7 +5,7 @@ import pytest
 
 import kerf
 from support import assert_close, kerf_command, random_inputs, records, reference, write_model
-from tuning_support import execute, kernels_of, scripted_runner, tuned_labels
+from tuning_support import execute, kernels_of, runner_with_factors, scripted_runner, tuned_labels
 
 FASTER, SLOWER = 0.9, 1.2  # In a GPU's single launch, the first is too little to resolve.
 CUDA = ["--target", "cuda"]
@@ -96,6 +96,15 @@ def test_a_near_loser_may_win_among_its_neighbours(model, database, alone, adopt
     runner = scripted_runner(model, {"matmul": (alone, FASTER)})
     kerf.tune(model, time=1e4, db=database, runner=runner)
     assert tuned_labels(model, database) == adopted
+
+
+@pytest.mark.parametrize("length, may_share", [(1, False), (100, True)], ids=["4 us", "200 us"])
+def test_a_model_too_short_to_wake_a_helper_keeps_to_one_thread(model, database, length, may_share):
+    runner = runner_with_factors(("label", "matmul", length))
+    kerf.tune(model, time=1e4, trials=8, threads=2, db=database, runner=runner)
+    _, *candidates = record_of(database, "matmul")["trials"]
+    assert len(candidates) == 7
+    assert any("threads=1" not in trial["schedule"] for trial in candidates) == may_share
 
 
 def test_a_winner_outlasts_a_change_of_default(model, database):
