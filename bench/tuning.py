@@ -2,9 +2,11 @@
 
 import argparse
 import json
+import shutil
 import statistics
 import subprocess
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,14 +15,30 @@ import onnx.parser
 
 import kerf
 from engines import Engine, of_kerf
+from models import Model, Tensors
 from sets import FAMILIES, LARGE, SMALL
 from timing import Race, milliseconds, print_header, print_row
 from tutorials import relative_error
 
 KERF = Path(__file__).parents[1] / "build/bin/kerf"
 ROUNDS = 21
-# With the gain that each aims for in the mean.
-GROUPS = {"large and other families": ([*LARGE, *FAMILIES], 1.07), "small": (SMALL, 1.25)}
+
+
+@dataclass(frozen=True)
+class Group:
+    models: list[Model]
+    goal: float
+    """For the geometric mean of the gains."""
+    burst: float
+    """In seconds."""
+    loadings: int
+    """The pages that a small library happens to get can change its time by a tenth."""
+
+
+GROUPS = {
+    "large and other families": Group([*LARGE, *FAMILIES], goal=1.07, burst=0.1, loadings=1),
+    "small": Group(SMALL, goal=1.25, burst=0.02, loadings=7),
+}
 
 # An operator in ONNX's syntax, the shape of x, and that of the weight w. Images are channels-last.
 KERNELS: dict[str, tuple[str, list[int], list[int]]] = {
@@ -42,39 +60,67 @@ def command(*arguments: object, program: Path = KERF) -> str:
     return subprocess.run(words, check=True, capture_output=True, text=True).stdout
 
 
+def typical_sizes(path: Path, inputs: Tensors) -> dict[str, tuple[int, int, int]]:
+    """Each symbolic dimension stays symbolic, but is tuned for the size that it has in `inputs`."""
+    return {
+        dimension.dim_param: (0, size, 2**31 - 1)
+        for value in onnx.load(path, load_external_data=False).graph.input
+        for dimension, size in zip(
+            value.type.tensor_type.shape.dim, inputs[value.name].shape, strict=True
+        )
+        if dimension.dim_param
+    }
+
+
+def race_copies(libraries: dict[str, Path], inputs: Tensors, threads: int, burst: float) -> Race:
+    """Each is loaded from a new copy of its file, and so gets other pages of memory."""
+    engines = {}
+    for version, library in libraries.items():
+        copy = shutil.copy(library, tempfile.mkdtemp(dir=library.parent))
+        engines[version] = of_kerf(kerf.load(copy, threads), inputs)
+    if max(map(relative_error, engines["tuned"](), engines["before"]())) > 2e-4:
+        raise SystemExit("the tuned library gives other results")
+    return Race(engines, ROUNDS, burst)
+
+
+def gain_of(model: Model, group: Group, folder: Path, args: argparse.Namespace) -> float:
+    """Prints the model's row. It has a database of its own, so it gains from no other's time."""
+    path, inputs, database = model.path(), model.inputs(), folder / f"{model.name}.db"
+    dims = typical_sizes(path, inputs)
+    result = kerf.tune(path, args.time, threads=args.threads, db=database, dims=dims)
+    flags = [f"--dim={name}={':'.join(map(str, sizes))}" for name, sizes in dims.items()]
+    flags.append(f"--threads={args.threads}")
+    with tempfile.TemporaryDirectory() as scratch:
+        libraries = {key: Path(scratch, f"{key}.so") for key in ("before", "untuned", "tuned")}
+        command("compile", path, "-o", libraries["before"], "--no-db", *flags, program=args.before)
+        command("compile", path, "-o", libraries["untuned"], "--no-db", *flags)
+        command("compile", path, "-o", libraries["tuned"], "--db", database, *flags)
+        races = [
+            race_copies(libraries, inputs, args.threads, group.burst) for _ in range(group.loadings)
+        ]
+    times = (statistics.median(race.seconds(key) for race in races) for key in ("before", "tuned"))
+    noise, gain = (
+        statistics.median(race.ratio("before", key) for race in races)
+        for key in ("untuned", "tuned")
+    )
+    figures = f"{result.elapsed_seconds:.0f}", f"{noise:.2f}", f"{gain:.2f}"
+    print_row([model.name, *map(milliseconds, times), *figures])
+    if args.verbose:
+        print(*result.changes, sep="\n")
+    return gain
+
+
 def gains(folder: Path, args: argparse.Namespace) -> None:
-    """Each model has a database of its own, so none gains from another's time."""
     summary = []
-    for name, (models, goal) in GROUPS.items():
-        ratios = []
-        if chosen := [model for model in models if not args.models or model.name in args.models]:
-            titles = "Baseline, ms", "Tuned, ms", "Tuning, s"
-            print_header(name, *titles, "Baseline / untuned", "Baseline / tuned")
-        for model in chosen:
-            path, inputs, database = model.path(), model.inputs(), folder / f"{model.name}.db"
-            library = folder / f"{model.name}.so"
-            flags = ["--no-db", "--threads", args.threads]
-            command("compile", path, "-o", library, *flags, program=args.before)
-            result = kerf.tune(path, args.time, threads=args.threads, db=database)
-            versions = {
-                "before": kerf.load(library, args.threads),
-                "untuned": kerf.compile(path, threads=args.threads, no_db=True),
-                "tuned": kerf.compile(path, threads=args.threads, db=database),
-            }
-            library.unlink()
-            engines = {key: of_kerf(version, inputs) for key, version in versions.items()}
-            if max(map(relative_error, engines["tuned"](), engines["before"]())) > 2e-4:
-                raise SystemExit(f"{model.name}: the tuned library gives other results")
-            race = Race(engines, ROUNDS, 0.02 if name == "small" else 0.1)
-            ratios.append(race.ratio("before", "tuned"))
-            times = (milliseconds(race.seconds(key)) for key in ("before", "tuned"))
-            gained = (f"{race.ratio('before', key):.2f}" for key in ("untuned", "tuned"))
-            print_row([model.name, *times, f"{result.elapsed_seconds:.0f}", *gained])
-            if args.verbose:
-                print(*result.changes, sep="\n")
-        if ratios:
-            mean = statistics.geometric_mean(ratios)
-            summary.append([name, f"{mean:.2f}x", f"{goal}x", f"{min(ratios):.2f}x", "1x"])
+    for name, group in GROUPS.items():
+        chosen = [model for model in group.models if not args.models or model.name in args.models]
+        if not chosen:
+            continue
+        titles = "Baseline, ms", "Tuned, ms", "Tuning, s"
+        print_header(name, *titles, "Baseline / untuned", "Baseline / tuned")
+        ratios = [gain_of(model, group, folder, args) for model in chosen]
+        mean = statistics.geometric_mean(ratios)
+        summary.append([name, f"{mean:.2f}x", f"{group.goal}x", f"{min(ratios):.2f}x", "1x"])
     print_header("Set", "Geometric mean", "Goal for the mean", "Least", "Goal for each")
     for row in summary:
         print_row(row)
