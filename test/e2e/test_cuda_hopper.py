@@ -10,6 +10,7 @@ import kerf
 from gpu_errors import TOLERANCES, error_of
 from support import generators_of, kerf_command, random_inputs, reference, write_model
 from test_cuda_models import PRETRAINED, inputs_of, pretrained, verify_counting
+from tuning_support import scripted_runner
 
 pytestmark = pytest.mark.usefixtures("simulator")
 LAYER = "(float16[N, 64] x) => (float16[N, 48] y) { y = MatMul(x, w) }"
@@ -168,11 +169,18 @@ def test_one_weight_serves_it_and_other_architectures(device, architecture, gene
     assert profile["kernels"][0]["schedule"].startswith(generator)
 
 
+def with_a_slow_default(path):
+    """Options under which any other schedule wins. The simulator's times leave that to chance."""
+    hopper = ["--target", "cuda", "--arch", "sm_90a", "--dim", "N=200"]
+    return ["--runner", scripted_runner(path, {"matmul": (0.5, 0.5)}, *hopper)]
+
+
 def test_tuned_schedules_are_kept_apart_from_those_for_sm_90(tmp_path):
     path, database = write_model(tmp_path, LAYER, WEIGHTS), tmp_path / "t.db"
     options = [path, "--target", "cuda", "--dim", "N=200", "--db", database]
     named = {"KERF_SIM_NAME": "Some GPU"}
-    result = kerf_command("tune", *options, "--arch", "sm_90a", "--trials", "6", **named)
+    tuning = ["--arch", "sm_90a", "--trials", "6", *with_a_slow_default(path)]
+    result = kerf_command("tune", *options, *tuning, **named)
     assert "warning" not in result.stderr
     for arch, is_tuned in [("sm_90a", True), ("sm_90", False)]:
         described = kerf_command("inspect", *options, "--arch", arch, "--json", **named).stdout
@@ -182,7 +190,8 @@ def test_tuned_schedules_are_kept_apart_from_those_for_sm_90(tmp_path):
 def test_what_is_tuned_on_hopper_is_compiled_there_and_elsewhere(tmp_path):
     path, database = write_model(tmp_path, LAYER, WEIGHTS), tmp_path / "t.db"
     options = [path, "--target", "cuda", "--dim", "N=200", "--db", database]
-    result = kerf_command("tune", *options, "--trials", "2", KERF_SIM_NAME="Some GPU")
+    tuning = ["--trials", "2", *with_a_slow_default(path)]
+    result = kerf_command("tune", *options, *tuning, KERF_SIM_NAME="Some GPU")
     assert "warning" not in result.stderr
     options += ["-o", tmp_path / "m.so"]
     assert "1 tuned" in kerf_command("compile", *options, KERF_SIM_NAME="Some GPU").stderr
