@@ -1,27 +1,34 @@
 """Calls on a chosen node of a Ray cluster, which give up if the node stays busy.
 
-Ray queues a call until its node has the CPUs free, and an actor may never let go of them. To tell
-such a call from one that takes long, each is a generator: it yields None as it begins, and then
-its answer.
+Ray queues a call until its node has the CPUs free, and an actor may never let go of them. So each
+call reserves them with a placement group, and only the reservation has a deadline. The call itself
+may be long in beginning: it needs a new process, which Ray starts at a low priority.
 """
 
-import math
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from typing import Any
 
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+_POLL_SECONDS = 1
 
 
 class NodeIsBusy(Exception):
-    """The call was withdrawn, as it did not begin in time."""
+    """The call was withdrawn, as its node could not be reserved in time."""
+
+
+def is_alive(node_id: str) -> bool:
+    return any(node["NodeID"] == node_id and node["Alive"] for node in ray.nodes())
 
 
 class Call:
+    """Holds its node until `answer` or `close`."""
+
     def __init__(
         self,
-        function: Callable[..., Iterator[Any]],
+        function: Callable[..., Any],
         arguments: tuple[object, ...],
         node_id: str,
         *,
@@ -29,44 +36,57 @@ class Call:
         gpus: int,
         wait: float,
     ) -> None:
+        self.node_id = node_id
+        self.deadline = time.monotonic() + wait
+        self.reservation = ray.util.placement_group(
+            [{"CPU": cpus, "GPU": gpus}], bundle_label_selector=[{"ray.io/node-id": node_id}]
+        )
         remote = ray.remote(
             num_cpus=cpus,
             num_gpus=gpus,
-            scheduling_strategy=NodeAffinitySchedulingStrategy(node_id, soft=False),
+            scheduling_strategy=PlacementGroupSchedulingStrategy(self.reservation),
             max_calls=1,  # Each call has a new process, so none holds on to a GPU.
             max_retries=0,
         )
-        self.yields = remote(function).remote(*arguments)
-        self.deadline = time.monotonic() + wait
-        """By when it must begin. Infinite once it is known to have begun."""
-        self.is_cancelled = False
+        try:
+            self.result = remote(function).remote(*arguments)
+        except BaseException:
+            self.close()
+            raise
+        self.failure: Exception | None = None
 
-    def has_begun(self) -> bool:
-        ready, _ = ray.wait([self.yields], timeout=0)
-        return bool(ready)
+    def check_reservation(self) -> None:
+        """Sets `failure` if the node is not reserved, and is dead or has had its time."""
+        state = ray.util.placement_group_table(self.reservation)["state"]
+        if state not in ("PENDING", "RESCHEDULING"):
+            return
+        if not is_alive(self.node_id):
+            self.failure = ray.exceptions.NodeDiedError(f"node {self.node_id} has died")
+        elif time.monotonic() > self.deadline:
+            self.failure = NodeIsBusy()
 
-    def cancel(self) -> None:
-        ray.cancel(self.yields, force=True)
-        self.is_cancelled = True
+    def close(self) -> None:
+        """Frees the node, and ends the call if it still waits or runs."""
+        ray.util.remove_placement_group(self.reservation)
 
     def answer(self) -> Any:
         """For a call that has ended. Raises NodeIsBusy, or Ray's error if the call failed."""
-        if self.is_cancelled:
-            raise NodeIsBusy
-        *_, last = self.yields
-        return ray.get(last)
+        try:
+            if self.failure:
+                raise self.failure
+            return ray.get(self.result)
+        finally:
+            self.close()
 
 
 def first_to_end(calls: Collection[Call]) -> Call:
-    """Waits until one of them returns, fails, or is cancelled for missing its deadline."""
-    by_end = {call.yields.completed(): call for call in calls}
+    """Waits until one of them returns, fails, or gives up on its node."""
+    by_result = {call.result: call for call in calls}
     while True:
-        urgent = min(calls, key=lambda call: call.deadline)
-        seconds = max(urgent.deadline - time.monotonic(), 0)
-        ends, _ = ray.wait(list(by_end), timeout=seconds if seconds < math.inf else None)
+        ends, _ = ray.wait(list(by_result), timeout=_POLL_SECONDS)
         if ends:
-            return by_end[ends[0]]
-        if not urgent.has_begun():
-            urgent.cancel()
-            return urgent
-        urgent.deadline = math.inf
+            return by_result[ends[0]]
+        for call in calls:
+            call.check_reservation()
+            if call.failure:
+                return call

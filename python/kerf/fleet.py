@@ -13,6 +13,7 @@ import sys
 import tempfile
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Unpack
@@ -28,7 +29,7 @@ from kerf._runtime import Error
 try:
     import ray
 
-    from kerf._remote import Call, NodeIsBusy, first_to_end
+    from kerf._remote import Call, NodeIsBusy, first_to_end, is_alive
 except ImportError as lack:
     raise ImportError("kerf.fleet needs Ray: pip install 'kerf-compiler[fleet]'") from lack
 
@@ -103,22 +104,15 @@ def _pack(model: Path, options: Options) -> _Payload:
         )
 
 
-def _identify(is_gpu: bool) -> Iterator[tuple[str, int] | None]:
+def _identify(is_gpu: bool) -> tuple[str, int]:
     """A `Call` for a node's device, and its count of CPUs."""
-    yield None
-    yield _native.local_device(is_gpu)
+    return _native.local_device(is_gpu)
 
 
 def _work(
-    share: Share, stored: list[Any], known: str, options: Options
-) -> Iterator[tuple[int, str, list[str]] | None]:
-    """A `Call` for the count of trials, all records, and the model's kernels on this device.
-
-    `stored` is a list of one reference to a `_Payload`. Ray would fetch a bare reference before
-    the call begins, and a large model would then pass for a busy node.
-    """
-    yield None
-    [payload] = ray.get(stored)
+    share: Share, payload: _Payload, known: str, options: Options
+) -> tuple[int, str, list[str]]:
+    """A `Call` for the count of trials, all records, and the model's kernels on this device."""
     with tempfile.TemporaryDirectory() as scratch:
         folder, database = Path(scratch) / "model", Path(scratch) / "tuning.db"
         for name, content in payload.files.items():
@@ -134,7 +128,7 @@ def _work(
         result = _tuner.tune(model, share.seconds, kernels=share.kernels, **options)
         kernels = _tuner.kernel_ids(model, **options) if share.is_graph else []
         records = _db("export", database)
-    yield result.trials, records, kernels
+    return result.trials, records, kernels
 
 
 class _Fleet:
@@ -171,21 +165,22 @@ class _Fleet:
 
     def find_nodes(self) -> list[Node]:
         wanted = {"CPU", "GPU"} if self.is_gpu else {"CPU"}
-        calls = {
-            node_id: self.call(node_id, _identify, self.is_gpu)
-            for node_id, member in self.members.items()
-            if wanted <= member["Resources"].keys()
-        }
-        if not calls:
+        ids = [id for id, member in self.members.items() if wanted <= member["Resources"].keys()]
+        if not ids:
             raise Error(f"no node of the Ray cluster has a {'GPU' if self.is_gpu else 'CPU'}")
         nodes = []
-        for node_id, call in calls.items():
-            address = self.members[node_id]["NodeManagerAddress"]
-            try:
-                device, cpus = first_to_end([call]).answer()
-                nodes.append(Node(node_id, address, device, self.options.get("threads") or cpus))
-            except NodeIsBusy:
-                self.leave_out(address)
+        with ExitStack() as stack:
+            calls = [
+                stack.enter_context(closing(self.call(id, _identify, self.is_gpu))) for id in ids
+            ]
+            for call in calls:
+                address = self.members[call.node_id]["NodeManagerAddress"]
+                try:
+                    device, cpus = first_to_end([call]).answer()
+                    threads = self.options.get("threads") or cpus
+                    nodes.append(Node(call.node_id, address, device, threads))
+                except NodeIsBusy:
+                    self.leave_out(address)
         if not nodes:
             raise self.lack_of_nodes("no node of the Ray cluster is free")
         return nodes
@@ -212,7 +207,7 @@ class _Fleet:
         _log.info("%s: tuning %s of %s", node.address, part, share.model)
         known = _db("export", self.database)
         options = {**self.options, "const": {}, "samples": None}  # The payload has them.
-        return self.call(node.id, _work, share, [self.payloads[share.model]], known, options)
+        return self.call(node.id, _work, share, self.payloads[share.model], known, options)
 
     def finish(self, call: Call, node: Node, share: Share) -> None:
         try:
@@ -230,7 +225,7 @@ class _Fleet:
             _log.warning("%s: a worker died; its share is given out again", node.address)
             self.result.lost.append(node)
             self.waiting[node.device, node.threads].append(share)
-            if any(n["NodeID"] == node.id and n["Alive"] for n in ray.nodes()):
+            if is_alive(node.id):
                 self.idle.append(node)  # Last in line, as Ray is slow to see that a node is gone.
             return
         _db("import", self.database, "-", text=records)
@@ -253,7 +248,7 @@ class _Fleet:
                 self.finish(call, *running.pop(call))
         finally:
             for call in running:
-                call.cancel()
+                call.close()
         if orphans := [device for (device, _), shares in self.waiting.items() if shares]:
             raise self.lack_of_nodes(
                 f"no node is left to tune for {orphans[0]}; what was finished is stored"

@@ -145,6 +145,18 @@ def test_a_fleet_sends_constants_and_leaves_busy_nodes_out(tmp_path):
     assert re.match("no node of the Ray cluster is free.* stayed busy", report["all taken"])
 
 
+def test_a_node_whose_worker_is_slow_to_start_is_not_busy(tmp_path):
+    assert on_two_nodes("start_workers_slowly", tmp_path / "t.db") == []
+
+
+def test_a_fleet_does_not_wait_for_a_dead_node(tmp_path):
+    product = "(float[8, 32] x) => (float[8, 16] y) { y = MatMul(x, w) }"
+    model = write_model(tmp_path, product, {"w": (32, 16)})
+    report = on_two_nodes("lose_a_node", tmp_path / "t.db", model)
+    assert report["lost"] == 1 and report["busy"] == []
+    assert 0 < report["trials"] == trial_count(tmp_path / "t.db")
+
+
 def test_a_fleet_tunes_the_precision_and_then_its_kernels(tmp_path):
     model, samples = write_model(tmp_path, MLP, weights()), save(tmp_path / "s", draw(MLP, 8))
     on_two_nodes("tune_within_a_budget", tmp_path / "t.db", model, samples)

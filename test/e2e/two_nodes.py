@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -76,6 +77,24 @@ def share_with_actors(folder):
         "taken meanwhile": refusal(once_the_nodes_are_known(), wait=10),
         "all taken": refusal(["model.onnx"], wait=1),
     }
+
+
+def start_workers_slowly(database):
+    def dawdle():
+        time.sleep(6)
+
+    ray.shutdown()
+    ray.init(address=cluster.address, runtime_env={"worker_process_setup_hook": dawdle})
+    return kerf.fleet.tune([], wait=4, db=database).busy
+
+
+def lose_a_node(database, model):
+    def once_the_nodes_are_known():
+        cluster.remove_node(*cluster.worker_nodes)
+        yield from [model, model]  # A share for each node.
+
+    result = kerf.fleet.tune(once_the_nodes_are_known(), time=1, wait=600, db=database, threads=1)
+    return {"trials": sum(result.trials.values()), "lost": len(result.lost), "busy": result.busy}
 
 
 # A fleet that waits for ever is interrupted, and the cluster is still shut down.
