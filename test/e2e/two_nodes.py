@@ -10,6 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 
 os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+# At Ray's default of 15, the tests that run alongside would starve a worker of its time to tune.
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 
 import numpy as np
 import pytest
