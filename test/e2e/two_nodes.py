@@ -95,7 +95,7 @@ def lose_a_node(database, model):
         cluster.remove_node(*cluster.worker_nodes)
         yield from [model, model]  # A share for each node.
 
-    result = kerf.fleet.tune(once_the_nodes_are_known(), time=1, wait=600, db=database, threads=1)
+    result = kerf.fleet.tune(once_the_nodes_are_known(), time=1, wait=60, db=database, threads=1)
     return {"trials": sum(result.trials.values()), "lost": len(result.lost), "busy": result.busy}
 
 
